@@ -1,0 +1,34 @@
+"""AutoML search for click-through-rate models."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from autoctr.api.loading import load
+    from autoctr.api.searching import resume, search
+    from autoctr.errors import AutoCTRError, InputError
+    from autoctr.serving.model import Model
+    from autoctr.tuning.summary import Summary
+
+__all__ = ["AutoCTRError", "InputError", "Model", "Summary", "load", "resume", "search"]
+
+_MODULES = {
+    "AutoCTRError": "autoctr.errors",
+    "InputError": "autoctr.errors",
+    "Model": "autoctr.serving.model",
+    "Summary": "autoctr.tuning.summary",
+    "load": "autoctr.api.loading",
+    "resume": "autoctr.api.searching",
+    "search": "autoctr.api.searching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: torch and pandas take seconds, and `autoctr --help` needs neither.
+    if name not in _MODULES:
+        raise AttributeError(f"module 'autoctr' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Runs trials on Ray. No other package imports it."""

@@ -1,0 +1,1 @@
+"""From files to a schema, an encoder and arrays on disk."""

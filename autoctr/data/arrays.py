@@ -1,0 +1,87 @@
+"""Encoded rows, one array per field. Models and training see data only in this form."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+UNKNOWN_ID = 0
+"""The id of every value that training rows did not hold."""
+
+RATE, COUNT, VALUE = SIGNALS = range(3)
+"""The numbers that come with an id: its click rate, its count, and a number's own size."""
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Lists of different lengths; row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: Array
+    values: Array
+
+    @classmethod
+    def from_lengths(cls, lengths: Array, values: Array) -> Self:
+        return cls(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]), values)
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    def __getitem__(self, rows: Array | slice) -> "Ragged":
+        starts = self.offsets[:-1][rows]
+        lengths = self.offsets[1:][rows] - starts
+        shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+        return Ragged.from_lengths(lengths, self.values[np.arange(len(shifts)) + shifts])
+
+
+@dataclass(frozen=True)
+class FieldRows:
+    ids: Array
+    """int32, from 1 in order of falling count, so that a minimum count is one comparison."""
+    signals: Array
+    """float16, one column for each of `SIGNALS`."""
+    tokens: Ragged | None = None
+    """The ids of a list's own values."""
+
+    def __getitem__(self, rows: Array | slice) -> "FieldRows":
+        return FieldRows(self.ids[rows], self.signals[rows], self.tokens and self.tokens[rows])
+
+
+@dataclass(frozen=True)
+class Rows:
+    fields: tuple[FieldRows, ...]
+    labels: Array
+    """uint8; all zero where the rows have no label."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Array | slice) -> "Rows":
+        return Rows(tuple(field[rows] for field in self.fields), self.labels[rows])
+
+
+@dataclass(frozen=True)
+class FieldCounts:
+    """How often training rows held each id, from id 1 on."""
+
+    name: str
+    ids: Array
+    tokens: Array | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """All that a trial may see. It has no test rows, so nothing can be chosen by them."""
+
+    train: Rows
+    valid: Rows
+    counts: tuple[FieldCounts, ...]
+    n_crosses: int = 0
+    """How many of the last fields are crosses, strongest first."""
+
+    @property
+    def n_plain_fields(self) -> int:
+        return len(self.counts) - self.n_crosses

@@ -1,0 +1,129 @@
+"""Prepared data on disk: the encoder, and each field's rows as memory-mapped arrays."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from filelock import FileLock
+
+from autoctr.config import Config, check_format
+from autoctr.data.arrays import Array, Dataset, FieldRows, Ragged, Rows
+from autoctr.data.encoder import Encoder
+from autoctr.data.fields import Field, FieldEncoder
+from autoctr.data.keys import cross_keys
+from autoctr.data.rates import assign_folds
+from autoctr.storage import staged
+
+FORMAT = 1
+FACTS_FILE = "prepared.json"
+
+
+class DataFacts(Config):
+    """What preparing found and decided."""
+
+    format: int = FORMAT
+    n_train: int
+    n_valid: int
+    n_test: int
+    click_rate: float
+    split: str
+    seed: int
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Rows are stored in one order: training, validation, test."""
+
+    folder: Path
+    facts: DataFacts
+    encoder: Encoder
+    rows: Rows
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        facts = json.loads((folder / FACTS_FILE).read_text())
+        check_format(facts, FORMAT, f"the prepared data in {folder}")
+        encoder = Encoder.load(folder)
+        rows = Rows(_load_fields(folder, encoder), _load(folder, "labels"))
+        return cls(folder, DataFacts.model_validate(facts), encoder, rows)
+
+    @property
+    def dataset(self) -> Dataset:
+        n_train, n_valid = self.facts.n_train, self.facts.n_valid
+        return Dataset(
+            train=self.rows[:n_train],
+            valid=self.rows[n_train : n_train + n_valid],
+            counts=tuple(encoder.counts for encoder in self.encoder.fields),
+            n_crosses=sum(encoder.field.kind == "cross" for encoder in self.encoder.fields),
+        )
+
+    @property
+    def test(self) -> Rows:
+        return self.rows[self.facts.n_train + self.facts.n_valid :]
+
+    def with_crosses(self, crosses: Sequence[tuple[int, ...]]) -> Self:
+        """The same data with a field for each cross. They are stored apart, so nothing is copied."""
+        if not crosses:
+            return self
+        key = hashlib.sha256(json.dumps(crosses).encode()).hexdigest()[:16]
+        folder = self.folder.with_name(f"{self.folder.name}-crosses-{key}")
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                with staged(folder) as draft:
+                    self._write_crosses(crosses, draft)
+        added = Encoder.load(folder)
+        return replace(
+            self,
+            encoder=replace(self.encoder, fields=self.encoder.fields + added.fields),
+            rows=replace(self.rows, fields=self.rows.fields + _load_fields(folder, added)),
+        )
+
+    def _write_crosses(self, crosses: Sequence[tuple[int, ...]], folder: Path) -> None:
+        folder.mkdir()
+        labels = self.rows.labels[: self.facts.n_train]
+        folds = assign_folds(len(labels), self.facts.seed)
+        encoders = []
+        for index, parts in enumerate(crosses):
+            name = " x ".join(self.encoder.fields[part].field.name for part in parts)
+            keys = cross_keys([self.rows.fields[part].ids for part in parts])
+            encoder, rows = FieldEncoder.fit(Field(name=name, kind="cross", parts=parts), keys, labels, folds)
+            save_field(folder, index, rows)
+            encoders.append(encoder)
+        Encoder(self.encoder.schema, tuple(encoders)).save(folder)
+
+
+def save_array(folder: Path, name: str, array: Array) -> None:
+    with (folder / f"{name}.npy").open("wb") as file:
+        # `np.save` hides the cause of a failed write, and a full disk must be told from other faults.
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(np.ascontiguousarray(array).data)
+
+
+def save_field(folder: Path, index: int, rows: FieldRows) -> None:
+    save_array(folder, f"{index}.ids", rows.ids)
+    save_array(folder, f"{index}.signals", rows.signals)
+    if rows.tokens is not None:
+        save_array(folder, f"{index}.offsets", rows.tokens.offsets)
+        save_array(folder, f"{index}.tokens", rows.tokens.values)
+
+
+def _load(folder: Path, name: str) -> Array:
+    return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
+
+
+def _load_fields(folder: Path, encoder: Encoder) -> tuple[FieldRows, ...]:
+    return tuple(
+        FieldRows(
+            _load(folder, f"{index}.ids"),
+            _load(folder, f"{index}.signals"),
+            Ragged(_load(folder, f"{index}.offsets"), _load(folder, f"{index}.tokens"))
+            if field.tokens is not None
+            else None,
+        )
+        for index, field in enumerate(encoder.fields)
+    )

@@ -1,0 +1,1 @@
+"""The model folder: saving it, loading it and scoring raw rows."""

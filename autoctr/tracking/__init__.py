@@ -1,0 +1,1 @@
+"""Mirrors a search into MLflow. No other package imports it."""

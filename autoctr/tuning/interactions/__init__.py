@@ -1,0 +1,1 @@
+"""The first stage of a search: which fields matter together."""

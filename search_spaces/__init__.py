@@ -1,0 +1,1 @@
+"""Built-in search spaces, installed as `autoctr.search_spaces`."""

@@ -1,0 +1,1 @@
+"""Built-in trainer profiles, installed as `autoctr.trainers`."""
