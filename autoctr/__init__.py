@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from autoctr.serving.model import Model
     from autoctr.tuning.summary import Summary
 
+__version__ = "0.1.0"
 __all__ = ["AutoCTRError", "InputError", "Model", "Summary", "load", "resume", "search"]
 
 _MODULES = {

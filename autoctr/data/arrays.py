@@ -81,6 +81,7 @@ class Dataset:
     counts: tuple[FieldCounts, ...]
     n_crosses: int = 0
     """How many of the last fields are crosses, strongest first."""
+    has_numbers: bool = False
 
     @property
     def n_plain_fields(self) -> int:

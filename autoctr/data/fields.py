@@ -111,7 +111,9 @@ class FieldEncoder:
             assert self.tokens is not None
             return FieldRows(ids, signals, Ragged(values.offsets, self.tokens.lookup(values.values)))
         if self.field.edges:
-            signals[:, VALUE] = np.where(np.isnan(values), 0, np.interp(values, self.field.edges, self.field.ranks))
+            signals[:, VALUE] = np.where(
+                np.isnan(values), 0, np.interp(values, self.field.edges, self.field.ranks)
+            )
         return FieldRows(ids, signals)
 
     @property

@@ -20,7 +20,7 @@ from autoctr.data.cells import (
 )
 from autoctr.data.parsing import locating_errors
 from autoctr.data.reading import Table
-from autoctr.data.schema import Column, Schema, name_key
+from autoctr.data.schema import Column, Schema, find_column, name_key
 from autoctr.data.times import DATE_PATTERN, day_comes_first
 from autoctr.errors import InputError, suggest
 
@@ -47,10 +47,10 @@ def infer_schema(
     sample = table.head(SAMPLE_ROWS)
     known = known_schema(table)
     names = [column.name for column in known.columns] if known and not table.has_header else table.names
-    settled = {names[_position(c.name, names)]: c for c in known.columns} if known else {}
-    settled |= {names[_position(c.name, names, "schema column")]: c for c in given.columns} if given else {}
+    settled = {names[find_column(c.name, names)]: c for c in known.columns} if known else {}
+    settled |= {names[find_column(c.name, names, "schema column")]: c for c in given.columns} if given else {}
     for name in drop:
-        settled[names[_position(name, names, "column to drop")]] = Column(
+        settled[names[find_column(name, names, "column to drop")]] = Column(
             name=name, role="ignored", reason="dropped by request"
         )
     label_name = _label_name(label, names, settled, table)
@@ -67,25 +67,18 @@ def infer_schema(
     return Schema(columns=tuple(columns))
 
 
-def _position(wanted: str, names: Sequence[str], what: str = "column") -> int:
-    keys = [name_key(name) for name in names]
-    if name_key(wanted) in keys:
-        return keys.index(name_key(wanted))
-    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
-        return int(wanted) - 1
-    raise InputError(f"{what} {wanted!r} not found; {suggest(wanted, names)}")
-
-
 def _label_name(label: str | None, names: Sequence[str], settled: dict[str, Column], table: Table) -> str:
     if label is not None:
-        return names[_position(label, names, "label column")]
+        return names[find_column(label, names, "label column")]
     candidates = [name for name, column in settled.items() if column.role == "label"][-1:]
     candidates = candidates or [name for name in names if name_key(name) in _LABEL_NAMES]
     if len(candidates) == 1:
         return candidates[0]
     if not table.has_header:
         raise InputError(f"{table.title} has no header; give the label's column number with --label")
-    raise InputError(f"name the label column of {table.title} with --label; {suggest('', candidates or names)}")
+    raise InputError(
+        f"name the label column of {table.title} with --label; {suggest('', candidates or names)}"
+    )
 
 
 def _guess(name: str, cells: pa.Array) -> Column:
@@ -142,7 +135,9 @@ def _guess_text(name: str, present: pa.StringArray) -> Column:
         are_reused = pc.count_distinct(tokens).as_py() < max(n_distinct, len(tokens) / 3)
         is_plain_mark = separator in "|^" and len(tokens) > 1.05 * len(present)
         if is_plain_mark or (lengths > 2 and are_reused and len(tokens) > 1.3 * len(present)):
-            return Column(name=name, role="list", separator=separator, reason=f"values joined by {separator!r}")
+            return Column(
+                name=name, role="list", separator=separator, reason=f"values joined by {separator!r}"
+            )
     if _are_row_ids(present):
         return Column(name=name, role="ignored", reason="a different value in every row")
     return Column(name=name, role="category", reason="text")

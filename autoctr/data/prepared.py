@@ -10,29 +10,16 @@ from typing import Self
 import numpy as np
 from filelock import FileLock
 
-from autoctr.config import Config, check_format
+from autoctr.config import check_format
 from autoctr.data.arrays import Array, Dataset, FieldRows, Ragged, Rows
 from autoctr.data.encoder import Encoder
+from autoctr.data.facts import FORMAT, DataFacts
 from autoctr.data.fields import Field, FieldEncoder
 from autoctr.data.keys import cross_keys
 from autoctr.data.rates import assign_folds
 from autoctr.storage import staged
 
-FORMAT = 1
 FACTS_FILE = "prepared.json"
-
-
-class DataFacts(Config):
-    """What preparing found and decided."""
-
-    format: int = FORMAT
-    n_train: int
-    n_valid: int
-    n_test: int
-    click_rate: float
-    split: str
-    seed: int
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,6 +47,7 @@ class Prepared:
             valid=self.rows[n_train : n_train + n_valid],
             counts=tuple(encoder.counts for encoder in self.encoder.fields),
             n_crosses=sum(encoder.field.kind == "cross" for encoder in self.encoder.fields),
+            has_numbers=any(encoder.field.kind == "number" for encoder in self.encoder.fields),
         )
 
     @property

@@ -10,9 +10,10 @@ from filelock import FileLock
 
 from autoctr.data.arrays import Array, Ragged
 from autoctr.data.encoder import Encoder
+from autoctr.data.facts import FORMAT, DataFacts
 from autoctr.data.fields import FieldEncoder, fields_of
 from autoctr.data.parsing import Values, column_positions, parse_table
-from autoctr.data.prepared import FACTS_FILE, FORMAT, DataFacts, Prepared, save_array, save_field
+from autoctr.data.prepared import FACTS_FILE, Prepared, save_array, save_field
 from autoctr.data.rates import assign_folds
 from autoctr.data.schema import Column, Schema
 from autoctr.data.sources import Source
@@ -25,15 +26,16 @@ _SPLIT_TITLES = {"train": "training", "valid": "validation", "test": "test"}
 
 def data_key(source: Source, schema: Schema, seed: int) -> str:
     """Names prepared data by the files' content and by every setting that shapes it."""
-    digests = {split: [table.digest for table in tables] for split, tables in source.splits.items()}
     columns = [column.model_dump(exclude={"reason"}) for column in schema.columns]
-    content = json.dumps([FORMAT, digests, source.needs_test_split, columns, seed])
+    content = json.dumps([FORMAT, source.digests, source.needs_test_split, columns, seed])
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
-def prepare(source: Source, schema: Schema, seed: int, cache: Path) -> Prepared:
-    key = data_key(source, schema, seed)
-    folder = cache / key / "data"
+def prepared_folder(cache: Path, key: str) -> Path:
+    return cache / key / "data"
+
+
+def prepare(source: Source, schema: Schema, seed: int, folder: Path) -> Prepared:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / FACTS_FILE).exists():
@@ -116,7 +118,9 @@ def _read(source: Source, schema: Schema, spool: _Spool) -> tuple[dict[str, Arra
     return splits, notes
 
 
-def _complete_splits(splits: dict[str, Array], source: Source, schema: Schema, spool: _Spool, seed: int) -> str:
+def _complete_splits(
+    splits: dict[str, Array], source: Source, schema: Schema, spool: _Spool, seed: int
+) -> str:
     """Cut what is missing from the training rows, and say how the rows are split."""
     missing = ["valid", "test"] if source.needs_test_split else [] if "valid" in splits else ["valid"]
     if not missing:
@@ -150,7 +154,11 @@ def _encode(schema: Schema, spool: _Spool, order: Array, labels: Array, seed: in
                 save_field(folder, len(encoders), rows)
                 encoders.append(encoder)
         if len(encoders) == n_before:
-            columns[column.name] = Column(name=column.name, role="ignored", reason="constant in training rows")
+            columns[column.name] = Column(
+                name=column.name, role="ignored", reason="constant in training rows"
+            )
     if not encoders:
-        raise InputError("no column is left to learn from: all but the label are constant, row ids or dropped")
+        raise InputError(
+            "no column is left to learn from: all but the label are constant, row ids or dropped"
+        )
     return Encoder(Schema(columns=tuple(columns.values())), tuple(encoders))

@@ -16,7 +16,9 @@ def assign_folds(n_rows: int, seed: int) -> Array:
 def rate_signal(clicks: Array, counts: Array) -> Array:
     """Each value's smoothed log-odds of a click, less the overall log-odds; 0 for an unseen value."""
     prior = (clicks.sum() + 0.5) / (counts.sum() + 1)
-    return np.log1p(clicks / (_PRIOR_ROWS * prior)) - np.log1p((counts - clicks) / (_PRIOR_ROWS * (1 - prior)))
+    return np.log1p(clicks / (_PRIOR_ROWS * prior)) - np.log1p(
+        (counts - clicks) / (_PRIOR_ROWS * (1 - prior))
+    )
 
 
 def count_signal(counts: Array) -> Array:

@@ -1,11 +1,14 @@
 """What each column of a click log means: the one contract between files and models."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
+import yaml
 from pydantic import model_validator
 
 from autoctr.config import Config, read_yaml
+from autoctr.errors import InputError, suggest
 
 Role = Literal["label", "category", "number", "time", "list", "ignored"]
 
@@ -42,6 +45,11 @@ class Schema(Config):
     def features(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.role not in ("label", "ignored"))
 
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(
+            self.model_dump(mode="json", exclude_defaults=True), sort_keys=False, allow_unicode=True
+        )
+
     @classmethod
     def read(cls, path: Path) -> Self:
         return cls.from_user(read_yaml(path, "schema"), f"schema {path}")
@@ -50,3 +58,13 @@ class Schema(Config):
 def name_key(name: str) -> str:
     """Column names match whatever their letter case and the spaces around them."""
     return name.strip().casefold()
+
+
+def find_column(wanted: str, names: Sequence[str], what: str = "column") -> int:
+    """The position of a column that a user gave by its name, or by its number from 1."""
+    keys = [name_key(name) for name in names]
+    if name_key(wanted) in keys:
+        return keys.index(name_key(wanted))
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return int(wanted) - 1
+    raise InputError(f"{what} {wanted!r} not found; {suggest(wanted, names)}")

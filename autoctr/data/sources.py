@@ -30,6 +30,10 @@ class Source:
     needs_test_split: bool
     note: str = ""
 
+    @property
+    def digests(self) -> dict[str, tuple[str, ...]]:
+        return {split: tuple(table.digest for table in tables) for split, tables in self.splits.items()}
+
 
 def data_name(data: str) -> str:
     """A search's default name: `clicks` for logs/clicks.csv.gz, and `logs` for logs/*.csv."""
@@ -44,14 +48,16 @@ def is_known_name(data: str) -> bool:
     return data.lower() in (DEMO, *KNOWN_SETS) and not is_users_own
 
 
-def find_source(data: str, own_folder: Path, progress_bar: Any = False) -> Source:
+def find_source(
+    data: str, own_folder: Path, progress_bar: Any = False, *, may_download: bool = True
+) -> Source:
     """`own_folder` takes generated data, and downloads unless `AUTOCTR_DATA` names another place."""
     if is_known_name(data):
         if data.lower() == DEMO:
             note = write_demo(own_folder / DEMO)
             return Source(_folder_splits(own_folder / DEMO), needs_test_split=False, note=note)
         folder = Path(os.environ.get("AUTOCTR_DATA") or own_folder).expanduser() / data.lower()
-        if not folder.is_dir() or not any(folder.iterdir()):
+        if may_download and not any(folder.glob("*")):
             download(KNOWN_SETS[data.lower()], folder, progress_bar)
         return Source(_folder_splits(folder), needs_test_split=False)
     path = Path(data).expanduser()
@@ -84,8 +90,12 @@ def _split_files(folder: Path, split: str) -> list[Path]:
 def _folder_splits(folder: Path) -> dict[str, list[FileTable]]:
     files = {split: paths for split in _SPLIT_NAMES if (paths := _split_files(folder, split))}
     if "train" not in files:
-        raise InputError(f"{folder} holds no train.* file; name a file, or a pattern such as '{folder}/*.csv'")
+        raise InputError(
+            f"{folder} holds no train.* file; name a file, or a pattern such as '{folder}/*.csv'"
+        )
     for split, paths in files.items():
         if len(paths) > 1:
-            raise InputError(f"{folder} holds several {split} files: {', '.join(p.name for p in paths)}; keep one")
+            raise InputError(
+                f"{folder} holds several {split} files: {', '.join(p.name for p in paths)}; keep one"
+            )
     return {split: [open_table(paths[0])] for split, paths in files.items()}

@@ -1,0 +1,3 @@
+from autoctr.cli.main import main
+
+main()

@@ -1,0 +1,54 @@
+"""Runs what is left of a search, and keeps MLflow up to date whether it ends well or not."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from autoctr.api.home import home
+from autoctr.api.observer import Observer
+from autoctr.data.prepared import Prepared
+from autoctr.errors import AutoCTRError
+from autoctr.report.figures import draw_interactions
+from autoctr.tracking.tracker import Tracker
+from autoctr.tuning.manifest import Manifest
+from autoctr.tuning.record import Record
+
+_TRACKER_PATIENCE = 120.0
+_TRACKER_PATIENCE_WHEN_STOPPED = 2.0
+
+
+def run_search(
+    record: Record,
+    manifest: Manifest,
+    prepared: Prepared,
+    address: str | None,
+    deadline: float,
+    observer: Observer,
+) -> None:
+    summary = record.summary()
+    if manifest.budget < len(summary.trials):
+        observer.note(f"The search already has {len(summary.trials)} trials, so that is its budget.")
+        record.save(manifest := manifest.replace(budget=len(summary.trials)))
+        summary = record.summary()
+    with _tracking(record, manifest, deadline, observer) as tracker:
+        if summary.state != "finished" or len(summary.trials) < manifest.budget:
+            from autoctr.api.stages import Stages  # Ray is imported only when there is work for it.
+
+            Stages(record, manifest, tracker, observer).run(prepared, address, deadline)
+
+
+@contextmanager
+def _tracking(record: Record, manifest: Manifest, deadline: float, observer: Observer) -> Iterator[Tracker]:
+    tracker = Tracker(home(), manifest, draw_interactions, observer.warn)
+    try:
+        yield tracker
+    except BaseException:
+        if tracker.is_started:
+            with suppress(AutoCTRError):
+                tracker.show_search(record.summary().replace(state="interrupted"), record.findings())
+            tracker.close(_TRACKER_PATIENCE_WHEN_STOPPED)
+        raise
+    observer.stage("Logging to MLflow")
+    tracker.show_search(record.summary(), record.findings())
+    if not tracker.close(min(_TRACKER_PATIENCE, max(1.0, deadline - time.time() - 1))):
+        observer.warn(f"MLflow is not up to date; `autoctr resume {manifest.name}` fills in the rest.")

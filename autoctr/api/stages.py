@@ -1,0 +1,86 @@
+"""The stages of a search after preparing: baseline, interactions, trials and finishing."""
+
+import time
+from dataclasses import dataclass, replace
+
+from autoctr.api.observer import Observer
+from autoctr.cluster.job import Job
+from autoctr.cluster.preflight import check_nodes
+from autoctr.cluster.resources import announcing_search, fit_trainer, live_nodes
+from autoctr.cluster.session import is_embedded, ray_session
+from autoctr.cluster.tasks import RayWorkers
+from autoctr.cluster.tune import run_trials
+from autoctr.data.prepared import Prepared
+from autoctr.tracking.tracker import Tracker
+from autoctr.training.loop import Conditions
+from autoctr.tuning.baseline import tune_baseline
+from autoctr.tuning.finishing import finish
+from autoctr.tuning.interactions.stage import find_interactions
+from autoctr.tuning.manifest import Manifest
+from autoctr.tuning.record import Record
+from autoctr.tuning.space import Space
+from autoctr.tuning.study import Study
+from autoctr.tuning.summary import Baseline, TrialSummary
+
+_SCORING_ROWS_PER_SECOND = 50_000
+"""For a whole ensemble; on the slow side, since it sets the time kept for finishing."""
+
+
+@dataclass(frozen=True)
+class Stages:
+    record: Record
+    manifest: Manifest
+    tracker: Tracker
+    observer: Observer
+
+    def run(self, prepared: Prepared, address: str | None, deadline: float) -> None:
+        record, manifest, problem = self.record, self.manifest, self.manifest.problem
+        self.observer.stage("Starting Ray" if address is None else f"Joining the Ray cluster at {address}")
+        with ray_session(address), announcing_search():
+            trainer = fit_trainer(manifest.trainer, live_nodes())
+            if not is_embedded():
+                check_nodes(record.shared)
+            self._publish()
+            workers = RayWorkers(trainer)
+            reserve = 8 + (prepared.facts.n_valid + prepared.facts.n_test) / _SCORING_ROWS_PER_SECOND
+            conditions = Conditions(problem.seed, problem.metric, trainer, deadline=deadline - reserve)
+
+            if (baseline := record.read(Baseline)) is None:
+                self.observer.stage("Tuning the baseline (logistic regression)")
+                baseline = tune_baseline(prepared.dataset, workers, record.trials, _part_of(conditions, 0.2))
+                record.save(baseline)
+                self._publish()
+
+            settings, stage = Space.model_validate(problem.space).interactions, _part_of(conditions, 0.3)
+            find_interactions(
+                settings, prepared.dataset, baseline.l2, record, workers, stage, self.observer.stage
+            )
+            self._publish()
+            findings = record.findings()
+            prepared = prepared.with_crosses([cross.fields for cross in findings.crosses.crosses])
+
+            self.observer.stage("Running trials")
+            study = Study(
+                record, manifest, prepared.dataset, findings, conditions.deadline, self._show_trials
+            )
+            job = Job(
+                workers.share(prepared.dataset), record.trials, record.shared / "ray", trainer, conditions
+            )
+            run_trials(study, job)
+            self.observer.stage("Choosing the winner")
+        finish(record, manifest, prepared, study.trials)
+
+    def _publish(self) -> None:
+        summary = self.record.summary().replace(state="running")
+        self.tracker.show_search(summary, self.record.findings())
+        self.observer.searched(summary)
+
+    def _show_trials(self, trials: tuple[TrialSummary, ...]) -> None:
+        self.tracker.show_trials(trials)
+        self.observer.trials(trials)
+
+
+def _part_of(conditions: Conditions, share: float) -> Conditions:
+    """With a deadline that leaves the rest of the time to later stages."""
+    now = time.time()
+    return replace(conditions, deadline=now + share * (conditions.deadline - now))

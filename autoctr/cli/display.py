@@ -1,0 +1,190 @@
+"""Progress on stderr: one live display on a terminal, and plain lines anywhere else."""
+
+import math
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, TextIO
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from autoctr.api.observer import Observer
+from autoctr.cli.tables import console_on, duration, leaderboard, printable, table
+from autoctr.errors import AutoCTRError, StorageError
+
+if TYPE_CHECKING:
+    from autoctr.data.prepared import Prepared
+    from autoctr.tuning.summary import Summary, TrialSummary
+
+_LEADERBOARD_ROWS = 5
+
+
+class Display(Observer):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.resume_command: str | None = None
+        self._console = console
+        self._spinner, self._stage = Spinner("dots"), "Starting"
+        self._deadline = math.inf
+        self._summary: Summary | None = None
+        self._trials_began_at, self._ended_before = self.started_at, 0
+        self.progress_bar = self._download = _Download(self)
+
+    def stage(self, text: str) -> None:
+        if text != self._stage and not self._console.is_terminal:
+            self._line(text)
+        self._stage = text
+
+    def note(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        self._console.print(f"warning: {text}", style="yellow", soft_wrap=True)
+
+    def opened(self, name: str, storage: str | None, deadline: float) -> None:
+        self._deadline = deadline
+        self.resume_command = shlex.join(
+            ["autoctr", "resume", name, *(["--storage", storage] if storage else [])]
+        )
+
+    def prepared(self, data: "Prepared") -> None:
+        facts = data.facts
+        self.note(
+            f"{facts.n_train:,} training, {facts.n_valid:,} validation and {facts.n_test:,} test rows, "
+            f"split {printable(facts.split)}; {facts.click_rate:.1%} clicked"
+        )
+        by_role: dict[str, list[str]] = {}
+        for column in data.encoder.schema.columns:
+            why = f" ({column.reason})" if column.role == "ignored" and column.reason else ""
+            by_role.setdefault(column.role, []).append(column.name + why)
+        self._console.print(
+            table(["role", "columns"], [[role, ", ".join(names)] for role, names in by_role.items()])
+        )
+
+    def searched(self, summary: "Summary") -> None:
+        if summary.baseline and not (self._summary and self._summary.baseline):
+            scores = summary.baseline.valid
+            self.note(f"Baseline (tuned LR): validation AUC {scores.auc:.4f}, log loss {scores.logloss:.4f}")
+        self._summary = summary
+        self._trials_began_at, self._ended_before = time.time(), len(_ended(summary))
+
+    def trials(self, trials: "tuple[TrialSummary, ...]") -> None:
+        assert self._summary is not None
+        known = {trial.number for trial in _ended(self._summary)}
+        self._summary = self._summary.replace(trials=trials)
+        ended = _ended(self._summary)
+        for trial in ended:
+            if trial.number not in known and not self._console.is_terminal:
+                scores = (
+                    trial.metrics and f", AUC {trial.scores.auc:.4f}, log loss {trial.scores.logloss:.4f}"
+                )
+                outcome = f"{trial.params['model']} {trial.state}{scores or ''}"
+                self._line(f"{len(ended)}/{self._summary.budget}  trial {trial.number}: {outcome}")
+
+    def __rich__(self) -> RenderableType:
+        self._spinner.update(text=Text(f"{self._stage}  {duration(time.time() - self.started_at)}"))
+        parts: list[RenderableType] = [self._spinner]
+        if self._download.total:
+            done, total = self._download.done, self._download.total
+            parts.append(_bar(done, total, f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"))
+        if (summary := self._summary) and summary.trials:
+            from autoctr.tuning.summary import ranked
+
+            n_ended = len(_ended(summary))
+            parts.append(
+                _bar(n_ended, summary.budget, f"{n_ended}/{summary.budget}{self._time_left(summary)}")
+            )
+            running = [trial for trial in summary.trials if trial.state == "running"]
+            best = ranked(summary.trials, summary.metric)
+            parts.append(leaderboard(best[:_LEADERBOARD_ROWS] + running[:_LEADERBOARD_ROWS]))
+        return Group(*parts)
+
+    def _time_left(self, summary: "Summary") -> str:
+        n_ended, now = len(_ended(summary)), time.time()
+        left = self._deadline - now
+        if n_ended > self._ended_before:
+            pace = (now - self._trials_began_at) / (n_ended - self._ended_before)
+            left = min(left, pace * (summary.budget - n_ended))
+        return f", about {duration(left)} left" if math.isfinite(left) else ""
+
+    def _line(self, text: str) -> None:
+        self.note(f"[{duration(time.time() - self.started_at)}] {text}")
+
+
+class _Download:
+    """The part of tqdm's interface that pooch uses."""
+
+    def __init__(self, display: Display) -> None:
+        self._display = display
+        self.total = self.done = 0
+
+    def update(self, n_bytes: int) -> None:
+        self.done += n_bytes
+        share = f": {min(100, 10 * (10 * self.done // self.total))}%" if self.total else ""
+        self._display.stage(f"Downloading{share}")
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        self.total = 0
+        self._display.stage("Checking the download")
+
+
+@contextmanager
+def displaying() -> Iterator[Display]:
+    with _libraries_silenced() as stderr:
+        console = console_on(stderr)
+        display = Display(console)
+        live = Live(display, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
+        try:
+            with live if console.is_terminal else nullcontext():
+                yield display
+        except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the second.
+            display.note(
+                "Interrupted." + (f" Go on with: {display.resume_command}" if display.resume_command else "")
+            )
+            raise KeyboardInterrupt from None
+        except AutoCTRError as error:
+            if isinstance(error, StorageError) and display.resume_command:
+                error.add_note(
+                    f"Nothing is lost. Once that is put right, go on with: {display.resume_command}"
+                )
+            raise
+
+
+@contextmanager
+def _libraries_silenced() -> Iterator[TextIO]:
+    """Ray's own processes and C++ write straight to the descriptors, so these are what must be moved."""
+    if os.environ.get("AUTOCTR_DEBUG"):
+        yield sys.stderr
+        return
+    saved = [os.dup(1), os.dup(2)]
+    with open(os.devnull, "wb") as sink, open(saved[1], "w", encoding="utf-8", closefd=False) as stderr:
+        for descriptor in (1, 2):
+            os.dup2(sink.fileno(), descriptor)
+        try:
+            yield stderr
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            for descriptor, original in enumerate(saved, start=1):
+                os.dup2(original, descriptor)
+
+
+def _ended(summary: "Summary") -> "list[TrialSummary]":
+    return [trial for trial in summary.trials if trial.state != "running"]
+
+
+def _bar(done: int, total: int, text: str) -> Table:
+    row = Table.grid(padding=(0, 2))
+    row.add_row("", ProgressBar(total, done, width=36), Text(text))
+    return row

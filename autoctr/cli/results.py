@@ -1,0 +1,116 @@
+"""What the commands print on stdout."""
+
+import sys
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+
+from autoctr.cli.tables import console_on, leaderboard, score_cells, table
+
+if TYPE_CHECKING:
+    from autoctr.tuning.summary import Summary
+
+
+def print_result(summary: "Summary") -> None:
+    console = console_on(sys.stdout)
+    _print_heading(console, summary)
+    _print_winner(console, summary)
+    _print_interactions(console, summary, limit=5)
+    name = summary.name
+    commands = [
+        [f"autoctr predict {name} FILE -o out.csv", "score new rows"],
+        [f"autoctr show {name}", "every trial and interaction"],
+        [f"autoctr resume {name} --budget {2 * summary.budget}", "search on"],
+        ["autoctr ui", "browse the runs in MLflow"],
+    ]
+    _print_section(console, table(["next", ""], commands))
+
+
+def print_search(summary: "Summary") -> None:
+    from autoctr.tuning.summary import ranked
+
+    console = console_on(sys.stdout)
+    _print_heading(console, summary)
+    if summary.state == "finished":
+        _print_winner(console, summary)
+    elif summary.state == "interrupted":
+        console.print(f"Go on with: autoctr resume {summary.name}")
+    if summary.trials:
+        others = [trial for trial in summary.trials if trial.state != "complete"]
+        _print_section(console, leaderboard([*ranked(summary.trials, summary.metric), *others]))
+    if summary.best:
+        settings = [
+            [name, f"{v:.3g}" if isinstance(v, float) else str(v)] for name, v in summary.best.params.items()
+        ]
+        _print_section(console, table([f"trial {summary.best.number}", ""], settings))
+    _print_interactions(console, summary, limit=20)
+
+
+def print_searches(summaries: "list[Summary]") -> None:
+    if not summaries:
+        print("There are no searches yet. Try: autoctr search demo --budget 8")
+        return
+    rows = [
+        [
+            s.name,
+            s.state,
+            f"{_n_ended(s)}/{s.budget}",
+            score_cells(s.best and s.best.scores)[0],
+            *score_cells(s.test),
+        ]
+        for s in summaries
+    ]
+    headings = ["name", "state", ">trials", ">best valid AUC", ">test AUC", ">test log loss"]
+    console_on(sys.stdout).print(table(headings, rows))
+
+
+def _n_ended(summary: "Summary") -> int:
+    return sum(trial.state != "running" for trial in summary.trials)
+
+
+def _print_heading(console: Console, summary: "Summary") -> None:
+    states = ", ".join(
+        f"{n} {state}" for state, n in Counter(trial.state for trial in summary.trials).items()
+    )
+    trials = f"{_n_ended(summary)} of {summary.budget} trials" + (f" ({states})" if states else "")
+    console.print(f"Search {summary.name}: {summary.state}, {trials}", style="bold")
+    for note in summary.rows.notes if summary.rows else ():
+        console.print(note, soft_wrap=True)
+
+
+def _print_winner(console: Console, summary: "Summary") -> None:
+    assert summary.baseline is not None
+    members = [
+        f"{member.model} ({'the baseline' if member.trial is None else f'trial {member.trial}'})"
+        for member in summary.winner
+    ]
+    more = f" and {len(members) - 3} more" if len(members) > 3 else ""
+    winner = members[0] if len(members) == 1 else f"an ensemble of {', '.join(members[:3])}{more}"
+    console.print(f"Winner: {winner}", soft_wrap=True)
+    rows = [
+        ["winner", *score_cells(summary.test or summary.valid)],
+        ["tuned LR", *score_cells(summary.baseline.test or summary.baseline.valid)],
+    ]
+    _print_section(
+        console, table(["test rows" if summary.test else "validation rows", ">AUC", ">log loss"], rows)
+    )
+    if summary.test is None:
+        console.print(
+            "There are no test rows. These validation rows also chose the winner, so they flatter it."
+        )
+
+
+def _print_interactions(console: Console, summary: "Summary", limit: int) -> None:
+    rows = [
+        [" x ".join(found.fields), f"{found.loss_saved:.4f}", ", ".join(found.found_by)]
+        for found in summary.interactions[:limit]
+    ]
+    if rows:
+        _print_section(console, table(["interaction", ">log loss saved", "found by"], rows))
+
+
+def _print_section(console: Console, content: Table) -> None:
+    console.print()
+    console.print(content)

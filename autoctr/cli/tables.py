@@ -1,0 +1,56 @@
+"""Tables that both the live display and the results use."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from autoctr.training.metrics import Scores
+    from autoctr.tuning.summary import TrialSummary
+
+
+def console_on(stream: TextIO) -> Console:
+    """Users' names stay text, never markup, and lines are not folded for a file."""
+    width = None if stream.isatty() else 200
+    return Console(file=stream, markup=False, highlight=False, emoji=False, width=width)
+
+
+def printable(text: str) -> str:
+    """A column's name may hold control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """A heading that starts with `>` is set to the right, with its column."""
+    grid = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
+    for heading in headings:
+        grid.add_column(heading.removeprefix(">"), justify="right" if heading.startswith(">") else "left")
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    return grid
+
+
+def score_cells(scores: "Scores | None") -> list[str]:
+    return [f"{scores.auc:.4f}", f"{scores.logloss:.4f}"] if scores else ["", ""]
+
+
+def leaderboard(trials: "Iterable[TrialSummary]") -> Table:
+    rows = [
+        [
+            str(trial.number),
+            str(trial.params["model"]),
+            *score_cells(trial.scores if trial.metrics else None),
+            f"{trial.metrics['rows_per_second']:,.0f}" if trial.metrics else "",
+            trial.state + (f": {trial.reason}" if trial.reason else ""),
+        ]
+        for trial in trials
+    ]
+    return table([">trial", "model", ">valid AUC", ">log loss", ">rows/s", "state"], rows)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(max(0, seconds)), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"

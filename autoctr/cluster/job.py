@@ -1,0 +1,19 @@
+"""What the driver sends to every trial besides its plan."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from autoctr.storage import Store
+from autoctr.training.loop import Conditions
+from autoctr.tuning.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Any
+    """A reference to the `Dataset`. Each node fetches it once, and its trials map it with no copy."""
+    trials: Store
+    scratch: Store
+    """For the files that Tune and Train insist on. Nothing reads them back."""
+    trainer: Trainer
+    conditions: Conditions

@@ -1,0 +1,158 @@
+"""Starts a private Ray that calls nobody, or joins a cluster."""
+
+import logging
+import os
+import secrets
+import site
+import socket
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray.exceptions import AuthenticationError
+
+from autoctr.errors import InputError
+
+EMBEDDED_MARK = "AUTOCTR_EMBEDDED_RAY"
+"""Set in every process of an embedded Ray."""
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_SCHEDULER_EVENTS": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # The journal is the record; Tune's snapshots are never read.
+}
+_INIT_OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+# Ray caches the first token that a process uses.
+_TOKEN = secrets.token_hex(32)
+
+
+@contextmanager
+def ray_session(address: str | None = None) -> Iterator[None]:
+    """A Ray that the caller has already started is used, and left running."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_QUIET))
+        if not ray.is_initialized():
+            # Under `uv run`, Ray would ship the working directory and start each worker through uv.
+            stack.enter_context(_ray_constant("RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+            stack.enter_context(_joined(address) if address and address != "local" else _embedded())
+        yield
+
+
+def is_embedded() -> bool:
+    return EMBEDDED_MARK in os.environ
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    # Socket paths are limited to about 100 bytes, so this is not under a user's long TMPDIR.
+    with tempfile.TemporaryDirectory(prefix="autoctr-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        local_only = {
+            EMBEDDED_MARK: folder,
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "off",
+            "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+            "GLOO_SOCKET_IFNAME": loopback,
+            "NCCL_SOCKET_IFNAME": loopback,
+            "PYTHONUSERBASE": site.getuserbase(),
+        }
+        # The head probes cloud metadata addresses unless its HOME holds this file. No setting stops it.
+        (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
+        real_home = str(Path.home())
+        with _environment(local_only), _ray_constant("ENABLE_RAY_CLUSTER", False):
+            try:
+                with _environment({"HOME": folder}), warnings.catch_warnings(action="ignore"):
+                    ray.init(
+                        address="local",
+                        include_dashboard=False,
+                        runtime_env={"env_vars": {"HOME": real_home}},
+                        _temp_dir=folder,
+                        _system_config={
+                            "prestart_worker_first_driver": False,
+                            "enable_worker_prestart": False,
+                        },
+                        **_INIT_OPTIONS,
+                    )
+                yield
+            finally:
+                _shut_down(folder)
+
+
+def _shut_down(folder: str) -> None:
+    """Ray's agents and workers can outlive its shutdown by half a minute."""
+    own = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if any(folder in argument for argument in process.cmdline()):
+                own += [process, *process.children(recursive=True)]
+    try:
+        ray.shutdown()
+    finally:
+        for process in own:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(own, timeout=1)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise InputError(
+            f"the Ray address {address!r} is not host:port. The driver must run on a node of the cluster: "
+            "run autoctr there, or through `ray job submit`"
+        )
+    try:
+        if address != "auto":
+            # Ray itself would try a dead address for minutes.
+            place = urlsplit(f"//{address}")
+            socket.create_connection((place.hostname, place.port or 0), timeout=5).close()
+        with warnings.catch_warnings(action="ignore"):
+            ray.init(address=address, **_INIT_OPTIONS)
+    except AuthenticationError:
+        ray.shutdown()
+        raise InputError(
+            f"the Ray cluster at {address} did not accept this driver. Set RAY_AUTH_TOKEN or "
+            "RAY_AUTH_TOKEN_PATH to its token, or RAY_AUTH_MODE=disabled if it has none"
+        ) from None
+    except (OSError, ValueError) as error:
+        ray.shutdown()
+        raise InputError(f"cannot join a Ray cluster at {address}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def _ray_constant(name: str, value: bool) -> Iterator[None]:
+    """Ray reads these variables when it is imported, which may have been long before."""
+    before = getattr(ray_constants, name)
+    setattr(ray_constants, name, value)
+    try:
+        yield
+    finally:
+        setattr(ray_constants, name, before)

@@ -1,0 +1,136 @@
+"""A trial with several workers, under Ray Train. Each of them runs the same loop as a trial of one."""
+
+import asyncio
+import os
+import pickle
+import threading
+import uuid
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ray
+import torch
+import torch.distributed as dist
+from ray import train
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from autoctr.cluster.job import Job
+from autoctr.cluster.resources import worker_resources
+from autoctr.cluster.session import EMBEDDED_MARK, is_embedded
+from autoctr.training.team import DistributedTeam
+from autoctr.tuning.trial import Events, Failed, TrialPlan, run_trial
+
+_MAX_RESTARTS = 3
+
+
+def run_distributed_trial(plan: TrialPlan, job: Job) -> Events:
+    """Closing it tells the workers to return, which is the only way that frees them without a dashboard."""
+    relay = _start_relay()
+    backend = "nccl" if job.trainer.device == "gpu" else "gloo"
+    trainer = TorchTrainer(
+        _work,
+        train_loop_config={"plan": plan, "job": job, "relay": relay},
+        torch_config=(_LoopbackConfig if is_embedded() else TorchConfig)(backend=backend),
+        scaling_config=train.ScalingConfig(
+            num_workers=job.trainer.workers,
+            use_gpu=job.trainer.device == "gpu",
+            resources_per_worker=worker_resources(job.trainer),
+        ),
+        run_config=train.RunConfig(
+            name=f"trial-{plan.number}-{uuid.uuid4().hex[:8]}",
+            storage_path=job.scratch.address,
+            failure_config=train.FailureConfig(max_failures=_MAX_RESTARTS),
+        ),
+    )
+
+    def fit() -> None:
+        try:
+            trainer.fit()
+        except Exception as error:
+            relay.post.remote(pickle.dumps(Failed.of(error)))
+
+    fitting = threading.Thread(target=fit, daemon=True)
+    fitting.start()
+    try:
+        while True:
+            yield pickle.loads(ray.get(relay.take.remote()))
+    finally:
+        relay.stop.remote()
+        fitting.join()
+        ray.kill(relay)
+
+
+def _work(config: dict[str, Any]) -> None:
+    job, relay, team = config["job"], config["relay"], DistributedTeam()
+    torch.set_num_threads(job.trainer.cpus)
+    events = run_trial(config["plan"], ray.get(job.data), job.trials, replace(job.conditions, team=team))
+    with closing(events):
+        for event in events:
+            goes_on = team.rank == 0 and ray.get(relay.post.remote(pickle.dumps(event)))
+            if not team.agree(goes_on):
+                return
+
+
+def _start_relay() -> Any:
+    class Relay:
+        """Carries events from the first worker to the trial's actor, and verdicts back.
+
+        It is defined here and handles only bytes, so that it starts without importing torch.
+        """
+
+        def __init__(self) -> None:
+            self._events: asyncio.Queue[tuple[bytes, asyncio.Future[bool]]] = asyncio.Queue()
+            self._verdict: asyncio.Future[bool] | None = None
+            self._is_stopped = False
+
+        async def post(self, event: bytes) -> bool:
+            if self._is_stopped:
+                return False
+            verdict = asyncio.get_running_loop().create_future()
+            self._events.put_nowait((event, verdict))
+            return await verdict
+
+        async def take(self) -> bytes:
+            """Asking for the next event is the verdict that the trial goes on."""
+            if self._verdict:
+                self._verdict.set_result(True)
+            event, self._verdict = await self._events.get()
+            return event
+
+        async def stop(self) -> None:
+            self._is_stopped = True
+            waiting = [self._verdict, *(self._events.get_nowait()[1] for _ in range(self._events.qsize()))]
+            for verdict in waiting:
+                if verdict and not verdict.done():
+                    verdict.set_result(False)
+
+    return ray.remote(Relay).options(num_cpus=0).remote()
+
+
+class _LoopbackBackend(Backend):
+    """Workers meet through a file: torch's rendezvous port would listen on every interface."""
+
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        meeting = f"file://{os.environ[EMBEDDED_MARK]}/rendezvous-{uuid.uuid4().hex}"
+        size = len(worker_group)
+        ray.get(
+            [
+                worker_group.execute_single_async(rank, _join, backend_config.backend, meeting, rank, size)
+                for rank in range(size)
+            ]
+        )
+
+
+def _join(backend: str, meeting: str, rank: int, size: int) -> None:
+    dist.init_process_group(backend, init_method=meeting, rank=rank, world_size=size)
+
+
+@dataclass
+class _LoopbackConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _LoopbackBackend

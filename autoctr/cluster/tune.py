@@ -1,0 +1,147 @@
+"""Ray Tune runs what the study proposes. Each start is a fresh Tuner: the journal holds all state."""
+
+import uuid
+import warnings
+from typing import Any, Self
+
+import ray
+import torch
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+
+from autoctr.cluster.job import Job
+from autoctr.cluster.resources import fair_concurrency, worker_resources
+from autoctr.cluster.train import run_distributed_trial
+from autoctr.errors import AutoCTRError
+from autoctr.tuning.study import Study
+from autoctr.tuning.trial import Events, Failed, run_trial
+
+_MAX_RESTARTS = 3
+"""A trial whose process dies this often fails, since it may be what kills it."""
+_TOKEN_MEMORY = 1 << 20
+
+
+def run_trials(study: Study, job: Job) -> None:
+    try:
+        # A Tuner ends early when this search's share of the cluster changes.
+        while study.has_work:
+            _run_tuner(study, job, fair_concurrency(job.trainer))
+    finally:
+        job.scratch.delete("")
+
+
+class _TrialActor(tune.Trainable):
+    """Runs one trial after another, so that torch is imported once."""
+
+    job: Job
+    _events: Events
+
+    def setup(self, config: dict[str, Any]) -> None:
+        torch.set_num_threads(self.job.trainer.cpus)
+        self._data = ray.get(self.job.data) if self.job.trainer.workers == 1 else None
+        self._begin(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        self._begin(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            return {"event": next(self._events)}
+        except Exception as error:  # It would happen again, so Tune must not retry it.
+            return {"event": Failed.of(error)}
+
+    def cleanup(self) -> None:
+        self._events.close()
+
+    def _begin(self, config: dict[str, Any]) -> None:
+        job, plan = self.job, config["plan"]
+        if self._data is None:
+            self._events = run_distributed_trial(plan, job)
+        else:
+            self._events = run_trial(plan, self._data, job.trials, job.conditions)
+
+
+class _DriverOnly:
+    """A Tuner pickles its parts for `Tuner.restore`, which is never used. The study stays out of that."""
+
+    _study: Study
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
+class _Searcher(_DriverOnly, tune.search.Searcher):
+    def __init__(self, study: Study, job: Job, concurrency: int) -> None:
+        super().__init__()
+        self._study, self._job, self._concurrency = study, job, concurrency
+
+    def suggest(self, trial_id: str) -> Any:
+        plan = self._study.next_plan() if fair_concurrency(self._job.trainer) == self._concurrency else None
+        return self.FINISHED if plan is None else {"plan": plan}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The scheduler has told the study already."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """There is nothing to save."""
+
+
+class _Scheduler(_DriverOnly, FIFOScheduler):
+    def __init__(self, study: Study) -> None:
+        super().__init__()
+        self._study = study
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        goes_on = self._study.hear(trial.config["plan"].number, result["event"])
+        return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+
+
+class _DeathWatch(_DriverOnly, tune.Callback):
+    """Hears of a trial only when Tune has given up restarting it."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        reason = "its process died again and again; it may need more memory than its node has"
+        self._study.hear(trial.config["plan"].number, Failed(reason=reason))
+
+
+def _run_tuner(study: Study, job: Job, concurrency: int) -> None:
+    name = f"autoctr_{uuid.uuid4().hex[:12]}"  # Tune's registry is shared by all who use the cluster.
+    # Train reserves a distributed trial's workers itself, and Tune refuses an actor that needs nothing.
+    needs = worker_resources(job.trainer) if job.trainer.workers == 1 else {"memory": _TOKEN_MEMORY}
+    tuner = tune.Tuner(
+        tune.with_resources(type(name, (_TrialActor,), {"job": job}), tune.PlacementGroupFactory([needs])),
+        tune_config=tune.TuneConfig(
+            search_alg=_Searcher(study, job, concurrency),
+            scheduler=_Scheduler(study),
+            num_samples=-1,
+            max_concurrent_trials=concurrency,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name=name,
+            storage_path=job.scratch.address,
+            verbose=0,
+            callbacks=[_DeathWatch(study)],
+            failure_config=tune.FailureConfig(max_failures=_MAX_RESTARTS),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+        ),
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tuner.fit()
+    except tune.TuneError as error:
+        # Tune wraps what the study raises in a traceback of its own.
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, AutoCTRError | OSError):
+            cause = cause.__cause__ or cause.__context__
+        raise cause or error from None

@@ -1,0 +1,40 @@
+"""Batch normalisation that short runs and several workers can rely on."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class BatchNorm(nn.Module):
+    """Keeps no running average, which lags far behind in a short run: see `Network.calibrate`."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, width: int, *, affine: bool, epsilon: float = 1e-5) -> None:
+        super().__init__()
+        self.epsilon = epsilon
+        self.scale = nn.Parameter(torch.ones(width)) if affine else None
+        self.shift = nn.Parameter(torch.zeros(width)) if affine else None
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("variance", torch.ones(width))
+        self.is_calibrating = False
+        self.sum_over_workers: Callable[[Tensor], Tensor] | None = None
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.is_calibrating:
+            self.variance, self.mean = torch.var_mean(inputs.float(), dim=0, correction=0)
+        if not self.training:
+            return functional.batch_norm(
+                inputs, self.mean, self.variance, self.scale, self.shift, eps=self.epsilon
+            )
+        if self.sum_over_workers is None:
+            return functional.batch_norm(inputs, None, None, self.scale, self.shift, True, eps=self.epsilon)
+        inputs = inputs.float()
+        totals = self.sum_over_workers(functional.pad(inputs, (0, 1), value=1.0).sum(dim=0))
+        centred = inputs - totals[:-1] / totals[-1]
+        variance = self.sum_over_workers(centred.square().sum(dim=0)) / totals[-1]
+        outputs = centred * (variance + self.epsilon).rsqrt()
+        return outputs if self.scale is None or self.shift is None else outputs * self.scale + self.shift

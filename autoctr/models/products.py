@@ -1,0 +1,56 @@
+"""Inner products of chosen pairs and triples of fields."""
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from autoctr.models.normalisation import BatchNorm
+from autoctr.models.spec import FieldTuple
+from autoctr.models.triple_kernels import CpuTripleProducts
+
+_CHUNK_ELEMENTS = 1 << 24
+_EPSILON = 1e-3
+"""Far above the first products' variance, so that a new network starts with logits near zero."""
+
+
+class Products(nn.Module):
+    """Each product has unit variance, so that the size of its gate means the same for all."""
+
+    pair_places: Tensor
+    triples: Tensor
+
+    def __init__(self, n_fields: int, pairs: tuple[FieldTuple, ...], triples: tuple[FieldTuple, ...]) -> None:
+        super().__init__()
+        places = torch.tensor([first * n_fields + second for first, second in pairs], dtype=torch.long)
+        self.register_buffer("pair_places", places, persistent=False)
+        self.register_buffer("triples", torch.tensor(triples, dtype=torch.long), persistent=False)
+        self.norm = BatchNorm(len(pairs) + len(triples), affine=False, epsilon=_EPSILON)
+
+    def forward(self, vectors: Tensor, triple_vectors: Tensor) -> Tensor:
+        products = []
+        if len(self.pair_places):
+            all_pairs = torch.bmm(vectors, vectors.transpose(1, 2)).flatten(1)
+            products.append(all_pairs.gather(1, self.pair_places.expand(len(vectors), -1)))
+        if len(self.triples):
+            products.append(triple_products(triple_vectors, self.triples))
+        if not products:
+            return vectors.new_zeros(len(vectors), 0)
+        return self.norm(torch.cat(products, dim=1) if len(products) > 1 else products[0])
+
+
+def triple_products(vectors: Tensor, triples: Tensor) -> Tensor:
+    """[rows, triples], without ever holding rows x triples x size numbers."""
+    if vectors.is_cpu:
+        return CpuTripleProducts.apply(vectors.float(), triples)
+    return chunked_triple_products(vectors, triples)
+
+
+def chunked_triple_products(vectors: Tensor, triples: Tensor) -> Tensor:
+    """The backward pass computes each chunk again, so only one chunk's factors are held at a time."""
+
+    def products(vectors: Tensor, chunk: Tensor) -> Tensor:
+        first, second, third = (vectors.index_select(1, fields) for fields in chunk.T)
+        return (first * second * third).sum(dim=2)
+
+    chunks = triples.split(max(1, _CHUNK_ELEMENTS // (len(vectors) * vectors.shape[2])))
+    return torch.cat([checkpoint(products, vectors, chunk, use_reentrant=False) for chunk in chunks], dim=1)

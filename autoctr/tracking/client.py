@@ -1,0 +1,57 @@
+"""An MLflow client that calls nobody but its tracking store."""
+
+import logging
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from autoctr.storage import staged
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+LOCAL_ONLY = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+_QUIET_AND_PROMPT = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+}
+
+
+def users_tracking_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def tracking_uri(home: Path) -> str:
+    return users_tracking_uri() or f"sqlite:///{home / 'mlflow.db'}"
+
+
+def artifact_root(home: Path) -> str:
+    return (home / "artifacts").as_uri()
+
+
+def connect(home: Path) -> "MlflowClient":
+    """MLflow takes seconds to import, so that happens here and not with this module."""
+    os.environ.update(LOCAL_ONLY)
+    for name, value in _QUIET_AND_PROMPT.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient
+
+    logging.getLogger("alembic").setLevel(logging.ERROR)
+    if not users_tracking_uri():
+        _create_database(home)
+    return MlflowClient(tracking_uri(home))
+
+
+def _create_database(home: Path) -> None:
+    """Made aside and then moved: a kill during MLflow's migrations would leave it unusable for good."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with FileLock(home / "mlflow.lock"):
+        if not (home / "mlflow.db").exists():
+            with staged(home / "mlflow.db") as draft:
+                SqlAlchemyStore(f"sqlite:///{draft}", artifact_root(home)).engine.dispose()

@@ -1,0 +1,66 @@
+"""Runs MLflow's own UI on this machine's searches."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from autoctr.errors import AutoCTRError, InputError
+from autoctr.tracking.client import LOCAL_ONLY, artifact_root, connect, tracking_uri
+
+_HOST = "127.0.0.1"
+
+
+def serve_ui(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serves on loopback until interrupted."""
+    uri = tracking_uri(home)
+    if uri.startswith("http"):
+        on_ready(uri)
+        return
+    if _is_listening(port):
+        raise InputError(f"port {port} is in use; choose another with --port")
+    home.mkdir(parents=True, exist_ok=True)
+    connect(home)
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        _HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    command += [
+        "--backend-store-uri",
+        uri,
+        "--default-artifact-root",
+        artifact_root(home),
+        "--no-serve-artifacts",
+    ]
+    environment = os.environ | LOCAL_ONLY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with (home / "ui.log").open("wb") as log:
+        server = subprocess.Popen(command, env=environment, cwd=home, stdout=log, stderr=log, process_group=0)
+    try:
+        while server.poll() is None and not _is_listening(port):
+            time.sleep(0.2)
+        if server.poll() is None:
+            on_ready(f"http://{_HOST}:{port}")
+        server.wait()
+        raise AutoCTRError(f"the MLflow server stopped; its output is in {home / 'ui.log'}")
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0

@@ -1,0 +1,211 @@
+"""The training loop, for one process or many, on CPU or GPU."""
+
+import io
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from autoctr.data.arrays import Array, Rows
+from autoctr.errors import TrainingError
+from autoctr.models.feed import Feed, score
+from autoctr.models.network import Network
+from autoctr.models.spec import NetworkSpec
+from autoctr.training.grda import Grda
+from autoctr.training.metrics import Metric, scores
+from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.training.recipe import Recipe, Runtime
+from autoctr.training.schedule import Schedule
+from autoctr.training.stepper import Stepper
+from autoctr.training.team import Team
+
+_CALIBRATION_ROWS = 4096
+_CHECKPOINT = "checkpoint.pt"
+
+
+class Files(Protocol):
+    def read(self, name: str) -> bytes | None: ...
+    def write(self, name: str, content: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a run is given besides its network, recipe and rows."""
+
+    seed: int = 0
+    metric: Metric = "logloss"
+    runtime: Runtime = field(default_factory=Runtime)
+    team: Team = field(default_factory=Team)
+    checkpoints: Files | None = None
+    checkpoint_seconds: float = 60
+    """The longest time between checkpoints. Each validation writes one too."""
+    deadline: float = math.inf
+    """At this Unix time the run validates once more and ends."""
+
+
+class Training:
+    """One run, which goes on from its checkpoint if there is one.
+
+    With `gate_threshold` it is an AutoFIS search: GRDA trains the gates, and the last state is kept.
+    Otherwise the network ends with the weights of its best validation.
+    """
+
+    def __init__(
+        self,
+        spec: NetworkSpec,
+        recipe: Recipe,
+        train: Rows,
+        valid: Rows,
+        conditions: Conditions,
+        gate_threshold: float | None = None,
+    ) -> None:
+        self._recipe, self._conditions, self._team = recipe, conditions, conditions.team
+        torch.set_flush_denormal(True)  # Decayed rows near zero would otherwise slow every step.
+        torch.manual_seed(conditions.seed)
+        self.network = Network(spec)
+        click_rate = (float(train.labels.sum()) + 0.5) / (len(train) + 1)
+        self.network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
+        self._device = _place(self.network, conditions.runtime)
+        self._train = Feed(train, spec, self._device)
+        self._valid = Feed(valid[self._team.share(len(valid))], spec, self._device)
+        self._valid_labels = valid.labels
+        self._schedule = Schedule(recipe, len(train), conditions.seed)
+        gates, grda = self.network.gates, None
+        if gates is not None and gate_threshold is not None:
+            grda = Grda(gates.data, gate_threshold, self._schedule.n_steps)
+        self._searches_gates = grda is not None
+        self._stepper = Stepper(self.network, recipe, conditions.runtime, self._team, grda)
+
+        self.step = 0
+        self.history: list[Progress] = []
+        self.gate_history: list[Tensor] = []
+        self._best: dict[str, Tensor] = {}
+        self._rows_seen, self._seconds = 0, 0.0
+        self._recent_losses: list[Tensor] = []
+        self._saved_at = time.monotonic()
+        if conditions.checkpoints and (checkpoint := conditions.checkpoints.read(_CHECKPOINT)):
+            self._restore(torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True))
+
+    @property
+    def best(self) -> Progress:
+        return min(self.history, key=lambda progress: progress.scores.loss(self._conditions.metric))
+
+    def run(self) -> Iterator[Progress]:
+        """Yields each validation, the restored ones too: their first report may have been lost."""
+        yield from list(self.history)
+        for batch in self._schedule.batches(self._train, self.step):
+            started = time.perf_counter()
+            self._begin_step()
+            rate = self._recipe.learning_rate * self._schedule.rate_factor(self.step)
+            self.step += 1
+            self._recent_losses.append(self._stepper.step(batch, rate, self.step))
+            self._rows_seen += len(batch)
+            self._seconds += time.perf_counter() - started
+            is_late, wants_checkpoint = self._consult_clock()
+            if is_late or self.step * N_VALIDATIONS >= self._schedule.n_steps * (len(self.history) + 1):
+                self._validate()
+                self._save()
+                yield self.history[-1]
+            elif wants_checkpoint:
+                self._save()
+            if is_late:
+                break
+        if self._best:
+            self.network.load_state_dict(self._best)
+        self.network.eval()
+
+    def finish(self) -> None:
+        for _ in self.run():
+            pass
+
+    def valid_logits(self) -> Array:
+        return self._team.gather(score(self.network, self._valid)).cpu().numpy()
+
+    def _begin_step(self) -> None:
+        if not self.network.training:
+            self.network.train()
+        # Dropout is seeded by the step, so that a resumed run draws what an unbroken one would.
+        seed = hash((self._conditions.seed, self.step, self._team.rank)) % 2**32
+        torch.default_generator.manual_seed(seed)
+        if self._device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _consult_clock(self) -> tuple[bool, bool]:
+        # Only where workers have just averaged: then they can agree, and one checkpoint serves all.
+        if self._team.size > 1 and self.step % self._conditions.runtime.average_every:
+            return False, False
+        is_late = time.time() >= self._conditions.deadline
+        return self._team.agree(
+            (is_late, time.monotonic() - self._saved_at >= self._conditions.checkpoint_seconds)
+        )
+
+    def _validate(self) -> None:
+        self._stepper.settle(self.step)
+        sample = np.linspace(0, len(self._train) - 1, min(len(self._train), _CALIBRATION_ROWS)).astype(
+            np.int64
+        )
+        self.network.calibrate(self._train.take(sample))
+        logits = self.valid_logits()
+        train_logloss = self._team.sum(torch.stack(self._recent_losses).mean()).item()
+        self._recent_losses.clear()
+        if not (math.isfinite(train_logloss) and np.isfinite(logits).all()):
+            raise TrainingError("training diverged: the loss is NaN or infinite; lower the learning rate")
+        self.history.append(
+            Progress(
+                validation=len(self.history) + 1,
+                rows_seen=self._rows_seen,
+                seconds=self._seconds,
+                train_logloss=train_logloss,
+                scores=scores(self._valid_labels, logits),
+            )
+        )
+        if self._searches_gates and self.network.gates is not None:
+            self.gate_history.append(self.network.gates.detach().cpu().clone())
+        elif self.best is self.history[-1]:
+            self._best = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+
+    def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        if self._conditions.checkpoints is None:
+            return
+        losses = self._team.sum(torch.tensor(self._recent_losses)) / self._team.size
+        if self._team.rank == 0:
+            state = {
+                "network": self.network.state_dict(),
+                "optimiser": self._stepper.state,
+                "best": self._best,
+                "history": [progress.model_dump() for progress in self.history],
+                "gate_history": self.gate_history,
+                "recent_losses": losses,
+                "counters": (self.step, self._rows_seen, self._seconds),
+            }
+            buffer = io.BytesIO()
+            torch.save(state, buffer)
+            self._conditions.checkpoints.write(_CHECKPOINT, buffer.getvalue())
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        for name, tensor in self._stepper.state.items():
+            tensor.copy_(state["optimiser"][name])
+        self._best, self.gate_history = state["best"], state["gate_history"]
+        self.history = [Progress.model_validate(progress) for progress in state["history"]]
+        self._recent_losses = list(state["recent_losses"].to(self._device))
+        self.step, self._rows_seen, self._seconds = state["counters"]
+
+
+def _place(network: Network, runtime: Runtime) -> torch.device:
+    if runtime.device == "cpu" or (runtime.device == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    device = torch.device("cuda", torch.cuda.current_device())
+    table = network.embedding.table
+    if runtime.tables == "cpu":
+        # Set aside for the move, since it may not fit on the card even for a moment.
+        del network.embedding.table
+    network.to(device)
+    network.embedding.table = table
+    return device

@@ -1,0 +1,35 @@
+"""How a network is trained. A recipe is searched; a runtime is given."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from autoctr.config import Config
+
+
+class Recipe(Config):
+    learning_rate: PositiveFloat = 3e-3
+    batch_size: int = Field(512, ge=2)
+    """The rows of one step, over all workers."""
+    epochs: PositiveFloat = 4
+    warmup: float = Field(0.05, ge=0, lt=1)
+    """The share of the steps over which the rate rises. It then falls to zero along a cosine."""
+    clip: PositiveFloat = 10
+    l2: NonNegativeFloat = 0
+    """Adds `l2 / 2` times the whole table's squared norm to the loss, so each step updates all of it."""
+    row_decay: NonNegativeFloat = 0
+    """For large tables: each step shrinks every row by `rate * row_decay`, paid when it is next touched."""
+    unknown_rate: float = Field(0.01, gt=0, lt=1)
+    """The share of ids hidden at random, which trains the embedding that unseen values get."""
+
+
+class Runtime(Config):
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    tables: Literal["device", "cpu"] = "device"
+    """Where the embedding table and its optimiser live."""
+    precision: Literal["fp32", "bf16"] = "fp32"
+    accumulate: PositiveInt = 1
+    """A step's rows pass through the network in this many parts, to save memory."""
+    strategy: Literal["sync", "local"] = "sync"
+    average_every: PositiveInt = 16
+    """With `strategy: local`, the steps that workers take on their own between averages."""

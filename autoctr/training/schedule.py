@@ -1,0 +1,64 @@
+"""Which rows, and what learning rate, each step has. Both follow from the step's number alone.
+
+So a run resumes, and workers agree, with no random state to save or share.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from autoctr.data.arrays import UNKNOWN_ID
+from autoctr.models.batch import PADDING, Batch
+from autoctr.models.feed import Feed
+from autoctr.training.recipe import Recipe
+
+_MIN_STEPS = 48
+"""A pass over a few hundred rows is one step, and a few steps teach nothing."""
+_CHUNK_ROWS = 1 << 15
+"""About this many rows are gathered at once; batches are slices of them."""
+
+
+class Schedule:
+    def __init__(self, recipe: Recipe, n_rows: int, seed: int) -> None:
+        self._recipe, self._seed = recipe, seed
+        self._steps_per_epoch = max(1, round(n_rows / recipe.batch_size))
+        self.n_steps = max(_MIN_STEPS, round(recipe.epochs * self._steps_per_epoch))
+
+    def rate_factor(self, step: int) -> float:
+        n_warm = self._recipe.warmup * self.n_steps
+        if step + 1 < n_warm:
+            return (step + 1) / n_warm
+        return 0.5 + 0.5 * math.cos(math.pi * max(0.0, step - n_warm) / (self.n_steps - n_warm))
+
+    def batches(self, feed: Feed, first_step: int) -> Iterator[Batch]:
+        """Every row once an epoch, in batches that differ in size by one row at most."""
+        per_epoch = self._steps_per_epoch
+        per_chunk = max(1, _CHUNK_ROWS // self._recipe.batch_size)
+        bounds = np.arange(per_epoch + 1) * len(feed) // per_epoch
+        for epoch in range(first_step // per_epoch, math.ceil(self.n_steps / per_epoch)):
+            order = np.random.default_rng([self._seed, epoch]).permutation(len(feed))
+            for start in range(0, per_epoch, per_chunk):
+                cuts = bounds[start : start + per_chunk + 1]
+                steps = epoch * per_epoch + start + np.arange(len(cuts) - 1)
+                if steps[-1] < first_step or steps[0] >= self.n_steps:
+                    continue
+                chunk = feed.take(order[cuts[0] : cuts[-1]])
+                self._hide_ids(chunk, np.random.default_rng([self._seed, epoch, start + 1]))
+                for step, (low, high) in zip(steps, pairwise(cuts - cuts[0]), strict=True):
+                    if first_step <= step < self.n_steps:
+                        yield chunk[low:high]
+
+    def _hide_ids(self, chunk: Batch, random: np.random.Generator) -> None:
+        def places(ids: torch.Tensor) -> torch.Tensor:
+            n_hidden = random.binomial(ids.numel(), self._recipe.unknown_rate)
+            return torch.from_numpy(random.integers(ids.numel(), size=n_hidden)).to(ids.device)
+
+        hidden = places(chunk.ids)
+        chunk.ids.view(-1)[hidden] = UNKNOWN_ID
+        chunk.signals.flatten(0, 1)[hidden] = 0
+        for tokens in chunk.tokens:
+            flat, hidden = tokens.view(-1), places(tokens)
+            flat[hidden[flat[hidden] != PADDING]] = UNKNOWN_ID

@@ -1,0 +1,73 @@
+"""The workers that train one network together. One process is a team of one, whose exchanges cost nothing."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+class Team:
+    rank = 0
+    size = 1
+
+    def share(self, n_rows: int) -> slice:
+        """This worker's part of a run of rows."""
+        return even_part(n_rows, self.rank, self.size)
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """The sum over workers. Gradients flow through it."""
+        return tensor
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """All workers' tensors end to end, in order of rank. Their lengths may differ."""
+        return tensor
+
+    def agree(self, opinion: Any) -> Any:
+        """The first worker's opinion, for matters such as the time on which workers may differ."""
+        return opinion
+
+
+class DistributedTeam(Team):
+    """The members of torch's default process group, on gloo or NCCL."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self._device = torch.device("cuda" if dist.get_backend() == "nccl" else "cpu")
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        return _Sum.apply(tensor.to(self._device)).to(tensor.device)
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        # NCCL has no sparse or ragged exchange, so all pad to the longest.
+        lengths = torch.zeros(self.size, dtype=torch.long)
+        lengths[self.rank] = len(tensor)
+        lengths = self.sum(lengths)
+        padded = tensor.new_zeros(int(lengths.max()), *tensor.shape[1:], device=self._device)
+        padded[: len(tensor)] = tensor
+        parts = [torch.empty_like(padded) for _ in range(self.size)]
+        dist.all_gather(parts, padded)
+        return torch.cat([part[:n] for part, n in zip(parts, lengths.tolist(), strict=True)]).to(
+            tensor.device
+        )
+
+    def agree(self, opinion: Any) -> Any:
+        opinions = [opinion]
+        dist.broadcast_object_list(opinions, src=0)
+        return opinions[0]
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, tensor: Tensor) -> Tensor:
+        total = tensor.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _Sum.apply(gradient)
+
+
+def even_part(n_rows: int, index: int, n_parts: int) -> slice:
+    return slice(n_rows * index // n_parts, n_rows * (index + 1) // n_parts)

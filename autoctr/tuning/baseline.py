@@ -1,0 +1,54 @@
+"""The model to beat: logistic regression on the values alone, with its penalty tuned."""
+
+from dataclasses import dataclass
+
+from autoctr.data.arrays import Dataset
+from autoctr.storage import Store
+from autoctr.training.loop import Conditions, Training
+from autoctr.training.metrics import Scores
+from autoctr.training.recipe import Recipe
+from autoctr.tuning.sizing import is_large, logistic_regression
+from autoctr.tuning.summary import Baseline
+from autoctr.tuning.trial import TrialFiles
+from autoctr.tuning.workers import Workers
+
+BASELINE_FILES = "baseline"
+_PENALTIES = (0.1, 0.3, 1, 3, 10, 30, 100)
+"""Times the number of rows, so that one list serves data of any size."""
+_LARGE_DATA_PENALTIES = (1, 10)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    recipe: Recipe
+    conditions: Conditions
+    files: TrialFiles
+
+
+def baseline_recipe(l2: float, n_rows: int) -> Recipe:
+    """About 600 steps where the data is small, and two passes where it is large."""
+    batch_size = min(max(1024, n_rows // 200), 65_536)
+    epochs = max(2, 600 * min(batch_size, n_rows) / n_rows)
+    return Recipe(learning_rate=0.05, batch_size=batch_size, epochs=epochs, l2=l2, unknown_rate=0.001)
+
+
+def tune_baseline(data: Dataset, workers: Workers, trials: Store, conditions: Conditions) -> Baseline:
+    n_rows = len(data.train)
+    fits = [
+        _Fit(
+            baseline_recipe(penalty / n_rows, n_rows), conditions, TrialFiles(trials, f"penalties/{penalty}")
+        )
+        for penalty in (_LARGE_DATA_PENALTIES if is_large(data) else _PENALTIES)
+    ]
+    results = zip(fits, workers.map(_fit, workers.share(data), fits, trains=True), strict=True)
+    best, scores = min(results, key=lambda result: result[1].loss(conditions.metric))
+    TrialFiles(trials, BASELINE_FILES).save(best.files.network(), best.files.valid_logits())
+    trials.delete("penalties")
+    return Baseline(l2=best.recipe.l2, valid=scores)
+
+
+def _fit(data: Dataset, fit: _Fit) -> Scores:
+    training = Training(logistic_regression(data), fit.recipe, data.train, data.valid, fit.conditions)
+    training.finish()
+    fit.files.save(training.network, training.valid_logits())
+    return training.best.scores

@@ -1,0 +1,27 @@
+"""Greedy ensemble selection with replacement (Caruana et al., 2004), on validation logits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from autoctr.data.arrays import Array
+from autoctr.training.metrics import Metric, loss
+
+_ROUNDS = 16
+_MAX_ROWS = 200_000
+
+
+def ensemble_weights(logits: Sequence[Array], labels: Array, metric: Metric) -> Array:
+    """A weight for each candidate. They sum to 1, and never do worse on these rows than the best one alone."""
+    rows = slice(None, None, -(-len(labels) // _MAX_ROWS))
+    candidates, labels = [candidate[rows].astype(np.float64) for candidate in logits], labels[rows]
+    times_chosen, total = np.zeros(len(candidates)), np.zeros(len(labels))
+    best_loss, best_weights = np.inf, times_chosen
+    for size in range(1, _ROUNDS + 1):
+        losses = [loss(labels, (total + candidate) / size, metric) for candidate in candidates]
+        chosen = int(np.argmin(losses))
+        times_chosen[chosen] += 1
+        total += candidates[chosen]
+        if losses[chosen] < best_loss - 1e-7:
+            best_loss, best_weights = losses[chosen], times_chosen / size
+    return best_weights

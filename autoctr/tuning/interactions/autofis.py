@@ -1,0 +1,94 @@
+"""AutoFIS as a first stage: search gates once, and measure what each open tuple saves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from autoctr.data.arrays import Array, Rows
+from autoctr.models.blocks import GatesSpec, LinearSpec
+from autoctr.models.feed import Feed
+from autoctr.models.network import Network
+from autoctr.models.spec import NetworkSpec
+from autoctr.training.loop import Conditions
+from autoctr.training.metrics import row_losses
+from autoctr.tuning.gate_search import fields_by_strength, search_gates, search_recipe
+from autoctr.tuning.interactions.findings import AutoFisFindings, Candidate, GateCurve, Saving
+from autoctr.tuning.interactions.sample import Sample
+from autoctr.tuning.interactions.settings import AutoFisSettings
+from autoctr.tuning.sizing import field_sizes
+
+HELD_OUT_FOLD = 0
+_MAX_KEPT = 400
+"""Of each order, by the size of the gate."""
+_N_CURVES = 12
+
+
+@dataclass(frozen=True)
+class AutoFisTask:
+    settings: AutoFisSettings
+    base_logits: Array
+    """Of the held-out rows."""
+    conditions: Conditions
+
+
+def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
+    data = sample.split(HELD_OUT_FOLD)
+    spec = NetworkSpec(
+        fields=field_sizes(data, min_count=10),
+        blocks=(LinearSpec(), GatesSpec()),
+        embedding_size=8,
+        rates=True,
+    )
+    searches, training = search_gates(
+        spec,
+        search_recipe(len(data.train)),
+        data.train,
+        data.valid,
+        task.conditions,
+        fields=fields_by_strength(data.train, len(data.counts)),
+        order=task.settings.order,
+        threshold=task.settings.threshold,
+    )
+    if training is None:
+        return AutoFisFindings()
+    search = searches[-1]
+    kept = [f for order in (2, 3) for f in [t for t in search.open_tuples if len(t) == order][:_MAX_KEPT]]
+    places = {fields: place for place, fields in enumerate(search.tuples)}
+    terms = _terms(training.network.cpu(), data.valid, [places[fields] for fields in kept])
+    candidates = [
+        Candidate(fields=fields, saving=_saving(term, task.base_logits, data.valid.labels))
+        for fields, term in zip(kept, terms, strict=True)
+    ]
+    candidates.sort(key=lambda candidate: -candidate.saving.loss_saved)
+    return AutoFisFindings(
+        tuples=candidates,
+        n_pairs_searched=len(searches[0].tuples),
+        n_triples_searched=sum(len(fields) == 3 for fields in search.tuples),
+        curves=[
+            GateCurve(
+                fields=candidate.fields, gates=[gates[places[candidate.fields]] for gates in search.gates]
+            )
+            for candidate in candidates[:_N_CURVES]
+        ],
+    )
+
+
+@torch.no_grad()
+def _terms(network: Network, rows: Rows, places: list[int]) -> Array:
+    """[tuples, rows]: what each of these tuples adds to each row's logit."""
+    assert network.gates is not None
+    batches = Feed(rows, network.spec).in_order()
+    products = torch.cat([network.features(batch).products[:, places] for batch in batches])
+    return (products * network.gates[places]).T.contiguous().numpy()
+
+
+def _saving(term: Array, base_logits: Array, labels: Array) -> Saving:
+    """What the term saves on top of the base model, which gives no credit for a single field's effect."""
+    probabilities = 1 / (1 + np.exp(-base_logits.astype(np.float64)))
+    curvatures = probabilities * (1 - probabilities)
+    term = term - np.average(term, weights=curvatures)
+    slope = (labels - probabilities) @ term / (curvatures @ term**2 + 1e-12)
+    # The term may have shared its work with others, so it is rescaled; but never turned around.
+    lift = term * max(slope, 0.0)
+    return Saving.of_rows(row_losses(labels, base_logits) - row_losses(labels, base_logits + lift))

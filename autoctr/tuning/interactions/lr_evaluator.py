@@ -1,0 +1,115 @@
+"""Scores a cross by one weight for each of its values, fitted on top of frozen logits."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numba import njit
+
+from autoctr.data.arrays import Array
+from autoctr.training.metrics import row_losses
+from autoctr.tuning.interactions.findings import FieldTuple, Saving
+from autoctr.tuning.interactions.sample import N_FOLDS, Sample
+
+_PENALTIES = np.array([0.5, 2, 8, 32, 128, 512], np.float32)
+"""Ridge penalties on the weights; each cross gets the one that suits it best."""
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """What the base model and the crosses chosen so far leave unexplained, for each fold's model."""
+
+    ids: Array
+    """[fields, rows]"""
+    sizes: Array
+    labels: Array
+    folds: Array
+    logits: Array
+    """[rows, folds]"""
+    fitted: Array
+    """[rows, 2 * folds]: the loss's slopes and then curvatures, zero where a row is held out."""
+    held_out: Array
+    """[4, rows]: each row's slope, curvature, logit and loss under the model that held it out."""
+
+    @classmethod
+    def of_sample(cls, sample: Sample, logits: Array) -> Self:
+        ids = np.stack([field.ids for field in sample.rows.fields]).astype(np.uint32)
+        return cls._of(ids, ids.max(axis=1).astype(np.int64) + 1, sample.rows.labels, sample.folds, logits)
+
+    @classmethod
+    def _of(cls, ids: Array, sizes: Array, labels: Array, folds: Array, logits: Array) -> Self:
+        probabilities = 1 / (1 + np.exp(-logits.clip(-30, 30)))
+        slopes, curvatures = labels[:, None] - probabilities, probabilities * (1 - probabilities)
+        is_held_out = folds[:, None] == np.arange(N_FOLDS)
+        own = [values[is_held_out] for values in (slopes, curvatures, logits)]
+        fitted = np.hstack([slopes * ~is_held_out, curvatures * ~is_held_out]).astype(np.float32)
+        held_out = np.stack([*own, row_losses(labels, own[2])]).astype(np.float32)
+        return cls(ids, sizes, labels, folds, logits, fitted, held_out)
+
+    def saving(self, cross: FieldTuple) -> Saving:
+        _, _, lifts = self._fit(cross)
+        margins = (self.held_out[2] + lifts) * (1 - 2 * self.labels.astype(np.float32))
+        saving = Saving.of_rows(
+            self.held_out[3] - np.maximum(margins, 0) - np.log1p(np.exp(-np.abs(margins)))
+        )
+        # Two rows of one cell each lift the other, so every chance agreement is counted twice.
+        return saving.replace(standard_error=saving.standard_error * 2**0.5)
+
+    def with_cross(self, cross: FieldTuple) -> Self:
+        cells, (sums, penalty), _ = self._fit(cross)
+        weights = sums[:, :N_FOLDS] / (sums[:, N_FOLDS:] + penalty)
+        return self._of(self.ids, self.sizes, self.labels, self.folds, self.logits + weights[cells])
+
+    def cells(self, cross: FieldTuple) -> tuple[Array, int]:
+        """Each row's value of the cross, and how many there are. They are hashed if they could outnumber rows."""
+        n_combinations = np.prod(self.sizes[list(cross)], dtype=np.float64)
+        cells = np.zeros(len(self.labels), np.uint32)
+        if n_combinations <= 2 * len(cells):
+            for field in cross:
+                cells = cells * np.uint32(self.sizes[field]) + self.ids[field]
+            return cells, int(n_combinations)
+        for field in cross:
+            cells = (cells ^ (cells >> 15) ^ self.ids[field]) * np.uint32(0x9E3779B1)
+        n_bits = (8 * len(cells)).bit_length()
+        return _number_cells(cells >> (32 - n_bits), 1 << n_bits)
+
+    def _fit(self, cross: FieldTuple) -> tuple[Array, tuple[Array, float], Array]:
+        """One Newton step for each weight. Returns cells, their sums and penalty, and held-out lifts."""
+        cells, n_cells = self.cells(cross)
+        sums, (slopes, curvatures) = _sum_by_cell(cells, n_cells, self.fitted, self.folds)
+
+        def second_order_saving(penalty: float) -> float:
+            lifts = slopes / (curvatures + penalty)
+            return float(lifts @ (self.held_out[0] - 0.5 * self.held_out[1] * lifts))
+
+        penalty = max(_PENALTIES, key=second_order_saving)
+        return cells, (sums, penalty), slopes / (curvatures + penalty)
+
+
+def lr_savings(residuals: Residuals, crosses: list[FieldTuple]) -> list[float]:
+    return [residuals.saving(cross).loss_saved for cross in crosses]
+
+
+@njit(cache=True, nogil=True)
+def _number_cells(hashes: Array, n_hashes: int) -> tuple[Array, int]:
+    numbers = np.zeros(n_hashes, np.uint32)
+    n_cells = 0
+    for row, value in enumerate(hashes):
+        if numbers[value] == 0:
+            n_cells += 1
+            numbers[value] = n_cells
+        hashes[row] = numbers[value] - 1
+    return hashes, n_cells
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _sum_by_cell(cells: Array, n_cells: int, fitted: Array, folds: Array) -> tuple[Array, Array]:
+    """Also returns, for each row, its cell's two sums under the model that held the row out."""
+    sums = np.zeros((n_cells, 2 * N_FOLDS), np.float32)
+    for row, cell in enumerate(cells):
+        for column in range(2 * N_FOLDS):
+            sums[cell, column] += fitted[row, column]
+    own = np.empty((2, len(cells)), np.float32)
+    for row, cell in enumerate(cells):
+        own[0, row], own[1, row] = sums[cell, folds[row]], sums[cell, N_FOLDS + folds[row]]
+    return sums, own

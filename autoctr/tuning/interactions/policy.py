@@ -1,0 +1,153 @@
+"""An actor-critic policy that builds each next cross of the set, one field at a time."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributions import Categorical
+from torch.nn import functional
+
+from autoctr.tuning.interactions.affinity import Affinity
+from autoctr.tuning.interactions.findings import Candidate, FieldTuple
+from autoctr.tuning.interactions.proposers import Proposer
+
+_HIDDEN = 64
+_LEARNING_RATE = 0.003
+_INITIAL_TRUST = 1.5
+_ENTROPY_BONUS = 0.1
+_LOGIT_BOUND = 2.5
+"""Keeps every allowed action possible: a policy sure of its favourites would propose nothing new."""
+_UPDATES = 4
+"""Gradient steps on each batch: an evaluation costs far more than a step does."""
+_SMALLEST_SCALE = 2e-4
+"""Savings are scaled by the largest of their round, unless that is noise, which should teach nothing."""
+
+
+class ActorCritic(nn.Module):
+    """Reads the chosen crosses' mean and the cross under way. The last action ends the cross."""
+
+    def __init__(self, n_fields: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(2 * n_fields, _HIDDEN), nn.ReLU())
+        self.actor, self.critic = nn.Linear(_HIDDEN, n_fields + 1), nn.Linear(_HIDDEN, 1)
+        self.trust = nn.Parameter(torch.full((Affinity.N_HINTS,), _INITIAL_TRUST))
+        for weight in (*self.actor.parameters(), *self.critic.parameters()):
+            nn.init.zeros_(weight)
+
+    def forward(self, states: Tensor, hints: Tensor, allowed: Tensor) -> tuple[Categorical, Tensor]:
+        hidden = self.body(states)
+        preferences = self.actor(hidden) + functional.pad(hints @ self.trust, (0, 1))
+        logits = _LOGIT_BOUND * (preferences / _LOGIT_BOUND).tanh()
+        # Ending competes with all fields at once, so that a new policy tries every length.
+        logits[:, -1] += allowed[:, :-1].sum(dim=1).clamp(min=1).log()
+        policy = Categorical(logits=logits.masked_fill(~allowed, -torch.inf), validate_args=False)
+        return policy, self.critic(hidden).squeeze(1)
+
+
+@dataclass
+class _Episode:
+    cross: FieldTuple = ()
+    states: list[np.ndarray] = field(default_factory=list)
+    hints: list[np.ndarray] = field(default_factory=list)
+    allowed: list[list[bool]] = field(default_factory=list)
+    actions: list[int] = field(default_factory=list)
+
+
+class PolicyProposer(Proposer):
+    """A cross's reward is what it saves on top of the set so far, so rewards sum to the set's saving."""
+
+    def __init__(self, n_fields: int, max_fields: int, seed: int) -> None:
+        super().__init__(n_fields, max_fields, seed)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.network = ActorCritic(n_fields)
+        self._optimiser = torch.optim.Adam(self.network.parameters(), lr=_LEARNING_RATE, fused=True)
+        self._affinity = Affinity(n_fields)
+        self._episodes: list[_Episode] = []
+        self._n_chosen, self._scale = 0, _SMALLEST_SCALE
+
+    def propose(self, n: int, chosen: Sequence[FieldTuple], known: Container[FieldTuple]) -> list[FieldTuple]:
+        if len(chosen) != self._n_chosen:
+            self._n_chosen, self._scale = len(chosen), _SMALLEST_SCALE
+            self._affinity.age(chosen[-1])
+        context = np.mean([self._one_hot(cross) for cross in chosen or [()]], axis=0)
+        finished: dict[FieldTuple, _Episode] = {}
+        for _ in range(8):
+            for episode in self._play(n, context, known):
+                finished.setdefault(episode.cross, episode)
+            if len(finished) >= n:
+                break
+        self._episodes = list(finished.values())[:n]
+        return [episode.cross for episode in self._episodes]
+
+    def learn(self, savings: Sequence[float]) -> None:
+        self._scale = max(self._scale, *savings)
+        episodes = self._episodes
+        rewards = torch.tensor(savings).clamp(min=0) / self._scale
+        self._affinity.add([episode.cross for episode in episodes], _standardised(rewards).tolist())
+        returns = rewards.repeat_interleave(torch.tensor([len(episode.actions) for episode in episodes]))
+        states = torch.tensor(np.concatenate([episode.states for episode in episodes]))
+        hints = torch.tensor(np.concatenate([episode.hints for episode in episodes]))
+        allowed = torch.tensor([mask for episode in episodes for mask in episode.allowed])
+        actions = torch.tensor([action for episode in episodes for action in episode.actions])
+        for _ in range(_UPDATES):
+            policy, values = self.network(states, hints, allowed)
+            advantages = _standardised(returns - values.detach())
+            actor_loss = -(advantages * policy.log_prob(actions) + _ENTROPY_BONUS * policy.entropy()).mean()
+            self._optimiser.zero_grad()
+            (actor_loss + 0.5 * (returns - values).square().mean()).backward()
+            self._optimiser.step()
+
+    def warm_start(self, candidates: Sequence[Candidate]) -> None:
+        if savings := [max(candidate.saving.loss_saved, 0.0) for candidate in candidates]:
+            shares = np.array(savings) / max(_SMALLEST_SCALE, *savings)
+            self._affinity.add([candidate.fields for candidate in candidates], 2 * shares)
+
+    def allowed_actions(self, cross: FieldTuple, known: Container[FieldTuple]) -> list[bool]:
+        """No field twice, no cross of one field, and no ending on a cross that is already scored."""
+        is_last = len(cross) == self.max_fields - 1
+        additions = [
+            len(cross) < self.max_fields
+            and added not in cross
+            and not (is_last and tuple(sorted((*cross, added))) in known)
+            for added in range(self.n_fields)
+        ]
+        return [*additions, len(cross) >= 2 and cross not in known]
+
+    @torch.no_grad()
+    def _play(self, n: int, context: np.ndarray, known: Container[FieldTuple]) -> list[_Episode]:
+        running, finished = [_Episode() for _ in range(n)], []
+        while running:
+            for episode in running:
+                episode.states.append(np.concatenate([context, self._one_hot(episode.cross)]))
+                episode.hints.append(self._affinity.hints(episode.cross))
+                episode.allowed.append(self.allowed_actions(episode.cross, known))
+            if not (running := [episode for episode in running if any(episode.allowed[-1])]):
+                break
+            states = torch.tensor(np.stack([episode.states[-1] for episode in running]))
+            hints = torch.tensor(np.stack([episode.hints[-1] for episode in running]))
+            policy, _ = self.network(
+                states, hints, torch.tensor([episode.allowed[-1] for episode in running])
+            )
+            actions = (policy.logits.numpy() + self.random.gumbel(size=policy.logits.shape)).argmax(axis=1)
+            still_running = []
+            for episode, action in zip(running, actions.tolist(), strict=True):
+                episode.actions.append(action)
+                if action < self.n_fields:
+                    episode.cross = tuple(sorted((*episode.cross, action)))
+                is_done = action == self.n_fields or len(episode.cross) == self.max_fields
+                (finished if is_done else still_running).append(episode)
+            running = still_running
+        return finished
+
+    def _one_hot(self, cross: FieldTuple) -> np.ndarray:
+        vector = np.zeros(self.n_fields, np.float32)
+        vector[list(cross)] = 1
+        return vector
+
+
+def _standardised(rewards: Tensor) -> Tensor:
+    """Rewards run from 0 to 1. Where they hardly differ, the result stays near zero."""
+    return (rewards - rewards.mean()) / (rewards.std(correction=0) + 0.1)

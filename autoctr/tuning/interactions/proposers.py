@@ -1,0 +1,50 @@
+"""Ways to propose the crosses that are scored next."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Container, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from autoctr.tuning.interactions.findings import Candidate, FieldTuple
+
+
+class Proposer(ABC):
+    """A cross is a sorted tuple of field numbers, so that its order of building does not matter."""
+
+    def __init__(self, n_fields: int, max_fields: int, seed: int) -> None:
+        self.n_fields, self.max_fields = n_fields, min(max_fields, n_fields)
+        self.random = np.random.default_rng(seed)
+
+    @abstractmethod
+    def propose(self, n: int, chosen: Sequence[FieldTuple], known: Container[FieldTuple]) -> list[FieldTuple]:
+        """Up to `n` distinct crosses that are not `known`, to go with those already `chosen`."""
+
+    def learn(self, savings: Sequence[float]) -> None:  # noqa: B027
+        """Hear what each of the last proposals saves."""
+
+    def warm_start(self, candidates: Sequence[Candidate]) -> None:  # noqa: B027
+        """Hear what AutoFIS found, before the first proposal."""
+
+
+class RandomProposer(Proposer):
+    def propose(self, n: int, chosen: Sequence[FieldTuple], known: Container[FieldTuple]) -> list[FieldTuple]:
+        proposals: dict[FieldTuple, None] = {}
+        for _ in range(20 * n):
+            size = self.random.integers(2, self.max_fields + 1)
+            cross = tuple(sorted(self.random.choice(self.n_fields, size, replace=False).tolist()))
+            if cross not in known:
+                proposals[cross] = None
+            if len(proposals) == n:
+                break
+        return list(proposals)
+
+
+class GreedyProposer(Proposer):
+    """AutoCross: join any two members of the set, which starts as the fields alone."""
+
+    def propose(self, n: int, chosen: Sequence[FieldTuple], known: Container[FieldTuple]) -> list[FieldTuple]:
+        members = [*((field,) for field in range(self.n_fields)), *chosen]
+        joins = {tuple(sorted({*first, *second})) for first, second in combinations(members, 2)}
+        fresh = sorted(cross for cross in joins if len(cross) <= self.max_fields and cross not in known)
+        return [fresh[index] for index in self.random.permutation(len(fresh))[:n]]

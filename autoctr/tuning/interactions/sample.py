@@ -1,0 +1,65 @@
+"""The training rows on which interactions are judged, and the model that they must improve."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from autoctr.data.arrays import Array, Dataset, FieldCounts, FieldRows, Ragged, Rows
+from autoctr.data.vocabulary import Vocabulary
+from autoctr.models.feed import Feed, score
+from autoctr.training.loop import Conditions, Training
+from autoctr.training.recipe import Recipe
+from autoctr.tuning.sizing import logistic_regression
+
+N_FOLDS = 4
+MAX_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Each fold is held out from one model. Validation rows have no part in this stage."""
+
+    rows: Rows
+    counts: tuple[FieldCounts, ...]
+    folds: Array
+
+    def split(self, fold: int) -> Dataset:
+        is_held_out = self.folds == fold
+        return Dataset(
+            self.rows[np.flatnonzero(~is_held_out)], self.rows[np.flatnonzero(is_held_out)], self.counts
+        )
+
+
+def draw_sample(data: Dataset, seed: int) -> Sample:
+    random = np.random.default_rng([seed, N_FOLDS])
+    rows = data.train[np.sort(random.choice(len(data.train), min(len(data.train), MAX_ROWS), replace=False))]
+    # Dealt out class by class, so that every fold has its share of rare clicks.
+    folds = np.empty(len(rows), np.uint8)
+    folds[np.lexsort([random.random(len(rows)), rows.labels])] = np.arange(len(rows)) % N_FOLDS
+    fields, counts = zip(*map(_renumbered, rows.fields, data.counts[: data.n_plain_fields]), strict=True)
+    return Sample(Rows(fields, rows.labels), counts, folds)
+
+
+def base_logits(sample: Sample, task: tuple[int, Recipe, Conditions]) -> Array:
+    """Every row's logit under a logistic regression that did not see the rows of this fold."""
+    fold, recipe, conditions = task
+    data = sample.split(fold)
+    training = Training(logistic_regression(data), recipe, data.train, data.valid, conditions)
+    training.finish()
+    network = training.network.cpu()
+    return score(network, Feed(sample.rows, network.spec)).numpy()
+
+
+def _renumbered(field: FieldRows, counts: FieldCounts) -> tuple[FieldRows, FieldCounts]:
+    """Ids by their counts in the sample, so that tables are as small as the sample allows."""
+    ids, id_counts = _by_falling_count(field.ids)
+    if field.tokens is None:
+        return replace(field, ids=ids), FieldCounts(counts.name, id_counts)
+    tokens, token_counts = _by_falling_count(field.tokens.values)
+    lists = Ragged(field.tokens.offsets, tokens)
+    return replace(field, ids=ids, tokens=lists), FieldCounts(counts.name, id_counts, token_counts)
+
+
+def _by_falling_count(ids: Array) -> tuple[Array, Array]:
+    vocabulary = Vocabulary.fit(ids)
+    return vocabulary.lookup(ids), vocabulary.counts

@@ -1,0 +1,27 @@
+"""The `interactions` section of a search space."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from autoctr.config import Config
+
+
+class AutoFisSettings(Config):
+    order: Literal[2, 3] = 3
+    threshold: PositiveFloat = 1.0
+    """GRDA's threshold at the last step. Gates start at 0.6; a higher threshold closes more of them."""
+
+
+class CrossSettings(Config):
+    method: Literal["rl", "greedy", "random"] = "rl"
+    evaluator: Literal["lr", "pin"] = "lr"
+    max_crosses: PositiveInt = 12
+    max_fields: int = Field(4, ge=2, le=4)
+    evaluations: PositiveInt | None = None
+    """How many candidates are scored; by default it follows from the numbers of rows and fields."""
+
+
+class InteractionSettings(Config):
+    autofis: AutoFisSettings | None = None
+    crosses: CrossSettings | None = None

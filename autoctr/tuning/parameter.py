@@ -1,0 +1,68 @@
+"""One entry of a search space: a fixed value, choices or a range, perhaps under a condition."""
+
+from typing import Any, Self
+
+from optuna import Trial
+from pydantic import field_validator, model_validator
+
+from autoctr.config import Config
+from autoctr.tuning.settings import Value
+
+
+class Parameter(Config):
+    choices: tuple[Value, ...] = ()
+    low: int | float | None = None
+    high: int | float | None = None
+    log: bool = False
+    when: dict[str, tuple[Value, ...]] = {}  # noqa: RUF012
+    """Asked only if each of these earlier parameters has one of the listed values."""
+
+    @classmethod
+    def long_form(cls, entry: Any) -> Any:
+        """`8` and `[8, 16]` are short for `{choices: [...]}`."""
+        return entry if isinstance(entry, dict | cls) else {"choices": _as_list(entry)}
+
+    @field_validator("choices", mode="before")
+    @classmethod
+    def _listed_choices(cls, choices: Any) -> Any:
+        return _as_list(choices)
+
+    @field_validator("when", mode="before")
+    @classmethod
+    def _listed_conditions(cls, when: Any) -> Any:
+        return {name: _as_list(values) for name, values in when.items()} if isinstance(when, dict) else when
+
+    @model_validator(mode="after")
+    def _is_choices_or_range(self) -> Self:
+        if self.choices and (self.low, self.high, self.log) == (None, None, False):
+            return self
+        if self.choices or self.low is None or self.high is None:
+            raise ValueError("give a value, a list of choices, or both `low` and `high`")
+        if self.low > self.high:
+            raise ValueError(f"`low` ({self.low}) is above `high` ({self.high})")
+        if self.log and self.low <= 0:
+            raise ValueError(f"a `log` range must start above 0, not at {self.low}")
+        return self
+
+    def convert(self, convert: Any) -> "Parameter":
+        """With each choice or bound passed through `convert`."""
+        if self.choices:
+            return self.replace(choices=tuple(dict.fromkeys(map(convert, self.choices))))
+        low, high = convert(self.low), convert(self.high)
+        return self.replace(low=low, high=high, log=self.log and low > 0)
+
+    def allows(self, value: Value) -> bool:
+        if self.low is None or self.high is None:
+            return value in self.choices
+        return not isinstance(value, str) and self.low <= value <= self.high
+
+    def suggest(self, name: str, trial: Trial) -> Value:
+        if isinstance(self.low, int) and isinstance(self.high, int):
+            return trial.suggest_int(name, self.low, self.high, log=self.log)
+        if self.low is not None and self.high is not None:
+            return trial.suggest_float(name, self.low, self.high, log=self.log)
+        return trial.suggest_categorical(name, self.choices) if len(self.choices) > 1 else self.choices[0]
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]

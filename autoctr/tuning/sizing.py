@@ -1,0 +1,30 @@
+"""Sizes a network for the data at hand."""
+
+from autoctr.data.arrays import Array, Dataset
+from autoctr.models.blocks import LinearSpec
+from autoctr.models.spec import FieldSize, NetworkSpec
+
+_MAX_SMALL_IDS = 300_000
+_MAX_SMALL_ROWS = 2_000_000
+
+
+def field_sizes(data: Dataset, min_count: int, n_crosses: int = 0) -> tuple[FieldSize, ...]:
+    def size(counts: Array) -> int:
+        return 1 + int((counts >= min_count).sum())
+
+    return tuple(
+        FieldSize(ids=size(counts.ids), tokens=0 if counts.tokens is None else size(counts.tokens))
+        for counts in data.counts[: data.n_plain_fields + n_crosses]
+    )
+
+
+def is_large(data: Dataset) -> bool:
+    """Whether many epochs, each step of which updates the whole table, would cost too much."""
+    n_ids = sum(field.ids + field.tokens for field in field_sizes(data, min_count=2))
+    return n_ids > _MAX_SMALL_IDS or len(data.train) > _MAX_SMALL_ROWS
+
+
+def logistic_regression(data: Dataset) -> NetworkSpec:
+    return NetworkSpec(
+        fields=field_sizes(data, min_count=1 + is_large(data)), blocks=(LinearSpec(),), embedding_size=0
+    )

@@ -1,0 +1,167 @@
+"""Proposes trials, judges their reports, and commits every decision to the journal."""
+
+import math
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.trial import TrialState
+
+from autoctr.data.arrays import Dataset
+from autoctr.errors import AutoCTRError, StorageError
+from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.journal import Journal
+from autoctr.tuning.manifest import Manifest
+from autoctr.tuning.record import Record
+from autoctr.tuning.settings import TrialSettings
+from autoctr.tuning.sizing import is_large
+from autoctr.tuning.space import Space
+from autoctr.tuning.summary import TrialSummary, ranked
+from autoctr.tuning.trial import Completed, Event, Failed, TrialFiles, TrialPlan
+
+N_FINALISTS = 12
+"""Only the best trials' weights are kept, for the ensemble."""
+_N_RANDOM_TRIALS = 10
+_N_ALIKE_FAILURES = 3
+
+
+class Study:
+    """Whatever runs the trials calls `next_plan` and `hear`, and holds no state worth keeping."""
+
+    def __init__(
+        self,
+        record: Record,
+        manifest: Manifest,
+        data: Dataset,
+        findings: Findings,
+        deadline: float = math.inf,
+        on_change: Callable[[tuple[TrialSummary, ...]], None] = lambda trials: None,
+    ) -> None:
+        self._record, self._data, self._findings = record, data, findings
+        self._budget, self._metric, self._seed = (
+            manifest.budget,
+            manifest.problem.metric,
+            manifest.problem.seed,
+        )
+        self._deadline, self._on_change = deadline, on_change
+        self._space = Space.model_validate(manifest.problem.space).fitted(findings, is_large(data))
+        self._journal = Journal(record.local)
+        # Early scores mislead, so a trial is judged only from halfway through its own schedule, and is
+        # stopped only if three quarters of the complete trials were better at that point.
+        pruner = optuna.pruners.PercentilePruner(75, n_startup_trials=8, n_warmup_steps=N_VALIDATIONS // 2)
+        self._study = self._journal.study(pruner)
+        self._trials = [
+            TrialSummary.of(trial, self._metric) for trial in self._study.get_trials(deepcopy=False)
+        ]
+        self._to_reissue = [trial.number for trial in self._trials if trial.state == "running"]
+        self._failures: Counter[str] = Counter()
+        self._delete_needless_files()
+
+    @property
+    def trials(self) -> tuple[TrialSummary, ...]:
+        return tuple(self._trials)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._to_reissue) or (len(self._trials) < self._budget and time.time() < self._deadline)
+
+    def next_plan(self) -> TrialPlan | None:
+        """Trials that an earlier driver left running come first. None once the budget or the time is spent."""
+        if not self.has_work:
+            return None
+        number = self._to_reissue.pop(0) if self._to_reissue else self._ask()
+        settings = TrialSettings.from_parameters(self._trials[number].params)
+        return TrialPlan(
+            number=number,
+            seed=self._seed_of(number),
+            network=settings.network(self._data, self._findings),
+            recipe=settings.recipe,
+            gate_search=settings.gates if settings.searches_gates else None,
+        )
+
+    def hear(self, number: int, event: Event) -> bool:
+        """Record what a trial says. Returns whether it should go on."""
+        summary, trial = self._trials[number], optuna.Trial(self._study, number)
+        if summary.state != "running":
+            return False
+        match event:
+            case Progress() if event.validation <= len(summary.curve):
+                return True
+            case Progress():
+                trial.set_user_attr(f"validation {event.validation}", event.model_dump())
+                trial.report(event.scores.loss(self._metric), event.validation)
+                if event.validation < N_VALIDATIONS and trial.should_prune():
+                    self._end(trial, TrialState.PRUNED)
+            case Completed():
+                trial.set_user_attr("metrics", {"n_pairs": event.n_pairs, "n_triples": event.n_triples})
+                reason = "cut short by the time limit" if event.was_cut_short else None
+                self._end(trial, TrialState.COMPLETE, reason, summary.scores.loss(self._metric))
+            case Failed() if event.stops_search:
+                raise StorageError(event.reason)
+            case Failed():
+                self._end(trial, TrialState.FAIL, event.reason)
+                self._failures[event.reason] += 1
+        self._commit(number)
+        if self._trials[number].state == "running":
+            return True
+        self._delete_needless_files()
+        self._stop_if_all_fail_alike()
+        return False
+
+    def _ask(self) -> int:
+        number = len(self._trials)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            # A sampler seeded once would propose the first trials again after every resume.
+            self._study.sampler = optuna.samplers.TPESampler(
+                seed=self._seed_of(number), n_startup_trials=_N_RANDOM_TRIALS, multivariate=True, group=True
+            )
+        if number < len(self._space.start):
+            self._study.enqueue_trial(self._space.start[number])
+        trial = self._study.ask()
+        trial.set_user_attr("params", self._space.draw(trial))
+        trial.set_user_attr("started_at", time.time())
+        self._commit(number)
+        return number
+
+    def _end(
+        self, trial: optuna.Trial, state: TrialState, reason: str | None = None, value: Any = None
+    ) -> None:
+        trial.set_user_attr("reason", reason)
+        trial.set_user_attr("finished_at", time.time())
+        self._study.tell(trial, value, state)
+
+    def _commit(self, number: int) -> None:
+        self._journal.commit(self._record.write)
+        summary = TrialSummary.of(self._study.get_trials(deepcopy=False)[number], self._metric)
+        self._trials[number : number + 1] = [summary]
+        self._on_change(self.trials)
+
+    def _seed_of(self, number: int) -> int:
+        return int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0])
+
+    def _delete_needless_files(self) -> None:
+        store = self._record.trials
+        finalists = {trial.number for trial in ranked(self.trials, self._metric)[:N_FINALISTS]}
+        stored = {tuple(name.split("/")[:2]) for name in store.names()}
+        for trial in self._trials:
+            if trial.state == "running":
+                continue
+            if trial.number not in finalists and any(folder == str(trial.number) for folder, _ in stored):
+                store.delete(str(trial.number))
+            elif (str(trial.number), "checkpoints") in stored:
+                TrialFiles(store, trial.number).checkpoints.delete("")
+
+    def _stop_if_all_fail_alike(self) -> None:
+        n_failed = self._failures.total()
+        if not n_failed or any(trial.state in ("complete", "pruned") for trial in self._trials):
+            return
+        reason, n_alike = self._failures.most_common(1)[0]
+        is_over = not self.has_work and all(trial.state != "running" for trial in self._trials)
+        if n_alike >= _N_ALIKE_FAILURES or is_over:
+            count = "the only trial" if n_failed == 1 else f"the first {n_failed} trials all"
+            raise AutoCTRError(f"{count} failed: {reason}")

@@ -1,0 +1,109 @@
+"""A search as users see it: what `autoctr.search` returns and `show --json` prints."""
+
+from typing import Literal, Self
+
+from optuna.trial import FrozenTrial, TrialState
+
+from autoctr.config import Config
+from autoctr.data.facts import DataFacts
+from autoctr.training.metrics import Metric, Scores
+from autoctr.training.progress import Progress
+from autoctr.tuning.interactions.findings import Interaction
+
+_STATES = {
+    TrialState.RUNNING: "running",
+    TrialState.COMPLETE: "complete",
+    TrialState.PRUNED: "pruned",
+    TrialState.FAIL: "failed",
+}
+
+
+class TrialSummary(Config):
+    number: int
+    state: Literal["running", "complete", "pruned", "failed"]
+    params: dict[str, bool | int | float | str]
+    metrics: dict[str, float]
+    """`auc` and `logloss` at the best validation, `rows_per_second`, and the numbers of tuples used."""
+    curve: tuple[Progress, ...]
+    reason: str | None
+    """Why the trial failed, or ended early."""
+    started_at: float
+    finished_at: float | None
+
+    @classmethod
+    def of(cls, trial: FrozenTrial, metric: Metric) -> Self:
+        notes = trial.user_attrs
+        curve = [
+            Progress.model_validate(notes[f"validation {step}"]) for step in sorted(trial.intermediate_values)
+        ]
+        metrics = {}
+        if curve:
+            best = min((progress.scores for progress in curve), key=lambda scores: scores.loss(metric))
+            metrics = dict(best) | {"rows_per_second": round(curve[-1].rows_seen / curve[-1].seconds)}
+        return cls(
+            number=trial.number,
+            state=_STATES[trial.state],
+            params=notes["params"],
+            metrics=metrics | notes.get("metrics", {}),
+            curve=curve,
+            reason=notes.get("reason"),
+            started_at=notes["started_at"],
+            finished_at=notes.get("finished_at"),
+        )
+
+    @property
+    def scores(self) -> Scores:
+        return Scores(auc=self.metrics["auc"], logloss=self.metrics["logloss"])
+
+
+class Baseline(Config):
+    """Logistic regression on the values alone, with its penalty tuned on validation rows."""
+
+    l2: float
+    valid: Scores
+    test: Scores | None = None
+
+
+class Member(Config):
+    trial: int | None
+    """None for the baseline."""
+    model: str
+    weight: float
+
+
+class Result(Config):
+    """What finishing chose and measured."""
+
+    budget: int
+    n_trials: int
+    members: tuple[Member, ...]
+    valid: Scores
+    test: Scores | None
+    baseline_test: Scores | None
+
+
+class Summary(Config):
+    name: str
+    state: Literal["running", "interrupted", "finished"]
+    data: str
+    metric: Metric
+    budget: int
+    rows: DataFacts | None
+    trials: tuple[TrialSummary, ...]
+    best: TrialSummary | None
+    """The best single trial, by validation rows."""
+    baseline: Baseline | None
+    interactions: tuple[Interaction, ...]
+    winner: tuple[Member, ...] = ()
+    """The trials whose logits the final model averages."""
+    valid: Scores | None = None
+    test: Scores | None = None
+    """The winner's scores; None until the search has finished, or if there are no test rows."""
+    model: str | None = None
+    """The winner's folder."""
+
+
+def ranked(trials: tuple[TrialSummary, ...], metric: Metric) -> list[TrialSummary]:
+    """The complete trials, best first."""
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return sorted(complete, key=lambda trial: trial.scores.loss(metric))

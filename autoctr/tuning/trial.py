@@ -1,0 +1,112 @@
+"""One trial, as a worker runs it. It knows nothing of what schedules it."""
+
+import io
+import time
+from collections.abc import Generator
+from dataclasses import replace
+
+import numpy as np
+
+from autoctr.config import Config
+from autoctr.data.arrays import Array, Dataset
+from autoctr.errors import AutoCTRError, StorageError, TrainingError
+from autoctr.models.network import Network
+from autoctr.models.spec import NetworkSpec
+from autoctr.storage import Store
+from autoctr.training.loop import Conditions, Training
+from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.training.recipe import Recipe
+from autoctr.tuning.gate_search import fields_by_strength, search_gates, search_recipe
+from autoctr.tuning.interactions.settings import AutoFisSettings
+
+
+class TrialPlan(Config):
+    number: int
+    seed: int
+    network: NetworkSpec
+    recipe: Recipe
+    gate_search: AutoFisSettings | None = None
+
+
+class Completed(Config):
+    n_pairs: int
+    n_triples: int
+    was_cut_short: bool
+
+
+class Failed(Config):
+    reason: str
+    stops_search: bool = False
+    """Set where the fault is the storage's: the trial stays running, to go on after a resume."""
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failed":
+        """The gist of an error: Ray's have whole tracebacks as their text."""
+        lines = str(error).strip().splitlines() or [""]
+        reason = lines[-1] if isinstance(error, AutoCTRError) else f"{type(error).__name__}: {lines[-1]}"
+        return cls(reason=reason, stops_search=isinstance(error, StorageError))
+
+
+Event = Progress | Completed | Failed
+Events = Generator[Event, None, None]
+
+
+class TrialFiles:
+    """A trial's checkpoints while it runs, and its weights and validation logits once it has ended."""
+
+    def __init__(self, trials: Store, name: int | str) -> None:
+        self._store = trials / str(name)
+        self.checkpoints = self._store / "checkpoints"
+
+    def save(self, network: Network, valid_logits: Array) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, valid_logits)
+        self._store.write("valid.npy", buffer.getvalue())
+        self._store.write("weights.safetensors", network.to_bytes())
+
+    def network(self) -> Network:
+        return Network.from_bytes(self._read("weights.safetensors"))
+
+    def valid_logits(self) -> Array:
+        return np.load(io.BytesIO(self._read("valid.npy")))
+
+    def _read(self, name: str) -> bytes:
+        if (content := self._store.read(name)) is None:
+            raise StorageError(f"{self._store.address}/{name} is missing")
+        return content
+
+
+def run_trial(plan: TrialPlan, data: Dataset, trials: Store, conditions: Conditions) -> Events:
+    """Yields each validation, then `Completed` or `Failed`. Closing it early is how a trial is pruned."""
+    files = TrialFiles(trials, plan.number)
+    conditions = replace(conditions, seed=plan.seed, checkpoints=files.checkpoints)
+    try:
+        spec = _select_tuples(plan, data, conditions)
+        training = Training(spec, plan.recipe, data.train, data.valid, conditions)
+        yield from training.run()
+        logits = training.valid_logits()
+        if np.ptp(logits) < 1e-6:
+            raise TrainingError("the model is constant: it gives every validation row the same probability")
+        if conditions.team.rank == 0:
+            files.save(training.network, logits)
+    except (TrainingError, StorageError) as error:
+        yield Failed.of(error)
+        return
+    was_cut_short = len(training.history) < N_VALIDATIONS and time.time() >= conditions.deadline
+    yield Completed(n_pairs=len(spec.pairs), n_triples=len(spec.triples), was_cut_short=was_cut_short)
+
+
+def _select_tuples(plan: TrialPlan, data: Dataset, conditions: Conditions) -> NetworkSpec:
+    if plan.gate_search is None:
+        return plan.network
+    searches, _ = search_gates(
+        plan.network,
+        search_recipe(len(data.train)),
+        data.train,
+        data.valid,
+        conditions,
+        fields=fields_by_strength(data.train, len(plan.network.fields)),
+        order=plan.gate_search.order,
+        threshold=plan.gate_search.threshold,
+    )
+    return plan.network.with_tuples(sorted(searches[-1].open_tuples) if searches else [])

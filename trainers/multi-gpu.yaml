@@ -1,0 +1,4 @@
+# Each trial runs on two cards, which step together.
+device: gpu
+workers: 2
+strategy: sync
