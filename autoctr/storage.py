@@ -27,9 +27,11 @@ class Store:
             raise InputError(f"storage must be a folder or an s3:// address, not {text!r}")
         try:
             local = (fs.LocalFileSystem(), self.address)
-            self._files, self._root = fs.FileSystem.from_uri(text) if self.is_remote else local
+            files, root = fs.FileSystem.from_uri(text) if self.is_remote else local
         except (OSError, ArrowException) as error:
             raise InputError(f"cannot open the storage {text}: {error}") from None
+        self._files: fs.FileSystem = files
+        self._root: str = root
 
     def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
         # Each node opens its own connection, with its own credentials.

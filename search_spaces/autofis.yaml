@@ -7,7 +7,7 @@ interactions:
 parameters:
   model: [autofm, autodeepfm]
   gates.order: [2, 3]
-  gates.threshold: {low: 0.7, high: 4, log: true}
+  gates.threshold: {low: 0.7, high: 3, log: true}
   n_crosses: null
   n_pairs: null
   n_triples: null

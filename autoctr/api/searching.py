@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from pydantic import Field, PositiveInt
@@ -119,7 +120,7 @@ def resume(
     With `storage`, the search need not be on this machine. What is not given stays as it was.
     """
     observer = _observer or Observer()
-    changes = {
+    changes: dict[str, Any] = {
         "budget": _Options.from_user({"budget": budget}, "bad option").budget,
         "time_limit": _parse_time(time),
         "trainer": trainer and Trainer.read(str(trainer)),

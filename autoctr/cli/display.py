@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console, Group, RenderableType
@@ -168,7 +169,7 @@ def _libraries_silenced() -> Iterator[TextIO]:
         yield sys.stderr
         return
     saved = [os.dup(1), os.dup(2)]
-    with open(os.devnull, "wb") as sink, open(saved[1], "w", encoding="utf-8", closefd=False) as stderr:
+    with Path(os.devnull).open("wb") as sink, open(saved[1], "w", encoding="utf-8", closefd=False) as stderr:
         for descriptor in (1, 2):
             os.dup2(sink.fileno(), descriptor)
         try:

@@ -57,7 +57,7 @@ def print_searches(summaries: "list[Summary]") -> None:
             s.name,
             s.state,
             f"{_n_ended(s)}/{s.budget}",
-            score_cells(s.best and s.best.scores)[0],
+            score_cells(s.best.scores if s.best else None)[0],
             *score_cells(s.test),
         ]
         for s in summaries

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import ray
 
@@ -51,7 +52,7 @@ def n_slots(trainer: Trainer, nodes: Sequence[Node]) -> int:
 def fair_concurrency(trainer: Trainer) -> int:
     """The cluster's slots, divided among the searches that are running on it now."""
     actors = ray.util.list_named_actors(all_namespaces=True)
-    n_searches = max(1, sum(actor["name"].startswith(_PRESENCE) for actor in actors))  # type: ignore[index]
+    n_searches = max(1, sum(actor["name"].startswith(_PRESENCE) for actor in actors))
     share = max(1, n_slots(trainer, live_nodes()) // n_searches)
     return min(share, trainer.max_concurrent or share)
 
@@ -66,7 +67,7 @@ def announcing_search() -> Iterator[None]:
     class Presence:
         """Defined here, so that it travels by value and starts without importing torch."""
 
-    actor = (
+    actor: Any = (
         ray.remote(Presence).options(name=_PRESENCE + uuid.uuid4().hex, num_cpus=0, max_restarts=-1).remote()
     )
     try:

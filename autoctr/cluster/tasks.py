@@ -31,7 +31,7 @@ class RayWorkers(Workers):
         self, task: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item], *, trains: bool = False
     ) -> list[Result]:
         needs = worker_resources(self._trainer) if trains else {"CPU": 1}
-        remote = _run.options(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0))
+        remote: Any = _run.options(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0))
         try:
             return ray.get([remote.remote(task, shared, item, int(needs["CPU"])) for item in items])
         except RayTaskError as error:

@@ -19,7 +19,7 @@ from autoctr.tuning.trial import Events, Failed, run_trial
 
 _MAX_RESTARTS = 3
 """A trial whose process dies this often fails, since it may be what kills it."""
-_TOKEN_MEMORY = 1 << 20
+_TOKEN_MEMORY = 1e6
 
 
 def run_trials(study: Study, job: Job) -> None:

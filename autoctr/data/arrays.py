@@ -26,6 +26,9 @@ class Ragged:
     def from_lengths(cls, lengths: Array, values: Array) -> Self:
         return cls(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]), values)
 
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
     @property
     def lengths(self) -> Array:
         return np.diff(self.offsets)
@@ -47,7 +50,8 @@ class FieldRows:
     """The ids of a list's own values."""
 
     def __getitem__(self, rows: Array | slice) -> "FieldRows":
-        return FieldRows(self.ids[rows], self.signals[rows], self.tokens and self.tokens[rows])
+        tokens = None if self.tokens is None else self.tokens[rows]
+        return FieldRows(self.ids[rows], self.signals[rows], tokens)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ from autoctr.config import Config
 from autoctr.models.batch import Features, Shape
 from autoctr.models.normalisation import BatchNorm
 
-INITIAL_GATE = 0.6
-
 
 class Linear(nn.Module):
     """One weight for each value: logistic regression."""
@@ -47,7 +45,8 @@ class Gates(nn.Module):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.gates = nn.Parameter(torch.empty(shape.n_products).uniform_(-1e-3, 1e-3) + INITIAL_GATE)
+        # The gates' norm is the same for any number of tuples; if it grew, many tuples would overfit at once.
+        self.gates = nn.Parameter(torch.full((shape.n_products,), 0.6 / max(1, shape.n_products) ** 0.5))
 
     def forward(self, features: Features) -> Tensor:
         return features.products @ self.gates

@@ -5,6 +5,7 @@ from torch import Tensor
 
 RATE = 1.0
 MU = 0.6
+INITIAL_GATE = 0.6
 
 
 class Grda:
@@ -16,7 +17,7 @@ class Grda:
 
     def __init__(self, gates: Tensor, final_threshold: float, n_steps: int) -> None:
         self._gates, self._final_threshold, self._n_steps = gates, final_threshold, n_steps
-        self.accumulator = gates.clone()
+        self.accumulator = gates.fill_(INITIAL_GATE).clone()
 
     def step(self, gradient: Tensor, step: int) -> None:
         self.accumulator -= RATE * gradient

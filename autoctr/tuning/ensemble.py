@@ -12,7 +12,7 @@ _MAX_ROWS = 200_000
 
 
 def ensemble_weights(logits: Sequence[Array], labels: Array, metric: Metric) -> Array:
-    """A weight for each candidate. They sum to 1, and never do worse on these rows than the best one alone."""
+    """Weights that sum to 1, and never do worse on these rows than the best candidate alone."""
     rows = slice(None, None, -(-len(labels) // _MAX_ROWS))
     candidates, labels = [candidate[rows].astype(np.float64) for candidate in logits], labels[rows]
     times_chosen, total = np.zeros(len(candidates)), np.zeros(len(labels))

@@ -1,5 +1,7 @@
 """Chooses the winner on validation rows, and only then scores the test rows."""
 
+import numpy as np
+
 from autoctr.data.prepared import Prepared
 from autoctr.serving.model import Model
 from autoctr.training.metrics import Scores, scores
@@ -36,7 +38,7 @@ def finish(record: Record, manifest: Manifest, prepared: Prepared, trials: tuple
         budget=manifest.budget,
         n_trials=len(trials),
         members=[candidates[index].replace(weight=weights[index]) for index in chosen],
-        valid=scores(labels, sum(weights[index] * logits[index] for index in chosen)),
+        valid=scores(labels, np.array(weights) @ np.stack(logits)),
         test=test_scores(winner),
         baseline_test=test_scores(baseline),
     )

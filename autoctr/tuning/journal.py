@@ -14,7 +14,7 @@ FOLDER = "journal"
 
 
 class Journal(BaseJournalBackend):
-    """Entries wait in memory until `commit`, so a trial and all its parameters appear together or not at all."""
+    """Entries wait in memory until `commit`, so a trial appears with all its parameters or not at all."""
 
     def __init__(self, store: Store) -> None:
         objects = [store.read(name) for name in store.names(FOLDER)]

@@ -1,6 +1,6 @@
 """One entry of a search space: a fixed value, choices or a range, perhaps under a condition."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from optuna import Trial
 from pydantic import field_validator, model_validator
@@ -61,7 +61,9 @@ class Parameter(Config):
             return trial.suggest_int(name, self.low, self.high, log=self.log)
         if self.low is not None and self.high is not None:
             return trial.suggest_float(name, self.low, self.high, log=self.log)
-        return trial.suggest_categorical(name, self.choices) if len(self.choices) > 1 else self.choices[0]
+        if len(self.choices) == 1:
+            return self.choices[0]
+        return cast(Value, trial.suggest_categorical(name, self.choices))
 
 
 def _as_list(value: Any) -> Any:

@@ -37,7 +37,7 @@ _FILES: dict[type[Config], str] = {
 
 
 class Record:
-    """Each stage commits one document. With shared storage that is written first, and this folder is a copy."""
+    """Each stage commits one document. Shared storage is written first, and this folder is its copy."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.local = folder, Store(folder)
@@ -88,7 +88,7 @@ class Record:
             self.local.copy_to(self.remote, self.local.names(folder))
 
     def push_all(self) -> None:
-        """Move a search that began with no shared storage into one. The manifest goes last, and commits it."""
+        """Move a search that began with no shared storage into one. The manifest goes last."""
         assert self.remote is not None
         documents = [name for name in reversed(_FILES.values()) if (self.folder / name).exists()]
         folders = [name for folder in ("journal", TRIALS, MODEL) for name in self.local.names(folder)]

@@ -71,7 +71,7 @@ class Study:
         return bool(self._to_reissue) or (len(self._trials) < self._budget and time.time() < self._deadline)
 
     def next_plan(self) -> TrialPlan | None:
-        """Trials that an earlier driver left running come first. None once the budget or the time is spent."""
+        """Trials that an earlier driver left running come first. None once budget or time is spent."""
         if not self.has_work:
             return None
         number = self._to_reissue.pop(0) if self._to_reissue else self._ask()

@@ -16,7 +16,7 @@ from autoctr.storage import Store
 from autoctr.training.loop import Conditions, Training
 from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.training.recipe import Recipe
-from autoctr.tuning.gate_search import fields_by_strength, search_gates, search_recipe
+from autoctr.tuning.gate_search import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
 
 
@@ -99,14 +99,5 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, conditions: Conditi
 def _select_tuples(plan: TrialPlan, data: Dataset, conditions: Conditions) -> NetworkSpec:
     if plan.gate_search is None:
         return plan.network
-    searches, _ = search_gates(
-        plan.network,
-        search_recipe(len(data.train)),
-        data.train,
-        data.valid,
-        conditions,
-        fields=fields_by_strength(data.train, len(plan.network.fields)),
-        order=plan.gate_search.order,
-        threshold=plan.gate_search.threshold,
-    )
+    searches, _ = search_gates(plan.network, data, plan.gate_search, conditions)
     return plan.network.with_tuples(sorted(searches[-1].open_tuples) if searches else [])

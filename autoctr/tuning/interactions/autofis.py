@@ -12,7 +12,7 @@ from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
 from autoctr.training.loop import Conditions
 from autoctr.training.metrics import row_losses
-from autoctr.tuning.gate_search import fields_by_strength, search_gates, search_recipe
+from autoctr.tuning.gate_search import search_gates
 from autoctr.tuning.interactions.findings import AutoFisFindings, Candidate, GateCurve, Saving
 from autoctr.tuning.interactions.sample import Sample
 from autoctr.tuning.interactions.settings import AutoFisSettings
@@ -34,22 +34,9 @@ class AutoFisTask:
 
 def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
     data = sample.split(HELD_OUT_FOLD)
-    spec = NetworkSpec(
-        fields=field_sizes(data, min_count=10),
-        blocks=(LinearSpec(), GatesSpec()),
-        embedding_size=8,
-        rates=True,
-    )
-    searches, training = search_gates(
-        spec,
-        search_recipe(len(data.train)),
-        data.train,
-        data.valid,
-        task.conditions,
-        fields=fields_by_strength(data.train, len(data.counts)),
-        order=task.settings.order,
-        threshold=task.settings.threshold,
-    )
+    blocks = (LinearSpec(), GatesSpec())
+    spec = NetworkSpec(fields=field_sizes(data, min_count=1), blocks=blocks, embedding_size=8, rates=True)
+    searches, training = search_gates(spec, data, task.settings, task.conditions)
     if training is None:
         return AutoFisFindings()
     search = searches[-1]

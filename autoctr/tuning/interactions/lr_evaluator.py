@@ -61,7 +61,7 @@ class Residuals:
         return self._of(self.ids, self.sizes, self.labels, self.folds, self.logits + weights[cells])
 
     def cells(self, cross: FieldTuple) -> tuple[Array, int]:
-        """Each row's value of the cross, and how many there are. They are hashed if they could outnumber rows."""
+        """Each row's value of the cross, and their number. They are hashed if they could outnumber rows."""
         n_combinations = np.prod(self.sizes[list(cross)], dtype=np.float64)
         cells = np.zeros(len(self.labels), np.uint32)
         if n_combinations <= 2 * len(cells):

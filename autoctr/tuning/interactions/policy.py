@@ -9,15 +9,15 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 from torch.nn import functional
 
-from autoctr.tuning.interactions.affinity import Affinity
 from autoctr.tuning.interactions.findings import Candidate, FieldTuple
+from autoctr.tuning.interactions.hints import N_HINTS, Hints
 from autoctr.tuning.interactions.proposers import Proposer
 
 _HIDDEN = 64
 _LEARNING_RATE = 0.003
-_INITIAL_TRUST = 1.5
+_INITIAL_TRUST = 2.0
 _ENTROPY_BONUS = 0.1
-_LOGIT_BOUND = 2.5
+_LOGIT_BOUND = 4.0
 """Keeps every allowed action possible: a policy sure of its favourites would propose nothing new."""
 _UPDATES = 4
 """Gradient steps on each batch: an evaluation costs far more than a step does."""
@@ -32,7 +32,7 @@ class ActorCritic(nn.Module):
         super().__init__()
         self.body = nn.Sequential(nn.Linear(2 * n_fields, _HIDDEN), nn.ReLU())
         self.actor, self.critic = nn.Linear(_HIDDEN, n_fields + 1), nn.Linear(_HIDDEN, 1)
-        self.trust = nn.Parameter(torch.full((Affinity.N_HINTS,), _INITIAL_TRUST))
+        self.trust = nn.Parameter(torch.full((N_HINTS,), _INITIAL_TRUST))
         for weight in (*self.actor.parameters(), *self.critic.parameters()):
             nn.init.zeros_(weight)
 
@@ -64,14 +64,14 @@ class PolicyProposer(Proposer):
             torch.default_generator.manual_seed(seed)
             self.network = ActorCritic(n_fields)
         self._optimiser = torch.optim.Adam(self.network.parameters(), lr=_LEARNING_RATE, fused=True)
-        self._affinity = Affinity(n_fields)
+        self._hints = Hints(n_fields, _SMALLEST_SCALE)
         self._episodes: list[_Episode] = []
         self._n_chosen, self._scale = 0, _SMALLEST_SCALE
 
     def propose(self, n: int, chosen: Sequence[FieldTuple], known: Container[FieldTuple]) -> list[FieldTuple]:
         if len(chosen) != self._n_chosen:
             self._n_chosen, self._scale = len(chosen), _SMALLEST_SCALE
-            self._affinity.age(chosen[-1])
+            self._hints.discount(chosen[-1])
         context = np.mean([self._one_hot(cross) for cross in chosen or [()]], axis=0)
         finished: dict[FieldTuple, _Episode] = {}
         for _ in range(8):
@@ -86,7 +86,7 @@ class PolicyProposer(Proposer):
         self._scale = max(self._scale, *savings)
         episodes = self._episodes
         rewards = torch.tensor(savings).clamp(min=0) / self._scale
-        self._affinity.add([episode.cross for episode in episodes], _standardised(rewards).tolist())
+        self._hints.add([episode.cross for episode in episodes], savings)
         returns = rewards.repeat_interleave(torch.tensor([len(episode.actions) for episode in episodes]))
         states = torch.tensor(np.concatenate([episode.states for episode in episodes]))
         hints = torch.tensor(np.concatenate([episode.hints for episode in episodes]))
@@ -101,9 +101,8 @@ class PolicyProposer(Proposer):
             self._optimiser.step()
 
     def warm_start(self, candidates: Sequence[Candidate]) -> None:
-        if savings := [max(candidate.saving.loss_saved, 0.0) for candidate in candidates]:
-            shares = np.array(savings) / max(_SMALLEST_SCALE, *savings)
-            self._affinity.add([candidate.fields for candidate in candidates], 2 * shares)
+        sure = [candidate for candidate in candidates if candidate.saving.exceeds()]
+        self._hints.add([found.fields for found in sure], [found.saving.loss_saved for found in sure])
 
     def allowed_actions(self, cross: FieldTuple, known: Container[FieldTuple]) -> list[bool]:
         """No field twice, no cross of one field, and no ending on a cross that is already scored."""
@@ -118,11 +117,12 @@ class PolicyProposer(Proposer):
 
     @torch.no_grad()
     def _play(self, n: int, context: np.ndarray, known: Container[FieldTuple]) -> list[_Episode]:
-        running, finished = [_Episode() for _ in range(n)], []
+        running = [_Episode() for _ in range(n)]
+        finished: list[_Episode] = []
         while running:
             for episode in running:
                 episode.states.append(np.concatenate([context, self._one_hot(episode.cross)]))
-                episode.hints.append(self._affinity.hints(episode.cross))
+                episode.hints.append(self._hints.for_next_field(episode.cross))
                 episode.allowed.append(self.allowed_actions(episode.cross, known))
             if not (running := [episode for episode in running if any(episode.allowed[-1])]):
                 break
@@ -132,7 +132,7 @@ class PolicyProposer(Proposer):
                 states, hints, torch.tensor([episode.allowed[-1] for episode in running])
             )
             actions = (policy.logits.numpy() + self.random.gumbel(size=policy.logits.shape)).argmax(axis=1)
-            still_running = []
+            still_running: list[_Episode] = []
             for episode, action in zip(running, actions.tolist(), strict=True):
                 episode.actions.append(action)
                 if action < self.n_fields:

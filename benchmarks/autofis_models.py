@@ -1,0 +1,81 @@
+"""FM against AutoFM, and DeepFM against AutoDeepFM. Settings are chosen on validation rows."""
+
+import math
+import statistics
+import time
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+from autoctr.models.feed import Feed, score
+from autoctr.models.spec import FieldTuple
+from autoctr.training.loop import Conditions, Training
+from autoctr.training.metrics import scores
+from autoctr.tuning.gate_search import search_gates
+from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.interactions.settings import AutoFisSettings
+from autoctr.tuning.settings import TrialSettings
+from benchmarks.cache import measured, print_table
+from benchmarks.tables import known
+
+TABLES = ("avazu", "criteo", "frappe")
+MODELS = ("fm", "autofm", "deepfm", "autodeepfm")
+PENALTIES = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
+THRESHOLDS = (1.0, 1.4)
+FIXED = {"epochs": 6, "learning_rate": 0.005, "mlp.dropout": 0.2, "mlp.batch_norm": True}
+
+prepared_table = cache(known)
+
+
+@cache
+def open_pairs(table: str, model: str, threshold: float, seed: int) -> list[FieldTuple]:
+    data = prepared_table(table).dataset
+    spec = TrialSettings.from_parameters(FIXED | {"model": model}).network(data, Findings())
+    searches, _ = search_gates(spec, data, AutoFisSettings(order=2, threshold=threshold), Conditions(seed))
+    return sorted(searches[0].open_tuples)
+
+
+def train(table: str, model: str, l2: float, threshold: float | None, seed: int) -> Training:
+    data = prepared_table(table).dataset
+    settings = TrialSettings.from_parameters(FIXED | {"model": model, "l2": l2})
+    spec = settings.network(data, Findings())
+    if threshold:
+        spec = spec.with_tuples(open_pairs(table, model, threshold, seed))
+    training = Training(spec, settings.recipe, data.train, data.valid, Conditions(seed))
+    training.finish()
+    return training
+
+
+def best_settings(table: str, model: str) -> tuple[float, float | None]:
+    thresholds = THRESHOLDS if model.startswith("auto") else (None,)
+    grid = [(l2, threshold) for l2 in PENALTIES for threshold in thresholds]
+    return min(grid, key=lambda point: train(table, model, *point, seed=0).best.scores.logloss)
+
+
+def on_test_rows(table: str, model: str, l2: float, threshold: float | None, seed: int) -> dict[str, float]:
+    network, test = train(table, model, l2, threshold, seed).network, prepared_table(table).test
+    feed, times = Feed(test, network.spec), []
+    for _ in range(5):
+        started = time.perf_counter()
+        logits = score(network, feed)
+        times.append(time.perf_counter() - started)
+    kept = len(network.spec.pairs) / math.comb(len(network.spec.fields), 2) if threshold else 1
+    return dict(scores(test.labels, logits.numpy())) | {"kept": kept, "micros": 1e6 * min(times) / len(test)}
+
+
+def compare(seeds: Sequence[int]) -> None:
+    rows: list[list[Any]] = []
+    for table in TABLES:
+        for model in MODELS:
+            chosen = measured(f"settings-{table}-{model}", partial(best_settings, table, model))
+            runs = [
+                measured(f"test-{table}-{model}-{seed}", partial(on_test_rows, table, model, *chosen, seed))
+                for seed in seeds
+            ]
+            mean = {key: statistics.mean(run[key] for run in runs) for key in runs[0]}
+            auc = f"{mean['auc']:.4f} ± {statistics.stdev(run['auc'] for run in runs):.4f}"
+            rows.append(
+                [table, model, auc, f"{mean['logloss']:.4f}", f"{mean['kept']:.0%}", f"{mean['micros']:.1f}"]
+            )
+    headings = ["table", "model", "test AUC", "log loss", "pairs kept", "µs a row"]
+    print_table("Auto models beside their parents", headings, rows)

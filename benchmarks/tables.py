@@ -1,0 +1,30 @@
+"""The prepared data that benchmarks run on."""
+
+import numpy as np
+
+from autoctr.data.generators import GeneratedLog, pattern_log, planted_log
+from autoctr.data.inference import infer_schema
+from autoctr.data.prepared import Prepared
+from autoctr.data.preparing import data_key, prepare, prepared_folder
+from autoctr.data.sources import find_source, store_frame
+from benchmarks.cache import OUT
+
+N_GENERATED_ROWS = 100_000
+N_PLANTED_FIELDS = (14, 17, 20, 22, 24)
+
+
+def known(name_or_path: str) -> Prepared:
+    source = find_source(name_or_path, OUT / "data")
+    schema = infer_schema(source.splits["train"][0])
+    return prepare(source, schema, 0, prepared_folder(OUT / "cache", data_key(source, schema, 0)))
+
+
+def generated(kind: str, seed: int) -> tuple[Prepared, GeneratedLog]:
+    """`planted`, `patterns`, or `shuffled`: the planted log with its labels in random order."""
+    if kind == "patterns":
+        log = pattern_log(N_GENERATED_ROWS, seed)
+    else:
+        log = planted_log(N_GENERATED_ROWS, N_PLANTED_FIELDS[seed % len(N_PLANTED_FIELDS)], seed)
+    if kind == "shuffled":
+        log.frame["click"] = np.random.default_rng(seed).permutation(log.frame["click"])
+    return known(str(store_frame(log.frame, OUT / "data"))), log
