@@ -35,7 +35,7 @@ _QUANTITY_WORDS = {
     *("quantity", "rank", "rating", "revenue", "salary", "score", "seconds", "size", "spend", "total"),
     *("views", "visits", "weight", "width", "year", "years"),
 }
-_LIST_SEPARATORS = "|^;,"
+_LIST_SEPARATORS = "|^;, "
 _MOSTLY = 0.98
 """A column this full of numbers or dates is one, and its other cells are errors, not categories."""
 
@@ -126,15 +126,14 @@ def _guess_numeric(name: str, cells: pa.Array, words: pa.StringArray) -> Column:
 
 
 def _guess_text(name: str, present: pa.StringArray) -> Column:
-    n_distinct = pc.count_distinct(present).as_py()
-    for separator in _LIST_SEPARATORS + " ":
-        parts = pc.split_pattern(present, separator)
+    distinct = present.unique()
+    for separator in _LIST_SEPARATORS:
+        parts = pc.split_pattern(distinct, separator)
         tokens = pc.utf8_trim(parts.flatten(), "[]'\" ")
-        # "New York" and "Paris, France" also split, but into a fixed number of parts, or into few.
-        lengths = pc.count_distinct(pc.list_value_length(parts)).as_py()
-        are_reused = pc.count_distinct(tokens).as_py() < max(n_distinct, len(tokens) / 3)
-        is_plain_mark = separator in "|^" and len(tokens) > 1.05 * len(present)
-        if is_plain_mark or (lengths > 2 and are_reused and len(tokens) > 1.3 * len(present)):
+        # "New York" and "Paris, France" also split, but a list's values recur, in lists of many lengths.
+        n_lengths = pc.count_distinct(pc.list_value_length(parts)).as_py()
+        do_recur = len(tokens) > 1.5 * max(pc.count_distinct(tokens).as_py(), len(distinct))
+        if (n_lengths > 2 and do_recur) or (separator in "|^" and len(tokens) > 1.05 * len(distinct)):
             return Column(
                 name=name, role="list", separator=separator, reason=f"values joined by {separator!r}"
             )

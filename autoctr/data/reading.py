@@ -133,6 +133,7 @@ class DelimitedTable(FileTable):
         start = _find_first_row([row for _, row in filled])
         line, first = filled[start]
         self.has_header = _is_header(first, [row for _, row in filled[start + 1 :]])
+        self._has_rows = len(filled) > start + self.has_header
         self._skipped_lines = line if self.has_header else line - 1
         self._names = _unique_names(first if self.has_header else [""] * len(first), self.title)
 
@@ -141,6 +142,8 @@ class DelimitedTable(FileTable):
         return self._names
 
     def batches(self) -> Iterator[pa.RecordBatch]:
+        if not self._has_rows:
+            return
         malformed: list[pyarrow.csv.InvalidRow] = []
 
         def on_malformed(row: pyarrow.csv.InvalidRow) -> str:

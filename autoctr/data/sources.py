@@ -37,7 +37,9 @@ class Source:
 
 def data_name(data: str) -> str:
     """A search's default name: `clicks` for logs/clicks.csv.gz, and `logs` for logs/*.csv."""
-    path = Path(data).expanduser().resolve()
+    if is_known_name(data):
+        return data.lower()
+    path = Path(data).expanduser().absolute()
     parts = (re.split(r"[.*?\[]", part)[0].strip("-_ ") for part in reversed(path.parts[1:]))
     return re.sub(r"[^\w.-]+", "-", next(filter(None, parts), "search"))
 

@@ -13,6 +13,7 @@ from autoctr.data.cells import AmbiguousCellError, CellError, to_text, to_words
 from autoctr.data.schema import Column
 
 _DAY_AND_MONTH = r"^(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-](?:\d{4}|\d{2})(?:\D|$)"
+_YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{{{digits}}})(\D|$)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE_PATTERN = (
     rf"{_DAY_AND_MONTH}|^\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}(\D|$)|^\d{{8}}t\d{{4}}"
@@ -67,19 +68,18 @@ def _parse(text: pd.Series, column: Column, day_first: bool | None) -> Array:
         # Seconds, or milli-, micro- or nanoseconds, by their size.
         values = numbers.to_numpy(np.float64)
         return values / 1000 ** np.ceil(np.log10(np.maximum(values, _YEAR_2096) / _YEAR_2096) / 3)
+    if not formats:
+        # In ISO order these dates take the fast parser, and it needs no telling which part is the day.
+        order = r"\3-\2-\1\4" if day_first else r"\3-\1-\2\4"
+        text = text.str.replace(_YEAR_LAST.format(digits=4), order, regex=True)
+        text = text.str.replace(_YEAR_LAST.format(digits=2), f"20{order}", regex=True)
     seconds = np.full(len(text), np.nan)
-    # From the fastest to the most forgiving; None takes the format of the first value.
-    for time_format in [*formats, "ISO8601", None, "mixed"]:
+    for time_format in [*formats, "ISO8601", "mixed"]:
         if (unread := np.isnan(seconds)).any():
             with warnings.catch_warnings(action="ignore"):
-                times = pd.to_datetime(
-                    text[unread],
-                    format=time_format,
-                    dayfirst=bool(day_first) and time_format != "ISO8601",
-                    errors="coerce",
-                    utc=True,
+                seconds[unread] = _seconds(
+                    pd.to_datetime(text[unread], format=time_format, errors="coerce", utc=True)
                 )
-            seconds[unread] = _seconds(times)
     return seconds
 
 

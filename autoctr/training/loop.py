@@ -65,7 +65,6 @@ class Training:
         gate_threshold: float | None = None,
     ) -> None:
         self._recipe, self._conditions, self._team = recipe, conditions, conditions.team
-        torch.set_flush_denormal(True)  # Decayed rows near zero would otherwise slow every step.
         torch.manual_seed(conditions.seed)
         self.network = Network(spec)
         click_rate = (float(train.labels.sum()) + 0.5) / (len(train) + 1)
@@ -98,6 +97,23 @@ class Training:
     def run(self) -> Iterator[Progress]:
         """Yields each validation, the restored ones too: their first report may have been lost."""
         yield from list(self.history)
+        torch.set_flush_denormal(True)  # Decayed rows near zero would otherwise slow every step.
+        try:
+            yield from self._take_steps()
+        finally:
+            torch.set_flush_denormal(False)
+        if self._best:
+            self.network.load_state_dict(self._best)
+        self.network.eval()
+
+    def finish(self) -> None:
+        for _ in self.run():
+            pass
+
+    def valid_logits(self) -> Array:
+        return self._team.gather(score(self.network, self._valid)).cpu().numpy()
+
+    def _take_steps(self) -> Iterator[Progress]:
         for batch in self._schedule.batches(self._train, self.step):
             started = time.perf_counter()
             self._begin_step()
@@ -114,17 +130,7 @@ class Training:
             elif wants_checkpoint:
                 self._save()
             if is_late:
-                break
-        if self._best:
-            self.network.load_state_dict(self._best)
-        self.network.eval()
-
-    def finish(self) -> None:
-        for _ in self.run():
-            pass
-
-    def valid_logits(self) -> Array:
-        return self._team.gather(score(self.network, self._valid)).cpu().numpy()
+                return
 
     def _begin_step(self) -> None:
         if not self.network.training:

@@ -44,6 +44,8 @@ class Space(Config):
         for name, parameter in sorted(parameters.items(), key=lambda entry: entry[0] != "model"):
             when = {key: tuple(_typed(key, v) for v in values) for key, values in parameter.when.items()}
             typed[name] = parameter.convert(partial(_typed, name)).replace(when=when)
+            if isinstance(typed[name].low, bool):
+                raise ValueError(f"{name} takes choices, such as [true, false], and not a range")
         return typed
 
     @field_validator("start")

@@ -13,7 +13,7 @@ from autoctr.models.spec import NetworkSpec
 from autoctr.training.loop import Conditions
 from autoctr.training.metrics import row_losses
 from autoctr.tuning.gate_search import search_gates
-from autoctr.tuning.interactions.findings import AutoFisFindings, Candidate, GateCurve, Saving
+from autoctr.tuning.interactions.findings import AutoFisFindings, Candidate, FieldTuple, GateCurve, Saving
 from autoctr.tuning.interactions.sample import Sample
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.sizing import field_sizes
@@ -43,11 +43,7 @@ def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
     kept = [f for order in (2, 3) for f in [t for t in search.open_tuples if len(t) == order][:_MAX_KEPT]]
     places = {fields: place for place, fields in enumerate(search.tuples)}
     terms = _terms(training.network.cpu(), data.valid, [places[fields] for fields in kept])
-    candidates = [
-        Candidate(fields=fields, saving=_saving(term, task.base_logits, data.valid.labels))
-        for fields, term in zip(kept, terms, strict=True)
-    ]
-    candidates.sort(key=lambda candidate: -candidate.saving.loss_saved)
+    candidates = _ranked(dict(zip(kept, terms, strict=True)), task.base_logits, data.valid.labels)
     return AutoFisFindings(
         tuples=candidates,
         n_pairs_searched=len(searches[0].tuples),
@@ -70,12 +66,28 @@ def _terms(network: Network, rows: Rows, places: list[int]) -> Array:
     return (products * network.gates[places]).T.contiguous().numpy()
 
 
-def _saving(term: Array, base_logits: Array, labels: Array) -> Saving:
-    """What the term saves on top of the base model, which gives no credit for a single field's effect."""
-    probabilities = 1 / (1 + np.exp(-base_logits.astype(np.float64)))
+def _ranked(terms: dict[FieldTuple, Array], logits: Array, labels: Array) -> list[Candidate]:
+    """What each term saves beyond the base model and the stronger terms.
+
+    So a tuple gets no credit for standing in for a single field, or for a pair that it holds.
+    """
+
+    def measure(fields: FieldTuple) -> tuple[Saving, Array]:
+        lifted = logits + _fitted_lift(terms[fields], logits, labels)
+        return Saving.of_rows(row_losses(labels, logits) - row_losses(labels, lifted)), lifted
+
+    candidates = []
+    for fields in sorted(terms, key=lambda fields: -measure(fields)[0].loss_saved):
+        saving, lifted = measure(fields)
+        candidates.append(Candidate(fields=fields, saving=saving))
+        if saving.exceeds():
+            logits = lifted
+    return sorted(candidates, key=lambda candidate: -candidate.saving.loss_saved)
+
+
+def _fitted_lift(term: Array, logits: Array, labels: Array) -> Array:
+    """A term may have shared its work with others, so it is rescaled; but it is never turned around."""
+    probabilities = 1 / (1 + np.exp(-logits.astype(np.float64)))
     curvatures = probabilities * (1 - probabilities)
     term = term - np.average(term, weights=curvatures)
-    slope = (labels - probabilities) @ term / (curvatures @ term**2 + 1e-12)
-    # The term may have shared its work with others, so it is rescaled; but never turned around.
-    lift = term * max(slope, 0.0)
-    return Saving.of_rows(row_losses(labels, base_logits) - row_losses(labels, base_logits + lift))
+    return term * max(0.0, (labels - probabilities) @ term / (curvatures @ term**2 + 1e-12))

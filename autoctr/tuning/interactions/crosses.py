@@ -114,21 +114,22 @@ class CrossSearch:
 
 
 def reduce_cross(residuals: Residuals, cross: FieldTuple) -> FieldTuple:
-    """The cross if it saves more than its parts do together, and otherwise its best part, reduced in turn.
+    """The cross if it saves more than its two best parts do together, and otherwise the best, reduced in turn.
 
+    So a cross loses an idle field, and one that joins two unrelated pairs falls apart.
     A result of one field is an effect that the base model had missed.
     """
     parts = [part for size in range(1, len(cross)) for part in combinations(cross, size)]
     if not parts:
         return cross
-    whole = residuals.saving(cross).loss_saved
-    savings = {part: residuals.saving(part).loss_saved for part in parts}
-    best = max(parts, key=savings.__getitem__)
-    if savings[best] < whole:
-        remaining = residuals
-        for part in parts:
-            if savings[part] > 0 and remaining.saving(part).loss_saved > 0:
-                remaining = remaining.with_cross(part)
+
+    def best_part(state: Residuals) -> FieldTuple:
+        return max(parts, key=lambda part: state.saving(part).loss_saved)
+
+    whole, best = residuals.saving(cross).loss_saved, best_part(residuals)
+    if residuals.saving(best).loss_saved < whole:
+        remaining = residuals.with_cross(best)
+        remaining = remaining.with_cross(best_part(remaining))
         if remaining.saving(cross).loss_saved > _NEEDED_SHARE * whole:
             return cross
     return reduce_cross(residuals, best)

@@ -74,8 +74,9 @@ class PolicyProposer(Proposer):
             self._hints.discount(chosen[-1])
         context = np.mean([self._one_hot(cross) for cross in chosen or [()]], axis=0)
         finished: dict[FieldTuple, _Episode] = {}
-        for _ in range(8):
-            for episode in self._play(n, context, known):
+        # Where the policy's favourites are all known, it gives way to chance.
+        for firmness in (1, 1, 1, 0.5, 0.25, 0, 0, 0):
+            for episode in self._play(n, context, known, firmness):
                 finished.setdefault(episode.cross, episode)
             if len(finished) >= n:
                 break
@@ -116,7 +117,9 @@ class PolicyProposer(Proposer):
         return [*additions, len(cross) >= 2 and cross not in known]
 
     @torch.no_grad()
-    def _play(self, n: int, context: np.ndarray, known: Container[FieldTuple]) -> list[_Episode]:
+    def _play(
+        self, n: int, context: np.ndarray, known: Container[FieldTuple], firmness: float
+    ) -> list[_Episode]:
         running = [_Episode() for _ in range(n)]
         finished: list[_Episode] = []
         while running:
@@ -131,7 +134,8 @@ class PolicyProposer(Proposer):
             policy, _ = self.network(
                 states, hints, torch.tensor([episode.allowed[-1] for episode in running])
             )
-            actions = (policy.logits.numpy() + self.random.gumbel(size=policy.logits.shape)).argmax(axis=1)
+            scores = firmness * policy.logits.numpy().clip(-1e3) + self.random.gumbel(size=allowed.shape)
+            actions = np.where(allowed, scores, -np.inf).argmax(axis=1)
             still_running: list[_Episode] = []
             for episode, action in zip(running, actions.tolist(), strict=True):
                 episode.actions.append(action)

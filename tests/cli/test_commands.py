@@ -1,0 +1,90 @@
+import io
+import sys
+
+import pytest
+import typer.main
+from rich.console import Console
+
+import autoctr
+from autoctr.cli.display import Display
+from autoctr.cli.main import app
+from autoctr.training.metrics import Scores
+from autoctr.tuning.summary import Summary, TrialSummary
+from tests.processes import run
+from tests.support import click_log
+
+
+def test_help_imports_nothing_heavy():
+    imports = run("-X", "importtime", "-m", "autoctr", "--help", program=[sys.executable]).stderr
+    assert "typer" in imports
+    assert not {"torch", "numpy", "pandas", "pydantic", "ray"} & {
+        line.split("|")[-1].strip() for line in imports.splitlines()
+    }
+
+
+def test_every_command_has_an_example():
+    commands = typer.main.get_command(app).commands
+    assert all(f"Example: autoctr {name}" in command.epilog for name, command in commands.items())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["search", "absent.csv"], "no such file"),
+        (["search", "log.csv", "--label", "clik"], "did you mean 'click'"),
+        (["search", "no-clicks.csv"], "only one class"),
+        (["search", "empty.csv"], "is empty"),
+        (["search", "log.csv", "--space", "bad.yaml"], "did you mean 'epochs'"),
+        (["search", "log.csv", "--budget", "many"], "--budget"),
+        (["resume", "nothing"], "no search named 'nothing'"),
+        (["show", "nothing"], "no search named 'nothing'"),
+        (["predict", "nothing", "log.csv"], "no search named 'nothing'"),
+    ],
+)
+def test_bad_input_exits_2_before_ray_starts_and_leaves_no_search(arguments, cause, tmp_path, home):
+    click_log(200).to_csv(tmp_path / "log.csv", index=False)
+    click_log(200).assign(click=0).to_csv(tmp_path / "no-clicks.csv", index=False)
+    (tmp_path / "empty.csv").touch()
+    (tmp_path / "bad.yaml").write_text("parameters: {epoch: 3}")
+    command = run(*arguments, status=2, cwd=tmp_path)
+    assert cause in command.stderr
+    assert "Ray" not in command.stderr
+    assert (command.stdout, list(home.glob("searches/*"))) == ("", [])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"budget": 0}, "budget: input should be greater than 0"),
+        ({"metric": "f1"}, "'logloss' or 'auc'"),
+        ({"time": "soon"}, "not a duration"),
+        ({"time": "5ms"}, "not a duration"),
+        ({"name": "../up"}, "cannot name a search"),
+        ({"trainer": "gpus"}, "did you mean 'gpu'"),
+        ({"address": "ray://head:10001"}, "must run on a node of the cluster"),
+        ({"address": "127.0.0.1:1"}, "cannot join a Ray cluster"),
+    ],
+)
+def test_bad_options(options, cause, log_file):
+    with pytest.raises(autoctr.InputError, match=cause):
+        autoctr.search(log_file, **options)
+
+
+def test_the_live_display_has_progress_time_left_and_a_leaderboard():
+    console = Console(file=io.StringIO(), force_terminal=True, color_system=None, width=100)
+    display = Display(console)
+    fixed = {
+        "data": "",
+        "metric": "logloss",
+        "rows": None,
+        "best": None,
+        "baseline": None,
+        "interactions": (),
+    }
+    display.searched(Summary(name="ads", state="running", budget=4, trials=(), **fixed))
+    metrics = dict(Scores(auc=0.75, logloss=0.4)) | {"rows_per_second": 12345}
+    trial = {"params": {"model": "fm"}, "curve": (), "reason": None, "started_at": 0, "finished_at": 1}
+    display.trials((TrialSummary(number=0, state="complete", metrics=metrics, **trial),))
+    console.print(display)
+    for part in ("1/4, about", "0.7500", "12,345"):
+        assert part in console.file.getvalue()

@@ -1,0 +1,12 @@
+"""Hosts a two-node Ray cluster on loopback. Prints its address; a line on stdin kills the second node."""
+
+import sys
+
+from ray.cluster_utils import Cluster
+
+cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+node = cluster.add_node(num_cpus=1)
+print(cluster.address, flush=True)
+for _ in sys.stdin:
+    cluster.remove_node(node, allow_graceful=False)
+    print("node killed", flush=True)

@@ -1,0 +1,93 @@
+"""Real clusters and a real S3 server, all on loopback."""
+
+import os
+import secrets
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from autoctr.api.browsing import summarise
+from tests.processes import Command, free_port, run, wait_until
+from tests.support import is_mid_trial, mlflow_runs, trials_of
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    port = free_port()
+    settings = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_DEFAULT_REGION": "us-east-1"}
+    settings |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "no_proxy": "127.0.0.1"}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    with Command("-H", "127.0.0.1", "-p", port, program=[sys.executable, "-m", "moto.server"]) as server:
+        server.wait_for_text("Running on")
+        urllib.request.urlopen(
+            urllib.request.Request(f"http://127.0.0.1:{port}/bucket", method="PUT")
+        ).close()
+        yield "s3://bucket/searches"
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """Its nodes do not share the driver's working directory, and it asks for a token."""
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(16))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # Or the head probes cloud metadata addresses.
+    quiet = {"HOME": tmp_path, "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
+    script = Path(__file__).with_name("hosting.py")
+    with Command(program=[sys.executable, script], env=quiet, cwd=tmp_path) as host:
+        host.address = host.wait_until(lambda: host.stdout.strip(), "the cluster's address")
+        host.descendants()
+        yield host
+
+
+def test_a_search_outlives_a_node_and_then_its_drivers_machine(
+    s3, cluster, log_file, long_space, tmp_path, monkeypatch
+):
+    data = tmp_path / "clicks.csv"
+    data.write_bytes(log_file.read_bytes())
+    on_cluster = ["--address", cluster.address, "--storage", s3]
+    with Command("search", data, "--budget", 4, "--space", long_space, *on_cluster) as driver:
+        driver.wait_until(lambda: is_mid_trial("clicks", n_running=2), "a trial on each node")
+        print("kill", file=cluster.process.stdin, flush=True)
+        cluster.wait_for_text("node killed")
+        other_machine = {"AUTOCTR_HOME": tmp_path / "rival"}
+        assert "already running" in run("resume", "clicks", *on_cluster, env=other_machine, status=2).stderr
+        driver.wait_until(lambda: is_mid_trial("clicks", n_finished=2), "the trials after the loss")
+    finished = [trial for trial in trials_of("clicks") if trial.state != "running"]
+
+    data.unlink()
+    monkeypatch.setenv("AUTOCTR_HOME", str(tmp_path / "empty"))
+    run("resume", "clicks", "--storage", s3, env={"RAY_ADDRESS": cluster.address})
+    summary = summarise("clicks")
+    assert (summary.state, [trial.state for trial in summary.trials]) == ("finished", ["complete"] * 4)
+    assert [summary.trials[trial.number] for trial in finished] == finished
+    assert len(mlflow_runs(tmp_path / "empty", "clicks")[2]) == 4
+    assert len(run("predict", "clicks", log_file).stdout.splitlines()) == 4001
+
+
+def test_two_searches_share_a_cluster_that_refuses_what_it_cannot_do(
+    cluster, log_file, long_space, quick_space
+):
+    search = ["search", log_file, "--address", cluster.address]
+    stranger = {"RAY_AUTH_TOKEN": "wrong"}
+    assert "Set RAY_AUTH_TOKEN" in run(*search, env=stranger, status=2).stderr
+    assert "Ray has 2 CPU and 0 GPU on 2 node(s)" in run(*search, "--trainer", "gpu", status=2).stderr
+    # Each process sees a folder of its own under this path, as each node would on its own disk.
+    private = run(
+        *search, "--name", "private", "--storage", "/proc/self/cwd/storage", cwd=log_file.parent, status=2
+    )
+    assert "does not see the driver's files" in private.stderr
+
+    with Command(*search, "--name", "long", "--budget", 500, "--space", long_space) as first:
+        first.wait_until(lambda: is_mid_trial("long", n_running=2), "the whole cluster to be busy")
+        run(*search, "--name", "quick", "--budget", 2, "--space", quick_space)
+        n_before = len(trials_of("long"))
+        wait_until(lambda: len(trials_of("long")) > n_before, "the first search to go on")
+    assert [trial.params["model"] in ("lr", "deepfm") and trial.state for trial in trials_of("quick")] == [
+        "complete"
+    ] * 2
+    assert os.environ["RAY_AUTH_TOKEN"] not in first.stderr

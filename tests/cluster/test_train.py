@@ -1,0 +1,72 @@
+"""Trials with two workers under Ray Train, on two cores."""
+
+import ipaddress
+from contextlib import suppress
+
+import psutil
+import pytest
+import ray
+
+from autoctr.cluster.job import Job
+from autoctr.cluster.session import ray_session
+from autoctr.cluster.tune import run_trials
+from autoctr.training.loop import Conditions
+from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.record import Record
+from autoctr.tuning.study import Study
+from autoctr.tuning.trainer import Trainer
+from autoctr.tuning.trial import run_trial
+from tests.support import manifest_for
+
+pytestmark = pytest.mark.slow
+
+SPACE = {"parameters": {"model": "autodeepfm", "mlp.width": 16, "mlp.batch_norm": True, "batch_size": 301}}
+
+
+def train_workers():
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "RayTrainWorker" in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
+def listening_addresses():
+    addresses = set()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            listeners = [socket for socket in process.net_connections() if socket.status == "LISTEN"]
+            addresses |= {socket.laddr.ip.removeprefix("::ffff:") for socket in listeners}
+    return addresses
+
+
+def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared, tmp_path, monkeypatch):
+    manifest, data = manifest_for(prepared, SPACE, budget=2), prepared.dataset
+    killed, addresses = [], set()
+
+    def kill_a_worker_once(trials):
+        if len(trials) == 2 and len(trials[1].curve) == 3 and not killed:
+            addresses.update(listening_addresses())
+            killed.append(max(train_workers(), key=lambda process: process.create_time()))
+            killed[0].kill()
+
+    monkeypatch.setattr("optuna.Trial.should_prune", lambda trial: trial.number == 0)
+    record, trainer = Record(tmp_path / "two"), Trainer(device="cpu", workers=2, max_concurrent=1)
+    study = Study(record, manifest, data, Findings(), on_change=kill_a_worker_once)
+    with ray_session():
+        run_trials(
+            study,
+            Job(ray.put(data), record.trials, record.shared / "ray", trainer, Conditions(runtime=trainer)),
+        )
+    assert [(trial.state, len(trial.curve)) for trial in study.trials] == [("pruned", 1), ("complete", 8)]
+    assert killed
+    assert addresses
+    assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
+
+    alone_record = Record(tmp_path / "one")
+    alone = Study(alone_record, manifest, data, Findings())
+    plan = [alone.next_plan() for _ in range(2)][1]
+    *curve, _ = run_trial(plan, data, alone_record.trials, Conditions(runtime=Trainer(device="cpu")))
+    expected = [point.scores.logloss for point in curve]
+    assert [point.scores.logloss for point in study.trials[1].curve] == pytest.approx(expected, abs=1e-3)

@@ -1,0 +1,52 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from autoctr.tracking.client import LOCAL_ONLY
+from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+os.environ.update(LOCAL_ONLY, AWS_EC2_METADATA_DISABLED="true")
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOCTR_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    return prepare_data(click_log(), tmp_path_factory.mktemp("prepared"))
+
+
+@pytest.fixture(scope="session")
+def data(prepared):
+    return prepared.dataset
+
+
+@pytest.fixture(scope="session")
+def log_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("log") / "clicks.csv"
+    click_log().to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def quick_space(tmp_path_factory):
+    path = tmp_path_factory.mktemp("space") / "quick.yaml"
+    path.write_text(QUICK_SPACE)
+    return path
+
+
+@pytest.fixture
+def long_space(tmp_path):
+    """Trials of a few seconds, so that they can be caught halfway."""
+    (tmp_path / "long.yaml").write_text(LONG_SPACE)
+    return tmp_path / "long.yaml"

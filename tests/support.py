@@ -1,0 +1,125 @@
+"""Data and stand-ins that many tests share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from autoctr.api.browsing import summarise
+from autoctr.api.home import search_names
+from autoctr.data.inference import infer_schema
+from autoctr.data.preparing import data_key, prepare, prepared_folder
+from autoctr.data.sources import find_source, store_frame
+from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.manifest import Manifest, Problem
+from autoctr.tuning.settings import TrialSettings
+from autoctr.tuning.trainer import Trainer
+
+QUICK_SPACE = """
+parameters:
+  model: [lr, deepfm]
+  mlp.width: 16
+  epochs: 3
+  learning_rate: {low: 0.01, high: 0.05, log: true}
+  l2: 0.0001
+"""
+
+
+def click_log(n_rows=4000, seed=0):
+    """One column of each role. `user` and `ad` matter together; `site`, `price` and `tags` matter alone."""
+    random = np.random.default_rng(seed)
+    user, ad, site = (
+        random.integers(6, size=n_rows),
+        random.integers(6, size=n_rows),
+        random.integers(30, size=n_rows),
+    )
+    price = random.lognormal(size=n_rows).round(2)
+    tags = [
+        "|".join(random.choice(list("abcdef"), random.integers(1, 4), replace=False)) for _ in range(n_rows)
+    ]
+    logits = np.where((user + ad) % 2, 1.2, -1.2) + (site % 3 - 1) - 0.5 * np.log(price + 0.01)
+    logits += [0.8 * ("a" in cell) - 0.8 for cell in tags]
+    return pd.DataFrame(
+        {
+            "click": (random.random(n_rows) < 1 / (1 + np.exp(-logits))).astype(int),
+            "user": [f"u{value}" for value in user],
+            "ad": ad,
+            "site": [f"s{value}" for value in site],
+            "price": price,
+            "tags": tags,
+        }
+    )
+
+
+def prepare_data(data, folder, seed=0, **options):
+    path = store_frame(data, folder) if isinstance(data, pd.DataFrame) else data
+    source = find_source(str(path), folder)
+    schema = infer_schema(source.splits["train"][0], **options)
+    return prepare(source, schema, seed, prepared_folder(folder / "cache", data_key(source, schema, seed)))
+
+
+def spec_and_recipe(data, model, **parameters):
+    """Auto models get two pairs and a triple."""
+    settings = TrialSettings.from_parameters(
+        {"model": model, "mlp.width": 16, "learning_rate": 0.02} | parameters
+    )
+    spec = settings.network(data, Findings())
+    return spec.with_tuples([(0, 1), (1, 2), (0, 1, 2)] if model.startswith("auto") else []), settings.recipe
+
+
+def real_data(name):
+    if not os.environ.get("AUTOCTR_DATA"):
+        pytest.skip("AUTOCTR_DATA is not set")
+    return Path(os.environ["AUTOCTR_DATA"]) / name
+
+
+def mlflow_runs(home, name, uri=None):
+    """A search's parent runs, and its trial runs in order of their numbers."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri or f"sqlite:///{home}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name(f"autoctr: {name}").experiment_id])
+    trials = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
+    parents = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
+    return client, parents, sorted(trials, key=lambda run: int(run.data.tags["autoctr.trial"]))
+
+
+def manifest_for(prepared, space, budget):
+    problem = Problem(files={}, columns=prepared.encoder.schema, space=space, metric="logloss", seed=0)
+    return Manifest(
+        id="abc",
+        name="clicks",
+        created_at=1.7e9,
+        data="clicks.csv",
+        data_key="",
+        problem=problem,
+        budget=budget,
+        time_limit=None,
+        trainer=Trainer(),
+        storage=None,
+    )
+
+
+LONG_SPACE = """
+parameters:
+  model: [deepfm]
+  mlp.width: 16
+  mlp.dropout: 0.1
+  batch_size: 32
+  epochs: 20
+  learning_rate: {low: 0.001, high: 0.003}
+  l2: 0.001
+"""
+
+
+def trials_of(name):
+    return summarise(name).trials if name in search_names() else ()
+
+
+def is_mid_trial(name, n_finished=0, n_running=1):
+    """Whether enough trials have ended, and enough others are in the first half of their run."""
+    trials = trials_of(name)
+    running = [trial for trial in trials if trial.state == "running" and 1 <= len(trial.curve) <= 4]
+    return len(running) >= n_running and sum(trial.state != "running" for trial in trials) >= n_finished

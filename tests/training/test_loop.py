@@ -1,0 +1,141 @@
+import time
+from dataclasses import replace
+from itertools import combinations, islice
+
+import numpy as np
+import pytest
+import torch
+
+from autoctr.data.arrays import UNKNOWN_ID
+from autoctr.errors import TrainingError
+from autoctr.models.feed import Feed
+from autoctr.models.network import Network
+from autoctr.storage import Store
+from autoctr.training.loop import Conditions, Training
+from autoctr.training.metrics import log_loss
+from autoctr.training.progress import N_VALIDATIONS
+from autoctr.training.recipe import Recipe, Runtime
+from autoctr.training.schedule import Schedule
+from autoctr.tuning.settings import MODELS
+from tests.support import click_log, prepare_data, spec_and_recipe
+
+CPU = Conditions(runtime=Runtime(device="cpu"))
+
+
+def trained(data, model, conditions=CPU, threshold=None, **parameters):
+    training = Training(
+        *spec_and_recipe(data, model, **parameters), data.train, data.valid, conditions, threshold
+    )
+    training.finish()
+    return training
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_only_models_with_interactions_learn_the_planted_pair(model, data):
+    auc = trained(data, model, epochs=20, l2=1e-4).best.scores.auc
+    assert 0.65 < auc < 0.77 if model == "lr" else auc > 0.8
+
+
+def test_the_rate_warms_up_and_then_falls_to_nothing():
+    schedule = Schedule(Recipe(batch_size=10, epochs=10, warmup=0.1), n_rows=100, seed=0)
+    factors = np.array([schedule.rate_factor(step) for step in range(schedule.n_steps)])
+    np.testing.assert_allclose(factors[:10], np.arange(1, 11) / 10)
+    assert (np.diff(factors[10:]) < 0).all()
+    assert 0 < factors[-1] < 0.001
+
+
+def test_each_epoch_holds_every_row_once_in_a_new_order(data):
+    rows = replace(data.train, labels=np.arange(len(data.train)))
+    spec, recipe = spec_and_recipe(data, "lr", batch_size=97, epochs=2)
+    seen = torch.cat([batch.labels for batch in Schedule(recipe, len(rows), 0).batches(Feed(rows, spec), 0)])
+    first, second = seen.view(2, -1)
+    assert sorted(first.tolist()) == sorted(second.tolist()) == list(range(len(rows)))
+    assert not torch.equal(first, second)
+
+
+class _Killed(BaseException):
+    pass
+
+
+class _DyingStore(Store):
+    n_writes_left = 15
+
+    def write(self, name, content):
+        super().write(name, content)
+        self.n_writes_left -= 1
+        if not self.n_writes_left:
+            raise _Killed
+
+
+@pytest.mark.parametrize(("threshold", "penalty"), [(None, "l2"), (None, "row_decay"), (1.0, "l2")])
+def test_a_run_killed_mid_epoch_ends_exactly_as_an_unbroken_one(
+    threshold, penalty, data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("autoctr.training.schedule._CHUNK_ROWS", 1000)
+    parameters = {"batch_size": 128, "mlp.dropout": 0.3, "mlp.batch_norm": True, penalty: 0.01}
+    dying = replace(CPU, checkpoints=_DyingStore(tmp_path), checkpoint_seconds=0)
+    with pytest.raises(_Killed):
+        trained(data, "autodeepfm", dying, threshold, **parameters)
+
+    conditions = replace(CPU, checkpoints=Store(tmp_path))
+    spec, recipe = spec_and_recipe(data, "autodeepfm", **parameters)
+    resumed = Training(spec, recipe, data.train, data.valid, conditions, threshold)
+    assert resumed.step == 15
+    reports = list(resumed.run())
+    unbroken = trained(data, "autodeepfm", CPU, threshold, **parameters)
+    assert [r.replace(seconds=0) for r in reports] == [r.replace(seconds=0) for r in unbroken.history]
+    assert resumed.network.to_bytes() == unbroken.network.to_bytes()
+
+
+def test_the_best_weights_are_kept_and_not_the_last(tmp_path):
+    frame = click_log(2000).assign(device=np.random.default_rng(1).integers(1500, size=2000))
+    data = prepare_data(frame, tmp_path).dataset
+    training = trained(data, "deepfm", min_count=1, epochs=40)
+    assert training.best.scores.logloss < training.history[-1].scores.logloss - 0.05
+    assert log_loss(data.valid.labels, training.valid_logits()) == training.best.scores.logloss
+
+
+def test_the_embedding_of_unseen_values_is_trained_even_where_no_value_is_rare(data):
+    training = trained(data, "fm", min_count=1)
+    torch.manual_seed(CPU.seed)
+    initial = Network(training.network.spec).embedding
+    rows = initial.offsets + UNKNOWN_ID
+    assert (training.network.embedding.table[rows] != initial.table[rows]).all()
+
+
+def test_divergence_is_an_error_with_its_reason(data):
+    with pytest.raises(TrainingError, match="NaN"):
+        trained(data, "dcnv2", learning_rate=1e12)
+
+
+def test_clipping_bounds_the_gradient(data):
+    # Far below Adam's epsilon, a gradient no longer moves the weights.
+    assert trained(data, "mlp", clip=1e-14).best.scores.auc < 0.7 < trained(data, "mlp").best.scores.auc
+
+
+def test_a_deadline_ends_the_run_with_a_usable_model(data):
+    assert len(trained(data, "fm").history) == N_VALIDATIONS
+    late = trained(data, "fm", replace(CPU, deadline=time.time()))
+    assert (late.step, len(late.history)) == (1, 1)
+    assert np.isfinite(late.valid_logits()).all()
+
+
+def test_accumulating_parts_equals_one_batch(data):
+    in_parts = trained(data, "deepfm", Conditions(runtime=Runtime(device="cpu", accumulate=3)))
+    np.testing.assert_allclose(in_parts.valid_logits(), trained(data, "deepfm").valid_logits(), atol=1e-3)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_bf16_is_close_to_fp32(model, data):
+    half = trained(data, model, Conditions(runtime=Runtime(device="cpu", precision="bf16")))
+    assert half.best.scores.auc == pytest.approx(trained(data, model).best.scores.auc, abs=0.02)
+
+
+def test_grda_leaves_the_planted_pair_with_the_largest_gate(data):
+    spec, recipe = spec_and_recipe(data, "autofm", epochs=30, l2=1e-4)
+    pairs = list(combinations(range(5), 2))
+    training = Training(spec.with_tuples(pairs), recipe, data.train, data.valid, CPU, gate_threshold=2)
+    assert len(list(islice(training.run(), 99))) == len(training.gate_history)
+    gates = training.network.gates.abs()
+    assert pairs[gates.argmax()] == (0, 1)
+    assert (gates == 0).sum() >= 7

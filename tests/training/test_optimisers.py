@@ -1,0 +1,81 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoctr.training import row_kernels
+from autoctr.training.grda import INITIAL_GATE, MU, Grda
+from autoctr.training.table_optimisers import RowAdam, WholeTableAdam
+
+lookups = st.lists(st.integers(0, 9), min_size=1, max_size=30).map(torch.tensor)
+
+
+def merged(rows, gradients):
+    return row_kernels.merge_rows(rows, gradients, torch.full((10,), row_kernels.NO_SLOT, dtype=torch.int32))
+
+
+@given(st.lists(lookups, min_size=1, max_size=4))
+def test_row_adam_equals_torchs_sparse_adam_and_leaves_other_rows_alone(steps):
+    torch.manual_seed(0)
+    start = torch.randn(11, 3)
+    ours, theirs = start.clone(), start.clone().requires_grad_()
+    optimiser, reference = RowAdam(ours, decay=0), torch.optim.SparseAdam([theirs], lr=0.1)
+    for step, rows in enumerate(steps, start=1):
+        gradients = torch.randn(len(rows), 3)
+        optimiser.step(*merged(rows, gradients), 0.1, step)
+        theirs.grad = torch.sparse_coo_tensor(rows[None], gradients, (11, 3), check_invariants=True)
+        reference.step()
+    torch.testing.assert_close(ours, theirs.detach())
+    assert torch.equal(ours[10], start[10])
+
+
+@given(lookups)
+def test_the_gpus_row_step_equals_the_cpus(rows):
+    torch.manual_seed(0)
+    gradients, start, moments = torch.randn(len(rows), 3), torch.randn(10, 3), torch.rand(10, 2, 3)
+    by_numba, by_torch = (start.clone(), moments.clone()), (start.clone(), moments.clone())
+    row_kernels.adam_rows(*by_numba, *merged(rows, gradients), 0.1)
+    row_kernels.adam_rows_with_torch(*by_torch, *row_kernels.merge_rows_with_torch(rows, gradients), 0.1)
+    torch.testing.assert_close(by_numba, by_torch)
+
+
+def test_whole_table_l2_is_a_penalty_in_the_loss():
+    torch.manual_seed(0)
+    ours = torch.randn(10, 3)
+    theirs = ours.clone().requires_grad_()
+    optimiser, reference = WholeTableAdam(ours, l2=0.3), torch.optim.Adam([theirs], lr=0.1)
+    for step in range(1, 5):
+        rows, gradients = torch.randint(10, (4,)), torch.randn(4, 3)
+        optimiser.step(*merged(rows, gradients), 0.1, step)
+        reference.zero_grad()
+        ((theirs[rows] * gradients).sum() + 0.3 / 2 * theirs.square().sum()).backward()
+        reference.step()
+    torch.testing.assert_close(ours, theirs.detach())
+
+
+def test_a_row_pays_the_decay_that_it_missed():
+    table = torch.ones(2, 1)
+    optimiser = RowAdam(table, decay=0.5)
+    for step in range(1, 11):
+        optimiser.step(torch.tensor([0]), torch.zeros(1, 1), 0.1, step)
+    assert table[1] == 1
+    optimiser.settle(slice(None))
+    assert table.flatten().tolist() == pytest.approx([math.exp(-0.5)] * 2)
+
+
+@given(st.floats(0.1, 5), st.integers(1, 10**6), st.floats(0, 1))
+def test_grda_reaches_its_threshold_at_the_last_step_of_any_run(threshold, n_steps, share):
+    gates, step = torch.zeros(1), max(1, round(share * n_steps))
+    Grda(gates, threshold, n_steps).step(torch.zeros(1), step)
+    assert gates.item() == pytest.approx(max(INITIAL_GATE - threshold * (step / n_steps) ** MU, 0), abs=1e-6)
+
+
+def test_a_closed_gate_can_reopen_with_either_sign():
+    gates = torch.zeros(1)
+    grda = Grda(gates, final_threshold=1, n_steps=1)
+    grda.step(torch.zeros(1), 1)
+    assert gates.item() == 0
+    grda.step(torch.tensor([2.0]), 1)
+    assert gates.item() == pytest.approx(INITIAL_GATE - 2 + 1)

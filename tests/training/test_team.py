@@ -1,0 +1,87 @@
+"""Two real processes on gloo, beside one."""
+
+import os
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+
+from autoctr.data.prepared import Prepared
+from autoctr.storage import Store
+from autoctr.training.loop import Conditions, Training
+from autoctr.training.recipe import Runtime
+from autoctr.training.team import DistributedTeam
+from autoctr.tuning.settings import MODELS
+from tests.support import spec_and_recipe
+
+CASES = {model: (model, None, {"mlp.batch_norm": True, "l2": 1e-3}) for model in MODELS}
+CASES["gates"] = ("autodeepfm", 1.0, {"l2": 1e-3})
+CASES["rows"] = ("deepfm", None, {"row_decay": 0.1, "clip": 0.05})
+LOCAL = Runtime(device="cpu", strategy="local", average_every=5)
+
+
+def start(data, case, conditions):
+    """Odd numbers of rows everywhere, so that shards are uneven."""
+    model, threshold, parameters = CASES[case]
+    spec, recipe = spec_and_recipe(data, model, batch_size=301, learning_rate=0.005, **parameters)
+    return Training(spec, recipe, data.train[:3011], data.valid[:399], conditions, threshold)
+
+
+def outcome(training):
+    training.finish()
+    return {
+        "weights": training.network.state_dict(),
+        "logits": torch.tensor(training.valid_logits()),
+        "auc": training.best.scores.auc,
+    }
+
+
+def work(rank, data_folder, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)
+    data, team = Prepared.load(data_folder).dataset, DistributedTeam()
+    results = {}
+    for case in CASES:
+        results["sync", case] = outcome(
+            start(data, case, Conditions(runtime=Runtime(device="cpu"), team=team))
+        )
+        results["local", case] = outcome(start(data, case, Conditions(runtime=LOCAL, team=team)))
+    saving = Conditions(runtime=LOCAL, team=team, checkpoints=Store(folder / "checkpoints"))
+    next(start(data, "gates", saving).run())
+    dist.barrier()
+    results["resumed", "gates"] = outcome(start(data, "gates", replace(saving, checkpoint_seconds=0)))
+    torch.save(results, folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def workers(prepared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("team")
+    torch.multiprocessing.spawn(work, (prepared.folder, folder), nprocs=2)
+    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_sync_workers_equal_one_process_on_the_joined_batch(case, workers, data):
+    alone = outcome(start(data, case, Conditions(runtime=Runtime(device="cpu"))))
+    torch.testing.assert_close(workers[0]["sync", case]["logits"], alone["logits"], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("strategy", ["sync", "local"])
+def test_workers_end_with_the_same_weights(strategy, case, workers):
+    torch.testing.assert_close(workers[0][strategy, case], workers[1][strategy, case], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_local_steps_learn_about_as_well(case, workers):
+    local, sync = workers[0]["local", case], workers[0]["sync", case]
+    assert not torch.equal(local["logits"], sync["logits"])
+    assert local["auc"] == pytest.approx(sync["auc"], abs=0.04)
+
+
+def test_the_first_workers_checkpoint_resumes_both(workers):
+    torch.testing.assert_close(workers[1]["resumed", "gates"], workers[1]["local", "gates"], atol=0, rtol=0)

@@ -1,0 +1,101 @@
+import optuna
+import pytest
+
+from autoctr.errors import InputError
+from autoctr.tuning.interactions.findings import Candidate, CrossFindings, Findings, Saving
+from autoctr.tuning.settings import TrialSettings
+from autoctr.tuning.space import Space
+from autoctr.tuning.trainer import Trainer
+
+TWO_CROSSES = Findings(
+    crosses=CrossFindings(
+        crosses=[Candidate(fields=f, saving=Saving(loss_saved=1, standard_error=0)) for f in [(0, 1), (1, 2)]]
+    )
+)
+
+
+def read(text, tmp_path):
+    (tmp_path / "space.yaml").write_text(text)
+    return Space.read(tmp_path / "space.yaml")
+
+
+def draws(space, is_large=False, n=60):
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    return [space.fitted(TWO_CROSSES, is_large).draw(study.ask()) for _ in range(n)]
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("name", ["default", "autofis", "crosses"])
+def test_every_draw_of_a_built_in_space_is_valid(name, is_large):
+    space = Space.read(name)
+    assert Space.model_validate(space.model_dump(mode="json", exclude_defaults=True)) == space
+    for drawn in draws(space, is_large):
+        settings = TrialSettings.from_parameters(drawn)
+        assert (settings.l2 == 0) == is_large
+        assert settings.n_crosses <= 2
+        assert settings.searches_gates == (name == "autofis")
+
+
+def test_a_trial_is_asked_only_what_its_model_reads():
+    for drawn in draws(Space.read("default")):
+        assert ("cross.depth" in drawn) == (drawn["model"] == "dcnv2")
+        assert ("embedding_size" in drawn) == (drawn["model"] != "lr")
+
+
+def test_conditions_and_types(tmp_path):
+    text = (
+        "parameters:\n  rates: [true, false]\n  epochs: {low: 1, high: 2, when: {rates: true}}\n  l2: 1e-3\n"
+    )
+    all_drawn = draws(read(text, tmp_path))
+    assert all(("epochs" in drawn) == drawn["rates"] and drawn["l2"] == 0.001 for drawn in all_drawn)
+    assert any(1 < drawn.get("epochs", 0) < 2 for drawn in all_drawn)
+
+
+def test_a_child_space_replaces_and_removes_entries_at_any_size(tmp_path):
+    space = read("extends: default\nparameters:\n  model: FM\n  epochs: 7\n  counts: null\n", tmp_path)
+    drawn = draws(space, is_large=True, n=1)[0]
+    assert (drawn["model"], drawn["epochs"], "counts" in drawn) == ("fm", 7, False)
+    assert all(trial.get("model", "fm") == "fm" for trial in space.fitted(TWO_CROSSES, False).start)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("paramters: {}", "unknown key 'paramters'; did you mean 'parameters'"),
+        ("epochs: 3", "belongs under `parameters:`"),
+        ("parameters: {learning_rte: 0.1}", "did you mean 'learning_rate'"),
+        ("parameters: {l2: {low: 0, hihg: 1}}", "did you mean 'high'"),
+        ("parameters: {model: [deepfn]}", "did you mean 'deepfm'"),
+        ("parameters: {mlp.dropout: [0.1, 1.5]}", "less than 1, not 1.5"),
+        ("parameters: {l2: {low: 0, high: 1, log: true}}", "must start above 0"),
+        ("parameters: {epochs: {low: 3, high: 1}}", "is above `high`"),
+        ("parameters: {epochs: []}", "give a value"),
+        ("parameters: {rates: {low: 0, high: 1}}", "rates takes choices"),
+        ("parameters: {epochs: {choices: [1], when: {rates: true}}}", "must be listed above it"),
+        ("parameters: {n_crosses: 3}", "needs `interactions"),
+        ("parameters: {}\ninteractions: {crosses: {metod: rl}}", "did you mean 'method'"),
+        ("parameters: {}\nstart: [{modle: fm}]", "did you mean 'model'"),
+        ("parameters:\n  l2: 1\n  l2: 2", "line 3 repeats the key 'l2'"),
+        ("parameters: [", "not valid YAML"),
+        ("", "must hold `key: value` lines"),
+        ("extends: space.yaml", "extends itself"),
+        ("extends: defualt", "did you mean 'default'"),
+    ],
+)
+def test_a_bad_space_names_its_fault(text, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(text, tmp_path)
+
+
+def test_trainer_profiles(tmp_path):
+    profiles = {name: Trainer.read(name) for name in ("auto", "cpu", "gpu", "multi-gpu", "cpu-tables")}
+    assert (profiles["gpu"].gpus, profiles["multi-gpu"].workers, profiles["cpu-tables"].tables) == (
+        0.25,
+        2,
+        "cpu",
+    )
+    (tmp_path / "two.yaml").write_text("workers: 2")
+    assert Trainer.read(tmp_path / "two.yaml") == Trainer(workers=2)
+    (tmp_path / "two.yaml").write_text("worker: 2")
+    with pytest.raises(InputError, match="did you mean 'workers'"):
+        Trainer.read(tmp_path / "two.yaml")

@@ -1,0 +1,149 @@
+import time
+
+import numpy as np
+import pytest
+import yaml
+
+from autoctr.errors import AutoCTRError, StorageError
+from autoctr.training.loop import Conditions
+from autoctr.training.metrics import Scores, log_loss
+from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.tuning.ensemble import ensemble_weights
+from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.record import Record
+from autoctr.tuning.study import N_FINALISTS, Study
+from autoctr.tuning.trial import Completed, Failed, run_trial
+from tests.support import QUICK_SPACE, manifest_for
+
+DONE = Completed(n_pairs=0, n_triples=0, was_cut_short=False)
+
+
+@pytest.fixture
+def open_study(prepared, tmp_path):
+    def opened(budget=50, space=QUICK_SPACE, folder="search", data=prepared.dataset, **options):
+        record, manifest = Record(tmp_path / folder), manifest_for(prepared, yaml.safe_load(space), budget)
+        record.save(manifest)
+        return Study(record, manifest, data, Findings(), **options), record
+
+    return opened
+
+
+def progress(validation, logloss):
+    scores = Scores(auc=1 - logloss, logloss=logloss)
+    return Progress(validation=validation, rows_seen=validation, seconds=1, train_logloss=1, scores=scores)
+
+
+def play(study, losses):
+    number = study.next_plan().number
+    if all(study.hear(number, progress(step, loss)) for step, loss in enumerate(losses, start=1)):
+        study.hear(number, DONE)
+    return study.trials[number]
+
+
+def test_a_slow_starter_is_spared_and_a_hopeless_trial_is_recorded_as_pruned(open_study):
+    study, record = open_study()
+    for _ in range(8):
+        play(study, [0.5] * N_VALIDATIONS)
+    assert play(study, [0.9] * 3 + [0.4] * 5).state == "complete"
+    hopeless = play(study, [0.9] * N_VALIDATIONS)
+    assert (hopeless.state, len(hopeless.curve)) == ("pruned", N_VALIDATIONS // 2)
+    assert record.summary().trials == study.trials
+    assert record.summary().best.number == 8
+
+
+def test_a_new_driver_reissues_running_trials_and_hears_no_report_twice(open_study):
+    study, _ = open_study(budget=3)
+    finished, running = play(study, [0.5]), study.next_plan()
+    study.hear(running.number, progress(1, 0.6))
+
+    study, _ = open_study(budget=3)
+    assert study.next_plan() == running
+    assert study.hear(running.number, progress(1, 0.7))
+    assert [point.scores.logloss for point in study.trials[1].curve] == [0.6]
+    assert (study.next_plan().number, study.next_plan()) == (2, None)
+    assert study.trials[0] == finished
+
+
+def test_proposals_are_the_same_however_often_the_search_restarts(open_study):
+    unbroken, _ = open_study(folder="unbroken")
+    for number in range(13):
+        expected = play(unbroken, [0.5 - number / 100])
+        assert play(open_study(folder="broken")[0], [0.5 - number / 100]).params == expected.params
+    assert len({trial.params["learning_rate"] for trial in unbroken.trials}) == 13
+
+
+def test_starting_points_come_first(open_study):
+    study, _ = open_study(space=QUICK_SPACE + "start: [{model: lr, learning_rate: 0.0123}]")
+    assert study.next_plan().recipe.learning_rate == 0.0123
+
+
+def test_no_trial_starts_after_the_deadline(open_study):
+    assert open_study(deadline=time.time())[0].next_plan() is None
+
+
+def test_only_running_trials_keep_checkpoints_and_only_finalists_weights(open_study):
+    study, record = open_study()
+    for number in range(N_FINALISTS + 3):
+        for name in ("checkpoints/checkpoint.pt", "weights.safetensors"):
+            record.trials.write(f"{number}/{name}", b"")
+        if number == 0:
+            study.next_plan()
+        else:
+            play(study, [1 / number])
+    finalists = {f"{number}/weights.safetensors" for number in range(3, N_FINALISTS + 3)}
+    assert set(record.trials.names()) == finalists | {"0/checkpoints/checkpoint.pt", "0/weights.safetensors"}
+
+
+def test_alike_failures_stop_the_search_only_if_nothing_has_worked(open_study):
+    study, _ = open_study()
+    for _ in range(2):
+        study.hear(study.next_plan().number, Failed(reason="out of memory"))
+    with pytest.raises(AutoCTRError, match="the first 3 trials all failed: out of memory"):
+        study.hear(study.next_plan().number, Failed(reason="out of memory"))
+
+    study, _ = open_study(folder="other")
+    play(study, [0.5])
+    for _ in range(4):
+        study.hear(study.next_plan().number, Failed(reason="out of memory"))
+    assert [trial.reason for trial in study.trials] == [None] + ["out of memory"] * 4
+
+
+def test_a_storage_fault_stops_the_search_and_costs_no_trial(open_study):
+    study, record = open_study()
+    with pytest.raises(StorageError, match="the disk is full"):
+        study.hear(study.next_plan().number, Failed.of(StorageError("the disk is full")))
+    assert record.summary().trials[0].state == "running"
+
+
+@pytest.mark.parametrize(
+    ("parameters", "reason"),
+    [
+        ("{model: dcnv2, learning_rate: 1e12}", "NaN"),
+        ("{model: mlp, mlp.width: 1, learning_rate: 30}", "constant"),
+    ],
+)
+def test_a_broken_model_fails_its_trial_with_the_reason(parameters, reason, open_study, data):
+    study, record = open_study(space=f"parameters: {parameters}")
+    *_, last = run_trial(study.next_plan(), data, record.trials, Conditions())
+    assert isinstance(last, Failed)
+    assert reason in last.reason
+
+
+@pytest.mark.parametrize(("threshold", "n_pairs"), [(2, range(1, 5)), (1000, [0])])
+def test_an_auto_model_retrains_with_the_gates_left_open_even_if_none(threshold, n_pairs, open_study, data):
+    study, record = open_study(
+        space=f"parameters: {{model: autofm, gates.order: 3, gates.threshold: {threshold}}}"
+    )
+    *_, last = run_trial(study.next_plan(), data, record.trials, Conditions())
+    assert last.n_pairs in n_pairs
+
+
+def test_the_ensemble_mixes_what_helps_and_leaves_out_the_rest():
+    random = np.random.default_rng(0)
+    truth = 2 * random.normal(size=5000)
+    labels = (random.random(5000) < 1 / (1 + np.exp(-truth))).astype(np.uint8)
+    candidates = np.stack([truth + random.normal(size=5000), truth + random.normal(size=5000), -truth])
+    weights = ensemble_weights(candidates[:, :], labels, "logloss")
+    assert weights.sum() == pytest.approx(1)
+    assert min(weights[:2]) > 0.3 > weights[2]
+    assert log_loss(labels, weights @ candidates) < min(log_loss(labels, logits) for logits in candidates)
