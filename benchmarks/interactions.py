@@ -21,6 +21,7 @@ from autoctr.tuning.interactions.settings import CrossSettings
 from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
 from autoctr.tuning.record import Record
 from autoctr.tuning.space import Space
+from autoctr.tuning.summary import Baseline
 from autoctr.tuning.workers import Workers
 from benchmarks import autofis_models
 from benchmarks.cache import measured, print_table
@@ -32,12 +33,12 @@ EVALUATIONS = {"planted": 1200, "patterns": 240, "frappe": 120}
 SET_SIZE = 4
 
 
-def baseline_l2(prepared: Prepared) -> float:
-    def tune() -> float:
+def baseline(prepared: Prepared) -> Baseline:
+    def tune() -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
-            return tune_baseline(prepared.dataset, Workers(), Store(folder), Conditions()).l2
+            return tune_baseline(prepared.dataset, Workers(), Store(folder), Conditions()).model_dump()
 
-    return measured(f"baseline-{prepared.folder.parent.name}", tune)
+    return Baseline.model_validate(measured(f"baseline-{prepared.folder.parent.name}", tune))
 
 
 def recovery(kind: str, space: str, seed: int) -> dict[str, int]:
@@ -47,7 +48,7 @@ def recovery(kind: str, space: str, seed: int) -> dict[str, int]:
     with tempfile.TemporaryDirectory() as folder:
         record = Record(Path(folder))
         find_interactions(
-            settings, data, baseline_l2(prepared), record, Workers(), Conditions(seed), lambda _: None
+            settings, data, baseline(prepared), record, Workers(), Conditions(seed), lambda _: None
         )
         findings = record.findings().replace(field_names=tuple(field.name for field in data.counts))
     listed = [interaction.fields for interaction in findings.interactions]
@@ -58,7 +59,7 @@ def recovery(kind: str, space: str, seed: int) -> dict[str, int]:
 def residuals(table: str, seed: int) -> Residuals:
     prepared = known(table) if table == "frappe" else generated(table, seed)[0]
     sample = draw_sample(prepared.dataset, seed)
-    logits = fit_base_models(sample, sample, baseline_l2(prepared), Workers(), Conditions(seed))
+    logits = fit_base_models(sample, sample, baseline(prepared), Workers(), Conditions(seed))
     return Residuals.of_sample(sample, logits)
 
 

@@ -53,7 +53,7 @@ class Stages:
 
             settings, stage = Space.model_validate(problem.space).interactions, _part_of(conditions, 0.3)
             find_interactions(
-                settings, prepared.dataset, baseline.l2, record, workers, stage, self.observer.stage
+                settings, prepared.dataset, baseline, record, workers, stage, self.observer.stage
             )
             self._publish()
             findings = record.findings()

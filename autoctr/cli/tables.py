@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
@@ -12,9 +13,19 @@ if TYPE_CHECKING:
     from autoctr.tuning.summary import TrialSummary
 
 
+class _Trimmed(Table):
+    """Rich pads each line to the table's width, which in a log or a paste is noise."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in Segment.split_lines(super().__rich_console__(console, options)):  # type: ignore[arg-type]
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()
+            yield text
+
+
 def console_on(stream: TextIO) -> Console:
-    """Users' names stay text, never markup, and lines are not folded for a file."""
-    width = None if stream.isatty() else 200
+    """Users' names stay text, never markup, and a file gets lines of a fixed width."""
+    width = None if stream.isatty() else 120
     return Console(file=stream, markup=False, highlight=False, emoji=False, width=width)
 
 
@@ -25,7 +36,7 @@ def printable(text: str) -> str:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     """A heading that starts with `>` is set to the right, with its column."""
-    grid = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
+    grid = _Trimmed(box=None, header_style="dim", padding=(0, 0, 0, 2))
     for heading in headings:
         grid.add_column(heading.removeprefix(">"), justify="right" if heading.startswith(">") else "left")
     for row in rows:

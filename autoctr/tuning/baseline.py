@@ -1,6 +1,7 @@
-"""The model to beat: logistic regression on the values alone, with its penalty tuned."""
+"""The model to beat: logistic regression on the values alone, with its penalty and rate tuned."""
 
 from dataclasses import dataclass
+from itertools import product
 
 from autoctr.data.arrays import Dataset
 from autoctr.storage import Store
@@ -13,9 +14,10 @@ from autoctr.tuning.trial import TrialFiles
 from autoctr.tuning.workers import Workers
 
 BASELINE_FILES = "baseline"
-_PENALTIES = (0.1, 0.3, 1, 3, 10, 30, 100)
+_PENALTIES = (0.3, 1, 3, 10, 30, 100)
 """Times the number of rows, so that one list serves data of any size."""
-_LARGE_DATA_PENALTIES = (1, 10)
+_RATES = (0.015, 0.1)
+_LARGE_DATA_GRID = ((1, 0.05), (10, 0.05))
 
 
 @dataclass(frozen=True)
@@ -25,26 +27,30 @@ class _Fit:
     files: TrialFiles
 
 
-def baseline_recipe(l2: float, n_rows: int) -> Recipe:
+def baseline_recipe(l2: float, learning_rate: float, n_rows: int) -> Recipe:
     """About 600 steps where the data is small, and two passes where it is large."""
     batch_size = min(max(1024, n_rows // 200), 65_536)
     epochs = max(2, 600 * min(batch_size, n_rows) / n_rows)
-    return Recipe(learning_rate=0.05, batch_size=batch_size, epochs=epochs, l2=l2, unknown_rate=0.001)
+    return Recipe(
+        learning_rate=learning_rate, batch_size=batch_size, epochs=epochs, l2=l2, unknown_rate=0.001
+    )
 
 
 def tune_baseline(data: Dataset, workers: Workers, trials: Store, conditions: Conditions) -> Baseline:
     n_rows = len(data.train)
     fits = [
         _Fit(
-            baseline_recipe(penalty / n_rows, n_rows), conditions, TrialFiles(trials, f"penalties/{penalty}")
+            baseline_recipe(penalty / n_rows, rate, n_rows),
+            conditions,
+            TrialFiles(trials, f"grid/{penalty}-{rate}"),
         )
-        for penalty in (_LARGE_DATA_PENALTIES if is_large(data) else _PENALTIES)
+        for penalty, rate in (_LARGE_DATA_GRID if is_large(data) else product(_PENALTIES, _RATES))
     ]
     results = zip(fits, workers.map(_fit, workers.share(data), fits, trains=True), strict=True)
     best, scores = min(results, key=lambda result: result[1].loss(conditions.metric))
     TrialFiles(trials, BASELINE_FILES).save(best.files.network(), best.files.valid_logits())
-    trials.delete("penalties")
-    return Baseline(l2=best.recipe.l2, valid=scores)
+    trials.delete("grid")
+    return Baseline(l2=best.recipe.l2, learning_rate=best.recipe.learning_rate, valid=scores)
 
 
 def _fit(data: Dataset, fit: _Fit) -> Scores:

@@ -57,9 +57,10 @@ class TrialSummary(Config):
 
 
 class Baseline(Config):
-    """Logistic regression on the values alone, with its penalty tuned on validation rows."""
+    """Logistic regression on the values alone, with its penalty and rate tuned on validation rows."""
 
     l2: float
+    learning_rate: float
     valid: Scores
     test: Scores | None = None
 

@@ -42,6 +42,14 @@ def test_day_or_month_first_is_never_guessed():
     assert to_times(cells, TIME.replace(day_first=True))[0] == datetime(2024, 2, 1, tzinfo=UTC).timestamp()
 
 
+def test_short_years_follow_the_order_that_other_rows_prove():
+    expected = [
+        datetime(2024, 1, 31, 9, 30, tzinfo=UTC).timestamp(),
+        datetime(2024, 2, 1, tzinfo=UTC).timestamp(),
+    ]
+    assert to_times(pa.array(["31/01/24 09:30", "1/2/24"]), TIME).tolist() == expected
+
+
 def test_a_cell_that_is_no_time_is_named():
     with pytest.raises(CellError) as error:
         to_times(pa.array(["2024-01-31", None, "soon"]), TIME)

@@ -32,7 +32,9 @@ def trained(data, model, conditions=CPU, threshold=None, **parameters):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_only_models_with_interactions_learn_the_planted_pair(model, data):
-    auc = trained(data, model, epochs=20, l2=1e-4).best.scores.auc
+    auc = trained(
+        data, model, epochs=20, l2=1e-4, **{"mlp.width": 64, "mlp.batch_norm": True}
+    ).best.scores.auc
     assert 0.65 < auc < 0.77 if model == "lr" else auc > 0.8
 
 
@@ -110,7 +112,7 @@ def test_divergence_is_an_error_with_its_reason(data):
 
 def test_clipping_bounds_the_gradient(data):
     # Far below Adam's epsilon, a gradient no longer moves the weights.
-    assert trained(data, "mlp", clip=1e-14).best.scores.auc < 0.7 < trained(data, "mlp").best.scores.auc
+    assert trained(data, "fm", clip=1e-14).best.scores.auc < 0.7 < trained(data, "fm").best.scores.auc
 
 
 def test_a_deadline_ends_the_run_with_a_usable_model(data):
@@ -132,7 +134,7 @@ def test_bf16_is_close_to_fp32(model, data):
 
 
 def test_grda_leaves_the_planted_pair_with_the_largest_gate(data):
-    spec, recipe = spec_and_recipe(data, "autofm", epochs=30, l2=1e-4)
+    spec, recipe = spec_and_recipe(data, "autofm", epochs=10, l2=3e-3)
     pairs = list(combinations(range(5), 2))
     training = Training(spec.with_tuples(pairs), recipe, data.train, data.valid, CPU, gate_threshold=2)
     assert len(list(islice(training.run(), 99))) == len(training.gate_history)

@@ -6,7 +6,7 @@ import torch
 
 from autoctr.data.generators import planted_log
 from autoctr.training.loop import Conditions
-from autoctr.training.metrics import log_loss
+from autoctr.training.metrics import Scores, log_loss
 from autoctr.tuning.interactions.crosses import PROPOSERS, CrossSearch, reduce_cross
 from autoctr.tuning.interactions.hints import N_HINTS
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
@@ -17,9 +17,11 @@ from autoctr.tuning.interactions.settings import CrossSettings, InteractionSetti
 from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
 from autoctr.tuning.record import Record
 from autoctr.tuning.space import Space
+from autoctr.tuning.summary import Baseline
 from autoctr.tuning.workers import Workers
 from tests.support import click_log, prepare_data
 
+BASELINE = Baseline(l2=1e-4, learning_rate=0.05, valid=Scores(auc=0.5, logloss=1))
 LOG = planted_log(40_000, n_fields=10, seed=0)
 PLANTED = [tuple(int(name[1:]) for name in fields) for fields in LOG.interactions]
 (IDLE,) = set(range(10)) - {field for fields in PLANTED for field in fields}
@@ -33,12 +35,12 @@ def planted(tmp_path_factory):
 @pytest.fixture(scope="module")
 def residuals(planted):
     sample = draw_sample(planted, seed=0)
-    return Residuals.of_sample(sample, fit_base_models(sample, sample, 1e-4, Workers(), Conditions()))
+    return Residuals.of_sample(sample, fit_base_models(sample, sample, BASELINE, Workers(), Conditions()))
 
 
 def first_stage(data, settings, folder, workers=None, announce=print):
     record = Record(folder)
-    find_interactions(settings, data, 1e-4, record, workers or Workers(), Conditions(), announce)
+    find_interactions(settings, data, BASELINE, record, workers or Workers(), Conditions(), announce)
     return record.findings().replace(field_names=[field.name for field in data.counts])
 
 

@@ -131,9 +131,8 @@ class PolicyProposer(Proposer):
                 break
             states = torch.tensor(np.stack([episode.states[-1] for episode in running]))
             hints = torch.tensor(np.stack([episode.hints[-1] for episode in running]))
-            policy, _ = self.network(
-                states, hints, torch.tensor([episode.allowed[-1] for episode in running])
-            )
+            allowed = torch.tensor([episode.allowed[-1] for episode in running])
+            policy, _ = self.network(states, hints, allowed)
             scores = firmness * policy.logits.numpy().clip(-1e3) + self.random.gumbel(size=allowed.shape)
             actions = np.where(allowed, scores, -np.inf).argmax(axis=1)
             still_running: list[_Episode] = []

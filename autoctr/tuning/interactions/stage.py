@@ -16,6 +16,7 @@ from autoctr.tuning.interactions.lr_evaluator import Residuals
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample, base_logits, draw_sample
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record import Record
+from autoctr.tuning.summary import Baseline
 from autoctr.tuning.workers import Workers
 
 _CHECKPOINTS = "autofis"
@@ -25,7 +26,7 @@ _MIN_CLICKS = 5 * N_FOLDS
 def find_interactions(
     settings: InteractionSettings,
     data: Dataset,
-    baseline_l2: float,
+    baseline: Baseline,
     record: Record,
     workers: Workers,
     conditions: Conditions,
@@ -42,7 +43,7 @@ def find_interactions(
         return
     announce("Searching pairs and triples (AutoFIS)" if autofis else "Searching crosses")
     shared = workers.share(sample)
-    logits = fit_base_models(sample, shared, baseline_l2, workers, conditions)
+    logits = fit_base_models(sample, shared, baseline, workers, conditions)
     if autofis:
         halfway = (time.time() + conditions.deadline) / 2
         own = replace(
@@ -60,9 +61,9 @@ def find_interactions(
 
 
 def fit_base_models(
-    sample: Sample, shared: object, l2: float, workers: Workers, conditions: Conditions
+    sample: Sample, shared: object, baseline: Baseline, workers: Workers, conditions: Conditions
 ) -> Array:
     """[rows, folds]: the logits that an interaction must improve on."""
-    recipe = baseline_recipe(l2, len(sample.rows))
+    recipe = baseline_recipe(baseline.l2, baseline.learning_rate, len(sample.rows))
     tasks = [(fold, recipe, replace(conditions, metric="logloss")) for fold in range(N_FOLDS)]
     return np.stack(workers.map(base_logits, shared, tasks, trains=True), axis=1)
