@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo lint test test-slow bench-speed bench-interactions bench-kills
+.PHONY: install demo lint test test-slow bench-speed bench-interactions bench-kills bench-scale
 
 install: .venv/installed
 
@@ -44,3 +44,6 @@ bench-interactions: install
 
 bench-kills: install
 	@$(BIN)/python -m benchmarks.kills
+
+bench-scale: install
+	@$(BIN)/python -m benchmarks.scale

@@ -59,12 +59,19 @@ class Store:
 
     def names(self, folder: str = "") -> list[str]:
         """Every object below `folder`, by its name in this store, in sorted order."""
+        return sorted(self.versions(folder))
+
+    def versions(self, name: str) -> dict[str, tuple[int, int]]:
+        """The size and the time of the object of this name, or of each one below it."""
         with self._explained("list"):
-            found = self._files.get_file_info(
-                fs.FileSelector(self._path(folder), recursive=True, allow_not_found=True)
-            )
-        paths = [info.path for info in found if info.is_file and _UNFINISHED not in info.path]
-        return sorted(path.removeprefix(self._root).lstrip("/") for path in paths)
+            found = [self._files.get_file_info(self._path(name))]
+            if found[0].type == fs.FileType.Directory:
+                found = self._files.get_file_info(fs.FileSelector(self._path(name), True, recursive=True))
+        return {
+            info.path.removeprefix(self._root).lstrip("/"): (info.size, info.mtime_ns)
+            for info in found
+            if info.is_file and _UNFINISHED not in info.path
+        }
 
     def delete(self, name: str) -> None:
         """Remove an object, or a folder with all that it holds, if it is there."""

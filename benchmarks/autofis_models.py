@@ -60,7 +60,7 @@ def on_test_rows(table: str, model: str, l2: float, threshold: float | None, see
         logits = score(network, feed)
         times.append(time.perf_counter() - started)
     kept = len(network.spec.pairs) / math.comb(len(network.spec.fields), 2) if threshold else 1
-    return dict(scores(test.labels, logits.numpy())) | {"kept": kept, "micros": 1e6 * min(times) / len(test)}
+    return dict(scores(test, logits.numpy())) | {"kept": kept, "micros": 1e6 * min(times) / len(test)}
 
 
 def compare(seeds: Sequence[int]) -> None:

@@ -36,7 +36,9 @@ SET_SIZE = 4
 def baseline(prepared: Prepared) -> Baseline:
     def tune() -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
-            return tune_baseline(prepared.dataset, Workers(), Store(folder), Conditions()).model_dump()
+            return tune_baseline(
+                prepared.dataset, prepared.dataset, Workers(), Store(folder), Conditions()
+            ).model_dump()
 
     return Baseline.model_validate(measured(f"baseline-{prepared.folder.parent.name}", tune))
 

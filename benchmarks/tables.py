@@ -3,7 +3,7 @@
 import numpy as np
 
 from autoctr.data.generators import GeneratedLog, pattern_log, planted_log
-from autoctr.data.inference import infer_schema
+from autoctr.data.inference import Roles, infer_schema
 from autoctr.data.prepared import Prepared
 from autoctr.data.preparing import data_key, prepare, prepared_folder
 from autoctr.data.sources import find_source, store_frame
@@ -15,7 +15,7 @@ N_PLANTED_FIELDS = (14, 17, 20, 22, 24)
 
 def known(name_or_path: str) -> Prepared:
     source = find_source(name_or_path, OUT / "data")
-    schema = infer_schema(source.splits["train"][0])
+    schema = infer_schema(source.splits["train"], Roles())
     return prepare(source, schema, 0, prepared_folder(OUT / "cache", data_key(source, schema, 0)))
 
 

@@ -24,6 +24,7 @@ parameters:
 
 large_data:
   min_count: [2, 5, 20]
+  n_crosses: {low: 0, high: 4}
   learning_rate: {low: 0.0005, high: 0.005, log: true}
   batch_size: [2048, 4096]
   epochs: {low: 1, high: 2}

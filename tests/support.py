@@ -9,8 +9,9 @@ import pytest
 
 from autoctr.api.browsing import summarise
 from autoctr.api.home import search_names
-from autoctr.data.inference import infer_schema
+from autoctr.data.inference import Roles, infer_schema
 from autoctr.data.preparing import data_key, prepare, prepared_folder
+from autoctr.data.readers.table import PLAIN
 from autoctr.data.sources import find_source, store_frame
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.manifest import Manifest, Problem
@@ -53,10 +54,10 @@ def click_log(n_rows=4000, seed=0):
     )
 
 
-def prepare_data(data, folder, seed=0, **options):
+def prepare_data(data, folder, seed=0, spelling=PLAIN, **options):
     path = store_frame(data, folder) if isinstance(data, pd.DataFrame) else data
-    source = find_source(str(path), folder)
-    schema = infer_schema(source.splits["train"][0], **options)
+    source = find_source(str(path), folder, spelling)
+    schema = infer_schema(source.splits["train"], Roles(**options))
     return prepare(source, schema, seed, prepared_folder(folder / "cache", data_key(source, schema, seed)))
 
 

@@ -9,13 +9,16 @@ from typing import TextIO
 
 import numpy as np
 
-from autoctr.api.home import existing_search_folder, search_folder, search_names
-from autoctr.data.reading import open_table
+from autoctr.api.home import existing_search_folder, home, search_folder, search_names
+from autoctr.data.arrays import Rows
+from autoctr.data.readers.formats import open_table
+from autoctr.data.schema import Spelling
+from autoctr.data.sources import local_path
 from autoctr.errors import InputError
 from autoctr.serving.model import MODEL_FILE, Model
 from autoctr.serving.predictions import write_predictions
 from autoctr.storage import staged
-from autoctr.training.metrics import Scores, scores
+from autoctr.training.metrics import FinalScores, final_scores
 
 
 def load(model: str | PathLike[str]) -> Model:
@@ -31,25 +34,33 @@ def load(model: str | PathLike[str]) -> Model:
     return Model.load(search_folder(name) / "model")
 
 
-def predict_file(model: str, file: Path, output: Path | None, keep: Sequence[str] = ()) -> int:
+def predict_file(model: str, file: str, spelling: Spelling, output: Path | None, keep: Sequence[str]) -> int:
     """Write a CSV with the kept columns and a probability for each row, and return the number of rows."""
-    table = open_table(file)
-    if output and output.exists() and output.samefile(file):
+    path = local_path(file, home() / "data")
+    table = open_table(path, spelling)
+    if output and output.exists() and path.exists() and output.samefile(path):
         raise InputError(f"the output would overwrite the input {file}")
     loaded = load(model)
     with _output(output) as stream:
         return write_predictions(loaded, table, keep, stream)
 
 
-def evaluate_file(model: str, file: Path) -> tuple[Scores, int]:
-    table, loaded = open_table(file), load(model)
-    batches = [(rows.labels, loaded.logits(rows)) for rows in loaded.encoder.encode(table, labelled=True)]
+def evaluate_file(model: str, file: str, spelling: Spelling) -> tuple[FinalScores, int]:
+    table, loaded = open_table(local_path(file, home() / "data"), spelling), load(model)
+    batches = [
+        (rows.labels, rows.weights, rows.groups, loaded.corrected_logits(rows))
+        for rows in loaded.encoder.encode(table, labelled=True)
+    ]
     if not batches:
         raise InputError(f"{file} is empty: it has no rows")
-    labels, logits = map(np.concatenate, zip(*batches, strict=True))
-    if labels.min() == labels.max():
+    labels, weights, groups, logits = (
+        None if parts[0] is None else np.concatenate(parts) for parts in zip(*batches, strict=True)
+    )
+    assert labels is not None
+    assert logits is not None
+    if len(np.unique(labels if weights is None else labels[weights > 0])) < 2:
         raise InputError(f"the label has only one class in {file}, so there is no AUC")
-    return scores(labels, logits), len(labels)
+    return final_scores(Rows((), labels, weights, groups), logits), len(labels)
 
 
 @contextmanager
@@ -63,5 +74,5 @@ def _output(path: Path | None) -> Iterator[TextIO]:
         with path.open("w") as device:
             yield device
     else:
-        with staged(path.resolve()) as draft, draft.open("w") as file:
+        with staged(path.resolve()) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             yield file

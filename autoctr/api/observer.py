@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autoctr.data.prepared import Prepared
+    from autoctr.tuning.estimate import Estimate
     from autoctr.tuning.summary import Summary, TrialSummary
 
 _logger = logging.getLogger("autoctr")
@@ -35,6 +36,16 @@ class Observer:
 
     def prepared(self, data: "Prepared") -> None:
         """The columns and the split are settled."""
+
+    def estimated(self, forecast: "Estimate", n_free_bytes: int) -> None:
+        hours, gigabytes = forecast.seconds / 3600, forecast.n_bytes / 1e9
+        self.note(
+            f"Trials start on a sample of the rows, and the best {forecast.n_promoted} run again on all of them.\n"
+            f"Estimate: about {hours:.1f} hours of trials on CPU cores unless --time is shorter, "
+            f"and {gigabytes:.1f} GB more of disk."
+        )
+        if forecast.n_bytes > n_free_bytes:
+            self.warn(f"Only {n_free_bytes / 1e9:.1f} GB of disk is free.")
 
     def searched(self, summary: "Summary") -> None:
         """A stage has been committed."""

@@ -6,8 +6,6 @@ import time as clock
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -16,26 +14,22 @@ from pydantic import Field, PositiveInt
 from autoctr.api.home import existing_search_folder, home
 from autoctr.api.observer import Observer
 from autoctr.api.opening import open_record, require_same_problem
+from autoctr.api.preparing import prepared_data, unchanged_source
+from autoctr.api.reading import PathName, read_data
 from autoctr.api.running import run_search
 from autoctr.config import Config
-from autoctr.data.inference import infer_schema
-from autoctr.data.prepared import FACTS_FILE, Prepared
-from autoctr.data.preparing import data_key, prepare, prepared_folder
-from autoctr.data.schema import Schema
-from autoctr.data.sources import Source, data_name, find_source, is_known_name, store_frame
+from autoctr.data.preparing import data_key
+from autoctr.data.sources import Source, data_name, lasting_name
 from autoctr.errors import InputError, StorageError, is_disk_full
-from autoctr.storage import Store, staged
 from autoctr.training.metrics import Metric
 from autoctr.tuning.manifest import Manifest, Problem
-from autoctr.tuning.record import DATA, DataRecord, Record
+from autoctr.tuning.record import DataRecord, Record
 from autoctr.tuning.space import Space
 from autoctr.tuning.summary import Summary
 from autoctr.tuning.trainer import Trainer
 
 DEFAULT_BUDGET = 50
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-
-PathName = str | PathLike[str]
 
 
 class _Options(Config):
@@ -53,9 +47,16 @@ def search(
     space: PathName = "default",
     trainer: PathName | None = None,
     metric: str = "logloss",
-    label: str | None = None,
-    drop: Sequence[str] = (),
+    label: str | int | None = None,
+    positive: str | Sequence[Any] = (),
+    drop: str | Sequence[str] = (),
+    weight: str | None = None,
+    group: str | None = None,
+    negative_rate: float | None = None,
     schema: PathName | None = None,
+    encoding: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
     seed: int = 0,
     address: str | None = None,
     storage: PathName | None = None,
@@ -74,15 +75,21 @@ def search(
     searched = Space.read(str(space)).model_dump(mode="json", exclude_defaults=True)
     profile = Trainer.read(str(trainer or "auto"))
     with _explaining_full_disk():
-        observer.stage("Reading the data")
-        place = str(store_frame(data, home() / "data") if isinstance(data, pd.DataFrame) else data)
-        source = find_source(place, home() / "data", observer.progress_bar)
-        columns = infer_schema(
-            source.splits["train"][0],
-            label=None if label is None else str(label),
-            drop=[drop] if isinstance(drop, str) else drop,
-            given=Schema.read(Path(schema)) if schema else None,
+        reading = read_data(
+            data,
+            observer,
+            label=label,
+            positive=positive,
+            drop=drop,
+            weight=weight,
+            group=group,
+            negative_rate=negative_rate,
+            schema=schema,
+            encoding=encoding,
+            date_order=date_order,
+            decimal=decimal,
         )
+        place, source, columns = reading.place, reading.source, reading.schema
         problem = Problem(
             files=source.digests, columns=columns, space=searched, metric=options.metric, seed=seed
         )
@@ -94,7 +101,7 @@ def search(
                 id=earlier.id if earlier else uuid.uuid4().hex,
                 name=name,
                 created_at=earlier.created_at if earlier else clock.time(),
-                data=place.lower() if is_known_name(place) else str(Path(place).expanduser().absolute()),
+                data=lasting_name(place),
                 data_key=data_key(source, columns, seed),
                 problem=problem,
                 budget=options.budget or (earlier.budget if earlier else DEFAULT_BUDGET),
@@ -133,7 +140,7 @@ def resume(
             raise InputError(f"no search named {name!r} in {storage}")
         manifest = manifest.replace(**{key: value for key, value in changes.items() if value})
         deadline = observer.started_at + (manifest.time_limit or math.inf)
-        return _run(record, manifest, _unchanged_source(record, manifest), address, deadline, observer)
+        return _run(record, manifest, unchanged_source(record, manifest), address, deadline, observer)
 
 
 def _run(
@@ -148,48 +155,16 @@ def _run(
     observer.opened(manifest.name, manifest.storage, deadline)
     observer.stage("Preparing the data")
     try:
-        prepared = _prepared_data(record, manifest, source)
+        prepared = prepared_data(record, manifest, source)
     except InputError:
         if record.read(DataRecord) is None:
             record.forget(Manifest)
         raise
     observer.prepared(prepared)
+    for warning in prepared.facts.warnings:
+        observer.warn(warning)
     run_search(record, manifest, prepared, address, deadline, observer)
     return record.summary()
-
-
-def _prepared_data(record: Record, manifest: Manifest, source: Source | None) -> Prepared:
-    """From the cache, or else from the search's storage, or else from the files."""
-    folder = prepared_folder(home() / "cache", manifest.data_key)
-    stored = record.remote / DATA if record.remote else None
-    is_stored = bool(stored and record.read(DataRecord) and stored.read(FACTS_FILE))
-    if stored and is_stored and not folder.exists():
-        with staged(folder) as draft:
-            stored.copy_to(Store(draft), stored.names())
-    if not folder.exists():
-        if source is None:
-            raise InputError(f"the search {manifest.name!r} needs its data, but {manifest.data} is gone")
-        prepare(source, manifest.problem.columns, manifest.problem.seed, folder)
-    prepared = Prepared.load(folder)
-    if stored and not is_stored:
-        cache = Store(folder)
-        cache.copy_to(stored, sorted(cache.names(), key=lambda name: name == FACTS_FILE))
-    names = [encoder.field.name for encoder in prepared.encoder.fields]
-    record.save(DataRecord(facts=prepared.facts, columns=prepared.encoder.schema, field_names=names))
-    return prepared
-
-
-def _unchanged_source(record: Record, manifest: Manifest) -> Source | None:
-    """The search's files, if this machine has them. Without them it goes on from its prepared rows."""
-    try:
-        source = find_source(manifest.data, home() / "data", may_download=False)
-    except InputError:
-        return None
-    if source.digests != manifest.problem.files and record.read(DataRecord) is None:
-        raise InputError(f"{manifest.data} has changed before it was prepared; run `autoctr search` again")
-    advice = f"Restore {manifest.data}, or move it away to go on with the rows as they were prepared."
-    require_same_problem(record, manifest, manifest.problem.replace(files=source.digests), advice)
-    return source
 
 
 def _parse_time(limit: str | float | None) -> float | None:

@@ -1,12 +1,13 @@
 """The stages of a search after preparing: baseline, interactions, trials and finishing."""
 
+import shutil
 import time
 from dataclasses import dataclass, replace
 
 from autoctr.api.observer import Observer
 from autoctr.cluster.job import Job
 from autoctr.cluster.preflight import check_nodes
-from autoctr.cluster.resources import announcing_search, fit_trainer, live_nodes
+from autoctr.cluster.resources import announcing_search, fair_concurrency, fit_trainer, live_nodes
 from autoctr.cluster.session import is_embedded, ray_session
 from autoctr.cluster.tasks import RayWorkers
 from autoctr.cluster.tune import run_trials
@@ -14,10 +15,12 @@ from autoctr.data.prepared import Prepared
 from autoctr.tracking.tracker import Tracker
 from autoctr.training.loop import Conditions
 from autoctr.tuning.baseline import tune_baseline
+from autoctr.tuning.estimate import estimate
 from autoctr.tuning.finishing import finish
 from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.manifest import Manifest
 from autoctr.tuning.record import Record
+from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space import Space
 from autoctr.tuning.study import Study
 from autoctr.tuning.summary import Baseline, TrialSummary
@@ -41,13 +44,21 @@ class Stages:
             if not is_embedded():
                 check_nodes(record.shared)
             self._publish()
-            workers = RayWorkers(trainer)
-            reserve = 8 + (prepared.facts.n_valid + prepared.facts.n_test) / _SCORING_ROWS_PER_SECOND
+            workers, concurrency = RayWorkers(trainer), fair_concurrency(trainer)
+            if forecast := estimate(prepared, manifest.budget, concurrency):
+                self.observer.estimated(forecast, shutil.disk_usage(record.folder).free)
+            reserve = 8 + prepared.facts.n_test / _SCORING_ROWS_PER_SECOND
             conditions = Conditions(problem.seed, problem.metric, trainer, deadline=deadline - reserve)
 
             if (baseline := record.read(Baseline)) is None:
                 self.observer.stage("Tuning the baseline (logistic regression)")
-                baseline = tune_baseline(prepared.dataset, workers, record.trials, _part_of(conditions, 0.2))
+                baseline = tune_baseline(
+                    prepared.dataset,
+                    _shared(prepared, workers),
+                    workers,
+                    record.trials,
+                    _part_of(conditions, 0.15),
+                )
                 record.save(baseline)
                 self._publish()
 
@@ -57,15 +68,22 @@ class Stages:
             )
             self._publish()
             findings = record.findings()
-            prepared = prepared.with_crosses([cross.fields for cross in findings.crosses.crosses])
+            space = Space.model_validate(problem.space).fitted(findings, is_large(prepared.dataset))
+            if crosses := [cross.fields for cross in findings.crosses.crosses[: space.max_crosses]]:
+                self.observer.stage("Encoding the crosses")
+                prepared = prepared.with_crosses(crosses)
 
             self.observer.stage("Running trials")
             study = Study(
-                record, manifest, prepared.dataset, findings, conditions.deadline, self._show_trials
+                record,
+                manifest,
+                prepared.dataset,
+                findings,
+                conditions.deadline,
+                concurrency,
+                self._show_trials,
             )
-            job = Job(
-                workers.share(prepared.dataset), record.trials, record.shared / "ray", trainer, conditions
-            )
+            job = Job(_shared(prepared, workers), record.trials, record.shared / "ray", trainer, conditions)
             run_trials(study, job)
             self.observer.stage("Choosing the winner")
         finish(record, manifest, prepared, study.trials)
@@ -78,6 +96,11 @@ class Stages:
     def _show_trials(self, trials: tuple[TrialSummary, ...]) -> None:
         self.tracker.show_trials(trials)
         self.observer.trials(trials)
+
+
+def _shared(prepared: Prepared, workers: RayWorkers) -> object:
+    """On one machine, workers map the prepared files. Other nodes get the rows through Ray."""
+    return workers.share(prepared.dataset_by_reference if is_embedded() else prepared.dataset)
 
 
 def _part_of(conditions: Conditions, share: float) -> Conditions:

@@ -18,7 +18,14 @@ from rich.table import Table
 from rich.text import Text
 
 from autoctr.api.observer import Observer
-from autoctr.cli.tables import console_on, duration, leaderboard, printable, table
+from autoctr.cli.tables import (
+    console_on,
+    describe_role,
+    describe_rows,
+    duration,
+    leaderboard,
+    table,
+)
 from autoctr.errors import AutoCTRError, StorageError
 
 if TYPE_CHECKING:
@@ -57,15 +64,11 @@ class Display(Observer):
         )
 
     def prepared(self, data: "Prepared") -> None:
-        facts = data.facts
-        self.note(
-            f"{facts.n_train:,} training, {facts.n_valid:,} validation and {facts.n_test:,} test rows, "
-            f"split {printable(facts.split)}; {facts.click_rate:.1%} clicked"
-        )
+        self.note(describe_rows(data.facts))
         by_role: dict[str, list[str]] = {}
         for column in data.encoder.schema.columns:
             why = f" ({column.reason})" if column.role == "ignored" and column.reason else ""
-            by_role.setdefault(column.role, []).append(column.name + why)
+            by_role.setdefault(describe_role(column.role), []).append(column.name + why)
         self._console.print(
             table(["role", "columns"], [[role, ", ".join(names)] for role, names in by_role.items()])
         )

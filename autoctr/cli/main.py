@@ -4,12 +4,12 @@ import json
 import os
 import signal
 import sys
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from autoctr import __version__
+import autoctr
+from autoctr.cli import options
 from autoctr.errors import AutoCTRError, InputError
 
 app = typer.Typer(
@@ -23,24 +23,9 @@ app = typer.Typer(
 )
 
 
-def _option(text: str, metavar: str | None = None, *names: str) -> typer.models.OptionInfo:
-    return typer.Option(*names, help=text, metavar=metavar)
-
-
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A search's name.")]
-ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A search's name, or a model folder.")]
-File = Annotated[Path, typer.Argument(metavar="FILE", help="Raw rows, in any format that `search` reads.")]
-Budget = Annotated[int | None, _option("Trials in all, pruned ones too.  [default: 50, or as before]", "N")]
-Time = Annotated[str | None, _option("A limit for the whole command, such as 90m or 2h.", "LIMIT")]
-Trainer = Annotated[str | None, _option("auto, cpu, gpu, multi-gpu, cpu-tables, or a YAML file.", "PROFILE")]
-Address = Annotated[str | None, _option("Join this Ray cluster; the default is RAY_ADDRESS.", "HOST:PORT")]
-Storage = Annotated[str | None, _option("A shared folder or an s3:// address for the search.", "URI")]
-AsJson = Annotated[bool, _option("Print JSON.", None, "--json")]
-
-
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        print(f"autoctr {__version__}")
+        print(f"autoctr {autoctr.__version__}")
         raise typer.Exit
 
 
@@ -53,84 +38,89 @@ def _options(
     pass
 
 
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A command's arguments, less those that the user left out: the API has the same names and defaults."""
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
 @app.command(epilog="Example: autoctr search clicks.csv --label clicked --budget 20")
 def search(
-    data: Annotated[
-        str,
-        typer.Argument(
-            metavar="DATA",
-            help="A file, a pattern, a folder with train.*, or demo, avazu, criteo, frappe or movielens-tag.",
-        ),
-    ],
-    budget: Budget = None,
-    time: Time = None,
-    name: Annotated[
-        str | None, _option("The search's name; the default is the data's.", "NAME", "--name")
-    ] = None,
-    space: Annotated[
-        str, _option("default, autofis, crosses, or a YAML file.", "SPACE", "--space")
-    ] = "default",
-    trainer: Trainer = None,
-    metric: Annotated[str, _option("What decides on validation rows.", "logloss|auc")] = "logloss",
-    label: Annotated[str | None, _option("The column that says whether a row was clicked.", "COLUMN")] = None,
-    drop: Annotated[list[str] | None, _option("Leave this column out. Repeatable.", "COLUMN")] = None,
-    schema: Annotated[Path | None, _option("A YAML file that sets columns' roles.", "FILE")] = None,
-    seed: Annotated[int, _option("Seeds the split, the sampler and each trial.", "N")] = 0,
-    address: Address = None,
-    storage: Storage = None,
+    data: options.Data,
+    budget: options.Budget = None,
+    time: options.Time = None,
+    name: options.NewName = None,
+    space: options.Space = "default",
+    metric: options.Metric = "logloss",
+    seed: options.Seed = 0,
+    label: options.Label = None,
+    positive: options.Positive = None,
+    drop: options.Drop = None,
+    weight: options.Weight = None,
+    group: options.Group = None,
+    negative_rate: options.NegativeRate = None,
+    schema: options.Schema = None,
+    encoding: options.Encoding = None,
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+    trainer: options.Trainer = None,
+    address: options.Address = None,
+    storage: options.Storage = None,
 ) -> None:
     """Search for the best model. Repeat the command to go on with it."""
-    from autoctr.cli.display import displaying
-    from autoctr.cli.results import print_result
-
-    with displaying() as display:
-        from autoctr.api import searching
-
-        summary = searching.search(
-            data,
-            budget=budget,
-            time=time,
-            name=name,
-            space=space,
-            trainer=trainer,
-            metric=metric,
-            label=label,
-            drop=drop or (),
-            schema=schema,
-            seed=seed,
-            address=address,
-            storage=storage,
-            _observer=display,
-        )
-    print_result(summary)
+    _drive("search", _given(locals()))
 
 
 @app.command(epilog="Example: autoctr resume avazu --budget 70")
 def resume(
-    name: Name,
-    budget: Budget = None,
-    time: Time = None,
-    trainer: Trainer = None,
-    address: Address = None,
-    storage: Storage = None,
+    name: options.Name,
+    budget: options.Budget = None,
+    time: options.Time = None,
+    trainer: options.Trainer = None,
+    address: options.Address = None,
+    storage: options.Storage = None,
 ) -> None:
     """Go on with an interrupted search, or extend a finished one."""
+    _drive("resume", _given(locals()))
+
+
+def _drive(function: str, arguments: dict[str, Any]) -> None:
     from autoctr.cli.display import displaying
     from autoctr.cli.results import print_result
 
     with displaying() as display:
-        from autoctr.api import searching
-
-        summary = searching.resume(
-            name,
-            budget=budget,
-            time=time,
-            trainer=trainer,
-            address=address,
-            storage=storage,
-            _observer=display,
-        )
+        summary = getattr(autoctr, function)(**arguments, _observer=display)
     print_result(summary)
+
+
+@app.command(epilog="Example: autoctr inspect clicks.csv --label clicked -o schema.yaml")
+def inspect(
+    data: options.Data,
+    output: options.SchemaOutput = None,
+    seed: options.Seed = 0,
+    label: options.Label = None,
+    positive: options.Positive = None,
+    drop: options.Drop = None,
+    weight: options.Weight = None,
+    group: options.Group = None,
+    negative_rate: options.NegativeRate = None,
+    schema: options.Schema = None,
+    encoding: options.Encoding = None,
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Show each column's role and why, and warn of leaks."""
+    data_options = _given(locals() | {"output": None, "seed": None})
+    from autoctr.cli.display import displaying
+    from autoctr.cli.results import print_inspection
+
+    with displaying() as display:
+        from autoctr.api.inspecting import inspect_data
+        from autoctr.api.reading import read_data
+
+        inspection = inspect_data(read_data(observer=display, **data_options), seed, output, display)
+    print_inspection(inspection)
+    if output:
+        print(f"Wrote {output}. Edit it, and pass it to `search` with --schema.", file=sys.stderr)
 
 
 @app.command("list", epilog="Example: autoctr list")
@@ -143,7 +133,7 @@ def list_searches() -> None:
 
 
 @app.command(epilog="Example: autoctr show avazu --json")
-def show(name: Name, as_json: AsJson = False) -> None:
+def show(name: options.Name, as_json: options.AsJson = False) -> None:
     """Show a search's trials, interactions and result, also while it runs."""
     from autoctr.api.browsing import summarise
     from autoctr.cli.results import print_search
@@ -157,39 +147,46 @@ def show(name: Name, as_json: AsJson = False) -> None:
 
 @app.command(epilog="Example: autoctr predict avazu test.csv -o probabilities.csv")
 def predict(
-    model: ModelName,
-    file: File,
-    output: Annotated[
-        Path | None, _option("The CSV to write; the default is stdout.", "OUT", "-o", "--output")
-    ] = None,
-    keep: Annotated[
-        list[str] | None, _option("Copy this column to the output. Repeatable.", "COLUMN")
-    ] = None,
+    model: options.Model,
+    file: options.File,
+    output: options.Output = None,
+    keep: options.Keep = None,
+    encoding: options.Encoding = None,
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
 ) -> None:
     """Write one probability for each row of a file, in order."""
     from autoctr.api.loading import predict_file
+    from autoctr.api.reading import spelling_of
 
-    n_rows = predict_file(model, file, output, keep or ())
+    n_rows = predict_file(model, file, spelling_of(encoding, date_order, decimal), output, keep or ())
     if output:
         print(f"Wrote {n_rows:,} probabilities to {output}", file=sys.stderr)
 
 
 @app.command(epilog="Example: autoctr evaluate avazu test.csv")
-def evaluate(model: ModelName, file: File, as_json: AsJson = False) -> None:
+def evaluate(
+    model: options.Model,
+    file: options.File,
+    as_json: options.AsJson = False,
+    encoding: options.Encoding = None,
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+) -> None:
     """Print a model's AUC and log loss on a labelled file."""
     from autoctr.api.loading import evaluate_file
+    from autoctr.api.reading import spelling_of
+    from autoctr.cli.results import print_scores
 
-    scores, n_rows = evaluate_file(model, file)
+    scores, n_rows = evaluate_file(model, file, spelling_of(encoding, date_order, decimal))
     if as_json:
         print(json.dumps({"rows": n_rows, **dict(scores)}))
     else:
-        print(f"rows      {n_rows:,}\nAUC       {scores.auc:.4f}\nlog loss  {scores.logloss:.4f}")
+        print_scores(f"{n_rows:,} rows", {model: scores})
 
 
 @app.command(epilog="Example: autoctr ui --port 5001")
-def ui(
-    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")] = 5000,
-) -> None:
+def ui(port: options.Port = 5000) -> None:
     """Open the MLflow UI on these searches."""
     from autoctr.api.home import home
     from autoctr.tracking.ui import serve_ui

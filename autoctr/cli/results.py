@@ -2,14 +2,26 @@
 
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Table
 
-from autoctr.cli.tables import console_on, leaderboard, score_cells, table
+from autoctr.cli.tables import (
+    console_on,
+    describe_role,
+    describe_rows,
+    leaderboard,
+    printable,
+    score_cells,
+    table,
+)
 
 if TYPE_CHECKING:
+    from autoctr.api.inspecting import Inspection
+    from autoctr.data.facts import DataFacts
+    from autoctr.training.metrics import Scores
     from autoctr.tuning.summary import Summary
 
 
@@ -66,6 +78,43 @@ def print_searches(summaries: "list[Summary]") -> None:
     console_on(sys.stdout).print(table(headings, rows))
 
 
+def print_scores(heading: str, models: "Mapping[str, Scores | None]") -> None:
+    by_group = {name: auc for name, scores in models.items() if (auc := getattr(scores, "group_auc", None))}
+    rows = [
+        [name, *score_cells(s), *([f"{by_group[name]:.4f}"] if name in by_group else [])]
+        for name, s in models.items()
+    ]
+    console_on(sys.stdout).print(
+        table([heading, ">AUC", ">log loss", *[">group AUC"] * bool(by_group)], rows)
+    )
+
+
+def print_inspection(inspection: "Inspection") -> None:
+    console, facts = console_on(sys.stdout), inspection.facts
+    console.print(describe_rows(facts), soft_wrap=True)
+    rows = [
+        [
+            profile.column.name,
+            describe_role(profile.column.role),
+            "" if profile.n_distinct is None else f"{profile.n_distinct:,}",
+            "" if profile.missing_share is None else f"{profile.missing_share:.1%}",
+            profile.column.reason,
+        ]
+        for profile in inspection.columns
+    ]
+    _print_section(console, table(["column", "role", ">distinct", ">missing", "why"], rows))
+    if inspection.n_sampled < facts.n_train:
+        console.print(f"Distinct and missing values are those of the first {inspection.n_sampled:,} rows.")
+    _print_remarks(console, facts)
+
+
+def _print_remarks(console: Console, facts: "DataFacts") -> None:
+    for note in facts.notes:
+        console.print(printable(note), soft_wrap=True)
+    for warning in facts.warnings:
+        console.print(f"warning: {warning}", style="yellow", soft_wrap=True)
+
+
 def _n_ended(summary: "Summary") -> int:
     return sum(trial.state != "running" for trial in summary.trials)
 
@@ -76,8 +125,8 @@ def _print_heading(console: Console, summary: "Summary") -> None:
     )
     trials = f"{_n_ended(summary)} of {summary.budget} trials" + (f" ({states})" if states else "")
     console.print(f"Search {summary.name}: {summary.state}, {trials}", style="bold")
-    for note in summary.rows.notes if summary.rows else ():
-        console.print(note, soft_wrap=True)
+    if summary.rows:
+        _print_remarks(console, summary.rows)
 
 
 def _print_winner(console: Console, summary: "Summary") -> None:
@@ -89,13 +138,12 @@ def _print_winner(console: Console, summary: "Summary") -> None:
     more = f" and {len(members) - 3} more" if len(members) > 3 else ""
     winner = members[0] if len(members) == 1 else f"an ensemble of {', '.join(members[:3])}{more}"
     console.print(f"Winner: {winner}", soft_wrap=True)
-    rows = [
-        ["winner", *score_cells(summary.test or summary.valid)],
-        ["tuned LR", *score_cells(summary.baseline.test or summary.baseline.valid)],
-    ]
-    _print_section(
-        console, table(["test rows" if summary.test else "validation rows", ">AUC", ">log loss"], rows)
-    )
+    console.print()
+    models = {
+        "winner": summary.test or summary.valid,
+        "tuned LR": summary.baseline.test or summary.baseline.valid,
+    }
+    print_scores("test rows" if summary.test else "validation rows", models)
     if summary.test is None:
         console.print(
             "There are no test rows. These validation rows also chose the winner, so they flatter it."

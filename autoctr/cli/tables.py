@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
+    from autoctr.data.facts import DataFacts
     from autoctr.training.metrics import Scores
     from autoctr.tuning.summary import TrialSummary
 
@@ -44,6 +45,25 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     return grid
 
 
+def describe_rows(facts: "DataFacts") -> str:
+    return (
+        f"{facts.n_train:,} training, {facts.n_valid:,} validation and {facts.n_test:,} test rows, "
+        f"split {printable(facts.split)}; {facts.click_rate:.1%} clicked"
+    )
+
+
+def describe_role(role: str) -> str:
+    return {"id": "dropped row id", "ignored": "dropped"}.get(role, role)
+
+
+def _describe_state(trial: "TrialSummary") -> str:
+    if trial.promoted_from is not None:
+        rows = f", trial {trial.promoted_from} on all rows"
+    else:
+        rows = ", on a sample" if trial.sample_rows else ""
+    return trial.state + rows + (f": {trial.reason}" if trial.reason else "")
+
+
 def score_cells(scores: "Scores | None") -> list[str]:
     return [f"{scores.auc:.4f}", f"{scores.logloss:.4f}"] if scores else ["", ""]
 
@@ -55,7 +75,7 @@ def leaderboard(trials: "Iterable[TrialSummary]") -> Table:
             str(trial.params["model"]),
             *score_cells(trial.scores if trial.metrics else None),
             f"{trial.metrics['rows_per_second']:,.0f}" if trial.metrics else "",
-            trial.state + (f": {trial.reason}" if trial.reason else ""),
+            _describe_state(trial),
         ]
         for trial in trials
     ]

@@ -33,6 +33,10 @@ class Ragged:
     def lengths(self) -> Array:
         return np.diff(self.offsets)
 
+    def sums(self, keys: Array) -> Array:
+        """Each list's sum of these 64-bit keys, of which there is one for each value."""
+        return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(keys)])[self.offsets])
+
     def __getitem__(self, rows: Array | slice) -> "Ragged":
         starts = self.offsets[:-1][rows]
         lengths = self.offsets[1:][rows] - starts
@@ -59,12 +63,16 @@ class Rows:
     fields: tuple[FieldRows, ...]
     labels: Array
     """uint8; all zero where the rows have no label."""
+    weights: Array | None = None
+    """float32; on training rows their mean is 1."""
+    groups: Array | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Array | slice) -> "Rows":
-        return Rows(tuple(field[rows] for field in self.fields), self.labels[rows])
+        weights, groups = (None if array is None else array[rows] for array in (self.weights, self.groups))
+        return Rows(tuple(field[rows] for field in self.fields), self.labels[rows], weights, groups)
 
 
 @dataclass(frozen=True)

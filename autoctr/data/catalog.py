@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow.compute as pc
 
 from autoctr.data.cells import to_text
-from autoctr.data.reading import Table
+from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role, Schema, name_key
 
 
@@ -31,7 +31,7 @@ def _sums(train: str, valid: str, test: str) -> dict[str, str]:
 
 
 _AVAZU = (
-    Column(name="id", role="ignored", reason="a row id"),
+    Column(name="id", role="id", reason="known layout"),
     *_columns("label", "click"),
     Column(name="hour", role="time", time_format="%y%m%d%H", reason="known layout"),
     *_columns("category", "C1 banner_pos site_id site_domain site_category app_id app_domain app_category"),

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.data.arrays import Array, Ragged
-from autoctr.data.keys import MISSING_KEY, MISSING_WORDS, text_keys
+from autoctr.data.keys import MISSING_KEY, MISSING_WORDS, scramble, text_keys
 from autoctr.data.schema import Column
 
 MAX_LIST_LENGTH = 256
@@ -61,14 +61,15 @@ def to_words(cells: pa.Array, also_missing: tuple[str, ...] = ()) -> pa.StringAr
     return pc.if_else(pc.is_in(words, pa.array(MISSING_WORDS + also_missing)), None, words)
 
 
-def to_keys(cells: pa.Array) -> Array:
-    return text_keys(to_text(cells))
+def to_keys(cells: pa.Array, n_buckets: int | None = None) -> Array:
+    keys = text_keys(to_text(cells))
+    return keys if n_buckets is None else np.where(keys == MISSING_KEY, keys, scramble(keys) % n_buckets + 1)
 
 
 def to_lists(cells: pa.Array, column: Column) -> Ragged:
     if not is_list(cells):
         cells = pc.split_pattern(pc.utf8_trim(to_text(cells), "[] "), column.separator)
-    keys = to_keys(pc.utf8_trim(to_text(cells.flatten()), "'\" "))
+    keys = to_keys(pc.utf8_trim(to_text(cells.flatten()), "'\" "), column.hash_buckets)
     rows = np.repeat(np.arange(len(cells)), pc.list_value_length(cells).fill_null(0).to_numpy())
     keys, rows = keys[keys != MISSING_KEY], rows[keys != MISSING_KEY]
     lengths = np.bincount(rows, minlength=len(cells))
@@ -80,7 +81,7 @@ def to_numbers(cells: pa.Array, column: Column) -> Array:
     """float64, with NaN for missing and infinite values."""
     try:
         # Arrow would read 1.234 as a fraction even where the dot groups thousands.
-        plain = column.decimal != "," or not pa.types.is_string(cells.type)
+        plain = column.thousands is None or not pa.types.is_string(cells.type)
         numbers = cells.cast(pa.float64(), safe=False) if plain else _read_spelled_numbers(cells, column)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         numbers = _read_spelled_numbers(cells, column)
@@ -115,12 +116,14 @@ def decimal_mark(words: pa.StringArray, column: Column) -> str:
         raise CellError(
             row, f"{words[row].as_py()!r} is not a number; correct it, or make it a category with --schema"
         )
-    if column.decimal in marks:
-        return column.decimal
     row = pc.index(pc.match_substring(words, ","), True).as_py()
+    if column.thousands and "," in marks:
+        return ","
+    if column.decimal in marks and row >= 0:
+        return column.decimal
     if len(marks) == 2 and row >= 0:
         raise AmbiguousCellError(
-            row, f"the comma in {words[row].as_py()!r} is ambiguous; set the column's `decimal` with --schema"
+            row, f"the comma in {words[row].as_py()!r} is ambiguous; pass --decimal , or --decimal ."
         )
     return marks[0]
 
@@ -132,17 +135,30 @@ def _read_spelled_numbers(cells: pa.Array, column: Column) -> pa.DoubleArray:
 
 
 def label_words(cells: pa.Array) -> pa.StringArray:
-    return pc.replace_substring_regex(to_words(cells), r"^([+-]?\d+)[.,]0+$", r"\1")
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(to_text(cells)))
+    return pc.replace_substring_regex(words, r"^([+-]?\d+)[.,]0+$", r"\1")
 
 
-def to_labels(cells: pa.Array) -> Array:
+def to_labels(cells: pa.Array, column: Column) -> Array:
     distinct = to_text(cells).dictionary_encode(null_encoding="encode")
     words = label_words(distinct.dictionary).to_pylist()
+    positive = label_words(pa.array(column.positive)).to_pylist() if column.positive else POSITIVE_WORDS
     codes = distinct.indices.to_numpy()
     for code, word in enumerate(words):
-        if word not in POSITIVE_WORDS + NEGATIVE_WORDS:
-            found = "the label is missing" if word is None else f"{word!r} is not a label"
+        # With --positive, `none` may be an outcome like any other.
+        if word is None or (word in MISSING_WORDS and word != "none"):
+            raise CellError(int(np.argmax(codes == code)), "the label is missing")
+        if not column.positive and word not in POSITIVE_WORDS + NEGATIVE_WORDS:
             raise CellError(
-                int(np.argmax(codes == code)), f"{found}; labels are 0/1, -1/1, true/false or yes/no"
+                int(np.argmax(codes == code)),
+                f"{word!r} is not a label; labels are 0/1, -1/1, true/false or yes/no, "
+                "or name the positive values with --positive",
             )
-    return np.array([word in POSITIVE_WORDS for word in words], np.uint8)[codes]
+    return np.array([word in positive for word in words], np.uint8)[codes]
+
+
+def to_weights(cells: pa.Array, column: Column) -> Array:
+    weights = to_numbers(cells, column)
+    if not (is_valid := weights >= 0).all():
+        raise CellError(int(np.argmin(is_valid)), "a weight must be a number, 0 or more")
+    return weights.astype(np.float32)

@@ -13,8 +13,8 @@ from autoctr.config import check_format
 from autoctr.data.arrays import Array, FieldRows, Rows
 from autoctr.data.fields import Field, FieldEncoder
 from autoctr.data.keys import cross_keys
-from autoctr.data.parsing import parse_table
-from autoctr.data.reading import Table
+from autoctr.data.parsing import column_positions, parse_table
+from autoctr.data.readers.table import Table
 from autoctr.data.schema import Schema
 from autoctr.data.vocabulary import Vocabulary
 
@@ -29,8 +29,11 @@ class Encoder:
 
     def encode(self, table: Table, *, labelled: bool) -> Iterator[Rows]:
         label = self.schema.label
-        columns = [*self.schema.features, label] if labelled else self.schema.features
-        for parsed in parse_table(table, self.schema, columns):
+        present = column_positions(table, self.schema)
+        weights = [
+            column for column in self.schema.with_role("weight") if labelled and column.name in present
+        ]
+        for parsed in parse_table(table, self.schema, [*self.schema.features, *weights, *[label] * labelled]):
             encoded: list[FieldRows] = []
             for encoder in self.fields:
                 field = encoder.field
@@ -39,7 +42,11 @@ class Encoder:
                 else:
                     encoded.append(encoder.encode(parsed[field.column]))
             labels = parsed[label.name] if labelled else np.zeros(len(encoded[0].ids), np.uint8)
-            yield Rows(tuple(encoded), np.asarray(labels))
+            weight, group = (
+                np.asarray(parsed[columns[0].name]) if columns else None
+                for columns in (weights, self.schema.with_role("group"))
+            )
+            yield Rows(tuple(encoded), np.asarray(labels), weight, group)
 
     def save(self, folder: Path) -> None:
         arrays: dict[str, Array] = {}

@@ -15,3 +15,4 @@ class DataFacts(Config):
     """How the rows were split: as given, by time or at random."""
     seed: int
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

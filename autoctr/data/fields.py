@@ -7,9 +7,9 @@ from typing import Literal, Self
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import COUNT, RATE, SIGNALS, UNKNOWN_ID, VALUE, Array, FieldCounts, FieldRows, Ragged
+from autoctr.data.arrays import COUNT, RATE, SIGNALS, VALUE, Array, FieldCounts, FieldRows, Ragged
 from autoctr.data.keys import MISSING_KEY, scramble
-from autoctr.data.rates import count_signal, is_usable, out_of_fold_rates, rate_signal
+from autoctr.data.rates import Outcomes, count_signal
 from autoctr.data.schema import Column
 from autoctr.data.vocabulary import Vocabulary
 
@@ -33,8 +33,7 @@ class Field(Config):
     def keys(self, values: Array | Ragged) -> Array:
         if isinstance(values, Ragged):
             # The list as a whole is a category too, whatever its order.
-            sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(scramble(values.values))])
-            return np.diff(sums[values.offsets])
+            return values.sums(scramble(values.values))
         match self.kind:
             case "number":
                 buckets = np.searchsorted(self.edges[1:], values, side="right")
@@ -58,6 +57,8 @@ def fields_of(column: Column) -> list[Field]:
             ]
         case "category" | "number" | "list":
             return [Field(name=name, kind=column.role, column=name)]
+        case "group":
+            return [Field(name=name, kind="category", column=name)]
         case _:
             return []
 
@@ -73,9 +74,9 @@ class FieldEncoder:
     tokens: Vocabulary | None = None
 
     @classmethod
-    def fit(cls, field: Field, values: Array | Ragged, labels: Array, folds: Array) -> tuple[Self, FieldRows]:
-        """Learn from the first `len(labels)` rows, which are the training rows, and encode all."""
-        train = slice(len(labels))
+    def fit(cls, field: Field, values: Array | Ragged, outcomes: Outcomes) -> tuple[Self, FieldRows]:
+        """Learn from the rows that have outcomes, which come first, and encode all."""
+        train = slice(len(outcomes.labels))
         if field.kind == "number" and not isinstance(values, Ragged):
             field = _with_buckets(field, values[train])
         keys = field.keys(values)
@@ -84,13 +85,8 @@ class FieldEncoder:
         ids = vocabulary.lookup(keys)
         train_ids = ids[train]
 
-        rates = rate_signal(np.bincount(train_ids, labels), np.bincount(train_ids)).astype(np.float16)
-        train_rates = out_of_fold_rates(train_ids, labels, folds)
-        rates[UNKNOWN_ID] = train_rates[train_ids == UNKNOWN_ID] = 0
-        if not is_usable(train_rates, labels):
-            rates[:] = train_rates[:] = 0
-
-        encoder = cls(field, vocabulary, rates, tokens)
+        rates, train_rates = outcomes.rates(train_ids)
+        encoder = cls(field, vocabulary, rates.astype(np.float16), tokens)
         rows = encoder._rows(ids, values)
         rows.signals[train, RATE] = train_rates
         # A training row does not count itself, so that a lone value looks as an unseen one will.

@@ -16,7 +16,7 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n")
 
 _FNV_START = np.uint64(0xCBF29CE484222325)
 _FNV_PRIME = np.uint64(0x100000001B3)
-_SPACE, _MINUS, _DOT, _ZERO, _NINE, _UPPER_A, _UPPER_Z = b" -.09AZ"
+_SPACE, _MINUS, _DOT, _COMMA, _ZERO, _NINE, _UPPER_A, _UPPER_Z = b" -.,09AZ"
 
 
 @njit(cache=True)
@@ -32,12 +32,17 @@ def _hash_bytes(data: Array, start: int, end: int, fold_case: bool) -> np.uint64
 
 @njit(cache=True)
 def _end_of_whole_number(data: Array, start: int, end: int) -> int:
-    """Where `3.0` or `3.00` ends without its fraction; `end` for any other text."""
+    """Where `3.0` or `3,00` ends without its fraction; `end` for any other text, and for `3,000`."""
     dot = end - 1
     while dot > start and data[dot] == _ZERO:
         dot -= 1
     first_digit = start + (data[start] == _MINUS)
-    if dot == end - 1 or dot <= first_digit or data[dot] != _DOT:
+    if (
+        dot == end - 1
+        or dot <= first_digit
+        or data[dot] not in (_DOT, _COMMA)
+        or (data[dot] == _COMMA and end - dot == 4)
+    ):
         return end
     for position in range(first_digit, dot):
         if not _ZERO <= data[position] <= _NINE:

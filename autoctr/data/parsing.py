@@ -6,35 +6,44 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from autoctr.data.arrays import Array, Ragged
-from autoctr.data.cells import CellError, to_keys, to_labels, to_lists, to_numbers
-from autoctr.data.reading import Table
+from autoctr.data.cells import CellError, to_keys, to_labels, to_lists, to_numbers, to_weights
+from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Schema, name_key
+from autoctr.data.sparse import FieldsTable
 from autoctr.data.times import to_times
 from autoctr.errors import InputError, suggest
 
 Values = Array | Ragged
-"""A typed column: keys, numbers, seconds, labels, or lists of keys."""
+"""A typed column: keys, numbers, seconds, labels, weights, or lists of keys."""
+
+_PARSERS = {
+    "label": to_labels,
+    "number": to_numbers,
+    "time": to_times,
+    "list": to_lists,
+    "weight": to_weights,
+}
 
 
 def parse_cells(cells: pa.Array, column: Column) -> Values:
-    match column.role:
-        case "label":
-            return to_labels(cells)
-        case "number":
-            return to_numbers(cells, column)
-        case "time":
-            return to_times(cells, column)
-        case "list":
-            return to_lists(cells, column)
-        case _:
-            return to_keys(cells)
+    return (
+        _PARSERS[column.role](cells, column)
+        if column.role in _PARSERS
+        else to_keys(cells, column.hash_buckets)
+    )
+
+
+def with_fields(table: Table, schema: Schema) -> Table:
+    """The table with the columns that the schema makes of its sparse rows, if it makes any."""
+    fields = [column for column in schema.columns if column.indices]
+    return FieldsTable(table, fields) if fields and not isinstance(table, FieldsTable) else table
 
 
 def column_positions(table: Table, schema: Schema) -> dict[str, int]:
     """Where each of the schema's columns is in the table: by name, or by place if there is no header."""
     names = [column.name for column in schema.columns]
     if table.has_header:
-        found = {name_key(name): position for position, name in enumerate(table.names)}
+        found = {name_key(name): position for position, name in enumerate(with_fields(table, schema).names)}
         return {name: found[name_key(name)] for name in names if name_key(name) in found}
     if len(table.names) == len(names) - 1:
         names.remove(schema.label.name)
@@ -47,18 +56,23 @@ def column_positions(table: Table, schema: Schema) -> dict[str, int]:
 
 
 def parse_table(table: Table, schema: Schema, columns: Sequence[Column]) -> Iterator[dict[str, Values]]:
+    table = with_fields(table, schema)
     positions = column_positions(table, schema)
+    may_be_empty = table.omits_empty_columns and any(column.name in positions for column in schema.features)
     for column in columns:
-        if column.name not in positions:
+        if column.name not in positions and not (may_be_empty and column in schema.features):
             spare = [name for position, name in enumerate(table.names) if position not in positions.values()]
-            hint = f"; {suggest(column.name, spare)}" if spare else ""
-            raise InputError(f"{table.title} has no column {column.name!r}{hint}")
-    n_rows_before = 0
+            hint = suggest(column.name, spare)
+            raise InputError(
+                f"{table.title} has no column {column.name!r}" + (f"; {hint}" if "?" in hint else "")
+            )
+    columns, n_rows_before = [table.respell(column) for column in columns], 0
     for batch in filter(len, table.batches()):
         parsed = {}
         for column in columns:
+            cells = batch.column(positions[column.name]) if column.name in positions else pa.nulls(len(batch))
             with locating_errors(table, column.name, n_rows_before):
-                parsed[column.name] = parse_cells(batch.column(positions[column.name]), column)
+                parsed[column.name] = parse_cells(cells, column)
         yield parsed
         n_rows_before += len(batch)
 

@@ -16,10 +16,12 @@ from autoctr.data.encoder import Encoder
 from autoctr.data.facts import FORMAT, DataFacts
 from autoctr.data.fields import Field, FieldEncoder
 from autoctr.data.keys import cross_keys
-from autoctr.data.rates import assign_folds
+from autoctr.data.rates import Outcomes
 from autoctr.storage import staged
 
 FACTS_FILE = "prepared.json"
+MAX_VALID_ROWS = 200_000
+"""Trials validate often, so of more rows they use an even spread."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,11 @@ class Prepared:
         facts = json.loads((folder / FACTS_FILE).read_text())
         check_format(facts, FORMAT, f"the prepared data in {folder}")
         encoder = Encoder.load(folder)
-        rows = Rows(_load_fields(folder, encoder), _load(folder, "labels"))
+        weights, groups = (
+            _load(folder, name) if (folder / f"{name}.npy").exists() else None
+            for name in ("weights", "groups")
+        )
+        rows = Rows(_load_fields(folder, encoder), _load(folder, "labels"), weights, groups)
         return cls(folder, DataFacts.model_validate(facts), encoder, rows)
 
     @property
@@ -44,7 +50,7 @@ class Prepared:
         n_train, n_valid = self.facts.n_train, self.facts.n_valid
         return Dataset(
             train=self.rows[:n_train],
-            valid=self.rows[n_train : n_train + n_valid],
+            valid=self.rows[n_train : n_train + n_valid : -(-n_valid // MAX_VALID_ROWS)],
             counts=tuple(encoder.counts for encoder in self.encoder.fields),
             n_crosses=sum(encoder.field.kind == "cross" for encoder in self.encoder.fields),
             has_numbers=any(encoder.field.kind == "number" for encoder in self.encoder.fields),
@@ -53,6 +59,13 @@ class Prepared:
     @property
     def test(self) -> Rows:
         return self.rows[self.facts.n_train + self.facts.n_valid :]
+
+    @property
+    def dataset_by_reference(self) -> object:
+        """Unpickles as `dataset`, mapped from the same files: for processes that share this disk."""
+        return _Reference(
+            self.folder, [e.field.parts for e in self.encoder.fields if e.field.kind == "cross"]
+        )
 
     def with_crosses(self, crosses: Sequence[tuple[int, ...]]) -> Self:
         """The same data with a field for each cross. They are stored apart, so nothing is copied."""
@@ -73,16 +86,29 @@ class Prepared:
 
     def _write_crosses(self, crosses: Sequence[tuple[int, ...]], folder: Path) -> None:
         folder.mkdir()
-        labels = self.rows.labels[: self.facts.n_train]
-        folds = assign_folds(len(labels), self.facts.seed)
+        train = self.rows[: self.facts.n_train]
+        outcomes = Outcomes(train.labels, train.weights, self.facts.seed)
         encoders = []
         for index, parts in enumerate(crosses):
             name = " x ".join(self.encoder.fields[part].field.name for part in parts)
             keys = cross_keys([self.rows.fields[part].ids for part in parts])
-            encoder, rows = FieldEncoder.fit(Field(name=name, kind="cross", parts=parts), keys, labels, folds)
+            encoder, rows = FieldEncoder.fit(Field(name=name, kind="cross", parts=parts), keys, outcomes)
             save_field(folder, index, rows)
             encoders.append(encoder)
         Encoder(self.encoder.schema, tuple(encoders)).save(folder)
+
+
+@dataclass(frozen=True)
+class _Reference:
+    folder: Path
+    crosses: list[tuple[int, ...]]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _load_dataset, (self.folder, self.crosses)
+
+
+def _load_dataset(folder: Path, crosses: list[tuple[int, ...]]) -> Dataset:
+    return Prepared.load(folder).with_crosses(crosses).dataset
 
 
 def save_array(folder: Path, name: str, array: Array) -> None:

@@ -8,16 +8,19 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from autoctr.data.arrays import Array, Ragged
+from autoctr.data.arrays import Array
+from autoctr.data.checks import RepeatedRows, leak_warning
 from autoctr.data.encoder import Encoder
 from autoctr.data.facts import FORMAT, DataFacts
 from autoctr.data.fields import FieldEncoder, fields_of
-from autoctr.data.parsing import Values, column_positions, parse_table
+from autoctr.data.parsing import column_positions, parse_table
 from autoctr.data.prepared import FACTS_FILE, Prepared, save_array, save_field
-from autoctr.data.rates import assign_folds
+from autoctr.data.rates import Outcomes
+from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Schema
 from autoctr.data.sources import Source
 from autoctr.data.splitting import cut_rows
+from autoctr.data.spool import Spool
 from autoctr.errors import InputError
 from autoctr.storage import remove_drafts, staged
 
@@ -26,7 +29,7 @@ _SPLIT_TITLES = {"train": "training", "valid": "validation", "test": "test"}
 
 def data_key(source: Source, schema: Schema, seed: int) -> str:
     """Names prepared data by the files' content and by every setting that shapes it."""
-    columns = [column.model_dump(exclude={"reason"}) for column in schema.columns]
+    columns = schema.model_dump(exclude={"columns": {"__all__": {"reason"}}})
     content = json.dumps([FORMAT, source.digests, source.needs_test_split, columns, seed])
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
@@ -45,81 +48,72 @@ def prepare(source: Source, schema: Schema, seed: int, folder: Path) -> Prepared
     return Prepared.load(folder)
 
 
-class _Spool:
-    """Typed columns, appended to files as they are read and loaded one by one afterwards."""
-
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True)
-        self.folder = folder
-        self.n_rows = 0
-        self._files: dict[tuple[str, str], tuple[Path, np.dtype[np.generic]]] = {}
-
-    def append(self, batch: dict[str, Values]) -> None:
-        for name, values in batch.items():
-            if isinstance(values, Ragged):
-                self._append(name, "values", values.values)
-                values = values.lengths
-            self._append(name, "rows", values)
-        self.n_rows += len(values)
-
-    def load(self, column: Column) -> Values:
-        if column.role == "list":
-            return Ragged.from_lengths(self.array(column), np.fromfile(*self._files[column.name, "values"]))
-        return self.array(column)
-
-    def array(self, column: Column) -> Array:
-        return np.fromfile(*self._files[column.name, "rows"])
-
-    def _append(self, name: str, part: str, array: Array) -> None:
-        path, _ = self._files.setdefault((name, part), (self.folder / str(len(self._files)), array.dtype))
-        with path.open("ab") as file:
-            file.write(np.ascontiguousarray(array).data)
-
-
 def _write(source: Source, schema: Schema, seed: int, folder: Path) -> None:
-    spool = _Spool(folder / "spool")
-    splits, notes = _read(source, schema, spool)
+    tables, notes = dict(source.splits), [source.note] if source.note else []
+    if "test" in tables and schema.label.name not in column_positions(tables["test"], schema):
+        notes.append(f"{Path(tables.pop('test').title).name} has no label, so it is not used.")
+    ids = [
+        c
+        for c in schema.with_role("id")
+        if all(c.name in column_positions(t, schema) for t in tables.values())
+    ]
+    spool = Spool(folder / "spool")
+    splits = _read(tables, schema, [*schema.features, schema.label, *schema.with_role("weight"), *ids], spool)
     labels = spool.array(schema.label)
-    _require_both_classes(labels[splits["train"]], schema, "the data")
+    weights = next((spool.array(column) for column in schema.with_role("weight")), None)
+    _require_both_classes(
+        labels, weights, splits["train"], f"{schema.label.name!r} has only one class in the data"
+    )
     method = _complete_splits(splits, source, schema, spool, seed)
     for split, rows in splits.items():
-        _require_both_classes(labels[rows], schema, f"the {_SPLIT_TITLES[split]} rows")
+        problem = f"{schema.label.name!r} has only one class in the {_SPLIT_TITLES[split]} rows"
+        _require_both_classes(labels, weights, rows, problem)
 
-    order = np.concatenate([splits[split] for split in _SPLIT_TITLES if split in splits])
-    train_labels = labels[splits["train"]]
-    save_array(folder, "labels", labels[order])
-    _encode(schema, spool, order, train_labels, seed, folder).save(folder)
+    n_train, n_valid, n_test = (len(splits.get(split, ())) for split in _SPLIT_TITLES)
+    order = np.concatenate([splits.pop(split) for split in _SPLIT_TITLES if split in splits])
+    spool.order = None if (np.diff(order) == 1).all() else order.astype(np.min_scalar_type(len(order)))
+    del order
+    save_array(folder, "labels", labels := spool.array(schema.label))
+    if weights is not None:
+        weights = spool.array(schema.with_role("weight")[0])
+        save_array(folder, "weights", weights := weights / weights[:n_train].mean())
+    for column in schema.with_role("group"):
+        save_array(folder, "groups", spool.array(column))
+
+    outcomes = Outcomes(labels[:n_train], None if weights is None else weights[:n_train], seed)
+    repeats = RepeatedRows(labels)
+    for column in ids:
+        repeats.add_column(spool.load(column))
+    encoder, leaks = _encode(schema, spool, outcomes, repeats, folder)
+    encoder.save(folder)
     shutil.rmtree(spool.folder)
     facts = DataFacts(
-        n_train=len(train_labels),
-        n_valid=len(splits["valid"]),
-        n_test=len(splits.get("test", ())),
-        click_rate=float(train_labels.mean()),
+        n_train=n_train,
+        n_valid=n_valid,
+        n_test=n_test,
+        click_rate=float(outcomes.labels.mean()),
         split=method,
         seed=seed,
-        notes=tuple(notes),
+        notes=notes,
+        warnings=[warning for warning in (*leaks, repeats.warning(n_train)) if warning],
     )
     (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
 
 
-def _read(source: Source, schema: Schema, spool: _Spool) -> tuple[dict[str, Array], list[str]]:
-    splits, notes = {}, [source.note] if source.note else []
-    for split, tables in source.splits.items():
-        if split == "test" and schema.label.name not in column_positions(tables[0], schema):
-            notes.append(f"{tables[0].path.name} has no label, so it is not used.")
-            continue
+def _read(tables: dict[str, Table], schema: Schema, columns: list[Column], spool: Spool) -> dict[str, Array]:
+    splits = {}
+    for split, table in tables.items():
         start = spool.n_rows
-        for table in tables:
-            for batch in parse_table(table, schema, [*schema.features, schema.label]):
-                spool.append(batch)
+        for batch in parse_table(table, schema, columns):
+            spool.append(batch)
         if spool.n_rows == start:
-            raise InputError(f"{tables[0].title} is empty: it has no rows")
+            raise InputError(f"{table.title} is empty: it has no rows")
         splits[split] = np.arange(start, spool.n_rows)
-    return splits, notes
+    return splits
 
 
 def _complete_splits(
-    splits: dict[str, Array], source: Source, schema: Schema, spool: _Spool, seed: int
+    splits: dict[str, Array], source: Source, schema: Schema, spool: Spool, seed: int
 ) -> str:
     """Cut what is missing from the training rows, and say how the rows are split."""
     missing = ["valid", "test"] if source.needs_test_split else [] if "valid" in splits else ["valid"]
@@ -132,33 +126,37 @@ def _complete_splits(
     return cut.method
 
 
-def _require_both_classes(labels: Array, schema: Schema, where: str) -> None:
+def _require_both_classes(labels: Array, weights: Array | None, rows: Array, problem: str) -> None:
+    labels = labels[rows] if weights is None else labels[rows][weights[rows] > 0]
     n_clicks = int(labels.sum())
     if n_clicks in (0, len(labels)):
+        counted = "rows" if weights is None else "rows with a weight"
         raise InputError(
-            f"the label {schema.label.name!r} has only one class in {where}: {n_clicks:,} of "
-            f"{len(labels):,} rows are positive, and every split needs both classes"
+            f"the label {problem}: {n_clicks:,} of {len(labels):,} {counted} are positive, "
+            "and every split needs both classes"
         )
 
 
-def _encode(schema: Schema, spool: _Spool, order: Array, labels: Array, seed: int, folder: Path) -> Encoder:
-    folds = assign_folds(len(labels), seed)
+def _encode(
+    schema: Schema, spool: Spool, outcomes: Outcomes, repeats: RepeatedRows, folder: Path
+) -> tuple[Encoder, list[str | None]]:
+    """Writes each field's rows. Returns the encoder, and each column's warning of a leak."""
     encoders: list[FieldEncoder] = []
-    columns = {column.name: column for column in schema.columns}
+    columns, leaks = {column.name: column for column in schema.columns}, []
     for column in schema.features:
-        values = spool.load(column)[order]
-        n_before = len(encoders)
+        values, kept = spool.load(column), []
+        repeats.add_column(values)
         for field in fields_of(column):
-            encoder, rows = FieldEncoder.fit(field, values, labels, folds)
+            encoder, rows = FieldEncoder.fit(field, values, outcomes)
             if len(encoder.vocabulary) > 1:
                 save_field(folder, len(encoders), rows)
                 encoders.append(encoder)
-        if len(encoders) == n_before:
-            columns[column.name] = Column(
-                name=column.name, role="ignored", reason="constant in training rows"
-            )
+                kept.append(rows)
+        leaks.append(leak_warning(column.name, values, kept, outcomes.labels))
+        if not kept:
+            columns[column.name] = column.replace(role="ignored", reason="constant in training rows")
     if not encoders:
         raise InputError(
             "no column is left to learn from: all but the label are constant, row ids or dropped"
         )
-    return Encoder(Schema(columns=tuple(columns.values())), tuple(encoders))
+    return Encoder(schema.replace(columns=tuple(columns.values())), tuple(encoders)), leaks

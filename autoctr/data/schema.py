@@ -2,23 +2,47 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import yaml
-from pydantic import model_validator
+from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from autoctr.config import Config, read_yaml
 from autoctr.errors import InputError, suggest
 
-Role = Literal["label", "category", "number", "time", "list", "ignored"]
+Role = Literal["label", "category", "number", "time", "list", "weight", "group", "id", "ignored"]
+"""A `group` is a category by which AUC is also measured. An `id` is not learned from: it tells rows apart."""
+
+
+class Spelling(Config):
+    """What a text file leaves open, settled by the user."""
+
+    encoding: str | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    decimal: Literal[".", ","] | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not a text encoding, such as cp1252 or utf-16") from None
+        return encoding
 
 
 class Column(Config):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     name: str
     role: Role
     reason: str = ""
     """Why the role was chosen. It is shown to the user and changes nothing."""
-    separator: str = "|"
+    positive: tuple[str, ...] = ()
+    """The label's positive values, where they are not 1, true or yes. All others are then negative."""
+    hash_buckets: PositiveInt | None = None
+    """Folds a category's or a list's values into this many, which bounds its vocabulary."""
+    separator: str = Field("|", min_length=1)
     """What stands between the values of a list."""
     time_format: str | None = None
     """A `strptime` format, for times that cannot be recognised, such as `%y%m%d%H`."""
@@ -26,24 +50,48 @@ class Column(Config):
     """Settles dates such as 01/02/2024."""
     decimal: Literal[".", ","] | None = None
     """Settles numbers such as 1,234."""
+    thousands: Literal["."] | None = None
+    """Settles numbers such as 1.234."""
+    indices: tuple[tuple[int, int], ...] = ()
+    """For a field of sparse rows: the first and last index of each range that it holds."""
+
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _as_words(cls, values: Any) -> Any:
+        """YAML reads `yes` and `5` as a boolean and a number."""
+        return [str(value) for value in (values if isinstance(values, list | tuple) else [values])]
+
+    @field_validator("role", mode="before")
+    @classmethod
+    def _is_known(cls, role: Any) -> str:
+        if (word := str(role).strip().lower()) not in get_args(Role):
+            raise ValueError(f"unknown role {role!r}; {suggest(word, get_args(Role))}")
+        return word
 
 
 class Schema(Config):
-    columns: tuple[Column, ...]
+    columns: tuple[Column, ...] = ()
+    encoding: str | None = None
+    negative_rate: float = Field(1.0, gt=0, le=1)
+    """The share of non-clicks that the log kept. Probabilities are corrected for it."""
 
     @model_validator(mode="after")
-    def _has_one_label(self) -> Self:
-        if sum(column.role == "label" for column in self.columns) > 1:
-            raise ValueError("only one column can have the role `label`")
+    def _has_single_roles_once(self) -> Self:
+        for role in ("label", "weight", "group"):
+            if sum(column.role == role for column in self.columns) > 1:
+                raise ValueError(f"only one column can have the role `{role}`")
         return self
+
+    def with_role(self, role: Role) -> list[Column]:
+        return [column for column in self.columns if column.role == role]
 
     @property
     def label(self) -> Column:
-        return next(column for column in self.columns if column.role == "label")
+        return self.with_role("label")[0]
 
     @property
-    def features(self) -> tuple[Column, ...]:
-        return tuple(column for column in self.columns if column.role not in ("label", "ignored"))
+    def features(self) -> list[Column]:
+        return [column for column in self.columns if column.role not in ("label", "weight", "id", "ignored")]
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(

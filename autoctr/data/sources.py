@@ -1,6 +1,5 @@
-"""Turns what a user names as DATA into training, validation and test files."""
+"""Turns what a user names as DATA into training, validation and test tables."""
 
-import glob
 import hashlib
 import os
 import re
@@ -15,24 +14,27 @@ import pyarrow.parquet
 from autoctr.data.catalog import KNOWN_SETS
 from autoctr.data.download import download
 from autoctr.data.generators import write_demo
-from autoctr.data.reading import FileTable, FrameTable, open_table
+from autoctr.data.readers.formats import open_parts, open_table
+from autoctr.data.readers.table import PLAIN, FrameTable, Table
+from autoctr.data.remote import local_copy
+from autoctr.data.schema import Spelling
 from autoctr.errors import InputError, suggest
 from autoctr.storage import Store
 
 DEMO = "demo"
-_SPLIT_NAMES = {"train": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test": "test"}
+_SPLIT_NAMES = {"train": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test": "test(ing)?"}
 
 
 @dataclass(frozen=True)
 class Source:
-    splits: dict[str, list[FileTable]]
-    """The files of `train`, and of `valid` and `test` where they are given."""
+    splits: dict[str, Table]
+    """`train`, and `valid` and `test` where they are given."""
     needs_test_split: bool
     note: str = ""
 
     @property
-    def digests(self) -> dict[str, tuple[str, ...]]:
-        return {split: tuple(table.digest for table in tables) for split, tables in self.splits.items()}
+    def digests(self) -> dict[str, str]:
+        return {split: table.digest for split, table in self.splits.items()}
 
 
 def data_name(data: str) -> str:
@@ -50,28 +52,46 @@ def is_known_name(data: str) -> bool:
     return data.lower() in (DEMO, *KNOWN_SETS) and not is_users_own
 
 
+def lasting_name(data: str) -> str:
+    """How to find the same data again from any working directory."""
+    if is_known_name(data):
+        return data.lower()
+    return data if "://" in data else str(Path(data).expanduser().absolute())
+
+
+def local_path(place: str | Path, own_folder: Path) -> Path:
+    return local_copy(str(place), own_folder / "s3") if "://" in str(place) else Path(place).expanduser()
+
+
 def find_source(
-    data: str, own_folder: Path, progress_bar: Any = False, *, may_download: bool = True
+    data: str,
+    own_folder: Path,
+    spelling: Spelling = PLAIN,
+    progress_bar: Any = False,
+    *,
+    may_download: bool = True,
 ) -> Source:
     """`own_folder` takes generated data, and downloads unless `AUTOCTR_DATA` names another place."""
-    if is_known_name(data):
-        if data.lower() == DEMO:
-            note = write_demo(own_folder / DEMO)
-            return Source(_folder_splits(own_folder / DEMO), needs_test_split=False, note=note)
-        folder = Path(os.environ.get("AUTOCTR_DATA") or own_folder).expanduser() / data.lower()
-        if may_download and not any(folder.glob("*")):
-            download(KNOWN_SETS[data.lower()], folder, progress_bar)
-        return Source(_folder_splits(folder), needs_test_split=False)
-    path = Path(data).expanduser()
-    if path.is_dir():
-        return Source(_folder_splits(path), needs_test_split=False)
-    paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not paths:
-        neighbours = [other.name for other in path.parent.glob("*")] if path.suffix else [DEMO, *KNOWN_SETS]
-        hint = suggest(path.name, neighbours)
-        hint = f"; {hint}" if hint.endswith("?") or not path.suffix else ""
-        raise InputError(f"no such file, folder or known data set: {data}{hint}")
-    return Source({"train": [open_table(match) for match in paths]}, needs_test_split=True)
+    note = ""
+    if not is_known_name(data):
+        path = local_path(data, own_folder)
+    elif data.lower() == DEMO:
+        note = write_demo(path := own_folder / DEMO)
+    else:
+        path = Path(os.environ.get("AUTOCTR_DATA") or own_folder).expanduser() / data.lower()
+        if may_download and not any(path.glob("*")):
+            download(KNOWN_SETS[data.lower()], path, progress_bar)
+    if re.fullmatch(r"[\w-]+", data) and not is_known_name(data) and not path.exists():
+        raise InputError(
+            f"no such file, folder or known data set: {data}; {suggest(data, [DEMO, *KNOWN_SETS])}"
+        )
+    files = {split: paths for split in _SPLIT_NAMES if (paths := _split_files(path, split))}
+    if files and "train" not in files:
+        raise InputError(f"{path} holds {next(iter(files))} rows but no train.* file")
+    if not files:
+        return Source({"train": open_table(path, spelling)}, needs_test_split=True)
+    splits = {split: open_parts(str(path / split), paths, path, spelling) for split, paths in files.items()}
+    return Source(splits, needs_test_split=False, note=note)
 
 
 def store_frame(frame: pd.DataFrame, folder: Path) -> Path:
@@ -85,19 +105,11 @@ def store_frame(frame: pd.DataFrame, folder: Path) -> Path:
 
 
 def _split_files(folder: Path, split: str) -> list[Path]:
-    pattern = re.compile(rf"({_SPLIT_NAMES[split]})(\..*)?", re.IGNORECASE)
-    return sorted(path for path in folder.glob("*") if path.is_file() and pattern.fullmatch(path.name))
-
-
-def _folder_splits(folder: Path) -> dict[str, list[FileTable]]:
-    files = {split: paths for split in _SPLIT_NAMES if (paths := _split_files(folder, split))}
-    if "train" not in files:
+    """`train.csv`, a folder `train`, shards such as `train-001.parquet`, or RecBole's `shop.train.inter`."""
+    pattern = re.compile(rf"([^.]+\.)?({_SPLIT_NAMES[split]})([-_]\d[^.]*)?(\..*)?", re.IGNORECASE)
+    paths = sorted(path for path in folder.glob("*") if pattern.fullmatch(path.name))
+    if len(paths) > 1 and not all(re.search(r"\d", path.name.split(".")[0]) for path in paths):
         raise InputError(
-            f"{folder} holds no train.* file; name a file, or a pattern such as '{folder}/*.csv'"
+            f"{folder} holds several {split} files: {', '.join(p.name for p in paths)}; keep one"
         )
-    for split, paths in files.items():
-        if len(paths) > 1:
-            raise InputError(
-                f"{folder} holds several {split} files: {', '.join(p.name for p in paths)}; keep one"
-            )
-    return {split: [open_table(paths[0])] for split, paths in files.items()}
+    return paths

@@ -52,7 +52,7 @@ def day_comes_first(words: pa.StringArray, column: Column) -> bool | None:
     row = pc.index(pc.not_equal(first, second), True).as_py()
     if column.day_first is None and row >= 0:
         raise AmbiguousCellError(
-            row, f"{words[row].as_py()!r} may have its day or its month first; set `day_first` with --schema"
+            row, f"{words[row].as_py()!r} may have its day or its month first; pass --date-order dmy or mdy"
         )
     return column.day_first
 

@@ -16,14 +16,17 @@ class Batch:
     tokens: tuple[Tensor, ...]
     """[rows, longest list] for each list field, filled up with `PADDING`."""
     labels: Tensor
+    weights: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: slice) -> "Batch":
-        return Batch(
-            self.ids[rows], self.signals[rows], tuple(t[rows] for t in self.tokens), self.labels[rows]
+        tokens, weights = (
+            tuple(ids[rows] for ids in self.tokens),
+            None if self.weights is None else self.weights[rows],
         )
+        return Batch(self.ids[rows], self.signals[rows], tokens, self.labels[rows], weights)
 
 
 @dataclass(frozen=True)

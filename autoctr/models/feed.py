@@ -30,6 +30,7 @@ class Feed:
         self._signals = [self._tensor(field.signals) for field in fields] if spec.signals else []
         self._lists = [field.tokens for field in fields if field.tokens is not None]
         self._labels = self._tensor(rows.labels)
+        self._weights = None if rows.weights is None else self._tensor(rows.weights)
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -46,7 +47,10 @@ class Feed:
             signals = torch.stack([pick(signals) for signals in self._signals]).to(self.device)
             signals = signals.transpose(0, 1)[:, :, self._used_signals]
         tokens = tuple(torch.from_numpy(_padded(lists[rows])).to(self.device) for lists in self._lists)
-        return Batch(ids, signals.float().contiguous(), tokens, pick(self._labels).to(self.device).float())
+        weights = None if self._weights is None else pick(self._weights).to(self.device)
+        return Batch(
+            ids, signals.float().contiguous(), tokens, pick(self._labels).to(self.device).float(), weights
+        )
 
     def in_order(self) -> Iterator[Batch]:
         for start in range(0, len(self), SCORING_ROWS):

@@ -1,6 +1,7 @@
 """A finished model, and the folder that holds it: JSON and safetensors, with no pickle."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -14,7 +15,8 @@ from safetensors import SafetensorError
 from autoctr.config import check_format
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.encoder import Encoder
-from autoctr.data.reading import FrameTable, Table, open_table
+from autoctr.data.readers.formats import open_table
+from autoctr.data.readers.table import FrameTable, Table
 from autoctr.errors import InputError
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
@@ -42,7 +44,11 @@ class Model:
 
     def predict_batches(self, table: Table) -> Iterator[Array]:
         for rows in self.encoder.encode(table, labelled=False):
-            yield np.exp(-np.logaddexp(0, -self.logits(rows)))
+            yield np.exp(-np.logaddexp(0, -self.corrected_logits(rows)))
+
+    def corrected_logits(self, rows: Rows) -> Array:
+        """For real traffic, in which no non-clicks were thinned out."""
+        return self.logits(rows) + math.log(self.encoder.schema.negative_rate)
 
     def logits(self, rows: Rows) -> Array:
         total = np.zeros(len(rows))

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.data.cells import is_list, to_text
-from autoctr.data.parsing import column_positions
-from autoctr.data.reading import Table
+from autoctr.data.parsing import column_positions, with_fields
+from autoctr.data.readers.table import Table
 from autoctr.data.schema import find_column
 from autoctr.serving.model import Model
 
 
 def write_predictions(model: Model, table: Table, keep: Sequence[str], stream: TextIO) -> int:
+    table = with_fields(table, model.encoder.schema)
     names = table.names if table.has_header else list(column_positions(table, model.encoder.schema))
     kept = [find_column(name, names, "column to keep") for name in keep]
     raw_batches = filter(len, table.batches()) if kept else repeat(None)

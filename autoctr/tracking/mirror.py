@@ -83,7 +83,9 @@ class Mirror:
         if trial.finished_at:
             metrics += [_metric(name, value, trial.finished_at) for name, value in trial.metrics.items()]
             self._client.log_dict(run, trial.model_dump(mode="json"), "trial.json")
-        tags = {"state": trial.state} | ({"reason": trial.reason[:1000]} if trial.reason else {})
+        tags = trial.model_dump(
+            include={"state", "reason", "sample_rows", "promoted_from"}, exclude_none=True
+        )
         self._log(run, params=trial.params, tags=tags, metrics=metrics)
         self._set_status(run, status, trial.finished_at)
 
@@ -96,6 +98,7 @@ class Mirror:
             for prefix, pair in scores.items()
             if pair and summary.state == "finished"
             for name, value in pair
+            if value is not None
         ]
 
     def _interaction_metrics(self, findings: Findings) -> list[Metric]:
@@ -117,7 +120,7 @@ class Mirror:
             folder = Path(name)
             (folder / "summary.json").write_text(summary.model_dump_json(indent=1))
             (folder / "space.yaml").write_text(yaml.safe_dump(problem.space, sort_keys=False))
-            (folder / "schema.yaml").write_text(problem.columns.to_yaml())
+            (folder / "schema.yaml").write_text(problem.columns.to_yaml(), encoding="utf-8")
             draw(findings, folder)
             self._client.log_artifacts(self._parent, name)
 
@@ -154,7 +157,7 @@ class Mirror:
             run,
             metrics,
             [Param(name, str(value)) for name, value in params.items()],
-            [RunTag(name, str(value)) for name, value in tags.items()],
+            [RunTag(name, str(value)[:1000]) for name, value in tags.items()],
             synchronous=True,
         )
 

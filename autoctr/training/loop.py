@@ -20,7 +20,7 @@ from autoctr.training.grda import Grda
 from autoctr.training.metrics import Metric, scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.training.recipe import Recipe, Runtime
-from autoctr.training.schedule import Schedule
+from autoctr.training.schedule import Pace, Schedule
 from autoctr.training.stepper import Stepper
 from autoctr.training.team import Team
 
@@ -45,7 +45,7 @@ class Conditions:
     checkpoint_seconds: float = 60
     """The longest time between checkpoints. Each validation writes one too."""
     deadline: float = math.inf
-    """At this Unix time the run validates once more and ends."""
+    """A run that would not end by this Unix time hurries through its schedule, and so still anneals."""
 
 
 class Training:
@@ -67,12 +67,12 @@ class Training:
         self._recipe, self._conditions, self._team = recipe, conditions, conditions.team
         torch.manual_seed(conditions.seed)
         self.network = Network(spec)
-        click_rate = (float(train.labels.sum()) + 0.5) / (len(train) + 1)
+        click_rate = float(np.average(train.labels, weights=train.weights).clip(1e-6, 1 - 1e-6))
         self.network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
         self._device = _place(self.network, conditions.runtime)
         self._train = Feed(train, spec, self._device)
         self._valid = Feed(valid[self._team.share(len(valid))], spec, self._device)
-        self._valid_labels = valid.labels
+        self._valid_rows = valid
         self._schedule = Schedule(recipe, len(train), conditions.seed)
         gates, grda = self.network.gates, None
         if gates is not None and gate_threshold is not None:
@@ -94,6 +94,10 @@ class Training:
     def best(self) -> Progress:
         return min(self.history, key=lambda progress: progress.scores.loss(self._conditions.metric))
 
+    @property
+    def was_cut_short(self) -> bool:
+        return self.step < self._schedule.n_steps
+
     def run(self) -> Iterator[Progress]:
         """Yields each validation, the restored ones too: their first report may have been lost."""
         yield from list(self.history)
@@ -114,22 +118,26 @@ class Training:
         return self._team.gather(score(self.network, self._valid)).cpu().numpy()
 
     def _take_steps(self) -> Iterator[Progress]:
+        pace = Pace(self._schedule.n_steps, self.step, self._conditions.deadline)
+        if len(self.history) == N_VALIDATIONS:
+            return
         for batch in self._schedule.batches(self._train, self.step):
             started = time.perf_counter()
             self._begin_step()
-            rate = self._recipe.learning_rate * self._schedule.rate_factor(self.step)
+            rate = self._recipe.learning_rate * self._schedule.rate_factor(pace.position(self.step))
             self.step += 1
             self._recent_losses.append(self._stepper.step(batch, rate, self.step))
             self._rows_seen += len(batch)
             self._seconds += time.perf_counter() - started
-            is_late, wants_checkpoint = self._consult_clock()
-            if is_late or self.step * N_VALIDATIONS >= self._schedule.n_steps * (len(self.history) + 1):
+            wants_checkpoint = self._consult_clock(pace)
+            share_done = pace.position(self.step) / self._schedule.n_steps
+            if share_done >= (len(self.history) + 1) / N_VALIDATIONS:
                 self._validate()
                 self._save()
                 yield self.history[-1]
             elif wants_checkpoint:
                 self._save()
-            if is_late:
+            if share_done >= 1:
                 return
 
     def _begin_step(self) -> None:
@@ -141,14 +149,15 @@ class Training:
         if self._device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _consult_clock(self) -> tuple[bool, bool]:
+    def _consult_clock(self, pace: Pace) -> bool:
+        """Tells the pace the time, and returns whether a checkpoint is due."""
         # Only where workers have just averaged: then they can agree, and one checkpoint serves all.
         if self._team.size > 1 and self.step % self._conditions.runtime.average_every:
-            return False, False
-        is_late = time.time() >= self._conditions.deadline
-        return self._team.agree(
-            (is_late, time.monotonic() - self._saved_at >= self._conditions.checkpoint_seconds)
-        )
+            return False
+        is_due = time.monotonic() - self._saved_at >= self._conditions.checkpoint_seconds
+        share_of_time, is_due = self._team.agree((pace.share_of_time(), is_due))
+        pace.keep_up_with(share_of_time)
+        return is_due
 
     def _validate(self) -> None:
         self._stepper.settle(self.step)
@@ -167,7 +176,7 @@ class Training:
                 rows_seen=self._rows_seen,
                 seconds=self._seconds,
                 train_logloss=train_logloss,
-                scores=scores(self._valid_labels, logits),
+                scores=scores(self._valid_rows, logits),
             )
         )
         if self._searches_gates and self.network.gates is not None:

@@ -1,11 +1,12 @@
-"""Exact AUC and log loss."""
+"""The scores of a model: exact AUC and log loss, weighted where rows have weights."""
 
 from typing import Literal
 
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import Array
+from autoctr.data.arrays import Array, Rows
+from autoctr.data.ranking import auc, group_auc
 
 Metric = Literal["logloss", "auc"]
 
@@ -19,12 +20,26 @@ class Scores(Config):
         return self.logloss if metric == "logloss" else -self.auc
 
 
-def scores(labels: Array, logits: Array) -> Scores:
-    return Scores(auc=auc(labels, logits), logloss=log_loss(labels, logits))
+class FinalScores(Scores):
+    group_auc: float | None = None
+    """The mean AUC within each user, or whatever the group column holds."""
 
 
-def loss(labels: Array, logits: Array, metric: Metric) -> float:
-    return log_loss(labels, logits) if metric == "logloss" else -auc(labels, logits)
+def scores(rows: Rows, logits: Array) -> Scores:
+    return Scores(
+        auc=auc(rows.labels, logits, rows.weights), logloss=log_loss(rows.labels, logits, rows.weights)
+    )
+
+
+def final_scores(rows: Rows, logits: Array) -> FinalScores:
+    by_group = None if rows.groups is None else group_auc(rows.labels, logits, rows.groups, rows.weights)
+    return FinalScores(**dict(scores(rows, logits)), group_auc=by_group)
+
+
+def loss(rows: Rows, logits: Array, metric: Metric) -> float:
+    if metric == "logloss":
+        return log_loss(rows.labels, logits, rows.weights)
+    return -auc(rows.labels, logits, rows.weights)
 
 
 def row_losses(labels: Array, logits: Array) -> Array:
@@ -32,12 +47,5 @@ def row_losses(labels: Array, logits: Array) -> Array:
     return np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))
 
 
-def log_loss(labels: Array, logits: Array) -> float:
-    return float(row_losses(labels, logits).mean())
-
-
-def auc(labels: Array, predictions: Array) -> float:
-    """The chance that a click is ranked above a non-click, with ties counting half."""
-    _, levels = np.unique(predictions, return_inverse=True)
-    clicks, others = np.bincount(levels, labels), np.bincount(levels, 1 - labels)
-    return float(clicks @ (np.cumsum(others) - others / 2) / (clicks.sum() * others.sum()))
+def log_loss(labels: Array, logits: Array, weights: Array | None = None) -> float:
+    return float(np.average(row_losses(labels, logits), weights=weights))

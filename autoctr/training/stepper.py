@@ -100,7 +100,9 @@ class Stepper:
             part = own[even_part(len(own), index, n_parts)]
             with torch.autocast(part.labels.device.type, torch.bfloat16, self._runtime.precision == "bf16"):
                 logits = self._network(part)
-            loss = functional.binary_cross_entropy_with_logits(logits.float(), part.labels, reduction="sum")
+            loss = functional.binary_cross_entropy_with_logits(
+                logits.float(), part.labels, part.weights, reduction="sum"
+            )
             (loss / n_rows).backward()
             lookups, self._table.grad = self._table.grad, None
             assert lookups is not None

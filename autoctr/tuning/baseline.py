@@ -28,15 +28,18 @@ class _Fit:
 
 
 def baseline_recipe(l2: float, learning_rate: float, n_rows: int) -> Recipe:
-    """About 600 steps where the data is small, and two passes where it is large."""
-    batch_size = min(max(1024, n_rows // 200), 65_536)
-    epochs = max(2, 600 * min(batch_size, n_rows) / n_rows)
+    """About 600 steps, and at least one pass."""
+    batch_size = min(max(1024, n_rows // 300), 65_536)
+    epochs = max(1, 600 * min(batch_size, n_rows) / n_rows)
     return Recipe(
         learning_rate=learning_rate, batch_size=batch_size, epochs=epochs, l2=l2, unknown_rate=0.001
     )
 
 
-def tune_baseline(data: Dataset, workers: Workers, trials: Store, conditions: Conditions) -> Baseline:
+def tune_baseline(
+    data: Dataset, shared: object, workers: Workers, trials: Store, conditions: Conditions
+) -> Baseline:
+    """`shared` is the workers' handle to `data`."""
     n_rows = len(data.train)
     fits = [
         _Fit(
@@ -46,7 +49,7 @@ def tune_baseline(data: Dataset, workers: Workers, trials: Store, conditions: Co
         )
         for penalty, rate in (_LARGE_DATA_GRID if is_large(data) else product(_PENALTIES, _RATES))
     ]
-    results = zip(fits, workers.map(_fit, workers.share(data), fits, trains=True), strict=True)
+    results = zip(fits, workers.map(_fit, shared, fits, trains=True), strict=True)
     best, scores = min(results, key=lambda result: result[1].loss(conditions.metric))
     TrialFiles(trials, BASELINE_FILES).save(best.files.network(), best.files.valid_logits())
     trials.delete("grid")

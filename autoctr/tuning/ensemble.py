@@ -4,21 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autoctr.data.arrays import Array
+from autoctr.data.arrays import Array, Rows
 from autoctr.training.metrics import Metric, loss
 
 _ROUNDS = 16
-_MAX_ROWS = 200_000
 
 
-def ensemble_weights(logits: Sequence[Array], labels: Array, metric: Metric) -> Array:
+def ensemble_weights(logits: Sequence[Array], rows: Rows, metric: Metric) -> Array:
     """Weights that sum to 1, and never do worse on these rows than the best candidate alone."""
-    rows = slice(None, None, -(-len(labels) // _MAX_ROWS))
-    candidates, labels = [candidate[rows].astype(np.float64) for candidate in logits], labels[rows]
-    times_chosen, total = np.zeros(len(candidates)), np.zeros(len(labels))
+    candidates = [candidate.astype(np.float64) for candidate in logits]
+    times_chosen, total = np.zeros(len(candidates)), np.zeros(len(rows))
     best_loss, best_weights = np.inf, times_chosen
     for size in range(1, _ROUNDS + 1):
-        losses = [loss(labels, (total + candidate) / size, metric) for candidate in candidates]
+        losses = [loss(rows, (total + candidate) / size, metric) for candidate in candidates]
         chosen = int(np.argmin(losses))
         times_chosen[chosen] += 1
         total += candidates[chosen]

@@ -15,8 +15,8 @@ _MAX_SHOWN = 12
 class Problem(Config):
     """All that makes trials comparable. None of it can change within one search."""
 
-    files: dict[str, tuple[str, ...]]
-    """The SHA-256 sums of each split's files."""
+    files: dict[str, str]
+    """The checksum of each split."""
     columns: Schema
     space: dict[str, Any]
     metric: Metric
@@ -38,8 +38,10 @@ class Problem(Config):
     def _entries(self) -> Iterator[tuple[str, Any]]:
         yield "metric", self.metric
         yield "seed", self.seed
-        for split, digests in self.files.items():
-            yield f"data, {split} file", "sha256 " + " ".join(digest[:12] for digest in digests)
+        yield "negative rate", self.columns.negative_rate
+        yield "encoding", self.columns.encoding
+        for split, digest in self.files.items():
+            yield f"data, {split} file", f"sha256 {digest[:12]}"
         for column in self.columns.columns:
             details = column.model_dump(exclude={"name", "role", "reason"}, exclude_defaults=True)
             yield f"data, column {column.name!r}", f"{column.role} {details or ''}".strip()

@@ -5,7 +5,7 @@ from autoctr.models.blocks import LinearSpec
 from autoctr.models.spec import FieldSize, NetworkSpec
 
 _MAX_SMALL_IDS = 300_000
-_MAX_SMALL_ROWS = 2_000_000
+MAX_SMALL_ROWS = 2_000_000
 
 
 def field_sizes(data: Dataset, min_count: int, n_crosses: int = 0) -> tuple[FieldSize, ...]:
@@ -21,7 +21,7 @@ def field_sizes(data: Dataset, min_count: int, n_crosses: int = 0) -> tuple[Fiel
 def is_large(data: Dataset) -> bool:
     """Whether many epochs, each step of which updates the whole table, would cost too much."""
     n_ids = sum(field.ids + field.tokens for field in field_sizes(data, min_count=2))
-    return n_ids > _MAX_SMALL_IDS or len(data.train) > _MAX_SMALL_ROWS
+    return n_ids > _MAX_SMALL_IDS or len(data.train) > MAX_SMALL_ROWS
 
 
 def logistic_regression(data: Dataset) -> NetworkSpec:

@@ -95,6 +95,11 @@ class Space(Config):
         ]
         return self.replace(parameters=parameters, large_data={}, start=tuple(start))
 
+    @property
+    def max_crosses(self) -> int:
+        parameter = self.parameters.get("n_crosses")
+        return int(max(map(float, (*parameter.choices, parameter.high or 0)))) if parameter else 0
+
     def draw(self, trial: Trial) -> dict[str, Value]:
         drawn: dict[str, Value] = {}
         for name, parameter in self.parameters.items():

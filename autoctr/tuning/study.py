@@ -17,6 +17,7 @@ from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.journal import Journal
 from autoctr.tuning.manifest import Manifest
+from autoctr.tuning.promotion import Promotion
 from autoctr.tuning.record import Record
 from autoctr.tuning.settings import TrialSettings
 from autoctr.tuning.sizing import is_large
@@ -40,14 +41,13 @@ class Study:
         data: Dataset,
         findings: Findings,
         deadline: float = math.inf,
+        concurrency: int = 1,
         on_change: Callable[[tuple[TrialSummary, ...]], None] = lambda trials: None,
     ) -> None:
         self._record, self._data, self._findings = record, data, findings
-        self._budget, self._metric, self._seed = (
-            manifest.budget,
-            manifest.problem.metric,
-            manifest.problem.seed,
-        )
+        self._budget, self._metric = manifest.budget, manifest.problem.metric
+        self._seed = manifest.problem.seed
+        self._promotion = Promotion(len(data.train), self._budget, self._metric, deadline, concurrency)
         self._deadline, self._on_change = deadline, on_change
         self._space = Space.model_validate(manifest.problem.space).fitted(findings, is_large(data))
         self._journal = Journal(record.local)
@@ -76,7 +76,11 @@ class Study:
             return None
         number = self._to_reissue.pop(0) if self._to_reissue else self._ask()
         settings = TrialSettings.from_parameters(self._trials[number].params)
+        if sample_rows := self._trials[number].sample_rows:
+            # Counts are of all rows, and a value needs its minimum count within the sample.
+            settings = settings.replace(min_count=settings.min_count * len(self._data.train) // sample_rows)
         return TrialPlan(
+            sample_rows=sample_rows,
             number=number,
             seed=self._seed_of(number),
             network=settings.network(self._data, self._findings),
@@ -95,7 +99,11 @@ class Study:
             case Progress():
                 trial.set_user_attr(f"validation {event.validation}", event.model_dump())
                 trial.report(event.scores.loss(self._metric), event.validation)
-                if event.validation < N_VALIDATIONS and trial.should_prune():
+                if (
+                    event.validation < N_VALIDATIONS
+                    and summary.promoted_from is None
+                    and trial.should_prune()
+                ):
                     self._end(trial, TrialState.PRUNED)
             case Completed():
                 trial.set_user_attr("metrics", {"n_pairs": event.n_pairs, "n_triples": event.n_triples})
@@ -120,9 +128,13 @@ class Study:
             self._study.sampler = optuna.samplers.TPESampler(
                 seed=self._seed_of(number), n_startup_trials=_N_RANDOM_TRIALS, multivariate=True, group=True
             )
-        if number < len(self._space.start):
+        if promoted := self._promotion.take_due(self._trials):
+            self._study.enqueue_trial(promoted.params)
+        elif number < len(self._space.start):
             self._study.enqueue_trial(self._space.start[number])
         trial = self._study.ask()
+        trial.set_user_attr("promoted_from", promoted.number if promoted else None)
+        trial.set_user_attr("sample_rows", None if promoted else self._promotion.sample_rows(self._trials))
         trial.set_user_attr("params", self._space.draw(trial))
         trial.set_user_attr("started_at", time.time())
         self._commit(number)

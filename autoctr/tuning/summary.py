@@ -1,12 +1,13 @@
 """A search as users see it: what `autoctr.search` returns and `show --json` prints."""
 
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from optuna.trial import FrozenTrial, TrialState
 
 from autoctr.config import Config
 from autoctr.data.facts import DataFacts
-from autoctr.training.metrics import Metric, Scores
+from autoctr.training.metrics import FinalScores, Metric, Scores
 from autoctr.training.progress import Progress
 from autoctr.tuning.interactions.findings import Interaction
 
@@ -29,6 +30,10 @@ class TrialSummary(Config):
     """Why the trial failed, or ended early."""
     started_at: float
     finished_at: float | None
+    sample_rows: int | None = None
+    """Set where the trial trains on a sample of a large set."""
+    promoted_from: int | None = None
+    """The trial on a sample that this one repeats on all rows."""
 
     @classmethod
     def of(cls, trial: FrozenTrial, metric: Metric) -> Self:
@@ -49,6 +54,8 @@ class TrialSummary(Config):
             reason=notes.get("reason"),
             started_at=notes["started_at"],
             finished_at=notes.get("finished_at"),
+            sample_rows=notes["sample_rows"],
+            promoted_from=notes["promoted_from"],
         )
 
     @property
@@ -62,7 +69,7 @@ class Baseline(Config):
     l2: float
     learning_rate: float
     valid: Scores
-    test: Scores | None = None
+    test: FinalScores | None = None
 
 
 class Member(Config):
@@ -78,9 +85,9 @@ class Result(Config):
     budget: int
     n_trials: int
     members: tuple[Member, ...]
-    valid: Scores
-    test: Scores | None
-    baseline_test: Scores | None
+    valid: FinalScores
+    test: FinalScores | None
+    baseline_test: FinalScores | None
 
 
 class Summary(Config):
@@ -97,14 +104,14 @@ class Summary(Config):
     interactions: tuple[Interaction, ...]
     winner: tuple[Member, ...] = ()
     """The trials whose logits the final model averages."""
-    valid: Scores | None = None
-    test: Scores | None = None
+    valid: FinalScores | None = None
+    test: FinalScores | None = None
     """The winner's scores; None until the search has finished, or if there are no test rows."""
     model: str | None = None
     """The winner's folder."""
 
 
-def ranked(trials: tuple[TrialSummary, ...], metric: Metric) -> list[TrialSummary]:
+def ranked(trials: Iterable[TrialSummary], metric: Metric) -> list[TrialSummary]:
     """The complete trials, best first."""
     complete = [trial for trial in trials if trial.state == "complete"]
     return sorted(complete, key=lambda trial: trial.scores.loss(metric))

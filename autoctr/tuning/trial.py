@@ -1,7 +1,6 @@
 """One trial, as a worker runs it. It knows nothing of what schedules it."""
 
 import io
-import time
 from collections.abc import Generator
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
 from autoctr.storage import Store
 from autoctr.training.loop import Conditions, Training
-from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.training.progress import Progress
 from autoctr.training.recipe import Recipe
 from autoctr.tuning.gate_search import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
@@ -26,6 +25,7 @@ class TrialPlan(Config):
     network: NetworkSpec
     recipe: Recipe
     gate_search: AutoFisSettings | None = None
+    sample_rows: int | None = None
 
 
 class Completed(Config):
@@ -80,6 +80,10 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, conditions: Conditi
     """Yields each validation, then `Completed` or `Failed`. Closing it early is how a trial is pruned."""
     files = TrialFiles(trials, plan.number)
     conditions = replace(conditions, seed=plan.seed, checkpoints=files.checkpoints)
+    if plan.sample_rows:
+        # The same rows for every trial, so that their scores can be compared.
+        rows = np.random.default_rng(0).choice(len(data.train), plan.sample_rows, replace=False)
+        data = replace(data, train=data.train[np.sort(rows)])
     try:
         spec = _select_tuples(plan, data, conditions)
         training = Training(spec, plan.recipe, data.train, data.valid, conditions)
@@ -92,8 +96,9 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, conditions: Conditi
     except (TrainingError, StorageError) as error:
         yield Failed.of(error)
         return
-    was_cut_short = len(training.history) < N_VALIDATIONS and time.time() >= conditions.deadline
-    yield Completed(n_pairs=len(spec.pairs), n_triples=len(spec.triples), was_cut_short=was_cut_short)
+    yield Completed(
+        n_pairs=len(spec.pairs), n_triples=len(spec.triples), was_cut_short=training.was_cut_short
+    )
 
 
 def _select_tuples(plan: TrialPlan, data: Dataset, conditions: Conditions) -> NetworkSpec:

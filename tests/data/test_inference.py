@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from autoctr.data.inference import infer_schema
-from autoctr.data.reading import FrameTable
+from autoctr.data.readers.table import FrameTable
 from autoctr.data.schema import Column, Schema
 from autoctr.errors import InputError
 from tests.support import click_log

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from autoctr.data.arrays import COUNT, RATE, UNKNOWN_ID, VALUE
 from autoctr.data.rates import assign_folds, out_of_fold_rates
-from autoctr.data.reading import FrameTable
+from autoctr.data.readers.table import FrameTable
 from autoctr.errors import InputError
 from autoctr.training.metrics import auc
 from tests.support import click_log, prepare_data, real_data

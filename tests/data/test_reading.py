@@ -4,7 +4,7 @@ import gzip
 import numpy as np
 import pytest
 
-from autoctr.data.reading import open_table
+from autoctr.data.readers.formats import open_table
 from autoctr.errors import InputError
 from tests.support import click_log, prepare_data
 

@@ -43,7 +43,7 @@ def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
     kept = [f for order in (2, 3) for f in [t for t in search.open_tuples if len(t) == order][:_MAX_KEPT]]
     places = {fields: place for place, fields in enumerate(search.tuples)}
     terms = _terms(training.network.cpu(), data.valid, [places[fields] for fields in kept])
-    candidates = _ranked(dict(zip(kept, terms, strict=True)), task.base_logits, data.valid.labels)
+    candidates = _ranked(dict(zip(kept, terms, strict=True)), task.base_logits, data.valid)
     return AutoFisFindings(
         tuples=candidates,
         n_pairs_searched=len(searches[0].tuples),
@@ -66,15 +66,17 @@ def _terms(network: Network, rows: Rows, places: list[int]) -> Array:
     return (products * network.gates[places]).T.contiguous().numpy()
 
 
-def _ranked(terms: dict[FieldTuple, Array], logits: Array, labels: Array) -> list[Candidate]:
+def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[Candidate]:
     """What each term saves beyond the base model and the stronger terms.
 
     So a tuple gets no credit for standing in for a single field, or for a pair that it holds.
     """
 
     def measure(fields: FieldTuple) -> tuple[Saving, Array]:
-        lifted = logits + _fitted_lift(terms[fields], logits, labels)
-        return Saving.of_rows(row_losses(labels, logits) - row_losses(labels, lifted)), lifted
+        lifted = logits + _fitted_lift(terms[fields], logits, rows)
+        return Saving.of_rows(
+            row_losses(rows.labels, logits) - row_losses(rows.labels, lifted), rows.weights
+        ), lifted
 
     candidates = []
     for fields in sorted(terms, key=lambda fields: -measure(fields)[0].loss_saved):
@@ -85,9 +87,13 @@ def _ranked(terms: dict[FieldTuple, Array], logits: Array, labels: Array) -> lis
     return sorted(candidates, key=lambda candidate: -candidate.saving.loss_saved)
 
 
-def _fitted_lift(term: Array, logits: Array, labels: Array) -> Array:
+def _fitted_lift(term: Array, logits: Array, rows: Rows) -> Array:
     """A term may have shared its work with others, so it is rescaled; but it is never turned around."""
     probabilities = 1 / (1 + np.exp(-logits.astype(np.float64)))
-    curvatures = probabilities * (1 - probabilities)
+    weights = 1 if rows.weights is None else rows.weights
+    slopes, curvatures = (
+        weights * (rows.labels - probabilities),
+        weights * probabilities * (1 - probabilities),
+    )
     term = term - np.average(term, weights=curvatures)
-    return term * max(0.0, (labels - probabilities) @ term / (curvatures @ term**2 + 1e-12))
+    return term * max(0.0, slopes @ term / (curvatures @ term**2 + 1e-12))

@@ -20,7 +20,8 @@ class Saving(Config):
     standard_error: float
 
     @classmethod
-    def of_rows(cls, savings: Array) -> "Saving":
+    def of_rows(cls, savings: Array, weights: Array | None) -> "Saving":
+        savings = savings if weights is None else savings * weights
         return cls(loss_saved=savings.mean(), standard_error=savings.std() / np.sqrt(len(savings)))
 
     def exceeds(self, n_errors: float = _SURE_ERRORS) -> bool:

@@ -1,6 +1,6 @@
 """Scores a cross by one weight for each of its values, fitted on top of frozen logits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -23,6 +23,7 @@ class Residuals:
     """[fields, rows]"""
     sizes: Array
     labels: Array
+    weights: Array | None
     folds: Array
     logits: Array
     """[rows, folds]"""
@@ -34,31 +35,33 @@ class Residuals:
     @classmethod
     def of_sample(cls, sample: Sample, logits: Array) -> Self:
         ids = np.stack([field.ids for field in sample.rows.fields]).astype(np.uint32)
-        return cls._of(ids, ids.max(axis=1).astype(np.int64) + 1, sample.rows.labels, sample.folds, logits)
+        rows, unset = sample.rows, np.zeros(0)
+        sizes = ids.max(axis=1).astype(np.int64) + 1
+        return cls(ids, sizes, rows.labels, rows.weights, sample.folds, unset, unset, unset)._at(logits)
 
-    @classmethod
-    def _of(cls, ids: Array, sizes: Array, labels: Array, folds: Array, logits: Array) -> Self:
+    def _at(self, logits: Array) -> Self:
         probabilities = 1 / (1 + np.exp(-logits.clip(-30, 30)))
-        slopes, curvatures = labels[:, None] - probabilities, probabilities * (1 - probabilities)
-        is_held_out = folds[:, None] == np.arange(N_FOLDS)
+        weights = 1 if self.weights is None else self.weights[:, None]
+        slopes = weights * (self.labels[:, None] - probabilities)
+        curvatures = weights * probabilities * (1 - probabilities)
+        is_held_out = self.folds[:, None] == np.arange(N_FOLDS)
         own = [values[is_held_out] for values in (slopes, curvatures, logits)]
         fitted = np.hstack([slopes * ~is_held_out, curvatures * ~is_held_out]).astype(np.float32)
-        held_out = np.stack([*own, row_losses(labels, own[2])]).astype(np.float32)
-        return cls(ids, sizes, labels, folds, logits, fitted, held_out)
+        held_out = np.stack([*own, row_losses(self.labels, own[2])]).astype(np.float32)
+        return replace(self, logits=logits, fitted=fitted, held_out=held_out)
 
     def saving(self, cross: FieldTuple) -> Saving:
         _, _, lifts = self._fit(cross)
         margins = (self.held_out[2] + lifts) * (1 - 2 * self.labels.astype(np.float32))
-        saving = Saving.of_rows(
-            self.held_out[3] - np.maximum(margins, 0) - np.log1p(np.exp(-np.abs(margins)))
-        )
+        losses = np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))
+        saving = Saving.of_rows(self.held_out[3] - losses, self.weights)
         # Two rows of one cell each lift the other, so every chance agreement is counted twice.
         return saving.replace(standard_error=saving.standard_error * 2**0.5)
 
     def with_cross(self, cross: FieldTuple) -> Self:
         cells, (sums, penalty), _ = self._fit(cross)
         weights = sums[:, :N_FOLDS] / (sums[:, N_FOLDS:] + penalty)
-        return self._of(self.ids, self.sizes, self.labels, self.folds, self.logits + weights[cells])
+        return self._at(self.logits + weights[cells])
 
     def cells(self, cross: FieldTuple) -> tuple[Array, int]:
         """Each row's value of the cross, and their number. They are hashed if they could outnumber rows."""

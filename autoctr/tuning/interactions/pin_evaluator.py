@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.training.metrics import log_loss
 from autoctr.tuning.interactions.findings import FieldTuple
 from autoctr.tuning.interactions.lr_evaluator import Residuals
 
@@ -52,6 +51,7 @@ def _saving(residuals: Residuals, cross: FieldTuple) -> float:
         n_ids += int(is_frequent.sum()) + 1
     ids, base = torch.tensor(np.stack(columns)), torch.tensor(residuals.logits[:, _FOLD], dtype=torch.float32)
     labels, fitted_rows = torch.tensor(residuals.labels).float(), torch.tensor(np.flatnonzero(~is_held_out))
+    weights = torch.ones_like(labels) if residuals.weights is None else torch.tensor(residuals.weights)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         network = Pin(len(columns), n_ids)
@@ -59,13 +59,14 @@ def _saving(residuals: Residuals, cross: FieldTuple) -> float:
         decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _STEPS)
         for rows in fitted_rows[torch.randint(len(fitted_rows), (_STEPS, _BATCH_ROWS))]:
             optimiser.zero_grad()
-            functional.binary_cross_entropy_with_logits(
-                base[rows] + network(ids[:, rows]), labels[rows]
-            ).backward()
+            logits = base[rows] + network(ids[:, rows])
+            functional.binary_cross_entropy_with_logits(logits, labels[rows], weights[rows]).backward()
             optimiser.step()
             decay.step()
     with torch.no_grad():
-        before, lifts = base[is_held_out].numpy(), network(ids[:, is_held_out]).numpy()
-    return log_loss(residuals.labels[is_held_out], before) - log_loss(
-        residuals.labels[is_held_out], before + lifts
-    )
+        logits = (base[is_held_out] + lift for lift in (0, network(ids[:, is_held_out])))
+        before, after = (
+            functional.binary_cross_entropy_with_logits(own, labels[is_held_out], weights[is_held_out])
+            for own in logits
+        )
+    return float(before - after)

@@ -37,7 +37,7 @@ def draw_sample(data: Dataset, seed: int) -> Sample:
     folds = np.empty(len(rows), np.uint8)
     folds[np.lexsort([random.random(len(rows)), rows.labels])] = np.arange(len(rows)) % N_FOLDS
     fields, counts = zip(*map(_renumbered, rows.fields, data.counts[: data.n_plain_fields]), strict=True)
-    return Sample(Rows(fields, rows.labels), counts, folds)
+    return Sample(replace(rows, fields=fields), counts, folds)
 
 
 def base_logits(sample: Sample, task: tuple[int, Recipe, Conditions]) -> Array:

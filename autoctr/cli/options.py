@@ -1,0 +1,59 @@
+"""The arguments and options of the commands, each described once."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
+def _option(names: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(*names.split(), metavar=metavar, help=text)
+
+
+Data = Annotated[
+    str,
+    _argument(
+        "DATA",
+        "A file, a pattern, a folder, an s3:// address, or demo, avazu, criteo, frappe or movielens-tag.",
+    ),
+]
+Name = Annotated[str, _argument("NAME", "A search's name.")]
+Model = Annotated[str, _argument("MODEL", "A search's name, or a model folder.")]
+File = Annotated[str, _argument("FILE", "Raw rows, in any format that `search` reads.")]
+
+Label = Annotated[str | None, _option("--label", "COLUMN", "The label's name, or its number from 1.")]
+Positive = Annotated[str | None, _option("--positive", "A,B", "The label values that count as a click.")]
+Drop = Annotated[list[str] | None, _option("--drop", "COLUMN", "Leave this column out. Repeatable.")]
+Weight = Annotated[str | None, _option("--weight", "COLUMN", "Each row's weight.")]
+Group = Annotated[str | None, _option("--group", "COLUMN", "Also report the AUC within each of its values.")]
+NegativeRate = Annotated[
+    float | None, _option("--negative-rate", "SHARE", "The share of non-clicks that the log kept.")
+]
+Schema = Annotated[Path | None, _option("--schema", "FILE", "Columns' roles, as `inspect -o` writes them.")]
+Encoding = Annotated[str | None, _option("--encoding", "NAME", "For text that is not UTF-8.")]
+DateOrder = Annotated[str | None, _option("--date-order", "dmy|mdy", "Settles dates such as 01/02/2024.")]
+Decimal = Annotated[str | None, _option("--decimal", ",|.", "Settles numbers such as 1,234.")]
+
+Budget = Annotated[int | None, _option("--budget", "N", "Trials in all, pruned ones too: 50, or as before.")]
+Time = Annotated[str | None, _option("--time", "LIMIT", "A limit for the whole command, such as 90m or 2h.")]
+NewName = Annotated[str | None, _option("--name", "NAME", "The search's name; the default is the data's.")]
+Space = Annotated[str, _option("--space", "SPACE", "default, autofis, crosses, or a YAML file.")]
+Metric = Annotated[str, _option("--metric", "logloss|auc", "What decides on validation rows.")]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the split, the sampler and each trial.")]
+Trainer = Annotated[
+    str | None, _option("--trainer", "PROFILE", "auto, cpu, gpu, multi-gpu, cpu-tables, or a YAML file.")
+]
+Address = Annotated[str | None, _option("--address", "HOST:PORT", "Join this Ray cluster, or RAY_ADDRESS.")]
+Storage = Annotated[
+    str | None, _option("--storage", "URI", "A shared folder or s3:// address for the search.")
+]
+
+AsJson = Annotated[bool, _option("--json", None, "Print JSON.")]
+SchemaOutput = Annotated[Path | None, _option("-o --output", "FILE", "Write the schema here, as YAML.")]
+Output = Annotated[Path | None, _option("-o --output", "OUT", "The CSV to write; the default is stdout.")]
+Keep = Annotated[list[str] | None, _option("--keep", "COLUMN", "Copy this column to the output. Repeatable.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")]

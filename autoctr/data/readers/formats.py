@@ -1,0 +1,93 @@
+"""Opens a file, a pattern or a folder with the reader that its name or its first bytes call for."""
+
+import glob
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from autoctr.data.readers.delimited import DelimitedTable
+from autoctr.data.readers.json_lines import JsonLinesTable
+from autoctr.data.readers.parts import PartsTable
+from autoctr.data.readers.sparse_text import (
+    LIBFFM_ENTRY,
+    LIBSVM_ENTRY,
+    SLOT_ENTRY,
+    LibffmTable,
+    LibsvmTable,
+    SlotTable,
+)
+from autoctr.data.readers.table import PLAIN, FileTable, ParquetTable, Table, open_bytes
+from autoctr.data.readers.tfrecord import TfRecordTable, starts_like_tfrecord
+from autoctr.data.schema import Spelling
+from autoctr.errors import InputError, suggest
+
+READERS: dict[type[FileTable], tuple[str, ...]] = {
+    DelimitedTable: (".csv", ".tsv", ".inter"),
+    ParquetTable: (".parquet", ".pq"),
+    JsonLinesTable: (".jsonl", ".ndjson", ".json"),
+    LibsvmTable: (".libsvm", ".svm", ".svmlight", ".libfm"),
+    LibffmTable: (".libffm", ".ffm"),
+    SlotTable: (".slots",),
+    TfRecordTable: (".tfrecord", ".tfrecords", ".tfrec"),
+}
+_FIRST_LINES: dict[type[FileTable], str] = {
+    JsonLinesTable: r'\{\s*".*',
+    LibffmTable: rf"([+-]?[\d.]+\s+)?({LIBFFM_ENTRY.pattern}(\s+|$))+",
+    LibsvmTable: rf"([+-]?[\d.]+\s+)?(qid:\d+\s+)?({LIBSVM_ENTRY.pattern}(\s+|$))+(#.*)?",
+    SlotTable: rf"(?!\S+:(token|float))({SLOT_ENTRY.pattern}(\s+|$)){{2,}}",
+}
+
+
+def open_table(place: str | Path, spelling: Spelling = PLAIN) -> Table:
+    path = Path(place).expanduser()
+    if path.is_file():
+        return _open_file(path, spelling)
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a pipe or a device, which can be read only once; save it to a file")
+    matches = [path] if path.is_dir() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    if not matches:
+        hint = suggest(path.name, (other.name for other in path.parent.glob("*")))
+        raise InputError(f"no such file or folder: {place}" + (f"; {hint}" if hint.endswith("?") else ""))
+    root = path if path.is_dir() else Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
+    return open_parts(str(place), matches, root, spelling)
+
+
+def open_parts(title: str, paths: Sequence[Path], root: Path, spelling: Spelling) -> Table:
+    """These files, and those in these folders, less the markers and empty parts that Spark and its kin leave."""
+    found = {file for path in paths for file in (path.rglob("*") if path.is_dir() else [path])}
+    files = [
+        file
+        for file in sorted(
+            found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(file))
+        )
+        if file.is_file()
+        and (file.stat().st_size or len(found) == 1)
+        and not any(part.startswith((".", "_")) for part in file.relative_to(root).parts)
+        and not file.name.lower().startswith(("readme", "license"))
+    ]
+    if not files:
+        raise InputError(f"{title} holds no data files")
+    if len(files) == 1 and files[0].parent == root:
+        return _open_file(files[0], spelling)
+    return PartsTable(title, [_open_file(file, spelling) for file in files], root)
+
+
+def _open_file(path: Path, spelling: Spelling) -> FileTable:
+    for suffix in reversed([suffix.lower() for suffix in path.suffixes]):
+        if suffix in (".xlsx", ".xls", ".ods"):
+            raise InputError(f"{path} is a spreadsheet; save it as CSV")
+        for reader, suffixes in READERS.items():
+            if suffix in suffixes:
+                return reader(path, spelling)
+    with open_bytes(path) as file:
+        head = file.read(1 << 16)
+    if head.startswith(b"PAR1"):
+        return ParquetTable(path, spelling)
+    if starts_like_tfrecord(head):
+        return TfRecordTable(path, spelling)
+    lines = head.decode(spelling.encoding or "utf-8-sig", errors="replace").splitlines()
+    line = " ".join(next((line for line in lines if line.strip() and line[0] != "#"), "").split()[:20])
+    return next((r for r, pattern in _FIRST_LINES.items() if re.fullmatch(pattern, line)), DelimitedTable)(
+        path, spelling
+    )

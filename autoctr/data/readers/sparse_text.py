@@ -1,0 +1,120 @@
+"""The text formats of sparse learners: libsvm and libfm, libffm, and PaddleRec's slots."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+
+from autoctr.data.readers.records import LineTable, Record, collect, spread
+from autoctr.data.readers.table import open_bytes
+from autoctr.data.schema import Role
+
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+LIBSVM_ENTRY = re.compile(rf"(\d{{1,18}}):({_NUMBER})")
+LIBFFM_ENTRY = re.compile(rf"(\d+):(\d+):({_NUMBER})")
+SLOT_ENTRY = re.compile(r"([\w.-]+):([^\s:]+)")
+
+
+def _entries(tokens: list[str], pattern: re.Pattern[str], form: str) -> list[tuple[str, ...]]:
+    entries = []
+    for token in tokens:
+        if not (match := pattern.fullmatch(token)):
+            raise ValueError(f"{token[:40]!r} is not {form}")
+        entries.append(match.groups())
+    return entries
+
+
+def _label_and_tokens(line: str) -> tuple[Record, list[str]]:
+    """Rows to predict may come with no label."""
+    tokens = line.partition("#")[0].split()
+    return ({"label": tokens[0]}, tokens[1:]) if tokens and ":" not in tokens[0] else ({}, tokens)
+
+
+def _slot_name(slot: str) -> str:
+    return f"slot {slot}" if slot.isdecimal() else slot
+
+
+class LibsvmTable(LineTable):
+    """`label index:value ...`, as the paired lists `ids` and `values`. `data.sparse` makes fields of them."""
+
+    format_name = "libsvm"
+
+    @cached_property
+    def _holds_lists(self) -> dict[str, bool]:
+        first = next(self._records(), {})
+        return {name: False for name in ("label", "qid") if name in first} | {"ids": True, "values": True}
+
+    @property
+    def declared_roles(self) -> Mapping[str, Role]:
+        return {"qid": "group"}
+
+    def _parse(self, line: str) -> Record | None:
+        if line.startswith("#"):
+            return None
+        record, tokens = _label_and_tokens(line)
+        if tokens and tokens[0].startswith("qid:"):
+            record["qid"] = tokens.pop(0).removeprefix("qid:")
+        entries = _entries(tokens, LIBSVM_ENTRY, "index:value")
+        return record | {"ids": [index for index, _ in entries], "values": [value for _, value in entries]}
+
+
+class LibffmTable(LineTable):
+    """`label field:index:value ...`, as the columns `field 3` and `field 3 value`."""
+
+    format_name = "libffm"
+    omits_empty_columns = True
+
+    @cached_property
+    def declared_roles(self) -> Mapping[str, Role]:
+        """A field with one index is a number. Beside several, values only scale the row."""
+        head = self.head(10_000)
+        roles: dict[str, Role] = {}
+        for name in filter(lambda name: name.startswith("field") and not name.endswith("value"), self.names):
+            indices = head[name].flatten() if self._holds_lists[name] else head[name].drop_null()
+            is_number = len(indices.unique()) <= 1 and len(head[f"{name} value"].drop_null().unique()) > 1
+            roles[name] = "ignored" if is_number else "category"
+            roles[f"{name} value"] = "number" if is_number else "ignored"
+        return roles
+
+    def _parse(self, line: str) -> Record | None:
+        if line.startswith("#"):
+            return None
+        record, tokens = _label_and_tokens(line)
+        for field, index, value in _entries(tokens, LIBFFM_ENTRY, "field:index:value"):
+            collect(record, f"field {field}", index)
+            record.setdefault(f"field {field} value", value)
+        return record
+
+
+class SlotTable(LineTable):
+    """`slot:value ...`. A repeated slot is a list of ids, or a vector if it is dense."""
+
+    format_name = "slot text"
+    omits_empty_columns = True
+
+    @property
+    def declared_roles(self) -> Mapping[str, Role]:
+        return {
+            name: "number" if self._is_dense(name.rpartition(".")[0] or name) else "category"
+            for name in self.names
+        }
+
+    @cached_property
+    def _slots_with_fractions(self) -> set[str]:
+        with open_bytes(self.path, self.spelling.encoding) as file:
+            entries = SLOT_ENTRY.findall(file.read(1 << 20).decode(errors="replace"))
+        return {_slot_name(slot) for slot, value in entries if re.fullmatch(r"-?\d*\.\d+(e.*)?", value)}
+
+    def _is_dense(self, slot: str) -> bool:
+        return "dense" in slot.lower() or slot in self._slots_with_fractions
+
+    def _parse(self, line: str) -> Record:
+        slots: dict[str, list[str]] = {}
+        for slot, value in _entries(line.split(), SLOT_ENTRY, "slot:value"):
+            slots.setdefault(_slot_name(slot), []).append(value)
+        record: Record = {}
+        for slot, values in slots.items():
+            if self._is_dense(slot):
+                spread(record, slot, values)
+            else:
+                record[slot] = values if len(values) > 1 else values[0]
+        return record

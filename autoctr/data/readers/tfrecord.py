@@ -1,0 +1,106 @@
+"""TFRecord files of `tf.train.Example`, without TensorFlow."""
+
+import struct
+from collections.abc import Iterator
+from functools import cache
+from itertools import count
+from typing import Any, BinaryIO
+
+import google_crc32c
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from autoctr.data.readers.records import Record, RecordTable, spread
+from autoctr.data.readers.table import MAX_RECORD_BYTES, open_bytes
+from autoctr.data.sparse import sparse_pair
+from autoctr.errors import InputError
+
+_HEADER = struct.Struct("<QI")
+_CHECKSUM = struct.Struct("<I")
+
+
+class TfRecordTable(RecordTable):
+    def _records(self) -> Iterator[Record]:
+        with open_bytes(self.path) as file:
+            for number in count(1):
+                try:
+                    if (content := _read_record(file)) is None:
+                        return
+                    record = _columns(example_class().FromString(content))
+                except (ValueError, DecodeError) as error:
+                    cause = error if isinstance(error, ValueError) else "it is not a tf.train.Example"
+                    raise InputError(f"{self.title}, record {number}: {cause}") from None
+                yield record
+
+
+def masked_checksum(content: bytes) -> int:
+    crc = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+
+
+def starts_like_tfrecord(head: bytes) -> bool:
+    return len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == masked_checksum(head[:8])
+
+
+@cache
+def example_class() -> Any:
+    """The few messages of TensorFlow's `example.proto`. On the wire, a map is a list of entries."""
+    field = descriptor_pb2.FieldDescriptorProto
+    messages: dict[str, list[tuple[str, Any, bool]]] = {
+        "Bytes": [("value", field.TYPE_BYTES, True)],
+        "Floats": [("value", field.TYPE_FLOAT, True)],
+        "Integers": [("value", field.TYPE_INT64, True)],
+        "Feature": [("bytes", "Bytes", False), ("floats", "Floats", False), ("integers", "Integers", False)],
+        "Entry": [("name", field.TYPE_STRING, False), ("feature", "Feature", False)],
+        "Features": [("entries", "Entry", True)],
+        "Example": [("features", "Features", False)],
+    }
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for message_name, fields in messages.items():
+        message = file.message_type.add(name=message_name)
+        for number, (name, kind, is_repeated) in enumerate(fields, start=1):
+            typed = (
+                {"type": field.TYPE_MESSAGE, "type_name": kind} if isinstance(kind, str) else {"type": kind}
+            )
+            label = field.LABEL_REPEATED if is_repeated else field.LABEL_OPTIONAL
+            message.field.add(name=name, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+def _read_record(file: BinaryIO) -> bytes | None:
+    if not (header := file.read(_HEADER.size)):
+        return None
+    if len(header) < _HEADER.size:
+        raise ValueError("the file is cut short")
+    if not starts_like_tfrecord(header):
+        raise ValueError(
+            "its length fails its checksum; the file is damaged, or compressed but not named .gz"
+        )
+    length, _ = _HEADER.unpack(header)
+    if length > MAX_RECORD_BYTES:
+        raise ValueError("the record is over the limit of 4 MB")
+    content, checksum = file.read(length), file.read(_CHECKSUM.size)
+    if len(checksum) < _CHECKSUM.size:
+        raise ValueError("the file is cut short")
+    if _CHECKSUM.unpack(checksum)[0] != masked_checksum(content):
+        raise ValueError("its content fails its checksum; the file is damaged")
+    return content
+
+
+def _columns(example: Any) -> Record:
+    features = {entry.name: entry.feature for entry in example.features.entries}
+    paired = sparse_pair(list(features)) or ()
+    record: Record = {}
+    for name, feature in features.items():
+        # The shortest text that gives the same float32, so that 0.1 here is the 0.1 of a CSV file.
+        floats = [str(np.float32(number)) for number in feature.floats.value]
+        texts = [text.decode(errors="backslashreplace") for text in feature.bytes.value]
+        values = floats or texts or list(map(str, feature.integers.value))
+        if name in paired or (len(values) > 1 and not floats):
+            record[name] = values
+        else:
+            spread(record, name, values)
+    return record

@@ -1,0 +1,45 @@
+"""Mirrors the files at an S3 address on the local disk, where every reader can read them many times."""
+
+import glob
+import json
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+
+from autoctr.errors import InputError, StorageError
+from autoctr.storage import Store
+
+
+def local_copy(address: str, folder: Path) -> Path:
+    """What the address is on disk: a file, a folder or a pattern. Unchanged objects are fetched once."""
+    if not address.startswith("s3://"):
+        raise InputError(f"cannot read {address}: only s3:// addresses are supported; download it first")
+    parts = PurePosixPath(address.removeprefix("s3://")).parts
+    if not parts or ".." in parts:
+        raise InputError(f"{address} is not a valid S3 address")
+    prefix = "/".join(list(takewhile(lambda part: not glob.has_magic(part), parts))[1:])
+    bucket, mirror = Store(f"s3://{parts[0]}"), Store(folder / parts[0])
+    stamps = Store(folder / ".stamps" / parts[0])
+    try:
+        versions = {
+            name: version for name, version in bucket.versions(prefix).items() if _is_within(name, parts[1:])
+        }
+    except StorageError as error:
+        raise InputError(str(error)) from None
+    if not versions:
+        raise InputError(f"no such file or folder: {address}")
+    for name in mirror.versions(prefix).keys() - versions.keys():
+        if _is_within(name, parts[1:]):
+            mirror.delete(name)
+    for name, version in versions.items():
+        if stamps.read(name) != (stamp := json.dumps(version).encode()) or not mirror.versions(name):
+            bucket.copy_to(mirror, [name])
+            stamps.write(name, stamp)
+    return folder.joinpath(*parts)
+
+
+def _is_within(name: str, pattern: tuple[str, ...]) -> bool:
+    """Whether the object, or a folder above it, matches. A key cannot lead out of the mirror."""
+    parts = PurePosixPath(name).parts
+    fixed = list(takewhile(lambda part: part != "**", pattern))
+    return ".." not in parts and len(parts) >= len(fixed) and all(map(fnmatchcase, parts, fixed))
