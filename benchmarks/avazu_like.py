@@ -26,7 +26,10 @@ def write_log(path: Path, n_rows: int) -> None:
             rows = np.arange(start, min(n_rows, start + _CHUNK_ROWS))
             hours = rows * _N_HOURS // n_rows
             sizes = NUMBERED | HEXADECIMAL
-            ranks = {name: ((size + 1) ** random.random(len(rows))).astype(np.int64) for name, size in sizes.items()}
+            ranks = {
+                name: ((size + 1) ** random.random(len(rows))).astype(np.int64)
+                for name, size in sizes.items()
+            }
             effects = [0.2 * _effect(place, values) for place, values in enumerate(ranks.values())]
             effects += [0.5 * _effect(0, ranks[first], ranks[second]) for first, second in PAIRS]
             columns = {

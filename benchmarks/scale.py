@@ -66,7 +66,8 @@ def main() -> None:
     predict = partial(cost, *AUTOCTR, "predict", "large", log_of(LARGE), "-o", OUT / "probabilities.csv")
     costs.append(("predict", LARGE, measured(f"predict-{LARGE}", predict)))
     rows = [
-        [name, f"{n:,}", f"{c['seconds']:.0f}", f"{n / c['seconds']:,.0f}", f"{c['gigabytes']:.2f}"] for name, n, c in costs
+        [name, f"{n:,}", f"{c['seconds']:.0f}", f"{n / c['seconds']:,.0f}", f"{c['gigabytes']:.2f}"]
+        for name, n, c in costs
     ]
     print_table("Scale", ["step", "rows", "seconds", "rows a second", "peak GB"], rows)
     print(json.dumps(searched))

@@ -1,10 +1,13 @@
 import os
+import sys
+import urllib.request
 
 import pytest
 import torch
 from hypothesis import settings
 
 from autoctr.tracking.client import LOCAL_ONLY
+from tests.processes import Command, free_port
 from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -50,3 +53,18 @@ def long_space(tmp_path):
     """Trials of a few seconds, so that they can be caught halfway."""
     (tmp_path / "long.yaml").write_text(LONG_SPACE)
     return tmp_path / "long.yaml"
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    port = free_port()
+    settings = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_DEFAULT_REGION": "us-east-1"}
+    settings |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "no_proxy": "127.0.0.1"}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    with Command("-H", "127.0.0.1", "-p", port, program=[sys.executable, "-m", "moto.server"]) as server:
+        server.wait_for_text("Running on")
+        urllib.request.urlopen(
+            urllib.request.Request(f"http://127.0.0.1:{port}/bucket", method="PUT")
+        ).close()
+        yield "s3://bucket/searches"

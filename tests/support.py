@@ -124,3 +124,10 @@ def is_mid_trial(name, n_finished=0, n_running=1):
     trials = trials_of(name)
     running = [trial for trial in trials if trial.state == "running" and 1 <= len(trial.curve) <= 4]
     return len(running) >= n_running and sum(trial.state != "running" for trial in trials) >= n_finished
+
+
+def assert_same_rows(ours, theirs):
+    np.testing.assert_equal(ours.labels, theirs.labels)
+    for field, other in zip(ours.fields, theirs.fields, strict=True):
+        np.testing.assert_equal(field.ids, other.ids)
+        np.testing.assert_equal(field.signals, other.signals)

@@ -25,7 +25,8 @@ from autoctr.tuning.space import Space
 from autoctr.tuning.study import Study
 from autoctr.tuning.summary import Baseline, TrialSummary
 
-_SCORING_ROWS_PER_SECOND = 50_000
+_FINISHING_SECONDS = 12
+_SCORING_ROWS_PER_SECOND = 35_000
 """For a whole ensemble; on the slow side, since it sets the time kept for finishing."""
 
 
@@ -47,7 +48,7 @@ class Stages:
             workers, concurrency = RayWorkers(trainer), fair_concurrency(trainer)
             if forecast := estimate(prepared, manifest.budget, concurrency):
                 self.observer.estimated(forecast, shutil.disk_usage(record.folder).free)
-            reserve = 8 + prepared.facts.n_test / _SCORING_ROWS_PER_SECOND
+            reserve = _FINISHING_SECONDS + prepared.facts.n_test / _SCORING_ROWS_PER_SECOND
             conditions = Conditions(problem.seed, problem.metric, trainer, deadline=deadline - reserve)
 
             if (baseline := record.read(Baseline)) is None:

@@ -144,6 +144,8 @@ def _print_winner(console: Console, summary: "Summary") -> None:
         "tuned LR": summary.baseline.test or summary.baseline.valid,
     }
     print_scores("test rows" if summary.test else "validation rows", models)
+    if summary.baseline.was_cut_short:
+        console.print("The time limit cut the LR's training short, so it could do better.")
     if summary.test is None:
         console.print(
             "There are no test rows. These validation rows also chose the winner, so they flatter it."

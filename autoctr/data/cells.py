@@ -92,7 +92,7 @@ def to_numbers(cells: pa.Array, column: Column) -> Array:
 def number_words(cells: pa.Array) -> pa.StringArray:
     """Numbers without the signs and spaces that spreadsheets dress them in."""
     words = pc.replace_substring(to_words(cells, also_missing=("-", "?", ".")), _MINUS_SIGN, "-")
-    words = pc.replace_substring_regex(words, r"^\((.*)\)$", r"-\1")
+    words = pc.replace_substring_regex(words, r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2")
     words = pc.replace_substring_regex(words, r"^-[$€£¥]\s*", "-")
     words = pc.replace_substring_regex(words, _UNITS, "")
     for _ in range(2):  # Matches cannot overlap, so one pass takes every second space.

@@ -18,7 +18,7 @@ from autoctr.data.cells import (
 )
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role
-from autoctr.data.times import DATE_PATTERN, day_comes_first
+from autoctr.data.times import DATE_PATTERN, SPREADSHEET_DAYS, day_comes_first
 
 _ID_WORDS = {
     *("account", "ad", "advertiser", "app", "brand", "campaign", "category", "city", "code", "creative"),
@@ -163,9 +163,10 @@ def _share_matching(words: pa.StringArray, pattern: str) -> float:
 
 
 def _are_times(values: Array) -> bool:
-    """Unix times from 1990 to 2060 in seconds or a finer unit, or digits such as 20240131."""
+    """From 1990 to 2060: Unix times in any unit, digits such as 20240131, or day numbers."""
     ranges = [(6.3e8 * unit, 2.9e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
     ranges += [(1990_01_01 * unit, 2060_01_01 * unit) for unit in (1, 1e4, 1e6)]
+    ranges.append(SPREADSHEET_DAYS)
     return any(low <= values.min() and values.max() <= high for low, high in ranges)
 
 

@@ -104,8 +104,8 @@ class Schema(Config):
 
 
 def name_key(name: str) -> str:
-    """Column names match whatever their letter case and the spaces around them."""
-    return name.strip().casefold()
+    """Column names match whatever their letter case and spacing: ` Item ID` is `item_id`."""
+    return "_".join(name.casefold().split())
 
 
 def find_column(wanted: str, names: Sequence[str], what: str = "column") -> int:

@@ -21,6 +21,9 @@ DATE_PATTERN = (
 )
 _COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEAR_2096 = 4e9
+_SPREADSHEET_1970 = 25_569
+SPREADSHEET_DAYS = (32_874, 58_441)
+"""1990 to 2060, as a spreadsheet saves dates that have lost their format."""
 
 
 def to_times(cells: pa.Array, column: Column) -> Array:
@@ -65,6 +68,8 @@ def _parse(text: pd.Series, column: Column, day_first: bool | None) -> Array:
     if re.fullmatch(r"(19|20)\d+", text[0]) and len(text[0]) in _COMPACT_FORMATS:
         formats.append(_COMPACT_FORMATS[len(text[0])])
     elif numbers.notna().all() and not formats:
+        if numbers.between(*SPREADSHEET_DAYS).all():
+            return ((numbers.to_numpy(np.float64) - _SPREADSHEET_1970) * 86_400).round()
         # Seconds, or milli-, micro- or nanoseconds, by their size.
         values = numbers.to_numpy(np.float64)
         return values / 1000 ** np.ceil(np.log10(np.maximum(values, _YEAR_2096) / _YEAR_2096) / 3)

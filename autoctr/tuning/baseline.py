@@ -6,7 +6,6 @@ from itertools import product
 from autoctr.data.arrays import Dataset
 from autoctr.storage import Store
 from autoctr.training.loop import Conditions, Training
-from autoctr.training.metrics import Scores
 from autoctr.training.recipe import Recipe
 from autoctr.tuning.sizing import is_large, logistic_regression
 from autoctr.tuning.summary import Baseline
@@ -50,14 +49,19 @@ def tune_baseline(
         for penalty, rate in (_LARGE_DATA_GRID if is_large(data) else product(_PENALTIES, _RATES))
     ]
     results = zip(fits, workers.map(_fit, shared, fits, trains=True), strict=True)
-    best, scores = min(results, key=lambda result: result[1].loss(conditions.metric))
+    best, baseline = min(results, key=lambda result: result[1].valid.loss(conditions.metric))
     TrialFiles(trials, BASELINE_FILES).save(best.files.network(), best.files.valid_logits())
     trials.delete("grid")
-    return Baseline(l2=best.recipe.l2, learning_rate=best.recipe.learning_rate, valid=scores)
+    return baseline
 
 
-def _fit(data: Dataset, fit: _Fit) -> Scores:
+def _fit(data: Dataset, fit: _Fit) -> Baseline:
     training = Training(logistic_regression(data), fit.recipe, data.train, data.valid, fit.conditions)
     training.finish()
     fit.files.save(training.network, training.valid_logits())
-    return training.best.scores
+    return Baseline(
+        l2=fit.recipe.l2,
+        learning_rate=fit.recipe.learning_rate,
+        was_cut_short=training.was_cut_short,
+        valid=training.best.scores,
+    )

@@ -37,7 +37,9 @@ class Promotion:
         if self._budget - len(trials) <= self._n_promotions:
             return best
         seconds_needed = _SLOWDOWN * best.curve[-1].seconds * self._n_rows / SAMPLE_ROWS
-        if self._n_hurried_left and now >= max(self._earliest, self._deadline - seconds_needed):
+        is_last_chance = now >= max(self._earliest, self._deadline - seconds_needed)
+        # With less time than the sample took, all rows would teach less than it did.
+        if self._n_hurried_left and is_last_chance and self._deadline - now > best.curve[-1].seconds:
             self._n_hurried_left -= 1
             return best
         return None

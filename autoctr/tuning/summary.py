@@ -68,6 +68,7 @@ class Baseline(Config):
 
     l2: float
     learning_rate: float
+    was_cut_short: bool = False
     valid: Scores
     test: FinalScores | None = None
 

@@ -164,6 +164,16 @@ def test_an_outage_costs_one_warning_and_a_higher_budget_extends_and_back_fills(
     assert [run.info.status for run in mlflow_runs(home, "frame")[2]] == ["FINISHED"] * 3
 
 
+def test_down_sampled_rows_give_true_probabilities_and_groups_an_auc(quick_space):
+    full = click_log(12_000)
+    kept = full[(full["click"] == 1) | (np.random.default_rng(0).random(len(full)) < 0.25)]
+    kept = kept.assign(click=kept["click"].map({0: "view", 1: "buy"}))
+    options = {"label": "click", "positive": "buy", "group": "site", "negative_rate": 0.25}
+    result = autoctr.search(kept, name="thin", budget=1, space=quick_space, **options)
+    assert autoctr.load("thin").predict(full).mean() == pytest.approx(full["click"].mean(), abs=0.02)
+    assert 0.5 < result.test.group_auc < result.test.auc
+
+
 def test_a_search_out_of_time_still_gives_a_model(log_file, home):
     result = autoctr.search(log_file, time="1s")
     assert (result.state, result.trials, result.winner[0].trial) == ("finished", (), None)

@@ -3,31 +3,15 @@
 import os
 import secrets
 import sys
-import urllib.request
 from pathlib import Path
 
 import pytest
 
 from autoctr.api.browsing import summarise
-from tests.processes import Command, free_port, run, wait_until
+from tests.processes import Command, run, wait_until
 from tests.support import is_mid_trial, mlflow_runs, trials_of
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def s3(monkeypatch):
-    port = free_port()
-    settings = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_DEFAULT_REGION": "us-east-1"}
-    settings |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "no_proxy": "127.0.0.1"}
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
-    with Command("-H", "127.0.0.1", "-p", port, program=[sys.executable, "-m", "moto.server"]) as server:
-        server.wait_for_text("Running on")
-        urllib.request.urlopen(
-            urllib.request.Request(f"http://127.0.0.1:{port}/bucket", method="PUT")
-        ).close()
-        yield "s3://bucket/searches"
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from autoctr.data.cells import MAX_LIST_LENGTH, CellError, to_keys, to_labels, t
 from autoctr.data.keys import MISSING_KEY, cross_keys
 from autoctr.data.schema import Column
 
+LABEL = Column(name="x", role="label")
 NUMBER, LIST = Column(name="x", role="number"), Column(name="x", role="list")
 
 
@@ -60,15 +61,15 @@ def test_numbers_read_the_same_in_every_locale(numbers, grouping, has_decimal_co
 
 
 def test_dressed_and_missing_numbers():
-    cells = pa.array(["$1.50", "(2.5)", "n/a", "-", None, "inf", " 3e2 "])
-    np.testing.assert_equal(to_numbers(cells, NUMBER), [1.5, -2.5, np.nan, np.nan, np.nan, np.nan, 300])
+    cells = pa.array(["$1.50", "(2.5)", "7-", "n/a", "-", None, "inf", " 3e2 "])
+    np.testing.assert_equal(to_numbers(cells, NUMBER), [1.5, -2.5, -7, np.nan, np.nan, np.nan, np.nan, 300])
 
 
 def test_an_ambiguous_comma_is_settled_by_the_schema_and_never_guessed():
     cells = pa.array(["5", "1,234"])
     with pytest.raises(CellError) as error:
         to_numbers(cells, NUMBER)
-    assert (error.value.row, "`decimal`" in error.value.problem) == (1, True)
+    assert (error.value.row, "--decimal" in error.value.problem) == (1, True)
     assert to_numbers(cells, NUMBER.replace(decimal=","))[1] == 1.234
     assert to_numbers(cells, NUMBER.replace(decimal="."))[1] == 1234
 
@@ -78,14 +79,24 @@ def test_an_ambiguous_comma_is_settled_by_the_schema_and_never_guessed():
     [["1", "0"], [1, -1], [1.0, 0.0], ["1,0", "0,0"], [True, False], ["TRUE", "false"], ["Yes", " no"]],
 )
 def test_label_spellings(cells):
-    assert to_labels(pa.array(cells)).tolist() == [1, 0]
+    assert to_labels(pa.array(cells), LABEL).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("bad", ["2", "0.5", None])
 def test_other_labels_are_refused_with_their_row(bad):
     with pytest.raises(CellError) as error:
-        to_labels(pa.array(["1", "0", bad]))
+        to_labels(pa.array(["1", "0", bad]), LABEL)
     assert error.value.row == 2
+
+
+def test_named_positive_values():
+    cells = pa.array(["Buy", "view", "none", "5.0"])
+    assert to_labels(cells, LABEL.replace(positive=("buy", "5"))).tolist() == [1, 0, 0, 1]
+
+
+def test_hashing_bounds_the_keys_and_keeps_missing_apart():
+    hashed = to_keys(pa.array([None, *map(str, range(1000))]), n_buckets=16)
+    assert (hashed[0], set(hashed[1:])) == (MISSING_KEY, set(range(1, 17)))
 
 
 def test_lists_are_the_same_as_text_and_as_lists():

@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.data.arrays import COUNT, RATE, UNKNOWN_ID, VALUE
-from autoctr.data.rates import assign_folds, out_of_fold_rates
+from autoctr.data.rates import Outcomes
 from autoctr.data.readers.table import FrameTable
 from autoctr.errors import InputError
-from autoctr.training.metrics import auc
 from tests.support import click_log, prepare_data, real_data
 
 
@@ -90,12 +89,19 @@ def test_a_numbers_signal_rises_with_it_and_is_finite(prepared):
 @given(st.integers(0, 199), st.integers(0, 99))
 def test_a_rows_rate_does_not_depend_on_its_own_label(row, seed):
     random = np.random.default_rng(seed)
-    ids, labels, folds = random.integers(1, 30, 200), random.integers(2, size=200), assign_folds(200, seed)
-    before = out_of_fold_rates(ids, labels, folds)
+    ids = random.integers(1, 30, 200)
+    labels = (random.random(200) < 0.2 + 0.6 * (ids % 2)).astype(np.uint8)
+    _, before = Outcomes(labels, None, seed).rates(ids)
     labels[row] ^= 1
-    after = out_of_fold_rates(ids, labels, folds)
+    _, after = Outcomes(labels, None, seed).rates(ids)
     assert before[row] == after[row]
     assert (before != after).any()
+
+
+def test_a_rate_is_the_smoothed_log_odds_of_weighted_rows():
+    ids, labels = np.repeat([1, 2], 100), np.array([1] * 80 + [0] * 20 + [1] * 20 + [0] * 80, np.uint8)
+    by_id, _ = Outcomes(labels, np.full(200, 2, np.float32), seed=0).rates(ids)
+    np.testing.assert_allclose(by_id, [0, np.log(165 / 45), np.log(45 / 165)], rtol=1e-6)
 
 
 def test_a_lone_value_looks_like_an_unseen_one(tmp_path):
@@ -107,7 +113,6 @@ def test_a_lone_value_looks_like_an_unseen_one(tmp_path):
 
 def test_a_rate_that_leaks_in_reverse_is_dropped(tmp_path):
     users, labels = np.repeat(np.arange(1, 501), 4), np.tile([0, 1], 1000)
-    assert auc(labels, out_of_fold_rates(users, labels, assign_folds(2000, 0))) < 0.2
     frame = pd.DataFrame({"click": labels, "user_id": users, "item": 2 * (users % 5) + labels * (users % 2)})
     rows = prepare_data(write_splits(tmp_path / "set", train=frame, valid=frame), tmp_path).rows
     assert [field.signals[:, RATE].any() for field in rows.fields] == [False, True]
@@ -143,10 +148,10 @@ def test_data_with_nothing_to_learn(frame, message, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "sizes", "roles"),
     [
-        ("avazu", {}, (47_880, 6840, 13_681), {"id": "ignored", "hour": "time", "C14": "category"}),
+        ("avazu", {}, (47_880, 6840, 13_681), {"id": "id", "hour": "time", "C14": "category"}),
         ("avazu-kaggle", {}, (9001, 999, 0), {"hour": "time"}),
         ("criteo", {}, (27_554, 3936, 7873), {"Label": "label", "I13": "number", "C1": "category"}),
-        ("criteo/valid.txt.gz", {}, (3148, 394, 394), {"I1": "number"}),
+        ("criteo/valid.txt.gz", {}, (3150, 393, 393), {"I1": "number"}),
         ("frappe", {}, (50_000, 7722, 28_860), {"cost": "category"}),
         ("movielens", {"label": "liked"}, (70_000, 10_000, 20_000), {"genres": "list", "time": "time"}),
     ],

@@ -38,8 +38,8 @@ def served_set(tmp_path, monkeypatch):
 
 def test_a_known_set_is_downloaded_once_with_progress(served_set, tmp_path):
     bar = Mock()
-    source = find_source("MovieLens-Tag", tmp_path, bar)
-    assert [tables[0].path.read_bytes() for tables in source.splits.values()] == [ROWS] * 3
+    source = find_source("MovieLens-Tag", tmp_path, progress_bar=bar)
+    assert [table.path.read_bytes() for table in source.splits.values()] == [ROWS] * 3
     assert bar.total == (tmp_path / "set.zip").stat().st_size
     (tmp_path / "set.zip").unlink()
     assert find_source("movielens-tag", tmp_path).digests == source.digests
@@ -63,12 +63,13 @@ def test_offline_it_says_where_to_get_and_put_the_files(served_set, tmp_path, mo
 def test_patterns_and_missing_files(tmp_path):
     for name in ("day-1.csv", "day-2.csv"):
         (tmp_path / name).write_bytes(ROWS)
-    assert len(find_source(str(tmp_path / "day-*.csv"), tmp_path).splits["train"]) == 2
+    assert len(find_source(str(tmp_path / "day-*.csv"), tmp_path).splits["train"].head(9)) == 2
     with pytest.raises(InputError, match=r"did you mean 'day-\d\.csv'"):
         find_source(str(tmp_path / "day.csv"), tmp_path)
     with pytest.raises(InputError, match="did you mean 'avazu'"):
         find_source("avazoo", tmp_path)
-    with pytest.raises(InputError, match=r"holds no train\.\* file"):
+    (tmp_path / "test.csv").write_bytes(ROWS)
+    with pytest.raises(InputError, match=r"holds test rows but no train\.\* file"):
         find_source(str(tmp_path), tmp_path)
 
 

@@ -28,9 +28,10 @@ def test_unix_times_in_any_unit(minute, unit):
     assert to_times(pa.array([60 * minute * unit]), TIME)[0] == pytest.approx(60 * minute, abs=1e-3)
 
 
-def test_zones_and_avazus_hours():
+def test_zones_spreadsheet_days_and_avazus_hours():
     midnight = datetime(2014, 10, 21, tzinfo=UTC).timestamp()
     assert to_times(pa.array(["2014-10-21 02:00:00+02:00"]), TIME)[0] == midnight
+    assert to_times(pa.array(["41933.25"]), TIME)[0] == midnight + 6 * 3600
     assert to_times(pa.array([14102100]), TIME.replace(time_format="%y%m%d%H"))[0] == midnight
 
 
@@ -38,7 +39,7 @@ def test_day_or_month_first_is_never_guessed():
     cells = pa.array(["01/02/2024"])
     with pytest.raises(CellError) as error:
         to_times(cells, TIME)
-    assert "day_first" in error.value.problem
+    assert "--date-order" in error.value.problem
     assert to_times(cells, TIME.replace(day_first=True))[0] == datetime(2024, 2, 1, tzinfo=UTC).timestamp()
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 from itertools import combinations, islice
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -15,7 +16,7 @@ from autoctr.training.loop import Conditions, Training
 from autoctr.training.metrics import log_loss
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe, Runtime
-from autoctr.training.schedule import Schedule
+from autoctr.training.schedule import Pace, Schedule
 from autoctr.tuning.settings import MODELS
 from tests.support import click_log, prepare_data, spec_and_recipe
 
@@ -46,8 +47,10 @@ def test_the_rate_warms_up_and_then_falls_to_nothing():
     assert 0 < factors[-1] < 0.001
 
 
-def test_each_epoch_holds_every_row_once_in_a_new_order(data):
-    rows = replace(data.train, labels=np.arange(len(data.train)))
+@pytest.mark.parametrize("n_cached_rows", [10, 10**6])
+def test_each_epoch_holds_every_row_once_in_a_new_order(n_cached_rows, data, monkeypatch):
+    monkeypatch.setattr("autoctr.training.schedule._MAX_CACHED_ROWS", n_cached_rows)
+    rows = replace(data.train, labels=np.arange(len(data.train)))[:3195]
     spec, recipe = spec_and_recipe(data, "lr", batch_size=97, epochs=2)
     seen = torch.cat([batch.labels for batch in Schedule(recipe, len(rows), 0).batches(Feed(rows, spec), 0)])
     first, second = seen.view(2, -1)
@@ -120,6 +123,23 @@ def test_a_deadline_ends_the_run_with_a_usable_model(data):
     late = trained(data, "fm", replace(CPU, deadline=time.time()))
     assert (late.step, len(late.history)) == (1, 1)
     assert np.isfinite(late.valid_logits()).all()
+
+
+def test_a_hurried_run_follows_the_clock_to_the_end_of_its_schedule():
+    pace = Pace(n_steps=1000, first_step=0, deadline=time.time() + 60)
+    positions = []
+    for share_of_time in (0.01, 0.525, 1):
+        pace.keep_up_with(share_of_time)
+        positions.append(pace.position(step=10))
+    assert positions == [10, pytest.approx(500), 1000]
+
+
+def test_rows_with_no_weight_teach_nothing(tmp_path):
+    frame = click_log()
+    spoiled = pd.concat([frame.assign(w=3), frame.assign(w=0, click=1 - frame["click"])])
+    data = prepare_data(spoiled, tmp_path, weight="w").dataset
+    assert (data.train.weights.mean(), len(data.counts)) == (pytest.approx(1), 5)
+    assert trained(data, "fm", epochs=10).best.scores.auc > 0.8
 
 
 def test_accumulating_parts_equals_one_batch(data):

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import optuna
 import pytest
 
 from autoctr.errors import InputError
 from autoctr.tuning.interactions.findings import Candidate, CrossFindings, Findings, Saving
-from autoctr.tuning.settings import TrialSettings
+from autoctr.tuning.settings import TrialSettings, parameter_names
 from autoctr.tuning.space import Space
 from autoctr.tuning.trainer import Trainer
 
@@ -99,3 +101,12 @@ def test_trainer_profiles(tmp_path):
     (tmp_path / "two.yaml").write_text("worker: 2")
     with pytest.raises(InputError, match="did you mean 'workers'"):
         Trainer.read(tmp_path / "two.yaml")
+
+
+def test_the_manuals_example_is_a_valid_space_and_its_table_has_every_parameter(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "search-spaces.md").read_text()
+    assert {drawn["model"] for drawn in draws(read(page.split("```yaml")[1].split("```")[0], tmp_path))} == {
+        "deepfm",
+        "dcnv2",
+    }
+    assert [name for name in parameter_names() if f"`{name}`" not in page] == []

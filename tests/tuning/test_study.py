@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import yaml
 
+from autoctr.data.arrays import Rows
 from autoctr.errors import AutoCTRError, StorageError
 from autoctr.training.loop import Conditions
 from autoctr.training.metrics import Scores, log_loss
@@ -143,7 +144,7 @@ def test_the_ensemble_mixes_what_helps_and_leaves_out_the_rest():
     truth = 2 * random.normal(size=5000)
     labels = (random.random(5000) < 1 / (1 + np.exp(-truth))).astype(np.uint8)
     candidates = np.stack([truth + random.normal(size=5000), truth + random.normal(size=5000), -truth])
-    weights = ensemble_weights(candidates[:, :], labels, "logloss")
+    weights = ensemble_weights(candidates, Rows((), labels), "logloss")
     assert weights.sum() == pytest.approx(1)
     assert min(weights[:2]) > 0.3 > weights[2]
     assert log_loss(labels, weights @ candidates) < min(log_loss(labels, logits) for logits in candidates)

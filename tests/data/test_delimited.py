@@ -1,12 +1,12 @@
 import bz2
 import gzip
 
-import numpy as np
 import pytest
 
 from autoctr.data.readers.formats import open_table
+from autoctr.data.schema import Spelling
 from autoctr.errors import InputError
-from tests.support import click_log, prepare_data
+from tests.support import assert_same_rows, click_log, prepare_data
 
 FRAME = click_log(300)
 CLEAN = FRAME.to_csv(index=False)
@@ -30,13 +30,6 @@ VARIANTS = {
 }
 
 
-def assert_same_rows(ours, theirs):
-    np.testing.assert_equal(ours.labels, theirs.labels)
-    for field, other in zip(ours.fields, theirs.fields, strict=True):
-        np.testing.assert_equal(field.ids, other.ids)
-        np.testing.assert_equal(field.signals, other.signals)
-
-
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_file_as_users_save_it_gives_the_clean_result(name, tmp_path):
     (tmp_path / name).write_bytes(VARIANTS[name])
@@ -47,6 +40,35 @@ def test_a_file_as_users_save_it_gives_the_clean_result(name, tmp_path):
         next(clean.encoder.encode(open_table(tmp_path / n), labelled=True)) for n in (name, "clean.csv")
     ]
     assert_same_rows(*encoded)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_refused_until_it_is_named(encoding, tmp_path):
+    (tmp_path / "log.csv").write_bytes(CLEAN.replace("u3", "ü").encode(encoding))
+    with pytest.raises(InputError, match=r"log\.csv: it is not UTF-8 text \(line \d+\).*--encoding"):
+        prepare_data(tmp_path / "log.csv", tmp_path)
+    prepared = prepare_data(tmp_path / "log.csv", tmp_path, spelling=Spelling(encoding=encoding))
+    assert_same_rows(prepared.rows, prepare_data(FRAME, tmp_path).rows)
+
+
+@pytest.mark.parametrize(
+    ("cells", "option", "spelling", "largest"),
+    [
+        (["01/02/1970", "02/01/1970"], "--date-order", Spelling(date_order="mdy"), 31 * 86_400),
+        (["980", "1.234"], "--decimal", Spelling(decimal=","), 1234),
+        (["980", "1.234"], "--decimal", Spelling(decimal="."), 980),
+    ],
+)
+def test_an_ambiguous_column_is_named_with_the_option_that_settles_it(
+    cells, option, spelling, largest, tmp_path
+):
+    FRAME[["click", "user"]].assign(total=cells * 150).to_csv(tmp_path / "log.csv", index=False, sep=";")
+    with pytest.raises(InputError, match=rf"log\.csv, data row \d, column 'total'.*{option}"):
+        prepare_data(tmp_path / "log.csv", tmp_path)
+    assert (
+        prepare_data(tmp_path / "log.csv", tmp_path, spelling=spelling).encoder.fields[1].field.edges[-1]
+        == largest
+    )
 
 
 def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
@@ -63,6 +85,7 @@ def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
         ("header.csv", HEADER.encode(), "has no rows"),
         ("cut.csv", f"{CLEAN}1,u3".encode(), "line 302: found 2 cells"),
         ("wide.csv", f"{CLEAN}1,u3,2,s1,1.5,a,extra\n{BODY}".encode(), "line 302: found 7 cells"),
+        ("quote.csv", f'{CLEAN}1,u3,2,s1,1.5,"a\n{BODY}'.encode(), "is never closed"),
         ("cut.csv.gz", gzip.compress(CLEAN.encode())[:-99], "cannot read"),
         ("latin.csv", CLEAN.replace("u3", "ü").encode("latin-1"), "not UTF-8"),
         ("twice.csv", CLEAN.replace("site", "User", 1).encode(), "2 columns named 'user'"),
