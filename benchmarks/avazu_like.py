@@ -1,5 +1,6 @@
 """Writes a generated log with the columns, cell widths and long tails of Avazu's."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -52,3 +53,7 @@ def _hexadecimal(ranks: Array) -> pa.Array:
     text = (ranks * 2654435761).astype(np.uint32).tobytes().hex().encode()
     offsets = np.arange(0, len(text) + 1, 8, dtype=np.int32)
     return pa.StringArray.from_buffers(len(ranks), pa.py_buffer(offsets), pa.py_buffer(text))
+
+
+if __name__ == "__main__":
+    write_log(Path(sys.argv[1]), int(sys.argv[2]))

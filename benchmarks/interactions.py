@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
@@ -14,10 +15,12 @@ from autoctr.data.prepared import Prepared
 from autoctr.storage import Store
 from autoctr.training.loop import Conditions
 from autoctr.tuning.baseline import tune_baseline
+from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
 from autoctr.tuning.interactions.crosses import PROPOSERS, CrossSearch
+from autoctr.tuning.interactions.findings import Candidate
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
-from autoctr.tuning.interactions.sample import draw_sample
-from autoctr.tuning.interactions.settings import CrossSettings
+from autoctr.tuning.interactions.sample import Sample, draw_sample
+from autoctr.tuning.interactions.settings import AutoFisSettings, CrossSettings
 from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
 from autoctr.tuning.record import Record
 from autoctr.tuning.space import Space
@@ -31,6 +34,8 @@ SEEDS = range(5)
 EVALUATIONS = {"planted": 1200, "patterns": 240, "frappe": 120}
 """A small share of all candidates, or every method would try them all."""
 SET_SIZE = 4
+WARM = "rl-from-gates"
+METHODS = (WARM, *PROPOSERS)
 
 
 def baseline(prepared: Prepared) -> Baseline:
@@ -58,21 +63,29 @@ def recovery(kind: str, space: str, seed: int) -> dict[str, int]:
 
 
 @cache
-def residuals(table: str, seed: int) -> Residuals:
+def sample_and_residuals(table: str, seed: int) -> tuple[Sample, Residuals]:
     prepared = known(table) if table == "frappe" else generated(table, seed)[0]
     sample = draw_sample(prepared.dataset, seed)
     logits = fit_base_models(sample, sample, baseline(prepared), Workers(), Conditions(seed))
-    return Residuals.of_sample(sample, logits)
+    return sample, Residuals.of_sample(sample, logits)
 
 
 def set_saving(table: str, method: str, seed: int) -> dict[str, float]:
+    sample, residuals = sample_and_residuals(table, seed)
+    hints: Sequence[Candidate] = ()
+    if method == WARM:
+        held_out = residuals.logits[sample.folds == HELD_OUT_FOLD, HELD_OUT_FOLD]
+        method, hints = (
+            "rl",
+            find_tuples(sample, AutoFisTask(AutoFisSettings(), held_out, Conditions(seed))).tuples,
+        )
     settings = CrossSettings(method=method, evaluations=EVALUATIONS[table], max_crosses=SET_SIZE)
-    found = CrossSearch(residuals(table, seed), settings, Workers(), seed).run()
+    found = CrossSearch(residuals, settings, Workers(), seed).run(hints)
     return {"saved": sum(cross.saving.loss_saved for cross in found.crosses), "n": found.n_evaluations}
 
 
 def evaluator_speed() -> dict[str, float]:
-    frappe = residuals("frappe", 0)
+    _, frappe = sample_and_residuals("frappe", 0)
     crosses = [cross for size in (2, 3, 4) for cross in combinations(range(len(frappe.sizes)), size)]
     lr_savings(frappe, crosses[-8:])
     started = time.perf_counter()
@@ -100,12 +113,12 @@ def main() -> None:
     rows = []
     for table, n_evaluations in EVALUATIONS.items():
         rows.append([table, n_evaluations])
-        for method in PROPOSERS:
+        for method in METHODS:
             runs = over_seeds(set_saving, table, method)
             saved, n_used = [run["saved"] for run in runs], statistics.mean(run["n"] for run in runs)
             rows[-1].append(f"{statistics.mean(saved):.4f} ± {statistics.stdev(saved):.4f} ({n_used:.0f})")
     title = f"Log loss saved by {SET_SIZE} crosses: mean ± deviation (evaluations used)"
-    print_table(title, ["log", "evaluations", *PROPOSERS], rows)
+    print_table(title, ["log", "evaluations", *METHODS], rows)
 
     speed = measured("evaluator-speed", evaluator_speed)
     print(f"\nLR evaluator: {speed['per_second']:.0f} crosses a second on {speed['rows']:,} rows, one core")

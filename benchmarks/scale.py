@@ -18,7 +18,6 @@ TIME_LIMIT = "20m"
 HOME = OUT / "scale-home"
 AUTOCTR = ["-m", "autoctr"]
 PANDAS = "import sys, pandas as pd; [pd.factorize(cells) for _, cells in pd.read_csv(sys.argv[1]).items()]"
-WRITE = "import sys, pathlib, benchmarks.avazu_like as a; a.write_log(pathlib.Path(sys.argv[1]), int(sys.argv[2]))"
 
 
 def cost(*arguments: object) -> dict[str, float]:
@@ -34,7 +33,8 @@ def cost(*arguments: object) -> dict[str, float]:
 def log_of(n_rows: int) -> Path:
     path = OUT / f"log-{n_rows}.csv"
     if not path.exists():
-        cost("-c", WRITE, path, n_rows)  # Apart, since a child's peak memory starts from its parent's.
+        # In a process of its own, since a child's peak memory starts from its parent's.
+        cost("-m", "benchmarks.avazu_like", path, n_rows)
     return path
 
 

@@ -40,7 +40,7 @@ class Observer:
     def estimated(self, forecast: "Estimate", n_free_bytes: int) -> None:
         hours, gigabytes = forecast.seconds / 3600, forecast.n_bytes / 1e9
         self.note(
-            f"Trials start on a sample of the rows, and the best {forecast.n_promoted} run again on all of them.\n"
+            f"Trials start on a sample of the rows, and the best {forecast.n_promoted} then get all.\n"
             f"Estimate: about {hours:.1f} hours of trials on CPU cores unless --time is shorter, "
             f"and {gigabytes:.1f} GB more of disk."
         )

@@ -58,8 +58,8 @@ class RepeatedRows:
         if n_repeated <= 2 * n_by_chance + max(2, 0.002 * n_held_out):
             return None
         return (
-            f"{n_repeated:,} of the {n_held_out:,} validation and test rows are repeated from the training rows. "
-            "If such duplicates are the same events, the scores are too good."
+            f"{n_repeated:,} of the {n_held_out:,} validation and test rows are repeated from the "
+            "training rows. If such duplicates are the same events, the scores are too good."
         )
 
 

@@ -1,6 +1,6 @@
 """Finds a schema's columns in a table and types their cells, batch by batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ from autoctr.errors import InputError, suggest
 Values = Array | Ragged
 """A typed column: keys, numbers, seconds, labels, weights, or lists of keys."""
 
-_PARSERS = {
+_PARSERS: dict[str, Callable[[pa.Array, Column], Values]] = {
     "label": to_labels,
     "number": to_numbers,
     "time": to_times,

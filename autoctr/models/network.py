@@ -13,8 +13,6 @@ from autoctr.models.normalisation import BatchNorm
 from autoctr.models.products import Products
 from autoctr.models.spec import NetworkSpec
 
-TRIPLE_SIZE = 4
-"""Triples have vectors of their own, which are short because triples are many."""
 _INITIAL_TRIPLE_SPREAD = 0.05
 
 
@@ -23,12 +21,12 @@ class Network(nn.Module):
         super().__init__()
         self.spec = spec
         n_fields, n_signals = len(spec.fields), len(spec.signals)
-        # A table row holds a value's vector, its vector for triples, and its linear weight.
-        self._row_parts = [spec.embedding_size, TRIPLE_SIZE if spec.triples else 0, 1]
+        self.products = Products(n_fields, spec.pairs, spec.triples)
+        # A table row holds a value's vector, its vectors for triples, and its linear weight.
+        self._row_parts = [spec.embedding_size, self.products.triple_width, 1]
         self.embedding = Embedding(spec.fields, sum(self._row_parts))
         with torch.no_grad():
             self.embedding.table[:, spec.embedding_size : -1].normal_(std=_INITIAL_TRIPLE_SPREAD)
-        self.products = Products(n_fields, spec.pairs, spec.triples)
         self.signal_weights = nn.Parameter(torch.zeros(n_fields * n_signals))
         self.bias = nn.Parameter(torch.zeros(()))
         width = n_fields * (spec.embedding_size + n_signals)

@@ -1,5 +1,7 @@
 """Inner products of chosen pairs and triples of fields."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -8,6 +10,10 @@ from autoctr.models.normalisation import BatchNorm
 from autoctr.models.spec import FieldTuple
 from autoctr.models.triple_kernels import CpuTripleProducts
 
+TRIPLE_SIZE = 4
+"""Triples have vectors of their own, which are short because triples are many."""
+_TRIPLES_PER_VECTOR, _MAX_VECTORS = 24, 16
+"""A vector that serves hundreds of triples hears more noise than signal, so a field then has several."""
 _CHUNK_ELEMENTS = 1 << 24
 _EPSILON = 1e-3
 """Far above the first products' variance, so that a new network starts with logits near zero."""
@@ -23,7 +29,10 @@ class Products(nn.Module):
         super().__init__()
         places = torch.tensor([first * n_fields + second for first, second in pairs], dtype=torch.long)
         self.register_buffer("pair_places", places, persistent=False)
-        self.register_buffer("triples", torch.tensor(triples, dtype=torch.long), persistent=False)
+        n_vectors = min(math.ceil(3 * len(triples) / n_fields / _TRIPLES_PER_VECTOR), _MAX_VECTORS)
+        self.triple_width = n_vectors * TRIPLE_SIZE
+        vectors = [[field * n_vectors + sum(triple) % n_vectors for field in triple] for triple in triples]
+        self.register_buffer("triples", torch.tensor(vectors, dtype=torch.long), persistent=False)
         self.norm = BatchNorm(len(pairs) + len(triples), affine=False, epsilon=_EPSILON)
 
     def forward(self, vectors: Tensor, triple_vectors: Tensor) -> Tensor:
@@ -32,7 +41,9 @@ class Products(nn.Module):
             all_pairs = torch.bmm(vectors, vectors.transpose(1, 2)).flatten(1)
             products.append(all_pairs.gather(1, self.pair_places.expand(len(vectors), -1)))
         if len(self.triples):
-            products.append(triple_products(triple_vectors, self.triples))
+            products.append(
+                triple_products(triple_vectors.reshape(len(vectors), -1, TRIPLE_SIZE), self.triples)
+            )
         if not products:
             return vectors.new_zeros(len(vectors), 0)
         return self.norm(torch.cat(products, dim=1) if len(products) > 1 else products[0])

@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from autoctr.tracking.client import artifact_root, tracking_uri
+from autoctr.training.metrics import Scores
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.manifest import Manifest
 from autoctr.tuning.summary import Summary, TrialSummary
@@ -91,7 +92,7 @@ class Mirror:
 
     def _score_metrics(self, summary: Summary) -> list[Metric]:
         baseline = summary.baseline
-        scores = {"valid": summary.valid, "test": summary.test}
+        scores: dict[str, Scores | None] = {"valid": summary.valid, "test": summary.test}
         scores |= {"baseline_valid": baseline.valid, "baseline_test": baseline.test} if baseline else {}
         return [
             _metric(f"{prefix}_{name}", value, self._manifest.created_at, len(summary.trials))

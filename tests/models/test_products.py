@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.models.products import Products, chunked_triple_products, triple_products
+from autoctr.models.products import TRIPLE_SIZE, Products, chunked_triple_products, triple_products
 
 
 @pytest.mark.parametrize("compute", [triple_products, chunked_triple_products])
@@ -29,7 +29,7 @@ def test_triples_and_their_gradients_match_the_formula(compute, n_rows, n_fields
 
 def test_only_the_chosen_tuples_come_out_each_normalised_alone():
     torch.manual_seed(0)
-    vectors, short = 3 * torch.randn(500, 4, 6), 3 * torch.randn(500, 4, 2)
+    vectors, short = 3 * torch.randn(500, 4, 6), 3 * torch.randn(500, 4, TRIPLE_SIZE)
     raw = torch.stack([(vectors[:, 1] * vectors[:, 3]).sum(1), short[:, :3].prod(1).sum(1)], dim=1)
     expected = (raw - raw.mean(0)) / raw.std(0, correction=0)
     torch.testing.assert_close(

@@ -17,7 +17,8 @@ from autoctr.training.recipe import Recipe, Runtime
 random, n = np.random.default_rng(0), 8192
 fields = tuple(FieldRows(random.integers(1000, size=n, dtype=np.int32), np.zeros((n, 3))) for _ in range(39))
 rows = Rows(fields, random.integers(2, size=n, dtype=np.uint8))
-spec = NetworkSpec(fields=[FieldSize(ids=1000)] * 39, blocks=[LinearSpec(), GatesSpec(), MlpSpec()], embedding_size=16)
+blocks = [LinearSpec(), GatesSpec(), MlpSpec()]
+spec = NetworkSpec(fields=[FieldSize(ids=1000)] * 39, blocks=blocks, embedding_size=16)
 spec = spec.with_tuples([*combinations(range(39), 2), *combinations(range(39), 3)])
 conditions = Conditions(runtime=Runtime(device="cpu"))
 next(Training(spec, Recipe(batch_size=4096), rows, rows, conditions, gate_threshold=1).run())

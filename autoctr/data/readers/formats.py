@@ -54,7 +54,7 @@ def open_table(place: str | Path, spelling: Spelling = PLAIN) -> Table:
 
 
 def open_parts(title: str, paths: Sequence[Path], root: Path, spelling: Spelling) -> Table:
-    """These files, and those in these folders, less the markers and empty parts that Spark and its kin leave."""
+    """These files and those in these folders, less the markers and empty parts that Spark leaves."""
     found = {file for path in paths for file in (path.rglob("*") if path.is_dir() else [path])}
     files = [
         file

@@ -76,7 +76,7 @@ class LineTable(RecordTable):
                     record = self._parse(line.strip()) if line.strip() else None
                 except UnicodeError:
                     raise InputError(
-                        f"{self.title}, line {number}: it is not UTF-8 text; name its encoding with --encoding"
+                        f"{self.title}, line {number}: it is not UTF-8 text; pass its --encoding"
                     ) from None
                 except (ValueError, RecursionError) as error:
                     raise InputError(

@@ -159,7 +159,7 @@ def _cause(error: Exception, encoding: str | None) -> str:
         if isinstance(error, UnicodeDecodeError) and not encoding:
             place = f"line {len((error.object[: error.start] + b'.').splitlines())}"
         where = f" ({place})" if place else ""
-        return f"it is not {encoding or 'UTF-8'} text{where}; name its encoding, as in --encoding cp1252 or utf-16"
+        return f"it is not {encoding or 'UTF-8'} text{where}; pass its --encoding, such as cp1252 or utf-16"
     if "straddl" in str(error):
         return "a record is over the limit of 4 MB, or a quote is never closed"
     if "field larger" in str(error):

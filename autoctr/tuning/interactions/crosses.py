@@ -114,7 +114,7 @@ class CrossSearch:
 
 
 def reduce_cross(residuals: Residuals, cross: FieldTuple) -> FieldTuple:
-    """The cross if it saves more than its two best parts do together, and otherwise the best, reduced in turn.
+    """The cross if it saves more than its two best parts together, or else the best, reduced in turn.
 
     So a cross loses an idle field, and one that joins two unrelated pairs falls apart.
     A result of one field is an effect that the base model had missed.

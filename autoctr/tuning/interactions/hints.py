@@ -30,7 +30,7 @@ class Hints:
         self._rank()
 
     def for_next_field(self, cross: FieldTuple) -> Array:
-        """[fields, hints]: the best leader that holds the field, and all of the cross or all but one field."""
+        """[fields, hints]: the best leader with the field, and with all the cross or all but one field."""
         n_outside = len(cross) - self._leaders[:, list(cross)].sum(axis=1, keepdims=True)
         followed = [self._leaders * self._merits * (n_outside <= n_allowed) for n_allowed in range(N_HINTS)]
         return np.stack(followed, axis=2).max(axis=0, initial=0)
