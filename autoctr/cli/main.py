@@ -191,8 +191,13 @@ def ui(port: options.Port = 5000) -> None:
     from autoctr.api.home import home
     from autoctr.tracking.ui import serve_ui
 
+    def announce(url: str) -> None:
+        print(f"The MLflow UI is at {url}", flush=True)
+        if sys.stdout.isatty():
+            typer.launch(url)
+
     print("Starting MLflow...", file=sys.stderr)
-    serve_ui(home(), port, lambda url: print(f"The MLflow UI is at {url}", flush=True))
+    serve_ui(home(), port, announce)
 
 
 def main() -> None:

@@ -132,7 +132,6 @@ class Mirror:
         # A server has its own place for artifacts; a database would use the working directory.
         is_server = tracking_uri(home).startswith(("http", "databricks"))
         location = None if is_server else f"{artifact_root(home)}/{self._manifest.id}"
-        # Without this tag, the UI opens on its pages for language models.
         tags = {"mlflow.experimentKind": "custom_model_development"}
         return self._client.create_experiment(name, location, tags)
 

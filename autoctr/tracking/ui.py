@@ -17,7 +17,7 @@ _HOST = "127.0.0.1"
 
 
 def serve_ui(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
-    """Serves on loopback until interrupted."""
+    """Serves on loopback until interrupted. `on_ready` gets the page of the latest search."""
     uri = tracking_uri(home)
     if uri.startswith("http"):
         on_ready(uri)
@@ -25,7 +25,8 @@ def serve_ui(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
     if _is_listening(port):
         raise InputError(f"port {port} is in use; choose another with --port")
     home.mkdir(parents=True, exist_ok=True)
-    connect(home)
+    latest = connect(home).search_experiments(filter_string="name LIKE 'autoctr: %'", max_results=1)
+    page = f"experiments/{latest[0].experiment_id}/runs" if latest else "experiments"
     command = [
         sys.executable,
         "-m",
@@ -52,7 +53,8 @@ def serve_ui(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
         while server.poll() is None and not _is_listening(port):
             time.sleep(0.2)
         if server.poll() is None:
-            on_ready(f"http://{_HOST}:{port}")
+            # Without the last part, the UI opens on its pages for language models.
+            on_ready(f"http://{_HOST}:{port}/#/{page}?workflowType=machine_learning")
         server.wait()
         raise AutoCTRError(f"the MLflow server stopped; its output is in {home / 'ui.log'}")
     finally:

@@ -99,7 +99,7 @@ def test_the_mlflow_ui_shows_the_search_and_its_trials(demo):
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         page = playwright.chromium.launch(executable_path=browser_path, args=offline).new_page()
         page.set_default_timeout(120_000)
-        page.goto(f"{url}/#/experiments/1/runs")
+        page.goto(ui.stdout.split()[-1])
         page.get_by_role("link", name="demo", exact=True).click()
         expect(page.get_by_text("test_auc", exact=True).first).to_be_visible(timeout=120_000)
         expect(page.get_by_text("trial 2: autodeepfm").first).to_be_visible(timeout=120_000)

@@ -4,7 +4,8 @@ import sys
 
 from ray.cluster_utils import Cluster
 
-cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+job_server = {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": int(sys.argv[1])}
+cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, **job_server})
 node = cluster.add_node(num_cpus=1)
 print(cluster.address, flush=True)
 for _ in sys.stdin:

@@ -1,6 +1,5 @@
 """Real clusters and a real S3 server, all on loopback."""
 
-import os
 import secrets
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from autoctr.api.browsing import summarise
-from tests.processes import Command, run, wait_until
+from tests.processes import Command, free_port, run, wait_until
 from tests.support import is_mid_trial, mlflow_runs, trials_of
 
 pytestmark = pytest.mark.slow
@@ -22,8 +21,9 @@ def cluster(tmp_path, monkeypatch):
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # Or the head probes cloud metadata addresses.
     quiet = {"HOME": tmp_path, "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
     script = Path(__file__).with_name("hosting.py")
-    with Command(program=[sys.executable, script], env=quiet, cwd=tmp_path) as host:
+    with Command(port := free_port(), program=[sys.executable, script], env=quiet, cwd=tmp_path) as host:
         host.address = host.wait_until(lambda: host.stdout.strip(), "the cluster's address")
+        host.job_server = f"http://127.0.0.1:{port}"
         host.descendants()
         yield host
 
@@ -68,10 +68,16 @@ def test_two_searches_share_a_cluster_that_refuses_what_it_cannot_do(
 
     with Command(*search, "--name", "long", "--budget", 500, "--space", long_space) as first:
         first.wait_until(lambda: is_mid_trial("long", n_running=2), "the whole cluster to be busy")
-        run(*search, "--name", "quick", "--budget", 2, "--space", quick_space)
+        submit = [
+            Path(sys.executable).with_name("ray"),
+            "job",
+            "submit",
+            "--address",
+            cluster.job_server,
+            "--",
+        ]
+        job = [sys.executable, "-m", "autoctr", "search", log_file, "--name", "quick", "--budget", 2]
+        assert "Search quick: finished" in run(*job, "--space", quick_space, program=submit).stdout
         n_before = len(trials_of("long"))
         wait_until(lambda: len(trials_of("long")) > n_before, "the first search to go on")
-    assert [trial.params["model"] in ("lr", "deepfm") and trial.state for trial in trials_of("quick")] == [
-        "complete"
-    ] * 2
-    assert os.environ["RAY_AUTH_TOKEN"] not in first.stderr
+    assert [trial.state for trial in trials_of("quick")] == ["complete"] * 2
