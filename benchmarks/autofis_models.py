@@ -21,7 +21,7 @@ from benchmarks.tables import known
 TABLES = ("avazu", "criteo", "frappe")
 MODELS = ("fm", "autofm", "deepfm", "autodeepfm")
 PENALTIES = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
-THRESHOLDS = (1.0, 1.4)
+THRESHOLDS = (0.7, 1.0, 1.4)
 FIXED = {"epochs": 6, "learning_rate": 0.005, "mlp.dropout": 0.2, "mlp.batch_norm": True}
 
 prepared_table = cache(known)

@@ -26,6 +26,8 @@ def leak_warning(name: str, values: Values, fields: list[FieldRows], labels: Arr
             f"Possible leak: whether column {name!r} is missing predicts the label almost perfectly. {advice}"
         )
     best = max((auc(labels, field.signals[rows, RATE]) for field in fields), default=0)
+    if not isinstance(values, Ragged) and values.dtype == np.float64:
+        best = max(best, 0.5 + abs(auc(labels, np.nan_to_num(values[rows])) - 0.5))
     if best >= _LEAK_AUC:
         return f"Possible leak: column {name!r} alone predicts the label with an AUC of {best:.3f}. {advice}"
     return None

@@ -124,11 +124,16 @@ class FieldEncoder:
 
 
 def _with_buckets(field: Field, values: Array) -> Field:
-    """Buckets of equal shares of the rows: about 20 for 10,000 rows, and at most 128."""
-    present = np.sort(values[~np.isnan(values)])
-    if not len(present):
+    """Buckets of about equal shares of the rows: some 20 for 10,000 rows, and at most 128."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if not len(distinct):
         return field
-    n_buckets = int(np.clip(len(present) ** (1 / 3), 4, 128))
-    edges = np.unique(present[np.linspace(0, len(present) - 1, n_buckets + 1).astype(int)])
-    shares = (np.searchsorted(present, edges) + np.searchsorted(present, edges, "right")) / (2 * len(present))
-    return field.replace(edges=tuple(edges.tolist()), ranks=tuple((3 * (shares - 0.5)).tolist()))
+    n_rows = counts.sum()
+    n_buckets = int(np.clip(n_rows ** (1 / 3), 4, 128))
+    # A value that fills a bucket, as 0 often does, has it to itself and takes no buckets from the others.
+    is_common = counts >= n_rows / n_buckets
+    filled = np.cumsum(np.minimum(counts, n_rows / n_buckets))
+    is_edge = is_common | np.roll(is_common, 1)
+    is_edge[np.searchsorted(filled, np.linspace(0, filled[-1], n_buckets + 1))] = True
+    ranks = 3 * ((np.cumsum(counts) - counts / 2) / n_rows - 0.5)
+    return field.replace(edges=tuple(distinct[is_edge].tolist()), ranks=tuple(ranks[is_edge].tolist()))

@@ -20,44 +20,17 @@ from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role
 from autoctr.data.times import DATE_PATTERN, SPREADSHEET_DAYS, day_comes_first
 
-_ID_WORDS = {
-    *("account", "ad", "advertiser", "app", "brand", "campaign", "category", "city", "code", "creative"),
-    *(
-        "customer",
-        "device",
-        "domain",
-        "index",
-        "ip",
-        "item",
-        "key",
-        "movie",
-        "product",
-        "publisher",
-        "session",
-    ),
-    *(
-        "shop",
-        "site",
-        "sku",
-        "slot",
-        "store",
-        "tag",
-        "type",
-        "uid",
-        "unnamed",
-        "user",
-        "uuid",
-        "video",
-        "zip",
-    ),
+_TELLING_WORDS = {
+    "id": "id uid uuid code key index unnamed type category tag zip ip sku account ad advertiser app brand "
+    "campaign city creative customer device domain item movie product publisher session shop site slot "
+    "store user video",
+    "time": "time timestamp stamp ts t date datetime dt day hour at epoch created updated when",
+    "quantity": "age amount balance bid budget clicks cnt cost count days distance duration height hours "
+    "income length minutes n num position price qty quantity rank rating revenue salary score seconds size "
+    "spend total views visits weight width year years",
 }
-_TIME_WORDS = {"time", "timestamp", "stamp", "ts", "date", "datetime", "day", "hour", "at", "epoch", "dt"}
-_QUANTITY_WORDS = {
-    *("age", "amount", "balance", "bid", "budget", "clicks", "cnt", "cost", "count", "days", "distance"),
-    *("duration", "height", "hours", "income", "length", "minutes", "n", "num", "position", "price", "qty"),
-    *("quantity", "rank", "rating", "revenue", "salary", "score", "seconds", "size", "spend", "total"),
-    *("views", "visits", "weight", "width", "year", "years"),
-}
+_KIND_OF_WORD = {word: kind for kind, words in _TELLING_WORDS.items() for word in words.split()}
+_KIND_OF_WORD |= {f"{word}id": "id" for word in _TELLING_WORDS["id"].split()}
 _LIST_SEPARATORS = "|^;, "
 _CODE = r"^0\d+$|^\d{17,}$|^\d+e\d+$"
 _MOSTLY = 0.9
@@ -150,12 +123,8 @@ def _category(name: str, cells: pa.Array, reason: str) -> Column:
 
 def _kind_of_name(name: str) -> str | None:
     """The last telling word decides: `user_age` is a quantity, and `price_id` an id."""
-    for word in reversed(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)):
-        word = word.lower()
-        for kind, words in (("quantity", _QUANTITY_WORDS), ("time", _TIME_WORDS), ("id", _ID_WORDS)):
-            if word in words or (kind == "id" and word.removesuffix("id") in (*_ID_WORDS, "")):
-                return kind
-    return None
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    return next((_KIND_OF_WORD[word] for word in reversed(words) if word in _KIND_OF_WORD), None)
 
 
 def _share_matching(words: pa.StringArray, pattern: str) -> float:

@@ -52,31 +52,17 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path) -> None:
     tables, notes = dict(source.splits), [source.note] if source.note else []
     if "test" in tables and schema.label.name not in column_positions(tables["test"], schema):
         notes.append(f"{Path(tables.pop('test').title).name} has no label, so it is not used.")
-    ids = [
-        c
-        for c in schema.with_role("id")
-        if all(c.name in column_positions(t, schema) for t in tables.values())
-    ]
+    positions = [column_positions(table, schema) for table in tables.values()]
+    ids = [column for column in schema.with_role("id") if all(column.name in found for found in positions)]
     spool = Spool(folder / "spool")
-    splits = _read(tables, schema, [*schema.features, schema.label, *schema.with_role("weight"), *ids], spool)
-    labels = spool.array(schema.label)
-    weights = next((spool.array(column) for column in schema.with_role("weight")), None)
-    _require_both_classes(
-        labels, weights, splits["train"], f"{schema.label.name!r} has only one class in the data"
-    )
-    method = _complete_splits(splits, source, schema, spool, seed)
-    for split, rows in splits.items():
-        problem = f"{schema.label.name!r} has only one class in the {_SPLIT_TITLES[split]} rows"
-        _require_both_classes(labels, weights, rows, problem)
+    given = _read(tables, schema, [*schema.features, schema.label, *schema.with_role("weight"), *ids], spool)
+    (n_train, n_valid, n_test), method = _split(given, source.needs_test_split, schema, spool, seed)
 
-    n_train, n_valid, n_test = (len(splits.get(split, ())) for split in _SPLIT_TITLES)
-    order = np.concatenate([splits.pop(split) for split in _SPLIT_TITLES if split in splits])
-    spool.order = None if (np.diff(order) == 1).all() else order.astype(np.min_scalar_type(len(order)))
-    del order
-    save_array(folder, "labels", labels := spool.array(schema.label))
+    labels, weights = _labels_and_weights(schema, spool)
+    save_array(folder, "labels", labels)
     if weights is not None:
-        weights = spool.array(schema.with_role("weight")[0])
-        save_array(folder, "weights", weights := weights / weights[:n_train].mean())
+        weights /= weights[:n_train].mean()
+        save_array(folder, "weights", weights)
     for column in schema.with_role("group"):
         save_array(folder, "groups", spool.array(column))
 
@@ -112,29 +98,40 @@ def _read(tables: dict[str, Table], schema: Schema, columns: list[Column], spool
     return splits
 
 
-def _complete_splits(
-    splits: dict[str, Array], source: Source, schema: Schema, spool: Spool, seed: int
-) -> str:
-    """Cut what is missing from the training rows, and say how the rows are split."""
-    missing = ["valid", "test"] if source.needs_test_split else [] if "valid" in splits else ["valid"]
-    if not missing:
-        return "as given"
-    train = splits["train"]
-    times = {column.name: spool.array(column)[train] for column in schema.features if column.role == "time"}
-    cut = cut_rows(spool.array(schema.label)[train], times, len(missing), seed)
-    splits.update(zip(["train", *missing], (train[part] for part in cut.parts), strict=True))
-    return cut.method
+def _split(
+    splits: dict[str, Array], needs_test: bool, schema: Schema, spool: Spool, seed: int
+) -> tuple[list[int], str]:
+    """Cut what is missing from the training rows, and put the spool in the order of the splits.
+
+    Returns their sizes, and how they were made. It empties `splits`, whose row numbers are large.
+    """
+    labels, weights = _labels_and_weights(schema, spool)
+
+    def require_both_classes(rows: Array, where: str) -> None:
+        counted = labels[rows] if weights is None else labels[rows][weights[rows] > 0]
+        if (n_clicks := int(counted.sum())) in (0, len(counted)):
+            raise InputError(
+                f"the label {schema.label.name!r} has only one class in {where}: {n_clicks:,} of "
+                f"{len(counted):,} rows are positive, and every split needs both classes"
+            )
+
+    train, method = splits["train"], "as given"
+    require_both_classes(train, "the data")
+    if missing := [split for split in ("valid", "test")[: 1 + needs_test] if split not in splits]:
+        times = {column.name: spool.array(column)[train] for column in schema.with_role("time")}
+        parts, method = cut_rows(labels[train], times, len(missing), seed)
+        splits.update(zip(["train", *missing], (train[part] for part in parts), strict=True))
+    for split, rows in splits.items():
+        require_both_classes(rows, f"the {_SPLIT_TITLES[split]} rows")
+
+    sizes = [len(splits.get(split, ())) for split in _SPLIT_TITLES]
+    order = np.concatenate([splits.pop(split) for split in _SPLIT_TITLES if split in splits])
+    spool.order = None if (np.diff(order) == 1).all() else order.astype(np.min_scalar_type(len(order)))
+    return sizes, method
 
 
-def _require_both_classes(labels: Array, weights: Array | None, rows: Array, problem: str) -> None:
-    labels = labels[rows] if weights is None else labels[rows][weights[rows] > 0]
-    n_clicks = int(labels.sum())
-    if n_clicks in (0, len(labels)):
-        counted = "rows" if weights is None else "rows with a weight"
-        raise InputError(
-            f"the label {problem}: {n_clicks:,} of {len(labels):,} {counted} are positive, "
-            "and every split needs both classes"
-        )
+def _labels_and_weights(schema: Schema, spool: Spool) -> tuple[Array, Array | None]:
+    return spool.array(schema.label), next(map(spool.array, schema.with_role("weight")), None)
 
 
 def _encode(

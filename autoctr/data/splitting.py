@@ -1,6 +1,6 @@
 """Cuts the missing validation and test rows out of the training rows."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,7 @@ from autoctr.data.arrays import Array
 HELD_OUT_SHARE = 0.1
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(NamedTuple):
     parts: list[Array]
     """Row numbers: those that stay for training, then each held-out part."""
     method: str

@@ -23,6 +23,12 @@ def test_a_leak_is_warned_of_by_column(cells, says, tmp_path):
     assert all(part in warning for part in ("leak", "'after'", says))
 
 
+def test_a_leak_of_rare_clicks_is_seen_within_one_bucket(tmp_path):
+    score = random.random(2000)
+    frame = FRAME.assign(click=(score > 0.99).astype(int), score=score)
+    assert "column 'score' alone" in prepare_data(frame, tmp_path).facts.warnings[0]
+
+
 def test_rows_repeated_across_splits_are_counted(tmp_path):
     (folder := tmp_path / "set").mkdir()
     FRAME.to_csv(folder / "train.csv", index=False)

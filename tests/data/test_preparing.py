@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.data.arrays import COUNT, RATE, UNKNOWN_ID, VALUE
+from autoctr.data.fields import Field, FieldEncoder
 from autoctr.data.rates import Outcomes
 from autoctr.data.readers.table import FrameTable
 from autoctr.errors import InputError
@@ -84,6 +85,15 @@ def test_a_numbers_signal_rises_with_it_and_is_finite(prepared):
     signals = prepared.encoder.fields[3].encode(np.array([-1e30, 0.3, 1, 3, 1e30, np.nan])).signals[:, VALUE]
     assert (np.diff(signals[:5]) > 0).all()
     assert signals[5] == 0
+
+
+@given(st.floats(0.2, 0.99), st.integers(0, 99))
+def test_a_common_number_has_a_bucket_to_itself(share, seed):
+    random = np.random.default_rng(seed)
+    values = np.where(random.random(2000) < share, 0, random.normal(size=2000))
+    outcomes = Outcomes((np.arange(2000) % 2).astype(np.uint8), None, seed)
+    _, rows = FieldEncoder.fit(Field(name="x", kind="number"), values, outcomes)
+    assert set(rows.ids[values == 0]).isdisjoint(rows.ids[values != 0])
 
 
 @given(st.integers(0, 199), st.integers(0, 99))
