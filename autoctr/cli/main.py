@@ -124,12 +124,20 @@ def inspect(
 
 
 @app.command("list", epilog="Example: autoctr list")
-def list_searches() -> None:
+def list_searches(as_json: options.AsJson = False) -> None:
     """List the searches in AUTOCTR_HOME."""
     from autoctr.api.browsing import summarise_all
     from autoctr.cli.results import print_searches
 
-    print_searches(summarise_all())
+    summaries = summarise_all()
+    if as_json:
+        print(
+            json.dumps(
+                [summary.model_dump(mode="json", exclude={"trials"}) for summary in summaries], indent=2
+            )
+        )
+    else:
+        print_searches(summaries)
 
 
 @app.command(epilog="Example: autoctr show avazu --json")

@@ -161,10 +161,8 @@ class Training:
 
     def _validate(self) -> None:
         self._stepper.settle(self.step)
-        sample = np.linspace(0, len(self._train) - 1, min(len(self._train), _CALIBRATION_ROWS)).astype(
-            np.int64
-        )
-        self.network.calibrate(self._train.take(sample))
+        n_rows = min(len(self._train), _CALIBRATION_ROWS)
+        self.network.calibrate(self._train.take(np.linspace(0, len(self._train) - 1, n_rows, dtype=np.int64)))
         logits = self.valid_logits()
         train_logloss = self._team.sum(torch.stack(self._recent_losses).mean()).item()
         self._recent_losses.clear()

@@ -46,10 +46,8 @@ class CrossSearch:
 
     def run(self, hints: Sequence[Candidate] = (), deadline: float = math.inf) -> CrossFindings:
         self._proposer.warm_start(hints)
-        n_rounds, total = (
-            self._settings.max_crosses,
-            self._settings.evaluations or self._default_evaluations(),
-        )
+        n_rounds = self._settings.max_crosses
+        total = self._settings.evaluations or self._default_evaluations()
         batch_size = int(np.clip(total // n_rounds // 6, 4, 64))
         started = time.time()
         for number in range(1, n_rounds + 1):
@@ -90,12 +88,11 @@ class CrossSearch:
 
     def _choose(self) -> None:
         """Add the best cross, if any helps. A saving only falls as the set grows, so few are scored again."""
-        while ranked := sorted(
-            (c for c, saving in self._savings.items() if saving > 0), key=self._savings.__getitem__
-        ):
+        while helpful := [cross for cross, saving in self._savings.items() if saving > 0]:
+            ranked = sorted(helpful, key=self._savings.__getitem__)
             best = ranked[-1]
             if best not in self._current:
-                self._evaluate([c for c in ranked[-2 * self._workers.size :] if c not in self._current])
+                self._evaluate([c for c in ranked[-2:] if c not in self._current])
                 continue
             self._savings[best] = 0
             cross = reduce_cross(self._residuals, best)
