@@ -6,8 +6,8 @@ from autoctr.data.prepared import Prepared
 from autoctr.tuning.promotion import SAMPLE_ROWS, n_promotions
 from autoctr.tuning.sizing import field_sizes
 
-# A DeepFM of the default space on one core, and the means of that space's ranges for large data.
-_CELLS_PER_SECOND = 1_500_000
+# A DeepFM on one core, validation included, and what the default space does with large data.
+_CELLS_PER_SECOND = 1_000_000
 _EPOCHS, _ROW_BYTES, _N_CROSSES = 1.5, 4 * 17, 4
 _CHECKPOINT_TABLES = 4
 """The weights, two moments, and the best weights."""
