@@ -3,14 +3,17 @@
 import math
 import statistics
 import time
+import timeit
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
 from autoctr.models.feed import Feed, score
-from autoctr.models.spec import FieldTuple
+from autoctr.models.network import Network
+from autoctr.models.spec import FieldTuple, NetworkSpec
 from autoctr.training.loop import Conditions, Training
 from autoctr.training.metrics import scores
+from autoctr.training.recipe import Recipe
 from autoctr.tuning.gate_search import search_gates
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.interactions.settings import AutoFisSettings
@@ -35,47 +38,62 @@ def open_pairs(table: str, model: str, threshold: float, seed: int) -> list[Fiel
     return sorted(searches[0].open_tuples)
 
 
+def spec_and_recipe(
+    table: str, model: str, l2: float, threshold: float | None, seed: int
+) -> tuple[NetworkSpec, Recipe]:
+    settings = TrialSettings.from_parameters(FIXED | {"model": model, "l2": l2})
+    spec = settings.network(prepared_table(table).dataset, Findings())
+    return spec.with_tuples(open_pairs(table, model, threshold, seed) if threshold else []), settings.recipe
+
+
 def train(table: str, model: str, l2: float, threshold: float | None, seed: int) -> Training:
     data = prepared_table(table).dataset
-    settings = TrialSettings.from_parameters(FIXED | {"model": model, "l2": l2})
-    spec = settings.network(data, Findings())
-    if threshold:
-        spec = spec.with_tuples(open_pairs(table, model, threshold, seed))
-    training = Training(spec, settings.recipe, data.train, data.valid, Conditions(seed))
+    training = Training(
+        *spec_and_recipe(table, model, l2, threshold, seed), data.train, data.valid, Conditions(seed)
+    )
     training.finish()
     return training
 
 
-def best_settings(table: str, model: str) -> tuple[float, float | None]:
+def share_kept(table: str, model: str, threshold: float | None, seed: int) -> float:
+    n_pairs = math.comb(len(prepared_table(table).dataset.counts), 2)
+    return len(open_pairs(table, model, threshold, seed)) / n_pairs if threshold else 1
+
+
+def best_settings(table: str, model: str, seeds: Sequence[int]) -> tuple[float, float | None]:
+    """The best on validation rows; for an Auto model, among those that keep at most half of the pairs."""
     thresholds = THRESHOLDS if model.startswith("auto") else (None,)
     grid = [(l2, threshold) for l2 in PENALTIES for threshold in thresholds]
-    return min(grid, key=lambda point: train(table, model, *point, seed=0).best.scores.logloss)
+    grid.sort(key=lambda point: train(table, model, *point, seed=0).best.scores.logloss)
+    return next(
+        (l2, t) for l2, t in grid if not t or all(share_kept(table, model, t, s) <= 0.5 for s in seeds)
+    )
 
 
 def on_test_rows(table: str, model: str, l2: float, threshold: float | None, seed: int) -> dict[str, float]:
     network, test = train(table, model, l2, threshold, seed).network, prepared_table(table).test
-    feed, times = Feed(test, network.spec), []
-    for _ in range(5):
-        started = time.perf_counter()
-        logits = score(network, feed)
-        times.append(time.perf_counter() - started)
-    kept = len(network.spec.pairs) / math.comb(len(network.spec.fields), 2) if threshold else 1
-    return dict(scores(test, logits.numpy())) | {"kept": kept, "micros": 1e6 * min(times) / len(test)}
+    logits = score(network, Feed(test, network.spec)).numpy()
+    return dict(scores(test, logits)) | {"kept": share_kept(table, model, threshold, seed)}
+
+
+def microseconds_a_row(table: str, model: str, l2: float, threshold: float | None) -> float:
+    spec, _ = spec_and_recipe(table, model, l2, threshold, seed=0)
+    scoring = partial(score, Network(spec).eval(), feed := Feed(prepared_table(table).test, spec))
+    return 1e6 * min(timeit.repeat(scoring, timer=time.process_time, number=1, repeat=5)) / len(feed)
 
 
 def compare(seeds: Sequence[int]) -> None:
     rows: list[list[Any]] = []
     for table in TABLES:
         for model in MODELS:
-            chosen = measured(f"settings-{table}-{model}", partial(best_settings, table, model))
+            chosen = measured(f"settings-{table}-{model}", partial(best_settings, table, model, seeds))
             runs = [
                 measured(f"test-{table}-{model}-{seed}", partial(on_test_rows, table, model, *chosen, seed))
                 for seed in seeds
             ]
+            micros = measured(f"time-{table}-{model}", partial(microseconds_a_row, table, model, *chosen))
             mean = {key: statistics.mean(run[key] for run in runs) for key in runs[0]}
             auc = f"{mean['auc']:.4f} ± {statistics.stdev(run['auc'] for run in runs):.4f}"
-            rows.append(
-                [table, model, auc, f"{mean['logloss']:.4f}", f"{mean['kept']:.0%}", f"{mean['micros']:.1f}"]
-            )
+            rows.append([table, model, auc, f"{mean['logloss']:.4f}", f"{mean['kept']:.0%}", f"{micros:.1f}"])
     headings = ["table", "model", "test AUC", "log loss", "pairs kept", "µs a row"]
     print_table("Auto models beside their parents", headings, rows)
