@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,31 +19,28 @@ from autoctr.api.home import search_names
 from autoctr.tracking.client import connect
 
 N_KILLS = 20
-SECONDS_TO_LIVE = (1, 30)
-"""From before the data is read to well into the trials."""
+MAX_LINES, MAX_SECONDS = 8, 3
+"""A kill follows a random number of progress lines by a random time, so it reaches every stage."""
 
 
-def run_until(seconds: float | None, budget: int) -> tuple[bool, str]:
+def run_until(n_lines: int | None, seconds: float, budget: int) -> tuple[bool, str]:
     """Whether the search had to be killed, and the stage that it last announced."""
     command = [sys.executable, "-m", "autoctr", "search", "demo", "--budget", str(budget)]
-    with tempfile.TemporaryFile("w+") as output:
-        driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=output)
-        try:
-            status, was_killed = driver.wait(seconds), False
-        except psutil.TimeoutExpired:
-            for process in [driver, *driver.children(recursive=True)]:
-                with suppress(psutil.Error):
-                    process.kill()
-            driver.wait()
-            status, was_killed = 0, True
-        output.seek(0)
-        text = output.read()
-    if status:
-        raise SystemExit(f"the search ended with status {status}:\n{text}")
-    stages = [
-        line.partition("] ")[2] for line in text.splitlines() if line[:1] == "[" and "trial " not in line
-    ]
-    return was_killed, stages[-1] if stages else "Starting"
+    driver = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    progress = (line for line in driver.stderr if line.startswith("["))
+    lines = list(islice(progress, n_lines))
+    try:
+        if status := driver.wait(seconds):
+            raise SystemExit(f"the search ended with status {status} after {lines[-1:]}")
+        was_killed = False
+    except psutil.TimeoutExpired:
+        for process in [driver, *driver.children(recursive=True)]:
+            with suppress(psutil.Error):
+                process.kill()
+        driver.wait()
+        was_killed = True
+    stages = [line.partition("] ")[2].strip() for line in [*lines, *progress] if "trial " not in line]
+    return was_killed, stages[-1]
 
 
 def main() -> None:
@@ -52,7 +50,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ["AUTOCTR_HOME"] = home
         while stages.total() < N_KILLS:
-            was_killed, stage = run_until(chance.uniform(*SECONDS_TO_LIVE), budget)
+            was_killed, stage = run_until(
+                chance.randint(1, MAX_LINES), chance.uniform(0, MAX_SECONDS), budget
+            )
             stages[stage] += was_killed
             summary = summarise("demo") if search_names() else None
             for trial in summary.trials if summary else ():
@@ -61,7 +61,7 @@ def main() -> None:
             if summary and summary.state == "finished":
                 budget += 12
             print(f"{stages.total()} kills, {len(finished)} trials finished ({stage})", file=sys.stderr)
-        run_until(None, budget)
+        run_until(None, 60, budget)
         trials, client = summarise("demo").trials, connect(Path(home))
         runs = client.search_runs([client.get_experiment_by_name("autoctr: demo").experiment_id])
     result = {
