@@ -12,7 +12,7 @@ install: .venv/installed
 	touch $@
 
 .venv/dev-installed: .venv/installed
-	$(PIP) --editable '.[dev]'
+	$(PIP) --editable '.[dev,onnx]'
 	touch $@
 
 # FuxiCTR is a peer, not a dependency, so it lives apart. Only its layers are imported.

@@ -4,21 +4,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from autoctr.api.exporting import export
     from autoctr.api.loading import load
+    from autoctr.api.refitting import refit
     from autoctr.api.searching import resume, search
     from autoctr.errors import AutoCTRError, InputError
+    from autoctr.models.batch import Features, Shape
+    from autoctr.models.block import Block
     from autoctr.serving.model import Model
     from autoctr.tuning.summary import Summary
 
 __version__ = "0.1.0"
-__all__ = ["AutoCTRError", "InputError", "Model", "Summary", "load", "resume", "search"]
+__all__ = [
+    "AutoCTRError",
+    "Block",
+    "Features",
+    "InputError",
+    "Model",
+    "Shape",
+    "Summary",
+    "export",
+    "load",
+    "refit",
+    "resume",
+    "search",
+]
 
 _MODULES = {
     "AutoCTRError": "autoctr.errors",
+    "Block": "autoctr.models.block",
+    "Features": "autoctr.models.batch",
     "InputError": "autoctr.errors",
     "Model": "autoctr.serving.model",
+    "Shape": "autoctr.models.batch",
     "Summary": "autoctr.tuning.summary",
+    "export": "autoctr.api.exporting",
     "load": "autoctr.api.loading",
+    "refit": "autoctr.api.refitting",
     "resume": "autoctr.api.searching",
     "search": "autoctr.api.searching",
 }

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from autoctr.errors import InputError, suggest
 
+Value = bool | int | float | str
+
 
 class Config(BaseModel):
     """Settings that cannot change once made, and that refuse a key they do not know."""

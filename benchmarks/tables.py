@@ -1,21 +1,36 @@
 """The prepared data that benchmarks run on."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 
 from autoctr.data.generators import GeneratedLog, pattern_log, planted_log
 from autoctr.data.inference import Roles, infer_schema
 from autoctr.data.prepared import Prepared
 from autoctr.data.preparing import data_key, prepare, prepared_folder
-from autoctr.data.sources import find_source, store_frame
+from autoctr.data.schema import Schema
+from autoctr.data.sources import Source, find_source, store_frame
 from benchmarks.cache import OUT
 
+LABELS = {"movielens": "liked"}
 N_GENERATED_ROWS = 100_000
 N_PLANTED_FIELDS = (14, 17, 20, 22, 24)
 
 
-def known(name_or_path: str) -> Prepared:
-    source = find_source(name_or_path, OUT / "data")
-    schema = infer_schema(source.splits["train"], Roles())
+def place_of(table: str) -> str:
+    """A folder in `AUTOCTR_DATA`, or else what `autoctr search` makes of the name."""
+    folder = Path(os.environ.get("AUTOCTR_DATA", "")) / table
+    return str(folder) if folder.is_dir() else table
+
+
+def source_and_schema(table: str) -> tuple[Source, Schema]:
+    source = find_source(place_of(table), OUT / "data")
+    return source, infer_schema(source.splits["train"], Roles(label=LABELS.get(table)))
+
+
+def known(table: str) -> Prepared:
+    source, schema = source_and_schema(table)
     return prepare(source, schema, 0, prepared_folder(OUT / "cache", data_key(source, schema, 0)))
 
 

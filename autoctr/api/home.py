@@ -1,4 +1,4 @@
-"""The folder that holds all searches, and looking them up in it."""
+"""The folder that holds all searches and refitted models, and looking them up in it."""
 
 import os
 import re
@@ -11,19 +11,63 @@ def home() -> Path:
     return Path(os.environ.get("AUTOCTR_HOME") or "autoctr-runs").expanduser().absolute()
 
 
-def search_folder(name: str) -> Path:
+def data_folder() -> Path:
+    """Downloads, frames and copies from S3."""
+    return home() / "data"
+
+
+def cache_folder() -> Path:
+    return home() / "cache"
+
+
+def checked_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise InputError(
             f"{name!r} cannot name a search: use up to 100 letters, digits, dots, dashes and underscores"
         )
-    return home() / "searches" / name
+    return name
+
+
+def search_folder(name: str) -> Path:
+    return home() / "searches" / checked_name(name)
+
+
+def refit_folder(name: str) -> Path:
+    return home() / "models" / checked_name(name)
 
 
 def search_names() -> list[str]:
     return sorted(path.parent.name for path in home().glob("searches/*/search.json"))
 
 
+def refit_names() -> list[str]:
+    return sorted(path.parent.name for path in home().glob("models/[!.]*/model.json"))
+
+
+def known_names() -> list[str]:
+    return search_names() + refit_names()
+
+
 def existing_search_folder(name: str) -> Path:
     if name not in search_names():
         raise InputError(f"no search named {name!r} in {home()}; {suggest(name, search_names())}")
     return search_folder(name)
+
+
+def model_folder(model: str | os.PathLike[str]) -> Path:
+    """Of a search or a refit with this name, or of an export."""
+    path, name = Path(model).expanduser(), str(model)
+    for folder in (path, path / "artifacts" / "model"):
+        if (folder / "model.json").is_file():
+            return folder
+    if name in refit_names():
+        return refit_folder(name)
+    if name not in search_names():
+        if path.is_dir():
+            raise InputError(f"{path} is not a model folder, or is damaged: it has no model.json")
+        raise InputError(
+            f"no search named {name!r} in {home()}, nor such a folder; {suggest(name, known_names())}"
+        )
+    if not (search_folder(name) / "model").is_dir():
+        raise InputError(f"the search {name!r} has no model yet; finish it with: autoctr resume {name}")
+    return search_folder(name) / "model"

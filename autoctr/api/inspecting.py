@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from autoctr.api.home import home
+from autoctr.api.home import cache_folder
 from autoctr.api.observer import Observer
 from autoctr.api.reading import Reading
 from autoctr.data.cells import CellError, is_list, to_keys, to_lists
@@ -39,19 +39,20 @@ def inspect_data(reading: Reading, seed: int, output: Path | None, observer: Obs
     if output and output.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"the schema is YAML, so {output} must end in .yaml")
     observer.stage("Preparing the data")
-    folder = prepared_folder(home() / "cache", data_key(reading.source, reading.schema, seed))
+    folder = prepared_folder(cache_folder(), data_key(reading.source, reading.schema, seed))
     prepared = prepare(reading.source, reading.schema, seed, folder)
     schema = prepared.encoder.schema
     if output:
         with staged(output) as draft:
             draft.write_text(schema.to_yaml(), encoding="utf-8")
     sample = sample_of(with_fields(reading.source.splits["train"], schema))
-    return Inspection(prepared.facts, len(sample), list(map(_profile, schema.columns, sample.columns)))
+    built = [ColumnProfile(column, None, None) for column in schema.columns if column.is_built]
+    return Inspection(prepared.facts, len(sample), [*map(_profile, schema.columns, sample.columns), *built])
 
 
 def _profile(column: Column, cells: pa.Array) -> ColumnProfile:
     try:
-        if column.role == "list" or is_list(cells):
+        if column.holds_lists or is_list(cells):
             lists = to_lists(cells, column)
             keys, is_missing = lists.values, lists.lengths == 0
         else:

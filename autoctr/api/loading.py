@@ -5,51 +5,54 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO
 
 import numpy as np
 
-from autoctr.api.home import existing_search_folder, home, search_folder, search_names
+from autoctr.api.home import data_folder, model_folder
 from autoctr.data.arrays import Rows
 from autoctr.data.readers.formats import open_table
 from autoctr.data.schema import Spelling
 from autoctr.data.sources import local_path
 from autoctr.errors import InputError
-from autoctr.serving.model import MODEL_FILE, Model
-from autoctr.serving.predictions import write_predictions
+from autoctr.serving.folder import load_model
+from autoctr.serving.model import Model
+from autoctr.serving.predictions import predictions, write_csv, write_parquet
 from autoctr.storage import staged
 from autoctr.training.metrics import FinalScores, final_scores
 
 
-def load(model: str | PathLike[str]) -> Model:
-    """The winner of the search with this name, or the model in this folder."""
-    path, name = Path(model).expanduser(), str(model)
-    if (path / MODEL_FILE).is_file():
-        return Model.load(path)
-    if path.is_dir() and name not in search_names():
-        raise InputError(f"{path} is not a model folder: it has no {MODEL_FILE}")
-    existing_search_folder(name)
-    if not (search_folder(name) / "model").is_dir():
-        raise InputError(f"the search {name!r} has no model yet; finish it with: autoctr resume {name}")
-    return Model.load(search_folder(name) / "model")
+def load(model: str | PathLike[str], choice: str | None = None) -> Model:
+    """The winner of the search with this name, a refitted model, or the model in this folder.
+
+    With `choice`, a search's best `single` model or its `light` net.
+    """
+    return load_model(model_folder(model), choice)
 
 
-def predict_file(model: str, file: str, spelling: Spelling, output: Path | None, keep: Sequence[str]) -> int:
-    """Write a CSV with the kept columns and a probability for each row, and return the number of rows."""
-    path = local_path(file, home() / "data")
+def predict_file(
+    model: Model, file: str, spelling: Spelling, output: Path | None, keep: Sequence[str], for_kaggle: bool
+) -> int:
+    """Write the kept columns and a probability for each row, and return the number of rows."""
+    path = local_path(file, data_folder())
     table = open_table(path, spelling)
     if output and output.exists() and path.exists() and output.samefile(path):
         raise InputError(f"the output would overwrite the input {file}")
-    loaded = load(model)
+    if for_kaggle and len(keep) > 1:
+        raise InputError("a Kaggle submission has one column of ids; name only that one with --keep")
+    batches = predictions(model, table, keep or ["id"] * for_kaggle, "click" if for_kaggle else "probability")
+    if for_kaggle:
+        batches = (batch.rename_columns(["id", "click"]) for batch in batches)
     with _output(output) as stream:
-        return write_predictions(loaded, table, keep, stream)
+        is_parquet = output and output.suffix.lower() in (".parquet", ".pq")
+        return (write_parquet if is_parquet else write_csv)(batches, stream)
 
 
-def evaluate_file(model: str, file: str, spelling: Spelling) -> tuple[FinalScores, int]:
-    table, loaded = open_table(local_path(file, home() / "data"), spelling), load(model)
+def evaluate_file(model: Model, file: str, spelling: Spelling) -> tuple[FinalScores, int]:
+    table = open_table(local_path(file, data_folder()), spelling)
     batches = [
-        (rows.labels, rows.weights, rows.groups, loaded.corrected_logits(rows))
-        for rows in loaded.encoder.encode(table, labelled=True)
+        (rows.labels, rows.weights, rows.groups, model.corrected_logits(rows))
+        for rows in model.encoder.encode(table, labelled=True)
     ]
     if not batches:
         raise InputError(f"{file} is empty: it has no rows")
@@ -64,15 +67,15 @@ def evaluate_file(model: str, file: str, spelling: Spelling) -> tuple[FinalScore
 
 
 @contextmanager
-def _output(path: Path | None) -> Iterator[TextIO]:
+def _output(path: Path | None) -> Iterator[BinaryIO]:
     """A file appears only when it is whole, so bad input leaves an earlier one as it was."""
     if path is None:
-        yield sys.stdout
+        yield sys.stdout.buffer
     elif path.is_dir():
         raise InputError(f"the output {path} is a folder; name a file")
     elif path.exists() and not path.is_file():
-        with path.open("w") as device:
+        with path.open("wb") as device:
             yield device
     else:
-        with staged(path.resolve()) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        with staged(path.resolve()) as draft, draft.open("wb") as file:
             yield file

@@ -1,9 +1,9 @@
 """A search's prepared data, wherever it is: in the cache, in the search's storage, or still in files."""
 
-from autoctr.api.home import home
+from autoctr.api.home import cache_folder, data_folder
 from autoctr.api.opening import require_same_problem
 from autoctr.data.prepared import FACTS_FILE, Prepared
-from autoctr.data.preparing import prepare, prepared_folder
+from autoctr.data.preparing import input_digests, prepare, prepared_folder
 from autoctr.data.schema import Spelling
 from autoctr.data.sources import Source, find_source
 from autoctr.errors import InputError
@@ -13,7 +13,7 @@ from autoctr.tuning.record import DATA, DataRecord, Record
 
 
 def prepared_data(record: Record, manifest: Manifest, source: Source | None) -> Prepared:
-    folder = prepared_folder(home() / "cache", manifest.data_key)
+    folder = prepared_folder(cache_folder(), manifest.data_key)
     stored = record.remote / DATA if record.remote else None
     is_stored = bool(stored and record.read(DataRecord) and stored.read(FACTS_FILE))
     if stored and is_stored and not folder.exists():
@@ -36,11 +36,12 @@ def unchanged_source(record: Record, manifest: Manifest) -> Source | None:
     """The search's files, if this machine has them. Without them it goes on from its prepared rows."""
     try:
         spelling = Spelling(encoding=manifest.problem.columns.encoding)
-        source = find_source(manifest.data, home() / "data", spelling, may_download=False)
+        source = find_source(manifest.data, data_folder(), spelling, may_download=False)
+        digests = input_digests(source, manifest.problem.columns)
     except InputError:
         return None
-    if source.digests != manifest.problem.files and record.read(DataRecord) is None:
+    if digests != manifest.problem.files and record.read(DataRecord) is None:
         raise InputError(f"{manifest.data} has changed before it was prepared; run `autoctr search` again")
     advice = f"Restore {manifest.data}, or move it away to go on with the rows as they were prepared."
-    require_same_problem(record, manifest, manifest.problem.replace(files=source.digests), advice)
+    require_same_problem(record, manifest, manifest.problem.replace(files=digests), advice)
     return source

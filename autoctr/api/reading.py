@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from autoctr.api.home import home
+from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
 from autoctr.data.inference import Roles, infer_schema
 from autoctr.data.schema import Schema, Spelling
@@ -52,9 +52,13 @@ def read_data(
         given=given,
     )
     spelling = spelling_of(encoding or given.encoding, date_order, decimal)
-    place = str(store_frame(data, home() / "data") if isinstance(data, pd.DataFrame) else data)
-    source = find_source(place, home() / "data", spelling, observer.progress_bar)
+    place, source = source_of(data, spelling, observer)
     return Reading(place, source, infer_schema(source.splits["train"], roles))
+
+
+def source_of(data: pd.DataFrame | PathName, spelling: Spelling, observer: Observer) -> tuple[str, Source]:
+    place = str(store_frame(data, data_folder()) if isinstance(data, pd.DataFrame) else data)
+    return place, find_source(place, data_folder(), spelling, observer.progress_bar)
 
 
 def spelling_of(encoding: str | None, date_order: str | None, decimal: str | None) -> Spelling:

@@ -1,15 +1,19 @@
 """Runs what is left of a search, and keeps MLflow up to date whether it ends well or not."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from autoctr.api.home import home
 from autoctr.api.observer import Observer
 from autoctr.data.prepared import Prepared
 from autoctr.errors import AutoCTRError
 from autoctr.report.figures import draw_interactions
+from autoctr.report.page import REPORT_FILE, render_report
 from autoctr.tracking.tracker import Tracker
+from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.manifest import Manifest
 from autoctr.tuning.record import Record
 
@@ -35,11 +39,17 @@ def run_search(
             from autoctr.api.stages import Stages  # Ray is imported only when there is work for it.
 
             Stages(record, manifest, tracker, observer).run(prepared, address, deadline)
+        observer.stage("Writing the report")
+        record.local.write(REPORT_FILE, render_report(record, record.summary()))
 
 
 @contextmanager
 def _tracking(record: Record, manifest: Manifest, deadline: float, observer: Observer) -> Iterator[Tracker]:
-    tracker = Tracker(home(), manifest, draw_interactions, observer.warn)
+    def draw(findings: Findings, folder: Path) -> None:
+        draw_interactions(findings, folder)
+        shutil.copy(record.folder / REPORT_FILE, folder)
+
+    tracker = Tracker(home(), manifest, draw, observer.warn)
     try:
         yield tracker
     except BaseException:

@@ -11,19 +11,20 @@ from typing import Any
 import pandas as pd
 from pydantic import Field, PositiveInt
 
-from autoctr.api.home import existing_search_folder, home
+from autoctr.api.exporting import checked_registry_name, register_model
+from autoctr.api.home import existing_search_folder, home, refit_names
 from autoctr.api.observer import Observer
 from autoctr.api.opening import open_record, require_same_problem
 from autoctr.api.preparing import prepared_data, unchanged_source
 from autoctr.api.reading import PathName, read_data
 from autoctr.api.running import run_search
 from autoctr.config import Config
-from autoctr.data.preparing import data_key
+from autoctr.data.preparing import data_key, input_digests
 from autoctr.data.sources import Source, data_name, lasting_name
 from autoctr.errors import InputError, StorageError, is_disk_full
 from autoctr.training.metrics import Metric
-from autoctr.tuning.manifest import Manifest, Problem
-from autoctr.tuning.record import DataRecord, Record
+from autoctr.tuning.manifest import Limits, Manifest, Problem
+from autoctr.tuning.record import MODEL, DataRecord, Record
 from autoctr.tuning.space import Space
 from autoctr.tuning.summary import Summary
 from autoctr.tuning.trainer import Trainer
@@ -47,6 +48,8 @@ def search(
     space: PathName = "default",
     trainer: PathName | None = None,
     metric: str = "logloss",
+    max_latency: float | None = None,
+    max_size: float | None = None,
     label: str | int | None = None,
     positive: str | Sequence[Any] = (),
     drop: str | Sequence[str] = (),
@@ -60,6 +63,7 @@ def search(
     seed: int = 0,
     address: str | None = None,
     storage: PathName | None = None,
+    register: str | None = None,
     _observer: Observer | None = None,
 ) -> Summary:
     """Search for the best model of `data`, or go on with the search of this name.
@@ -72,6 +76,8 @@ def search(
     time_limit = _parse_time(time)
     deadline = observer.started_at + (time_limit or math.inf)
     options = _Options.from_user({"budget": budget, "metric": metric.lower(), "seed": seed}, "bad option")
+    limits = Limits.from_user({"max_latency": max_latency, "max_size": max_size}, "bad option")
+    register = register and checked_registry_name(register)
     searched = Space.read(str(space)).model_dump(mode="json", exclude_defaults=True)
     profile = Trainer.read(str(trainer or "auto"))
     with _explaining_full_disk():
@@ -91,9 +97,16 @@ def search(
         )
         place, source, columns = reading.place, reading.source, reading.schema
         problem = Problem(
-            files=source.digests, columns=columns, space=searched, metric=options.metric, seed=seed
+            files=input_digests(source, columns),
+            columns=columns,
+            space=searched,
+            metric=options.metric,
+            limits=limits,
+            seed=seed,
         )
         name = data_name(place) if name is None else name
+        if name in refit_names():
+            raise InputError(f"{name!r} is the name of a refitted model; choose another with --name")
         with open_record(name, str(storage) if storage else None, observer) as (record, storage_address):
             if earlier := record.read(Manifest):
                 require_same_problem(record, earlier, problem)
@@ -109,7 +122,7 @@ def search(
                 trainer=earlier.trainer if earlier and trainer is None else profile,
                 storage=storage_address,
             )
-            return _run(record, manifest, source, address, deadline, observer)
+            return _run(record, manifest, source, address, deadline, register, observer)
 
 
 def resume(
@@ -120,6 +133,7 @@ def resume(
     trainer: PathName | None = None,
     address: str | None = None,
     storage: PathName | None = None,
+    register: str | None = None,
     _observer: Observer | None = None,
 ) -> Summary:
     """Go on with an interrupted search, or extend a finished one to a higher `budget`.
@@ -127,6 +141,7 @@ def resume(
     With `storage`, the search need not be on this machine. What is not given stays as it was.
     """
     observer = _observer or Observer()
+    register = register and checked_registry_name(register)
     changes: dict[str, Any] = {
         "budget": _Options.from_user({"budget": budget}, "bad option").budget,
         "time_limit": _parse_time(time),
@@ -140,7 +155,9 @@ def resume(
             raise InputError(f"no search named {name!r} in {storage}")
         manifest = manifest.replace(**{key: value for key, value in changes.items() if value})
         deadline = observer.started_at + (manifest.time_limit or math.inf)
-        return _run(record, manifest, unchanged_source(record, manifest), address, deadline, observer)
+        return _run(
+            record, manifest, unchanged_source(record, manifest), address, deadline, register, observer
+        )
 
 
 def _run(
@@ -149,6 +166,7 @@ def _run(
     source: Source | None,
     address: str | None,
     deadline: float,
+    register: str | None,
     observer: Observer,
 ) -> Summary:
     record.save(manifest)
@@ -164,6 +182,9 @@ def _run(
     for warning in prepared.facts.warnings:
         observer.warn(warning)
     run_search(record, manifest, prepared, address, deadline, observer)
+    if register:
+        observer.stage("Registering the winner")
+        observer.note(f"Registered the winner as {register_model(record.folder / MODEL, register)}")
     return record.summary()
 
 

@@ -20,13 +20,12 @@ from autoctr.tuning.finishing import finish
 from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.manifest import Manifest
 from autoctr.tuning.record import Record
-from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space import Space
 from autoctr.tuning.study import Study
 from autoctr.tuning.summary import Baseline, TrialSummary
 
-_FINISHING_SECONDS = 12
-_SCORING_ROWS_PER_SECOND = 35_000
+_FINISHING_SECONDS = 20
+_SCORING_ROWS_PER_SECOND = 30_000
 """For a whole ensemble; on the slow side, since it sets the time kept for finishing."""
 
 
@@ -63,14 +62,16 @@ class Stages:
                 record.save(baseline)
                 self._publish()
 
-            settings, stage = Space.model_validate(problem.space).interactions, _part_of(conditions, 0.3)
+            space, stage = Space.model_validate(problem.space), _part_of(conditions, 0.3)
             find_interactions(
-                settings, prepared.dataset, baseline, record, workers, stage, self.observer.stage
+                space.interactions, prepared, baseline, record, workers, stage, self.observer.stage
             )
             self._publish()
             findings = record.findings()
-            space = Space.model_validate(problem.space).fitted(findings, is_large(prepared.dataset))
-            if crosses := [cross.fields for cross in findings.crosses.crosses[: space.max_crosses]]:
+            fitted = space.fitted(prepared.dataset, findings)
+            if left_out := space.left_out(fitted):
+                self.observer.note(f"Left out as too costly for this data: {', '.join(left_out)}")
+            if crosses := findings.crosses.offered[: fitted.max_crosses]:
                 self.observer.stage("Encoding the crosses")
                 prepared = prepared.with_crosses(crosses)
 
@@ -78,7 +79,7 @@ class Stages:
             study = Study(
                 record,
                 manifest,
-                prepared.dataset,
+                prepared,
                 findings,
                 conditions.deadline,
                 concurrency,
@@ -87,7 +88,7 @@ class Stages:
             job = Job(_shared(prepared, workers), record.trials, record.shared / "ray", trainer, conditions)
             run_trials(study, job)
             self.observer.stage("Choosing the winner")
-        finish(record, manifest, prepared, study.trials)
+        finish(record, manifest, prepared, study.trials, deadline - reserve / 2)
 
     def _publish(self) -> None:
         summary = self.record.summary().replace(state="running")

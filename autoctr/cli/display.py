@@ -90,7 +90,7 @@ class Display(Observer):
                 scores = (
                     trial.metrics and f", AUC {trial.scores.auc:.4f}, log loss {trial.scores.logloss:.4f}"
                 )
-                outcome = f"{trial.params['model']} {trial.state}{scores or ''}"
+                outcome = f"{trial.architecture} {trial.state}{scores or ''}"
                 self._line(f"{len(ended)}/{self._summary.budget}  trial {trial.number}: {outcome}")
 
     def __rich__(self) -> RenderableType:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import autoctr
-from autoctr.cli import options
+from autoctr.cli import models, options
 from autoctr.errors import AutoCTRError, InputError
 
 app = typer.Typer(
@@ -51,6 +51,8 @@ def search(
     name: options.NewName = None,
     space: options.Space = "default",
     metric: options.Metric = "logloss",
+    max_latency: options.MaxLatency = None,
+    max_size: options.MaxSize = None,
     seed: options.Seed = 0,
     label: options.Label = None,
     positive: options.Positive = None,
@@ -65,6 +67,7 @@ def search(
     trainer: options.Trainer = None,
     address: options.Address = None,
     storage: options.Storage = None,
+    register: options.Register = None,
 ) -> None:
     """Search for the best model. Repeat the command to go on with it."""
     _drive("search", _given(locals()))
@@ -78,6 +81,7 @@ def resume(
     trainer: options.Trainer = None,
     address: options.Address = None,
     storage: options.Storage = None,
+    register: options.Register = None,
 ) -> None:
     """Go on with an interrupted search, or extend a finished one."""
     _drive("resume", _given(locals()))
@@ -127,6 +131,7 @@ def inspect(
 def list_searches(as_json: options.AsJson = False) -> None:
     """List the searches in AUTOCTR_HOME."""
     from autoctr.api.browsing import summarise_all
+    from autoctr.api.home import refit_names
     from autoctr.cli.results import print_searches
 
     summaries = summarise_all()
@@ -137,7 +142,7 @@ def list_searches(as_json: options.AsJson = False) -> None:
             )
         )
     else:
-        print_searches(summaries)
+        print_searches(summaries, refit_names())
 
 
 @app.command(epilog="Example: autoctr show avazu --json")
@@ -153,44 +158,12 @@ def show(name: options.Name, as_json: options.AsJson = False) -> None:
         print_search(summary)
 
 
-@app.command(epilog="Example: autoctr predict avazu test.csv -o probabilities.csv")
-def predict(
-    model: options.Model,
-    file: options.File,
-    output: options.Output = None,
-    keep: options.Keep = None,
-    encoding: options.Encoding = None,
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
-) -> None:
-    """Write one probability for each row of a file, in order."""
-    from autoctr.api.loading import predict_file
-    from autoctr.api.reading import spelling_of
+@app.command(epilog="Example: autoctr report avazu -o avazu.html")
+def report(name: options.Name, output: options.ReportOutput = None) -> None:
+    """Write a search's report as one HTML page, also while it runs."""
+    from autoctr.api.reporting import write_report
 
-    n_rows = predict_file(model, file, spelling_of(encoding, date_order, decimal), output, keep or ())
-    if output:
-        print(f"Wrote {n_rows:,} probabilities to {output}", file=sys.stderr)
-
-
-@app.command(epilog="Example: autoctr evaluate avazu test.csv")
-def evaluate(
-    model: options.Model,
-    file: options.File,
-    as_json: options.AsJson = False,
-    encoding: options.Encoding = None,
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
-) -> None:
-    """Print a model's AUC and log loss on a labelled file."""
-    from autoctr.api.loading import evaluate_file
-    from autoctr.api.reading import spelling_of
-    from autoctr.cli.results import print_scores
-
-    scores, n_rows = evaluate_file(model, file, spelling_of(encoding, date_order, decimal))
-    if as_json:
-        print(json.dumps({"rows": n_rows, **dict(scores)}))
-    else:
-        print_scores(f"{n_rows:,} rows", {model: scores})
+    print(write_report(name, output))
 
 
 @app.command(epilog="Example: autoctr ui --port 5001")
@@ -206,6 +179,9 @@ def ui(port: options.Port = 5000) -> None:
 
     print("Starting MLflow...", file=sys.stderr)
     serve_ui(home(), port, announce)
+
+
+app.add_typer(models.app)
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ Data = Annotated[
     ),
 ]
 Name = Annotated[str, _argument("NAME", "A search's name.")]
-Model = Annotated[str, _argument("MODEL", "A search's name, or a model folder.")]
+Model = Annotated[str, _argument("MODEL", "A search's or a refit's name, or an exported folder.")]
 File = Annotated[str, _argument("FILE", "Raw rows, in any format that `search` reads.")]
 
 Label = Annotated[str | None, _option("--label", "COLUMN", "The label's name, or its number from 1.")]
@@ -44,6 +44,11 @@ NewName = Annotated[str | None, _option("--name", "NAME", "The search's name; th
 Space = Annotated[str, _option("--space", "SPACE", "default, autofis, crosses, or a YAML file.")]
 Metric = Annotated[str, _option("--metric", "logloss|auc", "What decides on validation rows.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the split, the sampler and each trial.")]
+MaxLatency = Annotated[
+    float | None, _option("--max-latency", "MS", "The most time for 100 raw rows on one core.")
+]
+MaxSize = Annotated[float | None, _option("--max-size", "MB", "The largest model, with its vocabulary.")]
+Register = Annotated[str | None, _option("--register", "NAME", "Add the model to MLflow's registry.")]
 Trainer = Annotated[
     str | None, _option("--trainer", "PROFILE", "auto, cpu, gpu, multi-gpu, cpu-tables, or a YAML file.")
 ]
@@ -54,6 +59,18 @@ Storage = Annotated[
 
 AsJson = Annotated[bool, _option("--json", None, "Print JSON.")]
 SchemaOutput = Annotated[Path | None, _option("-o --output", "FILE", "Write the schema here, as YAML.")]
-Output = Annotated[Path | None, _option("-o --output", "OUT", "The CSV to write; the default is stdout.")]
+Output = Annotated[
+    Path | None, _option("-o --output", "OUT", "A .csv or .parquet file; the default is stdout.")
+]
 Keep = Annotated[list[str] | None, _option("--keep", "COLUMN", "Copy this column to the output. Repeatable.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")]
+Kaggle = Annotated[bool, _option("--kaggle", None, "Write a submission, with the columns id and click.")]
+Single = Annotated[bool, _option("--single", None, "Take the best single model, not the ensemble.")]
+Light = Annotated[bool, _option("--light", None, "Take the light net, which is the fastest.")]
+Folder = Annotated[Path, _argument("DIR", "A new or empty folder.")]
+Format = Annotated[str, _option("--format", "FORMAT", "folder, onnx or mlflow.")]
+Warm = Annotated[bool, _option("--warm", None, "Go on from the old weights, and add the new values.")]
+RefitName = Annotated[str | None, _option("--name", "NAME", "The new model's; the default is MODEL-refit-1.")]
+ReportOutput = Annotated[
+    Path | None, _option("-o --output", "FILE", "The default is in the search's folder.")
+]

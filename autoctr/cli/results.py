@@ -20,9 +20,18 @@ from autoctr.cli.tables import (
 
 if TYPE_CHECKING:
     from autoctr.api.inspecting import Inspection
+    from autoctr.api.refitting import Refit
     from autoctr.data.facts import DataFacts
     from autoctr.training.metrics import Scores
     from autoctr.tuning.summary import Summary
+
+_SCORE_TITLES = {
+    "auc": ">AUC",
+    "logloss": ">log loss",
+    "normalised_entropy": ">norm. entropy",
+    "predicted_over_observed": ">predicted/observed",
+    "group_auc": ">group AUC",
+}
 
 
 def print_result(summary: "Summary") -> None:
@@ -33,6 +42,8 @@ def print_result(summary: "Summary") -> None:
     name = summary.name
     commands = [
         [f"autoctr predict {name} FILE -o out.csv", "score new rows"],
+        [f"autoctr report {name}", "the result as a page"],
+        [f"autoctr export {name} DIR", "a folder to ship"],
         [f"autoctr show {name}", "every trial and interaction"],
         [f"autoctr resume {name} --budget {2 * summary.budget}", "search on"],
         ["autoctr ui", "browse the runs in MLflow"],
@@ -60,8 +71,8 @@ def print_search(summary: "Summary") -> None:
     _print_interactions(console, summary, limit=20)
 
 
-def print_searches(summaries: "list[Summary]") -> None:
-    if not summaries:
+def print_searches(summaries: "list[Summary]", refits: list[str]) -> None:
+    if not (summaries or refits):
         print("There are no searches yet. Try: autoctr search demo --budget 8")
         return
     rows = [
@@ -74,19 +85,31 @@ def print_searches(summaries: "list[Summary]") -> None:
         ]
         for s in summaries
     ]
+    rows += [[name, "refitted model"] for name in refits]
     headings = ["name", "state", ">trials", ">best valid AUC", ">test AUC", ">test log loss"]
     console_on(sys.stdout).print(table(headings, rows))
 
 
 def print_scores(heading: str, models: "Mapping[str, Scores | None]") -> None:
-    by_group = {name: auc for name, scores in models.items() if (auc := getattr(scores, "group_auc", None))}
+    """The baseline's validation scores have only the first two."""
+    columns = {
+        key: title
+        for key, title in _SCORE_TITLES.items()
+        if any(getattr(scores, key, None) is not None for scores in models.values())
+    }
     rows = [
-        [name, *score_cells(s), *([f"{by_group[name]:.4f}"] if name in by_group else [])]
-        for name, s in models.items()
+        [name, *("" if (value := getattr(scores, key, None)) is None else f"{value:.4f}" for key in columns)]
+        for name, scores in models.items()
     ]
-    console_on(sys.stdout).print(
-        table([heading, ">AUC", ">log loss", *[">group AUC"] * bool(by_group)], rows)
+    console_on(sys.stdout).print(table([heading, *columns.values()], rows))
+
+
+def print_refit(result: "Refit") -> None:
+    print(f"The new model is {result.name}, in {result.model}\n")
+    print_scores(
+        "test rows" if result.test else "validation rows", {result.name: result.test or result.valid}
     )
+    print(f"\nScore rows with: autoctr predict {result.name} FILE -o out.csv")
 
 
 def print_inspection(inspection: "Inspection") -> None:
@@ -139,11 +162,18 @@ def _print_winner(console: Console, summary: "Summary") -> None:
     winner = members[0] if len(members) == 1 else f"an ensemble of {', '.join(members[:3])}{more}"
     console.print(f"Winner: {winner}", soft_wrap=True)
     console.print()
-    models = {
-        "winner": summary.test or summary.valid,
-        "tuned LR": summary.baseline.test or summary.baseline.valid,
+    titles = {
+        name: f"{name} ({choice.latency_ms:.1f} ms, {choice.size_mb:.3g} MB)"
+        for name, choice in summary.choices.items()
     }
+    models: dict[str, Scores] = {
+        titles[name]: choice.test or choice.valid for name, choice in summary.choices.items()
+    }
+    models["tuned LR"] = summary.baseline.test or summary.baseline.valid
     print_scores("test rows" if summary.test else "validation rows", models)
+    if gains := summary.comparison:
+        console.print(f"\n{gains.sentence}", style="bold")
+        console.print(f"With 95% intervals: AUC {gains.auc}, log loss saved {gains.logloss}.", soft_wrap=True)
     if summary.baseline.was_cut_short:
         console.print("The time limit cut the LR's training short, so it could do better.")
     if summary.test is None:
@@ -159,6 +189,8 @@ def _print_interactions(console: Console, summary: "Summary", limit: int) -> Non
     ]
     if rows:
         _print_section(console, table(["interaction", ">log loss saved", "found by"], rows))
+    elif summary.state == "finished":
+        console.print("\nNo interaction was found that surely helps.")
 
 
 def _print_section(console: Console, content: Table) -> None:

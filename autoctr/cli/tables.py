@@ -72,7 +72,7 @@ def leaderboard(trials: "Iterable[TrialSummary]") -> Table:
     rows = [
         [
             str(trial.number),
-            str(trial.params["model"]),
+            trial.architecture,
             *score_cells(trial.scores if trial.metrics else None),
             f"{trial.metrics['rows_per_second']:,.0f}" if trial.metrics else "",
             _describe_state(trial),

@@ -7,12 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+FieldTuple = tuple[int, ...]
 
+MAX_LIST_LENGTH = 4096
 UNKNOWN_ID = 0
 """The id of every value that training rows did not hold."""
 
 RATE, COUNT, VALUE = SIGNALS = range(3)
 """The numbers that come with an id: its click rate, its count, and a number's own size."""
+RANK_SPAN = 3
+"""A number's size is its rank among training rows, on a scale of this length around zero."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,11 @@ class Ragged:
     def from_lengths(cls, lengths: Array, values: Array) -> Self:
         return cls(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]), values)
 
+    @classmethod
+    def from_spans(cls, starts: Array, lengths: Array, values: Array) -> Self:
+        shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+        return cls.from_lengths(lengths, values[np.arange(len(shifts)) + shifts])
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -38,10 +47,16 @@ class Ragged:
         return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(keys)])[self.offsets])
 
     def __getitem__(self, rows: Array | slice) -> "Ragged":
-        starts = self.offsets[:-1][rows]
-        lengths = self.offsets[1:][rows] - starts
-        shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-        return Ragged.from_lengths(lengths, self.values[np.arange(len(shifts)) + shifts])
+        return self.latest(rows, None)
+
+    def latest(self, rows: Array | slice, n_values: int | None) -> "Ragged":
+        """These rows' lists, each cut to its last values."""
+        starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
+        if n_values is not None:
+            starts = np.maximum(starts, ends - n_values)
+        elif isinstance(rows, slice) and rows.step in (None, 1) and len(starts):
+            return Ragged(np.append(starts, ends[-1]) - starts[0], self.values[starts[0] : ends[-1]])
+        return Ragged.from_spans(starts, ends - starts, self.values)
 
 
 @dataclass(frozen=True)
@@ -51,11 +66,13 @@ class FieldRows:
     signals: Array
     """float16, one column for each of `SIGNALS`."""
     tokens: Ragged | None = None
-    """The ids of a list's own values."""
+    """The ids of a list's own values, or of a history's events."""
+    vectors: Array | None = None
+    """The side vector of each id, not of each row."""
 
     def __getitem__(self, rows: Array | slice) -> "FieldRows":
         tokens = None if self.tokens is None else self.tokens[rows]
-        return FieldRows(self.ids[rows], self.signals[rows], tokens)
+        return FieldRows(self.ids[rows], self.signals[rows], tokens, self.vectors)
 
 
 @dataclass(frozen=True)
@@ -66,13 +83,17 @@ class Rows:
     weights: Array | None = None
     """float32; on training rows their mean is 1."""
     groups: Array | None = None
+    hints: Array | None = None
+    """A better model's logits, which a light net learns to match."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Array | slice) -> "Rows":
-        weights, groups = (None if array is None else array[rows] for array in (self.weights, self.groups))
-        return Rows(tuple(field[rows] for field in self.fields), self.labels[rows], weights, groups)
+        optional = (
+            None if array is None else array[rows] for array in (self.weights, self.groups, self.hints)
+        )
+        return Rows(tuple(field[rows] for field in self.fields), self.labels[rows], *optional)
 
 
 @dataclass(frozen=True)
@@ -82,6 +103,10 @@ class FieldCounts:
     name: str
     ids: Array
     tokens: Array | None = None
+    is_number: bool = False
+    history_of: int | None = None
+    """The field whose ids this one's events are."""
+    vector_width: int = 0
 
 
 @dataclass(frozen=True)
@@ -93,8 +118,15 @@ class Dataset:
     counts: tuple[FieldCounts, ...]
     n_crosses: int = 0
     """How many of the last fields are crosses, strongest first."""
-    has_numbers: bool = False
 
     @property
     def n_plain_fields(self) -> int:
         return len(self.counts) - self.n_crosses
+
+    @property
+    def has_history(self) -> bool:
+        return any(counts.history_of is not None for counts in self.counts)
+
+
+def to_probabilities(logits: Array) -> Array:
+    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))

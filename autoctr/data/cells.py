@@ -10,8 +10,7 @@ from autoctr.data.arrays import Array, Ragged
 from autoctr.data.keys import MISSING_KEY, MISSING_WORDS, scramble, text_keys
 from autoctr.data.schema import Column
 
-MAX_LIST_LENGTH = 256
-"""A longer list keeps its last values."""
+LIST_LENGTH = 256
 
 POSITIVE_WORDS = ("1", "+1", "true", "yes", "t", "y")
 NEGATIVE_WORDS = ("0", "-1", "false", "no", "f", "n")
@@ -55,6 +54,11 @@ def to_text(cells: pa.Array) -> pa.StringArray:
         raise CellError(0, f"values of type {cells.type} cannot be read; leave it out with --drop") from None
 
 
+def to_joined_text(cells: pa.Array) -> pa.StringArray:
+    """As `to_text`, for cells that may be lists."""
+    return pc.binary_join(cells.cast(pa.list_(pa.string())), "|") if is_list(cells) else to_text(cells)
+
+
 def to_words(cells: pa.Array, also_missing: tuple[str, ...] = ()) -> pa.StringArray:
     """Trimmed, lower-case text, with null for every spelling of a missing value."""
     words = pc.utf8_lower(pc.utf8_trim_whitespace(to_text(cells)))
@@ -73,8 +77,9 @@ def to_lists(cells: pa.Array, column: Column) -> Ragged:
     rows = np.repeat(np.arange(len(cells)), pc.list_value_length(cells).fill_null(0).to_numpy())
     keys, rows = keys[keys != MISSING_KEY], rows[keys != MISSING_KEY]
     lengths = np.bincount(rows, minlength=len(cells))
-    is_recent = np.cumsum(lengths)[rows] - np.arange(len(keys)) <= MAX_LIST_LENGTH
-    return Ragged.from_lengths(np.minimum(lengths, MAX_LIST_LENGTH), keys[is_recent])
+    lists = Ragged.from_lengths(lengths, keys)
+    limit = column.max_length or LIST_LENGTH
+    return lists if lengths.max(initial=0) <= limit else lists.latest(slice(None), limit)
 
 
 def to_numbers(cells: pa.Array, column: Column) -> Array:

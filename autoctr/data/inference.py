@@ -8,6 +8,7 @@ from autoctr.config import Config
 from autoctr.data.catalog import known_schema
 from autoctr.data.cells import is_list, label_words, to_labels
 from autoctr.data.guessing import guess_column
+from autoctr.data.histories import as_history
 from autoctr.data.parsing import locating_errors, with_fields
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role, Schema, find_column, name_key
@@ -32,7 +33,11 @@ class Roles(Config):
 
 
 def sample_of(table: Table) -> pa.RecordBatch:
-    return table.head(min(SAMPLE_ROWS, max(2000, _SAMPLE_CELLS // len(table.names))))
+    return table.head(_sample_size(table))
+
+
+def _sample_size(table: Table) -> int:
+    return min(SAMPLE_ROWS, max(2000, _SAMPLE_CELLS // len(table.names)))
 
 
 def infer_schema(table: Table, roles: Roles) -> Schema:
@@ -51,7 +56,11 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
     )
 
     settled: dict[str, Column] = {}
-    for column in (*known.columns, *roles.given.columns):
+    keys = set(map(name_key, names))
+    built = [column for column in roles.given.columns if column.is_built]
+    if taken := [column.name for column in built if name_key(column.name) in keys]:
+        raise InputError(f"the data has a column {taken[0]!r}; give the history to build another name")
+    for column in (*known.columns, *(column for column in roles.given.columns if not column.is_built)):
         name = names[find_column(column.name, names, "schema column")]
         indices = column.indices or (settled[name].indices if name in settled else ())
         settled[name] = table.respell(column.replace(name=name, indices=indices))
@@ -70,10 +79,41 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
     for name, cells in zip(names, sample.columns, strict=True):
         with locating_errors(table, name):
             column = settled.get(name) or guess_column(name, cells, table, declared.get(name))
-            columns.append(_checked_label(column, cells, roles.positive) if name == label else column)
+            columns.append(_checked_label(column, cells, roles.positive, table) if name == label else column)
+    cells_by_name = dict(zip(names, sample.columns, strict=True))
+    columns = [
+        as_history(column, columns, cells_by_name)
+        if column.role == "list" and column.name not in settled
+        else column
+        for column in columns
+    ]
+    columns = [
+        _linked(column, columns) if column.role == "history" else column for column in (*columns, *built)
+    ]
     rate = roles.given.negative_rate if roles.negative_rate is None else roles.negative_rate
     settings = {"columns": columns, "encoding": table.spelling.encoding, "negative_rate": rate}
     return Schema.from_user(settings, "bad option")
+
+
+def _linked(history: Column, columns: Sequence[Column]) -> Column:
+    """The history with its columns' exact names, and its values folded as theirs are."""
+    names = [column.name for column in columns]
+    linked = {
+        key: columns[find_column(name, names, f"the history {history.name!r} has `{key}`, and its column")]
+        for key in ("of", "user", "time")
+        if (name := getattr(history, key))
+    }
+    suitable = {"of": ("category", "group"), "user": ("category", "group", "id", "ignored")}
+    for key, column in linked.items():
+        if column.role not in suitable.get(key, ("time", "number", "id", "ignored")):
+            wanted = "a time" if key == "time" else "a category"
+            raise InputError(
+                f"the history {history.name!r} needs {wanted} as its `{key}`, but {column.name!r} has the "
+                f"role {column.role}; set its role in the schema"
+            )
+    return history.replace(
+        hash_buckets=linked["of"].hash_buckets, **{key: column.name for key, column in linked.items()}
+    )
 
 
 def _assign(settled: dict[str, Column], name: str, role: Role) -> None:
@@ -101,14 +141,14 @@ def _label_name(label: str | None, names: Sequence[str], settled: dict[str, Colu
     )
 
 
-def _checked_label(column: Column, cells: pa.Array, positive: tuple[str, ...]) -> Column:
+def _checked_label(column: Column, cells: pa.Array, positive: tuple[str, ...], table: Table) -> Column:
     column = column.replace(positive=positive or column.positive)
     to_labels(cells, column)
     if column.positive:
         seen = label_words(cells).unique().to_pylist()
         for word in label_words(pa.array(column.positive)).to_pylist():
             # In a larger table, a rare value may come after the sample.
-            if word not in seen and (len(cells) < SAMPLE_ROWS or suggest(word, seen).endswith("?")):
+            if word not in seen and (len(cells) < _sample_size(table) or suggest(word, seen).endswith("?")):
                 raise InputError(
                     f"the positive value {word!r} is not in {column.name!r}; {suggest(word, seen)}"
                 )

@@ -104,9 +104,9 @@ def scramble(keys: Array) -> Array:
     return keys ^ (keys >> np.uint64(31))
 
 
-def cross_keys(ids: Sequence[Array]) -> Array:
-    """One key for each combination of the fields' ids, however many combinations there could be."""
-    keys = np.full(len(ids[0]), _FNV_START)
-    for field_ids in ids:
-        keys = scramble(keys + field_ids.astype(np.uint64))
+def cross_keys(parts: Sequence[Array]) -> Array:
+    """One key for each combination of the parts' keys, however many combinations there could be."""
+    keys = np.full(len(parts[0]), _FNV_START)
+    for part in parts:
+        keys = scramble(keys + part.astype(np.uint64, copy=False))
     return keys

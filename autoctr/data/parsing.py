@@ -21,6 +21,7 @@ _PARSERS: dict[str, Callable[[pa.Array, Column], Values]] = {
     "number": to_numbers,
     "time": to_times,
     "list": to_lists,
+    "history": to_lists,
     "weight": to_weights,
 }
 
@@ -45,6 +46,7 @@ def column_positions(table: Table, schema: Schema) -> dict[str, int]:
     if table.has_header:
         found = {name_key(name): position for position, name in enumerate(with_fields(table, schema).names)}
         return {name: found[name_key(name)] for name in names if name_key(name) in found}
+    names = [column.name for column in schema.columns if not column.is_built]
     if len(table.names) == len(names) - 1:
         names.remove(schema.label.name)
     if len(table.names) != len(names):
@@ -56,6 +58,12 @@ def column_positions(table: Table, schema: Schema) -> dict[str, int]:
 
 
 def parse_table(table: Table, schema: Schema, columns: Sequence[Column]) -> Iterator[dict[str, Values]]:
+    return (parsed for _, parsed in parse_batches(table, schema, columns))
+
+
+def parse_batches(
+    table: Table, schema: Schema, columns: Sequence[Column]
+) -> Iterator[tuple[pa.RecordBatch, dict[str, Values]]]:
     table = with_fields(table, schema)
     positions = column_positions(table, schema)
     may_be_empty = table.omits_empty_columns and any(column.name in positions for column in schema.features)
@@ -63,6 +71,12 @@ def parse_table(table: Table, schema: Schema, columns: Sequence[Column]) -> Iter
         if column.name not in positions and not (may_be_empty and column in schema.features):
             spare = [name for position, name in enumerate(table.names) if position not in positions.values()]
             hint = suggest(column.name, spare)
+            if column.is_built:
+                raise InputError(
+                    f"{table.title} has no column {column.name!r}. Training built it from the log; a row to "
+                    f"score must hold it: the user's earlier values of {column.of!r}, oldest first, "
+                    f"joined by {column.separator!r}"
+                )
             raise InputError(
                 f"{table.title} has no column {column.name!r}" + (f"; {hint}" if "?" in hint else "")
             )
@@ -73,7 +87,7 @@ def parse_table(table: Table, schema: Schema, columns: Sequence[Column]) -> Iter
             cells = batch.column(positions[column.name]) if column.name in positions else pa.nulls(len(batch))
             with locating_errors(table, column.name, n_rows_before):
                 parsed[column.name] = parse_cells(cells, column)
-        yield parsed
+        yield batch, parsed
         n_rows_before += len(batch)
 
 

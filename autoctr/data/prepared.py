@@ -7,19 +7,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import numpy as np
+import pyarrow.parquet
 from filelock import FileLock
 
 from autoctr.config import check_format
-from autoctr.data.arrays import Array, Dataset, FieldRows, Ragged, Rows
+from autoctr.data.array_files import map_array, map_if_saved, save_array
+from autoctr.data.arrays import Dataset, FieldRows, Ragged, Rows
 from autoctr.data.encoder import Encoder
 from autoctr.data.facts import FORMAT, DataFacts
 from autoctr.data.fields import Field, FieldEncoder
-from autoctr.data.keys import cross_keys
 from autoctr.data.rates import Outcomes
+from autoctr.data.readers.table import ArrowTable
 from autoctr.storage import staged
 
-FACTS_FILE = "prepared.json"
+FACTS_FILE, EXAMPLES_FILE = "prepared.json", "examples.parquet"
+N_EXAMPLES = 100
 MAX_VALID_ROWS = 200_000
 """Trials validate often, so of more rows they use an even spread."""
 
@@ -38,11 +40,8 @@ class Prepared:
         facts = json.loads((folder / FACTS_FILE).read_text())
         check_format(facts, FORMAT, f"the prepared data in {folder}")
         encoder = Encoder.load(folder)
-        weights, groups = (
-            _load(folder, name) if (folder / f"{name}.npy").exists() else None
-            for name in ("weights", "groups")
-        )
-        rows = Rows(_load_fields(folder, encoder), _load(folder, "labels"), weights, groups)
+        weights, groups = map_if_saved(folder, "weights"), map_if_saved(folder, "groups")
+        rows = Rows(_load_fields(folder, encoder), map_array(folder, "labels"), weights, groups)
         return cls(folder, DataFacts.model_validate(facts), encoder, rows)
 
     @property
@@ -53,12 +52,22 @@ class Prepared:
             valid=self.rows[n_train : n_train + n_valid : -(-n_valid // MAX_VALID_ROWS)],
             counts=tuple(encoder.counts for encoder in self.encoder.fields),
             n_crosses=sum(encoder.field.kind == "cross" for encoder in self.encoder.fields),
-            has_numbers=any(encoder.field.kind == "number" for encoder in self.encoder.fields),
         )
 
     @property
     def test(self) -> Rows:
         return self.rows[self.facts.n_train + self.facts.n_valid :]
+
+    @property
+    def outcomes(self) -> Outcomes:
+        n_train, seed = self.facts.n_train, self.facts.seed
+        train, valid_labels = self.rows[:n_train], self.rows.labels[n_train : n_train + self.facts.n_valid]
+        return Outcomes(train.labels, train.weights, seed, map_if_saved(self.folder, "periods"), valid_labels)
+
+    @property
+    def examples(self) -> ArrowTable:
+        """The first raw training rows, on which a model is timed and checked."""
+        return ArrowTable(pyarrow.parquet.read_table(self.folder / EXAMPLES_FILE))
 
     @property
     def dataset_by_reference(self) -> object:
@@ -67,7 +76,7 @@ class Prepared:
             self.folder, [e.field.parts for e in self.encoder.fields if e.field.kind == "cross"]
         )
 
-    def with_crosses(self, crosses: Sequence[tuple[int, ...]]) -> Self:
+    def with_crosses(self, crosses: Sequence[tuple[int, ...]], earlier: Encoder | None = None) -> Self:
         """The same data with a field for each cross. They are stored apart, so nothing is copied."""
         if not crosses:
             return self
@@ -76,7 +85,7 @@ class Prepared:
         with FileLock(f"{folder}.lock"):
             if not folder.exists():
                 with staged(folder) as draft:
-                    self._write_crosses(crosses, draft)
+                    self._write_crosses(crosses, earlier, draft)
         added = Encoder.load(folder)
         return replace(
             self,
@@ -84,15 +93,18 @@ class Prepared:
             rows=replace(self.rows, fields=self.rows.fields + _load_fields(folder, added)),
         )
 
-    def _write_crosses(self, crosses: Sequence[tuple[int, ...]], folder: Path) -> None:
+    def _write_crosses(
+        self, crosses: Sequence[tuple[int, ...]], earlier: Encoder | None, folder: Path
+    ) -> None:
         folder.mkdir()
-        train = self.rows[: self.facts.n_train]
-        outcomes = Outcomes(train.labels, train.weights, self.facts.seed)
+        outcomes = self.outcomes
         encoders = []
         for index, parts in enumerate(crosses):
             name = " x ".join(self.encoder.fields[part].field.name for part in parts)
-            keys = cross_keys([self.rows.fields[part].ids for part in parts])
-            encoder, rows = FieldEncoder.fit(Field(name=name, kind="cross", parts=parts), keys, outcomes)
+            field = Field(name=name, kind="cross", parts=parts)
+            keys = self.encoder.cross_keys(field, self.rows.fields)
+            before = earlier.fields[len(self.encoder.fields) + index] if earlier else None
+            encoder, rows = FieldEncoder.fit(field, keys, outcomes, earlier=before)
             save_field(folder, index, rows)
             encoders.append(encoder)
         Encoder(self.encoder.schema, tuple(encoders)).save(folder)
@@ -111,13 +123,6 @@ def _load_dataset(folder: Path, crosses: list[tuple[int, ...]]) -> Dataset:
     return Prepared.load(folder).with_crosses(crosses).dataset
 
 
-def save_array(folder: Path, name: str, array: Array) -> None:
-    with (folder / f"{name}.npy").open("wb") as file:
-        # `np.save` hides the cause of a failed write, and a full disk must be told from other faults.
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        file.write(np.ascontiguousarray(array).data)
-
-
 def save_field(folder: Path, index: int, rows: FieldRows) -> None:
     save_array(folder, f"{index}.ids", rows.ids)
     save_array(folder, f"{index}.signals", rows.signals)
@@ -126,18 +131,15 @@ def save_field(folder: Path, index: int, rows: FieldRows) -> None:
         save_array(folder, f"{index}.tokens", rows.tokens.values)
 
 
-def _load(folder: Path, name: str) -> Array:
-    return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
-
-
 def _load_fields(folder: Path, encoder: Encoder) -> tuple[FieldRows, ...]:
     return tuple(
         FieldRows(
-            _load(folder, f"{index}.ids"),
-            _load(folder, f"{index}.signals"),
-            Ragged(_load(folder, f"{index}.offsets"), _load(folder, f"{index}.tokens"))
+            map_array(folder, f"{index}.ids"),
+            map_array(folder, f"{index}.signals"),
+            Ragged(map_array(folder, f"{index}.offsets"), map_array(folder, f"{index}.tokens"))
             if field.tokens is not None
             else None,
+            field.vectors,
         )
         for index, field in enumerate(encoder.fields)
     )

@@ -6,16 +6,19 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 from filelock import FileLock
 
+from autoctr.data.array_files import save_array
 from autoctr.data.arrays import Array
-from autoctr.data.checks import RepeatedRows, leak_warning
-from autoctr.data.encoder import Encoder
+from autoctr.data.cells import to_text
+from autoctr.data.checks import RepeatedRows
 from autoctr.data.facts import FORMAT, DataFacts
-from autoctr.data.fields import FieldEncoder, fields_of
+from autoctr.data.fitting import Layout, fit_encoder, stored_features
 from autoctr.data.parsing import column_positions, parse_table
-from autoctr.data.prepared import FACTS_FILE, Prepared, save_array, save_field
-from autoctr.data.rates import Outcomes
+from autoctr.data.prepared import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, Prepared
+from autoctr.data.rates import Outcomes, periods_of
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Schema
 from autoctr.data.sources import Source
@@ -27,10 +30,22 @@ from autoctr.storage import remove_drafts, staged
 _SPLIT_TITLES = {"train": "training", "valid": "validation", "test": "test"}
 
 
+def input_digests(source: Source, schema: Schema) -> dict[str, str]:
+    """The checksum of each split, and of each file of side vectors."""
+    digests = dict(source.digests)
+    for column in schema.features:
+        if column.vectors:
+            if not Path(column.vectors).is_file():
+                raise InputError(f"the vectors of {column.name!r} are not in {column.vectors}: no such file")
+            with Path(column.vectors).open("rb") as file:
+                digests[f"{column.name} vectors"] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
+
+
 def data_key(source: Source, schema: Schema, seed: int) -> str:
     """Names prepared data by the files' content and by every setting that shapes it."""
     columns = schema.model_dump(exclude={"columns": {"__all__": {"reason"}}})
-    content = json.dumps([FORMAT, source.digests, source.needs_test_split, columns, seed])
+    content = json.dumps([FORMAT, input_digests(source, schema), source.needs_test_split, columns, seed])
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
@@ -38,24 +53,29 @@ def prepared_folder(cache: Path, key: str) -> Path:
     return cache / key / "data"
 
 
-def prepare(source: Source, schema: Schema, seed: int, folder: Path) -> Prepared:
+def prepare(
+    source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None = None
+) -> Prepared:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / FACTS_FILE).exists():
             remove_drafts(folder.parent)
             with staged(folder) as draft:
-                _write(source, schema, seed, draft)
+                _write(source, schema, seed, draft, layout)
     return Prepared.load(folder)
 
 
-def _write(source: Source, schema: Schema, seed: int, folder: Path) -> None:
+def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None) -> None:
     tables, notes = dict(source.splits), [source.note] if source.note else []
     if "test" in tables and schema.label.name not in column_positions(tables["test"], schema):
         notes.append(f"{Path(tables.pop('test').title).name} has no label, so it is not used.")
     positions = [column_positions(table, schema) for table in tables.values()]
     ids = [column for column in schema.with_role("id") if all(column.name in found for found in positions)]
     spool = Spool(folder / "spool")
-    given = _read(tables, schema, [*schema.features, schema.label, *schema.with_role("weight"), *ids], spool)
+    columns = [*stored_features(schema), schema.label, *schema.with_role("weight")]
+    ids = [column for column in ids if all(column.name != other.name for other in columns)]
+    given = _read(tables, schema, [*columns, *ids], spool)
+    pyarrow.parquet.write_table(_examples(tables["train"], schema), folder / EXAMPLES_FILE)
     (n_train, n_valid, n_test), method = _split(given, source.needs_test_split, schema, spool, seed)
 
     labels, weights = _labels_and_weights(schema, spool)
@@ -66,11 +86,19 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path) -> None:
     for column in schema.with_role("group"):
         save_array(folder, "groups", spool.array(column))
 
-    outcomes = Outcomes(labels[:n_train], None if weights is None else weights[:n_train], seed)
+    if (periods := _periods(schema, spool, n_train)) is not None:
+        save_array(folder, "periods", periods)
+    outcomes = Outcomes(
+        labels[:n_train],
+        None if weights is None else weights[:n_train],
+        seed,
+        periods,
+        labels[n_train : n_train + n_valid],
+    )
     repeats = RepeatedRows(labels)
     for column in ids:
         repeats.add_column(spool.load(column))
-    encoder, leaks = _encode(schema, spool, outcomes, repeats, folder)
+    encoder, leaks = fit_encoder(schema, spool, outcomes, repeats, folder, layout)
     encoder.save(folder)
     shutil.rmtree(spool.folder)
     facts = DataFacts(
@@ -134,26 +162,24 @@ def _labels_and_weights(schema: Schema, spool: Spool) -> tuple[Array, Array | No
     return spool.array(schema.label), next(map(spool.array, schema.with_role("weight")), None)
 
 
-def _encode(
-    schema: Schema, spool: Spool, outcomes: Outcomes, repeats: RepeatedRows, folder: Path
-) -> tuple[Encoder, list[str | None]]:
-    """Writes each field's rows. Returns the encoder, and each column's warning of a leak."""
-    encoders: list[FieldEncoder] = []
-    columns, leaks = {column.name: column for column in schema.columns}, []
+def _periods(schema: Schema, spool: Spool, n_train: int) -> Array | None:
+    """The training rows' order in time, if all held-out rows come after them."""
+    for column in schema.with_role("time"):
+        times = spool.array(column)
+        if times[:n_train].min() < times[:n_train].max() <= times[n_train:].min():
+            return periods_of(times[:n_train])
+    return None
+
+
+def _examples(table: Table, schema: Schema) -> pa.Table:
+    """Rows as a prediction needs them: with a header, every history, and nothing that is not read."""
+    head = table.head(N_EXAMPLES)
+    if not any(column.indices for column in schema.columns):
+        positions = column_positions(table, schema)
+        cells = {c.name: head.column(positions[c.name]) for c in schema.features if c.name in positions}
+    else:
+        cells = {name: head[name] for name in head.column_names if name != schema.label.name}
     for column in schema.features:
-        values, kept = spool.load(column), []
-        repeats.add_column(values)
-        for field in fields_of(column):
-            encoder, rows = FieldEncoder.fit(field, values, outcomes)
-            if len(encoder.vocabulary) > 1:
-                save_field(folder, len(encoders), rows)
-                encoders.append(encoder)
-                kept.append(rows)
-        leaks.append(leak_warning(column.name, values, kept, outcomes.labels))
-        if not kept:
-            columns[column.name] = column.replace(role="ignored", reason="constant in training rows")
-    if not encoders:
-        raise InputError(
-            "no column is left to learn from: all but the label are constant, row ids or dropped"
-        )
-    return Encoder(schema.replace(columns=tuple(columns.values())), tuple(encoders)), leaks
+        if column.is_built:
+            cells[column.name] = to_text(cells[str(column.of)])[::-1]
+    return pa.table(cells)

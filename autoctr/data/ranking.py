@@ -12,6 +12,17 @@ def auc(labels: Array, predictions: Array, weights: Array | None = None) -> floa
     return float(clicks @ (np.cumsum(others) - others / 2) / (clicks.sum() * others.sum()))
 
 
+def auc_influences(labels: Array, predictions: Array, weights: Array | None = None) -> Array:
+    """Each row's pull on the AUC (DeLong et al., 1988). They sum to 0, and their squares to its variance."""
+    _, levels = np.unique(predictions, return_inverse=True)
+    clicks, others = _weights_by_level(levels, labels, weights)
+    beaten = (np.cumsum(others) - others / 2) / others.sum()
+    beating = 1 - (np.cumsum(clicks) - clicks / 2) / clicks.sum()
+    area = clicks @ beaten / clicks.sum()
+    pulls = np.where(labels, (beaten - area)[levels] / clicks.sum(), (beating - area)[levels] / others.sum())
+    return pulls if weights is None else pulls * weights
+
+
 def group_auc(labels: Array, predictions: Array, groups: Array, weights: Array | None = None) -> float | None:
     """The mean AUC within the groups that have both classes, each counting as much as its rows."""
     distinct, ranks = np.unique(predictions, return_inverse=True)

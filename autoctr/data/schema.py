@@ -8,9 +8,10 @@ import yaml
 from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from autoctr.config import Config, read_yaml
+from autoctr.data.arrays import MAX_LIST_LENGTH
 from autoctr.errors import InputError, suggest
 
-Role = Literal["label", "category", "number", "time", "list", "weight", "group", "id", "ignored"]
+Role = Literal["label", "category", "number", "time", "list", "history", "weight", "group", "id", "ignored"]
 """A `group` is a category by which AUC is also measured. An `id` is not learned from: it tells rows apart."""
 
 
@@ -44,6 +45,17 @@ class Column(Config):
     """Folds a category's or a list's values into this many, which bounds its vocabulary."""
     separator: str = Field("|", min_length=1)
     """What stands between the values of a list."""
+    max_length: int | None = Field(None, ge=1, le=MAX_LIST_LENGTH)
+    """A longer list or history keeps its last values."""
+    of: str | None = None
+    """The category whose values a history holds."""
+    user: str | None = None
+    time: str | None = None
+    """With `user`, builds a history that the files do not have from each user's earlier rows."""
+    events: Literal["clicks", "all"] = "clicks"
+    """Which earlier rows a built history holds."""
+    vectors: str | None = None
+    """A file with a frozen vector for each value of a category."""
     time_format: str | None = None
     """A `strptime` format, for times that cannot be recognised, such as `%y%m%d%H`."""
     day_first: bool | None = None
@@ -68,6 +80,24 @@ class Column(Config):
             raise ValueError(f"unknown role {role!r}; {suggest(word, get_args(Role))}")
         return word
 
+    @model_validator(mode="after")
+    def _keys_suit_the_role(self) -> Self:
+        if self.role == "history" and (self.of is None or (self.user is None) != (self.time is None)):
+            raise ValueError("a history needs `of`, and to be built from earlier rows both `user` and `time`")
+        if self.role not in ("history", "ignored") and (self.of or self.user or self.time):
+            raise ValueError("`of`, `user` and `time` are for the role `history`")
+        if self.vectors and (self.role not in ("category", "group", "ignored") or self.hash_buckets):
+            raise ValueError("`vectors` are for a category with no `hash_buckets`")
+        return self
+
+    @property
+    def is_built(self) -> bool:
+        return self.user is not None
+
+    @property
+    def holds_lists(self) -> bool:
+        return self.role in ("list", "history")
+
 
 class Schema(Config):
     columns: tuple[Column, ...] = ()
@@ -85,6 +115,9 @@ class Schema(Config):
     def with_role(self, role: Role) -> list[Column]:
         return [column for column in self.columns if column.role == role]
 
+    def named(self, name: str | None) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
     @property
     def label(self) -> Column:
         return self.with_role("label")[0]
@@ -100,7 +133,15 @@ class Schema(Config):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return cls.from_user(read_yaml(path, "schema"), f"schema {path}")
+        """Files of vectors are looked for beside the schema's."""
+        schema = cls.from_user(read_yaml(path, "schema"), f"schema {path}")
+        columns = [
+            column.replace(
+                vectors=column.vectors and str((path.parent / Path(column.vectors).expanduser()).resolve())
+            )
+            for column in schema.columns
+        ]
+        return schema.replace(columns=tuple(columns))
 
 
 def name_key(name: str) -> str:

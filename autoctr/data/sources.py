@@ -15,7 +15,7 @@ from autoctr.data.catalog import KNOWN_SETS
 from autoctr.data.download import download
 from autoctr.data.generators import write_demo
 from autoctr.data.readers.formats import open_parts, open_table
-from autoctr.data.readers.table import PLAIN, FrameTable, Table
+from autoctr.data.readers.table import PLAIN, ArrowTable, Table
 from autoctr.data.remote import local_copy
 from autoctr.data.schema import Spelling
 from autoctr.errors import InputError, suggest
@@ -97,7 +97,7 @@ def find_source(
 def store_frame(frame: pd.DataFrame, folder: Path) -> Path:
     """Keep a frame as a file named by its content, so that its search can be resumed like any other."""
     sink = pa.BufferOutputStream()
-    pyarrow.parquet.write_table(FrameTable(frame).content, sink)
+    pyarrow.parquet.write_table(ArrowTable.of_frame(frame).content, sink)
     content = sink.getvalue()
     name = f"frame-{hashlib.sha256(content).hexdigest()[:8]}.parquet"
     Store(folder).write(name, content)

@@ -27,7 +27,7 @@ class Spool:
         self.n_rows += len(values)
 
     def load(self, column: Column) -> Values:
-        if column.role != "list":
+        if not column.holds_lists:
             return self.array(column)
         lists = Ragged.from_lengths(
             *(np.fromfile(*self._files[column.name, part]) for part in ("rows", "values"))

@@ -1,10 +1,12 @@
 """What a network is given, and what its blocks are given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
 PADDING = -1
+HIDDEN = 1 << 30
+"""Added to an id that training hides. It then has unseen values' embedding, but keeps its side vector."""
 
 
 @dataclass(frozen=True)
@@ -12,21 +14,24 @@ class Batch:
     ids: Tensor
     """[rows, fields]"""
     signals: Tensor
-    """[rows, fields, signals]; empty where the network reads none."""
-    tokens: tuple[Tensor, ...]
-    """[rows, longest list] for each list field, filled up with `PADDING`."""
+    """[rows, fields, signals], with only the signals that the network reads."""
+    tokens: dict[int, Tensor]
+    """For each field that is a list or a history: [rows, places], filled up at the end with `PADDING`."""
     labels: Tensor
     weights: Tensor | None = None
+    hints: Tensor | None = None
+    side_vectors: dict[int, Tensor] = field(default_factory=dict)
+    """For each field that has them: the vectors of all its ids, not only of this batch's."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: slice) -> "Batch":
-        tokens, weights = (
-            tuple(ids[rows] for ids in self.tokens),
-            None if self.weights is None else self.weights[rows],
+        tokens = {index: ids[rows] for index, ids in self.tokens.items()}
+        weights, hints = (None if values is None else values[rows] for values in (self.weights, self.hints))
+        return Batch(
+            self.ids[rows], self.signals[rows], tokens, self.labels[rows], weights, hints, self.side_vectors
         )
-        return Batch(self.ids[rows], self.signals[rows], tokens, self.labels[rows], weights)
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,13 @@ class Features:
     vectors: Tensor
     """[rows, fields, embedding size]"""
     flat: Tensor
-    """[rows, width]: the vectors end to end, then the signals."""
+    """[rows, width]: the vectors end to end, then the signals. In a stack, what the stage below gives."""
     linear: Tensor
     """[rows]: the sum of one weight for each value and signal."""
     products: Tensor
     """[rows, tuples]: the normalised products of the chosen pairs and triples."""
+    own: Tensor
+    """[rows, fields, the block's `table_width`]"""
 
 
 @dataclass(frozen=True)

@@ -1,52 +1,115 @@
-"""One table for all fields, and one gather for each batch."""
+"""One table for all fields. Its gradient is sparse: only the rows of the batch."""
 
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from autoctr.data.arrays import UNKNOWN_ID
 from autoctr.models.batch import PADDING, Batch
+from autoctr.models.kernels import NO_SLOT, CpuLookup, runs_on_numba
 from autoctr.models.spec import FieldSize
 
 _INITIAL_SPREAD = 0.01
 
 
+@dataclass(frozen=True)
+class Places:
+    """Where the values of padded lists are. Work on `[values, ...]` tensors spends nothing on padding."""
+
+    mask: Tensor
+    """[rows, places]"""
+    flat: Tensor
+    """[values]: each one's position in the flattened mask."""
+    rows: Tensor
+    """[values]"""
+
+    @classmethod
+    def of(cls, tokens: Tensor) -> Self:
+        mask = tokens != PADDING
+        flat = mask.flatten().nonzero()[:, 0]
+        return cls(mask, flat, torch.div(flat, mask.shape[1], rounding_mode="trunc"))
+
+    def packed(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self.flat)
+
+    def padded(self, values: Tensor) -> Tensor:
+        n_rows, n_places = self.mask.shape
+        zeros = values.new_zeros(n_rows * n_places, values.shape[1])
+        return _add_rows(zeros, self.flat, values).reshape(-1, n_places, values.shape[1])
+
+    def sum(self, values: Tensor) -> Tensor:
+        return _add_rows(values.new_zeros(self.mask.shape[0], values.shape[1]), self.rows, values)
+
+    def mean(self, values: Tensor) -> Tensor:
+        return self.sum(values) / self.mask.sum(dim=1, keepdim=True).clamp(min=1)
+
+
+def _add_rows(target: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """`index_add`, in the form that ONNX gets right when a row occurs twice."""
+    return target.scatter_add(0, rows.unsqueeze(1).expand_as(values), values)
+
+
 class Embedding(nn.Module):
-    """The table's gradient is sparse: the rows of the batch, with one gradient for each lookup."""
+    """A table row holds a value's vector, the extra numbers that blocks keep, and its linear weight."""
 
     sizes: Tensor
     offsets: Tensor
     list_fields: Tensor
 
-    def __init__(self, fields: tuple[FieldSize, ...], width: int) -> None:
+    def __init__(self, fields: tuple[FieldSize, ...], size: int, n_extras: int) -> None:
         super().__init__()
-        list_fields = [index for index, field in enumerate(fields) if field.tokens]
+        self._parts = [size, n_extras, 1]
+        self._lists = [index for index, field in enumerate(fields) if field.tokens]
         # One section for each field, then one for each list's own values.
-        sizes = torch.tensor([field.ids for field in fields] + [fields[i].tokens for i in list_fields])
+        sizes = torch.tensor([field.ids for field in fields] + [fields[i].tokens for i in self._lists])
         self.register_buffer("sizes", sizes, persistent=False)
         self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
-        self.register_buffer("list_fields", torch.tensor(list_fields, dtype=torch.long), persistent=False)
-        self.table = nn.Parameter(torch.empty(int(sizes.sum()), width).normal_(std=_INITIAL_SPREAD))
+        self.register_buffer("list_fields", torch.tensor(self._lists, dtype=torch.long), persistent=False)
+        self.table = nn.Parameter(
+            torch.empty(int(sizes.sum()), sum(self._parts)).normal_(std=_INITIAL_SPREAD)
+        )
+        self._sections = (sizes.numpy(), self.offsets.numpy(), np.full(len(self.table), NO_SLOT, np.int32))
 
-    def forward(self, batch: Batch) -> Tensor:
-        """[rows, fields, width]. A list field adds the mean of its values' rows to its own."""
-        n_fields = batch.ids.shape[1]
-        lookups = [self._table_rows(batch.ids, slice(n_fields))]
-        lookups += [self._table_rows(ids, n_fields + index) for index, ids in enumerate(batch.tokens)]
-        rows = torch.cat(lookups, dim=1) if batch.tokens else lookups[0]
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Each field's vector and extras, and each row's sum of weights. A list adds its values' mean."""
+        n_fields = len(self.sizes) - len(self._lists)
+        if runs_on_numba(self.table) and batch.ids.is_cpu:
+            vectors, extras, linear = CpuLookup.apply(self.table, batch.ids, self._sections, self._parts[0])
+        else:
+            vectors, extras, linear = self._split(self.rows(batch.ids, slice(n_fields)))
+        if not self._lists:
+            return vectors, extras, linear
+        means = []
+        for section, field in enumerate(self._lists, start=n_fields):
+            places = Places.of(batch.tokens[field])
+            means.append(places.mean(self.rows(places.packed(batch.tokens[field]), section)))
+        list_vectors, list_extras, list_linear = self._split(torch.stack(means, dim=1))
+        vectors = add_to_fields(vectors, self.list_fields, list_vectors) if self._parts[0] else vectors
+        extras = add_to_fields(extras, self.list_fields, list_extras) if self._parts[1] else extras
+        return vectors, extras, linear + list_linear
+
+    def names_rows_once(self, batch: Batch) -> bool:
+        """Whether the table's gradient for this batch will need no merging."""
+        return runs_on_numba(self.table) and batch.ids.is_cpu and not batch.tokens
+
+    def rows(self, ids: Tensor, section: slice | int) -> Tensor:
+        rows = torch.where(ids < self.sizes[section], ids, UNKNOWN_ID) + self.offsets[section]
         # The table may stay in host memory while the rest of the network is on a GPU.
-        found = functional.embedding(rows.to(self.table.device), self.table, sparse=True).to(rows.device)
-        if not batch.tokens:
-            return found
-        fields, *lists = found.split([lookup.shape[1] for lookup in lookups], dim=1)
-        means = [_mean(vectors, ids != PADDING) for vectors, ids in zip(lists, batch.tokens, strict=True)]
-        return fields.index_add(1, self.list_fields, torch.stack(means, dim=1))
+        is_sparse = torch.is_grad_enabled()
+        return functional.embedding(rows.to(self.table.device), self.table, sparse=is_sparse).to(ids.device)
 
-    def _table_rows(self, ids: Tensor, section: slice | int) -> Tensor:
-        is_kept = (ids < self.sizes[section]) & (ids != PADDING)
-        return torch.where(is_kept, ids, UNKNOWN_ID) + self.offsets[section]
+    def _split(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        size = self._parts[0]
+        return rows[:, :, :size].contiguous(), rows[:, :, size:-1], rows[:, :, -1].sum(dim=1)
 
 
-def _mean(vectors: Tensor, is_present: Tensor) -> Tensor:
-    shares = is_present / is_present.sum(dim=1, keepdim=True).clamp(min=1)
-    return (vectors * shares.unsqueeze(2)).sum(dim=1)
+def add_to_fields(vectors: Tensor, fields: Tensor, additions: Tensor) -> Tensor:
+    """`additions` is [rows, len(fields), size]."""
+    additions = additions.to(vectors.dtype)
+    if torch.jit.is_tracing():
+        return vectors.scatter_add(1, fields[None, :, None].expand_as(additions), additions)
+    return vectors.index_add(1, fields, additions)

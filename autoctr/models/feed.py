@@ -28,9 +28,18 @@ class Feed:
         self._used_signals = list(spec.signals)
         self._ids = [self._tensor(field.ids) for field in fields]
         self._signals = [self._tensor(field.signals) for field in fields] if spec.signals else []
-        self._lists = [field.tokens for field in fields if field.tokens is not None]
+        self._lists = {
+            n: (lists, length)
+            for n, length in lists_read(spec).items()
+            if (lists := fields[n].tokens) is not None
+        }
+        self._side_vectors = {
+            n: shared_tensor(vectors) for n in spec.with_vectors if (vectors := fields[n].vectors) is not None
+        }
         self._labels = self._tensor(rows.labels)
-        self._weights = None if rows.weights is None else self._tensor(rows.weights)
+        self._optional = [
+            None if array is None else self._tensor(array) for array in (rows.weights, rows.hints)
+        ]
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -46,20 +55,32 @@ class Feed:
         if self._signals:
             signals = torch.stack([pick(signals) for signals in self._signals]).to(self.device)
             signals = signals.transpose(0, 1)[:, :, self._used_signals]
-        tokens = tuple(torch.from_numpy(_padded(lists[rows])).to(self.device) for lists in self._lists)
-        weights = None if self._weights is None else pick(self._weights).to(self.device)
-        return Batch(
-            ids, signals.float().contiguous(), tokens, pick(self._labels).to(self.device).float(), weights
-        )
+        tokens = {
+            field: torch.from_numpy(padded(lists.latest(rows, length), length)).to(self.device)
+            for field, (lists, length) in self._lists.items()
+        }
+        weights, hints = (None if array is None else pick(array).to(self.device) for array in self._optional)
+        labels = pick(self._labels).to(self.device).float()
+        return Batch(ids, signals.float().contiguous(), tokens, labels, weights, hints, self._side_vectors)
 
     def in_order(self) -> Iterator[Batch]:
         for start in range(0, len(self), SCORING_ROWS):
             yield self.take(slice(start, start + SCORING_ROWS))
 
     def _tensor(self, array: Array) -> Tensor:
-        # Shared arrays are read-only, which torch warns about; nothing here writes to them.
-        with warnings.catch_warnings(action="ignore"):
-            return torch.from_numpy(array).to(self._home)
+        return shared_tensor(array).to(self._home)
+
+
+def lists_read(spec: NetworkSpec) -> dict[int, int | None]:
+    """Each list that the network reads whole, and each history with the number of its events read."""
+    lengths = dict.fromkeys(spec.histories, spec.history.length) if spec.history else {}
+    return {**{index: None for index, field in enumerate(spec.fields) if field.tokens}, **lengths}
+
+
+def shared_tensor(array: Array) -> Tensor:
+    # Shared arrays are read-only, which torch warns about; nothing here writes to them.
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(array)
 
 
 @torch.no_grad()
@@ -68,8 +89,8 @@ def score(network: Network, feed: Feed) -> Tensor:
     return torch.cat([torch.zeros(0, device=feed.device), *map(network, feed.in_order())])
 
 
-def _padded(lists: Ragged) -> Array:
+def padded(lists: Ragged, n_places: int | None = None) -> Array:
     lengths = lists.lengths
-    padded = np.full((len(lengths), lengths.max(initial=1)), PADDING, np.int32)
-    padded[np.arange(padded.shape[1]) < lengths[:, None]] = lists.values
-    return padded
+    places = np.full((len(lengths), n_places or lengths.max(initial=1)), PADDING, np.int32)
+    places[np.arange(places.shape[1]) < lengths[:, None]] = lists.values
+    return places

@@ -6,49 +6,81 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from autoctr.models.architecture import Tower
 from autoctr.models.batch import Batch, Features, Shape
-from autoctr.models.blocks import Gates
+from autoctr.models.block import Block
+from autoctr.models.blocks.simple import Gates
 from autoctr.models.embedding import Embedding
+from autoctr.models.inputs import Items, Pieces
 from autoctr.models.normalisation import BatchNorm
 from autoctr.models.products import Products
 from autoctr.models.spec import NetworkSpec
 
-_INITIAL_TRIPLE_SPREAD = 0.05
+_INITIAL_EXTRA_SPREAD = 0.05
 
 
 class Network(nn.Module):
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         self.spec = spec
-        n_fields, n_signals = len(spec.fields), len(spec.signals)
+        n_fields, size, n_signals = len(spec.fields), spec.embedding_size, len(spec.signals)
         self.products = Products(n_fields, spec.pairs, spec.triples)
-        # A table row holds a value's vector, its vectors for triples, and its linear weight.
-        self._row_parts = [spec.embedding_size, self.products.triple_width, 1]
-        self.embedding = Embedding(spec.fields, sum(self._row_parts))
+        # With no block to gate them, the chosen tuples' products join the flat input, as in IPNN.
+        self._n_flat_products = len(spec.tuples) * all("products" not in b.block.reads for b in spec.blocks)
+        width = n_fields * (size + n_signals) + size * len(spec.histories) + self._n_flat_products
+        self.towers = nn.ModuleList(
+            Tower(tower, Shape(n_fields, size, width, len(spec.tuples))) for tower in spec.towers
+        )
+        self._keepers = [block for block in self.modules() if isinstance(block, Block) and block.table_width]
+        self._extra_widths = [self.products.triple_width, *(block.table_width for block in self._keepers)]
+        self.embedding = Embedding(spec.fields, size, sum(self._extra_widths))
         with torch.no_grad():
-            self.embedding.table[:, spec.embedding_size : -1].normal_(std=_INITIAL_TRIPLE_SPREAD)
+            self.embedding.table[:, size:-1].normal_(std=_INITIAL_EXTRA_SPREAD)
+        self.pieces = Pieces(spec) if spec.numbers == "piecewise" else None
+        self.items = Items(spec) if spec.histories or spec.with_vectors else None
         self.signal_weights = nn.Parameter(torch.zeros(n_fields * n_signals))
         self.bias = nn.Parameter(torch.zeros(()))
-        width = n_fields * (spec.embedding_size + n_signals)
-        shape = Shape(n_fields, spec.embedding_size, width, len(spec.tuples))
-        self.blocks = nn.ModuleList(block.build(shape) for block in spec.blocks)
+        self._has_signals, self._reads_linear = (
+            bool(n_signals),
+            any("linear" in b.block.reads for b in spec.blocks),
+        )
 
     def forward(self, batch: Batch) -> Tensor:
-        features = self.features(batch)
-        return sum((block(features) for block in self.blocks), start=self.bias)
+        return self.outputs(batch)[0]
 
-    def features(self, batch: Batch) -> Features:
-        vectors, triple_vectors, weights = self.embedding(batch).split(self._row_parts, dim=2)
-        vectors = vectors.contiguous()
-        flat, linear = vectors.flatten(1), weights.sum(dim=(1, 2))
-        if self.spec.signals:
-            signals = batch.signals.flatten(1)
-            flat, linear = torch.cat([flat, signals], dim=1), linear + signals @ self.signal_weights
-        return Features(vectors, flat, linear, self.products(vectors, triple_vectors))
+    def outputs(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """The logits, and the histories' auxiliary loss as a mean over rows."""
+        features, own, loss = self.features(batch)
+        return sum((tower(features, own) for tower in self.towers), start=self.bias).squeeze(1), loss
+
+    def features(self, batch: Batch) -> tuple[Features, dict[Block, Tensor], Tensor | None]:
+        vectors, extras, linear = self.embedding(batch)
+        triple_vectors, *own = extras.split(self._extra_widths, dim=2) if self._keepers else [extras]
+        flat, loss = [], None
+        if self.pieces:
+            vectors = self.pieces(vectors, batch)
+        if self.items:
+            vectors, flat, loss = self.items(vectors, batch, self.embedding)
+        if self._has_signals:
+            flat.append(batch.signals.flatten(1))
+            linear = linear + flat[-1] @ self.signal_weights if self._reads_linear else linear
+        products = self.products(vectors, triple_vectors)
+        if self._n_flat_products:
+            flat.append(products)
+        joined = torch.cat([vectors.flatten(1), *flat], dim=1) if flat else vectors.flatten(1)
+        return (
+            Features(vectors, joined, linear, products, extras),
+            dict(zip(self._keepers, own, strict=True)),
+            loss,
+        )
 
     @property
     def gates(self) -> nn.Parameter | None:
-        return next((block.gates for block in self.blocks if isinstance(block, Gates)), None)
+        return next((block.gates for block in self.modules() if isinstance(block, Gates)), None)
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.state_dict().values())
 
     @property
     def norms(self) -> list[BatchNorm]:

@@ -24,9 +24,10 @@ class BatchNorm(nn.Module):
         self.sum_over_workers: Callable[[Tensor], Tensor] | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.is_calibrating:
+        if self.is_calibrating and len(inputs):
             self.variance, self.mean = torch.var_mean(inputs.float(), dim=0, correction=0)
-        if not self.training:
+        # A batch of histories may hold a single event, or none.
+        if not self.training or (self.sum_over_workers is None and len(inputs) < 2):
             return functional.batch_norm(
                 inputs, self.mean, self.variance, self.scale, self.shift, eps=self.epsilon
             )
@@ -34,7 +35,8 @@ class BatchNorm(nn.Module):
             return functional.batch_norm(inputs, None, None, self.scale, self.shift, True, eps=self.epsilon)
         inputs = inputs.float()
         totals = self.sum_over_workers(functional.pad(inputs, (0, 1), value=1.0).sum(dim=0))
-        centred = inputs - totals[:-1] / totals[-1]
-        variance = self.sum_over_workers(centred.square().sum(dim=0)) / totals[-1]
+        n_rows = totals[-1].clamp(min=1)
+        centred = inputs - totals[:-1] / n_rows
+        variance = self.sum_over_workers(centred.square().sum(dim=0)) / n_rows
         outputs = centred * (variance + self.epsilon).rsqrt()
         return outputs if self.scale is None or self.shift is None else outputs * self.scale + self.shift

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from autoctr.data.arrays import FieldTuple
 from autoctr.models.normalisation import BatchNorm
-from autoctr.models.spec import FieldTuple
 from autoctr.models.triple_kernels import CpuTripleProducts
 
 TRIPLE_SIZE = 4
@@ -39,18 +39,20 @@ class Products(nn.Module):
         products = []
         if len(self.pair_places):
             all_pairs = torch.bmm(vectors, vectors.transpose(1, 2)).flatten(1)
-            products.append(all_pairs.gather(1, self.pair_places.expand(len(vectors), -1)))
+            products.append(all_pairs.gather(1, self.pair_places.expand(vectors.shape[0], -1)))
         if len(self.triples):
             products.append(
-                triple_products(triple_vectors.reshape(len(vectors), -1, TRIPLE_SIZE), self.triples)
+                triple_products(triple_vectors.reshape(vectors.shape[0], -1, TRIPLE_SIZE), self.triples)
             )
         if not products:
-            return vectors.new_zeros(len(vectors), 0)
+            return vectors.new_zeros(vectors.shape[0], 0)
         return self.norm(torch.cat(products, dim=1) if len(products) > 1 else products[0])
 
 
 def triple_products(vectors: Tensor, triples: Tensor) -> Tensor:
     """[rows, triples], without ever holding rows x triples x size numbers."""
+    if torch.jit.is_tracing():
+        return _products(vectors, triples)
     if vectors.is_cpu:
         return CpuTripleProducts.apply(vectors.float(), triples)
     return chunked_triple_products(vectors, triples)
@@ -58,10 +60,10 @@ def triple_products(vectors: Tensor, triples: Tensor) -> Tensor:
 
 def chunked_triple_products(vectors: Tensor, triples: Tensor) -> Tensor:
     """The backward pass computes each chunk again, so only one chunk's factors are held at a time."""
-
-    def products(vectors: Tensor, chunk: Tensor) -> Tensor:
-        first, second, third = (vectors.index_select(1, fields) for fields in chunk.T)
-        return (first * second * third).sum(dim=2)
-
     chunks = triples.split(max(1, _CHUNK_ELEMENTS // (len(vectors) * vectors.shape[2])))
-    return torch.cat([checkpoint(products, vectors, chunk, use_reentrant=False) for chunk in chunks], dim=1)
+    return torch.cat([checkpoint(_products, vectors, chunk, use_reentrant=False) for chunk in chunks], dim=1)
+
+
+def _products(vectors: Tensor, triples: Tensor) -> Tensor:
+    first, second, third = (vectors.index_select(1, triples[:, place]) for place in range(3))
+    return (first * second * third).sum(dim=2)

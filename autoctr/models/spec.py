@@ -1,12 +1,13 @@
 """A network as data. It is saved with the weights, and is all that is needed to rebuild them."""
 
-from pydantic import NonNegativeInt, PositiveInt
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from autoctr.config import Config
-from autoctr.data.arrays import COUNT, RATE, VALUE
-from autoctr.models.blocks import BlockSpec
-
-FieldTuple = tuple[int, ...]
+from autoctr.data.arrays import COUNT, MAX_LIST_LENGTH, RATE, VALUE, FieldTuple
+from autoctr.models.architecture import TowerSpec
+from autoctr.models.block import BlockSpec
 
 
 class FieldSize(Config):
@@ -14,23 +15,60 @@ class FieldSize(Config):
 
     ids: PositiveInt
     tokens: NonNegativeInt = 0
+    is_number: bool = False
+    history_of: int | None = None
+    vector_width: NonNegativeInt = 0
+
+
+class HistorySpec(Config):
+    encoder: Literal["sum", "mean", "recent", "din", "dien", "transformer"] = "mean"
+    length: int = Field(32, ge=1, le=MAX_LIST_LENGTH)
+    """How many of the latest events are read."""
+    contrast: NonNegativeFloat = 0
+    """The weight of a loss under which a clicked row's history picks its candidate out of the batch's."""
+    softmax: bool = False
+    """DIN: whether the events' weights sum to 1."""
+    auxiliary: NonNegativeFloat = 1
+    """DIEN: the weight of the loss for predicting each next event."""
+    heads: PositiveInt = 2
+    depth: PositiveInt = 1
+    segment: PositiveInt = 32
+    memory: NonNegativeInt = 32
+    """The Transformer reads `segment` events at a time, and sees this many before them."""
 
 
 class NetworkSpec(Config):
     fields: tuple[FieldSize, ...]
-    blocks: tuple[BlockSpec, ...]
+    towers: tuple[TowerSpec, ...]
     """Side by side: their logits are added."""
     embedding_size: NonNegativeInt
     rates: bool = False
     counts: bool = False
-    values: bool = False
+    numbers: Literal["buckets", "ranks", "piecewise"] = "buckets"
+    """A number always has its bucket. `ranks` adds its rank as a signal, and `piecewise` embeds that too."""
+    history: HistorySpec | None = None
+    side_vectors: bool = False
     pairs: tuple[FieldTuple, ...] = ()
     triples: tuple[FieldTuple, ...] = ()
 
     @property
+    def blocks(self) -> list[BlockSpec]:
+        return [block for tower in self.towers for block in tower.blocks]
+
+    @property
     def signals(self) -> tuple[int, ...]:
-        used = {RATE: self.rates, COUNT: self.counts, VALUE: self.values}
+        used = {RATE: self.rates, COUNT: self.counts, VALUE: self.numbers != "buckets"}
         return tuple(signal for signal, is_used in used.items() if is_used)
+
+    @property
+    def histories(self) -> dict[int, int]:
+        """Each history that is read, with the field whose values it holds."""
+        owners = {index: field.history_of for index, field in enumerate(self.fields)}
+        return {index: owner for index, owner in owners.items() if owner is not None and self.history}
+
+    @property
+    def with_vectors(self) -> list[int]:
+        return [index for index, field in enumerate(self.fields) if field.vector_width and self.side_vectors]
 
     @property
     def tuples(self) -> tuple[FieldTuple, ...]:

@@ -1,50 +1,73 @@
-"""A finished model, and the folder that holds it: JSON and safetensors, with no pickle."""
+"""A finished model: an encoder, weighted networks and a calibration."""
 
-import json
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from safetensors import SafetensorError
 
-from autoctr.config import check_format
-from autoctr.data.arrays import Array, Rows
+from autoctr.config import Config, Value
+from autoctr.data.arrays import Array, Rows, to_probabilities
 from autoctr.data.encoder import Encoder
 from autoctr.data.readers.formats import open_table
-from autoctr.data.readers.table import FrameTable, Table
+from autoctr.data.readers.table import BATCH_ROWS, ArrowTable, Table
 from autoctr.errors import InputError
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
-from autoctr.storage import staged
+from autoctr.serving.onnx_layout import onnx_inputs
 
-FORMAT = 1
-MODEL_FILE = "model.json"
+RawRows: TypeAlias = pd.DataFrame | str | PathLike[str]
+
+
+class Calibration(Config):
+    scale: float = 1
+    shift: float = 0
+
+    def __call__(self, logits: Array) -> Array:
+        return self.scale * logits + self.shift
+
+
+@dataclass(frozen=True)
+class Part:
+    weight: float
+    network: Network
+    parameters: dict[str, Value]
+    """What it was trained with, from which a refit trains it again."""
 
 
 class Model:
-    """Scores raw rows. Get one from `autoctr.load`."""
+    """Scores raw rows. Get one from `autoctr.load`; `predict` and `onnx_inputs` are public."""
 
-    def __init__(self, encoder: Encoder, members: Sequence[tuple[float, Network]]) -> None:
-        n_fields = max(len(network.spec.fields) for _, network in members)
-        self.encoder = replace(encoder, fields=encoder.fields[:n_fields])
-        self.members = list(members)
+    def __init__(
+        self, encoder: Encoder, parts: Sequence[Part], calibration: Calibration | None = None
+    ) -> None:
+        self.encoder = encoder.first(max(len(part.network.spec.fields) for part in parts))
+        self.parts, self.calibration = list(parts), calibration or Calibration()
 
-    def predict(self, rows: pd.DataFrame | str | PathLike[str]) -> Array:
+    def predict(self, rows: RawRows) -> Array:
         """The click probability of each row of a frame or a file, in order.
 
         Column order and extra columns do not matter. Unseen and missing values always score.
         """
-        table = FrameTable(rows) if isinstance(rows, pd.DataFrame) else open_table(Path(rows))
-        return np.concatenate([np.zeros(0), *self.predict_batches(table)])
+        return self.predict_table(table_of(rows))
 
-    def predict_batches(self, table: Table) -> Iterator[Array]:
-        for rows in self.encoder.encode(table, labelled=False):
-            yield np.exp(-np.logaddexp(0, -self.corrected_logits(rows)))
+    def onnx_inputs(self, frame: pd.DataFrame) -> dict[str, Array]:
+        """Raw rows as the inputs of the graph that `export` writes with the format `onnx`."""
+        return self.onnx_inputs_of(ArrowTable.of_frame(frame))
+
+    def predict_table(self, table: Table) -> Array:
+        logits = map(self.corrected_logits, self.encoder.encode(table, labelled=False))
+        return to_probabilities(np.concatenate([np.zeros(0), *logits]))
+
+    def onnx_inputs_of(self, table: ArrowTable) -> dict[str, Array]:
+        if not 0 < len(table.content) <= BATCH_ROWS:
+            raise InputError(f"ONNX inputs are made for 1 to {BATCH_ROWS:,} rows, not {len(table.content):,}")
+        [rows] = self.encoder.encode(ArrowTable(table.content.combine_chunks()), labelled=False)
+        return onnx_inputs(rows, [part.network.spec for part in self.parts])
 
     def corrected_logits(self, rows: Rows) -> Array:
         """For real traffic, in which no non-clicks were thinned out."""
@@ -52,31 +75,10 @@ class Model:
 
     def logits(self, rows: Rows) -> Array:
         total = np.zeros(len(rows))
-        for weight, network in self.members:
-            total += weight * score(network, Feed(rows, network.spec)).double().numpy()
-        return total
+        for part in self.parts:
+            total += part.weight * score(part.network, Feed(rows, part.network.spec)).double().numpy()
+        return self.calibration(total)
 
-    def save(self, folder: Path) -> None:
-        with staged(folder) as draft:
-            draft.mkdir()
-            self.encoder.save(draft)
-            members = []
-            for index, (weight, network) in enumerate(self.members):
-                (draft / f"member-{index}.safetensors").write_bytes(network.to_bytes())
-                members.append({"file": f"member-{index}.safetensors", "weight": weight})
-            (draft / MODEL_FILE).write_text(json.dumps({"format": FORMAT, "members": members}, indent=1))
 
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        try:
-            description = json.loads((folder / MODEL_FILE).read_text())
-            check_format(description, FORMAT, f"the model in {folder}")
-            members = [
-                (member["weight"], Network.from_bytes((folder / member["file"]).read_bytes()))
-                for member in description["members"]
-            ]
-            return cls(Encoder.load(folder), members)
-        except InputError:
-            raise
-        except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
-            raise InputError(f"the model in {folder} is damaged: {error}") from None
+def table_of(rows: RawRows) -> Table:
+    return ArrowTable.of_frame(rows) if isinstance(rows, pd.DataFrame) else open_table(Path(rows))

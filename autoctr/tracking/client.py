@@ -34,17 +34,33 @@ def artifact_root(home: Path) -> str:
     return (home / "artifacts").as_uri()
 
 
-def connect(home: Path) -> "MlflowClient":
-    """MLflow takes seconds to import, so that happens here and not with this module."""
+def keep_local() -> None:
+    """Before MLflow is imported."""
     os.environ.update(LOCAL_ONLY)
     for name, value in _QUIET_AND_PROMPT.items():
         os.environ.setdefault(name, value)
+
+
+def connect(home: Path) -> "MlflowClient":
+    """MLflow takes seconds to import, so that happens here and not with this module."""
+    keep_local()
     from mlflow import MlflowClient
 
     logging.getLogger("alembic").setLevel(logging.ERROR)
     if not users_tracking_uri():
         _create_database(home)
     return MlflowClient(tracking_uri(home))
+
+
+def experiment_id(client: "MlflowClient", home: Path, title: str, folder: str) -> str:
+    if experiment := client.get_experiment_by_name(f"autoctr: {title}"):
+        return experiment.experiment_id
+    # A server has its own place for artifacts; a database would use the working directory.
+    is_server = tracking_uri(home).startswith(("http", "databricks"))
+    location = None if is_server else f"{artifact_root(home)}/{folder}"
+    return client.create_experiment(
+        f"autoctr: {title}", location, {"mlflow.experimentKind": "custom_model_development"}
+    )
 
 
 def _create_database(home: Path) -> None:

@@ -10,7 +10,8 @@ import yaml
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
-from autoctr.tracking.client import artifact_root, tracking_uri
+from autoctr.tracking.client import experiment_id
+from autoctr.tracking.packaging import save_mlflow_model
 from autoctr.training.metrics import Scores
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.manifest import Manifest
@@ -27,7 +28,7 @@ class Mirror:
 
     def __init__(self, client: MlflowClient, home: Path, manifest: Manifest) -> None:
         self._client, self._manifest = client, manifest
-        self._experiment = self._find_experiment(home)
+        self._experiment = experiment_id(client, home, manifest.name, manifest.id)
         self._trial_runs: dict[int, str] = {}
         self._logged: dict[str, str | None] = {}
         """For each run, how much of its part of the record it holds."""
@@ -44,7 +45,7 @@ class Mirror:
         for trial in trials:
             if trial.number not in self._trial_runs:
                 tags = {"mlflow.parentRunId": self._parent, _TRIAL: str(trial.number)}
-                name = f"trial {trial.number}: {trial.params['model']}"
+                name = f"trial {trial.number}: {trial.architecture}"
                 self._trial_runs[trial.number] = self._create_run(name, trial.started_at, tags)
             run = self._trial_runs[trial.number]
             status = "KILLED" if is_interrupted and trial.state == "running" else _STATUSES[trial.state]
@@ -66,7 +67,6 @@ class Mirror:
         )
         if summary.model:
             self._log_files(summary, findings, draw)
-            self._client.log_artifacts(self._parent, summary.model, "model")
         self._set_status(self._parent, status)
         self._mark(self._parent, version)
 
@@ -123,17 +123,8 @@ class Mirror:
             (folder / "space.yaml").write_text(yaml.safe_dump(problem.space, sort_keys=False))
             (folder / "schema.yaml").write_text(problem.columns.to_yaml(), encoding="utf-8")
             draw(findings, folder)
+            save_mlflow_model(Path(str(summary.model)), folder / "model")
             self._client.log_artifacts(self._parent, name)
-
-    def _find_experiment(self, home: Path) -> str:
-        name = f"autoctr: {self._manifest.name}"
-        if experiment := self._client.get_experiment_by_name(name):
-            return experiment.experiment_id
-        # A server has its own place for artifacts; a database would use the working directory.
-        is_server = tracking_uri(home).startswith(("http", "databricks"))
-        location = None if is_server else f"{artifact_root(home)}/{self._manifest.id}"
-        tags = {"mlflow.experimentKind": "custom_model_development"}
-        return self._client.create_experiment(name, location, tags)
 
     def _existing_runs(self) -> list[Run]:
         runs: list[Run] = []

@@ -25,7 +25,9 @@ def serve_ui(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
     if _is_listening(port):
         raise InputError(f"port {port} is in use; choose another with --port")
     home.mkdir(parents=True, exist_ok=True)
-    latest = connect(home).search_experiments(filter_string="name LIKE 'autoctr: %'", max_results=1)
+    latest = connect(home).search_experiments(
+        filter_string="name LIKE 'autoctr: %' AND name != 'autoctr: registered models'", max_results=1
+    )
     page = f"experiments/{latest[0].experiment_id}/runs" if latest else "experiments"
     command = [
         sys.executable,

@@ -16,6 +16,7 @@ from autoctr.errors import TrainingError
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
+from autoctr.training.averaging import Average
 from autoctr.training.grda import Grda
 from autoctr.training.metrics import Metric, scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
@@ -31,6 +32,7 @@ _CHECKPOINT = "checkpoint.pt"
 class Files(Protocol):
     def read(self, name: str) -> bytes | None: ...
     def write(self, name: str, content: bytes) -> None: ...
+    def __truediv__(self, name: str) -> "Files": ...
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Training:
     """One run, which goes on from its checkpoint if there is one.
 
     With `gate_threshold` it is an AutoFIS search: GRDA trains the gates, and the last state is kept.
-    Otherwise the network ends with the weights of its best validation.
+    Otherwise the network ends with the weights of its best validation. `start` has weights to go on from.
     """
 
     def __init__(
@@ -63,12 +65,15 @@ class Training:
         valid: Rows,
         conditions: Conditions,
         gate_threshold: float | None = None,
+        start: Network | None = None,
     ) -> None:
         self._recipe, self._conditions, self._team = recipe, conditions, conditions.team
         torch.manual_seed(conditions.seed)
         self.network = Network(spec)
         click_rate = float(np.average(train.labels, weights=train.weights).clip(1e-6, 1 - 1e-6))
         self.network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
+        if start:
+            self.network.load_state_dict(start.state_dict())
         self._device = _place(self.network, conditions.runtime)
         self._train = Feed(train, spec, self._device)
         self._valid = Feed(valid[self._team.share(len(valid))], spec, self._device)
@@ -79,6 +84,7 @@ class Training:
             grda = Grda(gates.data, gate_threshold, self._schedule.n_steps)
         self._searches_gates = grda is not None
         self._stepper = Stepper(self.network, recipe, conditions.runtime, self._team, grda)
+        self._average = Average(self.network, recipe.averaging, self._schedule.n_steps)
 
         self.step = 0
         self.history: list[Progress] = []
@@ -127,12 +133,17 @@ class Training:
             rate = self._recipe.learning_rate * self._schedule.rate_factor(pace.position(self.step))
             self.step += 1
             self._recent_losses.append(self._stepper.step(batch, rate, self.step))
+            if self._average.is_due(self.step, pace.position(self.step)):
+                self._stepper.settle(self.step)
+                self._average.add()
             self._rows_seen += len(batch)
             self._seconds += time.perf_counter() - started
             wants_checkpoint = self._consult_clock(pace)
             share_done = pace.position(self.step) / self._schedule.n_steps
             if share_done >= (len(self.history) + 1) / N_VALIDATIONS:
-                self._validate()
+                self._stepper.settle(self.step)
+                with self._average.in_place():
+                    self._validate()
                 self._save()
                 yield self.history[-1]
             elif wants_checkpoint:
@@ -160,7 +171,6 @@ class Training:
         return is_due
 
     def _validate(self) -> None:
-        self._stepper.settle(self.step)
         n_rows = min(len(self._train), _CALIBRATION_ROWS)
         self.network.calibrate(self._train.take(np.linspace(0, len(self._train) - 1, n_rows, dtype=np.int64)))
         logits = self.valid_logits()
@@ -190,7 +200,7 @@ class Training:
         if self._team.rank == 0:
             state = {
                 "network": self.network.state_dict(),
-                "optimiser": self._stepper.state,
+                "optimiser": self._stepper.state | self._average.state,
                 "best": self._best,
                 "history": [progress.model_dump() for progress in self.history],
                 "gate_history": self.gate_history,
@@ -203,7 +213,7 @@ class Training:
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        for name, tensor in self._stepper.state.items():
+        for name, tensor in (self._stepper.state | self._average.state).items():
             tensor.copy_(state["optimiser"][name])
         self._best, self.gate_history = state["best"], state["gate_history"]
         self.history = [Progress.model_validate(progress) for progress in state["history"]]

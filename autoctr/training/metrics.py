@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import Array, Rows
+from autoctr.data.arrays import Array, Rows, to_probabilities
 from autoctr.data.ranking import auc, group_auc
 
 Metric = Literal["logloss", "auc"]
@@ -21,6 +21,10 @@ class Scores(Config):
 
 
 class FinalScores(Scores):
+    normalised_entropy: float
+    """The log loss over that of always predicting these rows' click rate."""
+    predicted_over_observed: float
+    """Expected clicks over real ones."""
     group_auc: float | None = None
     """The mean AUC within each user, or whatever the group column holds."""
 
@@ -33,7 +37,13 @@ def scores(rows: Rows, logits: Array) -> Scores:
 
 def final_scores(rows: Rows, logits: Array) -> FinalScores:
     by_group = None if rows.groups is None else group_auc(rows.labels, logits, rows.groups, rows.weights)
-    return FinalScores(**dict(scores(rows, logits)), group_auc=by_group)
+    basic, rate = scores(rows, logits), float(np.average(rows.labels, weights=rows.weights))
+    return FinalScores(
+        **dict(basic),
+        normalised_entropy=-basic.logloss / (rate * np.log(rate) + (1 - rate) * np.log1p(-rate)),
+        predicted_over_observed=np.average(to_probabilities(logits), weights=rows.weights) / rate,
+        group_auc=by_group,
+    )
 
 
 def loss(rows: Rows, logits: Array, metric: Metric) -> float:

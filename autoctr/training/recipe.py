@@ -8,17 +8,25 @@ from autoctr.config import Config
 
 
 class Recipe(Config):
+    optimiser: Literal["adam", "adagrad", "ftrl", "sgd", "rmsprop", "lamb"] = "adam"
     learning_rate: PositiveFloat = 3e-3
+    """Adam's. Each other optimiser multiplies it by a fixed factor, so that one range serves all."""
     batch_size: int = Field(512, ge=2)
     """The rows of one step, over all workers."""
     epochs: PositiveFloat = 4
     warmup: float = Field(0.05, ge=0, lt=1)
-    """The share of the steps over which the rate rises. It then falls to zero along a cosine."""
+    """The share of the steps over which the rate rises."""
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    """How the rate then falls to zero, if it does."""
+    averaging: float = Field(0, ge=0, le=1)
+    """The last share of the run, over which the weights are averaged."""
     clip: PositiveFloat = 10
     l2: NonNegativeFloat = 0
     """Adds `l2 / 2` times the whole table's squared norm to the loss, so each step updates all of it."""
     row_decay: NonNegativeFloat = 0
     """For large tables: each step shrinks every row by `rate * row_decay`, paid when it is next touched."""
+    l1: NonNegativeFloat = 0
+    """FTRL's: a weight is exactly zero until its gradients add up to more than this."""
     unknown_rate: float = Field(0.01, gt=0, lt=1)
     """The share of ids hidden at random, which trains the embedding that unseen values get."""
 

@@ -6,10 +6,10 @@ from numba import njit
 from torch import Tensor
 
 from autoctr.data.arrays import Array
+from autoctr.models.kernels import NO_SLOT
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
-NO_SLOT = -1
 
 
 def merge_rows(rows: Tensor, gradients: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:

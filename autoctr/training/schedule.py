@@ -11,8 +11,8 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from autoctr.data.arrays import UNKNOWN_ID, Array
-from autoctr.models.batch import PADDING, Batch
+from autoctr.data.arrays import Array
+from autoctr.models.batch import HIDDEN, Batch
 from autoctr.models.feed import Feed
 from autoctr.training.recipe import Recipe
 
@@ -35,7 +35,9 @@ class Schedule:
         n_warm = self._recipe.warmup * self.n_steps
         if step + 1 < n_warm:
             return (step + 1) / n_warm
-        return 0.5 + 0.5 * math.cos(math.pi * max(0.0, step - n_warm) / (self.n_steps - n_warm))
+        share = max(0.0, step - n_warm) / (self.n_steps - n_warm)
+        factors = {"cosine": 0.5 + 0.5 * math.cos(math.pi * share), "linear": 1 - share, "constant": 1.0}
+        return factors[self._recipe.schedule]
 
     def batches(self, feed: Feed, first_step: int) -> Iterator[Batch]:
         """Every row once an epoch, in batches that differ in size by one row at most."""
@@ -61,11 +63,10 @@ class Schedule:
             return torch.from_numpy(random.integers(ids.numel(), size=n_hidden)).to(ids.device)
 
         hidden = places(chunk.ids)
-        chunk.ids.view(-1)[hidden] = UNKNOWN_ID
+        chunk.ids.view(-1)[hidden] |= HIDDEN
         chunk.signals.flatten(0, 1)[hidden] = 0
-        for tokens in chunk.tokens:
-            flat, hidden = tokens.view(-1), places(tokens)
-            flat[hidden[flat[hidden] != PADDING]] = UNKNOWN_ID
+        for tokens in chunk.tokens.values():
+            tokens.view(-1)[places(tokens)] |= HIDDEN  # Padding has all its bits set already.
 
 
 class Pace:

@@ -5,12 +5,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from autoctr.models.batch import Batch
+from autoctr.models.kernels import NO_SLOT
 from autoctr.models.network import Network
 from autoctr.training.grda import Grda
+from autoctr.training.optimisers import optimiser_named
 from autoctr.training.recipe import Recipe, Runtime
-from autoctr.training.row_kernels import NO_SLOT, merge_rows
-from autoctr.training.table_optimisers import dense_adam, table_optimiser
+from autoctr.training.row_kernels import merge_rows
+from autoctr.training.table_optimisers import table_optimiser
 from autoctr.training.team import Team, even_part
+
+HINT_WEIGHT = 0.3
+"""Rocket Launching: the weight of the squared gap to a better model's logits."""
 
 
 class Stepper:
@@ -21,14 +26,15 @@ class Stepper:
     ) -> None:
         self._network, self._recipe, self._runtime, self._team = network, recipe, runtime, team
         self._table = network.embedding.table
-        self._table_optimiser = table_optimiser(self._table.data, recipe)
+        self._rule = optimiser_named(recipe.optimiser, recipe.l1)
+        self._table_optimiser = table_optimiser(self._table.data, self._rule, recipe)
         self._slots = torch.full((len(self._table),), NO_SLOT, dtype=torch.int32)
         self._dense = [
             weight for weight in network.parameters() if weight is not self._table and weight.numel()
         ]
         self._grda = grda
         self._grda_gates = network.gates if grda else None
-        self._moments = [weight.new_zeros(2, *weight.shape) for weight in self._dense]
+        self._moments = [self._rule.start(weight.data) for weight in self._dense]
         self._is_synchronous = team.size > 1 and runtime.strategy == "sync"
         self._is_local = team.size > 1 and runtime.strategy == "local"
         self._touched_rows: list[Tensor] = []
@@ -46,8 +52,10 @@ class Stepper:
         """Steps count from 1. Returns this worker's part of the batch's mean loss."""
         loss, rows, row_gradients = self._backward(batch)
         gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._dense]
-        self._network.zero_grad()
-        rows, row_gradients = merge_rows(rows, row_gradients, self._slots)
+        for weight in self._dense:
+            weight.grad = None
+        if not self._network.embedding.names_rows_once(batch) or self._runtime.accumulate > 1:
+            rows, row_gradients = merge_rows(rows, row_gradients, self._slots)
         if self._is_synchronous:
             self._sum_over_workers(gradients)
             rows, row_gradients = merge_rows(
@@ -99,11 +107,14 @@ class Stepper:
         for index in range(n_parts):
             part = own[even_part(len(own), index, n_parts)]
             with torch.autocast(part.labels.device.type, torch.bfloat16, self._runtime.precision == "bf16"):
-                logits = self._network(part)
+                logits, auxiliary = self._network.outputs(part)
             loss = functional.binary_cross_entropy_with_logits(
                 logits.float(), part.labels, part.weights, reduction="sum"
             )
-            (loss / n_rows).backward()
+            total = loss if auxiliary is None else loss + auxiliary * len(part)
+            if part.hints is not None:
+                total = total + HINT_WEIGHT * (logits - part.hints).square().sum()
+            (total / n_rows).backward()
             lookups, self._table.grad = self._table.grad, None
             assert lookups is not None
             losses.append(loss.detach() / n_rows)
@@ -114,19 +125,19 @@ class Stepper:
         return torch.stack(losses).sum(), torch.cat(rows), torch.cat(gradients)
 
     def _clip(self, gradients: list[Tensor]) -> None:
-        norm = torch.nn.utils.get_total_norm(gradients).item()
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item()
         if norm > self._recipe.clip:
             torch._foreach_mul_(gradients, self._recipe.clip / norm)
 
     def _update_dense(self, gradients: list[Tensor], rate: float, step: int) -> None:
-        by_adam = []
+        by_rule = []
         for weight, gradient, moments in zip(self._dense, gradients, self._moments, strict=True):
             if self._grda and weight is self._grda_gates:
                 self._grda.step(gradient, step)
             else:
-                by_adam.append((weight, gradient, moments))
-        weights, gradients, all_moments = map(list, zip(*by_adam, strict=True))
-        dense_adam(weights, gradients, all_moments, rate, step)
+                by_rule.append((weight, gradient, moments))
+        weights, gradients, all_moments = map(list, zip(*by_rule, strict=True))
+        self._rule.step(weights, gradients, all_moments, rate, step)
 
     def _sum_over_workers(self, tensors: list[Tensor], scale: float = 1.0) -> None:
         """In place, and in one exchange."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 
+from autoctr.config import Value
 from autoctr.data.arrays import Dataset
 from autoctr.storage import Store
 from autoctr.training.loop import Conditions, Training
@@ -33,6 +34,19 @@ def baseline_recipe(l2: float, learning_rate: float, n_rows: int) -> Recipe:
     return Recipe(
         learning_rate=learning_rate, batch_size=batch_size, epochs=epochs, l2=l2, unknown_rate=0.001
     )
+
+
+def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
+    """The baseline as a trial would be given it."""
+    recipe = baseline_recipe(baseline.l2, baseline.learning_rate, len(data.train))
+    inputs: dict[str, Value] = {
+        "model": "lr",
+        "min_count": 1 + is_large(data),
+        "rates": False,
+        "counts": False,
+        "numbers": "buckets",
+    }
+    return inputs | recipe.model_dump(exclude_defaults=True)
 
 
 def tune_baseline(

@@ -1,23 +1,48 @@
 """Greedy ensemble selection with replacement (Caruana et al., 2004), on validation logits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from autoctr.data.arrays import Array, Rows
 from autoctr.training.metrics import Metric, loss
+from autoctr.tuning.summary import TrialSummary, ranked
 
-_ROUNDS = 16
+N_BEST, N_DIFFERENT, N_LARGE = 12, 8, 3
+_ROUNDS, _MAX_MEMBERS = 24, 8
 
 
-def ensemble_weights(logits: Sequence[Array], rows: Rows, metric: Metric) -> Array:
-    """Weights that sum to 1, and never do worse on these rows than the best candidate alone."""
+def finalists(trials: Sequence[TrialSummary], metric: Metric, is_large: bool) -> list[TrialSummary]:
+    """The best trials, and the best of each other architecture: a weak model may err where no other does.
+
+    Large models are few, since each costs much memory and time wherever it is served.
+    """
+    best = ranked(trials, metric)
+    if is_large:
+        return best[:N_LARGE]
+    first_of_kind = {trial.architecture: trial for trial in reversed(best)}
+    different = [trial for trial in best[N_BEST:] if first_of_kind[trial.architecture] is trial]
+    return best[:N_BEST] + different[:N_DIFFERENT]
+
+
+def ensemble_weights(
+    logits: Sequence[Array],
+    rows: Rows,
+    metric: Metric,
+    allows: Callable[[set[int]], bool] = lambda members: True,
+) -> Array:
+    """Weights that sum to 1, and never do worse on these rows than the best allowed candidate alone."""
     candidates = [candidate.astype(np.float64) for candidate in logits]
     times_chosen, total = np.zeros(len(candidates)), np.zeros(len(rows))
     best_loss, best_weights = np.inf, times_chosen
+    members: set[int] = set()
     for size in range(1, _ROUNDS + 1):
-        losses = [loss(rows, (total + candidate) / size, metric) for candidate in candidates]
-        chosen = int(np.argmin(losses))
+        losses = {
+            index: loss(rows, (total + candidate) / size, metric)
+            for index, candidate in enumerate(candidates)
+            if len(members | {index}) <= _MAX_MEMBERS and allows(members | {index})
+        }
+        members.add(chosen := min(losses, key=losses.__getitem__))
         times_chosen[chosen] += 1
         total += candidates[chosen]
         if losses[chosen] < best_loss - 1e-7:

@@ -1,14 +1,14 @@
 """The search half of AutoFIS: train a gate for every tuple under GRDA, and keep those left open."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import RATE, Dataset, Rows
-from autoctr.models.spec import FieldTuple, NetworkSpec
-from autoctr.training.loop import Conditions, Files, Training
+from autoctr.data.arrays import RATE, Dataset, FieldTuple, Rows
+from autoctr.models.spec import NetworkSpec
+from autoctr.training.loop import Conditions, Training
 from autoctr.training.recipe import Recipe
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.sizing import field_sizes, is_large
@@ -34,18 +34,6 @@ class GateSearch(Config):
         return [self.tuples[index] for index in np.argsort(-final, kind="stable") if final[index]]
 
 
-@dataclass(frozen=True)
-class Subfolder:
-    files: Files
-    name: str
-
-    def read(self, name: str) -> bytes | None:
-        return self.files.read(f"{self.name}/{name}")
-
-    def write(self, name: str, content: bytes) -> None:
-        self.files.write(f"{self.name}/{name}", content)
-
-
 def search_gates(
     spec: NetworkSpec, data: Dataset, settings: AutoFisSettings, conditions: Conditions
 ) -> tuple[list[GateSearch], Training | None]:
@@ -57,7 +45,7 @@ def search_gates(
     for size in range(2, min(settings.order, len(fields)) + 1):
         tuples = sorted(searches[-1].open_tuples) if searches else []
         tuples += combinations(sorted(fields[: MAX_FIELDS[size]]), size)
-        files = conditions.checkpoints and Subfolder(conditions.checkpoints, f"gates-{size}")
+        files = conditions.checkpoints and conditions.checkpoints / f"gates-{size}"
         own = replace(conditions, checkpoints=files)
         training = Training(spec.with_tuples(tuples), recipe, data.train, data.valid, own, settings.threshold)
         training.finish()

@@ -34,10 +34,10 @@ class Journal(BaseJournalBackend):
             write(f"{FOLDER}/{self._n_objects:08}.json", json.dumps(pending))
             self._n_objects, self._n_committed = self._n_objects + 1, len(self._entries)
 
-    def study(self, pruner: optuna.pruners.BasePruner | None = None) -> optuna.Study:
+    def study(self) -> optuna.Study:
         """The search's one study. It minimises log loss, or the negative of AUC."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         storage = JournalStorage(self)
         if storage.get_all_studies():
-            return optuna.load_study(study_name="search", storage=storage, pruner=pruner)
-        return optuna.create_study(study_name="search", storage=storage, pruner=pruner, direction="minimize")
+            return optuna.load_study(study_name="search", storage=storage)
+        return optuna.create_study(study_name="search", storage=storage, direction="minimize")

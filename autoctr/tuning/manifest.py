@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic import PositiveFloat
+
 from autoctr.config import Config
 from autoctr.data.schema import Schema
 from autoctr.training.metrics import Metric
@@ -10,6 +12,15 @@ from autoctr.tuning.trainer import Trainer
 
 FORMAT = 1
 _MAX_SHOWN = 12
+
+
+class Limits(Config):
+    """What the winner may cost where it is served."""
+
+    max_latency: PositiveFloat | None = None
+    """Milliseconds for 100 raw rows."""
+    max_size: PositiveFloat | None = None
+    """Megabytes."""
 
 
 class Problem(Config):
@@ -21,6 +32,7 @@ class Problem(Config):
     space: dict[str, Any]
     metric: Metric
     seed: int
+    limits: Limits = Limits()
 
     def differences(self, new: "Problem") -> list[str]:
         before, after = dict(self._entries()), dict(new._entries())
@@ -38,6 +50,7 @@ class Problem(Config):
     def _entries(self) -> Iterator[tuple[str, Any]]:
         yield "metric", self.metric
         yield "seed", self.seed
+        yield from ((name.replace("_", " "), limit) for name, limit in self.limits if limit)
         yield "negative rate", self.columns.negative_rate
         yield "encoding", self.columns.encoding
         for split, digest in self.files.items():

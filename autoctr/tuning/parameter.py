@@ -5,8 +5,7 @@ from typing import Any, Self, cast
 from optuna import Trial
 from pydantic import field_validator, model_validator
 
-from autoctr.config import Config
-from autoctr.tuning.settings import Value
+from autoctr.config import Config, Value
 
 
 class Parameter(Config):

@@ -138,9 +138,11 @@ class Record:
         return summary.replace(
             state="finished",
             baseline=baseline.replace(test=result.baseline_test),
-            winner=result.members,
-            valid=result.valid,
-            test=result.test,
+            winner=result.choices["winner"].members,
+            valid=result.choices["winner"].valid,
+            test=result.choices["winner"].test,
+            comparison=result.comparison,
+            choices=result.choices,
             model=str(self.folder / MODEL),
         )
 

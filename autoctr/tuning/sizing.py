@@ -1,7 +1,7 @@
 """Sizes a network for the data at hand."""
 
 from autoctr.data.arrays import Array, Dataset
-from autoctr.models.blocks import LinearSpec
+from autoctr.models.architecture import towers_of
 from autoctr.models.spec import FieldSize, NetworkSpec
 
 _MAX_SMALL_IDS = 300_000
@@ -13,7 +13,13 @@ def field_sizes(data: Dataset, min_count: int, n_crosses: int = 0) -> tuple[Fiel
         return 1 + int((counts >= min_count).sum())
 
     return tuple(
-        FieldSize(ids=size(counts.ids), tokens=0 if counts.tokens is None else size(counts.tokens))
+        FieldSize(
+            ids=size(counts.ids),
+            tokens=0 if counts.tokens is None else size(counts.tokens),
+            is_number=counts.is_number,
+            history_of=counts.history_of,
+            vector_width=counts.vector_width,
+        )
         for counts in data.counts[: data.n_plain_fields + n_crosses]
     )
 
@@ -26,5 +32,5 @@ def is_large(data: Dataset) -> bool:
 
 def logistic_regression(data: Dataset) -> NetworkSpec:
     return NetworkSpec(
-        fields=field_sizes(data, min_count=1 + is_large(data)), blocks=(LinearSpec(),), embedding_size=0
+        fields=field_sizes(data, min_count=1 + is_large(data)), towers=towers_of("lr"), embedding_size=0
     )

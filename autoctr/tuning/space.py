@@ -1,61 +1,108 @@
-"""Search spaces: read from YAML, checked, fitted to the data, and drawn from."""
+"""Search spaces: checked, fitted to the data, and drawn from."""
 
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from optuna import Trial
-from pydantic import ValidationError, field_validator, model_validator
+from pydantic import PositiveFloat, ValidationError, field_validator, model_validator
 
-from autoctr.config import Config, describe_problem, find_yaml, read_yaml
-from autoctr.errors import InputError, suggest
+from autoctr.config import Config, Value, describe_problem
+from autoctr.data.arrays import Dataset
+from autoctr.errors import suggest
+from autoctr.models.block import BLOCKS, import_plugin
+from autoctr.tuning.cost import affordable
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.parameter import Parameter
-from autoctr.tuning.settings import TrialSettings, Value, applies, parameter_names
+from autoctr.tuning.settings import TrialSettings, applies, kinds_of, parameter_names, suits
+from autoctr.tuning.sizing import is_large
+from autoctr.tuning.space_files import SECTIONS, read_with_parents, without_removed
+from autoctr.tuning.summary import NOTHING
 
+_ARCHITECTURE = ("model", "beside")
+_DECIDING = (*_ARCHITECTURE, "optimiser", "history.encoder")
 _STAGE_OF = {"n_pairs": "autofis", "n_triples": "autofis", "n_crosses": "crosses"}
 
 
+class Strategy(Config):
+    sampler: Literal["local", "tpe", "random"] = "local"
+    prune: bool = True
+    max_cost: PositiveFloat | None = None
+    """A model or block is left out if it needs more than this many times a DeepFM's work on the data."""
+
+
 class Space(Config):
+    plugins: tuple[str, ...] = ()
+    """Modules that define blocks."""
+    strategy: Strategy = Strategy()
     interactions: InteractionSettings = InteractionSettings()
     parameters: dict[str, Parameter]
+    with_history: dict[str, Parameter] = {}  # noqa: RUF012
     large_data: dict[str, Parameter] = {}  # noqa: RUF012
-    """Replaces entries of `parameters` where the data is large."""
+    """Each replaces entries of `parameters`: where the data has a history, and where it is large."""
     start: tuple[dict[str, Value], ...] = ()
     """The first trials. What they leave out, or set outside the space, is drawn as usual."""
+    start_with_history: tuple[dict[str, Value], ...] = ()
 
     @classmethod
     def read(cls, name_or_path: str | Path) -> Self:
-        return cls.from_user(_read_with_parents(name_or_path, ()), f"space {name_or_path}")
+        content, origin = read_with_parents(name_or_path, [*cls.model_fields]), f"space {name_or_path}"
+        has_block_spaces = content.pop("block_spaces", False)
+        space = cls.from_user(without_removed(content), origin)
+        if not has_block_spaces:
+            return space
+        models = {
+            str(c) for section in SECTIONS for name in _ARCHITECTURE for c in space._choices(section, name)
+        }
+        kinds = sorted(
+            {kind for model in models - {NOTHING} or {TrialSettings().model} for kind in kinds_of(model)}
+        )
+        own = {f"{kind}.{key}": entry for kind in kinds for key, entry in BLOCKS[kind].SPACE.items()}
+        content["parameters"] |= {
+            name: entry for name, entry in own.items() if name not in content["parameters"]
+        }
+        return cls.from_user(without_removed(content), origin)
 
-    @field_validator("parameters", "large_data", mode="before")
+    def _choices(self, section: str, name: str) -> tuple[Value, ...]:
+        return parameter.choices if (parameter := getattr(self, section).get(name)) else ()
+
+    @field_validator("plugins")
+    @classmethod
+    def _imported(cls, plugins: tuple[str, ...]) -> tuple[str, ...]:
+        for module in plugins:
+            import_plugin(module)
+        return plugins
+
+    @field_validator(*SECTIONS, mode="before")
     @classmethod
     def _long_forms(cls, entries: Any) -> Any:
         if not isinstance(entries, dict):
             return entries
         return {_known(name): Parameter.long_form(entry) for name, entry in entries.items()}
 
-    @field_validator("parameters", "large_data")
+    @field_validator(*SECTIONS)
     @classmethod
     def _typed_values(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
         typed = {}
-        # The model comes first, since it decides which other parameters apply.
-        for name, parameter in sorted(parameters.items(), key=lambda entry: entry[0] != "model"):
+        # First come those that decide which others apply.
+        for name, parameter in sorted(
+            parameters.items(), key=lambda entry: (entry[0] != "model", entry[0] not in _DECIDING)
+        ):
             when = {key: tuple(_typed(key, v) for v in values) for key, values in parameter.when.items()}
             typed[name] = parameter.convert(partial(_typed, name)).replace(when=when)
             if isinstance(typed[name].low, bool):
                 raise ValueError(f"{name} takes choices, such as [true, false], and not a range")
         return typed
 
-    @field_validator("start")
+    @field_validator("start", "start_with_history")
     @classmethod
     def _typed_start(cls, start: tuple[dict[str, Value], ...]) -> tuple[dict[str, Value], ...]:
         return tuple({name: _typed(name, value) for name, value in trial.items()} for trial in start)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        for parameters in (self.parameters, self.parameters | self.large_data):
+        for parameters in (self.parameters, self.parameters | self.with_history | self.large_data):
             names = list(parameters)
             for place, (name, parameter) in enumerate(parameters.items()):
                 if late := [key for key in parameter.when if key not in names[:place]]:
@@ -70,13 +117,19 @@ class Space(Config):
                 raise ValueError("n_triples needs n_pairs beside it")
         return self
 
-    def fitted(self, findings: Findings, is_large: bool) -> "Space":
-        """The space for this data, in which no trial asks for more interactions than were found."""
-        parameters = self.parameters | (self.large_data if is_large else {})
+    def fitted(self, data: Dataset, findings: Findings) -> "Space":
+        """The space for this data: no more interactions than were found, and no block that costs too much."""
+        parameters = self.parameters | (self.with_history if data.has_history else {})
+        parameters |= self.large_data if is_large(data) else {}
+        parameters = {name: entry for name, entry in parameters.items() if suits(name, data)}
+        for name in _ARCHITECTURE:
+            if name in parameters and (limit := self.strategy.max_cost):
+                choices = affordable(list(map(str, parameters[name].choices)), data, limit)
+                parameters[name] = parameters[name].replace(choices=tuple(choices))
         n_found = {
             "n_pairs": len(findings.tuples(2)),
             "n_triples": len(findings.tuples(3)),
-            "n_crosses": len(findings.crosses.crosses),
+            "n_crosses": len(findings.crosses.offered),
         }
 
         def capped(name: str, value: Any) -> Value:
@@ -91,9 +144,15 @@ class Space(Config):
                 for name, value in trial.items()
                 if name in parameters and parameters[name].allows(capped(name, value))
             }
-            for trial in self.start
+            for trial in (self.start_with_history if data.has_history else ()) or self.start
         ]
-        return self.replace(parameters=parameters, large_data={}, start=tuple(start))
+        return Space.model_construct(strategy=self.strategy, parameters=parameters, start=tuple(start))
+
+    def left_out(self, fitted: "Space") -> list[str]:
+        """The models and blocks that would cost too much."""
+        everything = [choice for name in _ARCHITECTURE for choice in self._choices("parameters", name)]
+        kept = [choice for name in _ARCHITECTURE for choice in fitted._choices("parameters", name)]
+        return [str(choice) for choice in dict.fromkeys(everything) if choice not in kept]
 
     @property
     def max_crosses(self) -> int:
@@ -103,8 +162,7 @@ class Space(Config):
     def draw(self, trial: Trial) -> dict[str, Value]:
         drawn: dict[str, Value] = {}
         for name, parameter in self.parameters.items():
-            model = str(drawn.get("model", TrialSettings().model))
-            if applies(name, model) and all(
+            if applies(name, drawn) and all(
                 drawn.get(key) in values for key, values in parameter.when.items()
             ):
                 drawn[name] = parameter.suggest(name, trial)
@@ -123,32 +181,4 @@ def _typed(name: str, value: Value) -> Value:
         settings = TrialSettings.from_parameters({_known(name): value})
     except ValidationError as error:
         raise ValueError(describe_problem(error)) from None
-    return reduce(getattr, name.split("."), settings)  # type: ignore[return-value]
-
-
-def _read_with_parents(name_or_path: str | Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    if children and (sibling := children[-1].parent / name_or_path).is_file():
-        name_or_path = sibling
-    path = find_yaml(name_or_path, "autoctr.search_spaces", "space").resolve()
-    if path in children:
-        raise InputError(f"space {path} extends itself")
-    content = read_yaml(path, "space")
-    for key in content:
-        if key in parameter_names():
-            raise InputError(f"space {path}: {key!r} belongs under `parameters:`")
-        if key not in (known := ["extends", *Space.model_fields]):
-            raise InputError(f"space {path}: unknown key {key!r}; {suggest(str(key), known)}")
-    if "extends" not in content:
-        return content
-    parent = _read_with_parents(str(content.pop("extends")), (*children, path))
-    own = content.get("parameters", {})
-    if not isinstance(own, dict) or not isinstance(content.get("large_data", {}), dict):
-        return content
-    # A child's entry holds for data of any size, and `null` removes the parent's.
-    inherited = {name: entry for name, entry in parent.get("large_data", {}).items() if name not in own}
-    merged = {
-        "parameters": parent.get("parameters", {}) | own,
-        "large_data": inherited | content.get("large_data", {}),
-    }
-    sections = {key: {n: e for n, e in entries.items() if e is not None} for key, entries in merged.items()}
-    return parent | content | sections
+    return settings.value_of(name)

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -11,23 +10,25 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
-from autoctr.data.arrays import Dataset
+from autoctr.config import Value
+from autoctr.data.prepared import Prepared
 from autoctr.errors import AutoCTRError, StorageError
-from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.training.progress import Progress
+from autoctr.tuning.ensemble import finalists
+from autoctr.tuning.footprints import Footprints
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.journal import Journal
 from autoctr.tuning.manifest import Manifest
 from autoctr.tuning.promotion import Promotion
+from autoctr.tuning.pruning import is_hopeless
 from autoctr.tuning.record import Record
+from autoctr.tuning.sampling import draw_within_limits, inherited, new_sampler
 from autoctr.tuning.settings import TrialSettings
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space import Space
-from autoctr.tuning.summary import TrialSummary, ranked
+from autoctr.tuning.summary import Footprint, TrialSummary
 from autoctr.tuning.trial import Completed, Event, Failed, TrialFiles, TrialPlan
 
-N_FINALISTS = 12
-"""Only the best trials' weights are kept, for the ensemble."""
-_N_RANDOM_TRIALS = 10
 _N_ALIKE_FAILURES = 3
 
 
@@ -38,23 +39,22 @@ class Study:
         self,
         record: Record,
         manifest: Manifest,
-        data: Dataset,
+        prepared: Prepared,
         findings: Findings,
         deadline: float = math.inf,
         concurrency: int = 1,
         on_change: Callable[[tuple[TrialSummary, ...]], None] = lambda trials: None,
     ) -> None:
+        data = prepared.dataset
         self._record, self._data, self._findings = record, data, findings
         self._budget, self._metric = manifest.budget, manifest.problem.metric
         self._seed = manifest.problem.seed
         self._promotion = Promotion(len(data.train), self._budget, self._metric, deadline, concurrency)
         self._deadline, self._on_change = deadline, on_change
-        self._space = Space.model_validate(manifest.problem.space).fitted(findings, is_large(data))
+        self._space = Space.model_validate(manifest.problem.space).fitted(data, findings)
+        self._footprints = Footprints(prepared, manifest.problem.limits)
         self._journal = Journal(record.local)
-        # Early scores mislead, so a trial is judged only from halfway through its own schedule, and is
-        # stopped only if three quarters of the complete trials were better at that point.
-        pruner = optuna.pruners.PercentilePruner(75, n_startup_trials=8, n_warmup_steps=N_VALIDATIONS // 2)
-        self._study = self._journal.study(pruner)
+        self._study = self._journal.study()
         self._trials = [
             TrialSummary.of(trial, self._metric) for trial in self._study.get_trials(deepcopy=False)
         ]
@@ -99,14 +99,15 @@ class Study:
             case Progress():
                 trial.set_user_attr(f"validation {event.validation}", event.model_dump())
                 trial.report(event.scores.loss(self._metric), event.validation)
-                if (
-                    event.validation < N_VALIDATIONS
-                    and summary.promoted_from is None
-                    and trial.should_prune()
-                ):
+                may_prune = self._space.strategy.prune and summary.promoted_from is None
+                if may_prune and is_hopeless((*summary.curve, event), self._trials, self._metric):
                     self._end(trial, TrialState.PRUNED)
             case Completed():
-                trial.set_user_attr("metrics", {"n_pairs": event.n_pairs, "n_triples": event.n_triples})
+                n_fields = self._data.n_plain_fields + int(summary.params.get("n_crosses", 0))
+                footprint = dict(self._footprints.with_encoder([event.network], n_fields))
+                trial.set_user_attr(
+                    "metrics", {"n_pairs": event.n_pairs, "n_triples": event.n_triples} | footprint
+                )
                 reason = "cut short by the time limit" if event.was_cut_short else None
                 self._end(trial, TrialState.COMPLETE, reason, summary.scores.loss(self._metric))
             case Failed() if event.stops_search:
@@ -123,15 +124,16 @@ class Study:
 
     def _ask(self) -> int:
         number = len(self._trials)
-        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            # A sampler seeded once would propose the first trials again after every resume.
-            self._study.sampler = optuna.samplers.TPESampler(
-                seed=self._seed_of(number), n_startup_trials=_N_RANDOM_TRIALS, multivariate=True, group=True
-            )
-        if promoted := self._promotion.take_due(self._trials):
-            self._study.enqueue_trial(promoted.params)
-        elif number < len(self._space.start):
-            self._study.enqueue_trial(self._space.start[number])
+        # A sampler seeded once would propose the first trials again after every resume.
+        self._study.sampler = new_sampler(self._space, self._seed_of(number))
+        promoted = self._promotion.take_due(self._trials)
+        given = promoted.params if promoted else next(iter(self._space.start[number:]), None)
+        if given is None:
+            given = inherited(self._space, self._trials, self._metric, self._seed_of(number))
+        if self._footprints.has_limits and not promoted:
+            given = draw_within_limits(self._space, self._study, given, self._footprint_of, self._footprints)
+        if given:
+            self._study.enqueue_trial(given)
         trial = self._study.ask()
         trial.set_user_attr("promoted_from", promoted.number if promoted else None)
         trial.set_user_attr("sample_rows", None if promoted else self._promotion.sample_rows(self._trials))
@@ -139,6 +141,10 @@ class Study:
         trial.set_user_attr("started_at", time.time())
         self._commit(number)
         return number
+
+    def _footprint_of(self, parameters: dict[str, Value]) -> Footprint:
+        spec = TrialSettings.from_parameters(parameters).network(self._data, self._findings)
+        return self._footprints.of_spec(spec)
 
     def _end(
         self, trial: optuna.Trial, state: TrialState, reason: str | None = None, value: Any = None
@@ -158,12 +164,12 @@ class Study:
 
     def _delete_needless_files(self) -> None:
         store = self._record.trials
-        finalists = {trial.number for trial in ranked(self.trials, self._metric)[:N_FINALISTS]}
+        kept = {trial.number for trial in finalists(self.trials, self._metric, is_large(self._data))}
         stored = {tuple(name.split("/")[:2]) for name in store.names()}
         for trial in self._trials:
             if trial.state == "running":
                 continue
-            if trial.number not in finalists and any(folder == str(trial.number) for folder, _ in stored):
+            if trial.number not in kept and any(folder == str(trial.number) for folder, _ in stored):
                 store.delete(str(trial.number))
             elif (str(trial.number), "checkpoints") in stored:
                 TrialFiles(store, trial.number).checkpoints.delete("")

@@ -1,16 +1,19 @@
 """A search as users see it: what `autoctr.search` returns and `show --json` prints."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal, Self
 
 from optuna.trial import FrozenTrial, TrialState
 
-from autoctr.config import Config
+from autoctr.config import Config, Value
 from autoctr.data.facts import DataFacts
 from autoctr.training.metrics import FinalScores, Metric, Scores
 from autoctr.training.progress import Progress
+from autoctr.tuning.comparison import Comparison
 from autoctr.tuning.interactions.findings import Interaction
 
+NOTHING = "none"
+"""The value of `beside` that adds no block."""
 _STATES = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "complete",
@@ -19,12 +22,17 @@ _STATES = {
 }
 
 
+def architecture_of(parameters: Mapping[str, Value]) -> str:
+    beside = parameters.get("beside", NOTHING)
+    return f"{parameters['model']}" + ("" if beside == NOTHING else f" + {beside}")
+
+
 class TrialSummary(Config):
     number: int
     state: Literal["running", "complete", "pruned", "failed"]
-    params: dict[str, bool | int | float | str]
+    params: dict[str, Value]
     metrics: dict[str, float]
-    """`auc` and `logloss` at the best validation, `rows_per_second`, and the numbers of tuples used."""
+    """`auc` and `logloss` at the best validation, `rows_per_second`, `latency_ms`, `size_mb`, and so on."""
     curve: tuple[Progress, ...]
     reason: str | None
     """Why the trial failed, or ended early."""
@@ -59,6 +67,10 @@ class TrialSummary(Config):
         )
 
     @property
+    def architecture(self) -> str:
+        return architecture_of(self.params)
+
+    @property
     def scores(self) -> Scores:
         return Scores(auc=self.metrics["auc"], logloss=self.metrics["logloss"])
 
@@ -80,15 +92,45 @@ class Member(Config):
     weight: float
 
 
+class Footprint(Config):
+    latency_ms: float
+    """CPU time on one core to score 100 raw rows, encoding included."""
+    size_mb: float
+
+
+class Choice(Footprint):
+    """One of the models that a search hands over."""
+
+    members: tuple[Member, ...]
+    is_calibrated: bool
+    valid: FinalScores
+    test: FinalScores | None
+
+
+class Diagram(Config):
+    inputs: tuple[str, ...]
+    towers: tuple[tuple[tuple[tuple[str, str], ...], ...], ...]
+    """Each block's kind and settings, by tower and stage."""
+
+
+class Diagnostics(Config):
+    importances: dict[str, float]
+    """How much the best single model's validation log loss rises when a column is shuffled."""
+    calibration: tuple[tuple[float, float, float], ...]
+    """For each tenth of the winner's predictions: their mean, the click rate, and its standard error."""
+    diagram: Diagram
+    """Of the best single model."""
+
+
 class Result(Config):
     """What finishing chose and measured."""
 
     budget: int
     n_trials: int
-    members: tuple[Member, ...]
-    valid: FinalScores
-    test: FinalScores | None
+    choices: dict[str, Choice]
     baseline_test: FinalScores | None
+    comparison: Comparison
+    diagnostics: Diagnostics
 
 
 class Summary(Config):
@@ -108,6 +150,10 @@ class Summary(Config):
     valid: FinalScores | None = None
     test: FinalScores | None = None
     """The winner's scores; None until the search has finished, or if there are no test rows."""
+    comparison: Comparison | None = None
+    """The winner against the baseline, on the test rows if there are any."""
+    choices: dict[str, Choice] = {}  # noqa: RUF012
+    """The `winner`, the best `single` model and the `light` net."""
     model: str | None = None
     """The winner's folder."""
 

@@ -15,8 +15,10 @@ from autoctr.storage import Store
 from autoctr.training.loop import Conditions, Training
 from autoctr.training.progress import Progress
 from autoctr.training.recipe import Recipe
+from autoctr.tuning.footprints import network_footprint
 from autoctr.tuning.gate_search import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
+from autoctr.tuning.summary import Footprint
 
 
 class TrialPlan(Config):
@@ -32,6 +34,8 @@ class Completed(Config):
     n_pairs: int
     n_triples: int
     was_cut_short: bool
+    network: Footprint
+    """Without the encoder's part."""
 
 
 class Failed(Config):
@@ -97,7 +101,10 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, conditions: Conditi
         yield Failed.of(error)
         return
     yield Completed(
-        n_pairs=len(spec.pairs), n_triples=len(spec.triples), was_cut_short=training.was_cut_short
+        n_pairs=len(spec.pairs),
+        n_triples=len(spec.triples),
+        was_cut_short=training.was_cut_short,
+        network=network_footprint(training.network.cpu(), data.valid),
     )
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from autoctr.data.inference import Roles, infer_schema
-from autoctr.data.readers.table import FrameTable
+from autoctr.data.readers.table import ArrowTable
 from autoctr.data.schema import Column, Schema
 from autoctr.errors import InputError
 from tests.support import click_log
@@ -36,12 +36,15 @@ COLUMNS = {
 def test_roles(name, as_text):
     cells, role = COLUMNS[name]
     frame = pd.DataFrame({"click": np.arange(N) % 2, name: cells})
-    assert infer_schema(FrameTable(frame.astype(str) if as_text else frame), Roles()).columns[1].role == role
+    assert (
+        infer_schema(ArrowTable.of_frame(frame.astype(str) if as_text else frame), Roles()).columns[1].role
+        == role
+    )
 
 
 def test_options_and_a_given_schema_overrule_guesses():
     given = Schema(columns=[Column(name="AD", role="number")])
-    schema = infer_schema(FrameTable(click_log(100)), Roles(drop=[" Site"], given=given))
+    schema = infer_schema(ArrowTable.of_frame(click_log(100)), Roles(drop=[" Site"], given=given))
     assert [column.role for column in schema.columns] == [
         "label",
         "category",
@@ -65,4 +68,4 @@ def test_options_and_a_given_schema_overrule_guesses():
 )
 def test_wrong_names(options, message):
     with pytest.raises(InputError, match=message):
-        infer_schema(FrameTable(click_log(100)), Roles(**options))
+        infer_schema(ArrowTable.of_frame(click_log(100)), Roles(**options))

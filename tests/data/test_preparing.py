@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from autoctr.data.arrays import COUNT, RATE, UNKNOWN_ID, VALUE
 from autoctr.data.fields import Field, FieldEncoder
 from autoctr.data.rates import Outcomes
-from autoctr.data.readers.table import FrameTable
+from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import InputError
 from tests.support import click_log, prepare_data, real_data
 
@@ -63,7 +63,7 @@ def test_prediction_encodes_as_preparing_did_crosses_included(tmp_path):
     valid = click_log(300, seed=1)
     prepared = prepare_data(write_splits(tmp_path / "set", train=click_log(900), valid=valid), tmp_path)
     crossed = prepared.with_crosses([(0, 1), (0, 2, 3, 4)])
-    encoded = next(crossed.encoder.encode(FrameTable(valid[valid.columns[::-1]]), labelled=False))
+    encoded = next(crossed.encoder.encode(ArrowTable.of_frame(valid[valid.columns[::-1]]), labelled=False))
     assert [field.name for field in crossed.dataset.counts[-2:]] == [
         "user x ad",
         "user x site x price x tags",

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from lzma import LZMAError
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, Self
 
 import fsspec
 import pandas as pd
@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from autoctr.data.cells import is_list, to_text
+from autoctr.data.cells import to_joined_text
 from autoctr.data.schema import Column, Role, Spelling, name_key
 from autoctr.errors import InputError
 
@@ -80,12 +80,16 @@ class Table(ABC):
         return pa.record_batch(columns, names=self.names).slice(0, n_rows)
 
 
-class FrameTable(Table):
+class ArrowTable(Table):
     title = "the frame"
 
-    def __init__(self, frame: pd.DataFrame) -> None:
-        names = checked_names([str(name) for name in frame.columns], self.title)
-        self.content = pa.table([_frame_column(column) for _, column in frame.items()], names=names)
+    def __init__(self, content: pa.Table) -> None:
+        self.content = content
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame) -> Self:
+        names = checked_names([str(name) for name in frame.columns], cls.title)
+        return cls(pa.table([_frame_column(column) for _, column in frame.items()], names=names))
 
     @property
     def names(self) -> list[str]:
@@ -93,6 +97,14 @@ class FrameTable(Table):
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         return iter(self.content.to_batches(BATCH_ROWS))
+
+    def as_json_frame(self) -> pd.DataFrame:
+        """With cells that JSON can hold: times become text."""
+        columns = [
+            cells.cast(pa.string()) if pa.types.is_temporal(cells.type) else cells
+            for cells in self.content.columns
+        ]
+        return pd.DataFrame(pa.table(columns, names=self.names).to_pydict(), dtype=object)
 
 
 class FileTable(Table):
@@ -181,10 +193,7 @@ def _joined(chunks: tuple[pa.Array, ...]) -> pa.Array:
     """The files of one table may store a column in different types; as text they agree."""
     if len({chunk.type for chunk in chunks}) == 1:
         return pa.concat_arrays(chunks)
-    lists = pa.list_(pa.string())
-    return pa.concat_arrays(
-        [pc.binary_join(c.cast(lists), "|") if is_list(c) else to_text(c) for c in chunks]
-    )
+    return pa.concat_arrays([to_joined_text(chunk) for chunk in chunks])
 
 
 def _plain(cells: pa.Array) -> pa.Array:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from autoctr.data.arrays import Array, Rows
-from autoctr.models.blocks import GatesSpec, LinearSpec
+from autoctr.data.arrays import Array, FieldTuple, Rows
+from autoctr.models.architecture import towers_of
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
 from autoctr.training.loop import Conditions
 from autoctr.training.metrics import row_losses
 from autoctr.tuning.gate_search import search_gates
-from autoctr.tuning.interactions.findings import AutoFisFindings, Candidate, FieldTuple, GateCurve, Saving
+from autoctr.tuning.interactions.findings import AutoFisFindings, Candidate, GateCurve, Saving
 from autoctr.tuning.interactions.sample import Sample
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.sizing import field_sizes
@@ -34,8 +34,9 @@ class AutoFisTask:
 
 def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
     data = sample.split(HELD_OUT_FOLD)
-    blocks = (LinearSpec(), GatesSpec())
-    spec = NetworkSpec(fields=field_sizes(data, min_count=1), blocks=blocks, embedding_size=8, rates=True)
+    spec = NetworkSpec(
+        fields=field_sizes(data, min_count=1), towers=towers_of("autofm"), embedding_size=8, rates=True
+    )
     searches, training = search_gates(spec, data, task.settings, task.conditions)
     if training is None:
         return AutoFisFindings()
@@ -62,7 +63,7 @@ def _terms(network: Network, rows: Rows, places: list[int]) -> Array:
     """[tuples, rows]: what each of these tuples adds to each row's logit."""
     assert network.gates is not None
     batches = Feed(rows, network.spec).in_order()
-    products = torch.cat([network.features(batch).products[:, places] for batch in batches])
+    products = torch.cat([network.features(batch)[0].products[:, places] for batch in batches])
     return (products * network.gates[places]).T.contiguous().numpy()
 
 

@@ -7,7 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
-from autoctr.tuning.interactions.findings import Candidate, CrossFindings, FieldTuple
+from autoctr.data.arrays import FieldTuple
+from autoctr.tuning.interactions.findings import Candidate, CrossFindings
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.pin_evaluator import pin_savings
 from autoctr.tuning.interactions.policy import PolicyProposer

@@ -5,9 +5,7 @@ from typing import Literal
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import Array
-
-FieldTuple = tuple[int, ...]
+from autoctr.data.arrays import Array, FieldTuple
 
 _SURE_ERRORS = 3.0
 """The best of thousands of useless candidates saves up to about 2.5 standard errors by chance."""
@@ -49,9 +47,16 @@ class AutoFisFindings(Config):
 class CrossFindings(Config):
     crosses: tuple[Candidate, ...] = ()
     """In the order chosen. Each one's saving is on top of those before it."""
+    context: FieldTuple | None = None
+    """All fields but one, where rows that share them compete for a click. It is the second cross offered."""
     n_evaluations: int = 0
     rewards: tuple[tuple[int, float, float], ...] = ()
     """After each batch: evaluations so far, the batch's mean saving, and the chosen set's total."""
+
+    @property
+    def offered(self) -> list[FieldTuple]:
+        found = [cross.fields for cross in self.crosses]
+        return [*found[:1], self.context, *found[1:]] if self.context else found
 
 
 class Interaction(Config):

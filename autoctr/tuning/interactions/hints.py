@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from autoctr.data.arrays import Array
-from autoctr.tuning.interactions.findings import FieldTuple
+from autoctr.data.arrays import Array, FieldTuple
 
 N_HINTS = 2
 _N_LEADERS = 4

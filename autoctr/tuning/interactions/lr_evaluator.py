@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from numba import njit
 
-from autoctr.data.arrays import Array
+from autoctr.data.arrays import Array, FieldTuple
 from autoctr.training.metrics import row_losses
-from autoctr.tuning.interactions.findings import FieldTuple, Saving
+from autoctr.tuning.interactions.findings import Saving
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample
 
 _PENALTIES = np.array([0.5, 2, 8, 32, 128, 512], np.float32)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 from torch.nn import functional
 
-from autoctr.tuning.interactions.findings import Candidate, FieldTuple
+from autoctr.data.arrays import FieldTuple
+from autoctr.tuning.interactions.findings import Candidate
 from autoctr.tuning.interactions.hints import N_HINTS, Hints
 from autoctr.tuning.interactions.proposers import Proposer
 

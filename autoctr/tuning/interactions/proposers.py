@@ -6,7 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from autoctr.tuning.interactions.findings import Candidate, FieldTuple
+from autoctr.data.arrays import FieldTuple
+from autoctr.tuning.interactions.findings import Candidate
 
 
 class Proposer(ABC):

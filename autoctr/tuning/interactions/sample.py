@@ -53,8 +53,8 @@ def base_logits(sample: Sample, task: tuple[int, Recipe, Conditions]) -> Array:
 def _renumbered(field: FieldRows, counts: FieldCounts) -> tuple[FieldRows, FieldCounts]:
     """Ids by their counts in the sample, so that tables are as small as the sample allows."""
     ids, id_counts = _by_falling_count(field.ids)
-    if field.tokens is None:
-        return replace(field, ids=ids), FieldCounts(counts.name, id_counts)
+    if field.tokens is None or counts.history_of is not None:
+        return FieldRows(ids, field.signals), FieldCounts(counts.name, id_counts)
     tokens, token_counts = _by_falling_count(field.tokens.values)
     lists = Ragged(field.tokens.offsets, tokens)
     return replace(field, ids=ids, tokens=lists), FieldCounts(counts.name, id_counts, token_counts)

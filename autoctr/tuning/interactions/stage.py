@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Dataset
+from autoctr.data.arrays import Array
+from autoctr.data.prepared import Prepared
 from autoctr.training.loop import Conditions
-from autoctr.tuning.baseline import baseline_recipe
+from autoctr.tuning.baseline import BASELINE_FILES, baseline_recipe
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
+from autoctr.tuning.interactions.contexts import with_context
 from autoctr.tuning.interactions.crosses import CrossSearch
 from autoctr.tuning.interactions.findings import AutoFisFindings, CrossFindings
 from autoctr.tuning.interactions.lr_evaluator import Residuals
@@ -17,6 +19,7 @@ from autoctr.tuning.interactions.sample import N_FOLDS, Sample, base_logits, dra
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record import Record
 from autoctr.tuning.summary import Baseline
+from autoctr.tuning.trial import TrialFiles
 from autoctr.tuning.workers import Workers
 
 _CHECKPOINTS = "autofis"
@@ -25,7 +28,7 @@ _MIN_CLICKS = 5 * N_FOLDS
 
 def find_interactions(
     settings: InteractionSettings,
-    data: Dataset,
+    prepared: Prepared,
     baseline: Baseline,
     record: Record,
     workers: Workers,
@@ -36,7 +39,7 @@ def find_interactions(
     crosses = None if record.read(CrossFindings) else settings.crosses
     if not (autofis or crosses):
         return
-    sample = draw_sample(data, conditions.seed)
+    sample = draw_sample(prepared.dataset, conditions.seed)
     n_clicks = int(sample.rows.labels.sum())
     if len(sample.counts) < 2 or min(n_clicks, len(sample.rows) - n_clicks) < _MIN_CLICKS:
         announce(f"No interaction search: it needs two fields, and {_MIN_CLICKS} training rows of each class")
@@ -57,7 +60,8 @@ def find_interactions(
     if crosses:
         announce("Searching crosses")
         search = CrossSearch(Residuals.of_sample(sample, logits), crosses, workers, conditions.seed)
-        record.save(search.run(record.findings().autofis.tuples, conditions.deadline))
+        found = search.run(record.findings().autofis.tuples, conditions.deadline)
+        record.save(with_context(found, prepared, TrialFiles(record.trials, BASELINE_FILES).valid_logits()))
 
 
 def fit_base_models(

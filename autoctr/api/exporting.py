@@ -1,0 +1,95 @@
+"""Hands a model over: as a folder, an ONNX graph or an MLflow model, or to MLflow's registry."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+
+from autoctr.api.home import home, model_folder
+from autoctr.data.readers.table import ArrowTable
+from autoctr.errors import InputError, suggest
+from autoctr.serving.folder import (
+    MODEL_FILE,
+    choices_in,
+    load_examples,
+    load_model,
+    require_agreement,
+    write_models,
+)
+from autoctr.storage import staged
+
+_FORMATS = ("folder", "onnx", "mlflow")
+
+
+def export(
+    model: str | PathLike[str],
+    folder: str | PathLike[str],
+    *,
+    choice: str | None = None,
+    format: str = "folder",
+) -> Path:
+    """Write a model to a folder that can be moved, and check that it predicts as the search did.
+
+    `choice` is `winner`, `single` or `light`. `format` is `folder`, `onnx` or `mlflow`.
+    """
+    source, target, format = model_folder(model), Path(folder).expanduser().resolve(), format.lower()
+    if format not in _FORMATS:
+        raise InputError(f"unknown format {format!r}; {suggest(format, _FORMATS)}")
+    _require_free(target, source)
+    examples, expected = load_examples(source, choice)
+    with staged(target) as draft:
+        if format == "mlflow":
+            from autoctr.tracking.packaging import save_mlflow_model
+
+            with _alone(source, choice) as alone:
+                save_mlflow_model(alone, draft)
+            written = draft / "artifacts" / "model"
+        else:
+            _write_alone(source, choice, written := draft)
+        loaded = load_model(written)
+        require_agreement(loaded.predict_table(examples), expected, "the exported model")
+        if format == "onnx":
+            from autoctr.serving.onnx_graph import run_onnx, write_onnx
+
+            # Traced on other rows than it is checked on, so that a size baked into the graph shows.
+            write_onnx(loaded, ArrowTable(examples.content[:7]), draft)
+            require_agreement(run_onnx(draft, loaded.onnx_inputs_of(examples)), expected, "the ONNX graph")
+    return target
+
+
+def register_model(model: str | PathLike[str], name: str, choice: str | None = None) -> str:
+    from autoctr.tracking.packaging import register
+
+    with _alone(model_folder(model), choice) as alone:
+        return register(alone, checked_registry_name(name), home())
+
+
+def checked_registry_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]{0,199}", name):
+        raise InputError(
+            f"{name!r} cannot name a registered model: use letters, digits, spaces, dots and dashes"
+        )
+    return name
+
+
+def _require_free(target: Path, source: Path) -> None:
+    if target.is_relative_to(source.resolve()) or target.is_relative_to((home() / "searches").resolve()):
+        raise InputError(f"{target} is inside a model's or a search's own folder; choose another")
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        holds = "holds a model already" if (target / MODEL_FILE).exists() else "is not an empty folder"
+        raise InputError(f"{target} {holds}; choose another folder, or remove this one")
+
+
+def _write_alone(source: Path, choice: str | None, folder: Path) -> None:
+    models = {choice or choices_in(source)[0]: load_model(source, choice)}
+    write_models(folder, models, load_examples(source, choice)[0])
+
+
+@contextmanager
+def _alone(source: Path, choice: str | None) -> Iterator[Path]:
+    """A folder that holds this model and no other."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _write_alone(source, choice, Path(scratch) / "model")
+        yield Path(scratch) / "model"

@@ -1,0 +1,146 @@
+"""The table lookup and FM on the CPU. Each makes one pass over memory, where torch makes several."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from autoctr.data.arrays import UNKNOWN_ID, Array
+
+NO_SLOT = -1
+
+
+def runs_on_numba(tensor: Tensor) -> bool:
+    """An ONNX export must see torch's own operations."""
+    return tensor.is_cpu and tensor.dtype == torch.float32 and not torch.jit.is_tracing()
+
+
+@njit(cache=True, nogil=True)
+def _distinct_rows(ids: Array, sizes: Array, offsets: Array, slots: Array) -> tuple[Array, Array]:
+    """The table rows that the ids name, and each id's place among them. `slots` is left as it was found."""
+    rows, places = np.empty(ids.size, np.int64), np.empty(ids.shape, np.uint32)
+    n_distinct = 0
+    for field in range(ids.shape[1]):
+        size, offset = sizes[field], offsets[field]
+        for index in range(len(ids)):
+            row = np.uint64(offset + (ids[index, field] if ids[index, field] < size else UNKNOWN_ID))
+            if slots[row] == NO_SLOT:
+                slots[row], rows[n_distinct] = n_distinct, row
+                n_distinct += 1
+            places[index, field] = slots[row]
+    for row in rows[:n_distinct]:
+        slots[row] = NO_SLOT
+    return rows[:n_distinct], places
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _spread(found: Array, places: Array, start: int, out: Array) -> None:
+    for index in range(len(places)):
+        for field in range(places.shape[1]):
+            source, target = found[places[index, field], start:], out[index, field]
+            for column in range(len(target)):
+                target[column] = source[column]
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _collect(gradients: Array, places: Array, start: int, sums: Array) -> None:
+    for index in range(len(places)):
+        for field in range(places.shape[1]):
+            source, target = gradients[index, field], sums[places[index, field], start:]
+            for column in range(len(source)):
+                target[column] += source[column]
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _sum_last(found: Array, places: Array) -> Array:
+    sums, last = np.zeros(len(places), np.float32), found[:, -1].copy()
+    for index in range(len(places)):
+        for field in range(places.shape[1]):
+            sums[index] += last[places[index, field]]
+    return sums
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _collect_last(gradients: Array, places: Array, sums: Array) -> None:
+    last = np.zeros(len(sums), np.float32)
+    for index in range(len(places)):
+        for field in range(places.shape[1]):
+            last[places[index, field]] += gradients[index]
+    sums[:, -1] = last
+
+
+class CpuLookup(torch.autograd.Function):
+    """Reads each distinct row once. The table's gradient names each once too, so it needs no merging."""
+
+    @staticmethod
+    def forward(
+        context: Any, table: Tensor, ids: Tensor, sections: tuple[Array, Array, Array], size: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        rows, places = _distinct_rows(ids.contiguous().numpy(), *sections)
+        context.rows, context.places = torch.from_numpy(rows), places
+        context.shape, context.size = table.shape, size
+        context.set_materialize_grads(False)
+        found = table.index_select(0, context.rows).numpy()
+        vectors, extras = (table.new_empty(*ids.shape, n) for n in (size, table.shape[1] - size - 1))
+        for start, out in ((0, vectors), (size, extras)):
+            if out.numel():
+                _spread(found, places, start, out.numpy())
+        return vectors, extras, torch.from_numpy(_sum_last(found, places))
+
+    @staticmethod
+    def backward(
+        context: Any, vectors: Tensor | None, extras: Tensor | None, linear: Tensor | None
+    ) -> tuple[Tensor, None, None, None]:
+        sums = torch.zeros(len(context.rows), context.shape[1])
+        for start, gradients in ((0, vectors), (context.size, extras)):
+            if gradients is not None and gradients.numel():
+                _collect(gradients.contiguous().numpy(), context.places, start, sums.numpy())
+        if linear is not None:
+            _collect_last(linear.contiguous().numpy(), context.places, sums.numpy())
+        gradient = torch.sparse_coo_tensor(context.rows[None], sums, context.shape, check_invariants=False)
+        return gradient, None, None, None
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _fm(vectors: Array) -> tuple[Array, Array]:
+    sums = np.zeros((len(vectors), vectors.shape[2]), np.float32)
+    outputs = np.empty((len(vectors), 1), np.float32)
+    for index in range(len(vectors)):
+        total, numbers = sums[index], vectors[index].ravel()
+        for field in range(vectors.shape[1]):
+            vector = vectors[index, field]
+            for column in range(len(vector)):
+                total[column] += vector[column]
+        difference = np.float32(0)
+        for column in range(len(total)):
+            difference += total[column] * total[column]
+        for column in range(len(numbers)):
+            difference -= numbers[column] * numbers[column]
+        outputs[index, 0] = difference / 2
+    return outputs, sums
+
+
+@njit(cache=True, fastmath=True, nogil=True)
+def _fm_gradients(vectors: Array, sums: Array, incoming: Array, gradients: Array) -> None:
+    for index in range(len(vectors)):
+        total, scale = sums[index], incoming[index, 0]
+        for field in range(vectors.shape[1]):
+            vector, target = vectors[index, field], gradients[index, field]
+            for column in range(len(vector)):
+                target[column] = scale * (total[column] - vector[column])
+
+
+class CpuFm(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, vectors: Tensor) -> Tensor:
+        context.vectors = vectors.detach().contiguous()
+        outputs, context.sums = _fm(context.vectors.numpy())
+        return torch.from_numpy(outputs)
+
+    @staticmethod
+    def backward(context: Any, incoming: Tensor) -> Tensor:
+        gradients = torch.empty_like(context.vectors)
+        _fm_gradients(context.vectors.numpy(), context.sums, incoming.contiguous().numpy(), gradients.numpy())
+        return gradients

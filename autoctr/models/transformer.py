@@ -1,0 +1,62 @@
+"""Transformer-XL (Dai et al., 2019): relative positions, and a memory of the segments before."""
+
+import torch
+from torch import Tensor, nn
+
+MASKED = -1e4
+_BRANCH_GAIN = 0.1
+
+
+class TransformerXl(nn.Module):
+    """Attention looks only backwards, so the padding at the end of a history needs no mask."""
+
+    def __init__(self, size: int, n_heads: int, depth: int, segment: int, memory: int) -> None:
+        super().__init__()
+        self._segment, self._memory = segment, memory
+        self.layers = nn.ModuleList(_Layer(size, n_heads) for _ in range(depth))
+
+    def forward(self, events: Tensor) -> Tensor:
+        """[rows, places, size], oldest first."""
+        for layer in self.layers:
+            outputs = []
+            for start in range(0, events.shape[1], self._segment):
+                memory = events[:, max(0, start - self._memory) : start].detach()
+                outputs.append(layer(events[:, start : start + self._segment], memory))
+            events = torch.cat(outputs, dim=1)
+        return events
+
+
+class _Layer(nn.Module):
+    def __init__(self, size: int, n_heads: int) -> None:
+        super().__init__()
+        self._heads = (n_heads, size // n_heads)
+        self.norm_before, self.norm_between = nn.LayerNorm(size, eps=1e-2), nn.LayerNorm(size, eps=1e-2)
+        self.queries, self.keys, self.values, self.distances, self.output = (
+            nn.Linear(size, size, bias=False) for _ in range(5)
+        )
+        self.content_bias, self.distance_bias = (nn.Parameter(torch.zeros(self._heads)) for _ in range(2))
+        self.feed_forward = nn.Sequential(nn.Linear(size, size), nn.ReLU(), nn.Linear(size, size, bias=False))
+
+    def forward(self, segment: Tensor, memory: Tensor) -> Tensor:
+        n_past, n_new = int(memory.shape[1]), int(segment.shape[1])
+        context = self.norm_before(torch.cat([memory, segment], dim=1))
+        queries = self._by_head(self.queries(context[:, n_past:]))
+        keys, values = self._by_head(self.keys(context)), self._by_head(self.values(context))
+        places = torch.arange(n_past + n_new, device=segment.device)
+        distances = places[n_past:, None] - places
+        codes = self._by_head(self.distances(_sinusoids(distances, self.distances.in_features)))
+        scores = torch.einsum("rihd,rjhd->rhij", queries + self.content_bias, keys)
+        scores = scores + torch.einsum("rihd,ijhd->rhij", queries + self.distance_bias, codes)
+        attention = (scores / self._heads[1] ** 0.5).masked_fill(distances < 0, MASKED).softmax(dim=3)
+        attended = torch.einsum("rhij,rjhd->rihd", attention, values).flatten(2)
+        # The branches work on normalised numbers, which are far larger than embeddings.
+        segment = segment + _BRANCH_GAIN * self.output(attended)
+        return segment + _BRANCH_GAIN * self.feed_forward(self.norm_between(segment))
+
+    def _by_head(self, vectors: Tensor) -> Tensor:
+        return vectors.reshape(-1, int(vectors.shape[1]), *self._heads)
+
+
+def _sinusoids(distances: Tensor, size: int) -> Tensor:
+    angles = distances.unsqueeze(2) / 10_000 ** (torch.arange(0, size, 2, device=distances.device) / size)
+    return torch.cat([angles.sin(), angles.cos()], dim=2)[:, :, :size]

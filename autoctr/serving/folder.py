@@ -1,0 +1,139 @@
+"""The folder that holds a model: JSON, safetensors, NumPy and Parquet, with no pickle."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+from safetensors import SafetensorError
+
+from autoctr.config import Config, Value, check_format
+from autoctr.data.arrays import Array
+from autoctr.data.encoder import Encoder
+from autoctr.data.prepared import EXAMPLES_FILE
+from autoctr.data.readers.table import ArrowTable
+from autoctr.errors import AutoCTRError, InputError, suggest
+from autoctr.models.network import Network
+from autoctr.serving.model import Calibration, Model, Part
+from autoctr.storage import staged
+
+FORMAT = 1
+MODEL_FILE = "model.json"
+TOLERANCE = 1e-5
+
+
+class _StoredPart(Config):
+    file: str
+    weight: float
+    parameters: dict[str, Value]
+
+
+class _StoredModel(Config):
+    parts: tuple[_StoredPart, ...]
+    calibration: Calibration
+    example_probabilities: tuple[float, ...]
+
+
+class _Contents(Config):
+    format: int = FORMAT
+    models: dict[str, _StoredModel]
+    """The first is the one that is loaded unless another is asked for."""
+    checksums: dict[str, str]
+
+
+def save_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable) -> None:
+    with staged(folder) as draft:
+        write_models(draft, models, examples)
+
+
+def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable) -> None:
+    """The models share the encoder, and any network that two of them hold."""
+    folder.mkdir()
+    max((model.encoder for model in models.values()), key=lambda encoder: len(encoder.fields)).save(folder)
+    pyarrow.parquet.write_table(examples.content, folder / EXAMPLES_FILE)
+    networks = dict.fromkeys(part.network for model in models.values() for part in model.parts)
+    files = {network: f"network-{index}.safetensors" for index, network in enumerate(networks)}
+    for network, name in files.items():
+        (folder / name).write_bytes(network.to_bytes())
+    stored = {
+        name: _StoredModel(
+            parts=[
+                _StoredPart(file=files[p.network], weight=p.weight, parameters=p.parameters)
+                for p in model.parts
+            ],
+            calibration=model.calibration,
+            example_probabilities=model.predict_table(examples).tolist(),
+        )
+        for name, model in models.items()
+    }
+    checksums = {path.name: _checksum(path) for path in sorted(folder.iterdir())}
+    (folder / MODEL_FILE).write_text(_Contents(models=stored, checksums=checksums).model_dump_json(indent=1))
+
+
+def load_model(folder: Path, choice: str | None = None) -> Model:
+    with _naming_damage(folder):
+        contents = _contents(folder)
+        stored = _chosen(contents, choice, folder)
+        for name, checksum in contents.checksums.items():
+            if _checksum(folder / name) != checksum:
+                raise ValueError(f"{name} has changed, or is cut short")
+        parts = [
+            Part(p.weight, Network.from_bytes((folder / p.file).read_bytes()), p.parameters)
+            for p in stored.parts
+        ]
+        return Model(Encoder.load(folder), parts, stored.calibration)
+
+
+def load_examples(folder: Path, choice: str | None = None) -> tuple[ArrowTable, Array]:
+    """Raw rows, and the probabilities that the model gave them when it was made."""
+    with _naming_damage(folder):
+        stored = _chosen(_contents(folder), choice, folder)
+        return ArrowTable(pyarrow.parquet.read_table(folder / EXAMPLES_FILE)), np.array(
+            stored.example_probabilities
+        )
+
+
+def choices_in(folder: Path) -> list[str]:
+    with _naming_damage(folder):
+        return list(_contents(folder).models)
+
+
+def require_agreement(found: Array, expected: Array, what: str) -> None:
+    if not (gap := np.abs(found - expected).max(initial=0)) <= TOLERANCE:
+        raise AutoCTRError(f"{what} differs from the search's own predictions by up to {gap:.2g}")
+
+
+def _contents(folder: Path) -> _Contents:
+    content = json.loads((folder / MODEL_FILE).read_bytes())
+    check_format(content, FORMAT, f"the model in {folder}")
+    return _Contents.model_validate(content)
+
+
+def _chosen(contents: _Contents, choice: str | None, folder: Path) -> _StoredModel:
+    if choice is not None and choice not in contents.models:
+        raise InputError(f"{folder} holds no {choice!r} model; {suggest(choice, contents.models)}")
+    return contents.models[choice] if choice else [*contents.models.values()][0]  # noqa: RUF015
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _naming_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(
+            f"the model in {folder} is damaged: {Path(error.filename).name} is missing"
+        ) from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"the model in {folder} is damaged: {MODEL_FILE} is not JSON ({error})") from None
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"the model in {folder} is damaged: {' '.join(str(error).split())}") from None

@@ -1,0 +1,86 @@
+"""Writes a whole model, from ids to the probability, as one ONNX graph."""
+
+import math
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from autoctr.data.arrays import Array
+from autoctr.data.readers.table import ArrowTable
+from autoctr.errors import InputError
+from autoctr.models.batch import Batch
+from autoctr.models.feed import lists_read, shared_tensor
+from autoctr.serving.model import Model
+from autoctr.serving.onnx_layout import list_input_name, write_layout
+
+GRAPH_FILE = "model.onnx"
+_OPSET = 18
+_MAX_BYTES = 2e9
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: Model, names: list[str]) -> None:
+        super().__init__()
+        self._model, self._names = model, names
+        self.networks = nn.ModuleList(part.network for part in model.parts)
+        self._stores = {
+            n: shared_tensor(own.vectors)
+            for n, own in enumerate(model.encoder.fields)
+            if own.vectors is not None
+        }
+
+    def forward(self, *tensors: Tensor) -> Tensor:
+        inputs, model = dict(zip(self._names, tensors, strict=True)), self._model
+        # An input that nothing used would be left out of the graph, and so out of the documented layout.
+        total = 0 * inputs["signals"][:, 0, 0]
+        for part in model.parts:
+            spec = part.network.spec
+            ids, signals = (inputs[name][:, : len(spec.fields)] for name in ("ids", "signals"))
+            signals = signals.index_select(2, torch.tensor(spec.signals, dtype=torch.long))
+            tokens = {
+                field: inputs[list_input_name(field, length)].long()
+                for field, length in lists_read(spec).items()
+            }
+            total = total + part.weight * part.network(
+                Batch(ids.long(), signals, tokens, total, side_vectors=self._stores)
+            )
+        shift = model.calibration.shift + math.log(model.encoder.schema.negative_rate)
+        return (model.calibration.scale * total + shift).sigmoid()
+
+
+def write_onnx(model: Model, examples: ArrowTable, folder: Path) -> None:
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise InputError("ONNX export needs onnx and onnxruntime: install autoctr with its extra, `.[onnx]`")
+    stores = [own.vectors.nbytes for own in model.encoder.fields if own.vectors is not None]
+    if (n_bytes := sum(part.network.n_bytes for part in model.parts) + sum(stores)) > _MAX_BYTES:
+        raise InputError(f"the model has {n_bytes / 1e9:.1f} GB, and an ONNX file holds 2; try --single")
+    inputs = model.onnx_inputs_of(examples)
+    axes = {
+        name: {0: "rows"} | ({1: name + "_places"} if name.startswith("list") else {})
+        for name in [*inputs, "probability"]
+    }
+    # The tracing exporter takes a second where the newer one takes a minute, and warns that it is the older.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            _Graph(model, list(inputs)).eval(),
+            tuple(map(torch.from_numpy, inputs.values())),
+            folder / GRAPH_FILE,
+            input_names=list(inputs),
+            output_names=["probability"],
+            dynamic_axes=axes,
+            opset_version=_OPSET,
+            dynamo=False,
+        )
+    write_layout(model.encoder, inputs, folder)
+
+
+def run_onnx(folder: Path, inputs: dict[str, Array]) -> Array:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime.InferenceSession(folder / GRAPH_FILE, providers=["CPUExecutionProvider"]).run(
+        None, inputs
+    )[0]

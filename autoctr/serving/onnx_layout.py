@@ -1,0 +1,62 @@
+"""The inputs of a model's ONNX graph, and the files from which any language can make them."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from autoctr.data.arrays import COUNT, RATE, Array, Rows
+from autoctr.data.encoder import Encoder
+from autoctr.models.feed import lists_read, padded
+from autoctr.models.spec import NetworkSpec
+
+
+def list_input_name(field: int, length: int | None) -> str:
+    return f"list_{field}" if length is None else f"history_{field}_{length}"
+
+
+def onnx_inputs(rows: Rows, specs: Sequence[NetworkSpec]) -> dict[str, Array]:
+    inputs = {
+        "ids": np.stack([field.ids for field in rows.fields], axis=1),
+        "signals": np.stack([field.signals for field in rows.fields], axis=1).astype(np.float32),
+    }
+    for spec in specs:
+        for field, length in lists_read(spec).items():
+            tokens = rows.fields[field].tokens
+            assert tokens is not None
+            inputs[list_input_name(field, length)] = padded(tokens.latest(slice(None), length), length)
+    return inputs
+
+
+def write_layout(encoder: Encoder, inputs: dict[str, Array], folder: Path) -> None:
+    shapes = {
+        name: ["rows", "any" if name.startswith("list") else array.shape[1], *array.shape[2:]]
+        for name, array in inputs.items()
+    }
+    layout = {
+        "inputs": {name: {"type": array.dtype.name, "shape": shapes[name]} for name, array in inputs.items()},
+        "fields": [own.field.model_dump(exclude_defaults=True) for own in encoder.fields],
+    }
+    (folder / "inputs.json").write_text(json.dumps(layout, indent=1))
+    parts = []
+    for field, own in enumerate(encoder.fields):
+        lookups = [(False, own.vocabulary, own.signals_by_id[1:].astype(np.float32))]
+        if own.tokens is not None and own.field.kind == "list":
+            lookups.append((True, own.tokens, np.zeros((len(own.tokens), 2), np.float32)))
+        for is_token, vocabulary, signals in lookups:
+            size = len(vocabulary)
+            columns = {
+                "field": np.full(size, field, np.int32),
+                "is_token": np.full(size, is_token),
+                "key": vocabulary.keys,
+            }
+            columns |= {
+                "id": np.arange(1, size + 1, dtype=np.int32),
+                "rate": signals[:, RATE],
+                "count": signals[:, COUNT],
+            }
+            parts.append(pa.table(columns))
+    pyarrow.parquet.write_table(pa.concat_tables(parts), folder / "vocabulary.parquet")

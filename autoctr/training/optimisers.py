@@ -1,0 +1,156 @@
+"""Update rules. Each trains dense weights, a whole table, or only some of a table's rows."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from autoctr.training.row_kernels import BETAS, EPSILON, adam_rows
+
+
+class Optimiser:
+    """A subclass gives `update`. A tensor's moments are stacked, to be saved and averaged as one."""
+
+    n_moments = 1
+    rate_factor = 1.0
+
+    def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
+        """In place. Steps count from 1."""
+        raise NotImplementedError
+
+    def start(self, weights: Tensor) -> Tensor:
+        return weights.new_zeros(self.n_moments, *weights.shape)
+
+    def step(
+        self,
+        weights: list[Tensor],
+        gradients: list[Tensor],
+        moments: list[Tensor],
+        rate: float,
+        step: int,
+        l2: float = 0,
+    ) -> None:
+        for own, gradient, state in zip(weights, gradients, moments, strict=True):
+            self.update(
+                own, gradient.add(own, alpha=l2) if l2 else gradient, state, rate * self.rate_factor, step
+            )
+
+    def start_rows(self, table: Tensor) -> Tensor:
+        """[table rows, moments, width], so that a row's moments lie together."""
+        return table.new_zeros(len(table), self.n_moments, table.shape[1])
+
+    def step_rows(
+        self, table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, rate: float, step: int
+    ) -> None:
+        weights, state = table[rows], moments[rows]
+        self.update(weights, gradients, state.transpose(0, 1), rate * self.rate_factor, step)
+        table[rows], moments[rows] = weights, state
+
+
+class Adam(Optimiser):
+    """Torch's fused step for whole tensors, and our own for rows."""
+
+    n_moments = 2
+
+    def step(
+        self,
+        weights: list[Tensor],
+        gradients: list[Tensor],
+        moments: list[Tensor],
+        rate: float,
+        step: int,
+        l2: float = 0,
+    ) -> None:
+        adam(
+            weights,
+            gradients,
+            exp_avgs=[pair[0] for pair in moments],
+            exp_avg_sqs=[pair[1] for pair in moments],
+            max_exp_avg_sqs=[],
+            state_steps=list(torch.full((len(weights),), step - 1.0, device=weights[0].device)),
+            fused=True,
+            amsgrad=False,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
+            lr=rate,
+            weight_decay=l2,
+            eps=EPSILON,
+            maximize=False,
+        )
+
+    def step_rows(
+        self, table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, rate: float, step: int
+    ) -> None:
+        adam_rows(
+            table, moments, rows, gradients, rate * math.sqrt(1 - BETAS[1] ** step) / (1 - BETAS[0] ** step)
+        )
+
+
+class Adagrad(Optimiser):
+    """Row-wise, it keeps one number for each row: the sum of its mean squared gradients."""
+
+    rate_factor = 10.0
+
+    def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
+        squares = gradients.square()
+        moments[0] += squares if moments[0].shape == squares.shape else squares.mean(dim=1, keepdim=True)
+        weights.addcdiv_(gradients, moments[0].sqrt() + EPSILON, value=-rate)
+
+    def start_rows(self, table: Tensor) -> Tensor:
+        return table.new_zeros(len(table), 1, 1)
+
+
+class Ftrl(Optimiser):
+    """FTRL-Proximal. `z` is found from the weights, so neither a random start nor a changing rate is lost."""
+
+    n_moments, rate_factor = 2, 10.0
+    beta = 1e-3
+    """The usual 1 is for the gradient of one row; a batch's mean is some thousand times smaller."""
+
+    def __init__(self, l1: float = 0) -> None:
+        self._l1 = l1
+
+    def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
+        if not rate:
+            return
+        squares, pull = moments
+        squares.addcmul_(gradients, gradients)
+        scales = rate / (self.beta + squares.sqrt())
+        # `pull` is the part of `-z` that the L1 penalty holds back.
+        total = pull - gradients + weights / scales
+        kept = torch.nn.functional.softshrink(total, self._l1)
+        pull.copy_(total - kept)
+        weights.copy_(kept * scales)
+
+
+class Momentum(Optimiser):
+    rate_factor = 20.0
+
+    def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
+        weights.sub_(moments[0].mul_(BETAS[0]).add_(gradients), alpha=rate)
+
+
+class RmsProp(Optimiser):
+    def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
+        weights.addcdiv_(gradients, moments[0].lerp_(gradients.square(), 0.01).sqrt() + EPSILON, value=-rate)
+
+
+class Lamb(Optimiser):
+    """Adam's direction, at a length in proportion to that of the weights that it moves."""
+
+    n_moments, rate_factor = 2, 10.0
+
+    def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
+        first, second = (
+            moments[0].lerp_(gradients, 1 - BETAS[0]),
+            moments[1].lerp_(gradients.square(), 1 - BETAS[1]),
+        )
+        direction = first / (second.sqrt() + 1e-6)
+        length, own = direction.norm(), weights.norm().clamp(max=10)
+        weights.sub_(direction * torch.where((length > 0) & (own > 0), own / length, 1), alpha=rate)
+
+
+def optimiser_named(name: str, l1: float = 0) -> Optimiser:
+    rules = {"adam": Adam, "adagrad": Adagrad, "sgd": Momentum, "rmsprop": RmsProp, "lamb": Lamb}
+    return Ftrl(l1) if name == "ftrl" else rules[name]()
