@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
+from autoctr.data.arrays import FieldTuple
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
-from autoctr.models.spec import FieldTuple, NetworkSpec
+from autoctr.models.spec import NetworkSpec
 from autoctr.training.loop import Conditions, Training
 from autoctr.training.metrics import scores
 from autoctr.training.recipe import Recipe
@@ -25,7 +26,7 @@ TABLES = ("avazu", "criteo", "frappe")
 MODELS = ("fm", "autofm", "deepfm", "autodeepfm")
 PENALTIES = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 THRESHOLDS = (0.7, 1.0, 1.4)
-FIXED = {"epochs": 6, "learning_rate": 0.005, "mlp.dropout": 0.2, "mlp.batch_norm": True}
+FIXED = {"epochs": 6, "learning_rate": 0.005, "mlp.dropout": 0.2, "mlp.norm": "batch"}
 
 prepared_table = cache(known)
 

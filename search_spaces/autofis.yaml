@@ -6,12 +6,13 @@ interactions:
 
 parameters:
   model: [autofm, autodeepfm]
+  beside: null
+  optimiser: null
   gates.order: [2, 3]
   gates.threshold: {low: 0.7, high: 3, log: true}
   n_crosses: null
   n_pairs: null
   n_triples: null
-  cross.depth: null
 
 start:
   - {model: autofm, gates.order: 3, gates.threshold: 1, rates: true, learning_rate: 0.01, l2: 0.001}

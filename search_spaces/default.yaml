@@ -9,13 +9,14 @@ strategy:
 block_spaces: true
 
 parameters:
-  model: [mlp, dcnv2, cross > mlp, ipnn, masknet, finalmlp, fm, lr, autofm, pin, kpnn, fibinet, autoint, ccpm]
-  beside: [none, linear, fm, autofm, fwfm, ffm, kfm, nifm, afm, cin]
+  model: [mlp, dcnv2, cross > mlp, masknet, finalmlp, ipnn, kpnn, pin, fibinet, autoint, ccpm, lr]
+  beside: [none, linear, autofm, fm, fwfm, ffm, kfm, nifm, afm, cin]
   optimiser: [adam, adagrad, ftrl, sgd, rmsprop, lamb]
   embedding_size: [4, 8, 16]
   min_count: [1, 2, 5, 20]
   rates: [true, false]
   numbers: [ranks, piecewise]
+  side_vectors: true
   n_crosses: {low: 0, high: 13}
   n_pairs: [0, 8, 32]
   n_triples: [0, 4, 16]
@@ -23,10 +24,20 @@ parameters:
   batch_size: [512, 1024]
   schedule: [cosine, linear, constant]
   averaging: [0, 0.5]
-  epochs: {low: 2, high: 10, log: true}
-  l2: {low: 0.00001, high: 0.1, log: true}
+  epochs: {low: 2, high: 16, log: true}
+  l2: {low: 0, high: 0.1, log: true}
+
+with_history:
+  history.encoder: [recent, mean, sum, din, dien, transformer]
+  # DIEN and the Transformer take three times as long for each event, so they keep the default length.
+  history.length: {choices: [8, 16, 48], when: {history.encoder: [recent, mean, sum, din]}}
+  history.contrast: {low: 0, high: 10, log: true}
+  history.softmax: [false, true]
+  embedding_size: [16, 32, 64]
+  epochs: {low: 1.5, high: 6, log: true}
 
 large_data:
+  history.encoder: [recent, mean, sum, din]
   min_count: [2, 5, 20]
   n_crosses: {low: 0, high: 4}
   learning_rate: {low: 0.0005, high: 0.005, log: true}
@@ -64,12 +75,45 @@ start:
     averaging: 0
     epochs: 5
     l2: 0.01
-  - {<<: *first, model: mlp, beside: fm, min_count: 2, l2: 0.002}
+  - &gated
+    <<: *first
+    model: mlp
+    beside: autofm
+    embedding_size: 16
+    n_pairs: 32
+    learning_rate: 0.006
+    batch_size: 1024
+    epochs: 8
+    l2: 0.02
   - {<<: *first, model: mlp, beside: autofm, n_pairs: 8, n_triples: 4, n_crosses: 4}
-  - {<<: *first, model: autofm, n_pairs: 8, n_triples: 4, learning_rate: 0.01, l2: 0.0003}
+  - {<<: *first, model: lr, beside: autofm, n_pairs: 8, n_triples: 4, learning_rate: 0.01, l2: 0.0003}
+  - {<<: *gated, min_count: 2, n_triples: 16, mlp.norm: none, epochs: 16, l2: 0.006}
   - {<<: *first, model: masknet, learning_rate: 0.006, numbers: piecewise}
-  - {<<: *first, model: lr, min_count: 1, learning_rate: 0.01, l2: 0.001}
-  - {<<: *first, model: mlp, embedding_size: 16, min_count: 1, n_pairs: 32, n_triples: 16, epochs: 10, l2: 0.03, n_crosses: 0}
-  - {<<: *first, model: fm, embedding_size: 16, min_count: 2, learning_rate: 0.01, epochs: 10, l2: 0.0003}
-  - {<<: *first, model: cross > mlp, min_count: 20, learning_rate: 0.01, l2: 0.05}
+  - {<<: *first, model: mlp, beside: fm, min_count: 2, l2: 0.0003}
+  - {<<: *gated, beside: none, min_count: 1, n_crosses: 0, n_triples: 16, epochs: 10, l2: 0.03}
   - {<<: *first, model: finalmlp, schedule: constant, averaging: 0.5, numbers: piecewise}
+  - {<<: *first, model: lr, min_count: 1, learning_rate: 0.01, l2: 0.001}
+
+start_with_history:
+  - &reader
+    <<: *first
+    model: mlp
+    history.encoder: recent
+    history.length: 16
+    history.contrast: 3
+    history.softmax: true
+    embedding_size: 64
+    min_count: 2
+    n_crosses: 0
+    mlp.width: 64
+    learning_rate: 0.01
+    batch_size: 1024
+    epochs: 3
+    l2: 0.0003
+  - {<<: *reader, history.encoder: mean, beside: fm, history.contrast: 0, embedding_size: 16, n_crosses: 13, l2: 0.001}
+  - {<<: *reader, history.encoder: din, embedding_size: 32}
+  - {<<: *reader, history.encoder: dien, embedding_size: 32, epochs: 2}
+  - {<<: *reader, history.encoder: transformer, embedding_size: 32, epochs: 2}
+  - {<<: *reader, history.contrast: 10, history.length: 48, epochs: 6, l2: 0.001}
+  - {<<: *reader, history.encoder: sum, model: dcnv2, history.contrast: 0.3, embedding_size: 16, n_crosses: 13, l2: 0.003}
+  - {<<: *reader, history.encoder: mean, model: masknet, embedding_size: 32}

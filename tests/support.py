@@ -54,6 +54,22 @@ def click_log(n_rows=4000, seed=0):
     )
 
 
+def shop_log(n_rows=4000, seed=0):
+    """Sixty items on six shelves. A click is likely if the item is from the shelf of the row's history."""
+    random = np.random.default_rng(seed)
+    shelves, items = random.integers(6, size=n_rows), random.integers(60, size=n_rows)
+    items = np.where(random.random(n_rows) < 0.4, shelves * 10 + items % 10, items)
+    histories = [10 * shelf + random.integers(10, size=random.integers(1, 8)) for shelf in shelves]
+    return pd.DataFrame(
+        {
+            "click": (random.logistic(size=n_rows) < np.where(items // 10 == shelves, 2, -2)).astype(int),
+            "user": [f"u{user}" for user in random.integers(40, size=n_rows)],
+            "item": [f"i{item}" for item in items],
+            "history": ["|".join(f"i{item}" for item in history) for history in histories],
+        }
+    )
+
+
 def prepare_data(data, folder, seed=0, spelling=PLAIN, **options):
     path = store_frame(data, folder) if isinstance(data, pd.DataFrame) else data
     source = find_source(str(path), folder, spelling)
@@ -67,7 +83,9 @@ def spec_and_recipe(data, model, **parameters):
         {"model": model, "mlp.width": 16, "learning_rate": 0.02} | parameters
     )
     spec = settings.network(data, Findings())
-    return spec.with_tuples([(0, 1), (1, 2), (0, 1, 2)] if model.startswith("auto") else []), settings.recipe
+    return spec.with_tuples(
+        [(0, 1), (1, 2), (0, 1, 2)] if model in ("autofm", "autodeepfm") else []
+    ), settings.recipe
 
 
 def real_data(name):

@@ -17,7 +17,7 @@ from autoctr.training.loop import Conditions
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.estimate import estimate
 from autoctr.tuning.finishing import finish
-from autoctr.tuning.interactions.stage import find_interactions
+from autoctr.tuning.interactions.stage import find_context, find_interactions
 from autoctr.tuning.manifest import Manifest
 from autoctr.tuning.record import Record
 from autoctr.tuning.space import Space
@@ -64,8 +64,9 @@ class Stages:
 
             space, stage = Space.model_validate(problem.space), _part_of(conditions, 0.3)
             find_interactions(
-                space.interactions, prepared, baseline, record, workers, stage, self.observer.stage
+                space.interactions, prepared.dataset, baseline, record, workers, stage, self.observer.stage
             )
+            find_context(prepared.dataset, record)
             self._publish()
             findings = record.findings()
             fitted = space.fitted(prepared.dataset, findings)

@@ -26,6 +26,8 @@ class BatchNorm(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if self.is_calibrating and len(inputs):
             self.variance, self.mean = torch.var_mean(inputs.float(), dim=0, correction=0)
+        if torch.jit.is_tracing():  # ONNX's own operator needs a width that tracing does not always know.
+            return self._scaled(inputs - self.mean, self.variance)
         # A batch of histories may hold a single event, or none.
         if not self.training or (self.sum_over_workers is None and len(inputs) < 2):
             return functional.batch_norm(
@@ -38,5 +40,8 @@ class BatchNorm(nn.Module):
         n_rows = totals[-1].clamp(min=1)
         centred = inputs - totals[:-1] / n_rows
         variance = self.sum_over_workers(centred.square().sum(dim=0)) / n_rows
+        return self._scaled(centred, variance)
+
+    def _scaled(self, centred: Tensor, variance: Tensor) -> Tensor:
         outputs = centred * (variance + self.epsilon).rsqrt()
         return outputs if self.scale is None or self.shift is None else outputs * self.scale + self.shift

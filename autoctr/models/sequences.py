@@ -33,7 +33,7 @@ class RecentPooling(nn.Module):
 
     def forward(self, events: Tensor, places: Places, candidates: Tensor) -> Encoded:
         lengths = places.mask.sum(dim=1, keepdim=True)
-        ages = places.packed(lengths - places.mask.cumsum(dim=1))
+        ages = places.packed(lengths - places.mask.long().cumsum(dim=1))
         return places.sum(events * self.weights.index_select(0, ages)) / lengths.clamp(min=1).float().pow(
             0.25
         ), 0.0
@@ -60,6 +60,7 @@ class Din(nn.Module):
         super().__init__()
         self._softmax = spec.softmax
         last = nn.Linear(16, 1)
+        nn.init.zeros_(last.weight)  # It starts as plain pooling.
         nn.init.constant_(last.bias, 0.5)
         self.weigh = nn.Sequential(nn.Linear(4 * size, 32), Dice(32), nn.Linear(32, 16), Dice(16), last)
 
@@ -129,7 +130,7 @@ class Transformer(nn.Module):
 
     def forward(self, events: Tensor, places: Places, candidates: Tensor) -> Encoded:
         states, mask = self.layers(places.padded(events)), places.mask
-        is_last = mask & (mask.cumsum(dim=1) == mask.sum(dim=1, keepdim=True))
+        is_last = mask & (mask.long().cumsum(dim=1) == mask.sum(dim=1, keepdim=True))
         weights = (
             _softmax(states @ self.query(candidates).unsqueeze(2), places) + is_last.unsqueeze(2).float()
         )

@@ -22,7 +22,7 @@ class FieldSize(Config):
 
 class HistorySpec(Config):
     encoder: Literal["sum", "mean", "recent", "din", "dien", "transformer"] = "mean"
-    length: int = Field(32, ge=1, le=MAX_LIST_LENGTH)
+    length: int = Field(16, ge=1, le=MAX_LIST_LENGTH)
     """How many of the latest events are read."""
     contrast: NonNegativeFloat = 0
     """The weight of a loss under which a clicked row's history picks its candidate out of the batch's."""

@@ -127,8 +127,8 @@ class Training:
         pace = Pace(self._schedule.n_steps, self.step, self._conditions.deadline)
         if len(self.history) == N_VALIDATIONS:
             return
+        started = time.perf_counter()
         for batch in self._schedule.batches(self._train, self.step):
-            started = time.perf_counter()
             self._begin_step()
             rate = self._recipe.learning_rate * self._schedule.rate_factor(pace.position(self.step))
             self.step += 1
@@ -150,6 +150,7 @@ class Training:
                 self._save()
             if share_done >= 1:
                 return
+            started = time.perf_counter()
 
     def _begin_step(self) -> None:
         if not self.network.training:
@@ -171,6 +172,7 @@ class Training:
         return is_due
 
     def _validate(self) -> None:
+        started = time.perf_counter()
         n_rows = min(len(self._train), _CALIBRATION_ROWS)
         self.network.calibrate(self._train.take(np.linspace(0, len(self._train) - 1, n_rows, dtype=np.int64)))
         logits = self.valid_logits()
@@ -178,13 +180,18 @@ class Training:
         self._recent_losses.clear()
         if not (math.isfinite(train_logloss) and np.isfinite(logits).all()):
             raise TrainingError("training diverged: the loss is NaN or infinite; lower the learning rate")
+        found, earlier = (
+            scores(self._valid_rows, logits),
+            self.history[-1].validation_seconds if self.history else 0,
+        )
         self.history.append(
             Progress(
                 validation=len(self.history) + 1,
                 rows_seen=self._rows_seen,
                 seconds=self._seconds,
                 train_logloss=train_logloss,
-                scores=scores(self._valid_rows, logits),
+                scores=found,
+                validation_seconds=earlier + time.perf_counter() - started,
             )
         )
         if self._searches_gates and self.network.gates is not None:

@@ -125,7 +125,7 @@ class Ftrl(Optimiser):
 
 
 class Momentum(Optimiser):
-    rate_factor = 20.0
+    rate_factor = 50.0
 
     def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
         weights.sub_(moments[0].mul_(BETAS[0]).add_(gradients), alpha=rate)
@@ -139,7 +139,7 @@ class RmsProp(Optimiser):
 class Lamb(Optimiser):
     """Adam's direction, at a length in proportion to that of the weights that it moves."""
 
-    n_moments, rate_factor = 2, 10.0
+    n_moments, rate_factor = 2, 5.0
 
     def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
         first, second = (

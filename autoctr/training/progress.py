@@ -13,6 +13,7 @@ class Progress(Config):
     rows_seen: int
     seconds: float
     """Time spent training so far, without validation."""
+    validation_seconds: float = 0
     train_logloss: float
     """The mean since the validation before."""
     scores: Scores

@@ -20,11 +20,14 @@ def light_parameters(data: Dataset, best: Mapping[str, Value]) -> dict[str, Valu
     """One small layer, on the inputs that served the best model."""
     n_rows = min(len(data.train), _MAX_ROWS)
     inputs = {
-        name: best[name] for name in ("rates", "counts", "side_vectors", "history.length") if name in best
+        name: best[name]
+        for name in ("rates", "counts", "side_vectors", "history.length", "history.contrast")
+        if name in best
     }
     return inputs | {
         "model": "wide_deep",
         "embedding_size": 16 if data.has_history else 4,
+        "history.encoder": "recent",
         "min_count": 5 * len(data.train) // n_rows,
         "n_crosses": min(int(best.get("n_crosses", 0)), _MAX_CROSSES),
         "mlp.width": 32,

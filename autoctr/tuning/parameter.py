@@ -7,6 +7,9 @@ from pydantic import field_validator, model_validator
 
 from autoctr.config import Config, Value
 
+_LOG_FLOOR, _ZERO_BELOW = 3e-5, 1e-4
+"""A `log` range from 0 is drawn from this share of its top upwards, and its lowest draws stand for 0."""
+
 
 class Parameter(Config):
     choices: tuple[Value, ...] = ()
@@ -39,8 +42,8 @@ class Parameter(Config):
             raise ValueError("give a value, a list of choices, or both `low` and `high`")
         if self.low > self.high:
             raise ValueError(f"`low` ({self.low}) is above `high` ({self.high})")
-        if self.log and self.low <= 0:
-            raise ValueError(f"a `log` range must start above 0, not at {self.low}")
+        if self.log and (self.low < 0 or self.high <= 0):
+            raise ValueError(f"a `log` range must start at 0 or above, and end above 0, not at {self.low}")
         return self
 
     def convert(self, convert: Any) -> "Parameter":
@@ -48,18 +51,29 @@ class Parameter(Config):
         if self.choices:
             return self.replace(choices=tuple(dict.fromkeys(map(convert, self.choices))))
         low, high = convert(self.low), convert(self.high)
-        return self.replace(low=low, high=high, log=self.log and low > 0)
+        return self.replace(
+            low=low, high=high, log=self.log and high > 0 and (low > 0 or isinstance(low, float))
+        )
 
     def allows(self, value: Value) -> bool:
         if self.low is None or self.high is None:
             return value in self.choices
         return not isinstance(value, str) and self.low <= value <= self.high
 
+    def as_drawn(self, value: Any) -> Any:
+        """What Optuna must draw for the trial to get this value."""
+        return (self.high or 0) * _LOG_FLOOR if self._has_log_zero and value == 0 else value
+
+    @property
+    def _has_log_zero(self) -> bool:
+        return self.log and self.low == 0
+
     def suggest(self, name: str, trial: Trial) -> Value:
         if isinstance(self.low, int) and isinstance(self.high, int):
             return trial.suggest_int(name, self.low, self.high, log=self.log)
         if self.low is not None and self.high is not None:
-            return trial.suggest_float(name, self.low, self.high, log=self.log)
+            drawn = trial.suggest_float(name, self.as_drawn(self.low), self.high, log=self.log)
+            return 0.0 if self._has_log_zero and drawn < self.high * _ZERO_BELOW else drawn
         if len(self.choices) == 1:
             return self.choices[0]
         return cast(Value, trial.suggest_categorical(name, self.choices))

@@ -55,7 +55,7 @@ def draw_within_limits(
     scratch = optuna.create_study(sampler=study.sampler)
     scratch.add_trials([trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished()])
     if given:
-        scratch.enqueue_trial(given)
+        scratch.enqueue_trial(space.as_drawn(given))
     seen = []
     for number in range(_N_DRAWS):
         if number == _N_GUIDED_DRAWS:

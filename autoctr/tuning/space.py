@@ -159,6 +159,12 @@ class Space(Config):
         parameter = self.parameters.get("n_crosses")
         return int(max(map(float, (*parameter.choices, parameter.high or 0)))) if parameter else 0
 
+    def as_drawn(self, given: dict[str, Value]) -> dict[str, Value]:
+        """For `enqueue_trial`."""
+        return {
+            name: self.parameters[name].as_drawn(v) for name, v in given.items() if name in self.parameters
+        }
+
     def draw(self, trial: Trial) -> dict[str, Value]:
         drawn: dict[str, Value] = {}
         for name, parameter in self.parameters.items():

@@ -133,7 +133,7 @@ class Study:
         if self._footprints.has_limits and not promoted:
             given = draw_within_limits(self._space, self._study, given, self._footprint_of, self._footprints)
         if given:
-            self._study.enqueue_trial(given)
+            self._study.enqueue_trial(self._space.as_drawn(given))
         trial = self._study.ask()
         trial.set_user_attr("promoted_from", promoted.number if promoted else None)
         trial.set_user_attr("sample_rows", None if promoted else self._promotion.sample_rows(self._trials))

@@ -26,11 +26,11 @@ def unbroken_curve(home, name, trial, tmp_path):
     """The validations that this trial has when nothing disturbs it."""
     record, fresh = Record(home / "searches" / name), Record(tmp_path / f"unbroken-{trial.number}")
     manifest = record.read(Manifest)
-    data = Prepared.load(home / "cache" / manifest.data_key / "data").dataset
+    prepared = Prepared.load(home / "cache" / manifest.data_key / "data")
     fixed = manifest.problem.replace(space={"parameters": trial.params})
-    study = Study(fresh, manifest.replace(problem=fixed), data, record.findings())
+    study = Study(fresh, manifest.replace(problem=fixed), prepared, record.findings())
     plan = [study.next_plan() for _ in range(trial.number + 1)][-1]
-    events = run_trial(plan, data, Store(fresh.folder), Conditions())
+    events = run_trial(plan, prepared.dataset, Store(fresh.folder), Conditions())
     return [event.scores for event in events if isinstance(event, Progress)]
 
 

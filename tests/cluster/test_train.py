@@ -20,7 +20,7 @@ from tests.support import manifest_for
 
 pytestmark = pytest.mark.slow
 
-SPACE = {"parameters": {"model": "autodeepfm", "mlp.width": 16, "mlp.batch_norm": True, "batch_size": 301}}
+SPACE = {"parameters": {"model": "autodeepfm", "mlp.width": 16, "mlp.norm": "batch", "batch_size": 301}}
 
 
 def train_workers():
@@ -51,9 +51,9 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
             killed.append(max(train_workers(), key=lambda process: process.create_time()))
             killed[0].kill()
 
-    monkeypatch.setattr("optuna.Trial.should_prune", lambda trial: trial.number == 0)
+    monkeypatch.setattr("autoctr.tuning.study.is_hopeless", lambda curve, trials, metric: len(trials) == 1)
     record, trainer = Record(tmp_path / "two"), Trainer(device="cpu", workers=2, max_concurrent=1)
-    study = Study(record, manifest, data, Findings(), on_change=kill_a_worker_once)
+    study = Study(record, manifest, prepared, Findings(), on_change=kill_a_worker_once)
     with ray_session():
         run_trials(
             study,
@@ -65,7 +65,7 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
     assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
 
     alone_record = Record(tmp_path / "one")
-    alone = Study(alone_record, manifest, data, Findings())
+    alone = Study(alone_record, manifest, prepared, Findings())
     plan = [alone.next_plan() for _ in range(2)][1]
     *curve, _ = run_trial(plan, data, alone_record.trials, Conditions(runtime=Trainer(device="cpu")))
     expected = [point.scores.logloss for point in curve]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.data.arrays import Ragged
-from autoctr.data.cells import MAX_LIST_LENGTH, CellError, to_keys, to_labels, to_lists, to_numbers
+from autoctr.data.cells import LIST_LENGTH, CellError, to_keys, to_labels, to_lists, to_numbers
 from autoctr.data.keys import MISSING_KEY, cross_keys
 from autoctr.data.schema import Column
 
@@ -109,9 +109,7 @@ def test_lists_are_the_same_as_text_and_as_lists():
 
 
 def test_a_long_list_keeps_its_last_values():
-    assert (
-        to_lists(pa.array([list(range(1000))]), LIST).values.tolist() == keys(*range(1000))[-MAX_LIST_LENGTH:]
-    )
+    assert to_lists(pa.array([list(range(1000))]), LIST).values.tolist() == keys(*range(1000))[-LIST_LENGTH:]
 
 
 @given(st.lists(st.lists(st.integers(0, 9), max_size=4), min_size=1), st.data())

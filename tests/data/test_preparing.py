@@ -96,24 +96,6 @@ def test_a_common_number_has_a_bucket_to_itself(share, seed):
     assert set(rows.ids[values == 0]).isdisjoint(rows.ids[values != 0])
 
 
-@given(st.integers(0, 199), st.integers(0, 99))
-def test_a_rows_rate_does_not_depend_on_its_own_label(row, seed):
-    random = np.random.default_rng(seed)
-    ids = random.integers(1, 30, 200)
-    labels = (random.random(200) < 0.2 + 0.6 * (ids % 2)).astype(np.uint8)
-    _, before = Outcomes(labels, None, seed).rates(ids)
-    labels[row] ^= 1
-    _, after = Outcomes(labels, None, seed).rates(ids)
-    assert before[row] == after[row]
-    assert (before != after).any()
-
-
-def test_a_rate_is_the_smoothed_log_odds_of_weighted_rows():
-    ids, labels = np.repeat([1, 2], 100), np.array([1] * 80 + [0] * 20 + [1] * 20 + [0] * 80, np.uint8)
-    by_id, _ = Outcomes(labels, np.full(200, 2, np.float32), seed=0).rates(ids)
-    np.testing.assert_allclose(by_id, [0, np.log(165 / 45), np.log(45 / 165)], rtol=1e-6)
-
-
 def test_a_lone_value_looks_like_an_unseen_one(tmp_path):
     frame = click_log(1000).assign(device=[f"d{min(row, 800)}" for row in range(1000)])
     data = prepare_data(frame, tmp_path).dataset

@@ -4,37 +4,81 @@ import sys
 import pytest
 import torch
 
-from autoctr.models.batch import PADDING, Batch
+from autoctr.models.architecture import MODELS
+from autoctr.models.batch import HIDDEN, PADDING, Batch
 from autoctr.models.embedding import Embedding
 from autoctr.models.feed import Feed, score
+from autoctr.models.inputs import Pieces
+from autoctr.models.layers import Dropout
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize
-from autoctr.tuning.settings import MODELS
+from autoctr.training.loop import Conditions, Training
 from tests.support import spec_and_recipe
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_contract(model, data):
-    """Every model trains all its blocks, scores a row whatever its batch, and survives saving."""
-    spec, _ = spec_and_recipe(data, model, **{"mlp.batch_norm": True, "mlp.dropout": 0.3})
-    network, feed = Network(spec), Feed(data.valid, spec)
-    network(feed.take(slice(64))).square().sum().backward()
-    assert all(weight.grad.abs().sum() > 0 for weight in network.blocks.parameters())
-    assert network.embedding.table.grad.is_sparse
+@pytest.mark.parametrize("model", [*MODELS, "cross > mlp + flat & cin > mask > streams + fm"])
+def test_every_model_trains_all_its_weights_and_survives_saving(model, data):
+    parameters = {"mlp.norm": "batch", "mlp.dropout": 0.3, "numbers": "piecewise"}
+    spec, recipe = spec_and_recipe(data, model, epochs=1, **parameters)
+    torch.manual_seed(0)
+    untrained = Network(spec)
+    training = Training(spec, recipe, data.train, data.valid, Conditions())
+    training.finish()
+    network, feed = training.network, Feed(data.valid, spec)
+    assert training.best.scores.auc > 0.65
+    assert not any(map(torch.equal, network.towers.parameters(), untrained.towers.parameters()))
 
-    network.calibrate(feed.take(slice(256)))
     logits = score(network, feed)
-    assert logits.shape == (len(data.valid),)
     torch.testing.assert_close(network(feed.take(slice(5, 6))), logits[5:6])
     assert torch.equal(score(Network.from_bytes(network.to_bytes()), feed), logits)
 
 
-def test_rare_ids_share_a_row_and_lists_are_averaged():
-    embedding = Embedding((FieldSize(ids=3), FieldSize(ids=2, tokens=3)), width=1)
-    embedding.table.data = torch.tensor([1.0, 2, 3, 10, 20, 100, 200, 400]).unsqueeze(1)
-    ids, tokens = torch.tensor([[2, 1], [3, 9]]), torch.tensor([[1, 2, PADDING], [PADDING] * 3])
-    found = embedding(Batch(ids, torch.zeros(2, 2, 0), (tokens,), torch.zeros(2)))
-    assert found.squeeze(2).tolist() == [[3, 20 + 300], [1, 10]]
+def test_a_stack_feeds_the_joined_outputs_upwards_and_towers_add(data):
+    spec, _ = spec_and_recipe(data, "FM + flat & inner > mlp + linear")
+    assert list(map(str, spec.towers)) == ["linear", "fm", "flat & inner > mlp"]
+    network, batch = Network(spec), Feed(data.valid, spec).take(slice(9))
+    features, _, _ = network.features(batch)
+    _, inner, mlp = network.towers[2].blocks
+    deep = network.towers[2].head(mlp.layers(torch.cat([features.flat, inner(features)], dim=1)))
+    torch.testing.assert_close(network(batch), features.linear + inner(features).sum(dim=1) + deep[:, 0])
+
+
+def test_rare_and_hidden_ids_share_a_row_and_lists_are_averaged():
+    embedding = Embedding((FieldSize(ids=3), FieldSize(ids=2, tokens=3)), size=1, n_extras=0)
+    embedding.table.data[:, 0] = torch.tensor([1.0, 2, 3, 10, 20, 100, 200, 400])
+    ids, tokens = torch.tensor([[2, 1], [3, 1 | HIDDEN]]), torch.tensor([[1, 2, PADDING], [PADDING] * 3])
+    vectors, _, _ = embedding(Batch(ids, torch.zeros(2, 2, 0), {1: tokens}, torch.zeros(2)))
+    assert vectors.squeeze(2).tolist() == [[3, 20 + 300], [1, 10]]
+
+
+@pytest.mark.parametrize("model", ["lr", "mlp", "deepfm + aware", "autofm"])
+def test_the_cpus_kernels_give_what_torch_gives(model, data, monkeypatch):
+    spec, _ = spec_and_recipe(data, model)
+    network, batch = Network(spec), Feed(data.valid, spec).take(slice(300))
+
+    def logits_and_gradient():
+        logits = network(batch)
+        return logits, torch.autograd.grad(logits.square().sum(), network.embedding.table)[0].to_dense()
+
+    by_numba = logits_and_gradient()
+    for module in ("embedding", "blocks.simple"):
+        monkeypatch.setattr(f"autoctr.models.{module}.runs_on_numba", lambda tensor: False)
+    torch.testing.assert_close(by_numba, logits_and_gradient(), atol=1e-3, rtol=1e-4)
+
+
+def test_the_piecewise_code_rises_without_jumps(data):
+    pieces = Pieces(spec_and_recipe(data, "mlp")[0])
+    code = pieces.code(torch.linspace(-2, 2, 401))
+    assert 0 <= code.diff(dim=0).min() < code.diff(dim=0).max() < 0.03
+    assert (code[0].unique().tolist(), code[-1].unique().tolist()) == ([-0.5], [0.5])
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5, 0.9])
+def test_dropout_drops_its_share_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    outputs = Dropout(share)(torch.ones(999, 301))
+    assert (outputs == 0).float().mean().item() == pytest.approx(share, abs=0.005)
+    assert outputs.mean().item() == pytest.approx(1, abs=0.02)
 
 
 def test_training_runs_without_ray_optuna_mlflow_or_the_readers():

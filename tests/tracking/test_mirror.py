@@ -16,7 +16,7 @@ from tests.support import QUICK_SPACE, manifest_for, mlflow_runs
 def test_answers_lost_in_an_outage_leave_no_run_or_point_twice(call, prepared, home, monkeypatch):
     record, manifest = Record(home / "search"), manifest_for(prepared, yaml.safe_load(QUICK_SPACE), budget=2)
     record.save(manifest)
-    study = Study(record, manifest, prepared.dataset, Findings())
+    study = Study(record, manifest, prepared, Findings())
     while plan := study.next_plan():
         for event in run_trial(plan, prepared.dataset, record.trials, Conditions()):
             study.hear(plan.number, event)

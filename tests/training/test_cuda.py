@@ -4,13 +4,13 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from autoctr.data.prepared import Prepared
+from autoctr.models.architecture import MODELS
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
 from autoctr.storage import Store
 from autoctr.training.loop import Conditions, Training
 from autoctr.training.recipe import Runtime
 from autoctr.training.team import DistributedTeam
-from autoctr.tuning.settings import MODELS
 from tests.support import spec_and_recipe
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

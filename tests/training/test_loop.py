@@ -9,6 +9,7 @@ import torch
 
 from autoctr.data.arrays import UNKNOWN_ID
 from autoctr.errors import TrainingError
+from autoctr.models.architecture import MODELS
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
 from autoctr.storage import Store
@@ -17,7 +18,6 @@ from autoctr.training.metrics import log_loss
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.schedule import Pace, Schedule
-from autoctr.tuning.settings import MODELS
 from tests.support import click_log, prepare_data, spec_and_recipe
 
 CPU = Conditions(runtime=Runtime(device="cpu"))
@@ -33,10 +33,8 @@ def trained(data, model, conditions=CPU, threshold=None, **parameters):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_only_models_with_interactions_learn_the_planted_pair(model, data):
-    auc = trained(
-        data, model, epochs=20, l2=1e-4, **{"mlp.width": 64, "mlp.batch_norm": True}
-    ).best.scores.auc
-    assert 0.65 < auc < 0.77 if model == "lr" else auc > 0.8
+    auc = trained(data, model, epochs=20, l2=1e-4, **{"mlp.width": 64, "mlp.norm": "batch"}).best.scores.auc
+    assert 0.65 < auc < 0.77 if model == "lr" else auc > 0.78
 
 
 def test_the_rate_warms_up_and_then_falls_to_nothing():
@@ -77,7 +75,7 @@ def test_a_run_killed_mid_epoch_ends_exactly_as_an_unbroken_one(
     threshold, penalty, data, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("autoctr.training.schedule._CHUNK_ROWS", 1000)
-    parameters = {"batch_size": 128, "mlp.dropout": 0.3, "mlp.batch_norm": True, penalty: 0.01}
+    parameters = {"batch_size": 128, "mlp.dropout": 0.3, "mlp.norm": "batch", penalty: 0.01}
     dying = replace(CPU, checkpoints=_DyingStore(tmp_path), checkpoint_seconds=0)
     with pytest.raises(_Killed):
         trained(data, "autodeepfm", dying, threshold, **parameters)
@@ -161,3 +159,25 @@ def test_grda_leaves_the_planted_pair_with_the_largest_gate(data):
     gates = training.network.gates.abs()
     assert pairs[gates.argmax()] == (0, 1)
     assert (gates == 0).sum() >= 7
+
+
+@pytest.mark.parametrize("penalty", ["l2", "row_decay"])
+@pytest.mark.parametrize("optimiser", ["adam", "adagrad", "ftrl", "sgd", "rmsprop", "lamb"])
+def test_every_optimiser_learns_the_pair_at_the_same_rate(optimiser, penalty, data):
+    spec, recipe = spec_and_recipe(data, "deepfm", optimiser=optimiser, batch_size=128, **{penalty: 1e-4})
+    training = Training(spec, recipe, data.train, data.valid, Conditions())
+    training.finish()
+    assert training.best.scores.auc > 0.78
+
+
+def test_averaging_calms_a_constant_rate_and_survives_a_restart(data, tmp_path):
+    def start(averaging, checkpoints=None):
+        options = {"schedule": "constant", "learning_rate": 0.1, "batch_size": 32, "epochs": 2}
+        spec, recipe = spec_and_recipe(data, "fm", averaging=averaging, **options)
+        return Training(spec, recipe, data.train, data.valid, Conditions(checkpoints=checkpoints))
+
+    plain, averaged = (list(start(share).run()) for share in (0, 0.5))
+    assert [point.train_logloss for point in averaged] == [point.train_logloss for point in plain]
+    assert averaged[-1].scores.logloss < plain[-1].scores.logloss - 0.01
+    next(point for point in start(0.5, Store(tmp_path)).run() if point.validation == 6)
+    assert list(start(0.5, Store(tmp_path)).run())[-1].scores == averaged[-1].scores

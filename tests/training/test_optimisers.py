@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from autoctr.training import row_kernels
 from autoctr.training.grda import INITIAL_GATE, MU, Grda
-from autoctr.training.table_optimisers import RowAdam, WholeTableAdam
+from autoctr.training.optimisers import Adagrad, Adam, Ftrl, Lamb, Momentum, RmsProp, optimiser_named
+from autoctr.training.table_optimisers import RowWise, WholeTable
 
 lookups = st.lists(st.integers(0, 9), min_size=1, max_size=30).map(torch.tensor)
 
@@ -21,7 +22,7 @@ def test_row_adam_equals_torchs_sparse_adam_and_leaves_other_rows_alone(steps):
     torch.manual_seed(0)
     start = torch.randn(11, 3)
     ours, theirs = start.clone(), start.clone().requires_grad_()
-    optimiser, reference = RowAdam(ours, decay=0), torch.optim.SparseAdam([theirs], lr=0.1)
+    optimiser, reference = RowWise(ours, Adam(), decay=0), torch.optim.SparseAdam([theirs], lr=0.1)
     for step, rows in enumerate(steps, start=1):
         gradients = torch.randn(len(rows), 3)
         optimiser.step(*merged(rows, gradients), 0.1, step)
@@ -45,7 +46,7 @@ def test_whole_table_l2_is_a_penalty_in_the_loss():
     torch.manual_seed(0)
     ours = torch.randn(10, 3)
     theirs = ours.clone().requires_grad_()
-    optimiser, reference = WholeTableAdam(ours, l2=0.3), torch.optim.Adam([theirs], lr=0.1)
+    optimiser, reference = WholeTable(ours, Adam(), l2=0.3), torch.optim.Adam([theirs], lr=0.1)
     for step in range(1, 5):
         rows, gradients = torch.randint(10, (4,)), torch.randn(4, 3)
         optimiser.step(*merged(rows, gradients), 0.1, step)
@@ -57,7 +58,7 @@ def test_whole_table_l2_is_a_penalty_in_the_loss():
 
 def test_a_row_pays_the_decay_that_it_missed():
     table = torch.ones(2, 1)
-    optimiser = RowAdam(table, decay=0.5)
+    optimiser = RowWise(table, Adam(), decay=0.5)
     for step in range(1, 11):
         optimiser.step(torch.tensor([0]), torch.zeros(1, 1), 0.1, step)
     assert table[1] == 1
@@ -79,3 +80,68 @@ def test_a_closed_gate_can_reopen_with_either_sign():
     assert gates.item() == 0
     grda.step(torch.tensor([2.0]), 1)
     assert gates.item() == pytest.approx(INITIAL_GATE - 2 + 1)
+
+
+def trained(rule, start, gradients, rate=0.01):
+    weights, moments = start.clone(), rule.start(start)
+    for step, gradient in enumerate(gradients, start=1):
+        rule.step([weights], [gradient], [moments], rate / rule.rate_factor, step)
+    return weights
+
+
+@pytest.mark.parametrize(
+    ("rule", "reference"),
+    [
+        (Adagrad(), lambda weights: torch.optim.Adagrad(weights, 0.01, eps=1e-8)),
+        (Momentum(), lambda weights: torch.optim.SGD(weights, 0.01, momentum=0.9)),
+        (RmsProp(), lambda weights: torch.optim.RMSprop(weights, 0.01)),
+    ],
+)
+def test_a_rule_equals_torchs(rule, reference):
+    torch.manual_seed(0)
+    start, gradients = torch.randn(4, 3), torch.randn(5, 4, 3)
+    optimiser = reference([theirs := start.clone().requires_grad_()])
+    for theirs.grad in gradients:  # noqa: B020
+        optimiser.step()
+    torch.testing.assert_close(trained(rule, start, gradients), theirs.detach())
+
+
+@given(st.sampled_from([0.0, 0.5, 2.0]), st.integers(0, 99))
+def test_ftrl_follows_its_formula(l1, seed):
+    torch.manual_seed(seed)
+    gradients, alpha = torch.randn(6, 20).double(), 0.1
+    weights, z, n = torch.zeros(3, 20).double()
+    for gradient in gradients:
+        z = z + gradient - weights * ((n + gradient**2).sqrt() - n.sqrt()) / alpha
+        n = n + gradient**2
+        weights = torch.where(z.abs() <= l1, 0, -(z - z.sign() * l1) * alpha / (Ftrl.beta + n.sqrt()))
+    torch.testing.assert_close(trained(Ftrl(l1), 0 * weights, gradients, alpha), weights)
+
+
+@given(st.floats(0.01, 30))
+def test_lambs_step_is_in_proportion_to_the_weights(norm):
+    start = torch.full((4,), norm / 2)
+    moved = trained(Lamb(), start, torch.tensor([[1.0, -2, 3, 0]]))
+    assert (moved - start).norm().item() == pytest.approx(0.01 * min(norm, 10), rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["adagrad", "ftrl", "sgd", "rmsprop", "lamb"])
+def test_a_row_step_is_the_dense_step_of_its_rows_and_leaves_the_others_alone(name):
+    torch.manual_seed(0)
+    rule, rows, start, gradients = (
+        optimiser_named(name),
+        torch.tensor([3, 1]),
+        torch.randn(5, 1),
+        torch.randn(4, 2, 1),
+    )
+    optimiser = RowWise(table := start.clone(), rule, decay=0)
+    for step, gradient in enumerate(gradients, start=1):
+        optimiser.step(rows, gradient, 0.01 / rule.rate_factor, step)
+    torch.testing.assert_close(table[rows], trained(rule, start[rows], gradients))
+    assert torch.equal(table[::2], start[::2])
+
+
+def test_row_wise_adagrad_divides_by_the_mean_square_of_a_row():
+    optimiser = RowWise(table := torch.zeros(1, 2), Adagrad(), decay=0)
+    optimiser.step(torch.tensor([0]), torch.tensor([[1.0, 7]]), 1 / Adagrad.rate_factor, 1)
+    assert table[0].tolist() == pytest.approx([-1 / 5, -7 / 5])

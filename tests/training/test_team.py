@@ -13,10 +13,13 @@ from autoctr.storage import Store
 from autoctr.training.loop import Conditions, Training
 from autoctr.training.recipe import Runtime
 from autoctr.training.team import DistributedTeam
-from autoctr.tuning.settings import MODELS
 from tests.support import spec_and_recipe
 
-CASES = {model: (model, None, {"mlp.batch_norm": True, "l2": 1e-3}) for model in MODELS}
+CASES = {
+    model: (model, None, {"mlp.norm": "batch", "l2": 1e-3})
+    for model in ("lr", "ffm", "dcnv2", "autodeepfm", "finalmlp")
+}
+CASES["averaged"] = ("mlp", None, {"averaging": 0.5, "optimiser": "adagrad"})
 CASES["gates"] = ("autodeepfm", 1.0, {"l2": 1e-3})
 CASES["rows"] = ("deepfm", None, {"row_decay": 0.1, "clip": 0.05})
 LOCAL = Runtime(device="cpu", strategy="local", average_every=5)

@@ -24,7 +24,7 @@ def search(prepared, tmp_path, monkeypatch):
 
     def searched(budget):
         record = Record(tmp_path)
-        study = Study(record, manifest_for(prepared, SPACE, budget), prepared.dataset, Findings())
+        study = Study(record, manifest_for(prepared, SPACE, budget), prepared, Findings())
         while plan := study.next_plan():
             for event in run_trial(plan, prepared.dataset, record.trials, Conditions()):
                 study.hear(plan.number, event)

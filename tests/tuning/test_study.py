@@ -1,30 +1,29 @@
 import time
 
-import numpy as np
 import pytest
 import yaml
 
-from autoctr.data.arrays import Rows
 from autoctr.errors import AutoCTRError, StorageError
 from autoctr.training.loop import Conditions
-from autoctr.training.metrics import Scores, log_loss
+from autoctr.training.metrics import Scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
-from autoctr.tuning.ensemble import ensemble_weights
+from autoctr.tuning.ensemble import N_BEST
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.record import Record
-from autoctr.tuning.study import N_FINALISTS, Study
+from autoctr.tuning.study import Study
+from autoctr.tuning.summary import Footprint
 from autoctr.tuning.trial import Completed, Failed, run_trial
 from tests.support import QUICK_SPACE, manifest_for
 
-DONE = Completed(n_pairs=0, n_triples=0, was_cut_short=False)
+DONE = Completed(n_pairs=0, n_triples=0, was_cut_short=False, network=Footprint(latency_ms=1, size_mb=1))
 
 
 @pytest.fixture
 def open_study(prepared, tmp_path):
-    def opened(budget=50, space=QUICK_SPACE, folder="search", data=prepared.dataset, **options):
+    def opened(budget=50, space=QUICK_SPACE, folder="search", **options):
         record, manifest = Record(tmp_path / folder), manifest_for(prepared, yaml.safe_load(space), budget)
         record.save(manifest)
-        return Study(record, manifest, data, Findings(), **options), record
+        return Study(record, manifest, prepared, Findings(), **options), record
 
     return opened
 
@@ -41,15 +40,47 @@ def play(study, losses):
     return study.trials[number]
 
 
-def test_a_slow_starter_is_spared_and_a_hopeless_trial_is_recorded_as_pruned(open_study):
+def test_a_lagging_trial_is_pruned_at_the_first_point_where_scores_foretell_the_end(open_study):
     study, record = open_study()
-    for _ in range(8):
-        play(study, [0.5] * N_VALIDATIONS)
-    assert play(study, [0.9] * 3 + [0.4] * 5).state == "complete"
+    for number in range(8):
+        play(study, [0.7 - number / 100] * 3 + [0.4 + number / 100] * 5)
+    assert play(study, [0.9] * 3 + [0.3] * 5).state == "complete"
     hopeless = play(study, [0.9] * N_VALIDATIONS)
-    assert (hopeless.state, len(hopeless.curve)) == ("pruned", N_VALIDATIONS // 2)
+    assert (hopeless.state, len(hopeless.curve)) == ("pruned", 4)
     assert record.summary().trials == study.trials
     assert record.summary().best.number == 8
+
+
+@pytest.mark.parametrize(
+    ("space", "sign"), [(QUICK_SPACE, -1), (QUICK_SPACE + "strategy: {prune: false}", 1)]
+)
+def test_nothing_is_pruned_where_early_scores_mislead_or_pruning_is_off(space, sign, open_study):
+    study, _ = open_study(space=space)
+    for number in range(8):
+        play(study, [0.7 + sign * number / 100] * 7 + [0.4 + number / 100])
+    assert play(study, [0.9] * N_VALIDATIONS).state == "complete"
+
+
+def test_later_trials_keep_most_of_a_good_trials_parameters(open_study):
+    ranges = [
+        "l2",
+        "clip",
+        "warmup",
+        "epochs",
+        "unknown_rate",
+        "averaging",
+        "row_decay",
+        "mlp.dropout",
+        "learning_rate",
+    ]
+    study, _ = open_study(
+        space=yaml.safe_dump(
+            {"parameters": dict.fromkeys(ranges) | {n: {"low": 0.1, "high": 0.9} for n in ranges}}
+        )
+    )
+    trials = [play(study, [0.4 + number / 100]) for number in range(14)]
+    for child in trials[10:]:
+        assert 3 <= max(len(child.params.items() & parent.params.items()) for parent in trials[:5]) - 1 <= 6
 
 
 def test_a_new_driver_reissues_running_trials_and_hears_no_report_twice(open_study):
@@ -83,15 +114,15 @@ def test_no_trial_starts_after_the_deadline(open_study):
 
 
 def test_only_running_trials_keep_checkpoints_and_only_finalists_weights(open_study):
-    study, record = open_study()
-    for number in range(N_FINALISTS + 3):
+    study, record = open_study(space="parameters: {model: lr}")
+    for number in range(N_BEST + 3):
         for name in ("checkpoints/checkpoint.pt", "weights.safetensors"):
             record.trials.write(f"{number}/{name}", b"")
         if number == 0:
             study.next_plan()
         else:
             play(study, [1 / number])
-    finalists = {f"{number}/weights.safetensors" for number in range(3, N_FINALISTS + 3)}
+    finalists = {f"{number}/weights.safetensors" for number in range(3, N_BEST + 3)}
     assert set(record.trials.names()) == finalists | {"0/checkpoints/checkpoint.pt", "0/weights.safetensors"}
 
 
@@ -137,14 +168,3 @@ def test_an_auto_model_retrains_with_the_gates_left_open_even_if_none(threshold,
     )
     *_, last = run_trial(study.next_plan(), data, record.trials, Conditions())
     assert last.n_pairs in n_pairs
-
-
-def test_the_ensemble_mixes_what_helps_and_leaves_out_the_rest():
-    random = np.random.default_rng(0)
-    truth = 2 * random.normal(size=5000)
-    labels = (random.random(5000) < 1 / (1 + np.exp(-truth))).astype(np.uint8)
-    candidates = np.stack([truth + random.normal(size=5000), truth + random.normal(size=5000), -truth])
-    weights = ensemble_weights(candidates, Rows((), labels), "logloss")
-    assert weights.sum() == pytest.approx(1)
-    assert min(weights[:2]) > 0.3 > weights[2]
-    assert log_loss(labels, weights @ candidates) < min(log_loss(labels, logits) for logits in candidates)

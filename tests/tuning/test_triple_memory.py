@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from autoctr.data.arrays import FieldRows, Rows
-from autoctr.models.blocks import GatesSpec, LinearSpec, MlpSpec
+from autoctr.models.architecture import towers_of
 from autoctr.models.spec import FieldSize, NetworkSpec
 from autoctr.training.loop import Conditions, Training
 from autoctr.training.recipe import Recipe, Runtime
@@ -17,8 +17,7 @@ from autoctr.training.recipe import Recipe, Runtime
 random, n = np.random.default_rng(0), 8192
 fields = tuple(FieldRows(random.integers(1000, size=n, dtype=np.int32), np.zeros((n, 3))) for _ in range(39))
 rows = Rows(fields, random.integers(2, size=n, dtype=np.uint8))
-blocks = [LinearSpec(), GatesSpec(), MlpSpec()]
-spec = NetworkSpec(fields=[FieldSize(ids=1000)] * 39, blocks=blocks, embedding_size=16)
+spec = NetworkSpec(fields=[FieldSize(ids=1000)] * 39, towers=towers_of("autodeepfm"), embedding_size=16)
 spec = spec.with_tuples([*combinations(range(39), 2), *combinations(range(39), 3)])
 conditions = Conditions(runtime=Runtime(device="cpu"))
 next(Training(spec, Recipe(batch_size=4096), rows, rows, conditions, gate_threshold=1).run())

@@ -3,21 +3,18 @@
 import numpy as np
 import pandas as pd
 
-from autoctr.data.arrays import Array, to_probabilities
+from autoctr.data.arrays import Array, Dataset, FieldTuple, to_probabilities
 from autoctr.data.keys import cross_keys
-from autoctr.data.prepared import Prepared
-from autoctr.tuning.interactions.findings import CrossFindings
 from autoctr.tuning.sizing import is_large
 
 _N_CANDIDATES = 3
 _SURE_ERRORS = 4
 
 
-def with_context(found: CrossFindings, prepared: Prepared, valid_logits: Array) -> CrossFindings:
+def competing_context(data: Dataset, valid_logits: Array) -> FieldTuple | None:
     """Validation rows decide here: among training rows, sampled negatives would compete by design."""
-    data = prepared.dataset
     if is_large(data):
-        return found
+        return None
     train, valid = ([field.ids for field in rows.fields] for rows in (data.train, data.valid))
     surprises = data.valid.labels - to_probabilities(valid_logits)
     sureness = {}
@@ -29,7 +26,7 @@ def with_context(found: CrossFindings, prepared: Prepared, valid_logits: Array) 
             agreements = surprises * rivals.reindex(valid_keys, fill_value=0).to_numpy()
             sureness[context] = -agreements.sum() / (np.linalg.norm(agreements) + 1e-9)
     best = max(sureness, key=sureness.__getitem__, default=None)
-    return found.replace(context=best) if best and sureness[best] > _SURE_ERRORS else found
+    return best if best and sureness[best] > _SURE_ERRORS else None
 
 
 def _follows_from(ids: Array, other: Array) -> bool:

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.data.arrays import Array
-from autoctr.data.prepared import Prepared
+from autoctr.data.arrays import Array, Dataset
 from autoctr.training.loop import Conditions
 from autoctr.tuning.baseline import BASELINE_FILES, baseline_recipe
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
-from autoctr.tuning.interactions.contexts import with_context
+from autoctr.tuning.interactions.contexts import competing_context
 from autoctr.tuning.interactions.crosses import CrossSearch
 from autoctr.tuning.interactions.findings import AutoFisFindings, CrossFindings
 from autoctr.tuning.interactions.lr_evaluator import Residuals
@@ -28,7 +27,7 @@ _MIN_CLICKS = 5 * N_FOLDS
 
 def find_interactions(
     settings: InteractionSettings,
-    prepared: Prepared,
+    data: Dataset,
     baseline: Baseline,
     record: Record,
     workers: Workers,
@@ -39,7 +38,7 @@ def find_interactions(
     crosses = None if record.read(CrossFindings) else settings.crosses
     if not (autofis or crosses):
         return
-    sample = draw_sample(prepared.dataset, conditions.seed)
+    sample = draw_sample(data, conditions.seed)
     n_clicks = int(sample.rows.labels.sum())
     if len(sample.counts) < 2 or min(n_clicks, len(sample.rows) - n_clicks) < _MIN_CLICKS:
         announce(f"No interaction search: it needs two fields, and {_MIN_CLICKS} training rows of each class")
@@ -60,8 +59,14 @@ def find_interactions(
     if crosses:
         announce("Searching crosses")
         search = CrossSearch(Residuals.of_sample(sample, logits), crosses, workers, conditions.seed)
-        found = search.run(record.findings().autofis.tuples, conditions.deadline)
-        record.save(with_context(found, prepared, TrialFiles(record.trials, BASELINE_FILES).valid_logits()))
+        record.save(search.run(record.findings().autofis.tuples, conditions.deadline))
+
+
+def find_context(data: Dataset, record: Record) -> None:
+    """Adds to the cross search's findings, as long as no trial has relied on them."""
+    if (found := record.read(CrossFindings)) and not record.summary().trials:
+        valid_logits = TrialFiles(record.trials, BASELINE_FILES).valid_logits()
+        record.save(found.replace(context=competing_context(data, valid_logits)))
 
 
 def fit_base_models(
