@@ -42,6 +42,8 @@ def is_list(cells: pa.Array) -> bool:
 
 def to_text(cells: pa.Array) -> pa.StringArray:
     """The cells as a CSV file would spell them."""
+    if isinstance(cells, pa.StringArray):
+        return cells
     if pa.types.is_floating(cells.type):
         # Large whole floats would otherwise get an exponent, and differ from the same id as an integer.
         cells = cells.cast(pa.float64())

@@ -1,6 +1,7 @@
 """What each column of a click log means: the one contract between files and models."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -144,6 +145,7 @@ class Schema(Config):
         return schema.replace(columns=tuple(columns))
 
 
+@lru_cache(maxsize=20_000)
 def name_key(name: str) -> str:
     """Column names match whatever their letter case and spacing: ` Item ID` is `item_id`."""
     return "_".join(name.casefold().split())

@@ -30,6 +30,8 @@ def to_times(cells: pa.Array, column: Column) -> Array:
     """float64, with NaN for missing values. A time with no zone is taken as UTC."""
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return _seconds(pd.to_datetime(cells.to_pandas(), utc=True))
+    if (plain := _read_plain(to_text(cells), column.time_format)) is not None:
+        return plain
     words = to_words(cells, also_missing=("nat", "-"))
     distinct = words.dictionary_encode()
     if not len(distinct.dictionary):
@@ -42,6 +44,22 @@ def to_times(cells: pa.Array, column: Column) -> Array:
         cell = to_text(cells)[row].as_py()
         raise CellError(row, f"{cell!r} is not a time; correct it, or set `time_format` with --schema")
     return np.append(seconds, np.nan)[codes]
+
+
+def _read_plain(text: pa.StringArray, time_format: str | None) -> Array | None:
+    """Arrow reads cells that are all exactly in their format, or in ISO's, far sooner than pandas."""
+    distinct = text.dictionary_encode()
+    try:
+        if time_format:
+            times = pc.strptime(distinct.dictionary, time_format, "s")
+            # strptime lets 30 February pass.
+            if not pc.strftime(times, time_format).equals(distinct.dictionary):
+                return None
+        else:
+            times = distinct.dictionary.cast(pa.timestamp("s"))
+    except pa.ArrowException:
+        return None
+    return times.cast(pa.int64()).take(distinct.indices).to_numpy(zero_copy_only=False).astype(np.float64)
 
 
 def day_comes_first(words: pa.StringArray, column: Column) -> bool | None:

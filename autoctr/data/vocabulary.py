@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numba import njit
 
-from autoctr.data.arrays import Array
+from autoctr.data.arrays import UNKNOWN_ID, Array
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,42 @@ class Vocabulary:
         return type(self)(self.keys[:size], self.counts[:size])
 
     def lookup(self, keys: Array) -> Array:
-        return (self._index.get_indexer(keys) + 1).astype(np.int32)
+        return _find(self._slots, self._keys_by_id, np.require(keys, np.uint64, "CW"))
 
     def keys_of(self, ids: Array) -> Array:
         """All unseen values have one key."""
         return self._keys_by_id.take(ids)
 
     @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self.keys)
+    def _slots(self) -> Array:
+        """A hash table of ids. pandas has one too, but spends longer on each call than we do on 100 rows."""
+        return _fill(np.zeros(2 << len(self).bit_length(), np.int32), self._keys_by_id)
 
     @cached_property
     def _keys_by_id(self) -> Array:
         return np.concatenate([np.ones(1, np.uint64) * np.iinfo(np.uint64).max, self.keys])
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _slot_of(slots: Array, keys_by_id: Array, key: np.uint64) -> np.uint64:
+    """Where the key's id is, or the free slot where it would be."""
+    mask = np.uint64(len(slots) - 1)
+    slot = (key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
+    while slots[slot] != UNKNOWN_ID and keys_by_id[slots[slot]] != key:
+        slot = (slot + np.uint64(1)) & mask
+    return slot
+
+
+@njit(cache=True, nogil=True)
+def _fill(slots: Array, keys_by_id: Array) -> Array:
+    for value in range(UNKNOWN_ID + 1, len(keys_by_id)):
+        slots[_slot_of(slots, keys_by_id, keys_by_id[value])] = value
+    return slots
+
+
+@njit(cache=True, nogil=True)
+def _find(slots: Array, keys_by_id: Array, keys: Array) -> Array:
+    ids = np.empty(len(keys), np.int32)
+    for row, key in enumerate(keys):
+        ids[row] = slots[_slot_of(slots, keys_by_id, key)]
+    return ids

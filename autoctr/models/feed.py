@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,13 +22,18 @@ class Feed:
 
     def __init__(self, rows: Rows, spec: NetworkSpec, device: torch.device = CPU) -> None:
         fields = rows.fields[: len(spec.fields)]
-        n_bytes = sum(field.ids.nbytes + field.signals.nbytes for field in fields)
+        n_bytes = len(fields) * (fields[0].ids.nbytes + fields[0].signals.nbytes)
         fits = device.type == "cuda" and n_bytes < torch.cuda.mem_get_info(device)[0] / 4
         self.device = device
-        self._home = device if fits else CPU
         self._used_signals = list(spec.signals)
-        self._ids = [self._tensor(field.ids) for field in fields]
-        self._signals = [self._tensor(field.signals) for field in fields] if spec.signals else []
+
+        def kept(array: Array) -> Array | Tensor:
+            return shared_tensor(array).to(device) if fits else array
+
+        self._ids = [kept(field.ids) for field in fields]
+        self._signals = [kept(field.signals) for field in fields] if spec.signals else []
+        self._labels = kept(rows.labels)
+        self._optional = [None if array is None else kept(array) for array in (rows.weights, rows.hints)]
         self._lists = {
             n: (lists, length)
             for n, length in lists_read(spec).items()
@@ -36,39 +42,40 @@ class Feed:
         self._side_vectors = {
             n: shared_tensor(vectors) for n in spec.with_vectors if (vectors := fields[n].vectors) is not None
         }
-        self._labels = self._tensor(rows.labels)
-        self._optional = [
-            None if array is None else self._tensor(array) for array in (rows.weights, rows.hints)
-        ]
 
     def __len__(self) -> int:
         return len(self._labels)
 
     def take(self, rows: Array | slice) -> Batch:
-        index = rows if isinstance(rows, slice) else torch.from_numpy(rows).to(self._home)
+        is_on_card = isinstance(self._labels, Tensor)
+        index = torch.from_numpy(rows).to(self.device) if is_on_card and not isinstance(rows, slice) else rows
 
-        def pick(array: Tensor) -> Tensor:
-            return array[index] if isinstance(index, slice) else array.index_select(0, index)
+        def stacked(arrays: list[Any]) -> Tensor:
+            if is_on_card:
+                return torch.stack([array[index] for array in arrays])
+            picked = [
+                array[rows] if isinstance(rows, slice) else array.take(rows, axis=0) for array in arrays
+            ]
+            return torch.from_numpy(np.array(picked)).to(self.device)
 
-        ids = torch.stack([pick(ids) for ids in self._ids]).to(self.device).T.contiguous()
-        signals = ids.new_zeros(*ids.shape, 0)
+        ids = stacked(self._ids).T.contiguous()
+        signals = torch.empty(*ids.shape, len(self._used_signals), device=self.device)
         if self._signals:
-            signals = torch.stack([pick(signals) for signals in self._signals]).to(self.device)
-            signals = signals.transpose(0, 1)[:, :, self._used_signals]
+            by_field = stacked(self._signals)
+            for place, signal in enumerate(self._used_signals):
+                signals[:, :, place] = by_field[:, :, signal].T
         tokens = {
             field: torch.from_numpy(padded(lists.latest(rows, length), length)).to(self.device)
             for field, (lists, length) in self._lists.items()
         }
-        weights, hints = (None if array is None else pick(array).to(self.device) for array in self._optional)
-        labels = pick(self._labels).to(self.device).float()
-        return Batch(ids, signals.float().contiguous(), tokens, labels, weights, hints, self._side_vectors)
+        weights, hints = (None if array is None else stacked([array])[0] for array in self._optional)
+        return Batch(
+            ids, signals, tokens, stacked([self._labels])[0].float(), weights, hints, self._side_vectors
+        )
 
     def in_order(self) -> Iterator[Batch]:
         for start in range(0, len(self), SCORING_ROWS):
             yield self.take(slice(start, start + SCORING_ROWS))
-
-    def _tensor(self, array: Array) -> Tensor:
-        return shared_tensor(array).to(self._home)
 
 
 def lists_read(spec: NetworkSpec) -> dict[int, int | None]:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from autoctr.data.arrays import Array
 from autoctr.tuning.interactions.findings import Findings
 
-_MAX_FIELDS = 40
+_MAX_FIELDS = 20
 
 
 def draw_interactions(findings: Findings, folder: Path) -> None:
@@ -48,6 +48,7 @@ def heat_map(findings: Findings) -> Figure:
     axes.invert_yaxis()
     axes.set_aspect("equal")
     axes.spines[:].set_visible(False)
-    axes.set_title("Fields that matter together" if savings.any() else "No interaction surely helps")
-    figure.colorbar(cells, label="log loss saved on held-out training rows", shrink=0.7)
+    if not savings.any():
+        axes.set_title("No interaction surely helps")
+    figure.colorbar(cells, label="log loss saved", shrink=0.7)
     return figure

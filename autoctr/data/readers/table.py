@@ -202,9 +202,11 @@ def _plain(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.string()) if pa.types.is_large_string(cells.type) else cells
 
 
-def _frame_column(column: pd.Series) -> pa.ChunkedArray:
+def _frame_column(column: pd.Series) -> pa.Array | pa.ChunkedArray:
     try:
-        cells = pa.array(column, from_pandas=True)
+        cells = pa.array(column.values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Mixed types, or integers beyond 64 bits.
         cells = pa.array(column.astype("string"))
-    return pa.chunked_array([_plain(chunk) for chunk in getattr(cells, "chunks", None) or [cells]])
+    if isinstance(cells, pa.Array):
+        return _plain(cells)
+    return pa.chunked_array([_plain(chunk) for chunk in cells.chunks or [cells.combine_chunks()]])

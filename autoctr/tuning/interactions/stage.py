@@ -8,6 +8,7 @@ import numpy as np
 
 from autoctr.data.arrays import Array, Dataset
 from autoctr.training.loop import Conditions
+from autoctr.tuning import journal
 from autoctr.tuning.baseline import BASELINE_FILES, baseline_recipe
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
 from autoctr.tuning.interactions.contexts import competing_context
@@ -64,7 +65,7 @@ def find_interactions(
 
 def find_context(data: Dataset, record: Record) -> None:
     """Adds to the cross search's findings, as long as no trial has relied on them."""
-    if (found := record.read(CrossFindings)) and not record.summary().trials:
+    if (found := record.read(CrossFindings)) and not record.local.names(journal.FOLDER):
         valid_logits = TrialFiles(record.trials, BASELINE_FILES).valid_logits()
         record.save(found.replace(context=competing_context(data, valid_logits)))
 
