@@ -49,7 +49,7 @@ class Vocabulary:
 
     @cached_property
     def _keys_by_id(self) -> Array:
-        return np.concatenate([np.ones(1, np.uint64) * np.iinfo(np.uint64).max, self.keys])
+        return np.concatenate([[~np.uint64(0)], self.keys.astype(np.uint64, copy=False)])
 
 
 @njit(cache=True, nogil=True, inline="always")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from autoctr.cluster.session import ray_session
@@ -5,5 +7,7 @@ from autoctr.cluster.session import ray_session
 
 @pytest.fixture(scope="package", autouse=True)
 def shared_ray():
-    with ray_session():
-        yield
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))  # Workers import a plug-in from the tests.
+        with ray_session():
+            yield

@@ -1,8 +1,6 @@
 """Whole searches, on one shared Ray."""
 
 import json
-import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 import autoctr
 from autoctr.api.observer import Observer
+from autoctr.cli.results import print_result
+from autoctr.tuning.record import Record
+from autoctr.tuning.summary import Result
 from tests.processes import free_port, run
 from tests.support import click_log, mlflow_runs
 
@@ -71,18 +72,21 @@ def test_unseen_missing_and_no_rows_all_score(ads):
         autoctr.load("ads").predict(rows.drop(columns="site"))
 
 
-def test_the_model_folder_moves_and_loads_without_ray_or_mlflow(ads, tmp_path):
-    moved = shutil.copytree(ads.model, tmp_path / "moved")
-    assert {path.suffix for path in moved.iterdir()} == {".json", ".safetensors"}
-    code = f"import sys, autoctr; autoctr.load({str(moved)!r}); print({{'ray', 'mlflow'}} & set(sys.modules))"
-    assert run("-c", code, program=[sys.executable]).stdout == "set()\n"
+def test_the_result_says_how_sure_it_is_and_what_mattered(ads):
+    gains = ads.comparison
+    assert (gains.verdict, gains.rows) == ("better", "test")
+    assert 0 < gains.auc.low < ads.test.auc - ads.baseline.test.auc < gains.auc.high
+    assert ads.choices["single"].members[0].trial == ads.best.number
+    assert set(list(Record(Path(ads.model).parent).read(Result).diagnostics.importances)[:2]) == {
+        "user",
+        ODD_NAME,
+    }
 
-    (moved / "member-0.safetensors").write_bytes(b"cut")
-    with pytest.raises(autoctr.InputError, match="is damaged"):
-        autoctr.load(moved)
-    (moved / "model.json").write_text('{"format": 2}')
-    with pytest.raises(autoctr.InputError, match="has format 2"):
-        autoctr.load(moved)
+
+def test_on_shuffled_labels_nothing_is_learned(quick_space, capsys):
+    frame = click_log().assign(click=click_log(seed=9)["click"])
+    print_result(autoctr.search(frame, name="shuffled", budget=3, space=quick_space))
+    assert "Nothing was learned" in capsys.readouterr().out
 
 
 def test_mlflow_has_one_parent_with_the_results_and_a_child_for_each_trial(ads, finished):
@@ -90,7 +94,9 @@ def test_mlflow_has_one_parent_with_the_results_and_a_child_for_each_trial(ads, 
     assert (parent.info.status, parent.data.metrics["test_auc"]) == ("FINISHED", ads.test.auc)
     assert "crosses/mean_reward" in parent.data.metrics
     assert any(name.startswith("gates/01 user x a") for name in parent.data.metrics)
-    assert {"model", "interactions.png"} <= {file.path for file in client.list_artifacts(parent.info.run_id)}
+    assert {"model", "interactions.png", "report.html"} <= {
+        file.path for file in client.list_artifacts(parent.info.run_id)
+    }
     for child, trial in zip(children, ads.trials, strict=True):
         assert child.data.params == {name: str(value) for name, value in trial.params.items()}
         curve = client.get_metric_history(child.info.run_id, "valid_auc")

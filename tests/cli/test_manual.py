@@ -1,0 +1,82 @@
+"""The manual's way from a raw file to a served model, command by command, and its report in a browser."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+
+import autoctr
+from tests.processes import Command, free_port, run
+from tests.support import click_log
+
+pytestmark = pytest.mark.slow
+
+PAGE = (Path(__file__).parents[2] / "docs" / "serving.md").read_text()
+WALK, REQUEST = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
+*STEPS, SERVE = map(shlex.split, WALK.splitlines())
+HOSTILE = "</title></svg><img src=x onerror=alert(1)> {{ 7*7 }}"
+SETTINGS = {"AUTOCTR_HOME": "", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+
+@pytest.fixture(scope="module")
+def walked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    for name, seed in (("clicks.csv", 0), ("new.csv", 1)):
+        frame = click_log(seed=seed)
+        # It takes the place of `ad` in the planted pair, so that its name reaches every figure.
+        frame.assign(**{HOSTILE: frame["ad"]}, ad=frame.index % 5).to_csv(folder / name, index=False)
+    for step in STEPS:
+        done = run(*step, program=[], cwd=folder, env=SETTINGS)
+        assert not re.search("Warning|WARNING|INFO", done.stdout + done.stderr)
+    return folder
+
+
+def test_the_served_model_scores_raw_json_as_the_folder_does(walked):
+    port = free_port()
+    with Command(*SERVE[:-1], port, program=[], cwd=walked, env=SETTINGS) as server:
+        server.wait_for_text("Application startup complete")
+        command = REQUEST.replace("5001", str(port)).replace(
+            "curl", "curl --noproxy '*' --retry 20 --retry-connrefused"
+        )
+        answer = json.loads(run("-c", command, program=["sh"]).stdout)
+    rows = pd.DataFrame(json.loads(shlex.split(REQUEST)[-1])["dataframe_records"]).assign(**{HOSTILE: None})
+    assert answer["predictions"] == pytest.approx(autoctr.load(walked / "model-mlflow").predict(rows))
+    assert pd.read_parquet(walked / "scores.parquet").shape == (4000, 2)
+
+
+def test_the_report_needs_no_network_sorts_and_keeps_names_as_text(walked):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no Chromium")
+    with sync_playwright() as playwright:
+        page, requests, errors = (
+            playwright.chromium.launch(executable_path=browser).new_page(offline=True),
+            [],
+            [],
+        )
+        page.on("request", lambda request: requests.append(request.url))
+        for event in ("pageerror", "dialog", "console"):
+            page.on(event, lambda message: errors.append(message))
+        page.goto(address := (walked / "report.html").as_uri())
+        assert page.inner_text("h1") == "The winner beats the tuned baseline."
+        assert (page.locator("svg").count(), page.locator("img").count()) == (4, 0)
+        assert page.locator(".bars th", has_text=HOSTILE).count() >= 2
+
+        def column(number):
+            return [
+                float(text) for text in page.locator(f"#leaderboard td:nth-child({number})").all_inner_texts()
+            ]
+
+        page.click("#leaderboard >> text=Trial")
+        assert column(1) == [0, 1, 2, 3]
+        page.dblclick("#leaderboard >> text=AUC")
+        assert column(3) == sorted(column(3), reverse=True)
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert (requests, errors) == ([address], [])

@@ -1,0 +1,34 @@
+import yaml
+
+from autoctr.report.page import render_report
+from autoctr.training.loop import Conditions
+from autoctr.tuning.baseline import tune_baseline
+from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.record import DataRecord, Record
+from autoctr.tuning.study import Study
+from autoctr.tuning.trial import run_trial
+from autoctr.tuning.workers import Workers
+from tests.support import QUICK_SPACE, manifest_for
+
+
+def test_there_is_a_page_at_every_moment_of_a_search(prepared, data, tmp_path):
+    record, manifest = Record(tmp_path), manifest_for(prepared, yaml.safe_load(QUICK_SPACE), budget=20)
+    record.save(manifest)
+
+    def page():
+        return render_report(record, record.summary())
+
+    assert "No trial has ended yet" in page()
+    facts = prepared.facts.replace(warnings=["Possible leak: <b>x</b>"])
+    record.save(DataRecord(facts=facts, columns=prepared.encoder.schema, field_names=[]))
+    record.save(tune_baseline(data, data, Workers(), record.trials, Conditions()))
+    study = Study(record, manifest, prepared, Findings())
+    assert (running := study.next_plan())
+    assert "Possible leak: &lt;b&gt;x&lt;/b&gt;" in page()
+    study.hear(running.number, next(run_trial(running, data, record.trials, Conditions())))
+    for number in range(9):
+        plan = study.next_plan()
+        all(study.hear(plan.number, event) for event in run_trial(plan, data, record.trials, Conditions()))
+        if not number:
+            assert "Too few trials are complete" in page()
+    assert all(text in page() for text in ("No winner yet", "what sets the best trials apart", ">running<"))
