@@ -15,7 +15,7 @@ from autoctr.data.ranking import auc
 from autoctr.training.metrics import log_loss
 from benchmarks.tables import source_and_schema
 
-N_LIGHTGBM_TRIALS = 50
+N_LIGHTGBM_TRIALS, LIGHTGBM_SECONDS = 50, 120
 _MAX_INDICATORS = 64
 
 
@@ -112,7 +112,9 @@ def lightgbm(table: str) -> list[dict[str, Any]]:
         return loss
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0)).optimize(objective, N_LIGHTGBM_TRIALS)
+    optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0)).optimize(
+        objective, N_LIGHTGBM_TRIALS, LIGHTGBM_SECONDS
+    )
     return curve
 
 

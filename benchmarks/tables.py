@@ -13,7 +13,7 @@ from autoctr.data.schema import Schema
 from autoctr.data.sources import Source, find_source, store_frame
 from benchmarks.cache import OUT
 
-LABELS = {"movielens": "liked"}
+LABELS = {"movielens": "liked", "beauty": "clicked"}
 N_GENERATED_ROWS = 100_000
 N_PLANTED_FIELDS = (14, 17, 20, 22, 24)
 

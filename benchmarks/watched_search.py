@@ -57,10 +57,10 @@ class Watcher(Observer):
         return points
 
 
-def main(table: str, seed: int, started_at: float) -> None:
+def main(table: str, seed: int, budget: int, started_at: float) -> None:
     watcher = Watcher(table, started_at)
     summary = autoctr.search(
-        place_of(table), name=table, label=LABELS.get(table), seed=seed, _observer=watcher
+        place_of(table), name=table, label=LABELS.get(table), seed=seed, budget=budget, _observer=watcher
     )
     seconds = time.time() - started_at
     busy = sum(t.curve[-1].seconds + t.curve[-1].validation_seconds for t in summary.trials if t.curve)
@@ -78,4 +78,4 @@ def main(table: str, seed: int, started_at: float) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), float(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]))

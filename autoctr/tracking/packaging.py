@@ -70,9 +70,8 @@ def register(folder: Path, name: str, home: Path) -> str:
             save_mlflow_model(folder, Path(scratch) / "model")
             client.log_model_artifacts(logged.model_id, f"{scratch}/model")
         client.finalize_logged_model(logged.model_id, "READY")
-        added = client.create_model_version(
-            name, logged.artifact_location, tags={_CHECKSUM: checksum}, model_id=logged.model_id
-        )
+        # Given the model's id, the registry would look for it in the default store and not in this one.
+        added = client.create_model_version(name, logged.artifact_location, tags={_CHECKSUM: checksum})
     except MlflowException as error:
         raise AutoCTRError(f"cannot register the model as {name!r}: {error.message}") from None
     return f"models:/{name}/{added.version}"
