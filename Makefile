@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo lint test test-slow bench-speed bench-interactions bench-kills bench-scale
+.PHONY: install demo lint test test-slow bench-quality bench-ablation bench-histories bench-serving
+.PHONY: bench-speed bench-interactions bench-kills bench-scale
 
 install: .venv/installed
 
@@ -15,10 +16,10 @@ install: .venv/installed
 	$(PIP) --editable '.[dev,onnx]'
 	touch $@
 
-# FuxiCTR is a peer, not a dependency, so it lives apart. Only its layers are imported.
-.venv/peers: .venv/installed
-	$(PIP) --upgrade --no-deps --target $@ fuxictr==2.3.10 h5py
-	$(PIP) --upgrade --target $@ polars
+# Peers are not dependencies, so they live apart. Of FuxiCTR, only the layers are imported.
+.venv/peers: .venv/installed Makefile
+	$(PIP) --upgrade --no-deps --target $@ fuxictr==2.3.10 h5py catboost==1.2.10 lightgbm==4.7.0
+	$(PIP) --upgrade --target $@ polars graphviz narwhals
 	touch $@
 
 demo: install
@@ -36,14 +37,11 @@ test: .venv/dev-installed
 test-slow: .venv/dev-installed
 	$(BIN)/pytest -m slow
 
+bench-quality: .venv/peers
+	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.quality
+
 bench-speed: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.speed
 
-bench-interactions: install
-	@$(BIN)/python -m benchmarks.interactions
-
-bench-kills: install
-	@$(BIN)/python -m benchmarks.kills
-
-bench-scale: install
-	@$(BIN)/python -m benchmarks.scale
+bench-ablation bench-histories bench-serving bench-interactions bench-kills bench-scale: install
+	@$(BIN)/python -m benchmarks.$(@:bench-%=%)

@@ -1,5 +1,6 @@
-"""The default search beside LR, LightGBM and CatBoost on four tables, and how soon each gets its score."""
+"""The default search beside LR, LightGBM and CatBoost on four tables."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from benchmarks.cache import measured, print_table

@@ -13,8 +13,9 @@ from fuxictr.pytorch.layers import FactorizationMachine, FeatureEmbedding, MLP_B
 from fuxictr.pytorch.models import BaseModel
 
 from autoctr.data.arrays import SIGNALS, FieldRows, Rows
-from autoctr.models.blocks import FmSpec, LinearSpec, MlpSpec
+from autoctr.models.architecture import towers_of
 from autoctr.models.feed import Feed
+from autoctr.models.layers import LayerSettings
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec
 from autoctr.training.recipe import Recipe, Runtime
@@ -26,7 +27,7 @@ from autoctr.training.team import Team
 FIELD_SIZES = [2_650_000, 1_020_000, 7500, 6000, 6000, 4500, 2600, 500, 430, 170, 70, 60]
 FIELD_SIZES += [35, 26, 24, 9, 8, 7, 7, 7, 5, 4, 4, 2]
 EMBEDDING_SIZE, BATCH_ROWS, N_BATCHES = 16, 4096, 64
-MLPS = {"large": MlpSpec(width=400, depth=3, taper=False), "small": MlpSpec(width=128, depth=2)}
+MLPS = {"large": LayerSettings(width=400, depth=3, taper=False), "small": LayerSettings(width=128, depth=2)}
 N_TURNS, OUR_STEPS, PEER_STEPS = 7, 16, 2
 
 Step = Callable[[], object]
@@ -40,11 +41,11 @@ def long_tailed_rows() -> Rows:
     return Rows(tuple(fields), (random.random(n_rows) < 0.17).astype(np.uint8))
 
 
-def our_step(rows: Rows, mlp: MlpSpec) -> Step:
+def our_step(rows: Rows, mlp: LayerSettings) -> Step:
     """The product's own step, with its shuffling and batching."""
     spec = NetworkSpec(
         fields=[FieldSize(ids=size) for size in FIELD_SIZES],
-        blocks=[LinearSpec(), FmSpec(), mlp],
+        towers=towers_of("deepfm", {"mlp": dict(mlp)}),
         embedding_size=EMBEDDING_SIZE,
     )
     recipe = Recipe(batch_size=BATCH_ROWS, epochs=100)
@@ -80,9 +81,9 @@ class PeerDeepFm(BaseModel):
         return {"y_pred": self.output_activation(self.fm(inputs, vectors) + self.mlp(vectors.flatten(1)))}
 
 
-def peer_step(rows: Rows, mlp: MlpSpec) -> Step:
+def peer_step(rows: Rows, mlp: LayerSettings) -> Step:
     """Fed ready-made tensors, so that its data loader costs it nothing."""
-    model = PeerDeepFm(mlp.layers)
+    model = PeerDeepFm(mlp.widths)
     columns = {f"f{index}": torch.tensor(field.ids).long() for index, field in enumerate(rows.fields)}
     columns["click"] = torch.tensor(rows.labels)
     batches = zip(*(column.split(BATCH_ROWS) for column in columns.values()), strict=True)
@@ -106,7 +107,7 @@ def main() -> None:
         turns = [[seconds_per_step(*step) for step in steps] for _ in range(1 + N_TURNS)]
         ours, peer = (statistics.median(times) for times in zip(*turns[1:], strict=True))
         print(
-            f"MLP {'-'.join(map(str, mlp.layers)):<12} autoctr {BATCH_ROWS / ours:>8,.0f} rows/s   "
+            f"MLP {'-'.join(map(str, mlp.widths)):<12} autoctr {BATCH_ROWS / ours:>8,.0f} rows/s   "
             f"FuxiCTR {BATCH_ROWS / peer:>6,.0f} rows/s   {peer / ours:.1f} times"
         )
         results[f"{name}_rows_per_second"] = round(BATCH_ROWS / ours)

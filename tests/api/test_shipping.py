@@ -22,7 +22,8 @@ SPACE = """
 plugins: [tests.plugin_blocks]
 block_spaces: true
 interactions: {crosses: {max_crosses: 2, evaluations: 30}}
-parameters: {model: [deepfm, extremes + lr], mlp.width: 16, n_crosses: 2, learning_rate: 0.01, l2: 0.001, epochs: 2}
+parameters:
+  {model: [deepfm, extremes + lr], mlp.width: 16, n_crosses: 2, learning_rate: 0.01, l2: 0.001, epochs: 2}
 start: [{model: deepfm}, {model: extremes + lr}]
 """
 NEW_ROWS = click_log(3000, seed=3).assign(site=lambda frame: frame["site"].str.replace("s1", "new"))

@@ -1,0 +1,123 @@
+"""How fast a model scores raw rows, and what the light net gives up for its speed."""
+
+import os
+import statistics
+import time
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+
+import autoctr
+from autoctr.api.observer import Observer
+from autoctr.data.prepared import Prepared
+from autoctr.serving.folder import save_models
+from autoctr.serving.model import Model, Part
+from autoctr.training.loop import Conditions, Training
+from autoctr.training.metrics import scores
+from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.light import train_light
+from autoctr.tuning.settings import TrialSettings
+from benchmarks.cache import OUT, measured, print_table
+from benchmarks.scale import cost, log_of
+from benchmarks.tables import known, place_of, source_and_schema
+
+CROSSES = [("site_id", "C17"), ("app_id", "C17"), ("site_domain", "device_model"), ("device_ip", "C14")]
+DEEPFM = {"model": "deepfm", "mlp.width": 128, "min_count": 1, "n_crosses": len(CROSSES), "batch_size": 4096}
+N_ROWS = 2_000_000
+SEEDS = range(3)
+
+
+def deepfm(table: str) -> Model:
+    """Briefly trained, since its time does not depend on its weights."""
+    prepared = known(table)
+    names = [counts.name for counts in prepared.dataset.counts]
+    prepared = prepared.with_crosses([tuple(map(names.index, cross)) for cross in CROSSES])
+    data, settings = prepared.dataset, TrialSettings.from_parameters(DEEPFM | {"epochs": 0.05})
+    training = Training(
+        settings.network(data, Findings()), settings.recipe, data.train, data.valid[:2000], Conditions()
+    )
+    training.finish()
+    model = Model(prepared.encoder, [Part(1, training.network, {})])
+    save_models(OUT / "deepfm", {"winner": model}, prepared.examples)
+    return model
+
+
+def milliseconds(model: Model, frame: pd.DataFrame, n_rows: int = 100) -> float:
+    """The median CPU time from a frame to probabilities, on other rows each time."""
+    times = []
+    for start in range(0, len(frame) - n_rows + 1, n_rows):
+        rows, started = frame[start : start + n_rows], time.thread_time()
+        model.predict(rows)
+        times.append(time.thread_time() - started)
+    return 1000 * statistics.median(times)
+
+
+def raw_rows(table: str) -> pd.DataFrame:
+    """As pandas reads them."""
+    return pd.read_csv(source_and_schema(table)[0].splits["train"].title, nrows=30_000)
+
+
+def latency(table: str) -> dict[str, float]:
+    model = deepfm(table)
+    return {"ids": len(model.parts[0].network.embedding.table), "ms": milliseconds(model, raw_rows(table))}
+
+
+def light_net() -> dict[str, Any]:
+    class Keeper(Observer):
+        def prepared(self, data: Prepared) -> None:
+            self.data = data
+
+    os.environ["AUTOCTR_HOME"] = str(OUT / "serving-home")
+    autoctr.search(place_of("avazu"), budget=12, _observer=(keeper := Keeper()))
+    winner, light, frame = autoctr.load("avazu"), autoctr.load("avazu", "light"), raw_rows("avazu")
+    widest = max(winner, light, key=lambda model: len(model.encoder.fields))
+    prepared = keeper.data.with_crosses(
+        [own.field.parts for own in widest.encoder.fields if own.field.kind == "cross"]
+    )
+    torch.set_num_threads(1)
+
+    def test_loss(model: Model) -> float:
+        return scores(prepared.test, model.logits(prepared.test)).logloss
+
+    def trained(teacher: Model | None, seed: int) -> Model:
+        network = train_light(prepared.dataset, light.parts[0].parameters, teacher, Conditions(seed))
+        return Model(prepared.encoder, [Part(1, network, {})])
+
+    times = {
+        name: [milliseconds(model, frame, n) for n in (100, 1000)]
+        for name, model in (("winner", winner), ("light", light))
+    }
+    return {
+        f"ensemble of {len(winner.parts)}": [*times["winner"], [test_loss(winner)]],
+        "light net": [*times["light"], [test_loss(trained(winner, seed)) for seed in SEEDS]],
+        "the same net, trained alone": [*times["light"], [test_loss(trained(None, seed)) for seed in SEEDS]],
+    }
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    log = log_of(N_ROWS)
+    tables = {"Avazu's sample": "avazu", "generated": str(log)}
+    times = {
+        title: measured(f"latency-{place}", partial(latency, table))
+        for place, (title, table) in enumerate(tables.items())
+    }
+    print_table(
+        "100 raw rows on one core",
+        ["log", "ids", "ms"],
+        [[title, f"{t['ids']:,}", f"{t['ms']:.1f}"] for title, t in times.items()],
+    )
+    predict = partial(cost, "-m", "autoctr", "predict", OUT / "deepfm", log, "-o", OUT / "probabilities.csv")
+    seconds = measured("predict-deepfm", predict)["seconds"]
+    print(f"\n`predict`: {N_ROWS / seconds:,.0f} rows a second, start-up included")
+    rows = [
+        [name, f"{small:.1f}", f"{large:.1f}", " ".join(f"{loss:.4f}" for loss in losses)]
+        for name, (small, large, losses) in measured("light-net", light_net).items()
+    ]
+    print_table("The light net", ["model", "ms for 100 rows", "for 1,000", "test log loss"], rows)
+
+
+if __name__ == "__main__":
+    main()
