@@ -23,7 +23,7 @@ def test_there_is_a_page_at_every_moment_of_a_search(prepared, data, tmp_path):
     record.save(DataRecord(facts=facts, columns=prepared.encoder.schema, field_names=[]))
     record.save(tune_baseline(data, data, Workers(), record.trials, Conditions()))
     study = Study(record, manifest, prepared, Findings())
-    assert (running := study.next_plan())
+    running = study.next_plan()
     assert "Possible leak: &lt;b&gt;x&lt;/b&gt;" in page()
     study.hear(running.number, next(run_trial(running, data, record.trials, Conditions())))
     for number in range(9):

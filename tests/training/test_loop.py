@@ -86,7 +86,9 @@ def test_a_run_killed_mid_epoch_ends_exactly_as_an_unbroken_one(
     assert resumed.step == 15
     reports = list(resumed.run())
     unbroken = trained(data, "autodeepfm", CPU, threshold, **parameters)
-    assert [r.replace(seconds=0) for r in reports] == [r.replace(seconds=0) for r in unbroken.history]
+    assert [r.replace(seconds=0, validation_seconds=0) for r in reports] == [
+        r.replace(seconds=0, validation_seconds=0) for r in unbroken.history
+    ]
     assert resumed.network.to_bytes() == unbroken.network.to_bytes()
 
 

@@ -101,7 +101,7 @@ def test_a_rule_equals_torchs(rule, reference):
     torch.manual_seed(0)
     start, gradients = torch.randn(4, 3), torch.randn(5, 4, 3)
     optimiser = reference([theirs := start.clone().requires_grad_()])
-    for theirs.grad in gradients:  # noqa: B020
+    for theirs.grad in gradients:
         optimiser.step()
     torch.testing.assert_close(trained(rule, start, gradients), theirs.detach())
 

@@ -9,11 +9,13 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from autoctr.data.prepared import Prepared
+from autoctr.data.schema import Schema
+from autoctr.models.sequences import ENCODERS
 from autoctr.storage import Store
 from autoctr.training.loop import Conditions, Training
 from autoctr.training.recipe import Runtime
 from autoctr.training.team import DistributedTeam
-from tests.support import spec_and_recipe
+from tests.support import prepare_data, shop_log, spec_and_recipe
 
 CASES = {
     model: (model, None, {"mlp.norm": "batch", "l2": 1e-3})
@@ -88,3 +90,32 @@ def test_local_steps_learn_about_as_well(case, workers):
 
 def test_the_first_workers_checkpoint_resumes_both(workers):
     torch.testing.assert_close(workers[1]["resumed", "gates"], workers[1]["local", "gates"], atol=0, rtol=0)
+
+
+def start_on_histories(folder, encoder, conditions):
+    """DIEN's auxiliary loss is off, since each worker takes its negatives from its own rows."""
+    data, settings = Prepared.load(folder).dataset, {"history.encoder": encoder, "history.auxiliary": 0}
+    spec, recipe = spec_and_recipe(data, "deepfm", learning_rate=0.002, batch_size=301, **settings)
+    return Training(spec, recipe, data.train, data.valid, conditions)
+
+
+def work_on_histories(rank, data_folder, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)
+    conditions = Conditions(runtime=Runtime(device="cpu"), team=DistributedTeam())
+    logits = {name: outcome(start_on_histories(data_folder, name, conditions))["logits"] for name in ENCODERS}
+    torch.save(logits, folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+def test_two_workers_equal_one_on_histories_with_side_vectors(tmp_path):
+    (tmp_path / "items.csv").write_text(
+        "item,a,b\n" + "".join(f"i{n},{n // 10},{n % 3}\n" for n in range(60))
+    )
+    given = Schema(columns=[{"name": "item", "role": "category", "vectors": str(tmp_path / "items.csv")}])
+    folder = prepare_data(shop_log(1500), tmp_path, given=given).folder
+    torch.multiprocessing.spawn(work_on_histories, (folder, tmp_path), nprocs=2)
+    for name, logits in torch.load(tmp_path / "0.pt").items():
+        alone = outcome(start_on_histories(folder, name, Conditions(runtime=Runtime(device="cpu"))))
+        torch.testing.assert_close(logits, alone["logits"], atol=0.02, rtol=0)
