@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.data.arrays import Array
-from autoctr.data.cells import CellError, is_list, to_keys, to_numbers, to_text
+from autoctr.data.cells import CellError, is_list, to_keys, to_numbers, to_text, to_words
 from autoctr.data.parsing import locating_errors
 from autoctr.data.readers.formats import open_table
 from autoctr.data.schema import Column, name_key
@@ -91,14 +91,18 @@ def _table_batches(path: Path, column: Column) -> Iterator[tuple[pa.Array, Array
     table = open_table(path)
     names = [name_key(name) for name in table.names]
     id_place = names.index(name_key(column.name)) if name_key(column.name) in names else 0
+    # A spreadsheet leaves empty columns behind, and a separator at the end of each line makes one.
+    heads = enumerate(table.head(1000).columns)
+    places = [
+        n for n, cells in heads if n != id_place and (is_list(cells) or len(to_words(cells).drop_null()))
+    ]
     n_rows_before = 0
     for batch in filter(len, table.batches()):
         parts = [np.zeros((len(batch), 0))]
-        for place, name in enumerate(table.names):
-            if place != id_place:
-                with locating_errors(table, name, n_rows_before):
-                    number = table.respell(Column(name=name, role="number"))
-                    parts.append(_numbers(batch.column(place), number, may_be_joined=len(names) == 2))
+        for place in places:
+            with locating_errors(table, table.names[place], n_rows_before):
+                number = table.respell(Column(name=table.names[place], role="number"))
+                parts.append(_numbers(batch.column(place), number, may_be_joined=len(places) == 1))
         yield batch.column(id_place), np.hstack(parts)
         n_rows_before += len(batch)
 

@@ -17,7 +17,7 @@ def prepared_with(path):
 
 
 def write_wide(path):
-    pd.DataFrame(VECTORS, columns=list("xyz")).assign(AD=range(8))[::-1].to_csv(
+    pd.DataFrame(VECTORS, columns=list("xyz")).assign(AD=range(8), empty=None)[::-1].to_csv(
         path, index=False, sep=";", decimal=","
     )
 
