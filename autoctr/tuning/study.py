@@ -14,7 +14,7 @@ from autoctr.config import Value
 from autoctr.data.prepared import Prepared
 from autoctr.errors import AutoCTRError, StorageError
 from autoctr.training.progress import Progress
-from autoctr.tuning.ensemble import finalists
+from autoctr.tuning.ensemble import contenders
 from autoctr.tuning.footprints import Footprints
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.journal import Journal
@@ -164,7 +164,7 @@ class Study:
 
     def _delete_needless_files(self) -> None:
         store = self._record.trials
-        kept = {trial.number for trial in finalists(self.trials, self._metric, is_large(self._data))}
+        kept = {trial.number for trial in contenders(self.trials, self._metric, is_large(self._data))}
         stored = {tuple(name.split("/")[:2]) for name in store.names()}
         for trial in self._trials:
             if trial.state == "running":

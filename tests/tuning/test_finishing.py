@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from autoctr.data.arrays import Rows
@@ -11,7 +13,8 @@ from autoctr.training.loop import Conditions, Training
 from autoctr.training.metrics import final_scores, log_loss
 from autoctr.tuning.calibrating import Calibration, calibration_for
 from autoctr.tuning.comparison import Comparison
-from autoctr.tuning.ensemble import ensemble_weights
+from autoctr.tuning.ensemble import contenders, ensemble_weights, finalists
+from autoctr.tuning.summary import TrialSummary
 from tests.support import spec_and_recipe
 
 
@@ -97,3 +100,16 @@ def test_a_net_with_hints_follows_its_teacher(data):
         return training.valid_logits()
 
     assert logits(np.full(len(data.train), 3, np.float32)).mean() > logits(None).mean() + 1.5
+
+
+@given(st.lists(st.tuples(st.integers(0, 14), st.floats(0.1, 0.9)), min_size=25, max_size=60))
+def test_a_finalists_weights_were_never_up_for_deletion(results):
+    blanks = {"state": "complete", "curve": (), "reason": None, "started_at": 0, "finished_at": 1}
+    trials = [
+        TrialSummary(number=number, params={"model": model}, metrics={"auc": 0.5, "logloss": loss}, **blanks)
+        for number, (model, loss) in enumerate(results)
+    ]
+    kept = set()
+    for count in range(1, len(trials) + 1):
+        kept = (kept | {count - 1}) & {trial.number for trial in contenders(trials[:count], "logloss", False)}
+        assert {trial.number for trial in finalists(trials[:count], "logloss", False)} <= kept
