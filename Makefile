@@ -19,7 +19,7 @@ install: .venv/installed
 # Peers are not dependencies, so they live apart. Of FuxiCTR, only the layers are imported.
 .venv/peers: .venv/installed Makefile
 	$(PIP) --upgrade --no-deps --target $@ fuxictr==2.3.10 h5py catboost==1.2.10 lightgbm==4.7.0
-	$(PIP) --upgrade --target $@ polars graphviz narwhals
+	$(PIP) --upgrade --target $@ polars graphviz plotly
 	touch $@
 
 demo: install

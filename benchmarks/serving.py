@@ -16,6 +16,7 @@ from autoctr.serving.folder import save_models
 from autoctr.serving.model import Model, Part
 from autoctr.training.loop import Conditions, Training
 from autoctr.training.metrics import scores
+from autoctr.tuning.footprints import milliseconds as least_milliseconds
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.light import train_light
 from autoctr.tuning.settings import TrialSettings
@@ -85,10 +86,14 @@ def light_net() -> dict[str, Any]:
         network = train_light(prepared.dataset, light.parts[0].parameters, teacher, Conditions(seed))
         return Model(prepared.encoder, [Part(1, network, {})])
 
-    times = {
-        name: [milliseconds(model, frame, n) for n in (100, 1000)]
-        for name, model in (("winner", winner), ("light", light))
-    }
+    def timed(model: Model) -> list[float]:
+        encoded = prepared.rows[:100]
+        return [
+            *(milliseconds(model, frame, n) for n in (100, 1000)),
+            least_milliseconds(lambda: model.logits(encoded)),
+        ]
+
+    times = {"winner": timed(winner), "light": timed(light)}
     return {
         f"ensemble of {len(winner.parts)}": [*times["winner"], [test_loss(winner)]],
         "light net": [*times["light"], [test_loss(trained(winner, seed)) for seed in SEEDS]],
@@ -113,10 +118,12 @@ def main() -> None:
     seconds = measured("predict-deepfm", predict)["seconds"]
     print(f"\n`predict`: {N_ROWS / seconds:,.0f} rows a second, start-up included")
     rows = [
-        [name, f"{small:.1f}", f"{large:.1f}", " ".join(f"{loss:.4f}" for loss in losses)]
-        for name, (small, large, losses) in measured("light-net", light_net).items()
+        [name, *(f"{ms:.2f}" for ms in spans), " ".join(f"{loss:.4f}" for loss in losses)]
+        for name, (*spans, losses) in measured("light-net", light_net).items()
     ]
-    print_table("The light net", ["model", "ms for 100 rows", "for 1,000", "test log loss"], rows)
+    print_table(
+        "The light net", ["model", "ms for 100 rows", "for 1,000", "for 100 encoded", "test log loss"], rows
+    )
 
 
 if __name__ == "__main__":

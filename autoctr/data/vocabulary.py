@@ -36,7 +36,7 @@ class Vocabulary:
         return type(self)(self.keys[:size], self.counts[:size])
 
     def lookup(self, keys: Array) -> Array:
-        return _find(self._slots, self._keys_by_id, np.require(keys, np.uint64, "CW"))
+        return _find(self._slots, self._keys_by_id, np.require(keys, np.uint64, ["C", "W"]))
 
     def keys_of(self, ids: Array) -> Array:
         """All unseen values have one key."""
