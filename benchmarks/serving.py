@@ -6,6 +6,7 @@ import time
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -89,11 +90,13 @@ def light_net() -> dict[str, Any]:
     def timed(model: Model) -> list[float]:
         encoded = prepared.rows[:100]
         return [
-            *(milliseconds(model, frame, n) for n in (100, 1000)),
+            *(milliseconds(model, frame[: 20 * n], n) for n in (100, 1000)),
             least_milliseconds(lambda: model.logits(encoded)),
         ]
 
-    times = {"winner": timed(winner), "light": timed(light)}
+    # In turns, since a machine's speed drifts.
+    turns = np.min([[timed(winner), timed(light)] for _ in range(5)], axis=0).tolist()
+    times = dict(zip(("winner", "light"), turns, strict=True))
     return {
         f"ensemble of {len(winner.parts)}": [*times["winner"], [test_loss(winner)]],
         "light net": [*times["light"], [test_loss(trained(winner, seed)) for seed in SEEDS]],

@@ -6,7 +6,6 @@ interactions:
 
 parameters:
   model: [autofm, autodeepfm]
-  beside: null
   optimiser: null
   gates.order: [2, 3]
   gates.threshold: {low: 0.7, high: 3, log: true}

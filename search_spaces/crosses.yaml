@@ -6,7 +6,6 @@ interactions:
 
 parameters:
   model: [lr, fm, mlp, deepfm, dcnv2]
-  beside: null
   optimiser: null
   n_pairs: null
   n_triples: null

@@ -40,10 +40,7 @@ class Network(nn.Module):
         self.items = Items(spec) if spec.histories or spec.with_vectors else None
         self.signal_weights = nn.Parameter(torch.zeros(n_fields * n_signals))
         self.bias = nn.Parameter(torch.zeros(()))
-        self._has_signals, self._reads_linear = (
-            bool(n_signals),
-            any("linear" in b.block.reads for b in spec.blocks),
-        )
+        self._reads_linear = any("linear" in b.block.reads for b in spec.blocks)
 
     def forward(self, batch: Batch) -> Tensor:
         return self.outputs(batch)[0]
@@ -61,7 +58,7 @@ class Network(nn.Module):
             vectors = self.pieces(vectors, batch)
         if self.items:
             vectors, flat, loss = self.items(vectors, batch, self.embedding)
-        if self._has_signals:
+        if self.spec.signals:
             flat.append(batch.signals.flatten(1))
             linear = linear + flat[-1] @ self.signal_weights if self._reads_linear else linear
         products = self.products(vectors, triple_vectors)

@@ -31,6 +31,8 @@ def read_with_parents(
     if not all(isinstance(content.get(section, {}), dict) for section in (*SECTIONS, "strategy")):
         return content
     own = content.get("parameters", {})
+    if "model" in own:  # Whoever names models means those, with nothing of the parent's beside them.
+        own = content["parameters"] = {"beside": None} | own
     merged = {"strategy": parent.get("strategy", {}) | content.get("strategy", {})}
     for section in SECTIONS:
         # A child's parameter holds for data of any kind.

@@ -81,6 +81,7 @@ def test_a_child_space_replaces_and_removes_entries_at_any_size(tmp_path, draws,
     space = read("extends: default\nparameters:\n  model: FM\n  epochs: 7\n  rates: null\n", tmp_path)
     drawn = draws(space, is_large=True, n=1)[0]
     assert (drawn["model"], drawn["epochs"], "rates" in drawn) == ("fm", 7, False)
+    assert "beside" not in drawn
     assert all(trial.get("model", "fm") == "fm" for trial in space.fitted(data, TWO_CROSSES).start)
 
 
