@@ -1,5 +1,6 @@
 """Whole objects under a folder or an S3 prefix. Nothing here appends or locks, since S3 cannot."""
 
+import hashlib
 import os
 import shutil
 import uuid
@@ -126,6 +127,11 @@ def staged(target: Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         _remove(draft)
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def remove_drafts(folder: Path) -> None:

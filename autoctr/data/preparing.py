@@ -25,7 +25,7 @@ from autoctr.data.sources import Source
 from autoctr.data.splitting import cut_rows
 from autoctr.data.spool import Spool
 from autoctr.errors import InputError
-from autoctr.storage import remove_drafts, staged
+from autoctr.storage import file_checksum, remove_drafts, staged
 
 _SPLIT_TITLES = {"train": "training", "valid": "validation", "test": "test"}
 
@@ -37,8 +37,7 @@ def input_digests(source: Source, schema: Schema) -> dict[str, str]:
         if column.vectors:
             if not Path(column.vectors).is_file():
                 raise InputError(f"the vectors of {column.name!r} are not in {column.vectors}: no such file")
-            with Path(column.vectors).open("rb") as file:
-                digests[f"{column.name} vectors"] = hashlib.file_digest(file, "sha256").hexdigest()
+            digests[f"{column.name} vectors"] = file_checksum(Path(column.vectors))
     return digests
 
 

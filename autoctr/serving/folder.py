@@ -1,6 +1,5 @@
 """The folder that holds a model: JSON, safetensors, NumPy and Parquet, with no pickle."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import AutoCTRError, InputError, suggest
 from autoctr.models.network import Network
 from autoctr.serving.model import Calibration, Model, Part
-from autoctr.storage import staged
+from autoctr.storage import file_checksum, staged
 
 FORMAT = 1
 MODEL_FILE = "model.json"
@@ -69,7 +68,7 @@ def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable
         )
         for name, model in models.items()
     }
-    checksums = {path.name: _checksum(path) for path in sorted(folder.iterdir())}
+    checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
     (folder / MODEL_FILE).write_text(_Contents(models=stored, checksums=checksums).model_dump_json(indent=1))
 
 
@@ -78,7 +77,7 @@ def load_model(folder: Path, choice: str | None = None) -> Model:
         contents = _contents(folder)
         stored = _chosen(contents, choice, folder)
         for name, checksum in contents.checksums.items():
-            if _checksum(folder / name) != checksum:
+            if file_checksum(folder / name) != checksum:
                 raise ValueError(f"{name} has changed, or is cut short")
         parts = [
             Part(p.weight, Network.from_bytes((folder / p.file).read_bytes()), p.parameters)
@@ -116,11 +115,6 @@ def _chosen(contents: _Contents, choice: str | None, folder: Path) -> _StoredMod
     if choice is not None and choice not in contents.models:
         raise InputError(f"{folder} holds no {choice!r} model; {suggest(choice, contents.models)}")
     return contents.models[choice] if choice else [*contents.models.values()][0]  # noqa: RUF015
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """What every reader gives: named columns in Arrow batches. Text stays text; a column's role types it."""
 
 import csv
-import hashlib
 import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -21,6 +20,7 @@ import pyarrow.parquet
 from autoctr.data.cells import to_joined_text
 from autoctr.data.schema import Column, Role, Spelling, name_key
 from autoctr.errors import InputError
+from autoctr.storage import file_checksum
 
 MAX_COLUMNS = 5000
 MAX_CELL_BYTES = 1 << 20
@@ -113,8 +113,7 @@ class FileTable(Table):
 
     @cached_property
     def digest(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_checksum(self.path)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for batch in self._read_batches():
