@@ -1,11 +1,12 @@
 """Frozen, typed settings, and reading them from YAML with errors that name the fix."""
 
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 from autoctr.errors import InputError, suggest
 
@@ -36,6 +37,17 @@ class Config(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+def key_of(registry: Mapping[str, Any]) -> AfterValidator:
+    """For a setting that names one of a registry's entries."""
+
+    def check(name: str) -> str:
+        if name not in registry:
+            raise ValueError(f"{name!r} is unknown; {suggest(name, registry)}")
+        return name
+
+    return AfterValidator(check)
 
 
 def describe_problem(error: ValidationError) -> str:

@@ -16,9 +16,10 @@ from autoctr.storage import Store
 from autoctr.training.loop import Conditions
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
-from autoctr.tuning.interactions.crosses import PROPOSERS, CrossSearch
+from autoctr.tuning.interactions.crosses import CrossSearch
 from autoctr.tuning.interactions.findings import Candidate
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
+from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import Sample, draw_sample
 from autoctr.tuning.interactions.settings import AutoFisSettings, CrossSettings
 from autoctr.tuning.interactions.stage import find_interactions, fit_base_models

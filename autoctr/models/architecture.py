@@ -7,11 +7,13 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-import autoctr.models.blocks  # noqa: F401
 from autoctr.config import Config, Value
+from autoctr.discovery import import_modules_of
 from autoctr.errors import InputError, suggest
 from autoctr.models.batch import Features, Shape
 from autoctr.models.block import BLOCKS, Block, BlockSpec
+
+import_modules_of("autoctr.models.blocks")
 
 MODELS = {
     "lr": "linear",

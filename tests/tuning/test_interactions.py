@@ -7,11 +7,12 @@ import torch
 from autoctr.data.generators import planted_log
 from autoctr.training.loop import Conditions
 from autoctr.training.metrics import Scores, log_loss
-from autoctr.tuning.interactions.crosses import PROPOSERS, CrossSearch, reduce_cross
+from autoctr.tuning.interactions.crosses import CrossSearch, reduce_cross
 from autoctr.tuning.interactions.hints import N_HINTS
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.pin_evaluator import pin_savings
 from autoctr.tuning.interactions.policy import PolicyProposer
+from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import N_FOLDS, draw_sample
 from autoctr.tuning.interactions.settings import CrossSettings, InteractionSettings
 from autoctr.tuning.interactions.stage import find_interactions, fit_base_models

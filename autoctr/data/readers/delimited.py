@@ -41,6 +41,8 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
 
 
 class DelimitedTable(FileTable):
+    suffixes = (".csv", ".tsv", ".inter")
+
     def __init__(self, path: Path, spelling: Spelling = PLAIN) -> None:
         super().__init__(path, spelling)
         filled = [(line, row) for line, row in self._read_top() if any(cell.strip() for cell in row)]

@@ -7,36 +7,13 @@ from itertools import takewhile
 from pathlib import Path
 
 from autoctr.data.readers.delimited import DelimitedTable
-from autoctr.data.readers.json_lines import JsonLinesTable
 from autoctr.data.readers.parts import PartsTable
-from autoctr.data.readers.sparse_text import (
-    LIBFFM_ENTRY,
-    LIBSVM_ENTRY,
-    SLOT_ENTRY,
-    LibffmTable,
-    LibsvmTable,
-    SlotTable,
-)
-from autoctr.data.readers.table import PLAIN, FileTable, ParquetTable, Table, open_bytes
-from autoctr.data.readers.tfrecord import TfRecordTable, starts_like_tfrecord
+from autoctr.data.readers.table import PLAIN, READERS, FileTable, Table, open_bytes
 from autoctr.data.schema import Spelling
+from autoctr.discovery import import_modules_of
 from autoctr.errors import InputError, suggest
 
-READERS: dict[type[FileTable], tuple[str, ...]] = {
-    DelimitedTable: (".csv", ".tsv", ".inter"),
-    ParquetTable: (".parquet", ".pq"),
-    JsonLinesTable: (".jsonl", ".ndjson", ".json"),
-    LibsvmTable: (".libsvm", ".svm", ".svmlight", ".libfm"),
-    LibffmTable: (".libffm", ".ffm"),
-    SlotTable: (".slots",),
-    TfRecordTable: (".tfrecord", ".tfrecords", ".tfrec"),
-}
-_FIRST_LINES: dict[type[FileTable], str] = {
-    JsonLinesTable: r'\{\s*".*',
-    LibffmTable: rf"([+-]?[\d.]+\s+)?({LIBFFM_ENTRY.pattern}(\s+|$))+",
-    LibsvmTable: rf"([+-]?[\d.]+\s+)?(qid:\d+\s+)?({LIBSVM_ENTRY.pattern}(\s+|$))+(#.*)?",
-    SlotTable: rf"(?!\S+:(token|float))({SLOT_ENTRY.pattern}(\s+|$)){{2,}}",
-}
+import_modules_of("autoctr.data.readers")
 
 
 def open_table(place: str | Path, spelling: Spelling = PLAIN) -> Table:
@@ -74,20 +51,22 @@ def open_parts(title: str, paths: Sequence[Path], root: Path, spelling: Spelling
 
 
 def _open_file(path: Path, spelling: Spelling) -> FileTable:
+    return (_reader_by_name(path) or _reader_by_content(path, spelling))(path, spelling)
+
+
+def _reader_by_name(path: Path) -> type[FileTable] | None:
     for suffix in reversed([suffix.lower() for suffix in path.suffixes]):
         if suffix in (".xlsx", ".xls", ".ods"):
             raise InputError(f"{path} is a spreadsheet; save it as CSV")
-        for reader, suffixes in READERS.items():
-            if suffix in suffixes:
-                return reader(path, spelling)
+        for reader in READERS:
+            if suffix in reader.suffixes:
+                return reader
+    return None
+
+
+def _reader_by_content(path: Path, spelling: Spelling) -> type[FileTable]:
     with open_bytes(path) as file:
         head = file.read(1 << 16)
-    if head.startswith(b"PAR1"):
-        return ParquetTable(path, spelling)
-    if starts_like_tfrecord(head):
-        return TfRecordTable(path, spelling)
     lines = head.decode(spelling.encoding or "utf-8-sig", errors="replace").splitlines()
     line = " ".join(next((line for line in lines if line.strip() and line[0] != "#"), "").split()[:20])
-    return next((r for r, pattern in _FIRST_LINES.items() if re.fullmatch(pattern, line)), DelimitedTable)(
-        path, spelling
-    )
+    return next((reader for reader in READERS if reader.recognises(head, line)), DelimitedTable)

@@ -10,6 +10,8 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 class JsonLinesTable(LineTable):
     format_name = "JSON Lines"
+    suffixes = (".jsonl", ".ndjson", ".json")
+    first_line = r'\{\s*".*'
 
     def _in_order(self, names: list[str]) -> list[str]:
         return names

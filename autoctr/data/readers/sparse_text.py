@@ -9,9 +9,9 @@ from autoctr.data.readers.table import open_bytes
 from autoctr.data.schema import Role
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-LIBSVM_ENTRY = re.compile(rf"(\d{{1,18}}):({_NUMBER})")
-LIBFFM_ENTRY = re.compile(rf"(\d+):(\d+):({_NUMBER})")
-SLOT_ENTRY = re.compile(r"([\w.-]+):([^\s:]+)")
+_LIBSVM_ENTRY = re.compile(rf"(\d{{1,18}}):({_NUMBER})")
+_LIBFFM_ENTRY = re.compile(rf"(\d+):(\d+):({_NUMBER})")
+_SLOT_ENTRY = re.compile(r"([\w.-]+):([^\s:]+)")
 
 
 def _entries(tokens: list[str], pattern: re.Pattern[str], form: str) -> list[tuple[str, ...]]:
@@ -37,6 +37,8 @@ class LibsvmTable(LineTable):
     """`label index:value ...`, as the paired lists `ids` and `values`. `data.sparse` makes fields of them."""
 
     format_name = "libsvm"
+    suffixes = (".libsvm", ".svm", ".svmlight", ".libfm")
+    first_line = rf"([+-]?[\d.]+\s+)?(qid:\d+\s+)?({_LIBSVM_ENTRY.pattern}(\s+|$))+(#.*)?"
 
     @cached_property
     def _holds_lists(self) -> dict[str, bool]:
@@ -53,7 +55,7 @@ class LibsvmTable(LineTable):
         record, tokens = _label_and_tokens(line)
         if tokens and tokens[0].startswith("qid:"):
             record["qid"] = tokens.pop(0).removeprefix("qid:")
-        entries = _entries(tokens, LIBSVM_ENTRY, "index:value")
+        entries = _entries(tokens, _LIBSVM_ENTRY, "index:value")
         return record | {"ids": [index for index, _ in entries], "values": [value for _, value in entries]}
 
 
@@ -61,6 +63,8 @@ class LibffmTable(LineTable):
     """`label field:index:value ...`, as the columns `field 3` and `field 3 value`."""
 
     format_name = "libffm"
+    suffixes = (".libffm", ".ffm")
+    first_line = rf"([+-]?[\d.]+\s+)?({_LIBFFM_ENTRY.pattern}(\s+|$))+"
     omits_empty_columns = True
 
     @cached_property
@@ -79,7 +83,7 @@ class LibffmTable(LineTable):
         if line.startswith("#"):
             return None
         record, tokens = _label_and_tokens(line)
-        for field, index, value in _entries(tokens, LIBFFM_ENTRY, "field:index:value"):
+        for field, index, value in _entries(tokens, _LIBFFM_ENTRY, "field:index:value"):
             collect(record, f"field {field}", index)
             record.setdefault(f"field {field} value", value)
         return record
@@ -89,6 +93,9 @@ class SlotTable(LineTable):
     """`slot:value ...`. A repeated slot is a list of ids, or a vector if it is dense."""
 
     format_name = "slot text"
+    suffixes = (".slots",)
+    # It also matches libsvm without labels, whose reader is asked first because it is defined first.
+    first_line = rf"(?!\S+:(token|float))({_SLOT_ENTRY.pattern}(\s+|$)){{2,}}"
     omits_empty_columns = True
 
     @property
@@ -101,7 +108,7 @@ class SlotTable(LineTable):
     @cached_property
     def _slots_with_fractions(self) -> set[str]:
         with open_bytes(self.path, self.spelling.encoding) as file:
-            entries = SLOT_ENTRY.findall(file.read(1 << 20).decode(errors="replace"))
+            entries = _SLOT_ENTRY.findall(file.read(1 << 20).decode(errors="replace"))
         return {_slot_name(slot) for slot, value in entries if re.fullmatch(r"-?\d*\.\d+(e.*)?", value)}
 
     def _is_dense(self, slot: str) -> bool:
@@ -109,7 +116,7 @@ class SlotTable(LineTable):
 
     def _parse(self, line: str) -> Record:
         slots: dict[str, list[str]] = {}
-        for slot, value in _entries(line.split(), SLOT_ENTRY, "slot:value"):
+        for slot, value in _entries(line.split(), _SLOT_ENTRY, "slot:value"):
             slots.setdefault(_slot_name(slot), []).append(value)
         record: Record = {}
         for slot, values in slots.items():

@@ -1,6 +1,7 @@
 """What every reader gives: named columns in Arrow batches. Text stays text; a column's role types it."""
 
 import csv
+import re
 import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -9,13 +10,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from lzma import LZMAError
 from pathlib import Path
-from typing import BinaryIO, Literal, Self
+from typing import BinaryIO, ClassVar, Literal, Self
 
 import fsspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
 from autoctr.data.cells import to_joined_text
 from autoctr.data.schema import Column, Role, Spelling, name_key
@@ -27,6 +27,7 @@ MAX_CELL_BYTES = 1 << 20
 MAX_RECORD_BYTES = 4 << 20
 BATCH_ROWS = 1 << 16
 PLAIN = Spelling()
+READERS: list[type["FileTable"]] = []
 
 
 class Table(ABC):
@@ -108,6 +109,21 @@ class ArrowTable(Table):
 
 
 class FileTable(Table):
+    """A subclass in this package that has `suffixes` is a reader."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    first_line: ClassVar[str | None] = None
+    """A pattern that tells the format where a file's name does not."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.suffixes:
+            READERS.append(cls)
+
+    @classmethod
+    def recognises(cls, head: bytes, line: str) -> bool:
+        """By the file's first bytes, or the first words of its first line that is no comment."""
+        return bool(cls.first_line and re.fullmatch(cls.first_line, line))
+
     def __init__(self, path: Path, spelling: Spelling = PLAIN) -> None:
         self.path, self.title, self.spelling = path, str(path), spelling
 
@@ -125,19 +141,6 @@ class FileTable(Table):
 
     @abstractmethod
     def _read_batches(self) -> Iterator[pa.RecordBatch]: ...
-
-
-class ParquetTable(FileTable):
-    @cached_property
-    def names(self) -> list[str]:
-        with open_bytes(self.path) as file:
-            return checked_names(pyarrow.parquet.read_schema(file).names, self.title)
-
-    def _read_batches(self) -> Iterator[pa.RecordBatch]:
-        with open_bytes(self.path) as file:
-            # Reading ahead would keep every row group in memory until the file is closed.
-            for batch in pyarrow.parquet.ParquetFile(file, pre_buffer=False).iter_batches(BATCH_ROWS):
-                yield pa.record_batch([_plain(column) for column in batch.columns], names=self.names)
 
 
 @contextmanager
@@ -195,7 +198,7 @@ def _joined(chunks: tuple[pa.Array, ...]) -> pa.Array:
     return pa.concat_arrays([to_joined_text(chunk) for chunk in chunks])
 
 
-def _plain(cells: pa.Array) -> pa.Array:
+def plain_cells(cells: pa.Array) -> pa.Array:
     if isinstance(cells, pa.DictionaryArray):
         cells = cells.dictionary_decode()
     return cells.cast(pa.string()) if pa.types.is_large_string(cells.type) else cells
@@ -207,5 +210,5 @@ def _frame_column(column: pd.Series) -> pa.Array | pa.ChunkedArray:
     except (pa.ArrowException, OverflowError):  # Mixed types, or integers beyond 64 bits.
         cells = pa.array(column.astype("string"))
     if isinstance(cells, pa.Array):
-        return _plain(cells)
-    return pa.chunked_array([_plain(chunk) for chunk in cells.chunks or [cells.combine_chunks()]])
+        return plain_cells(cells)
+    return pa.chunked_array([plain_cells(chunk) for chunk in cells.chunks or [cells.combine_chunks()]])

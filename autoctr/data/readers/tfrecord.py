@@ -21,6 +21,12 @@ _CHECKSUM = struct.Struct("<I")
 
 
 class TfRecordTable(RecordTable):
+    suffixes = (".tfrecord", ".tfrecords", ".tfrec")
+
+    @classmethod
+    def recognises(cls, head: bytes, line: str) -> bool:
+        return _starts_with_header(head)
+
     def _records(self) -> Iterator[Record]:
         with open_bytes(self.path) as file:
             for number in count(1):
@@ -39,7 +45,7 @@ def masked_checksum(content: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
-def starts_like_tfrecord(head: bytes) -> bool:
+def _starts_with_header(head: bytes) -> bool:
     return len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == masked_checksum(head[:8])
 
 
@@ -75,7 +81,7 @@ def _read_record(file: BinaryIO) -> bytes | None:
         return None
     if len(header) < _HEADER.size:
         raise ValueError("the file is cut short")
-    if not starts_like_tfrecord(header):
+    if not _starts_with_header(header):
         raise ValueError(
             "its length fails its checksum; the file is damaged, or compressed but not named .gz"
         )

@@ -1,3 +1,1 @@
-"""The built-in blocks. Importing a block's module is what makes its kind known."""
-
-from autoctr.models.blocks import across_fields, dense, pairs, simple  # noqa: F401
+"""The built-in blocks."""

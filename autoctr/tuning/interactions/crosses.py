@@ -11,16 +11,10 @@ from autoctr.data.arrays import FieldTuple
 from autoctr.tuning.interactions.findings import Candidate, CrossFindings
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.pin_evaluator import pin_savings
-from autoctr.tuning.interactions.policy import PolicyProposer
-from autoctr.tuning.interactions.proposers import GreedyProposer, Proposer, RandomProposer
+from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.settings import CrossSettings
 from autoctr.tuning.workers import Workers
 
-PROPOSERS: dict[str, type[Proposer]] = {
-    "rl": PolicyProposer,
-    "greedy": GreedyProposer,
-    "random": RandomProposer,
-}
 EVALUATORS = {"lr": lr_savings, "pin": pin_savings}
 
 _ROW_EVALUATIONS = 600_000_000

@@ -56,7 +56,7 @@ class _Episode:
     actions: list[int] = field(default_factory=list)
 
 
-class PolicyProposer(Proposer):
+class PolicyProposer(Proposer, method="rl"):
     """A cross's reward is what it saves on top of the set so far, so rewards sum to the set's saving."""
 
     def __init__(self, n_fields: int, max_fields: int, seed: int) -> None:

@@ -9,9 +9,15 @@ import numpy as np
 from autoctr.data.arrays import FieldTuple
 from autoctr.tuning.interactions.findings import Candidate
 
+PROPOSERS: dict[str, type["Proposer"]] = {}
+
 
 class Proposer(ABC):
     """A cross is a sorted tuple of field numbers, so that its order of building does not matter."""
+
+    def __init_subclass__(cls, method: str) -> None:
+        """`method` is what a space calls it."""
+        PROPOSERS[method] = cls
 
     def __init__(self, n_fields: int, max_fields: int, seed: int) -> None:
         self.n_fields, self.max_fields = n_fields, min(max_fields, n_fields)
@@ -28,7 +34,7 @@ class Proposer(ABC):
         """Hear what AutoFIS found, before the first proposal."""
 
 
-class RandomProposer(Proposer):
+class RandomProposer(Proposer, method="random"):
     def propose(self, n: int, chosen: Sequence[FieldTuple], known: Container[FieldTuple]) -> list[FieldTuple]:
         proposals: dict[FieldTuple, None] = {}
         for _ in range(20 * n):
@@ -41,7 +47,7 @@ class RandomProposer(Proposer):
         return list(proposals)
 
 
-class GreedyProposer(Proposer):
+class GreedyProposer(Proposer, method="greedy"):
     """AutoCross: join any two members of the set, which starts as the fields alone."""
 
     def propose(self, n: int, chosen: Sequence[FieldTuple], known: Container[FieldTuple]) -> list[FieldTuple]:

@@ -1,10 +1,12 @@
 """The `interactions` section of a search space."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from autoctr.config import Config
+import autoctr.tuning.interactions.policy  # noqa: F401
+from autoctr.config import Config, key_of
+from autoctr.tuning.interactions.proposers import PROPOSERS
 
 
 class AutoFisSettings(Config):
@@ -14,7 +16,7 @@ class AutoFisSettings(Config):
 
 
 class CrossSettings(Config):
-    method: Literal["rl", "greedy", "random"] = "rl"
+    method: Annotated[str, key_of(PROPOSERS)] = "rl"
     evaluator: Literal["lr", "pin"] = "lr"
     max_crosses: PositiveInt = 12
     max_fields: int = Field(4, ge=2, le=4)
