@@ -1,117 +1,113 @@
-"""Times DeepFM training steps beside FuxiCTR's, in turns, on one thread."""
+"""Times training steps beside FuxiCTR's, in turns, on one thread."""
 
 import json
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
+from itertools import cycle
 
-import numpy as np
 import torch
 from fuxictr.features import FeatureMap
-from fuxictr.pytorch.layers import FactorizationMachine, FeatureEmbedding, MLP_Block
+from fuxictr.pytorch.layers import (
+    FactorizationMachine,
+    FeatureEmbedding,
+    InnerProductInteraction,
+    LogisticRegression,
+    MLP_Block,
+)
 from fuxictr.pytorch.models import BaseModel
+from torch import Tensor, nn
 
-from autoctr.data.arrays import SIGNALS, FieldRows, Rows
-from autoctr.models.architecture import towers_of
-from autoctr.models.feed import Feed
-from autoctr.models.layers import LayerSettings
-from autoctr.models.network import Network
-from autoctr.models.spec import FieldSize, NetworkSpec
-from autoctr.training.recipe import Recipe, Runtime
-from autoctr.training.schedule import Schedule
-from autoctr.training.stepper import Stepper
-from autoctr.training.team import Team
+from autoctr.training.recipe import Runtime
+from benchmarks.cache import print_table
+from benchmarks.steps import (
+    EMBEDDING_SIZE,
+    FEW_IDS,
+    LARGE_MLP,
+    SMALL_MLP,
+    Case,
+    Step,
+    dense_step,
+    our_step,
+    seconds_per_step,
+)
 
-# 3.7 million ids, in the proportions of Avazu's fields.
-FIELD_SIZES = [2_650_000, 1_020_000, 7500, 6000, 6000, 4500, 2600, 500, 430, 170, 70, 60]
-FIELD_SIZES += [35, 26, 24, 9, 8, 7, 7, 7, 5, 4, 4, 2]
-EMBEDDING_SIZE, BATCH_ROWS, N_BATCHES = 16, 4096, 64
-MLPS = {"large": LayerSettings(width=400, depth=3, taper=False), "small": LayerSettings(width=128, depth=2)}
+CASES = {
+    "large": Case(LARGE_MLP),
+    "small": Case(SMALL_MLP),
+    "autofm": Case(None),
+    "few_ids_large": Case(LARGE_MLP, FEW_IDS),
+    "few_ids_small": Case(SMALL_MLP, FEW_IDS),
+    "few_ids_l2": Case(SMALL_MLP, FEW_IDS, l2=1e-3),
+}
 N_TURNS, OUR_STEPS, PEER_STEPS = 7, 16, 2
 
-Step = Callable[[], object]
 
+class PeerModel(BaseModel):
+    """The case's model from FuxiCTR's layers, trained by its own `train_step`."""
 
-def long_tailed_rows() -> Rows:
-    """Zipf's law: an id's share falls as one over its rank."""
-    random, n_rows = np.random.default_rng(0), BATCH_ROWS * N_BATCHES
-    signals = np.zeros((n_rows, len(SIGNALS)), np.float16)
-    fields = [FieldRows((size ** random.random(n_rows)).astype(np.int32), signals) for size in FIELD_SIZES]
-    return Rows(tuple(fields), (random.random(n_rows) < 0.17).astype(np.uint8))
-
-
-def our_step(rows: Rows, mlp: LayerSettings) -> Step:
-    """The product's own step, with its shuffling and batching."""
-    spec = NetworkSpec(
-        fields=[FieldSize(ids=size) for size in FIELD_SIZES],
-        towers=towers_of("deepfm", {"mlp": dict(mlp)}),
-        embedding_size=EMBEDDING_SIZE,
-    )
-    recipe = Recipe(batch_size=BATCH_ROWS, epochs=100)
-    stepper = Stepper(Network(spec), recipe, Runtime(), Team(), grda=None)
-    batches = enumerate(Schedule(recipe, len(rows), seed=0).batches(Feed(rows, spec), 0), start=1)
-
-    def step() -> None:
-        number, batch = next(batches)
-        stepper.step(batch, 1e-3, number)
-
-    return step
-
-
-class PeerDeepFm(BaseModel):
-    """DeepFM from FuxiCTR's layers, trained by its own `train_step`, with no regulariser to slow it."""
-
-    def __init__(self, layers: list[int]) -> None:
-        fields = FeatureMap("benchmark", tempfile.gettempdir())
-        for index, size in enumerate(FIELD_SIZES):
+    def __init__(self, case: Case) -> None:
+        fields, n_fields = FeatureMap("benchmark", tempfile.gettempdir()), len(case.field_sizes)
+        for index, size in enumerate(case.field_sizes):
             fields.features[f"f{index}"] = {"type": "categorical", "source": "", "vocab_size": size}
-        fields.labels, fields.num_fields = ["click"], len(FIELD_SIZES)
-        super().__init__(fields, verbose=0, model_root=tempfile.gettempdir(), metrics=["AUC"])
-        self.embedding = FeatureEmbedding(fields, EMBEDDING_SIZE)
-        self.fm = FactorizationMachine(fields)
-        self.mlp = MLP_Block(len(FIELD_SIZES) * EMBEDDING_SIZE, layers, output_dim=1)
+        fields.labels, fields.num_fields = ["click"], n_fields
+        super().__init__(
+            fields,
+            verbose=0,
+            model_root=tempfile.gettempdir(),
+            metrics=["AUC"],
+            embedding_regularizer=case.l2 or None,
+        )
+        self.embedding, self.is_deep = FeatureEmbedding(fields, EMBEDDING_SIZE), bool(case.mlp)
+        if case.mlp:
+            self.fm = FactorizationMachine(fields)
+            self.mlp = MLP_Block(n_fields * EMBEDDING_SIZE, case.mlp.widths, output_dim=1)
+        else:
+            products = InnerProductInteraction(n_fields, "inner_product")
+            n_pairs, self.linear = products.interaction_units, LogisticRegression(fields)
+            self.gated = nn.Sequential(products, nn.BatchNorm1d(n_pairs, affine=False), nn.Linear(n_pairs, 1))
         self._max_gradient_norm = 10.0
         self.compile("adam", "binary_crossentropy", 1e-3)
         self.reset_parameters()
 
-    def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         inputs = self.get_inputs(batch)
         vectors = self.embedding(inputs)
-        return {"y_pred": self.output_activation(self.fm(inputs, vectors) + self.mlp(vectors.flatten(1)))}
+        if self.is_deep:
+            logits = self.fm(inputs, vectors) + self.mlp(vectors.flatten(1))
+        else:
+            logits = self.linear(inputs) + self.gated(vectors)
+        return {"y_pred": self.output_activation(logits)}
 
 
-def peer_step(rows: Rows, mlp: LayerSettings) -> Step:
+def peer_step(case: Case) -> Step:
     """Fed ready-made tensors, so that its data loader costs it nothing."""
-    model = PeerDeepFm(mlp.widths)
+    model, rows = PeerModel(case), case.rows()
     columns = {f"f{index}": torch.tensor(field.ids).long() for index, field in enumerate(rows.fields)}
     columns["click"] = torch.tensor(rows.labels)
-    batches = zip(*(column.split(BATCH_ROWS) for column in columns.values()), strict=True)
+    batches = cycle(zip(*(column.split(case.batch_rows) for column in columns.values()), strict=True))
     return lambda: model.train_step(dict(zip(columns, next(batches), strict=True)))
 
 
-def seconds_per_step(step: Step, n_steps: int) -> float:
-    started = time.perf_counter()
-    for _ in range(n_steps):
-        step()
-    return (time.perf_counter() - started) / n_steps
+def rows_per_second(case: Case) -> list[float]:
+    """Ours, FuxiCTR's, and that of the dense net alone if there is one. The first turn is a warm-up."""
+    steps = [(our_step(case, case.network(), Runtime()), OUR_STEPS), (peer_step(case), PEER_STEPS)]
+    steps += [(dense_step(case), OUR_STEPS)] if case.mlp else []
+    turns = [[seconds_per_step(*step) for step in steps] for _ in range(1 + N_TURNS)]
+    return [case.batch_rows / statistics.median(times) for times in zip(*turns[1:], strict=True)]
 
 
 def main() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    rows, results = long_tailed_rows(), {}
-    print(f"DeepFM, {len(FIELD_SIZES)} fields, {sum(FIELD_SIZES):,} ids, batch {BATCH_ROWS}, one thread")
-    for name, mlp in MLPS.items():
-        steps = [(our_step(rows, mlp), OUR_STEPS), (peer_step(rows, mlp), PEER_STEPS)]
-        turns = [[seconds_per_step(*step) for step in steps] for _ in range(1 + N_TURNS)]
-        ours, peer = (statistics.median(times) for times in zip(*turns[1:], strict=True))
-        print(
-            f"MLP {'-'.join(map(str, mlp.widths)):<12} autoctr {BATCH_ROWS / ours:>8,.0f} rows/s   "
-            f"FuxiCTR {BATCH_ROWS / peer:>6,.0f} rows/s   {peer / ours:.1f} times"
-        )
-        results[f"{name}_rows_per_second"] = round(BATCH_ROWS / ours)
-        results[f"{name}_vs_fuxictr"] = round(peer / ours, 2)
+    table, results = [], {}
+    for name, case in CASES.items():
+        ours, peer, *dense = rows_per_second(case)
+        ceiling = "".join(f"{rate:,.0f} ({rate / peer:.1f})" for rate in dense)
+        speeds = [f"{ours:,.0f}", f"{peer:,.0f}", f"{ours / peer:.1f}", ceiling]
+        table.append([case, f"{sum(case.field_sizes):,}", *speeds])
+        results |= {f"{name}_rows_per_second": round(ours), f"{name}_vs_fuxictr": round(ours / peer, 2)}
+    headings = ["model", "ids", "autoctr", "FuxiCTR", "ratio", "the dense net alone (its ratio)"]
+    print_table("Training rows a second, at batch 4096 on one thread", headings, table)
     print(json.dumps(results))
 
 

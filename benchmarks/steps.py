@@ -1,0 +1,101 @@
+"""The training steps that the speed benchmarks time, on generated ids with a long tail."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from autoctr.data.arrays import SIGNALS, FieldRows, Rows
+from autoctr.models.architecture import towers_of
+from autoctr.models.feed import CPU, Feed
+from autoctr.models.layers import LayerSettings
+from autoctr.models.network import Network
+from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.training.recipe import Recipe, Runtime
+from autoctr.training.schedule import Schedule
+from autoctr.training.stepper import Stepper
+from autoctr.training.team import Team
+
+# In the proportions of Avazu's 24 fields.
+_SMALLER_FIELDS = (7500, 6000, 6000, 4500, 2600, 500, 430, 170, 70, 60, 35, 26, 24, 9, 8, 7, 7, 7, 5, 4, 4, 2)
+MANY_IDS, FEW_IDS = (2_650_000, 1_020_000, *_SMALLER_FIELDS), (16_000, 6032, *_SMALLER_FIELDS)
+LARGE_MLP, SMALL_MLP = LayerSettings(width=400, depth=3, taper=False), LayerSettings(width=128, depth=2)
+EMBEDDING_SIZE = 16
+
+Step = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Case:
+    mlp: LayerSettings | None
+    """Of a DeepFM. Without one, it is an AutoFM with a gate for every pair."""
+    field_sizes: tuple[int, ...] = MANY_IDS
+    l2: float = 0
+    batch_rows: int = 4096
+
+    def __str__(self) -> str:
+        model = f"DeepFM {'-'.join(map(str, self.mlp.widths))}" if self.mlp else "AutoFM, all pairs"
+        return model + ", whole-table L2" * bool(self.l2)
+
+    def rows(self, n_batches: int = 64) -> Rows:
+        """Zipf's law: an id's share falls as one over its rank."""
+        random, n_rows = np.random.default_rng(0), self.batch_rows * n_batches
+        signals = np.zeros((n_rows, len(SIGNALS)), np.float16)
+        ids = ((size ** random.random(n_rows)).astype(np.int32) for size in self.field_sizes)
+        labels = (random.random(n_rows) < 0.17).astype(np.uint8)
+        return Rows(tuple(FieldRows(own, signals) for own in ids), labels)
+
+    def network(self) -> Network:
+        return Network(
+            NetworkSpec(
+                fields=[FieldSize(ids=size) for size in self.field_sizes],
+                towers=towers_of("deepfm", {"mlp": dict(self.mlp)}) if self.mlp else towers_of("autofm"),
+                embedding_size=EMBEDDING_SIZE,
+                pairs=() if self.mlp else tuple(combinations(range(len(self.field_sizes)), 2)),
+            )
+        )
+
+
+def our_step(case: Case, network: Network, runtime: Runtime, device: torch.device = CPU) -> Step:
+    """The product's own step, with its shuffling and batching."""
+    rows, recipe = case.rows(), Recipe(batch_size=case.batch_rows, epochs=100, l2=case.l2)
+    stepper = Stepper(network.to(device), recipe, runtime, Team(), grda=None)
+    feed = Feed(rows, network.spec, device)
+    batches = enumerate(Schedule(recipe, len(rows), seed=0).batches(feed, 0), start=1)
+
+    def step() -> None:
+        number, batch = next(batches)
+        stepper.step(batch, 1e-3, number)
+
+    return step
+
+
+def dense_step(case: Case) -> Step:
+    """The MLP on ready-made inputs, with their gradient: what would be left if embeddings cost nothing."""
+    assert case.mlp is not None
+    width = len(case.field_sizes) * EMBEDDING_SIZE
+    layers = case.mlp.build(width).append(torch.nn.Linear(case.mlp.widths[-1], 1))
+    optimiser = torch.optim.Adam(layers.parameters(), fused=True)
+    inputs = torch.randn(case.batch_rows, width, requires_grad=True)
+    labels = torch.rand(case.batch_rows, 1).round()
+
+    def step() -> None:
+        functional.binary_cross_entropy_with_logits(layers(inputs), labels).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        inputs.grad = None
+
+    return step
+
+
+def seconds_per_step(step: Step, n_steps: int) -> float:
+    started = time.perf_counter()
+    for _ in range(n_steps):
+        step()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return (time.perf_counter() - started) / n_steps
