@@ -53,19 +53,9 @@ SPACES = {
 def opened(folder: str, table: str, space: Space, seed: int) -> tuple[Record, Manifest]:
     schema, content = known(table).encoder.schema, space.model_dump(mode="json", exclude_defaults=True)
     problem = Problem(files={}, columns=schema, space=content, metric="logloss", seed=seed)
-    blanks = {
-        "id": "",
-        "name": table,
-        "created_at": 0,
-        "data": table,
-        "data_key": "",
-        "time_limit": None,
-        "storage": None,
-    }
-    record, manifest = (
-        Record(Path(folder)),
-        Manifest(**blanks, problem=problem, budget=BUDGET, trainer=Trainer()),
-    )
+    blanks = dict.fromkeys(["id", "name", "data", "data_key"], "") | dict.fromkeys(["time_limit", "storage"])
+    manifest = Manifest(**blanks, created_at=0, problem=problem, budget=BUDGET, trainer=Trainer())
+    record = Record(Path(folder))
     record.save(manifest)
     return record, manifest
 

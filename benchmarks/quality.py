@@ -21,15 +21,8 @@ SEEDS = (0, 1, 2)
 def search(table: str, seed: int, budget: int = 50) -> dict[str, Any]:
     """In a process of its own and with nothing cached, so that its time is the command's."""
     with tempfile.TemporaryDirectory() as home:
-        command = [
-            sys.executable,
-            "-m",
-            "benchmarks.watched_search",
-            table,
-            str(seed),
-            str(budget),
-            str(time.time()),
-        ]
+        arguments = map(str, (table, seed, budget, time.time()))
+        command = [sys.executable, "-m", "benchmarks.watched_search", *arguments]
         subprocess.run(command, check=True, env=os.environ | {"AUTOCTR_HOME": home})
         return json.loads((Path(home) / "watched.json").read_text())
 

@@ -11,7 +11,7 @@ from autoctr.api.observer import Observer
 from autoctr.api.reading import PathName, source_of, spelling_of
 from autoctr.config import Config
 from autoctr.data.fitting import Layout
-from autoctr.data.preparing import input_digests, prepare
+from autoctr.data.preparing import prepare
 from autoctr.errors import InputError
 from autoctr.serving.folder import choices_in, load_model, save_models
 from autoctr.training.loop import Conditions
@@ -45,13 +45,10 @@ def refit(
     """
     observer, folder = _observer or Observer(), model_folder(model)
     old, name = load_model(folder, choice), _free_name(name, Path(model).name)
-    schema, crosses = (
-        old.encoder.schema,
-        [own.field.parts for own in old.encoder.fields if own.field.kind == "cross"],
-    )
+    schema = old.encoder.schema
+    crosses = [own.field.parts for own in old.encoder.fields if own.field.kind == "cross"]
     observer.stage("Preparing the data")
     _, source = source_of(data, spelling_of(encoding or schema.encoding, None, None), observer)
-    input_digests(source, schema)  # Refuses a missing file of side vectors before any work is done.
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
         prepared = prepare(source, schema, seed, Path(scratch) / "data", Layout(old.encoder, warm))

@@ -136,11 +136,8 @@ def list_searches(as_json: options.AsJson = False) -> None:
 
     summaries = summarise_all()
     if as_json:
-        print(
-            json.dumps(
-                [summary.model_dump(mode="json", exclude={"trials"}) for summary in summaries], indent=2
-            )
-        )
+        briefs = [summary.model_dump(mode="json", exclude={"trials"}) for summary in summaries]
+        print(json.dumps(briefs, indent=2))
     else:
         print_searches(summaries, refit_names())
 

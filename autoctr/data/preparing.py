@@ -32,13 +32,15 @@ _SPLIT_TITLES = {"train": "training", "valid": "validation", "test": "test"}
 
 def input_digests(source: Source, schema: Schema) -> dict[str, str]:
     """The checksum of each split, and of each file of side vectors."""
-    digests = dict(source.digests)
-    for column in schema.features:
-        if column.vectors:
-            if not Path(column.vectors).is_file():
-                raise InputError(f"the vectors of {column.name!r} are not in {column.vectors}: no such file")
-            digests[f"{column.name} vectors"] = file_checksum(Path(column.vectors))
-    return digests
+    return source.digests | {f"{name} vectors": file_checksum(path) for name, path in _vector_files(schema)}
+
+
+def _vector_files(schema: Schema) -> list[tuple[str, Path]]:
+    files = [(column.name, Path(column.vectors)) for column in schema.features if column.vectors]
+    for name, path in files:
+        if not path.is_file():
+            raise InputError(f"the vectors of {name!r} are not in {path}: no such file")
+    return files
 
 
 def data_key(source: Source, schema: Schema, seed: int) -> str:
@@ -55,6 +57,7 @@ def prepared_folder(cache: Path, key: str) -> Path:
 def prepare(
     source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None = None
 ) -> Prepared:
+    _vector_files(schema)  # Refuses a missing one before any work is done.
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not (folder / FACTS_FILE).exists():

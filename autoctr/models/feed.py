@@ -96,6 +96,10 @@ def score(network: Network, feed: Feed) -> Tensor:
     return torch.cat([torch.zeros(0, device=feed.device), *map(network, feed.in_order())])
 
 
+def logits_of(network: Network, rows: Rows) -> Array:
+    return score(network, Feed(rows, network.spec)).double().numpy()
+
+
 def padded(lists: Ragged, n_places: int | None = None) -> Array:
     lengths = lists.lengths
     places = np.full((len(lengths), n_places or lengths.max(initial=1)), PADDING, np.int32)

@@ -22,10 +22,8 @@ class Dropout(nn.Module):
             return inputs
         words = torch.empty(-(-inputs.numel() // 8), dtype=torch.long, device=inputs.device)
         draws = words.random_(-(2**63), None).view(torch.uint8)[: inputs.numel()].view_as(inputs)
-        is_kept = (draws.clamp_(self._n_dropped - 1, self._n_dropped) - (self._n_dropped - 1)).to(
-            inputs.dtype
-        )
-        return inputs * is_kept.mul_(256 / (256 - self._n_dropped))
+        is_kept = draws.clamp_(self._n_dropped - 1, self._n_dropped) - (self._n_dropped - 1)
+        return inputs * is_kept.to(inputs.dtype).mul_(256 / (256 - self._n_dropped))
 
 
 class LayerSettings(Config):

@@ -90,9 +90,8 @@ def load_examples(folder: Path, choice: str | None = None) -> tuple[ArrowTable, 
     """Raw rows, and the probabilities that the model gave them when it was made."""
     with _naming_damage(folder):
         stored = _chosen(_contents(folder), choice, folder)
-        return ArrowTable(pyarrow.parquet.read_table(folder / EXAMPLES_FILE)), np.array(
-            stored.example_probabilities
-        )
+        rows = pyarrow.parquet.read_table(folder / EXAMPLES_FILE)
+        return ArrowTable(rows), np.array(stored.example_probabilities)
 
 
 def choices_in(folder: Path) -> list[str]:

@@ -16,7 +16,7 @@ from autoctr.data.encoder import Encoder
 from autoctr.data.readers.formats import open_table
 from autoctr.data.readers.table import BATCH_ROWS, ArrowTable, Table
 from autoctr.errors import InputError
-from autoctr.models.feed import Feed, score
+from autoctr.models.feed import logits_of
 from autoctr.models.network import Network
 from autoctr.serving.onnx_layout import onnx_inputs
 
@@ -76,7 +76,7 @@ class Model:
     def logits(self, rows: Rows) -> Array:
         total = np.zeros(len(rows))
         for part in self.parts:
-            total += part.weight * score(part.network, Feed(rows, part.network.spec)).double().numpy()
+            total += part.weight * logits_of(part.network, rows)
         return self.calibration(total)
 
 

@@ -1,6 +1,5 @@
 """A model folder as an MLflow model, and as a version in MLflow's registry."""
 
-import hashlib
 import os
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from pathlib import Path
 import autoctr
 from autoctr.errors import AutoCTRError
 from autoctr.serving.folder import MODEL_FILE, load_examples, load_model
+from autoctr.storage import file_checksum
 from autoctr.tracking.client import connect, experiment_id, keep_local
 
 _NEEDED_TO_SCORE = (
@@ -54,7 +54,7 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
 
 def register(folder: Path, name: str, home: Path) -> str:
     """Returns the version's address. A model that is already a version of that name is not added again."""
-    client, checksum = connect(home), hashlib.sha256((folder / MODEL_FILE).read_bytes()).hexdigest()
+    client, checksum = connect(home), file_checksum(folder / MODEL_FILE)
     from mlflow import MlflowException
 
     try:

@@ -29,25 +29,15 @@ def serve_ui(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
         filter_string="name LIKE 'autoctr: %' AND name != 'autoctr: registered models'", max_results=1
     )
     page = f"experiments/{latest[0].experiment_id}/runs" if latest else "experiments"
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        _HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    command += [
-        "--backend-store-uri",
-        uri,
-        "--default-artifact-root",
-        artifact_root(home),
-        "--no-serve-artifacts",
-    ]
+    options = {
+        "host": _HOST,
+        "port": port,
+        "workers": 1,
+        "backend-store-uri": uri,
+        "default-artifact-root": artifact_root(home),
+    }
+    command = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts"]
+    command += [f"--{name}={value}" for name, value in options.items()]
     environment = os.environ | LOCAL_ONLY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with (home / "ui.log").open("wb") as log:
         server = subprocess.Popen(command, env=environment, cwd=home, stdout=log, stderr=log, process_group=0)

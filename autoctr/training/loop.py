@@ -180,10 +180,8 @@ class Training:
         self._recent_losses.clear()
         if not (math.isfinite(train_logloss) and np.isfinite(logits).all()):
             raise TrainingError("training diverged: the loss is NaN or infinite; lower the learning rate")
-        found, earlier = (
-            scores(self._valid_rows, logits),
-            self.history[-1].validation_seconds if self.history else 0,
-        )
+        found = scores(self._valid_rows, logits)
+        earlier = self.history[-1].validation_seconds if self.history else 0
         self.history.append(
             Progress(
                 validation=len(self.history) + 1,

@@ -67,11 +67,8 @@ def _adam(table: Array, moments: Array, rows: Array, gradients: Array, step_size
     first_rate, second_rate, epsilon = np.float32(1 - BETAS[0]), np.float32(1 - BETAS[1]), np.float32(EPSILON)
     for place, row in enumerate(rows):
         for column in range(table.shape[1]):
-            gradient, first, second = (
-                gradients[place, column],
-                moments[row, 0, column],
-                moments[row, 1, column],
-            )
+            gradient = gradients[place, column]
+            first, second = moments[row, 0, column], moments[row, 1, column]
             first += first_rate * (gradient - first)
             second += second_rate * (gradient * gradient - second)
             moments[row, 0, column], moments[row, 1, column] = first, second

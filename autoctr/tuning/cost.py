@@ -1,5 +1,7 @@
 """The work that a network's blocks do for one row, counted on a dry run so that any block has a figure."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -14,20 +16,34 @@ _WORK_OF_ACTIVATION = 30
 """Writing a number to memory and reading it back takes about as long as this many multiplications."""
 _TRIFLING_WORK = 2e9
 """A pass over the rows with less work than this takes under a second."""
+_AFFORDABLE_EPOCHS = 20
 
 
 def affordable(models: list[str], data: Dataset, max_cost: float) -> list[str]:
     """Those that need at most `max_cost` times a DeepFM's work, or else the cheapest."""
-    works = {model: 0 if model == NOTHING else work(model, data.n_plain_fields) for model in models}
-    limit = max(
-        max_cost * work("deepfm", data.n_plain_fields), _TRIFLING_WORK / len(data.train), min(works.values())
-    )
+    works = {model: 0 if model == NOTHING else _usual_work(model, data.n_plain_fields) for model in models}
+    limit = max(_affordable_work(data, max_cost), min(works.values()))
     return [model for model in models if works[model] <= limit]
 
 
-def work(model: str, n_fields: int) -> float:
-    """At default settings: a multiplication for each weight, and more for each number kept for backward."""
-    spec = NetworkSpec(fields=[FieldSize(ids=1)] * n_fields, towers=towers_of(model), embedding_size=8)
+def expense(spec: NetworkSpec, epochs: float, data: Dataset, max_cost: float) -> float:
+    """A whole trial's work, as a share of what is affordable. Lists and histories are not counted."""
+    fields = tuple(FieldSize(ids=1, is_number=field.is_number) for field in spec.fields)
+    plain = spec.replace(fields=fields, history=None, side_vectors=False)
+    return epochs * work(plain) / (_AFFORDABLE_EPOCHS * _affordable_work(data, max_cost))
+
+
+def _affordable_work(data: Dataset, max_cost: float) -> float:
+    return max(max_cost * _usual_work("deepfm", data.n_plain_fields), _TRIFLING_WORK / len(data.train))
+
+
+@cache
+def _usual_work(model: str, n_fields: int) -> float:
+    return work(NetworkSpec(fields=[FieldSize(ids=1)] * n_fields, towers=towers_of(model), embedding_size=8))
+
+
+def work(spec: NetworkSpec) -> float:
+    """A multiplication for each weight, and more for each number that is kept for the backward pass."""
     with torch.random.fork_rng(devices=[]):
         network = Network(spec)
 
@@ -38,9 +54,10 @@ def work(model: str, n_fields: int) -> float:
             sizes.append(tensor.numel())
             return tensor
 
-        ids = torch.zeros(n_rows, n_fields, dtype=torch.int32)
+        ids = torch.zeros(n_rows, len(spec.fields), dtype=torch.int32)
+        signals = torch.zeros(*ids.shape, len(spec.signals))
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            network(Batch(ids, torch.zeros(n_rows, n_fields, 0), {}, torch.zeros(n_rows)))
+            network(Batch(ids, signals, {}, torch.zeros(n_rows)))
         return sum(sizes)
 
     n_activations = n_kept(3) - n_kept(2) + network.embedding.table.numel()

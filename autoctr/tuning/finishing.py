@@ -9,7 +9,7 @@ from autoctr.config import Value
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.prepared import Prepared
 from autoctr.errors import InputError
-from autoctr.models.feed import Feed, score
+from autoctr.models.feed import logits_of
 from autoctr.models.network import Network
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Calibration, Model, Part
@@ -54,7 +54,7 @@ class _Finisher:
     def __init__(self, prepared: Prepared, footprints: Footprints) -> None:
         self._prepared, self._footprints, self._valid = prepared, footprints, prepared.dataset.valid
         self._own_footprint = cache(lambda candidate: network_footprint(candidate.network, self._valid))
-        self.test_logits = cache(lambda candidate: _logits(candidate.network, prepared.test))
+        self.test_logits = cache(lambda candidate: logits_of(candidate.network, prepared.test))
 
     def footprint(self, members: list[_Candidate]) -> Footprint:
         n_fields = max(len(member.network.spec.fields) for member in members)
@@ -112,7 +112,7 @@ def finish(
     parameters = light_parameters(data, single.parameters)
     conditions = Conditions(problem.seed, problem.metric, Runtime(device="cpu"), deadline=deadline)
     network = train_light(data, parameters, models["winner"], conditions)
-    mixes["light"] = {_Candidate(None, parameters, network, _logits(network, data.valid)): 1.0}
+    mixes["light"] = {_Candidate(None, parameters, network, logits_of(network, data.valid)): 1.0}
     models["light"] = finisher.model(mixes["light"])
     save_models(record.folder / MODEL, models, prepared.examples)
     record.push(MODEL)
@@ -147,10 +147,6 @@ def _candidates(record: Record, prepared: Prepared, trials: list[TrialSummary]) 
         for number in parameters
     }
     return [_Candidate(n, parameters[n], files[n].network(), files[n].valid_logits()) for n in parameters]
-
-
-def _logits(network: Network, rows: Rows) -> Array:
-    return score(network, Feed(rows, network.spec)).double().numpy()
 
 
 def _valid_logits(mix: _Mix) -> Array:

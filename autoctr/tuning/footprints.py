@@ -8,7 +8,7 @@ import torch
 
 from autoctr.data.arrays import Rows
 from autoctr.data.prepared import N_EXAMPLES, Prepared
-from autoctr.models.feed import Feed, score
+from autoctr.models.feed import logits_of
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
 from autoctr.tuning.manifest import Limits
@@ -31,7 +31,7 @@ def milliseconds(work: Callable[[], object]) -> float:
 
 def network_footprint(network: Network, rows: Rows) -> Footprint:
     batch = rows[:N_EXAMPLES]
-    latency = milliseconds(lambda: score(network, Feed(batch, network.spec)))
+    latency = milliseconds(lambda: logits_of(network, batch))
     return Footprint(latency_ms=latency, size_mb=network.n_bytes / 1e6)
 
 

@@ -1,5 +1,6 @@
 """Rocket Launching (Zhou et al., 2018): a light net learns from the labels and from the winner's logits."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -42,10 +43,8 @@ def light_parameters(data: Dataset, best: Mapping[str, Value]) -> dict[str, Valu
 def train_light(
     data: Dataset, parameters: Mapping[str, Value], teacher: Model | None, conditions: Conditions
 ) -> Network:
-    settings, rows = (
-        TrialSettings.from_parameters(parameters),
-        data.train[:: -(-len(data.train) // _MAX_ROWS)],
-    )
+    settings = TrialSettings.from_parameters(parameters)
+    rows = data.train[:: math.ceil(len(data.train) / _MAX_ROWS)]
     if teacher:
         rows = replace(rows, hints=teacher.logits(rows).astype("float32"))
     training = Training(settings.network(data, Findings()), settings.recipe, rows, data.valid, conditions)

@@ -77,11 +77,12 @@ class TrialSettings(Recipe):
         nested: dict[str, Any] = {"gates": {"order": 2}, "history": {}, "blocks": {}}
         for name, value in parameters.items():
             group, _, key = name.rpartition(".")
-            (
-                nested.get(group, nested)
-                if group in ("", "gates", "history")
-                else nested["blocks"].setdefault(group, {})
-            )[key] = value
+            if not group:
+                nested[key] = value
+            elif group in ("gates", "history"):
+                nested[group][key] = value
+            else:
+                nested["blocks"].setdefault(group, {})[key] = value
         return cls.model_validate(nested)
 
     def value_of(self, parameter: str) -> Value:

@@ -2,12 +2,12 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from optuna import Trial
 from pydantic import PositiveFloat, ValidationError, field_validator, model_validator
 
-from autoctr.config import Config, Value, describe_problem
+from autoctr.config import Config, Value, describe_problem, key_of
 from autoctr.data.arrays import Dataset
 from autoctr.errors import suggest
 from autoctr.models.block import BLOCKS, import_plugin
@@ -15,6 +15,7 @@ from autoctr.tuning.cost import affordable
 from autoctr.tuning.interactions.findings import Findings
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.parameter import Parameter
+from autoctr.tuning.samplers import SAMPLERS
 from autoctr.tuning.settings import TrialSettings, applies, kinds_of, parameter_names, suits
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space_files import SECTIONS, read_with_parents, without_removed
@@ -26,10 +27,10 @@ _STAGE_OF = {"n_pairs": "autofis", "n_triples": "autofis", "n_crosses": "crosses
 
 
 class Strategy(Config):
-    sampler: Literal["local", "tpe", "random"] = "local"
+    sampler: Annotated[str, key_of(SAMPLERS)] = "local"
     prune: bool = True
     max_cost: PositiveFloat | None = None
-    """A model or block is left out if it needs more than this many times a DeepFM's work on the data."""
+    """In multiples of a DeepFM's work on the data. Costlier blocks are left out, and long trials redrawn."""
 
 
 class Space(Config):

@@ -10,10 +10,11 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
-from autoctr.config import Value
 from autoctr.data.prepared import Prepared
 from autoctr.errors import AutoCTRError, StorageError
 from autoctr.training.progress import Progress
+from autoctr.tuning.cost import expense
+from autoctr.tuning.drawing import Draw, draw_affordable, draw_within_limits
 from autoctr.tuning.ensemble import contenders
 from autoctr.tuning.footprints import Footprints
 from autoctr.tuning.interactions.findings import Findings
@@ -22,7 +23,7 @@ from autoctr.tuning.manifest import Manifest
 from autoctr.tuning.promotion import Promotion
 from autoctr.tuning.pruning import is_hopeless
 from autoctr.tuning.record import Record
-from autoctr.tuning.sampling import draw_within_limits, inherited, new_sampler
+from autoctr.tuning.samplers import SAMPLERS, Sampler
 from autoctr.tuning.settings import TrialSettings
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space import Space
@@ -124,14 +125,10 @@ class Study:
 
     def _ask(self) -> int:
         number = len(self._trials)
-        # A sampler seeded once would propose the first trials again after every resume.
-        self._study.sampler = new_sampler(self._space, self._seed_of(number))
+        sampler = SAMPLERS[self._space.strategy.sampler](self._seed_of(number))
+        self._study.sampler = sampler.for_optuna()
         promoted = self._promotion.take_due(self._trials)
-        given = promoted.params if promoted else next(iter(self._space.start[number:]), None)
-        if given is None:
-            given = inherited(self._space, self._trials, self._metric, self._seed_of(number))
-        if self._footprints.has_limits and not promoted:
-            given = draw_within_limits(self._space, self._study, given, self._footprint_of, self._footprints)
+        given = promoted.params if promoted else self._proposal(number, sampler)
         if given:
             self._study.enqueue_trial(self._space.as_drawn(given))
         trial = self._study.ask()
@@ -142,7 +139,24 @@ class Study:
         self._commit(number)
         return number
 
-    def _footprint_of(self, parameters: dict[str, Value]) -> Footprint:
+    def _proposal(self, number: int, sampler: Sampler) -> Draw:
+        space = self._space
+        if number < len(space.start):
+            given = space.start[number]
+        else:
+            given = sampler.kept(space.parameters, self._trials, self._metric)
+            if space.strategy.max_cost:
+                given = draw_affordable(space, self._study, given, self._expense_of)
+        if self._footprints.has_limits:
+            given = draw_within_limits(space, self._study, given, self._footprint_of, self._footprints)
+        return given
+
+    def _expense_of(self, parameters: Draw) -> float:
+        settings = TrialSettings.from_parameters(parameters)
+        spec = settings.network(self._data, self._findings)
+        return expense(spec, settings.epochs, self._data, self._space.strategy.max_cost or math.inf)
+
+    def _footprint_of(self, parameters: Draw) -> Footprint:
         spec = TrialSettings.from_parameters(parameters).network(self._data, self._findings)
         return self._footprints.of_spec(spec)
 

@@ -87,7 +87,7 @@ class Baseline(Config):
 
 class Member(Config):
     trial: int | None
-    """None for the baseline."""
+    """None for the baseline and the light net."""
     model: str
     weight: float
 

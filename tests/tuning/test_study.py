@@ -62,25 +62,24 @@ def test_nothing_is_pruned_where_early_scores_mislead_or_pruning_is_off(space, s
 
 
 def test_later_trials_keep_most_of_a_good_trials_parameters(open_study):
-    ranges = [
-        "l2",
-        "clip",
-        "warmup",
-        "epochs",
-        "unknown_rate",
-        "averaging",
-        "row_decay",
-        "mlp.dropout",
-        "learning_rate",
-    ]
-    study, _ = open_study(
-        space=yaml.safe_dump(
-            {"parameters": dict.fromkeys(ranges) | {n: {"low": 0.1, "high": 0.9} for n in ranges}}
-        )
-    )
+    names = "l2 clip warmup epochs unknown_rate averaging row_decay mlp.dropout learning_rate"
+    ranges = {name: {"low": 0.1, "high": 0.9} for name in names.split()}
+    study, _ = open_study(space=yaml.safe_dump({"parameters": ranges}))
     trials = [play(study, [0.4 + number / 100]) for number in range(14)]
     for child in trials[10:]:
         assert 3 <= max(len(child.params.items() & parent.params.items()) for parent in trials[:5]) - 1 <= 6
+
+
+def test_a_costly_trial_is_drawn_again_unless_it_is_a_starting_point(open_study):
+    space = "parameters: {model: mlp, epochs: [1, 2, 100000]}\nstart: [{epochs: 100000}]\n"
+
+    def epochs(strategy):
+        study, _ = open_study(space=f"{space}strategy: {strategy}", folder=str(len(strategy)))
+        return [play(study, [0.5]).params["epochs"] for _ in range(12)]
+
+    first, *drawn = epochs("{sampler: random, max_cost: 2}")
+    assert (first, set(drawn)) == (100_000, {1, 2})
+    assert 100_000 in epochs("{sampler: random}")[1:]
 
 
 def test_a_new_driver_reissues_running_trials_and_hears_no_report_twice(open_study):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from autoctr.data.arrays import Array, FieldTuple, Rows
+from autoctr.data.arrays import Array, FieldTuple, Rows, to_probabilities
 from autoctr.models.architecture import towers_of
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
@@ -75,9 +75,8 @@ def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[C
 
     def measure(fields: FieldTuple) -> tuple[Saving, Array]:
         lifted = logits + _fitted_lift(terms[fields], logits, rows)
-        return Saving.of_rows(
-            row_losses(rows.labels, logits) - row_losses(rows.labels, lifted), rows.weights
-        ), lifted
+        saved = row_losses(rows.labels, logits) - row_losses(rows.labels, lifted)
+        return Saving.of_rows(saved, rows.weights), lifted
 
     candidates = []
     for fields in sorted(terms, key=lambda fields: -measure(fields)[0].loss_saved):
@@ -90,11 +89,9 @@ def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[C
 
 def _fitted_lift(term: Array, logits: Array, rows: Rows) -> Array:
     """A term may have shared its work with others, so it is rescaled; but it is never turned around."""
-    probabilities = 1 / (1 + np.exp(-logits.astype(np.float64)))
+    probabilities = to_probabilities(logits)
     weights = 1 if rows.weights is None else rows.weights
-    slopes, curvatures = (
-        weights * (rows.labels - probabilities),
-        weights * probabilities * (1 - probabilities),
-    )
+    slopes = weights * (rows.labels - probabilities)
+    curvatures = weights * probabilities * (1 - probabilities)
     term = term - np.average(term, weights=curvatures)
     return term * max(0.0, slopes @ term / (curvatures @ term**2 + 1e-12))
