@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from autoctr.api.exporting import export
     from autoctr.api.loading import load
-    from autoctr.api.refitting import refit
+    from autoctr.api.refitting import Refit, refit
     from autoctr.api.searching import resume, search
     from autoctr.errors import AutoCTRError, InputError
     from autoctr.models.batch import Features, Shape
@@ -21,6 +21,7 @@ __all__ = [
     "Features",
     "InputError",
     "Model",
+    "Refit",
     "Shape",
     "Summary",
     "export",
@@ -36,6 +37,7 @@ _MODULES = {
     "Features": "autoctr.models.batch",
     "InputError": "autoctr.errors",
     "Model": "autoctr.serving.model",
+    "Refit": "autoctr.api.refitting",
     "Shape": "autoctr.models.batch",
     "Summary": "autoctr.tuning.summary",
     "export": "autoctr.api.exporting",

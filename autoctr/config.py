@@ -95,9 +95,13 @@ def read_yaml(path: Path, what: str) -> dict[str, Any]:
     return content
 
 
+def built_in_yaml(package: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(str(resources.files(package))).glob("*.yaml"))}
+
+
 def find_yaml(name_or_path: str | Path, package: str, what: str) -> Path:
     """The built-in file of that name, or else the user's own."""
-    built_in = {path.stem: path for path in sorted(Path(str(resources.files(package))).glob("*.yaml"))}
+    built_in = built_in_yaml(package)
     path = built_in.get(str(name_or_path).lower(), Path(name_or_path).expanduser())
     if not path.is_file():
         raise InputError(

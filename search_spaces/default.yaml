@@ -17,6 +17,7 @@ parameters:
   rates: [true, false]
   numbers: [ranks, piecewise]
   side_vectors: true
+  input_dropout: [0, 0.2]
   n_crosses: {low: 0, high: 13}
   n_pairs: [0, 8, 32]
   n_triples: [0, 4, 16]
@@ -55,6 +56,7 @@ start:
     min_count: 5
     rates: true
     numbers: ranks
+    input_dropout: 0
     n_crosses: 13
     n_pairs: 0
     n_triples: 0
@@ -93,6 +95,8 @@ start:
   - {<<: *gated, beside: none, min_count: 1, n_crosses: 0, n_triples: 16, epochs: 10, l2: 0.03}
   - {<<: *first, model: finalmlp, schedule: constant, averaging: 0.5, numbers: piecewise}
   - {<<: *first, model: lr, min_count: 1, learning_rate: 0.01, l2: 0.001}
+  - {<<: *first, numbers: piecewise, input_dropout: 0.2}
+  - {<<: *gated, model: finalmlp, schedule: constant, averaging: 0.5, epochs: 10, l2: 0.01}
 
 start_with_history:
   - &reader

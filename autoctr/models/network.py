@@ -12,6 +12,7 @@ from autoctr.models.block import Block
 from autoctr.models.blocks.simple import Gates
 from autoctr.models.embedding import Embedding
 from autoctr.models.inputs import Items, Pieces
+from autoctr.models.layers import Dropout
 from autoctr.models.normalisation import BatchNorm
 from autoctr.models.products import Products
 from autoctr.models.spec import NetworkSpec
@@ -38,6 +39,7 @@ class Network(nn.Module):
             self.embedding.table[:, size:-1].normal_(std=_INITIAL_EXTRA_SPREAD)
         self.pieces = Pieces(spec) if spec.numbers == "piecewise" else None
         self.items = Items(spec) if spec.histories or spec.with_vectors else None
+        self.input_dropout = Dropout(spec.input_dropout)
         self.signal_weights = nn.Parameter(torch.zeros(n_fields * n_signals))
         self.bias = nn.Parameter(torch.zeros(()))
         self._reads_linear = any("linear" in b.block.reads for b in spec.blocks)
@@ -65,11 +67,8 @@ class Network(nn.Module):
         if self._n_flat_products:
             flat.append(products)
         joined = torch.cat([vectors.flatten(1), *flat], dim=1) if flat else vectors.flatten(1)
-        return (
-            Features(vectors, joined, linear, products, extras),
-            dict(zip(self._keepers, own, strict=True)),
-            loss,
-        )
+        features = Features(vectors, self.input_dropout(joined), linear, products, extras)
+        return features, dict(zip(self._keepers, own, strict=True)), loss
 
     @property
     def gates(self) -> nn.Parameter | None:

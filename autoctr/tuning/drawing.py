@@ -30,7 +30,11 @@ def draw_affordable(space: Space, study: optuna.Study, kept: Draw, expense: Call
 
 
 def draw_within_limits(
-    space: Space, study: optuna.Study, first: Draw, measure: Callable[[Draw], Footprint], footprints: Footprints
+    space: Space,
+    study: optuna.Study,
+    first: Draw,
+    measure: Callable[[Draw], Footprint],
+    footprints: Footprints,
 ) -> Draw:
     seen = []
     for drawn in islice(_draws(space, study, [first]), _N_DRAWS):

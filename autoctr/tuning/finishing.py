@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from autoctr.config import Value
-from autoctr.data.arrays import Array, Rows
+from autoctr.data.arrays import Array
 from autoctr.data.prepared import Prepared
 from autoctr.errors import InputError
 from autoctr.models.feed import logits_of

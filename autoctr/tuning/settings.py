@@ -20,6 +20,7 @@ from autoctr.tuning.summary import NOTHING, architecture_of
 _EMBEDDED = frozenset({"vectors", "flat", "products"})
 _NEEDS_READER_OF = {
     **dict.fromkeys(["embedding_size", "history", "side_vectors"], _EMBEDDED),
+    "input_dropout": frozenset({"flat"}),
     **dict.fromkeys(["n_pairs", "n_triples"], frozenset({"flat", "products"})),
     **dict.fromkeys(["rates", "counts", "numbers"], frozenset({"flat", "linear"})),
 }
@@ -45,6 +46,7 @@ class TrialSettings(Recipe):
     counts: bool = True
     numbers: Literal["buckets", "ranks", "piecewise"] = "ranks"
     side_vectors: bool = True
+    input_dropout: float = Field(0, ge=0, lt=1)
     n_crosses: NonNegativeInt = 0
     n_pairs: NonNegativeInt | None = None
     """How many of the first stage's pairs are used. Without it, an Auto model searches its own gates."""
@@ -114,6 +116,7 @@ class TrialSettings(Recipe):
             rates=self.rates,
             counts=self.counts,
             numbers="ranks" if numbers == "piecewise" and not is_embedded else numbers,
+            input_dropout=self.input_dropout,
             history=self.history if is_embedded and data.has_history else None,
             side_vectors=self.side_vectors and is_embedded,
         )

@@ -10,6 +10,8 @@ from autoctr.models.block import import_plugin
 from autoctr.tuning.settings import parameter_names
 
 SECTIONS = ("parameters", "with_history", "large_data")
+FILE_KEYS = ("extends", "block_spaces")
+"""These are spent in reading the file, and are no part of the space."""
 
 
 def read_with_parents(
@@ -20,7 +22,7 @@ def read_with_parents(
         raise InputError(f"space {path} extends itself")
     content = read_yaml(path, "space")
     for key in content:
-        if key not in (known := ["extends", "block_spaces", *keys]):
+        if key not in (known := [*FILE_KEYS, *keys]):
             problem = (
                 "it belongs under `parameters:`" if key in parameter_names() else suggest(str(key), known)
             )
