@@ -7,18 +7,24 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cache import measured, print_table
+from benchmarks.cache import OUT, measured, print_table
 from benchmarks.peers import PEERS
+from benchmarks.time_to_quality import Curve, draw, seconds_to_reach
 
 TABLES = ("avazu", "criteo", "frappe", "movielens")
 SEEDS = (0, 1, 2)
+PLOT = OUT / "time-to-quality.png"
+
+Run = dict[str, Any]
 
 
-def search(table: str, seed: int, budget: int = 50) -> dict[str, Any]:
+def search(table: str, seed: int, budget: int = 50) -> Run:
     """In a process of its own and with nothing cached, so that its time is the command's."""
     with tempfile.TemporaryDirectory() as home:
         arguments = map(str, (table, seed, budget, time.time()))
@@ -33,32 +39,60 @@ def cell(runs: list[dict[str, Any]], seconds: float | None = None) -> str:
     return f"{auc:.4f}{spread} / {logloss:.4f}" + (f", {seconds:.0f} s" if seconds else "")
 
 
+def print_scores(searches: dict[str, list[Run]], peers: dict[str, dict[str, Curve]]) -> None:
+    def ours(title: str, pick: Callable[[Run], Run], is_timed: bool = False) -> list[str]:
+        return [
+            title,
+            *(
+                cell(
+                    [pick(run)["test"] for run in runs],
+                    is_timed * statistics.mean(r["seconds"] for r in runs),
+                )
+                for runs in searches.values()
+            ),
+        ]
+
+    rows = [
+        ours("autoctr", lambda run: run, is_timed=True),
+        ours("its best single model", lambda run: run["choices"]["single"]),
+        ours("its tuned LR", lambda run: run["baseline"]),
+    ]
+    for name in PEERS:
+        finals = [peers[table][name][-1] for table in TABLES]
+        rows.append([name, *(cell([final["test"]], final["seconds"]) for final in finals)])
+    print_table("Test AUC / log loss, and wall time", ["", *TABLES], rows)
+
+
+def print_times(searches: dict[str, list[Run]], peers: dict[str, dict[str, Curve]]) -> None:
+    def reaches(peer: str, run: Run) -> str:
+        seconds = seconds_to_reach(run["curve"], peers[run["name"]][peer])
+        return "never" if seconds is None else f"{seconds:.0f}"
+
+    figures: dict[str, Callable[[Run], str]] = {
+        "Seconds to the first model": lambda run: f"{run['curve'][0]['seconds']:.0f}",
+        **{f"to {peer}'s last log loss": partial(reaches, peer) for peer in PEERS},
+        "in all": lambda run: f"{run['seconds']:.0f}",
+        "Workers training or validating": lambda run: f"{run['busy_share']:.0%}",
+    }
+    rows = [
+        [title, *(" ".join(map(figure, runs)) for runs in searches.values())]
+        for title, figure in figures.items()
+    ]
+    print_table("Times of each seed", ["", *TABLES], rows)
+
+
 def main() -> None:
-    searches = {
-        (table, seed): measured(f"quality-{table}-{seed}", partial(search, table, seed))
-        for seed in SEEDS
+    searches: dict[str, list[Run]] = {table: [] for table in TABLES}
+    for seed, table in product(SEEDS, TABLES):
+        searches[table].append(measured(f"quality-{table}-{seed}", partial(search, table, seed)))
+    peers = {
+        table: {name: measured(f"peer-{table}-{name}", partial(peer, table)) for name, peer in PEERS.items()}
         for table in TABLES
     }
-    peers = {
-        (t, name): measured(f"peer-{t}-{name}", partial(peer, t))
-        for t in TABLES
-        for name, peer in PEERS.items()
-    }
-    ours = [[searches[table, seed] for seed in SEEDS] for table in TABLES]
-    rows = [
-        [
-            "autoctr",
-            *(cell([r["test"] for r in runs], statistics.mean(r["seconds"] for r in runs)) for runs in ours),
-        ],
-        ["its best single model", *(cell([r["choices"]["single"]["test"] for r in runs]) for runs in ours)],
-        ["its tuned LR", *(cell([r["baseline"]["test"] for r in runs]) for runs in ours)],
-        *(
-            [name, *(cell([peers[t, name][-1]["test"]], peers[t, name][-1]["seconds"]) for t in TABLES)]
-            for name in PEERS
-        ),
-    ]
-    print_table("Test AUC / log loss, and wall time", ["", *TABLES], rows)
-    print(f"\nThe longest search took {max(run['seconds'] for run in searches.values()):.0f} s.")
+    print_scores(searches, peers)
+    print_times(searches, peers)
+    draw({table: {"autoctr": searches[table][0]["curve"], **peers[table]} for table in TABLES}, PLOT)
+    print(f"\nThe first seed's curves are drawn in {PLOT}")
 
 
 if __name__ == "__main__":

@@ -14,10 +14,8 @@ class Recipe(Config):
     batch_size: int = Field(512, ge=2)
     """The rows of one step, over all workers."""
     epochs: PositiveFloat = 4
-    warmup: float = Field(0.05, ge=0, lt=1)
-    """The share of the steps over which the rate rises."""
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
-    """How the rate then falls to zero, if it does."""
+    """How the rate falls to zero after its warm-up, if it does."""
     averaging: float = Field(0, ge=0, le=1)
     """The last share of the run, over which the weights are averaged."""
     clip: PositiveFloat = 10

@@ -16,6 +16,7 @@ from autoctr.models.batch import HIDDEN, Batch
 from autoctr.models.feed import Feed
 from autoctr.training.recipe import Recipe
 
+_WARM_UP_SHARE = 0.05
 _MIN_STEPS = 48
 """A pass over a few hundred rows is one step, and a few steps teach nothing."""
 _CHUNK_ROWS = 1 << 15
@@ -32,7 +33,7 @@ class Schedule:
         self.n_steps = max(_MIN_STEPS, round(recipe.epochs * self._steps_per_epoch))
 
     def rate_factor(self, step: float) -> float:
-        n_warm = self._recipe.warmup * self.n_steps
+        n_warm = _WARM_UP_SHARE * self.n_steps
         if step + 1 < n_warm:
             return (step + 1) / n_warm
         share = max(0.0, step - n_warm) / (self.n_steps - n_warm)

@@ -38,7 +38,7 @@ def test_only_models_with_interactions_learn_the_planted_pair(model, data):
 
 
 def test_the_rate_warms_up_and_then_falls_to_nothing():
-    schedule = Schedule(Recipe(batch_size=10, epochs=10, warmup=0.1), n_rows=100, seed=0)
+    schedule = Schedule(Recipe(batch_size=10, epochs=20), n_rows=100, seed=0)
     factors = np.array([schedule.rate_factor(step) for step in range(schedule.n_steps)])
     np.testing.assert_allclose(factors[:10], np.arange(1, 11) / 10)
     assert (np.diff(factors[10:]) < 0).all()

@@ -62,7 +62,7 @@ def test_nothing_is_pruned_where_early_scores_mislead_or_pruning_is_off(space, s
 
 
 def test_later_trials_keep_most_of_a_good_trials_parameters(open_study):
-    names = "l2 clip warmup epochs unknown_rate averaging row_decay mlp.dropout learning_rate"
+    names = "l2 clip input_dropout epochs unknown_rate averaging row_decay mlp.dropout learning_rate"
     ranges = {name: {"low": 0.1, "high": 0.9} for name in names.split()}
     study, _ = open_study(space=yaml.safe_dump({"parameters": ranges}))
     trials = [play(study, [0.4 + number / 100]) for number in range(14)]

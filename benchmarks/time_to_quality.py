@@ -1,0 +1,38 @@
+"""The test log loss of the best model so far against wall time, for a search and its peers."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+Curve = list[dict[str, Any]]
+"""Each point has `seconds` and `test` scores. Validation rows decide which model is the best so far."""
+
+_COLOURS = ("#1f5fbf", "#d9822b", "#6b7280")
+
+
+def seconds_to_reach(ours: Curve, peer: Curve) -> float | None:
+    """From when on our model stays at least as good as the peer's last."""
+    goal, reached = peer[-1]["test"]["logloss"], None
+    for point in reversed(ours):
+        if point["test"]["logloss"] > goal:
+            break
+        reached = point["seconds"]
+    return reached
+
+
+def draw(tables: dict[str, dict[str, Curve]], path: Path) -> None:
+    figure = Figure(figsize=(10, 6), layout="constrained")
+    for axes, (table, curves) in zip(figure.subplots(2, 2).flat, tables.items(), strict=True):
+        for colour, (name, curve) in zip(_COLOURS, curves.items(), strict=True):
+            seconds, losses = zip(*((p["seconds"], p["test"]["logloss"]) for p in curve), strict=True)
+            axes.step(seconds, losses, where="post", color=colour, label=name, marker="o", markevery=[-1])
+        finals = [curve[-1]["test"]["logloss"] for curve in curves.values()]
+        span = max(finals) - min(finals)
+        axes.set(title=table, xlim=(0, None), ylim=(min(finals) - 0.1 * span, max(finals) + 0.5 * span))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.2)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.supxlabel("seconds")
+    figure.supylabel("test log loss of the best model so far")
+    figure.savefig(path, dpi=100)

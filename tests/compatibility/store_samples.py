@@ -1,0 +1,77 @@
+"""Stores the samples of a new format: `python -m tests.compatibility.store_samples`.
+
+Together they hold every kind of field, block and history encoder. A released zip is never made again.
+"""
+
+import os
+import shutil
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+import autoctr
+from autoctr.tuning.manifest import FORMAT
+from tests.processes import Command
+from tests.support import click_log, is_mid_trial, shop_log
+
+N_ROWS = 1500
+MODELS = {
+    "sum": "autodeepfm",
+    "mean": "ffm + fwfm + kfm",
+    "recent": "nifm + afm + fm",
+    "din": "ipnn + pin + cross",
+    "dien": "fibinet + ccpm + cin",
+    "transformer": "autoint + masknet + finalmlp",
+}
+SMALL = {"embedding_size": 4, "mlp.width": 8, "mask.width": 8, "mask.hidden": 4, "streams.width": 8}
+EVERY_BLOCK = {
+    "interactions": {"autofis": {}, "crosses": {"max_crosses": 2, "evaluations": 40}},
+    "strategy": {"prune": False},
+    "parameters": SMALL
+    | {"model": list(MODELS.values()), "history.encoder": list(MODELS), "numbers": "piecewise"}
+    | {"mlp.norm": "batch", "n_crosses": 2, "n_pairs": 4, "n_triples": 2, "learning_rate": 0.02},
+    "start": [{"model": model, "history.encoder": encoder} for encoder, model in MODELS.items()],
+}
+SLOW = {"parameters": SMALL | {"batch_size": 32, "epochs": 12, "averaging": 0.9, "row_decay": 0.1}}
+SCHEMA = {"columns": [{"name": "item", "role": "category", "vectors": "items.csv"}]}
+NOT_STORED = ("*.lock", "driver.id", "report.html", "mlflow.db*", "artifacts", "ray")
+
+
+def write_inputs():
+    clicks, shop = click_log(N_ROWS), shop_log(N_ROWS)
+    times = pd.date_range("2026-01-01", periods=N_ROWS, freq="17min")
+    clicks.assign(item=shop["item"], history=shop["history"], time=times).to_csv("log.csv", index=False)
+    vectors = pd.DataFrame(np.eye(6).repeat(10, axis=0), index=[f"i{item}" for item in range(60)])
+    vectors.add_prefix("shelf").to_csv("items.csv", index_label="item")
+    for name, content in {"every-block": EVERY_BLOCK, "slow": SLOW, "schema": SCHEMA}.items():
+        Path(f"{name}.yaml").write_text(yaml.safe_dump(content))
+
+
+def store_searches():
+    autoctr.search("log.csv", name="finished", space="every-block.yaml", schema="schema.yaml", budget=6)
+    autoctr.export("finished", "exported", choice="single")
+    autoctr.refit("finished", "log.csv", name="refitted", choice="single", warm=True)
+    options = ["--name", "killed", "--space", "slow.yaml", "--schema", "schema.yaml", "--budget", 3]
+    with Command("search", "log.csv", *options) as search:
+        search.wait_until(lambda: is_mid_trial("killed", n_finished=1), "a trial is halfway")
+
+
+def main():
+    target = Path(__file__).with_name(f"format-{FORMAT}.zip").resolve()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        os.environ["AUTOCTR_HOME"] = f"{scratch}/home"
+        write_inputs()
+        store_searches()
+        shutil.copytree(scratch, kept := Path("kept"), ignore=shutil.ignore_patterns(*NOT_STORED, "kept"))
+        with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as archive:
+            for file in sorted(filter(Path.is_file, kept.rglob("*"))):
+                archive.write(file, file.relative_to(kept))
+
+
+if __name__ == "__main__":
+    main()

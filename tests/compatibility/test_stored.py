@@ -1,0 +1,70 @@
+"""Searches and models that each released format stored must open, whole, and go on."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import autoctr
+from autoctr.api.browsing import summarise
+from autoctr.api.home import cache_folder, search_folder
+from autoctr.api.reporting import write_report
+from autoctr.data.prepared import Prepared
+from autoctr.data.preparing import prepared_folder
+from autoctr.models.feed import logits_of
+from autoctr.serving.folder import TOLERANCE
+from autoctr.tuning.manifest import FORMAT, Manifest
+from autoctr.tuning.record import Record
+from autoctr.tuning.trial import TrialFiles
+from tests.support import mlflow_runs
+
+
+@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
+def stored(request, tmp_path):
+    """It holds `home`, which is the test's own, and the files that the searches began with."""
+    with zipfile.ZipFile(Path(__file__).with_name(f"format-{request.param}.zip")) as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("folder", ["home/searches/finished/model", "home/models/refitted", "exported"])
+def test_a_model_predicts_what_it_did(stored, folder):
+    rows = pd.read_parquet(stored / folder / "examples.parquet")
+    for choice, model in json.loads((stored / folder / "model.json").read_text())["models"].items():
+        found = autoctr.load(stored / folder, choice).predict(rows)
+        np.testing.assert_allclose(found, model["example_probabilities"], atol=TOLERANCE)
+
+
+def test_every_block_and_encoder_computes_what_it_did(stored):
+    record = Record(search_folder("finished"))
+    prepared = Prepared.load(prepared_folder(cache_folder(), record.read(Manifest).data_key))
+    valid = prepared.with_crosses(record.findings().crosses.offered[:2]).dataset.valid
+    trials = record.summary().trials
+    assert len(trials) == 6
+    for files in (TrialFiles(record.trials, trial.number) for trial in trials):
+        np.testing.assert_allclose(logits_of(files.network(), valid), files.valid_logits(), atol=1e-4)
+
+
+def test_a_finished_search_is_shown_and_reported(stored):
+    summary = summarise("finished")
+    assert (summary.state, summary.interactions[0].fields) == ("finished", ("user", "ad"))
+    assert f"{summary.test.auc:.4f}" in Path(write_report("finished", None)).read_text()
+
+
+def test_a_model_is_exported_again(stored):
+    folder, rows = autoctr.export("refitted", stored / "again"), stored / "log.csv"
+    np.testing.assert_equal(autoctr.load(folder).predict(rows), autoctr.load("refitted").predict(rows))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "budget"), [("killed", 3), ("finished", 7)])
+def test_a_search_goes_on(stored, home, name, budget):
+    before = summarise(name)
+    after = autoctr.resume(name, budget=budget)
+    assert (after.state, [trial.state for trial in after.trials]) == ("finished", ["complete"] * budget)
+    for old, new in zip(before.trials, after.trials, strict=False):
+        assert (new.params, new.curve[: len(old.curve)]) == (old.params, old.curve)
+    assert len(mlflow_runs(home, name)[2]) == budget
