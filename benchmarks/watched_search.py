@@ -63,7 +63,7 @@ def main(table: str, seed: int, budget: int, started_at: float) -> None:
         place_of(table), name=table, label=LABELS.get(table), seed=seed, budget=budget, _observer=watcher
     )
     seconds = time.time() - started_at
-    busy = sum(t.curve[-1].seconds + t.curve[-1].validation_seconds for t in summary.trials if t.curve)
+    busy = sum(trial.curve[-1].busy_seconds for trial in summary.trials if trial.curve)
     trial_stage = watcher.stages["Choosing the winner"] - watcher.stages["Running trials"]
     watched = summary.model_dump(mode="json") | {
         "seconds": seconds,

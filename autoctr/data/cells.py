@@ -120,6 +120,8 @@ def decimal_mark(words: pa.StringArray, column: Column) -> str:
     marks = [mark for mark, fit in fits.items() if fit.all()]
     if not marks:
         row = int(np.argmin(max(fits.values(), key=np.sum)))
+        if (fits["."] | fits[","])[row]:
+            raise CellError(row, f"{words[row].as_py()!r} has another decimal mark than other rows; use one")
         raise CellError(
             row, f"{words[row].as_py()!r} is not a number; correct it, or make it a category with --schema"
         )

@@ -26,15 +26,13 @@ def as_svg(figure: Figure) -> Markup:
 
 
 def progress(summary: Summary) -> Figure:
-    figure, axes = _chart("minutes of trials", _metric_name(summary), width=9.5)
+    figure, axes = _chart("minutes of training", _metric_name(summary), width=9.5)
     ended = sorted(
         (t for t in summary.trials if t.finished_at and t.metrics), key=lambda t: t.finished_at or 0
     )
     # Time in which no trial ran, as between a stop and a resume, is left out.
-    ends = np.array([trial.finished_at for trial in ended])
-    minutes = (
-        np.cumsum(np.minimum(np.diff(ends, prepend=0), ends - [trial.started_at for trial in ended])) / 60
-    )
+    gaps = np.diff([trial.finished_at or 0 for trial in ended], prepend=0)
+    minutes = np.cumsum(np.minimum(gaps, [trial.curve[-1].busy_seconds for trial in ended])) / 60
     values = np.array([_value(trial.scores, summary) for trial in ended])
     is_complete = np.array([trial.state == "complete" for trial in ended])
     best = (np.minimum if summary.metric == "logloss" else np.maximum).accumulate(values[is_complete])
@@ -89,12 +87,14 @@ def frontier(summary: Summary) -> Figure:
             lw=0,
             label=name,
         )
-    axes.set_xscale("log")
-    axes.xaxis.set(
-        major_locator=LogLocator(subs=(1, 1.5, 2, 3, 5, 7)),
-        major_formatter=FormatStrFormatter("%g"),
-        minor_formatter=NullFormatter(),
-    )
+    shortest, longest = axes.dataLim.intervalx
+    if longest > 3 * shortest:
+        axes.set_xscale("log")
+        axes.xaxis.set(
+            major_locator=LogLocator(subs=(1, 1.5, 2, 3, 5, 7)),
+            major_formatter=FormatStrFormatter("%g"),
+            minor_formatter=NullFormatter(),
+        )
     _zoom(axes, values, [_value(choice.valid, summary) for choice in summary.choices.values()])
     figure.legend(
         loc="outside upper center",

@@ -53,7 +53,8 @@ class Model:
 
         Column order and extra columns do not matter. Unseen and missing values always score.
         """
-        return self.predict_table(table_of(rows))
+        is_frame = isinstance(rows, pd.DataFrame)
+        return self.predict_table(ArrowTable.of_frame(rows) if is_frame else open_table(Path(rows)))
 
     def onnx_inputs(self, frame: pd.DataFrame) -> dict[str, Array]:
         """Raw rows as the inputs of the graph that `export` writes with the format `onnx`."""
@@ -78,7 +79,3 @@ class Model:
         for part in self.parts:
             total += part.weight * logits_of(part.network, rows)
         return self.calibration(total)
-
-
-def table_of(rows: RawRows) -> Table:
-    return ArrowTable.of_frame(rows) if isinstance(rows, pd.DataFrame) else open_table(Path(rows))

@@ -7,8 +7,8 @@ import mlflow
 import pandas as pd
 from mlflow.pyfunc.model import PythonModel
 
+from autoctr.errors import InputError
 from autoctr.serving.folder import load_examples, load_model
-from autoctr.serving.model import table_of
 
 
 class ServedModel(PythonModel):
@@ -22,7 +22,10 @@ class ServedModel(PythonModel):
         """JSON leaves out a key whose value is missing, perhaps in every row."""
         if model_input.columns.intersection(self._columns).empty:
             raise mlflow.MlflowException.invalid_parameter_value(f"rows need the columns {self._columns}")
-        return self._model.predict_table(table_of(model_input.reindex(columns=self._columns)))
+        try:
+            return self._model.predict(model_input.reindex(columns=self._columns))
+        except InputError as error:  # Of any other kind, the server answers with a stack trace.
+            raise mlflow.MlflowException.invalid_parameter_value(str(error)) from None
 
 
 mlflow.models.set_model(ServedModel())

@@ -17,3 +17,7 @@ class Progress(Config):
     train_logloss: float
     """The mean since the validation before."""
     scores: Scores
+
+    @property
+    def busy_seconds(self) -> float:
+        return self.seconds + self.validation_seconds

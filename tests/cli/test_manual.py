@@ -46,6 +46,8 @@ def test_the_served_model_scores_raw_json_as_the_folder_does(walked):
             "curl", "curl --noproxy '*' --retry 20 --retry-connrefused"
         )
         answer = json.loads(run("-c", command, program=["sh"]).stdout)
+        refusal = json.loads(run("-c", command.replace("null", '"dear"'), program=["sh"]).stdout)
+    assert "column 'price': 'dear' is not a number" in refusal["message"]
     rows = pd.DataFrame(json.loads(shlex.split(REQUEST)[-1])["dataframe_records"]).assign(**{HOSTILE: None})
     assert answer["predictions"] == pytest.approx(autoctr.load(walked / "model-mlflow").predict(rows))
     assert pd.read_parquet(walked / "scores.parquet").shape == (4000, 2)

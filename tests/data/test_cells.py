@@ -118,3 +118,9 @@ def test_ragged_rows_are_picked_like_lists(lists, draw):
     ragged = Ragged.from_lengths(np.array(list(map(len, lists))), np.array([v for row in lists for v in row]))
     picked = ragged[np.array(rows, int)]
     assert [picked[row : row + 1].values.tolist() for row in range(len(rows))] == [lists[row] for row in rows]
+
+
+def test_a_column_with_both_decimal_marks_is_refused_for_that():
+    with pytest.raises(CellError) as error:
+        to_numbers(pa.array(["1.5", "2.25", "12,5"]), NUMBER)
+    assert (error.value.row, "another decimal mark" in error.value.problem) == (2, True)

@@ -1,5 +1,6 @@
 import yaml
 
+from autoctr.report import charts
 from autoctr.report.page import render_report
 from autoctr.training.loop import Conditions
 from autoctr.tuning.baseline import tune_baseline
@@ -19,7 +20,7 @@ def test_there_is_a_page_at_every_moment_of_a_search(prepared, data, tmp_path):
         return render_report(record, record.summary())
 
     assert "No trial has ended yet" in page()
-    facts = prepared.facts.replace(warnings=["Possible leak: <b>x</b>"])
+    facts = prepared.facts.replace(warnings=("Possible leak: <b>x</b>",))
     record.save(DataRecord(facts=facts, columns=prepared.encoder.schema, field_names=[]))
     record.save(tune_baseline(data, data, Workers(), record.trials, Conditions()))
     study = Study(record, manifest, prepared, Findings())
@@ -32,3 +33,8 @@ def test_there_is_a_page_at_every_moment_of_a_search(prepared, data, tmp_path):
         if not number:
             assert "Too few trials are complete" in page()
     assert all(text in page() for text in ("No winner yet", "what sets the best trials apart", ">running<"))
+
+    summary = record.summary()
+    *others, last = summary.trials
+    resumed_next_day = summary.replace(trials=(*others, last.replace(finished_at=last.finished_at + 86_400)))
+    assert charts.progress(resumed_next_day).axes[0].get_xlim()[1] < 60
