@@ -83,12 +83,13 @@ def print_times(searches: dict[str, list[Run]], peers: dict[str, dict[str, Curve
 
 def main() -> None:
     searches: dict[str, list[Run]] = {table: [] for table in TABLES}
+    peers: dict[str, dict[str, Curve]] = {}
     for seed, table in product(SEEDS, TABLES):
         searches[table].append(measured(f"quality-{table}-{seed}", partial(search, table, seed)))
-    peers = {
-        table: {name: measured(f"peer-{table}-{name}", partial(peer, table)) for name, peer in PEERS.items()}
-        for table in TABLES
-    }
+        # Right after the search that they are drawn with, since a machine's speed drifts.
+        peers[table] = {
+            name: measured(f"peer-{table}-{name}", partial(run, table)) for name, run in PEERS.items()
+        }
     print_scores(searches, peers)
     print_times(searches, peers)
     draw({table: {"autoctr": searches[table][0]["curve"], **peers[table]} for table in TABLES}, PLOT)

@@ -113,7 +113,7 @@ def _contents(folder: Path) -> _Contents:
 def _chosen(contents: _Contents, choice: str | None, folder: Path) -> _StoredModel:
     if choice is not None and choice not in contents.models:
         raise InputError(f"{folder} holds no {choice!r} model; {suggest(choice, contents.models)}")
-    return contents.models[choice] if choice else [*contents.models.values()][0]  # noqa: RUF015
+    return contents.models[choice or next(iter(contents.models))]
 
 
 @contextmanager

@@ -170,7 +170,7 @@ def test_a_size_limit_holds_for_every_trial_and_the_ensemble(tmp_path):
         "parameters: {model: mlp, mlp.width: [16, 24, 900], learning_rate: 0.02}"
     )
     result = autoctr.search(
-        click_log(), name="small", budget=5, space=tmp_path / "space.yaml", max_size=0.024
+        click_log(), name="small", budget=5, space=tmp_path / "space.yaml", max_size=0.024, max_latency=1000
     )
     assert [trial.metrics["size_mb"] <= 0.024 for trial in result.trials] == [True] * 5
     assert result.choices["winner"].size_mb <= 0.024

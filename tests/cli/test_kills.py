@@ -87,7 +87,7 @@ def test_ctrl_c_exits_130_with_the_resume_command_and_leaves_no_process(stage, l
 
 def test_a_time_limit_cuts_running_trials_short_and_still_finishes(log_file, tmp_path):
     (tmp_path / "endless.yaml").write_text("parameters: {epochs: 100000, l2: 0.01}")
-    run("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "1m")
+    run("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "90s")
     summary = summarise("clicks")
     assert summary.state == "finished"
     assert {trial.reason for trial in summary.trials} == {"cut short by the time limit"}
