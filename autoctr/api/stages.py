@@ -43,7 +43,6 @@ class Stages:
             trainer = fit_trainer(manifest.trainer, live_nodes())
             if not is_embedded():
                 check_nodes(record.shared)
-            self._publish()
             workers, concurrency = RayWorkers(trainer), fair_concurrency(trainer)
             if forecast := estimate(prepared, manifest.budget, concurrency):
                 self.observer.estimated(forecast, shutil.disk_usage(record.folder).free)
@@ -60,7 +59,7 @@ class Stages:
                     _part_of(conditions, 0.15),
                 )
                 record.save(baseline)
-                self._publish()
+            self._publish()  # Not sooner: MLflow's start-up would hold up the first model.
 
             space, stage = Space.model_validate(problem.space), _part_of(conditions, 0.3)
             find_interactions(
