@@ -64,21 +64,21 @@ def print_scores(searches: dict[str, list[Run]], peers: dict[str, dict[str, Curv
 
 
 def print_times(searches: dict[str, list[Run]], peers: dict[str, dict[str, Curve]]) -> None:
-    def reaches(peer: str, run: Run) -> str:
-        seconds = seconds_to_reach(run["curve"], peers[run["name"]][peer])
+    def row(title: str, figure: Callable[[Run], str], n_seeds: int | None = None) -> list[str]:
+        return [title, *(" ".join(map(figure, runs[:n_seeds])) for runs in searches.values())]
+
+    def reaches(peer: str, is_own: bool, run: Run) -> str:
+        goal = peers[run["name"]][peer]
+        seconds = seconds_to_reach(goal if is_own else run["curve"], goal)
         return "never" if seconds is None else f"{seconds:.0f}"
 
-    figures: dict[str, Callable[[Run], str]] = {
-        "Seconds to the first model": lambda run: f"{run['curve'][0]['seconds']:.0f}",
-        **{f"to {peer}'s last log loss": partial(reaches, peer) for peer in PEERS},
-        "in all": lambda run: f"{run['seconds']:.0f}",
-        "Workers training or validating": lambda run: f"{run['busy_share']:.0%}",
-    }
-    rows = [
-        [title, *(" ".join(map(figure, runs)) for runs in searches.values())]
-        for title, figure in figures.items()
-    ]
-    print_table("Times of each seed", ["", *TABLES], rows)
+    rows = [row("Our first model", lambda run: f"{run['curve'][0]['seconds']:.0f}")]
+    for peer in PEERS:
+        rows.append(row(f"{peer} reaches its last log loss", partial(reaches, peer, True), n_seeds=1))
+        rows.append(row("We reach it", partial(reaches, peer, False)))
+    rows.append(row("Our search ends", lambda run: f"{run['seconds']:.0f}"))
+    rows.append(row("Workers training or validating", lambda run: f"{run['busy_share']:.0%}"))
+    print_table("Seconds, for each seed", ["", *TABLES], rows)
 
 
 def main() -> None:

@@ -11,10 +11,10 @@ Curve = list[dict[str, Any]]
 _COLOURS = ("#1f5fbf", "#d9822b", "#6b7280")
 
 
-def seconds_to_reach(ours: Curve, peer: Curve) -> float | None:
-    """From when on our model stays at least as good as the peer's last."""
+def seconds_to_reach(curve: Curve, peer: Curve) -> float | None:
+    """From when on the curve's model stays at least as good as the peer's last."""
     goal, reached = peer[-1]["test"]["logloss"], None
-    for point in reversed(ours):
+    for point in reversed(curve):
         if point["test"]["logloss"] > goal:
             break
         reached = point["seconds"]
