@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from autoctr.api.exporting import export
-    from autoctr.api.loading import load
-    from autoctr.api.refitting import Refit, refit
-    from autoctr.api.searching import resume, search
+    from autoctr.api.export import export
+    from autoctr.api.load import load
+    from autoctr.api.refit import Refit, refit
+    from autoctr.api.search import resume, search
     from autoctr.errors import AutoCTRError, InputError
     from autoctr.models.batch import Features, Shape
     from autoctr.models.block import Block
     from autoctr.serving.model import Model
-    from autoctr.tuning.summary import Summary
+    from autoctr.tuning.record.summary import Summary
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,14 +37,14 @@ _MODULES = {
     "Features": "autoctr.models.batch",
     "InputError": "autoctr.errors",
     "Model": "autoctr.serving.model",
-    "Refit": "autoctr.api.refitting",
+    "Refit": "autoctr.api.refit",
     "Shape": "autoctr.models.batch",
-    "Summary": "autoctr.tuning.summary",
-    "export": "autoctr.api.exporting",
-    "load": "autoctr.api.loading",
-    "refit": "autoctr.api.refitting",
-    "resume": "autoctr.api.searching",
-    "search": "autoctr.api.searching",
+    "Summary": "autoctr.tuning.record.summary",
+    "export": "autoctr.api.export",
+    "load": "autoctr.api.load",
+    "refit": "autoctr.api.refit",
+    "resume": "autoctr.api.search",
+    "search": "autoctr.api.search",
 }
 
 

@@ -11,20 +11,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from autoctr.training.loop import Conditions
+from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import scores
 from autoctr.tuning.baseline import tune_baseline
-from autoctr.tuning.ensemble import ensemble_weights, finalists
-from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.interactions.stage import find_context, find_interactions
-from autoctr.tuning.manifest import Manifest, Problem
-from autoctr.tuning.parameter import Parameter
-from autoctr.tuning.pruning import agreement
-from autoctr.tuning.record import Record
-from autoctr.tuning.space import Space
-from autoctr.tuning.study import Study
-from autoctr.tuning.trainer import Trainer
-from autoctr.tuning.trial import TrialFiles, run_trial
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.manifest import Manifest, Problem
+from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.parameter import Parameter
+from autoctr.tuning.trials.finalists import finalists
+from autoctr.tuning.trials.pruning import agreement
+from autoctr.tuning.trials.study import Study
+from autoctr.tuning.trials.trial import run_trial
 from autoctr.tuning.workers import Workers
 from benchmarks.cache import measured, print_table
 from benchmarks.tables import known
@@ -64,9 +66,9 @@ def first_stage(table: str) -> dict[str, Any]:
     data = known(table).dataset
     with tempfile.TemporaryDirectory() as folder:
         record, _ = opened(folder, table, DEFAULT, seed=0)
-        baseline = tune_baseline(data, data, Workers(), record.trials, Conditions())
+        baseline = tune_baseline(data, data, Workers(), record.trials, RunOptions())
         find_interactions(
-            DEFAULT.interactions, data, baseline, record, Workers(), Conditions(), lambda _: None
+            DEFAULT.interactions, data, baseline, record, Workers(), RunOptions(), lambda _: None
         )
         find_context(data, record)
         return record.findings().model_dump(mode="json")
@@ -85,7 +87,8 @@ def search(seed: int, table: str, variant: str) -> dict[str, Any]:
         study = Study(record, manifest, prepared, findings)
         while plan := study.next_plan():
             all(
-                study.hear(plan.number, event) for event in run_trial(plan, data, record.trials, Conditions())
+                study.on_trial_event(plan.number, event)
+                for event in run_trial(plan, data, record.trials, RunOptions())
             )
         best = finalists(study.trials, "logloss", is_large=False)
         logits = np.stack([TrialFiles(record.trials, trial.number).valid_logits() for trial in best])

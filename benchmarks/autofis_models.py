@@ -12,13 +12,13 @@ from autoctr.data.arrays import FieldTuple
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
-from autoctr.training.loop import Conditions, Training
+from autoctr.training.loop import RunOptions, Training
 from autoctr.training.metrics import scores
 from autoctr.training.recipe import Recipe
-from autoctr.tuning.gate_search import search_gates
-from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.interactions.gate_search import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
-from autoctr.tuning.settings import TrialSettings
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.space.settings import TrialSettings
 from benchmarks.cache import measured, print_table
 from benchmarks.tables import known
 
@@ -35,7 +35,7 @@ prepared_table = cache(known)
 def open_pairs(table: str, model: str, threshold: float, seed: int) -> list[FieldTuple]:
     data = prepared_table(table).dataset
     spec = TrialSettings.from_parameters(FIXED | {"model": model}).network(data, Findings())
-    searches, _ = search_gates(spec, data, AutoFisSettings(order=2, threshold=threshold), Conditions(seed))
+    searches, _ = search_gates(spec, data, AutoFisSettings(order=2, threshold=threshold), RunOptions(seed))
     return sorted(searches[0].open_tuples)
 
 
@@ -50,7 +50,7 @@ def spec_and_recipe(
 def train(table: str, model: str, l2: float, threshold: float | None, seed: int) -> Training:
     data = prepared_table(table).dataset
     training = Training(
-        *spec_and_recipe(table, model, l2, threshold, seed), data.train, data.valid, Conditions(seed)
+        *spec_and_recipe(table, model, l2, threshold, seed), data.train, data.valid, RunOptions(seed)
     )
     training.finish()
     return training

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from autoctr.data.arrays import Array
-from autoctr.data.keys import cross_keys
+from autoctr.data.values.keys import cross_keys
 from autoctr.storage import staged
 
 # How many values each field can take. At 40 million rows, about 7 million addresses occur.

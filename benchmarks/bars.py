@@ -6,9 +6,9 @@ import sys
 from argparse import ArgumentParser
 from dataclasses import dataclass
 
-from autoctr.api.browsing import summarise
-from autoctr.data.catalog import KNOWN_SETS
-from autoctr.tuning.summary import Summary
+from autoctr.api.show import summarise
+from autoctr.data.sources.catalog import KNOWN_SETS
+from autoctr.tuning.record.summary import Summary
 from benchmarks.cache import OUT, print_table
 
 

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 
 from autoctr.models.sequences import ENCODERS
-from autoctr.training.loop import Conditions, Training
-from autoctr.tuning.interactions.findings import Findings
-from autoctr.tuning.settings import TrialSettings
-from autoctr.tuning.space import Space
+from autoctr.training.loop import RunOptions, Training
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.settings import TrialSettings
 from benchmarks.cache import measured, print_table
 from benchmarks.quality import cell, search
 from benchmarks.tables import known
@@ -25,7 +25,7 @@ def trained(encoder: str, contrast: float) -> dict[str, float]:
     )
     started = time.thread_time()
     training = Training(
-        settings.network(data, Findings()), settings.recipe, data.train, data.valid, Conditions()
+        settings.network(data, Findings()), settings.recipe, data.train, data.valid, RunOptions()
     )
     training.finish()
     last = training.history[-1]

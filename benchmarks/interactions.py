@@ -11,21 +11,21 @@ from typing import Any
 
 import torch
 
-from autoctr.data.prepared import Prepared
+from autoctr.data.prepared.folder import Prepared
 from autoctr.storage import Store
-from autoctr.training.loop import Conditions
+from autoctr.training.loop import RunOptions
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
 from autoctr.tuning.interactions.crosses import CrossSearch
-from autoctr.tuning.interactions.findings import Candidate
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import Sample, draw_sample
 from autoctr.tuning.interactions.settings import AutoFisSettings, CrossSettings
 from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
-from autoctr.tuning.record import Record
-from autoctr.tuning.space import Space
-from autoctr.tuning.summary import Baseline
+from autoctr.tuning.record.findings import Candidate
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.summary import Baseline
+from autoctr.tuning.space.definition import Space
 from autoctr.tuning.workers import Workers
 from benchmarks import autofis_models
 from benchmarks.cache import measured, print_table
@@ -43,7 +43,7 @@ def baseline(prepared: Prepared) -> Baseline:
     def tune() -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
             return tune_baseline(
-                prepared.dataset, prepared.dataset, Workers(), Store(folder), Conditions()
+                prepared.dataset, prepared.dataset, Workers(), Store(folder), RunOptions()
             ).model_dump()
 
     return Baseline.model_validate(measured(f"baseline-{prepared.folder.parent.name}", tune))
@@ -56,7 +56,7 @@ def recovery(kind: str, space: str, seed: int) -> dict[str, int]:
     with tempfile.TemporaryDirectory() as folder:
         record = Record(Path(folder))
         find_interactions(
-            settings, data, baseline(prepared), record, Workers(), Conditions(seed), lambda _: None
+            settings, data, baseline(prepared), record, Workers(), RunOptions(seed), lambda _: None
         )
         findings = record.findings().replace(field_names=tuple(field.name for field in data.counts))
     listed = [interaction.fields for interaction in findings.interactions]
@@ -67,7 +67,7 @@ def recovery(kind: str, space: str, seed: int) -> dict[str, int]:
 def sample_and_residuals(table: str, seed: int) -> tuple[Sample, Residuals]:
     prepared = known(table) if table == "frappe" else generated(table, seed)[0]
     sample = draw_sample(prepared.dataset, seed)
-    logits = fit_base_models(sample, sample, baseline(prepared), Workers(), Conditions(seed))
+    logits = fit_base_models(sample, sample, baseline(prepared), Workers(), RunOptions(seed))
     return sample, Residuals.of_sample(sample, logits)
 
 
@@ -78,7 +78,7 @@ def set_saving(table: str, method: str, seed: int) -> dict[str, float]:
         held_out = residuals.logits[sample.folds == HELD_OUT_FOLD, HELD_OUT_FOLD]
         method, hints = (
             "rl",
-            find_tuples(sample, AutoFisTask(AutoFisSettings(), held_out, Conditions(seed))).tuples,
+            find_tuples(sample, AutoFisTask(AutoFisSettings(), held_out, RunOptions(seed))).tuples,
         )
     settings = CrossSettings(method=method, evaluations=EVALUATIONS[table], max_crosses=SET_SIZE)
     found = CrossSearch(residuals, settings, Workers(), seed).run(hints)

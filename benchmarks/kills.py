@@ -14,8 +14,8 @@ from typing import Any
 
 import psutil
 
-from autoctr.api.browsing import summarise
 from autoctr.api.home import search_names
+from autoctr.api.show import summarise
 from autoctr.tracking.client import connect
 
 N_KILLS = 20

@@ -9,9 +9,9 @@ import optuna
 import pandas as pd
 
 from autoctr.data.arrays import Array, Ragged
-from autoctr.data.fields import fields_of
-from autoctr.data.parsing import Values, parse_table
+from autoctr.data.encoding.fields import fields_of
 from autoctr.data.ranking import auc
+from autoctr.data.readers.parsing import Values, parse_table
 from autoctr.training.metrics import log_loss
 from benchmarks.tables import source_and_schema
 

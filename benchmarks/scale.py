@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from autoctr.api.browsing import summarise
+from autoctr.api.show import summarise
 from benchmarks.cache import OUT, measured, print_table
 
 SMALL, LARGE = 4_000_000, 40_000_000

@@ -12,15 +12,15 @@ import torch
 
 import autoctr
 from autoctr.api.observer import Observer
-from autoctr.data.prepared import Prepared
+from autoctr.data.prepared.folder import Prepared
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Model, Part
-from autoctr.training.loop import Conditions, Training
+from autoctr.training.loop import RunOptions, Training
 from autoctr.training.metrics import scores
-from autoctr.tuning.footprints import milliseconds as least_milliseconds
-from autoctr.tuning.interactions.findings import Findings
-from autoctr.tuning.light import train_light
-from autoctr.tuning.settings import TrialSettings
+from autoctr.tuning.finishing.light import train_light
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.trials.footprints import milliseconds as least_milliseconds
 from benchmarks.cache import OUT, measured, print_table
 from benchmarks.scale import cost, log_of
 from benchmarks.tables import known, place_of, source_and_schema
@@ -38,7 +38,7 @@ def deepfm(table: str) -> Model:
     prepared = prepared.with_crosses([tuple(map(names.index, cross)) for cross in CROSSES])
     data, settings = prepared.dataset, TrialSettings.from_parameters(DEEPFM | {"epochs": 0.05})
     training = Training(
-        settings.network(data, Findings()), settings.recipe, data.train, data.valid[:2000], Conditions()
+        settings.network(data, Findings()), settings.recipe, data.train, data.valid[:2000], RunOptions()
     )
     training.finish()
     model = Model(prepared.encoder, [Part(1, training.network, {})])
@@ -84,7 +84,7 @@ def light_net() -> dict[str, Any]:
         return scores(prepared.test, model.logits(prepared.test)).logloss
 
     def trained(teacher: Model | None, seed: int) -> Model:
-        network = train_light(prepared.dataset, light.parts[0].parameters, teacher, Conditions(seed))
+        network = train_light(prepared.dataset, light.parts[0].parameters, teacher, RunOptions(seed))
         return Model(prepared.encoder, [Part(1, network, {})])
 
     def timed(model: Model) -> list[float]:

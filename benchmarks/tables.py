@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr.data.generators import GeneratedLog, pattern_log, planted_log
-from autoctr.data.inference import Roles, infer_schema
-from autoctr.data.prepared import Prepared
-from autoctr.data.preparing import data_key, prepare, prepared_folder
+from autoctr.data.inference.roles import Roles, infer_schema
+from autoctr.data.prepared.folder import Prepared
+from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
 from autoctr.data.schema import Schema
-from autoctr.data.sources import Source, find_source, store_frame
+from autoctr.data.sources.finding import Source, find_source, store_frame
+from autoctr.data.sources.generators import GeneratedLog, pattern_log, planted_log
 from benchmarks.cache import OUT
 
 LABELS = {"movielens": "liked", "beauty": "clicked"}

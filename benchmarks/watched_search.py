@@ -9,12 +9,12 @@ from typing import Any
 import autoctr
 from autoctr.api.home import home, search_folder
 from autoctr.api.observer import Observer
-from autoctr.data.prepared import Prepared
+from autoctr.data.prepared.folder import Prepared
 from autoctr.models.network import Network
 from autoctr.serving.model import Model, Part
 from autoctr.training.metrics import scores
-from autoctr.tuning.record import Record
-from autoctr.tuning.summary import Summary, TrialSummary, ranked
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
 from benchmarks.tables import LABELS, place_of
 
 

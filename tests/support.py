@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr.api.browsing import summarise
 from autoctr.api.home import search_names
-from autoctr.data.inference import Roles, infer_schema
-from autoctr.data.preparing import data_key, prepare, prepared_folder
+from autoctr.api.show import summarise
+from autoctr.data.inference.roles import Roles, infer_schema
+from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
 from autoctr.data.readers.table import PLAIN
-from autoctr.data.sources import find_source, store_frame
-from autoctr.tuning.interactions.findings import Findings
-from autoctr.tuning.manifest import Manifest, Problem
-from autoctr.tuning.settings import TrialSettings
-from autoctr.tuning.trainer import Trainer
+from autoctr.data.sources.finding import find_source, store_frame
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.manifest import Manifest, Problem
+from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.space.settings import TrialSettings
 
 QUICK_SPACE = """
 parameters:
@@ -70,9 +70,9 @@ def shop_log(n_rows=4000, seed=0):
     )
 
 
-def prepare_data(data, folder, seed=0, spelling=PLAIN, **options):
+def prepare_data(data, folder, seed=0, parse_options=PLAIN, **options):
     path = store_frame(data, folder) if isinstance(data, pd.DataFrame) else data
-    source = find_source(str(path), folder, spelling)
+    source = find_source(str(path), folder, parse_options)
     schema = infer_schema(source.splits["train"], Roles(**options))
     return prepare(source, schema, seed, prepared_folder(folder / "cache", data_key(source, schema, seed)))
 

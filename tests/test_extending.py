@@ -7,8 +7,8 @@ import pytest
 from autoctr.data.readers.formats import open_table
 from autoctr.data.readers.table import READERS, FileTable
 from autoctr.tuning.interactions.proposers import PROPOSERS, Proposer
-from autoctr.tuning.samplers import SAMPLERS, Sampler
-from autoctr.tuning.space import Space
+from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.samplers import SAMPLERS, Sampler
 
 
 @pytest.fixture(autouse=True)

@@ -5,9 +5,9 @@ import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from autoctr.data.prepared import Prepared
-    from autoctr.tuning.estimate import Estimate
-    from autoctr.tuning.summary import Summary, TrialSummary
+    from autoctr.data.prepared.folder import Prepared
+    from autoctr.tuning.record.summary import Summary, TrialSummary
+    from autoctr.tuning.trials.estimate import Estimate
 
 _logger = logging.getLogger("autoctr")
 

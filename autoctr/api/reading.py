@@ -10,9 +10,9 @@ import pandas as pd
 
 from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
-from autoctr.data.inference import Roles, infer_schema
-from autoctr.data.schema import Schema, Spelling
-from autoctr.data.sources import Source, find_source, store_frame
+from autoctr.data.inference.roles import Roles, infer_schema
+from autoctr.data.schema import ParseOptions, Schema
+from autoctr.data.sources.finding import Source, find_source, store_frame
 
 PathName = str | PathLike[str]
 
@@ -51,16 +51,18 @@ def read_data(
         negative_rate=negative_rate,
         given=given,
     )
-    spelling = spelling_of(encoding or given.encoding, date_order, decimal)
-    place, source = source_of(data, spelling, observer)
+    parse_options = parse_options_of(encoding or given.encoding, date_order, decimal)
+    place, source = source_of(data, parse_options, observer)
     return Reading(place, source, infer_schema(source.splits["train"], roles))
 
 
-def source_of(data: pd.DataFrame | PathName, spelling: Spelling, observer: Observer) -> tuple[str, Source]:
+def source_of(
+    data: pd.DataFrame | PathName, parse_options: ParseOptions, observer: Observer
+) -> tuple[str, Source]:
     place = str(store_frame(data, data_folder()) if isinstance(data, pd.DataFrame) else data)
-    return place, find_source(place, data_folder(), spelling, observer.progress_bar)
+    return place, find_source(place, data_folder(), parse_options, observer.progress_bar)
 
 
-def spelling_of(encoding: str | None, date_order: str | None, decimal: str | None) -> Spelling:
+def parse_options_of(encoding: str | None, date_order: str | None, decimal: str | None) -> ParseOptions:
     options = {"encoding": encoding, "date_order": date_order and date_order.lower(), "decimal": decimal}
-    return Spelling.from_user(options, "bad option")
+    return ParseOptions.from_user(options, "bad option")

@@ -29,8 +29,8 @@ from autoctr.cli.tables import (
 from autoctr.errors import AutoCTRError, StorageError
 
 if TYPE_CHECKING:
-    from autoctr.data.prepared import Prepared
-    from autoctr.tuning.summary import Summary, TrialSummary
+    from autoctr.data.prepared.folder import Prepared
+    from autoctr.tuning.record.summary import Summary, TrialSummary
 
 _LEADERBOARD_ROWS = 5
 
@@ -100,7 +100,7 @@ class Display(Observer):
             done, total = self._download.done, self._download.total
             parts.append(_bar(done, total, f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"))
         if (summary := self._summary) and summary.trials:
-            from autoctr.tuning.summary import ranked
+            from autoctr.tuning.record.summary import ranked
 
             n_ended = len(_ended(summary))
             parts.append(

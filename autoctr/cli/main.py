@@ -115,10 +115,10 @@ def inspect(
     """Show each column's role and why, and warn of leaks."""
     data_options = _given(locals() | {"output": None, "seed": None})
     from autoctr.cli.display import displaying
-    from autoctr.cli.results import print_inspection
+    from autoctr.cli.inspection import print_inspection
 
     with displaying() as display:
-        from autoctr.api.inspecting import inspect_data
+        from autoctr.api.inspect import inspect_data
         from autoctr.api.reading import read_data
 
         inspection = inspect_data(read_data(observer=display, **data_options), seed, output, display)
@@ -130,8 +130,8 @@ def inspect(
 @app.command("list", epilog="Example: autoctr list")
 def list_searches(as_json: options.AsJson = False) -> None:
     """List the searches in AUTOCTR_HOME."""
-    from autoctr.api.browsing import summarise_all
     from autoctr.api.home import refit_names
+    from autoctr.api.show import summarise_all
     from autoctr.cli.results import print_searches
 
     summaries = summarise_all()
@@ -145,7 +145,7 @@ def list_searches(as_json: options.AsJson = False) -> None:
 @app.command(epilog="Example: autoctr show avazu --json")
 def show(name: options.Name, as_json: options.AsJson = False) -> None:
     """Show a search's trials, interactions and result, also while it runs."""
-    from autoctr.api.browsing import summarise
+    from autoctr.api.show import summarise
     from autoctr.cli.results import print_search
 
     summary = summarise(name)
@@ -158,7 +158,7 @@ def show(name: options.Name, as_json: options.AsJson = False) -> None:
 @app.command(epilog="Example: autoctr report avazu -o avazu.html")
 def report(name: options.Name, output: options.ReportOutput = None) -> None:
     """Write a search's report as one HTML page, also while it runs."""
-    from autoctr.api.reporting import write_report
+    from autoctr.api.report import write_report
 
     print(write_report(name, output))
 

@@ -32,11 +32,14 @@ def predict(
     decimal: options.Decimal = None,
 ) -> None:
     """Write one probability for each row of a file, in order."""
-    from autoctr.api.loading import predict_file
-    from autoctr.api.reading import spelling_of
+    from autoctr.api.predict import predict_file
+    from autoctr.api.reading import parse_options_of
 
-    spelling, loaded = spelling_of(encoding, date_order, decimal), autoctr.load(model, _choice(single, light))
-    n_rows = predict_file(loaded, file, spelling, output, keep or [], kaggle)
+    parse_options, loaded = (
+        parse_options_of(encoding, date_order, decimal),
+        autoctr.load(model, _choice(single, light)),
+    )
+    n_rows = predict_file(loaded, file, parse_options, output, keep or [], kaggle)
     if output:
         print(f"Wrote {n_rows:,} probabilities to {output}", file=sys.stderr)
 
@@ -53,12 +56,15 @@ def evaluate(
     decimal: options.Decimal = None,
 ) -> None:
     """Print a model's scores on a labelled file."""
-    from autoctr.api.loading import evaluate_file
-    from autoctr.api.reading import spelling_of
+    from autoctr.api.evaluate import evaluate_file
+    from autoctr.api.reading import parse_options_of
     from autoctr.cli.results import print_scores
 
-    spelling, loaded = spelling_of(encoding, date_order, decimal), autoctr.load(model, _choice(single, light))
-    scores, n_rows = evaluate_file(loaded, file, spelling)
+    parse_options, loaded = (
+        parse_options_of(encoding, date_order, decimal),
+        autoctr.load(model, _choice(single, light)),
+    )
+    scores, n_rows = evaluate_file(loaded, file, parse_options)
     if as_json:
         print(json.dumps({"rows": n_rows, **dict(scores)}))
     else:
@@ -75,7 +81,7 @@ def export(
     register: options.Register = None,
 ) -> None:
     """Write a model to a folder that can be moved, and check its predictions."""
-    from autoctr.api.exporting import checked_registry_name, register_model
+    from autoctr.api.export import checked_registry_name, register_model
 
     register = register and checked_registry_name(register)
     written = autoctr.export(model, folder, choice=_choice(single, light), format=format)

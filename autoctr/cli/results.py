@@ -10,8 +10,6 @@ from rich.table import Table
 
 from autoctr.cli.tables import (
     console_on,
-    describe_role,
-    describe_rows,
     leaderboard,
     printable,
     score_cells,
@@ -19,11 +17,10 @@ from autoctr.cli.tables import (
 )
 
 if TYPE_CHECKING:
-    from autoctr.api.inspecting import Inspection
-    from autoctr.api.refitting import Refit
-    from autoctr.data.facts import DataFacts
+    from autoctr.api.refit import Refit
+    from autoctr.data.prepared.facts import DataFacts
     from autoctr.training.metrics import Scores
-    from autoctr.tuning.summary import Summary
+    from autoctr.tuning.record.summary import Summary
 
 _SCORE_TITLES = {
     "auc": ">AUC",
@@ -48,11 +45,11 @@ def print_result(summary: "Summary") -> None:
         [f"autoctr resume {name} --budget {2 * summary.budget}", "search on"],
         ["autoctr ui", "browse the runs in MLflow"],
     ]
-    _print_section(console, table(["next", ""], commands))
+    print_section(console, table(["next", ""], commands))
 
 
 def print_search(summary: "Summary") -> None:
-    from autoctr.tuning.summary import ranked
+    from autoctr.tuning.record.summary import ranked
 
     console = console_on(sys.stdout)
     _print_heading(console, summary)
@@ -62,12 +59,12 @@ def print_search(summary: "Summary") -> None:
         console.print(f"Go on with: autoctr resume {summary.name}")
     if summary.trials:
         others = [trial for trial in summary.trials if trial.state != "complete"]
-        _print_section(console, leaderboard([*ranked(summary.trials, summary.metric), *others]))
+        print_section(console, leaderboard([*ranked(summary.trials, summary.metric), *others]))
     if summary.best:
         settings = [
             [name, f"{v:.3g}" if isinstance(v, float) else str(v)] for name, v in summary.best.params.items()
         ]
-        _print_section(console, table([f"trial {summary.best.number}", ""], settings))
+        print_section(console, table([f"trial {summary.best.number}", ""], settings))
     _print_interactions(console, summary, limit=20)
 
 
@@ -112,26 +109,7 @@ def print_refit(result: "Refit") -> None:
     print(f"\nScore rows with: autoctr predict {result.name} FILE -o out.csv")
 
 
-def print_inspection(inspection: "Inspection") -> None:
-    console, facts = console_on(sys.stdout), inspection.facts
-    console.print(describe_rows(facts), soft_wrap=True)
-    rows = [
-        [
-            profile.column.name,
-            describe_role(profile.column.role),
-            "" if profile.n_distinct is None else f"{profile.n_distinct:,}",
-            "" if profile.missing_share is None else f"{profile.missing_share:.1%}",
-            profile.column.reason,
-        ]
-        for profile in inspection.columns
-    ]
-    _print_section(console, table(["column", "role", ">distinct", ">missing", "why"], rows))
-    if inspection.n_sampled < facts.n_train:
-        console.print(f"Distinct and missing values are those of the first {inspection.n_sampled:,} rows.")
-    _print_remarks(console, facts)
-
-
-def _print_remarks(console: Console, facts: "DataFacts") -> None:
+def print_remarks(console: Console, facts: "DataFacts") -> None:
     for note in facts.notes:
         console.print(printable(note), soft_wrap=True)
     for warning in facts.warnings:
@@ -149,7 +127,7 @@ def _print_heading(console: Console, summary: "Summary") -> None:
     trials = f"{_n_ended(summary)} of {summary.budget} trials" + (f" ({states})" if states else "")
     console.print(f"Search {summary.name}: {summary.state}, {trials}", style="bold")
     if summary.rows:
-        _print_remarks(console, summary.rows)
+        print_remarks(console, summary.rows)
 
 
 def _print_winner(console: Console, summary: "Summary") -> None:
@@ -188,11 +166,11 @@ def _print_interactions(console: Console, summary: "Summary", limit: int) -> Non
         for found in summary.interactions[:limit]
     ]
     if rows:
-        _print_section(console, table(["interaction", ">log loss saved", "found by"], rows))
+        print_section(console, table(["interaction", ">log loss saved", "found by"], rows))
     elif summary.state == "finished":
         console.print("\nNo interaction was found that surely helps.")
 
 
-def _print_section(console: Console, content: Table) -> None:
+def print_section(console: Console, content: Table) -> None:
     console.print()
     console.print(content)

@@ -9,9 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from autoctr.data.facts import DataFacts
+    from autoctr.data.prepared.facts import DataFacts
     from autoctr.training.metrics import Scores
-    from autoctr.tuning.summary import TrialSummary
+    from autoctr.tuning.record.summary import TrialSummary
 
 
 class _Trimmed(Table):

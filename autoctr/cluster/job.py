@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from autoctr.storage import Store
-from autoctr.training.loop import Conditions
-from autoctr.tuning.trainer import Trainer
+from autoctr.training.loop import RunOptions
+from autoctr.tuning.record.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -16,4 +16,4 @@ class Job:
     scratch: Store
     """For the files that Tune and Train insist on. Nothing reads them back."""
     trainer: Trainer
-    conditions: Conditions
+    run_options: RunOptions

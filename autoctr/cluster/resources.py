@@ -9,7 +9,7 @@ import ray
 
 from autoctr.cluster.session import is_embedded
 from autoctr.errors import InputError
-from autoctr.tuning.trainer import Trainer
+from autoctr.tuning.record.trainer import Trainer
 
 Node = dict[str, float]
 _PRESENCE = "autoctr-search-"

@@ -9,7 +9,7 @@ from ray.exceptions import RayTaskError
 
 from autoctr.cluster.resources import live_nodes, worker_resources
 from autoctr.errors import AutoCTRError
-from autoctr.tuning.trainer import Trainer
+from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.workers import Item, Result, Workers
 
 

@@ -20,7 +20,7 @@ from autoctr.cluster.job import Job
 from autoctr.cluster.resources import worker_resources
 from autoctr.cluster.session import EMBEDDED_MARK, is_embedded
 from autoctr.training.team import DistributedTeam
-from autoctr.tuning.trial import Events, Failed, TrialPlan, run_trial
+from autoctr.tuning.trials.trial import Events, Failed, TrialPlan, run_trial
 
 _MAX_RESTARTS = 3
 
@@ -65,11 +65,11 @@ def run_distributed_trial(plan: TrialPlan, job: Job) -> Events:
 def _work(config: dict[str, Any]) -> None:
     job, relay, team = config["job"], config["relay"], DistributedTeam()
     torch.set_num_threads(job.trainer.cpus)
-    events = run_trial(config["plan"], ray.get(job.data), job.trials, replace(job.conditions, team=team))
+    events = run_trial(config["plan"], ray.get(job.data), job.trials, replace(job.run_options, team=team))
     with closing(events):
         for event in events:
             goes_on = team.rank == 0 and ray.get(relay.post.remote(pickle.dumps(event)))
-            if not team.agree(goes_on):
+            if not team.broadcast_from_first(goes_on):
                 return
 
 

@@ -14,8 +14,8 @@ from autoctr.cluster.job import Job
 from autoctr.cluster.resources import fair_concurrency, worker_resources
 from autoctr.cluster.train import run_distributed_trial
 from autoctr.errors import AutoCTRError
-from autoctr.tuning.study import Study
-from autoctr.tuning.trial import Events, Failed, run_trial
+from autoctr.tuning.trials.study import Study
+from autoctr.tuning.trials.trial import Events, Failed, run_trial
 
 _MAX_RESTARTS = 3
 """A trial whose process dies this often fails, since it may be what kills it."""
@@ -61,7 +61,7 @@ class _TrialActor(tune.Trainable):
         if self._data is None:
             self._events = run_distributed_trial(plan, job)
         else:
-            self._events = run_trial(plan, self._data, job.trials, job.conditions)
+            self._events = run_trial(plan, self._data, job.trials, job.run_options)
 
 
 class _DriverOnly:
@@ -98,7 +98,7 @@ class _Scheduler(_DriverOnly, FIFOScheduler):
         self._study = study
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        goes_on = self._study.hear(trial.config["plan"].number, result["event"])
+        goes_on = self._study.on_trial_event(trial.config["plan"].number, result["event"])
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
 
@@ -110,7 +110,7 @@ class _DeathWatch(_DriverOnly, tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         reason = "its process died again and again; it may need more memory than its node has"
-        self._study.hear(trial.config["plan"].number, Failed(reason=reason))
+        self._study.on_trial_event(trial.config["plan"].number, Failed(reason=reason))
 
 
 def _run_tuner(study: Study, job: Job, concurrency: int) -> None:

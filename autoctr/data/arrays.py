@@ -83,7 +83,7 @@ class Rows:
     weights: Array | None = None
     """float32; on training rows their mean is 1."""
     groups: Array | None = None
-    hints: Array | None = None
+    teacher_logits: Array | None = None
     """A better model's logits, which a light net learns to match."""
 
     def __len__(self) -> int:
@@ -91,7 +91,8 @@ class Rows:
 
     def __getitem__(self, rows: Array | slice) -> "Rows":
         optional = (
-            None if array is None else array[rows] for array in (self.weights, self.groups, self.hints)
+            None if array is None else array[rows]
+            for array in (self.weights, self.groups, self.teacher_logits)
         )
         return Rows(tuple(field[rows] for field in self.fields), self.labels[rows], *optional)
 

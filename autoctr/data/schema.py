@@ -16,7 +16,7 @@ Role = Literal["label", "category", "number", "time", "list", "history", "weight
 """A `group` is a category by which AUC is also measured. An `id` is not learned from: it tells rows apart."""
 
 
-class Spelling(Config):
+class ParseOptions(Config):
     """What a text file leaves open, settled by the user."""
 
     encoding: str | None = None

@@ -19,7 +19,7 @@ class Batch:
     """For each field that is a list or a history: [rows, places], filled up at the end with `PADDING`."""
     labels: Tensor
     weights: Tensor | None = None
-    hints: Tensor | None = None
+    teacher_logits: Tensor | None = None
     side_vectors: dict[int, Tensor] = field(default_factory=dict)
     """For each field that has them: the vectors of all its ids, not only of this batch's."""
 
@@ -28,9 +28,17 @@ class Batch:
 
     def __getitem__(self, rows: slice) -> "Batch":
         tokens = {index: ids[rows] for index, ids in self.tokens.items()}
-        weights, hints = (None if values is None else values[rows] for values in (self.weights, self.hints))
+        weights, teacher_logits = (
+            None if values is None else values[rows] for values in (self.weights, self.teacher_logits)
+        )
         return Batch(
-            self.ids[rows], self.signals[rows], tokens, self.labels[rows], weights, hints, self.side_vectors
+            self.ids[rows],
+            self.signals[rows],
+            tokens,
+            self.labels[rows],
+            weights,
+            teacher_logits,
+            self.side_vectors,
         )
 
 

@@ -33,7 +33,9 @@ class Feed:
         self._ids = [kept(field.ids) for field in fields]
         self._signals = [kept(field.signals) for field in fields] if spec.signals else []
         self._labels = kept(rows.labels)
-        self._optional = [None if array is None else kept(array) for array in (rows.weights, rows.hints)]
+        self._optional = [
+            None if array is None else kept(array) for array in (rows.weights, rows.teacher_logits)
+        ]
         self._lists = {
             n: (lists, length)
             for n, length in lists_read(spec).items()
@@ -68,9 +70,15 @@ class Feed:
             field: torch.from_numpy(padded(lists.latest(rows, length), length)).to(self.device)
             for field, (lists, length) in self._lists.items()
         }
-        weights, hints = (None if array is None else stacked([array])[0] for array in self._optional)
+        weights, teacher_logits = (None if array is None else stacked([array])[0] for array in self._optional)
         return Batch(
-            ids, signals, tokens, stacked([self._labels])[0].float(), weights, hints, self._side_vectors
+            ids,
+            signals,
+            tokens,
+            stacked([self._labels])[0].float(),
+            weights,
+            teacher_logits,
+            self._side_vectors,
         )
 
     def in_order(self) -> Iterator[Batch]:

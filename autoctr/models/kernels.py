@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from autoctr.data.arrays import UNKNOWN_ID, Array
+from autoctr.jit import kernel
 
 NO_SLOT = -1
 
@@ -17,7 +17,7 @@ def runs_on_numba(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype == torch.float32 and not torch.jit.is_tracing()
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _distinct_rows(ids: Array, sizes: Array, offsets: Array, slots: Array) -> tuple[Array, Array]:
     """The table rows that the ids name, and each id's place among them. `slots` is left as it was found."""
     rows, places = np.empty(ids.size, np.int64), np.empty(ids.shape, np.uint32)
@@ -35,7 +35,7 @@ def _distinct_rows(ids: Array, sizes: Array, offsets: Array, slots: Array) -> tu
     return rows[:n_distinct], places
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _spread(found: Array, places: Array, start: int, out: Array) -> None:
     for index in range(len(places)):
         for field in range(places.shape[1]):
@@ -44,7 +44,7 @@ def _spread(found: Array, places: Array, start: int, out: Array) -> None:
                 target[column] = source[column]
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _collect(gradients: Array, places: Array, start: int, sums: Array) -> None:
     for index in range(len(places)):
         for field in range(places.shape[1]):
@@ -53,7 +53,7 @@ def _collect(gradients: Array, places: Array, start: int, sums: Array) -> None:
                 target[column] += source[column]
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _sum_last(found: Array, places: Array) -> Array:
     sums, last = np.zeros(len(places), np.float32), found[:, -1].copy()
     for index in range(len(places)):
@@ -62,7 +62,7 @@ def _sum_last(found: Array, places: Array) -> Array:
     return sums
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _collect_last(gradients: Array, places: Array, sums: Array) -> None:
     last = np.zeros(len(sums), np.float32)
     for index in range(len(places)):
@@ -103,7 +103,7 @@ class CpuLookup(torch.autograd.Function):
         return gradient, None, None, None
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _fm(vectors: Array) -> tuple[Array, Array]:
     sums = np.zeros((len(vectors), vectors.shape[2]), np.float32)
     outputs = np.empty((len(vectors), 1), np.float32)
@@ -122,7 +122,7 @@ def _fm(vectors: Array) -> tuple[Array, Array]:
     return outputs, sums
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _fm_gradients(vectors: Array, sums: Array, incoming: Array, gradients: Array) -> None:
     for index in range(len(vectors)):
         total, scale = sums[index], incoming[index, 0]

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from autoctr.data.arrays import Array
+from autoctr.jit import kernel
 
 _LANES = 64
 """The rows of one block. They are the innermost axis, along which the compiler vectorises."""
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _load_block(vectors: Array, start: int, n_rows: int, block: Array) -> None:
     for row in range(n_rows):
         for field in range(vectors.shape[1]):
@@ -21,7 +21,7 @@ def _load_block(vectors: Array, start: int, n_rows: int, block: Array) -> None:
                 block[field, place, row] = vectors[start + row, field, place]
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _forward(vectors: Array, triples: Array, products: Array) -> None:
     block = np.zeros((vectors.shape[1], vectors.shape[2], _LANES), np.float32)
     sums = np.zeros(_LANES, np.float32)
@@ -38,7 +38,7 @@ def _forward(vectors: Array, triples: Array, products: Array) -> None:
                 products[start + row, index] = sums[row]
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _backward(vectors: Array, triples: Array, product_gradients: Array, gradients: Array) -> None:
     block = np.zeros((vectors.shape[1], vectors.shape[2], _LANES), np.float32)
     sums = np.zeros_like(block)

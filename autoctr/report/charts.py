@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from autoctr.training.metrics import Scores
-from autoctr.tuning.summary import Summary
+from autoctr.tuning.record.summary import Summary
 
 _INK, _GREY, _BLUE, _ORANGE = "#334155", "#94a3b8", "#2563eb", "#ea580c"
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from autoctr.data.arrays import Array
-from autoctr.tuning.interactions.findings import Findings
+from autoctr.tuning.record.findings import Findings
 
 _MAX_FIELDS = 20
 

@@ -13,11 +13,11 @@ from autoctr.config import Value
 from autoctr.report import charts
 from autoctr.report.figures import heat_map
 from autoctr.training.progress import N_VALIDATIONS
-from autoctr.tuning.journal import Journal
-from autoctr.tuning.manifest import Manifest
-from autoctr.tuning.pruning import MIN_AGREEMENT, agreement
-from autoctr.tuning.record import Record
-from autoctr.tuning.summary import Result, Summary, ranked
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.journal import Journal
+from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.summary import Result, Summary, ranked
+from autoctr.tuning.trials.pruning import MIN_AGREEMENT, agreement
 
 REPORT_FILE = "report.html"
 _MIN_TRIALS_TO_COMPARE = 8

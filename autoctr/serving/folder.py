@@ -11,8 +11,8 @@ from safetensors import SafetensorError
 
 from autoctr.config import Config, Value, check_format
 from autoctr.data.arrays import Array
-from autoctr.data.encoder import Encoder
-from autoctr.data.prepared import EXAMPLES_FILE
+from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.prepared.folder import EXAMPLES_FILE
 from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import AutoCTRError, InputError, suggest
 from autoctr.models.network import Network

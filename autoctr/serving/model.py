@@ -12,7 +12,7 @@ import pandas as pd
 
 from autoctr.config import Config, Value
 from autoctr.data.arrays import Array, Rows, to_probabilities
-from autoctr.data.encoder import Encoder
+from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.readers.formats import open_table
 from autoctr.data.readers.table import BATCH_ROWS, ArrowTable, Table
 from autoctr.errors import InputError

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from autoctr.data.arrays import COUNT, RATE, Array, Rows
-from autoctr.data.encoder import Encoder
+from autoctr.data.encoding.encoder import Encoder
 from autoctr.models.feed import lists_read, padded
 from autoctr.models.spec import NetworkSpec
 

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from autoctr.data.arrays import to_probabilities
-from autoctr.data.cells import to_joined_text
-from autoctr.data.parsing import column_positions, with_fields
+from autoctr.data.readers.parsing import column_positions, with_fields
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import find_column
+from autoctr.data.values.cells import to_joined_text
 from autoctr.errors import InputError
 from autoctr.serving.model import Model
 

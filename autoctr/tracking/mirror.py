@@ -13,9 +13,9 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from autoctr.tracking.client import experiment_id
 from autoctr.tracking.packaging import save_mlflow_model
 from autoctr.training.metrics import Scores
-from autoctr.tuning.interactions.findings import Findings
-from autoctr.tuning.manifest import Manifest
-from autoctr.tuning.summary import Summary, TrialSummary
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.summary import Summary, TrialSummary
 
 Figures = Callable[[Findings, Path], None]
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autoctr.tracking.client import connect
-from autoctr.tuning.interactions.findings import Findings
-from autoctr.tuning.manifest import Manifest
-from autoctr.tuning.summary import Summary, TrialSummary
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.summary import Summary, TrialSummary
 
 if TYPE_CHECKING:
     from autoctr.tracking.mirror import Figures, Mirror

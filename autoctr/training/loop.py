@@ -36,7 +36,7 @@ class Files(Protocol):
 
 
 @dataclass(frozen=True)
-class Conditions:
+class RunOptions:
     """What a run is given besides its network, recipe and rows."""
 
     seed: int = 0
@@ -63,27 +63,27 @@ class Training:
         recipe: Recipe,
         train: Rows,
         valid: Rows,
-        conditions: Conditions,
+        run_options: RunOptions,
         gate_threshold: float | None = None,
         start: Network | None = None,
     ) -> None:
-        self._recipe, self._conditions, self._team = recipe, conditions, conditions.team
-        torch.manual_seed(conditions.seed)
+        self._recipe, self._run_options, self._team = recipe, run_options, run_options.team
+        torch.manual_seed(run_options.seed)
         self.network = Network(spec)
         click_rate = float(np.average(train.labels, weights=train.weights).clip(1e-6, 1 - 1e-6))
         self.network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
         if start:
             self.network.load_state_dict(start.state_dict())
-        self._device = _place(self.network, conditions.runtime)
+        self._device = _place(self.network, run_options.runtime)
         self._train = Feed(train, spec, self._device)
         self._valid = Feed(valid[self._team.share(len(valid))], spec, self._device)
         self._valid_rows = valid
-        self._schedule = Schedule(recipe, len(train), conditions.seed)
+        self._schedule = Schedule(recipe, len(train), run_options.seed)
         gates, grda = self.network.gates, None
         if gates is not None and gate_threshold is not None:
             grda = Grda(gates.data, gate_threshold, self._schedule.n_steps)
         self._searches_gates = grda is not None
-        self._stepper = Stepper(self.network, recipe, conditions.runtime, self._team, grda)
+        self._stepper = Stepper(self.network, recipe, run_options.runtime, self._team, grda)
         self._average = Average(self.network, recipe.averaging, self._schedule.n_steps)
 
         self.step = 0
@@ -93,12 +93,12 @@ class Training:
         self._rows_seen, self._seconds = 0, 0.0
         self._recent_losses: list[Tensor] = []
         self._saved_at = time.monotonic()
-        if conditions.checkpoints and (checkpoint := conditions.checkpoints.read(_CHECKPOINT)):
+        if run_options.checkpoints and (checkpoint := run_options.checkpoints.read(_CHECKPOINT)):
             self._restore(torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True))
 
     @property
     def best(self) -> Progress:
-        return min(self.history, key=lambda progress: progress.scores.loss(self._conditions.metric))
+        return min(self.history, key=lambda progress: progress.scores.loss(self._run_options.metric))
 
     @property
     def was_cut_short(self) -> bool:
@@ -124,7 +124,7 @@ class Training:
         return self._team.gather(score(self.network, self._valid)).cpu().numpy()
 
     def _take_steps(self) -> Iterator[Progress]:
-        pace = Pace(self._schedule.n_steps, self.step, self._conditions.deadline)
+        pace = Pace(self._schedule.n_steps, self.step, self._run_options.deadline)
         if len(self.history) == N_VALIDATIONS:
             return
         started = time.perf_counter()
@@ -156,7 +156,7 @@ class Training:
         if not self.network.training:
             self.network.train()
         # Dropout is seeded by the step, so that a resumed run draws what an unbroken one would.
-        seed = hash((self._conditions.seed, self.step, self._team.rank)) % 2**32
+        seed = hash((self._run_options.seed, self.step, self._team.rank)) % 2**32
         torch.default_generator.manual_seed(seed)
         if self._device.type == "cuda":
             torch.cuda.manual_seed(seed)
@@ -164,10 +164,10 @@ class Training:
     def _consult_clock(self, pace: Pace) -> bool:
         """Tells the pace the time, and returns whether a checkpoint is due."""
         # Only where workers have just averaged: then they can agree, and one checkpoint serves all.
-        if self._team.size > 1 and self.step % self._conditions.runtime.average_every:
+        if self._team.size > 1 and self.step % self._run_options.runtime.average_every:
             return False
-        is_due = time.monotonic() - self._saved_at >= self._conditions.checkpoint_seconds
-        share_of_time, is_due = self._team.agree((pace.share_of_time(), is_due))
+        is_due = time.monotonic() - self._saved_at >= self._run_options.checkpoint_seconds
+        share_of_time, is_due = self._team.broadcast_from_first((pace.share_of_time(), is_due))
         pace.keep_up_with(share_of_time)
         return is_due
 
@@ -199,7 +199,7 @@ class Training:
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
-        if self._conditions.checkpoints is None:
+        if self._run_options.checkpoints is None:
             return
         losses = self._team.sum(torch.tensor(self._recent_losses)) / self._team.size
         if self._team.rank == 0:
@@ -214,7 +214,7 @@ class Training:
             }
             buffer = io.BytesIO()
             torch.save(state, buffer)
-            self._conditions.checkpoints.write(_CHECKPOINT, buffer.getvalue())
+            self._run_options.checkpoints.write(_CHECKPOINT, buffer.getvalue())
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])

@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from autoctr.data.arrays import Array
+from autoctr.jit import kernel
 from autoctr.models.kernels import NO_SLOT
 
 BETAS = (0.9, 0.999)
@@ -43,7 +43,7 @@ def adam_rows_with_torch(
     table.index_add_(0, rows, first / (second.sqrt() + EPSILON), alpha=-step_size)
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _merge(rows: Array, gradients: Array, slots: Array) -> tuple[Array, Array]:
     distinct = np.empty(len(rows), np.int64)
     places = np.empty(len(rows), np.uint32)
@@ -62,7 +62,7 @@ def _merge(rows: Array, gradients: Array, slots: Array) -> tuple[Array, Array]:
     return distinct[:n_distinct], sums
 
 
-@njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
+@kernel(fastmath=True, nogil=True, error_model="numpy")
 def _adam(table: Array, moments: Array, rows: Array, gradients: Array, step_size: float) -> None:
     first_rate, second_rate, epsilon = np.float32(1 - BETAS[0]), np.float32(1 - BETAS[1]), np.float32(EPSILON)
     for place, row in enumerate(rows):

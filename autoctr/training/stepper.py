@@ -15,7 +15,7 @@ from autoctr.training.row_kernels import merge_rows
 from autoctr.training.table_optimisers import table_optimiser
 from autoctr.training.team import Team, even_part
 
-HINT_WEIGHT = 0.3
+DISTILLATION_WEIGHT = 0.3
 """Rocket Launching: the weight of the squared gap to a better model's logits."""
 
 
@@ -114,8 +114,8 @@ class Stepper:
                 logits.float(), part.labels, part.weights, reduction="sum"
             )
             total = loss if auxiliary is None else loss + auxiliary * len(part)
-            if part.hints is not None:
-                total = total + HINT_WEIGHT * (logits - part.hints).square().sum()
+            if part.teacher_logits is not None:
+                total = total + DISTILLATION_WEIGHT * (logits - part.teacher_logits).square().sum()
             (total / n_rows).backward()
             lookups, self._table.grad = self._table.grad, None
             assert lookups is not None

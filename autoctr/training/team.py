@@ -23,7 +23,7 @@ class Team:
         """All workers' tensors end to end, in order of rank. Their lengths may differ."""
         return tensor
 
-    def agree(self, opinion: Any) -> Any:
+    def broadcast_from_first(self, opinion: Any) -> Any:
         """The first worker's opinion, for matters such as the time on which workers may differ."""
         return opinion
 
@@ -51,7 +51,7 @@ class DistributedTeam(Team):
             tensor.device
         )
 
-    def agree(self, opinion: Any) -> Any:
+    def broadcast_from_first(self, opinion: Any) -> Any:
         opinions = [opinion]
         dist.broadcast_object_list(opinions, src=0)
         return opinions[0]

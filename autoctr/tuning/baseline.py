@@ -6,11 +6,11 @@ from itertools import product
 from autoctr.config import Value
 from autoctr.data.arrays import Dataset
 from autoctr.storage import Store
-from autoctr.training.loop import Conditions, Training
+from autoctr.training.loop import RunOptions, Training
 from autoctr.training.recipe import Recipe
+from autoctr.tuning.record.summary import Baseline
+from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.sizing import is_large, logistic_regression
-from autoctr.tuning.summary import Baseline
-from autoctr.tuning.trial import TrialFiles
 from autoctr.tuning.workers import Workers
 
 BASELINE_FILES = "baseline"
@@ -23,7 +23,7 @@ _LARGE_DATA_GRID = ((1, 0.05), (10, 0.05))
 @dataclass(frozen=True)
 class _Fit:
     recipe: Recipe
-    conditions: Conditions
+    run_options: RunOptions
     files: TrialFiles
 
 
@@ -50,27 +50,27 @@ def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
 
 
 def tune_baseline(
-    data: Dataset, shared: object, workers: Workers, trials: Store, conditions: Conditions
+    data: Dataset, shared: object, workers: Workers, trials: Store, run_options: RunOptions
 ) -> Baseline:
     """`shared` is the workers' handle to `data`."""
     n_rows = len(data.train)
     fits = [
         _Fit(
             baseline_recipe(penalty / n_rows, rate, n_rows),
-            conditions,
+            run_options,
             TrialFiles(trials, f"grid/{penalty}-{rate}"),
         )
         for penalty, rate in (_LARGE_DATA_GRID if is_large(data) else product(_PENALTIES, _RATES))
     ]
     results = zip(fits, workers.map(_fit, shared, fits, trains=True), strict=True)
-    best, baseline = min(results, key=lambda result: result[1].valid.loss(conditions.metric))
+    best, baseline = min(results, key=lambda result: result[1].valid.loss(run_options.metric))
     TrialFiles(trials, BASELINE_FILES).save(best.files.network(), best.files.valid_logits())
     trials.delete("grid")
     return baseline
 
 
 def _fit(data: Dataset, fit: _Fit) -> Baseline:
-    training = Training(logistic_regression(data), fit.recipe, data.train, data.valid, fit.conditions)
+    training = Training(logistic_regression(data), fit.recipe, data.train, data.valid, fit.run_options)
     training.finish()
     fit.files.save(training.network, training.valid_logits())
     return Baseline(

@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 import autoctr
 from autoctr.api.observer import Observer
 from autoctr.cli.results import print_result
-from autoctr.tuning.record import Record
-from autoctr.tuning.summary import Result
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.summary import Result
 from tests.processes import free_port, run
 from tests.support import click_log, mlflow_runs
 

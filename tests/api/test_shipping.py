@@ -11,8 +11,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import autoctr
-from autoctr.api.exporting import register_model
-from autoctr.api.loading import predict_file
+from autoctr.api.export import register_model
+from autoctr.api.predict import predict_file
 from autoctr.data.readers.table import PLAIN
 from autoctr.serving.onnx_graph import run_onnx
 from tests.processes import run

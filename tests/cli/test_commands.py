@@ -10,7 +10,7 @@ import autoctr
 from autoctr.cli.display import Display
 from autoctr.cli.main import app
 from autoctr.training.metrics import Scores
-from autoctr.tuning.summary import Summary, TrialSummary
+from autoctr.tuning.record.summary import Summary, TrialSummary
 from tests.processes import run
 from tests.support import click_log
 

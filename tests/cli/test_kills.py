@@ -7,15 +7,15 @@ import time
 
 import pytest
 
-from autoctr.api.browsing import summarise
-from autoctr.data.prepared import Prepared
+from autoctr.api.show import summarise
+from autoctr.data.prepared.folder import Prepared
 from autoctr.storage import Store
-from autoctr.training.loop import Conditions
+from autoctr.training.loop import RunOptions
 from autoctr.training.progress import Progress
-from autoctr.tuning.manifest import Manifest
-from autoctr.tuning.record import Record
-from autoctr.tuning.study import Study
-from autoctr.tuning.trial import run_trial
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.trials.study import Study
+from autoctr.tuning.trials.trial import run_trial
 from tests.processes import Command, is_alive, run
 from tests.support import LONG_SPACE, is_mid_trial, mlflow_runs, trials_of
 
@@ -30,7 +30,7 @@ def unbroken_curve(home, name, trial, tmp_path):
     fixed = manifest.problem.replace(space={"parameters": trial.params})
     study = Study(fresh, manifest.replace(problem=fixed), prepared, record.findings())
     plan = [study.next_plan() for _ in range(trial.number + 1)][-1]
-    events = run_trial(plan, prepared.dataset, Store(fresh.folder), Conditions())
+    events = run_trial(plan, prepared.dataset, Store(fresh.folder), RunOptions())
     return [event.scores for event in events if isinstance(event, Progress)]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from autoctr.api.browsing import summarise
+from autoctr.api.show import summarise
 from tests.processes import Command, free_port, run, wait_until
 from tests.support import is_mid_trial, mlflow_runs, trials_of
 

@@ -2,7 +2,7 @@ import pytest
 
 from autoctr.cluster.resources import fit_trainer, n_slots
 from autoctr.errors import InputError
-from autoctr.tuning.trainer import Trainer
+from autoctr.tuning.record.trainer import Trainer
 
 CPU_NODE, GPU_NODE = {"CPU": 3}, {"CPU": 16, "GPU": 2}
 

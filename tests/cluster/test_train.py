@@ -10,12 +10,12 @@ import ray
 from autoctr.cluster.job import Job
 from autoctr.cluster.session import ray_session
 from autoctr.cluster.tune import run_trials
-from autoctr.training.loop import Conditions
-from autoctr.tuning.interactions.findings import Findings
-from autoctr.tuning.record import Record
-from autoctr.tuning.study import Study
-from autoctr.tuning.trainer import Trainer
-from autoctr.tuning.trial import run_trial
+from autoctr.training.loop import RunOptions
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.trials.study import Study
+from autoctr.tuning.trials.trial import run_trial
 from tests.support import manifest_for
 
 pytestmark = pytest.mark.slow
@@ -51,13 +51,15 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
             killed.append(max(train_workers(), key=lambda process: process.create_time()))
             killed[0].kill()
 
-    monkeypatch.setattr("autoctr.tuning.study.is_hopeless", lambda curve, trials, metric: len(trials) == 1)
+    monkeypatch.setattr(
+        "autoctr.tuning.trials.study.is_hopeless", lambda curve, trials, metric: len(trials) == 1
+    )
     record, trainer = Record(tmp_path / "two"), Trainer(device="cpu", workers=2, max_concurrent=1)
     study = Study(record, manifest, prepared, Findings(), on_change=kill_a_worker_once)
     with ray_session():
         run_trials(
             study,
-            Job(ray.put(data), record.trials, record.shared / "ray", trainer, Conditions(runtime=trainer)),
+            Job(ray.put(data), record.trials, record.shared / "ray", trainer, RunOptions(runtime=trainer)),
         )
     assert [(trial.state, len(trial.curve)) for trial in study.trials] == [("pruned", 1), ("complete", 8)]
     assert killed
@@ -67,6 +69,6 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
     alone_record = Record(tmp_path / "one")
     alone = Study(alone_record, manifest, prepared, Findings())
     plan = [alone.next_plan() for _ in range(2)][1]
-    *curve, _ = run_trial(plan, data, alone_record.trials, Conditions(runtime=Trainer(device="cpu")))
+    *curve, _ = run_trial(plan, data, alone_record.trials, RunOptions(runtime=Trainer(device="cpu")))
     expected = [point.scores.logloss for point in curve]
     assert [point.scores.logloss for point in study.trials[1].curve] == pytest.approx(expected, abs=1e-3)

@@ -14,7 +14,7 @@ import pandas as pd
 import yaml
 
 import autoctr
-from autoctr.tuning.manifest import FORMAT
+from autoctr.tuning.record.manifest import FORMAT
 from tests.processes import Command
 from tests.support import click_log, is_mid_trial, shop_log
 

@@ -10,16 +10,16 @@ import typer
 import autoctr
 from autoctr.cli.main import app
 from autoctr.config import Config, built_in_yaml
-from autoctr.data.catalog import KNOWN_SETS
 from autoctr.data.schema import Schema
+from autoctr.data.sources.catalog import KNOWN_SETS
 from autoctr.models.architecture import MODELS
 from autoctr.models.block import BLOCKS
 from autoctr.tuning.interactions.proposers import PROPOSERS
-from autoctr.tuning.samplers import SAMPLERS
-from autoctr.tuning.settings import TrialSettings
-from autoctr.tuning.space import Space
-from autoctr.tuning.space_files import FILE_KEYS
-from autoctr.tuning.trainer import Trainer
+from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.files import FILE_KEYS
+from autoctr.tuning.space.samplers import SAMPLERS
+from autoctr.tuning.space.settings import TrialSettings
 
 LISTING = Path(__file__).with_name("public_api.txt")
 OWN_BLOCKS = {kind: block for kind, block in BLOCKS.items() if block.__module__.startswith("autoctr.")}

@@ -9,16 +9,16 @@ import pandas as pd
 import pytest
 
 import autoctr
-from autoctr.api.browsing import summarise
 from autoctr.api.home import cache_folder, search_folder
-from autoctr.api.reporting import write_report
-from autoctr.data.prepared import Prepared
-from autoctr.data.preparing import prepared_folder
+from autoctr.api.report import write_report
+from autoctr.api.show import summarise
+from autoctr.data.prepared.folder import Prepared
+from autoctr.data.prepared.preparing import prepared_folder
 from autoctr.models.feed import logits_of
 from autoctr.serving.folder import TOLERANCE
-from autoctr.tuning.manifest import FORMAT, Manifest
-from autoctr.tuning.record import Record
-from autoctr.tuning.trial import TrialFiles
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.manifest import FORMAT, Manifest
+from autoctr.tuning.record.trial_files import TrialFiles
 from tests.support import mlflow_runs
 
 

@@ -11,7 +11,7 @@ import tests.plugin_blocks  # noqa: F401
 from autoctr.models.architecture import MODELS, towers_of
 from autoctr.models.batch import Features, Shape
 from autoctr.models.block import BLOCKS, BlockSpec
-from autoctr.tuning.parameter import Parameter
+from autoctr.tuning.space.parameter import Parameter
 
 M, K, ROWS = 4, 3, 7
 PAIRS = list(combinations(range(M), 2))

@@ -12,7 +12,7 @@ from autoctr.models.inputs import Pieces
 from autoctr.models.layers import Dropout
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize
-from autoctr.training.loop import Conditions, Training
+from autoctr.training.loop import RunOptions, Training
 from tests.support import spec_and_recipe
 
 
@@ -22,7 +22,7 @@ def test_every_model_trains_all_its_weights_and_survives_saving(model, data):
     spec, recipe = spec_and_recipe(data, model, epochs=1, **parameters)
     torch.manual_seed(0)
     untrained = Network(spec)
-    training = Training(spec, recipe, data.train, data.valid, Conditions())
+    training = Training(spec, recipe, data.train, data.valid, RunOptions())
     training.finish()
     network, feed = training.network, Feed(data.valid, spec)
     assert training.best.scores.auc > 0.65

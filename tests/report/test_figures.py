@@ -1,5 +1,5 @@
 from autoctr.report.figures import draw_interactions, pair_savings
-from autoctr.tuning.interactions.findings import Candidate, CrossFindings, Findings, Saving
+from autoctr.tuning.record.findings import Candidate, CrossFindings, Findings, Saving
 
 
 def test_the_heat_map_holds_sure_savings_and_takes_any_name(tmp_path):

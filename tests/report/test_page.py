@@ -2,12 +2,12 @@ import yaml
 
 from autoctr.report import charts
 from autoctr.report.page import render_report
-from autoctr.training.loop import Conditions
+from autoctr.training.loop import RunOptions
 from autoctr.tuning.baseline import tune_baseline
-from autoctr.tuning.interactions.findings import Findings
-from autoctr.tuning.record import DataRecord, Record
-from autoctr.tuning.study import Study
-from autoctr.tuning.trial import run_trial
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.folder import DataRecord, Record
+from autoctr.tuning.trials.study import Study
+from autoctr.tuning.trials.trial import run_trial
 from autoctr.tuning.workers import Workers
 from tests.support import QUICK_SPACE, manifest_for
 
@@ -22,14 +22,17 @@ def test_there_is_a_page_at_every_moment_of_a_search(prepared, data, tmp_path):
     assert "No trial has ended yet" in page()
     facts = prepared.facts.replace(warnings=("Possible leak: <b>x</b>",))
     record.save(DataRecord(facts=facts, columns=prepared.encoder.schema, field_names=[]))
-    record.save(tune_baseline(data, data, Workers(), record.trials, Conditions()))
+    record.save(tune_baseline(data, data, Workers(), record.trials, RunOptions()))
     study = Study(record, manifest, prepared, Findings())
     running = study.next_plan()
     assert "Possible leak: &lt;b&gt;x&lt;/b&gt;" in page()
-    study.hear(running.number, next(run_trial(running, data, record.trials, Conditions())))
+    study.on_trial_event(running.number, next(run_trial(running, data, record.trials, RunOptions())))
     for number in range(9):
         plan = study.next_plan()
-        all(study.hear(plan.number, event) for event in run_trial(plan, data, record.trials, Conditions()))
+        all(
+            study.on_trial_event(plan.number, event)
+            for event in run_trial(plan, data, record.trials, RunOptions())
+        )
         if not number:
             assert "Too few trials are complete" in page()
     assert all(text in page() for text in ("No winner yet", "what sets the best trials apart", ">running<"))

@@ -3,11 +3,11 @@ import yaml
 
 from autoctr.tracking.client import connect
 from autoctr.tracking.tracker import Tracker
-from autoctr.training.loop import Conditions
-from autoctr.tuning.interactions.findings import Findings
-from autoctr.tuning.record import Record
-from autoctr.tuning.study import Study
-from autoctr.tuning.trial import run_trial
+from autoctr.training.loop import RunOptions
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.trials.study import Study
+from autoctr.tuning.trials.trial import run_trial
 from tests.processes import wait_until
 from tests.support import QUICK_SPACE, manifest_for, mlflow_runs
 
@@ -18,8 +18,8 @@ def test_answers_lost_in_an_outage_leave_no_run_or_point_twice(call, prepared, h
     record.save(manifest)
     study = Study(record, manifest, prepared, Findings())
     while plan := study.next_plan():
-        for event in run_trial(plan, prepared.dataset, record.trials, Conditions()):
-            study.hear(plan.number, event)
+        for event in run_trial(plan, prepared.dataset, record.trials, RunOptions()):
+            study.on_trial_event(plan.number, event)
 
     client_class, calls, warnings = type(connect(home)), [], []
     original = getattr(client_class, call)

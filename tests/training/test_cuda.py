@@ -3,12 +3,12 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from autoctr.data.prepared import Prepared
+from autoctr.data.prepared.folder import Prepared
 from autoctr.models.architecture import MODELS
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
 from autoctr.storage import Store
-from autoctr.training.loop import Conditions, Training
+from autoctr.training.loop import RunOptions, Training
 from autoctr.training.recipe import Runtime
 from autoctr.training.team import DistributedTeam
 from tests.support import spec_and_recipe
@@ -22,8 +22,8 @@ RUNTIMES = [
 ]
 
 
-def start(data, model, conditions, **parameters):
-    return Training(*spec_and_recipe(data, model, **parameters), data.train, data.valid, conditions)
+def start(data, model, run_options, **parameters):
+    return Training(*spec_and_recipe(data, model, **parameters), data.train, data.valid, run_options)
 
 
 def best_auc(training):
@@ -35,8 +35,8 @@ def best_auc(training):
 @pytest.mark.parametrize("penalty", ["l2", "row_decay"])
 @pytest.mark.parametrize("model", MODELS)
 def test_a_gpu_learns_what_the_cpu_does_and_its_model_scores_on_the_cpu(model, penalty, runtime, data):
-    on_gpu = start(data, model, Conditions(runtime=runtime), **{penalty: 1e-3})
-    on_cpu = start(data, model, Conditions(runtime=Runtime(device="cpu")), **{penalty: 1e-3})
+    on_gpu = start(data, model, RunOptions(runtime=runtime), **{penalty: 1e-3})
+    on_cpu = start(data, model, RunOptions(runtime=Runtime(device="cpu")), **{penalty: 1e-3})
     assert best_auc(on_gpu) == pytest.approx(best_auc(on_cpu), abs=0.02)
     assert on_gpu.network.embedding.table.is_cuda == (runtime.tables == "device")
     loaded = Network.from_bytes(on_gpu.network.to_bytes())
@@ -47,21 +47,21 @@ def test_a_gpu_learns_what_the_cpu_does_and_its_model_scores_on_the_cpu(model, p
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_a_gpu_run_resumes(runtime, data, tmp_path):
-    conditions = Conditions(runtime=runtime, checkpoints=Store(tmp_path))
-    next(start(data, "autodeepfm", conditions).run())
-    resumed = start(data, "autodeepfm", conditions)
+    run_options = RunOptions(runtime=runtime, checkpoints=Store(tmp_path))
+    next(start(data, "autodeepfm", run_options).run())
+    resumed = start(data, "autodeepfm", run_options)
     assert resumed.step > 0
     assert best_auc(resumed) == pytest.approx(
-        best_auc(start(data, "autodeepfm", Conditions(runtime=runtime))), abs=0.01
+        best_auc(start(data, "autodeepfm", RunOptions(runtime=runtime))), abs=0.01
     )
 
 
 def work(rank, data_folder, folder):
     torch.cuda.set_device(rank)
     dist.init_process_group("nccl", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)
-    conditions = Conditions(runtime=Runtime(device="gpu"), team=DistributedTeam())
+    run_options = RunOptions(runtime=Runtime(device="gpu"), team=DistributedTeam())
     (folder / str(rank)).write_text(
-        str(best_auc(start(Prepared.load(data_folder).dataset, "autodeepfm", conditions)))
+        str(best_auc(start(Prepared.load(data_folder).dataset, "autodeepfm", run_options)))
     )
     dist.destroy_process_group()
 
@@ -70,5 +70,5 @@ def work(rank, data_folder, folder):
 def test_two_gpus_on_nccl_equal_one(prepared, tmp_path, monkeypatch):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(work, (prepared.folder, tmp_path), nprocs=2)
-    alone = best_auc(start(prepared.dataset, "autodeepfm", Conditions(runtime=Runtime(device="gpu"))))
+    alone = best_auc(start(prepared.dataset, "autodeepfm", RunOptions(runtime=Runtime(device="gpu"))))
     assert float((tmp_path / "0").read_text()) == pytest.approx(alone, abs=0.005)

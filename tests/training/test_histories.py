@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 from autoctr.data.schema import Schema
-from autoctr.training.loop import Conditions, Training
+from autoctr.training.loop import RunOptions, Training
 from tests.support import prepare_data, spec_and_recipe
 
 
 def auc_of(data, **parameters):
-    training = Training(*spec_and_recipe(data, "deepfm", **parameters), data.train, data.valid, Conditions())
+    training = Training(*spec_and_recipe(data, "deepfm", **parameters), data.train, data.valid, RunOptions())
     training.finish()
     return training.best.scores.auc
 

@@ -13,19 +13,19 @@ from autoctr.models.architecture import MODELS
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
 from autoctr.storage import Store
-from autoctr.training.loop import Conditions, Training
+from autoctr.training.loop import RunOptions, Training
 from autoctr.training.metrics import log_loss
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.schedule import Pace, Schedule
 from tests.support import click_log, prepare_data, spec_and_recipe
 
-CPU = Conditions(runtime=Runtime(device="cpu"))
+CPU = RunOptions(runtime=Runtime(device="cpu"))
 
 
-def trained(data, model, conditions=CPU, threshold=None, **parameters):
+def trained(data, model, run_options=CPU, threshold=None, **parameters):
     training = Training(
-        *spec_and_recipe(data, model, **parameters), data.train, data.valid, conditions, threshold
+        *spec_and_recipe(data, model, **parameters), data.train, data.valid, run_options, threshold
     )
     training.finish()
     return training
@@ -80,9 +80,9 @@ def test_a_run_killed_mid_epoch_ends_exactly_as_an_unbroken_one(
     with pytest.raises(_Killed):
         trained(data, "autodeepfm", dying, threshold, **parameters)
 
-    conditions = replace(CPU, checkpoints=Store(tmp_path))
+    run_options = replace(CPU, checkpoints=Store(tmp_path))
     spec, recipe = spec_and_recipe(data, "autodeepfm", **parameters)
-    resumed = Training(spec, recipe, data.train, data.valid, conditions, threshold)
+    resumed = Training(spec, recipe, data.train, data.valid, run_options, threshold)
     assert resumed.step == 15
     reports = list(resumed.run())
     unbroken = trained(data, "autodeepfm", CPU, threshold, **parameters)
@@ -143,13 +143,13 @@ def test_rows_with_no_weight_teach_nothing(tmp_path):
 
 
 def test_accumulating_parts_equals_one_batch(data):
-    in_parts = trained(data, "deepfm", Conditions(runtime=Runtime(device="cpu", accumulate=3)))
+    in_parts = trained(data, "deepfm", RunOptions(runtime=Runtime(device="cpu", accumulate=3)))
     np.testing.assert_allclose(in_parts.valid_logits(), trained(data, "deepfm").valid_logits(), atol=1e-3)
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_bf16_is_close_to_fp32(model, data):
-    half = trained(data, model, Conditions(runtime=Runtime(device="cpu", precision="bf16")))
+    half = trained(data, model, RunOptions(runtime=Runtime(device="cpu", precision="bf16")))
     assert half.best.scores.auc == pytest.approx(trained(data, model).best.scores.auc, abs=0.02)
 
 
@@ -167,7 +167,7 @@ def test_grda_leaves_the_planted_pair_with_the_largest_gate(data):
 @pytest.mark.parametrize("optimiser", ["adam", "adagrad", "ftrl", "sgd", "rmsprop", "lamb"])
 def test_every_optimiser_learns_the_pair_at_the_same_rate(optimiser, penalty, data):
     spec, recipe = spec_and_recipe(data, "deepfm", optimiser=optimiser, batch_size=128, **{penalty: 1e-4})
-    training = Training(spec, recipe, data.train, data.valid, Conditions())
+    training = Training(spec, recipe, data.train, data.valid, RunOptions())
     training.finish()
     assert training.best.scores.auc > 0.78
 
@@ -176,7 +176,7 @@ def test_averaging_calms_a_constant_rate_and_survives_a_restart(data, tmp_path):
     def start(averaging, checkpoints=None):
         options = {"schedule": "constant", "learning_rate": 0.1, "batch_size": 32, "epochs": 2}
         spec, recipe = spec_and_recipe(data, "fm", averaging=averaging, **options)
-        return Training(spec, recipe, data.train, data.valid, Conditions(checkpoints=checkpoints))
+        return Training(spec, recipe, data.train, data.valid, RunOptions(checkpoints=checkpoints))
 
     plain, averaged = (list(start(share).run()) for share in (0, 0.5))
     assert [point.train_logloss for point in averaged] == [point.train_logloss for point in plain]

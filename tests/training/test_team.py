@@ -8,11 +8,11 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-from autoctr.data.prepared import Prepared
+from autoctr.data.prepared.folder import Prepared
 from autoctr.data.schema import Schema
 from autoctr.models.sequences import ENCODERS
 from autoctr.storage import Store
-from autoctr.training.loop import Conditions, Training
+from autoctr.training.loop import RunOptions, Training
 from autoctr.training.recipe import Runtime
 from autoctr.training.team import DistributedTeam
 from tests.support import prepare_data, shop_log, spec_and_recipe
@@ -27,11 +27,11 @@ CASES["rows"] = ("deepfm", None, {"row_decay": 0.1, "clip": 0.05})
 LOCAL = Runtime(device="cpu", strategy="local", average_every=5)
 
 
-def start(data, case, conditions):
+def start(data, case, run_options):
     """Odd numbers of rows everywhere, so that shards are uneven."""
     model, threshold, parameters = CASES[case]
     spec, recipe = spec_and_recipe(data, model, batch_size=301, learning_rate=0.005, **parameters)
-    return Training(spec, recipe, data.train[:3011], data.valid[:399], conditions, threshold)
+    return Training(spec, recipe, data.train[:3011], data.valid[:399], run_options, threshold)
 
 
 def outcome(training):
@@ -51,10 +51,10 @@ def work(rank, data_folder, folder):
     results = {}
     for case in CASES:
         results["sync", case] = outcome(
-            start(data, case, Conditions(runtime=Runtime(device="cpu"), team=team))
+            start(data, case, RunOptions(runtime=Runtime(device="cpu"), team=team))
         )
-        results["local", case] = outcome(start(data, case, Conditions(runtime=LOCAL, team=team)))
-    saving = Conditions(runtime=LOCAL, team=team, checkpoints=Store(folder / "checkpoints"))
+        results["local", case] = outcome(start(data, case, RunOptions(runtime=LOCAL, team=team)))
+    saving = RunOptions(runtime=LOCAL, team=team, checkpoints=Store(folder / "checkpoints"))
     next(start(data, "gates", saving).run())
     dist.barrier()
     results["resumed", "gates"] = outcome(start(data, "gates", replace(saving, checkpoint_seconds=0)))
@@ -71,7 +71,7 @@ def workers(prepared, tmp_path_factory):
 
 @pytest.mark.parametrize("case", CASES)
 def test_two_sync_workers_equal_one_process_on_the_joined_batch(case, workers, data):
-    alone = outcome(start(data, case, Conditions(runtime=Runtime(device="cpu"))))
+    alone = outcome(start(data, case, RunOptions(runtime=Runtime(device="cpu"))))
     torch.testing.assert_close(workers[0]["sync", case]["logits"], alone["logits"], atol=1e-3, rtol=0)
 
 
@@ -92,19 +92,21 @@ def test_the_first_workers_checkpoint_resumes_both(workers):
     torch.testing.assert_close(workers[1]["resumed", "gates"], workers[1]["local", "gates"], atol=0, rtol=0)
 
 
-def start_on_histories(folder, encoder, conditions):
+def start_on_histories(folder, encoder, run_options):
     """DIEN's auxiliary loss is off, since each worker takes its negatives from its own rows."""
     data, settings = Prepared.load(folder).dataset, {"history.encoder": encoder, "history.auxiliary": 0}
     spec, recipe = spec_and_recipe(data, "deepfm", learning_rate=0.002, batch_size=301, **settings)
-    return Training(spec, recipe, data.train, data.valid, conditions)
+    return Training(spec, recipe, data.train, data.valid, run_options)
 
 
 def work_on_histories(rank, data_folder, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)
-    conditions = Conditions(runtime=Runtime(device="cpu"), team=DistributedTeam())
-    logits = {name: outcome(start_on_histories(data_folder, name, conditions))["logits"] for name in ENCODERS}
+    run_options = RunOptions(runtime=Runtime(device="cpu"), team=DistributedTeam())
+    logits = {
+        name: outcome(start_on_histories(data_folder, name, run_options))["logits"] for name in ENCODERS
+    }
     torch.save(logits, folder / f"{rank}.pt")
     dist.destroy_process_group()
 
@@ -117,5 +119,5 @@ def test_two_workers_equal_one_on_histories_with_side_vectors(tmp_path):
     folder = prepare_data(shop_log(1500), tmp_path, given=given).folder
     torch.multiprocessing.spawn(work_on_histories, (folder, tmp_path), nprocs=2)
     for name, logits in torch.load(tmp_path / "0.pt").items():
-        alone = outcome(start_on_histories(folder, name, Conditions(runtime=Runtime(device="cpu"))))
+        alone = outcome(start_on_histories(folder, name, RunOptions(runtime=Runtime(device="cpu"))))
         torch.testing.assert_close(logits, alone["logits"], atol=0.02, rtol=0)

@@ -1,1 +1,1 @@
-"""One reader for each file format. `formats.open_table` picks among them."""
+"""From bytes to typed cells."""

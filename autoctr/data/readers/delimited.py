@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from autoctr.data.cells import NEGATIVE_WORDS, POSITIVE_WORDS
 from autoctr.data.readers.table import (
     MAX_CELL_BYTES,
     MAX_COLUMNS,
@@ -25,7 +24,8 @@ from autoctr.data.readers.table import (
     checked_names,
     open_bytes,
 )
-from autoctr.data.schema import Role, Spelling
+from autoctr.data.schema import ParseOptions, Role
+from autoctr.data.values.cells import NEGATIVE_WORDS, POSITIVE_WORDS
 from autoctr.errors import InputError
 
 _TOP_ROWS = 200
@@ -43,8 +43,8 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
 class DelimitedTable(FileTable):
     suffixes = (".csv", ".tsv", ".inter")
 
-    def __init__(self, path: Path, spelling: Spelling = PLAIN) -> None:
-        super().__init__(path, spelling)
+    def __init__(self, path: Path, parse_options: ParseOptions = PLAIN) -> None:
+        super().__init__(path, parse_options)
         filled = [(line, row) for line, row in self._read_top() if any(cell.strip() for cell in row)]
         if not filled:
             raise InputError(f"{self.title} is empty")
@@ -71,7 +71,7 @@ class DelimitedTable(FileTable):
 
     def _read_top(self) -> list[tuple[int, list[str]]]:
         """The first rows, each with the number of its last line."""
-        with open_bytes(self.path, self.spelling.encoding) as file:
+        with open_bytes(self.path, self.parse_options.encoding) as file:
             head = file.read(MAX_RECORD_BYTES)
             lines = head.splitlines(keepends=True)[: -1 if len(head) == MAX_RECORD_BYTES else None]
             if head and not lines:
@@ -93,7 +93,7 @@ class DelimitedTable(FileTable):
                 malformed.append(row)
             return "skip"
 
-        with open_bytes(self.path, self.spelling.encoding) as file:
+        with open_bytes(self.path, self.parse_options.encoding) as file:
             reader = pyarrow.csv.open_csv(
                 file,
                 pyarrow.csv.ReadOptions(

@@ -21,8 +21,8 @@ class PartsTable(Table):
     def __init__(self, title: str, parts: Sequence[FileTable], root: Path) -> None:
         self.title, self._parts, self._root = title, parts, root
         first = parts[0]
-        self.spelling, self.has_header, self.likely_decimal = (
-            first.spelling,
+        self.parse_options, self.has_header, self.likely_decimal = (
+            first.parse_options,
             first.has_header,
             first.likely_decimal,
         )

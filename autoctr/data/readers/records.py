@@ -66,7 +66,7 @@ class LineTable(RecordTable):
         """Raises ValueError for a line that is not in the format. Returns None for a comment."""
 
     def _records(self) -> Iterator[Record]:
-        with open_bytes(self.path, self.spelling.encoding) as file:
+        with open_bytes(self.path, self.parse_options.encoding) as file:
             text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
             for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD_BYTES + 1), ""), start=1):
                 try:

@@ -107,7 +107,7 @@ class SlotTable(LineTable):
 
     @cached_property
     def _slots_with_fractions(self) -> set[str]:
-        with open_bytes(self.path, self.spelling.encoding) as file:
+        with open_bytes(self.path, self.parse_options.encoding) as file:
             entries = _SLOT_ENTRY.findall(file.read(1 << 20).decode(errors="replace"))
         return {_slot_name(slot) for slot, value in entries if re.fullmatch(r"-?\d*\.\d+(e.*)?", value)}
 

@@ -17,8 +17,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr.data.cells import to_joined_text
-from autoctr.data.schema import Column, Role, Spelling, name_key
+from autoctr.data.schema import Column, ParseOptions, Role, name_key
+from autoctr.data.values.cells import to_joined_text
 from autoctr.errors import InputError
 from autoctr.storage import file_checksum
 
@@ -26,7 +26,7 @@ MAX_COLUMNS = 5000
 MAX_CELL_BYTES = 1 << 20
 MAX_RECORD_BYTES = 4 << 20
 BATCH_ROWS = 1 << 16
-PLAIN = Spelling()
+PLAIN = ParseOptions()
 READERS: list[type["FileTable"]] = []
 
 
@@ -34,7 +34,7 @@ class Table(ABC):
     """Rows with named columns, which can be read any number of times."""
 
     title: str
-    spelling = PLAIN
+    parse_options = PLAIN
     has_header = True
     omits_empty_columns = False
     """Set for formats in which a column that no row has is a column of missing values."""
@@ -58,9 +58,9 @@ class Table(ABC):
         """What the format itself says of its columns."""
         return {}
 
-    def respell(self, column: Column) -> Column:
+    def with_parse_options(self, column: Column) -> Column:
         """The column, with what is known of how this table spells numbers and dates."""
-        given = self.spelling
+        given = self.parse_options
         if column.role in ("number", "weight") and given.decimal:
             return column.replace(decimal=given.decimal, thousands="." if given.decimal == "," else None)
         if column.role in ("number", "weight"):
@@ -124,8 +124,8 @@ class FileTable(Table):
         """By the file's first bytes, or the first words of its first line that is no comment."""
         return bool(cls.first_line and re.fullmatch(cls.first_line, line))
 
-    def __init__(self, path: Path, spelling: Spelling = PLAIN) -> None:
-        self.path, self.title, self.spelling = path, str(path), spelling
+    def __init__(self, path: Path, parse_options: ParseOptions = PLAIN) -> None:
+        self.path, self.title, self.parse_options = path, str(path), parse_options
 
     @cached_property
     def digest(self) -> str:

@@ -12,8 +12,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from autoctr.data.readers.records import Record, RecordTable, spread
+from autoctr.data.readers.sparse import sparse_pair
 from autoctr.data.readers.table import MAX_RECORD_BYTES, open_bytes
-from autoctr.data.sparse import sparse_pair
 from autoctr.errors import InputError
 
 _HEADER = struct.Struct("<QI")

@@ -10,12 +10,12 @@ from autoctr.models.architecture import towers_of
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
-from autoctr.training.loop import Conditions
+from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import row_losses
-from autoctr.tuning.gate_search import search_gates
-from autoctr.tuning.interactions.findings import AutoFisFindings, Candidate, GateCurve, Saving
+from autoctr.tuning.interactions.gate_search import search_gates
 from autoctr.tuning.interactions.sample import Sample
 from autoctr.tuning.interactions.settings import AutoFisSettings
+from autoctr.tuning.record.findings import AutoFisFindings, Candidate, GateCurve, Saving
 from autoctr.tuning.sizing import field_sizes
 
 HELD_OUT_FOLD = 0
@@ -29,7 +29,7 @@ class AutoFisTask:
     settings: AutoFisSettings
     base_logits: Array
     """Of the held-out rows."""
-    conditions: Conditions
+    run_options: RunOptions
 
 
 def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
@@ -37,7 +37,7 @@ def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
     spec = NetworkSpec(
         fields=field_sizes(data, min_count=1), towers=towers_of("autofm"), embedding_size=8, rates=True
     )
-    searches, training = search_gates(spec, data, task.settings, task.conditions)
+    searches, training = search_gates(spec, data, task.settings, task.run_options)
     if training is None:
         return AutoFisFindings()
     search = searches[-1]

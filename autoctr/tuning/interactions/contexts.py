@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from autoctr.data.arrays import Array, Dataset, FieldTuple, to_probabilities
-from autoctr.data.keys import cross_keys
+from autoctr.data.values.keys import cross_keys
 from autoctr.tuning.sizing import is_large
 
 _N_CANDIDATES = 3

@@ -8,11 +8,11 @@ from itertools import combinations
 import numpy as np
 
 from autoctr.data.arrays import FieldTuple
-from autoctr.tuning.interactions.findings import Candidate, CrossFindings
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.pin_evaluator import pin_savings
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.settings import CrossSettings
+from autoctr.tuning.record.findings import Candidate, CrossFindings
 from autoctr.tuning.workers import Workers
 
 EVALUATORS = {"lr": lr_savings, "pin": pin_savings}

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from autoctr.data.arrays import Array, FieldTuple
+from autoctr.jit import kernel
 from autoctr.training.metrics import row_losses
-from autoctr.tuning.interactions.findings import Saving
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample
+from autoctr.tuning.record.findings import Saving
 
 _PENALTIES = np.array([0.5, 2, 8, 32, 128, 512], np.float32)
 """Ridge penalties on the weights; each cross gets the one that suits it best."""
@@ -93,7 +93,7 @@ def lr_savings(residuals: Residuals, crosses: list[FieldTuple]) -> list[float]:
     return [residuals.saving(cross).loss_saved for cross in crosses]
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _number_cells(hashes: Array, n_hashes: int) -> tuple[Array, int]:
     numbers = np.zeros(n_hashes, np.uint32)
     n_cells = 0
@@ -105,7 +105,7 @@ def _number_cells(hashes: Array, n_hashes: int) -> tuple[Array, int]:
     return hashes, n_cells
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@kernel(fastmath=True, nogil=True)
 def _sum_by_cell(cells: Array, n_cells: int, fitted: Array, folds: Array) -> tuple[Array, Array]:
     """Also returns, for each row, its cell's two sums under the model that held the row out."""
     sums = np.zeros((n_cells, 2 * N_FOLDS), np.float32)

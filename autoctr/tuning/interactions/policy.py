@@ -10,9 +10,9 @@ from torch.distributions import Categorical
 from torch.nn import functional
 
 from autoctr.data.arrays import FieldTuple
-from autoctr.tuning.interactions.findings import Candidate
 from autoctr.tuning.interactions.hints import N_HINTS, Hints
 from autoctr.tuning.interactions.proposers import Proposer
+from autoctr.tuning.record.findings import Candidate
 
 _HIDDEN = 64
 _LEARNING_RATE = 0.003

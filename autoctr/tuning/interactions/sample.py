@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autoctr.data.arrays import Array, Dataset, FieldCounts, FieldRows, Ragged, Rows
-from autoctr.data.vocabulary import Vocabulary
+from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.models.feed import Feed, score
-from autoctr.training.loop import Conditions, Training
+from autoctr.training.loop import RunOptions, Training
 from autoctr.training.recipe import Recipe
 from autoctr.tuning.sizing import logistic_regression
 
@@ -40,11 +40,11 @@ def draw_sample(data: Dataset, seed: int) -> Sample:
     return Sample(replace(rows, fields=fields), counts, folds)
 
 
-def base_logits(sample: Sample, task: tuple[int, Recipe, Conditions]) -> Array:
+def base_logits(sample: Sample, task: tuple[int, Recipe, RunOptions]) -> Array:
     """Every row's logit under a logistic regression that did not see the rows of this fold."""
-    fold, recipe, conditions = task
+    fold, recipe, run_options = task
     data = sample.split(fold)
-    training = Training(logistic_regression(data), recipe, data.train, data.valid, conditions)
+    training = Training(logistic_regression(data), recipe, data.train, data.valid, run_options)
     training.finish()
     network = training.network.cpu()
     return score(network, Feed(sample.rows, network.spec)).numpy()

@@ -1,0 +1,1 @@
+"""The process that takes one search through its stages."""

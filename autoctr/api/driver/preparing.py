@@ -1,0 +1,47 @@
+"""A search's prepared data, wherever it is: in the cache, in the search's storage, or still in files."""
+
+from autoctr.api.driver.opening import require_same_problem
+from autoctr.api.home import cache_folder, data_folder
+from autoctr.data.prepared.folder import FACTS_FILE, Prepared
+from autoctr.data.prepared.preparing import input_digests, prepare, prepared_folder
+from autoctr.data.schema import ParseOptions
+from autoctr.data.sources.finding import Source, find_source
+from autoctr.errors import InputError
+from autoctr.storage import Store, staged
+from autoctr.tuning.record.folder import DATA, DataRecord, Record
+from autoctr.tuning.record.manifest import Manifest
+
+
+def prepared_data(record: Record, manifest: Manifest, source: Source | None) -> Prepared:
+    folder = prepared_folder(cache_folder(), manifest.data_key)
+    stored = record.remote / DATA if record.remote else None
+    is_stored = bool(stored and record.read(DataRecord) and stored.read(FACTS_FILE))
+    if stored and is_stored and not folder.exists():
+        with staged(folder) as draft:
+            stored.copy_to(Store(draft), stored.names())
+    if not folder.exists():
+        if source is None:
+            raise InputError(f"the search {manifest.name!r} needs its data, but {manifest.data} is gone")
+        prepare(source, manifest.problem.columns, manifest.problem.seed, folder)
+    prepared = Prepared.load(folder)
+    if stored and not is_stored:
+        cache = Store(folder)
+        cache.copy_to(stored, sorted(cache.names(), key=lambda name: name == FACTS_FILE))
+    names = [encoder.field.name for encoder in prepared.encoder.fields]
+    record.save(DataRecord(facts=prepared.facts, columns=prepared.encoder.schema, field_names=names))
+    return prepared
+
+
+def unchanged_source(record: Record, manifest: Manifest) -> Source | None:
+    """The search's files, if this machine has them. Without them it goes on from its prepared rows."""
+    try:
+        parse_options = ParseOptions(encoding=manifest.problem.columns.encoding)
+        source = find_source(manifest.data, data_folder(), parse_options, may_download=False)
+        digests = input_digests(source, manifest.problem.columns)
+    except InputError:
+        return None
+    if digests != manifest.problem.files and record.read(DataRecord) is None:
+        raise InputError(f"{manifest.data} has changed before it was prepared; run `autoctr search` again")
+    advice = f"Restore {manifest.data}, or move it away to go on with the rows as they were prepared."
+    require_same_problem(record, manifest, manifest.problem.replace(files=digests), advice)
+    return source

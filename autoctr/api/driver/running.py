@@ -1,0 +1,64 @@
+"""Runs what is left of a search, and keeps MLflow up to date whether it ends well or not."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from autoctr.api.home import home
+from autoctr.api.observer import Observer
+from autoctr.data.prepared.folder import Prepared
+from autoctr.errors import AutoCTRError
+from autoctr.report.figures import draw_interactions
+from autoctr.report.page import REPORT_FILE, render_report
+from autoctr.tracking.tracker import Tracker
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.manifest import Manifest
+
+_TRACKER_PATIENCE = 120.0
+_TRACKER_PATIENCE_WHEN_STOPPED = 2.0
+
+
+def run_search(
+    record: Record,
+    manifest: Manifest,
+    prepared: Prepared,
+    address: str | None,
+    deadline: float,
+    observer: Observer,
+) -> None:
+    summary = record.summary()
+    if manifest.budget < len(summary.trials):
+        observer.note(f"The search already has {len(summary.trials)} trials, so that is its budget.")
+        record.save(manifest := manifest.replace(budget=len(summary.trials)))
+        summary = record.summary()
+    with _tracking(record, manifest, deadline, observer) as tracker:
+        if summary.state != "finished" or len(summary.trials) < manifest.budget:
+            from autoctr.api.driver.stages import Stages  # Ray is imported only when there is work for it.
+
+            Stages(record, manifest, tracker, observer).run(prepared, address, deadline)
+        observer.stage("Writing the report")
+        record.local.write(REPORT_FILE, render_report(record, record.summary()))
+
+
+@contextmanager
+def _tracking(record: Record, manifest: Manifest, deadline: float, observer: Observer) -> Iterator[Tracker]:
+    def draw(findings: Findings, folder: Path) -> None:
+        draw_interactions(findings, folder)
+        shutil.copy(record.folder / REPORT_FILE, folder)
+
+    tracker = Tracker(home(), manifest, draw, observer.warn)
+    try:
+        yield tracker
+    except BaseException:
+        if tracker.is_started:
+            with suppress(AutoCTRError):
+                tracker.show_search(record.summary().replace(state="interrupted"), record.findings())
+            tracker.close(_TRACKER_PATIENCE_WHEN_STOPPED)
+        raise
+    observer.stage("Logging to MLflow")
+    tracker.show_search(record.summary(), record.findings())
+    if not tracker.close(min(_TRACKER_PATIENCE, max(1.0, deadline - time.time() - 1))):
+        observer.warn(f"MLflow is not up to date; `autoctr resume {manifest.name}` fills in the rest.")

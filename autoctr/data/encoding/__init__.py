@@ -1,0 +1,1 @@
+"""From typed cells to ids and signals."""

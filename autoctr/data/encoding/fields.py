@@ -1,0 +1,201 @@
+"""A field is one input of a model: a column, a part of a time, or a cross of other fields."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from autoctr.config import Config
+from autoctr.data.arrays import (
+    COUNT,
+    RANK_SPAN,
+    RATE,
+    SIGNALS,
+    UNKNOWN_ID,
+    VALUE,
+    Array,
+    FieldCounts,
+    FieldRows,
+    Ragged,
+)
+from autoctr.data.encoding.rates import Outcomes, count_signal
+from autoctr.data.encoding.vocabulary import Vocabulary
+from autoctr.data.schema import Column
+from autoctr.data.values.keys import MISSING_KEY, scramble
+
+MAX_CROSS_VALUES = 2_000_000
+"""A cross keeps this many of its most frequent combinations; the rest count as unseen."""
+
+_SPAN, _HOUR, _DAY = 600, 3600, 86_400
+
+
+class Field(Config):
+    name: str
+    kind: Literal["category", "number", "exact", "span", "hour", "weekday", "list", "history", "cross"]
+    column: str | None = None
+    parts: tuple[int, ...] = ()
+    """The fields that a cross combines, or the one whose values a history holds."""
+    edges: tuple[float, ...] = ()
+    """Where a number's buckets start."""
+    ranks: tuple[float, ...] = ()
+    """The centred rank of each edge among training rows; a number's size is read off between them."""
+
+    def keys(self, values: Array | Ragged) -> Array:
+        if isinstance(values, Ragged):
+            if self.kind == "history":
+                return (2 * np.log2(values.lengths + 1)).astype(np.uint64)
+            # The list as a whole is a category too, whatever its order.
+            return values.sums(scramble(values.values))
+        match self.kind:
+            case "number":
+                buckets = np.searchsorted(self.edges[1:], values, side="right")
+            case "exact":
+                buckets = scramble((values + 0.0).view(np.uint64))
+            case "span":
+                buckets = np.abs(np.nan_to_num(values)) // _SPAN
+            case "hour":
+                buckets = np.nan_to_num(values) // _HOUR % 24
+            case "weekday":
+                buckets = np.nan_to_num(values) // _DAY % 7
+            case _:
+                return values
+        return np.where(np.isnan(values), MISSING_KEY, (buckets + 1).astype(np.uint64))
+
+
+def fields_of(column: Column) -> list[Field]:
+    name = column.name
+    match column.role:
+        case "time":
+            return [
+                Field(name=name, kind="number", column=name),
+                Field(name=f"{name}.hour", kind="hour", column=name),
+                Field(name=f"{name}.weekday", kind="weekday", column=name),
+            ]
+        case "category" | "number" | "list" | "history":
+            return [Field(name=name, kind=column.role, column=name)]
+        case "group":
+            return [Field(name=name, kind="category", column=name)]
+        case _:
+            return []
+
+
+def finer_fields_of(column: Column) -> list[Field]:
+    """What buckets blur: a number's exact value, which may be a code, and a time's ten minutes."""
+    kinds = {"number": ["exact"], "time": ["exact", "span"]}.get(column.role, [])
+    return [Field(name=f"{column.name}.{kind}", kind=kind, column=column.name) for kind in kinds]
+
+
+@dataclass(frozen=True)
+class FieldEncoder:
+    """A field with what training rows taught about it. The same one serves trials and predictions."""
+
+    field: Field
+    vocabulary: Vocabulary
+    tallies: Array
+    """For each id: its rows, and their weighted non-clicks and clicks."""
+    rates: Array
+    """The rate signal of each id, from all training rows; zeros where it would mislead."""
+    tokens: Vocabulary | None = None
+    """A list's own values. A history has the vocabulary of the field that it holds."""
+    vectors: Array | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        field: Field,
+        values: Array | Ragged,
+        outcomes: Outcomes,
+        *,
+        also: Sequence[Vocabulary] = (),
+        tokens: Vocabulary | None = None,
+        earlier: Self | None = None,
+    ) -> tuple[Self, FieldRows]:
+        """Learn from the rows that have outcomes, which come first, and encode all.
+
+        The values of `also` get ids too. An `earlier` encoder's buckets, values and clicks are kept.
+        """
+        train = slice(len(outcomes.labels))
+        if earlier:
+            field, also = earlier.field, [*also, earlier.vocabulary]
+        elif field.kind == "number" and not isinstance(values, Ragged):
+            field = _with_buckets(field, values[train])
+        keys = field.keys(values)
+        vocabulary = sum(also, start=Vocabulary.fit(keys[train]))
+        if field.kind == "cross":
+            vocabulary = vocabulary.head(MAX_CROSS_VALUES)
+        if field.kind == "list" and isinstance(values, Ragged):
+            tokens = Vocabulary.fit(values[train].values)
+            tokens = tokens + earlier.tokens if earlier and earlier.tokens else tokens
+        ids = vocabulary.lookup(keys)
+
+        tallies = np.zeros((len(vocabulary) + 1, 3))
+        if earlier:
+            tallies[vocabulary.lookup(earlier.vocabulary.keys)] = earlier.tallies[1:]
+        tallies[:, 0] += np.bincount(ids[train], minlength=len(tallies))
+        tallies[UNKNOWN_ID, 0] = 0
+        rates, train_rates = outcomes.rates(ids, tallies[:, 1:])
+        encoder = cls(field, vocabulary, tallies.astype(np.float32), rates.astype(np.float16), tokens)
+        rows = encoder._rows(ids, values)
+        rows.signals[train, RATE] = train_rates
+        # A training row does not count itself, so that a lone value looks as an unseen one will.
+        rows.signals[train, COUNT] = count_signal(tallies[:, 0] - 1).astype(np.float16)[ids[train]]
+        return encoder, rows
+
+    def encode(self, values: Array | Ragged) -> FieldRows:
+        return self._rows(self.vocabulary.lookup(self.field.keys(values)), values)
+
+    @property
+    def counts(self) -> FieldCounts:
+        field = self.field
+        return FieldCounts(
+            name=field.name,
+            ids=self.vocabulary.counts,
+            tokens=self.tokens.counts if self.tokens is not None and field.kind == "list" else None,
+            is_number=field.kind == "number",
+            history_of=field.parts[0] if field.kind == "history" else None,
+            vector_width=0 if self.vectors is None else self.vectors.shape[1],
+        )
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """All that must be stored, but for side vectors."""
+        arrays = {"tallies": self.tallies, "rates": self.rates}
+        arrays |= {"values.keys": self.vocabulary.keys, "values.counts": self.vocabulary.counts}
+        if self.tokens is not None and self.field.kind == "list":
+            arrays |= {"tokens.keys": self.tokens.keys, "tokens.counts": self.tokens.counts}
+        return arrays
+
+    @cached_property
+    def signals_by_id(self) -> Array:
+        signals = np.zeros((len(self.rates), len(SIGNALS)), np.float16)
+        signals[:, RATE], signals[:, COUNT] = self.rates, count_signal(self.tallies[:, 0])
+        return signals
+
+    def _rows(self, ids: Array, values: Array | Ragged) -> FieldRows:
+        signals = self.signals_by_id.take(ids, axis=0)
+        if isinstance(values, Ragged):
+            assert self.tokens is not None
+            return FieldRows(ids, signals, Ragged(values.offsets, self.tokens.lookup(values.values)))
+        if self.field.edges:
+            signals[:, VALUE] = np.where(
+                np.isnan(values), 0, np.interp(values, self.field.edges, self.field.ranks)
+            )
+        return FieldRows(ids, signals, vectors=self.vectors)
+
+
+def _with_buckets(field: Field, values: Array) -> Field:
+    """Buckets of about equal shares of the rows: some 20 for 10,000 rows, and at most 128."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if not len(distinct):
+        return field
+    n_rows = counts.sum()
+    n_buckets = int(np.clip(n_rows ** (1 / 3), 4, 128))
+    # A value that fills a bucket, as 0 often does, has it to itself and takes no buckets from the others.
+    is_common = counts >= n_rows / n_buckets
+    filled = np.cumsum(np.minimum(counts, n_rows / n_buckets))
+    is_edge = is_common | np.roll(is_common, 1)
+    is_edge[np.searchsorted(filled, np.linspace(0, filled[-1], n_buckets + 1))] = True
+    ranks = RANK_SPAN * ((np.cumsum(counts) - counts / 2) / n_rows - 0.5)
+    return field.replace(edges=tuple(distinct[is_edge].tolist()), ranks=tuple(ranks[is_edge].tolist()))

@@ -1,0 +1,145 @@
+"""Prepared data on disk: the encoder, and each field's rows as memory-mapped arrays."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import pyarrow.parquet
+from filelock import FileLock
+
+from autoctr.config import check_format
+from autoctr.data.arrays import Dataset, FieldRows, Ragged, Rows
+from autoctr.data.encoding.array_files import map_array, map_if_saved, save_array
+from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.encoding.fields import Field, FieldEncoder
+from autoctr.data.encoding.rates import Outcomes
+from autoctr.data.prepared.facts import FORMAT, DataFacts
+from autoctr.data.readers.table import ArrowTable
+from autoctr.storage import staged
+
+FACTS_FILE, EXAMPLES_FILE = "prepared.json", "examples.parquet"
+N_EXAMPLES = 100
+MAX_VALID_ROWS = 200_000
+"""Trials validate often, so of more rows they use an even spread."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Rows are stored in one order: training, validation, test."""
+
+    folder: Path
+    facts: DataFacts
+    encoder: Encoder
+    rows: Rows
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        facts = json.loads((folder / FACTS_FILE).read_text())
+        check_format(facts, FORMAT, f"the prepared data in {folder}")
+        encoder = Encoder.load(folder)
+        weights, groups = map_if_saved(folder, "weights"), map_if_saved(folder, "groups")
+        rows = Rows(_load_fields(folder, encoder), map_array(folder, "labels"), weights, groups)
+        return cls(folder, DataFacts.model_validate(facts), encoder, rows)
+
+    @property
+    def dataset(self) -> Dataset:
+        n_train, n_valid = self.facts.n_train, self.facts.n_valid
+        return Dataset(
+            train=self.rows[:n_train],
+            valid=self.rows[n_train : n_train + n_valid : -(-n_valid // MAX_VALID_ROWS)],
+            counts=tuple(encoder.counts for encoder in self.encoder.fields),
+            n_crosses=sum(encoder.field.kind == "cross" for encoder in self.encoder.fields),
+        )
+
+    @property
+    def test(self) -> Rows:
+        return self.rows[self.facts.n_train + self.facts.n_valid :]
+
+    @property
+    def outcomes(self) -> Outcomes:
+        n_train, seed = self.facts.n_train, self.facts.seed
+        train, valid_labels = self.rows[:n_train], self.rows.labels[n_train : n_train + self.facts.n_valid]
+        return Outcomes(train.labels, train.weights, seed, map_if_saved(self.folder, "periods"), valid_labels)
+
+    @property
+    def examples(self) -> ArrowTable:
+        """The first raw training rows, on which a model is timed and checked."""
+        return ArrowTable(pyarrow.parquet.read_table(self.folder / EXAMPLES_FILE))
+
+    @property
+    def dataset_by_reference(self) -> object:
+        """Unpickles as `dataset`, mapped from the same files: for processes that share this disk."""
+        return _Reference(
+            self.folder, [e.field.parts for e in self.encoder.fields if e.field.kind == "cross"]
+        )
+
+    def with_crosses(self, crosses: Sequence[tuple[int, ...]], earlier: Encoder | None = None) -> Self:
+        """The same data with a field for each cross. They are stored apart, so nothing is copied."""
+        if not crosses:
+            return self
+        key = hashlib.sha256(json.dumps(crosses).encode()).hexdigest()[:16]
+        folder = self.folder.with_name(f"{self.folder.name}-crosses-{key}")
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                with staged(folder) as draft:
+                    self._write_crosses(crosses, earlier, draft)
+        added = Encoder.load(folder)
+        return replace(
+            self,
+            encoder=replace(self.encoder, fields=self.encoder.fields + added.fields),
+            rows=replace(self.rows, fields=self.rows.fields + _load_fields(folder, added)),
+        )
+
+    def _write_crosses(
+        self, crosses: Sequence[tuple[int, ...]], earlier: Encoder | None, folder: Path
+    ) -> None:
+        folder.mkdir()
+        outcomes = self.outcomes
+        encoders = []
+        for index, parts in enumerate(crosses):
+            name = " x ".join(self.encoder.fields[part].field.name for part in parts)
+            field = Field(name=name, kind="cross", parts=parts)
+            keys = self.encoder.cross_keys(field, self.rows.fields)
+            before = earlier.fields[len(self.encoder.fields) + index] if earlier else None
+            encoder, rows = FieldEncoder.fit(field, keys, outcomes, earlier=before)
+            save_field(folder, index, rows)
+            encoders.append(encoder)
+        Encoder(self.encoder.schema, tuple(encoders)).save(folder)
+
+
+@dataclass(frozen=True)
+class _Reference:
+    folder: Path
+    crosses: list[tuple[int, ...]]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _load_dataset, (self.folder, self.crosses)
+
+
+def _load_dataset(folder: Path, crosses: list[tuple[int, ...]]) -> Dataset:
+    return Prepared.load(folder).with_crosses(crosses).dataset
+
+
+def save_field(folder: Path, index: int, rows: FieldRows) -> None:
+    save_array(folder, f"{index}.ids", rows.ids)
+    save_array(folder, f"{index}.signals", rows.signals)
+    if rows.tokens is not None:
+        save_array(folder, f"{index}.offsets", rows.tokens.offsets)
+        save_array(folder, f"{index}.tokens", rows.tokens.values)
+
+
+def _load_fields(folder: Path, encoder: Encoder) -> tuple[FieldRows, ...]:
+    return tuple(
+        FieldRows(
+            map_array(folder, f"{index}.ids"),
+            map_array(folder, f"{index}.signals"),
+            Ragged(map_array(folder, f"{index}.offsets"), map_array(folder, f"{index}.tokens"))
+            if field.tokens is not None
+            else None,
+            field.vectors,
+        )
+        for index, field in enumerate(encoder.fields)
+    )

@@ -1,0 +1,44 @@
+"""Typed columns on disk: appended to as batches are read, and then loaded one at a time."""
+
+from pathlib import Path
+
+import numpy as np
+
+from autoctr.data.arrays import Array, Ragged
+from autoctr.data.readers.parsing import Values
+from autoctr.data.schema import Column
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        self.folder = folder
+        self.n_rows = 0
+        self.order: Array | None = None
+        """The order in which rows are loaded, if not that in which they were read."""
+        self._files: dict[tuple[str, str], tuple[Path, np.dtype[np.generic]]] = {}
+
+    def append(self, batch: dict[str, Values]) -> None:
+        for name, values in batch.items():
+            if isinstance(values, Ragged):
+                self._append(name, "values", values.values)
+                values = values.lengths
+            self._append(name, "rows", values)
+        self.n_rows += len(values)
+
+    def load(self, column: Column) -> Values:
+        if not column.holds_lists:
+            return self.array(column)
+        lists = Ragged.from_lengths(
+            *(np.fromfile(*self._files[column.name, part]) for part in ("rows", "values"))
+        )
+        return lists if self.order is None else lists[self.order]
+
+    def array(self, column: Column) -> Array:
+        values = np.fromfile(*self._files[column.name, "rows"])
+        return values if self.order is None else values[self.order]
+
+    def _append(self, name: str, part: str, array: Array) -> None:
+        path, _ = self._files.setdefault((name, part), (self.folder / str(len(self._files)), array.dtype))
+        with path.open("ab") as file:
+            file.write(np.ascontiguousarray(array).data)

@@ -1,0 +1,112 @@
+"""Every categorical value becomes a 64-bit key, so that all later work is on integers.
+
+Saved models hold these keys: a change to the hash is a change of format.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from autoctr.data.arrays import Array
+from autoctr.jit import kernel
+
+MISSING_KEY = np.uint64(0)
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n")
+
+_FNV_START = np.uint64(0xCBF29CE484222325)
+_FNV_PRIME = np.uint64(0x100000001B3)
+_SPACE, _MINUS, _DOT, _COMMA, _ZERO, _NINE, _UPPER_A, _UPPER_Z = b" -.,09AZ"
+
+
+@kernel()
+def _hash_bytes(data: Array, start: int, end: int, fold_case: bool) -> np.uint64:
+    key = _FNV_START
+    for position in range(start, end):
+        byte = data[position]
+        if fold_case and _UPPER_A <= byte <= _UPPER_Z:
+            byte += 32
+        key = (key ^ np.uint64(byte)) * _FNV_PRIME
+    return key
+
+
+@kernel()
+def _end_of_whole_number(data: Array, start: int, end: int) -> int:
+    """Where `3.0` or `3,00` ends without its fraction; `end` for any other text, and for `3,000`."""
+    dot = end - 1
+    while dot > start and data[dot] == _ZERO:
+        dot -= 1
+    first_digit = start + (data[start] == _MINUS)
+    if (
+        dot == end - 1
+        or dot <= first_digit
+        or data[dot] not in (_DOT, _COMMA)
+        or (data[dot] == _COMMA and end - dot == 4)
+    ):
+        return end
+    for position in range(first_digit, dot):
+        if not _ZERO <= data[position] <= _NINE:
+            return end
+    return dot
+
+
+@kernel(nogil=True)
+def _hash_cells(offsets: Array, data: Array, words: Array, keys_of_words: Array) -> Array:
+    keys = np.zeros(len(offsets) - 1, np.uint64)
+    for row in range(len(keys)):
+        start, end = offsets[row], offsets[row + 1]
+        while start < end and data[start] <= _SPACE:
+            start += 1
+        while start < end and data[end - 1] <= _SPACE:
+            end -= 1
+        if start == end:
+            continue
+        keys[row] = _hash_bytes(data, start, _end_of_whole_number(data, start, end), False)
+        if end - start <= 5 and data[end - 1] > _NINE:
+            folded = _hash_bytes(data, start, end, True)
+            for index in range(len(words)):
+                if folded == words[index]:
+                    keys[row] = keys_of_words[index]
+    return keys
+
+
+def _fnv(word: str) -> int:
+    key = int(_FNV_START)
+    for byte in word.encode():
+        key = (key ^ byte) * int(_FNV_PRIME) % 2**64
+    return key
+
+
+# Tools spell these words in any letter case, and pandas turns them into NaN and booleans.
+_WORD_KEYS = {_fnv(word): int(MISSING_KEY) for word in MISSING_WORDS}
+_WORD_KEYS |= {_fnv(word): _fnv(word) for word in ("true", "false")}
+_WORDS, _KEYS_OF_WORDS = np.array([list(_WORD_KEYS), list(_WORD_KEYS.values())], np.uint64)
+
+
+def text_keys(text: pa.StringArray) -> Array:
+    """One key a cell. Outer spaces do not count, and `3.0` is `3`; `007` and `1e5` stay what they are."""
+    if text.null_count:
+        text = text.fill_null("")
+    if not len(text):
+        return np.zeros(0, np.uint64)
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int32)[text.offset : text.offset + len(text) + 1]
+    characters = np.frombuffer(data or b"", np.uint8)
+    # Arrow's buffers are writable or not by their origin, and Numba would compile for each mix.
+    bounds.flags.writeable = characters.flags.writeable = False
+    return _hash_cells(bounds, characters, _WORDS, _KEYS_OF_WORDS)
+
+
+def scramble(keys: Array) -> Array:
+    """SplitMix64's finaliser: a one-to-one map under which sums and low bits do not collide."""
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))
+
+
+def cross_keys(parts: Sequence[Array]) -> Array:
+    """One key for each combination of the parts' keys, however many combinations there could be."""
+    keys = np.full(len(parts[0]), _FNV_START)
+    for part in parts:
+        keys = scramble(keys + part.astype(np.uint64, copy=False))
+    return keys

@@ -1,0 +1,1 @@
+"""From finished trials to the models that are handed over."""

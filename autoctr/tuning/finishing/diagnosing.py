@@ -1,0 +1,72 @@
+"""What the report says about a finished model: which columns it needs, and whether its odds are right."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from autoctr.data.arrays import Array, Rows, to_probabilities
+from autoctr.models.block import BlockSpec
+from autoctr.serving.model import Model
+from autoctr.training.metrics import loss
+from autoctr.tuning.record.summary import Diagram
+
+_IMPORTANCE_CELLS = 200_000
+_N_BINS = 10
+
+
+def importances(model: Model, rows: Rows) -> dict[str, float]:
+    """The rise in log loss when a column is shuffled, and the crosses that hold it are made anew."""
+    encoder = model.encoder
+    columns = list(dict.fromkeys(field.field.column for field in encoder.fields if field.field.column))
+    rows = rows[:: -(-len(rows) * len(columns) // _IMPORTANCE_CELLS)]
+    order, intact = np.random.default_rng(0).permutation(len(rows)), loss(rows, model.logits(rows), "logloss")
+    rises = {}
+    for column in columns:
+        fields = list(rows.fields)
+        for index, own in enumerate(encoder.fields):
+            if own.field.column == column:
+                fields[index] = fields[index][order]
+            elif own.field.kind == "cross":
+                fields[index] = own.encode(encoder.cross_keys(own.field, fields))
+        rises[column] = loss(rows, model.logits(replace(rows, fields=tuple(fields))), "logloss") - intact
+    return dict(sorted(rises.items(), key=lambda entry: -entry[1]))
+
+
+def calibration_bins(rows: Rows, logits: Array) -> list[tuple[float, float, float]]:
+    bins = []
+    for part in np.array_split(np.argsort(logits), _N_BINS):
+        weights = np.ones(len(part)) if rows.weights is None else rows.weights[part]
+        if weights.sum():
+            shares = weights / weights.sum()
+            observed = min(1, shares @ rows.labels[part])
+            error = np.sqrt(observed * (1 - observed) * (shares @ shares))
+            bins.append((shares @ to_probabilities(logits[part]), observed, error))
+    return bins
+
+
+def diagram(model: Model) -> Diagram:
+    spec = model.parts[0].network.spec
+    n_crosses = sum(own.field.kind == "cross" for own in model.encoder.fields)
+    inputs = {
+        f"{len(spec.fields) - n_crosses} fields": True,
+        f"{n_crosses} crosses": n_crosses,
+        f"embeddings of {spec.embedding_size}": spec.embedding_size,
+        "click rates": spec.rates,
+        "counts": spec.counts,
+        "piecewise-linear numbers": spec.numbers == "piecewise",
+        f"history by {spec.history and spec.history.encoder}": spec.history,
+        "side vectors": spec.with_vectors,
+        f"{len(spec.pairs)} pairs": spec.pairs,
+        f"{len(spec.triples)} triples": spec.triples,
+    }
+
+    def described(block: BlockSpec) -> tuple[str, str]:
+        shown = {
+            name: round(v, 2) if isinstance(v, float) else v
+            for name, v in block.settings.items()
+            if name in block.block.SPACE
+        }
+        return block.kind, ", ".join(f"{name} {value}" for name, value in shown.items())
+
+    towers = [[list(map(described, stage)) for stage in tower.stages] for tower in spec.towers]
+    return Diagram(inputs=[text for text, is_used in inputs.items() if is_used], towers=towers)

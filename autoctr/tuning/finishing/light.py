@@ -1,0 +1,52 @@
+"""Rocket Launching (Zhou et al., 2018): a light net learns from the labels and from the winner's logits."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from autoctr.config import Value
+from autoctr.data.arrays import Dataset
+from autoctr.models.network import Network
+from autoctr.serving.model import Model
+from autoctr.training.loop import RunOptions, Training
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.sizing import is_large
+from autoctr.tuning.space.settings import TrialSettings
+
+_MAX_ROWS, _ROWS_SEEN = 300_000, 400_000
+_MAX_CROSSES = 4
+
+
+def light_parameters(data: Dataset, best: Mapping[str, Value]) -> dict[str, Value]:
+    """One small layer, on the inputs that served the best model."""
+    n_rows = min(len(data.train), _MAX_ROWS)
+    inputs = {
+        name: best[name]
+        for name in ("rates", "counts", "side_vectors", "history.length", "history.contrast")
+        if name in best
+    }
+    return inputs | {
+        "model": "wide_deep",
+        "embedding_size": 16 if data.has_history else 4,
+        "history.encoder": "recent",
+        "min_count": 5 * len(data.train) // n_rows,
+        "n_crosses": min(int(best.get("n_crosses", 0)), _MAX_CROSSES),
+        "mlp.width": 32,
+        "mlp.depth": 1,
+        "learning_rate": 0.01,
+        "batch_size": min(1024, max(32, n_rows // 32)),
+        "epochs": min(8, _ROWS_SEEN / n_rows),
+        "l2": 0 if is_large(data) else 3 / n_rows,
+    }
+
+
+def train_light(
+    data: Dataset, parameters: Mapping[str, Value], teacher: Model | None, run_options: RunOptions
+) -> Network:
+    settings = TrialSettings.from_parameters(parameters)
+    rows = data.train[:: math.ceil(len(data.train) / _MAX_ROWS)]
+    if teacher:
+        rows = replace(rows, teacher_logits=teacher.logits(rows).astype("float32"))
+    training = Training(settings.network(data, Findings()), settings.recipe, rows, data.valid, run_options)
+    training.finish()
+    return training.network

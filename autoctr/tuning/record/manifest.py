@@ -1,0 +1,79 @@
+"""What a search was asked to do, kept so that it can go on later, or refuse to go on differently."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import PositiveFloat
+
+from autoctr.config import Config
+from autoctr.data.schema import Schema
+from autoctr.training.metrics import Metric
+from autoctr.tuning.record.trainer import Trainer
+
+FORMAT = 1
+_MAX_SHOWN = 12
+
+
+class Limits(Config):
+    """What the winner may cost where it is served."""
+
+    max_latency: PositiveFloat | None = None
+    """Milliseconds for 100 raw rows."""
+    max_size: PositiveFloat | None = None
+    """Megabytes."""
+
+
+class Problem(Config):
+    """All that makes trials comparable. None of it can change within one search."""
+
+    files: dict[str, str]
+    """The checksum of each split."""
+    columns: Schema
+    space: dict[str, Any]
+    metric: Metric
+    seed: int
+    limits: Limits = Limits()
+
+    def differences(self, new: "Problem") -> list[str]:
+        before, after = dict(self._entries()), dict(new._entries())
+        lines = [
+            f"{key}: was {before.get(key, 'not set')}, is now {after.get(key, 'not set')}"
+            for key in before | after
+            if before.get(key) != after.get(key)
+        ]
+        return (
+            lines
+            if len(lines) <= _MAX_SHOWN
+            else [*lines[:_MAX_SHOWN], f"and {len(lines) - _MAX_SHOWN} more"]
+        )
+
+    def _entries(self) -> Iterator[tuple[str, Any]]:
+        yield "metric", self.metric
+        yield "seed", self.seed
+        yield from ((name.replace("_", " "), limit) for name, limit in self.limits if limit)
+        yield "negative rate", self.columns.negative_rate
+        yield "encoding", self.columns.encoding
+        for split, digest in self.files.items():
+            yield f"data, {split} file", f"sha256 {digest[:12]}"
+        for column in self.columns.columns:
+            details = column.model_dump(exclude={"name", "role", "reason"}, exclude_defaults=True)
+            yield f"data, column {column.name!r}", f"{column.role} {details or ''}".strip()
+        for section, entries in self.space.items():
+            for key, value in entries.items() if isinstance(entries, dict) else enumerate(entries):
+                yield f"space, {section}.{key}", value
+
+
+class Manifest(Config):
+    format: int = FORMAT
+    id: str
+    """Tells searches of the same name apart, in MLflow and in storage."""
+    name: str
+    created_at: float
+    data: str
+    """A known name, or an absolute path."""
+    data_key: str
+    problem: Problem
+    budget: int
+    time_limit: float | None
+    trainer: Trainer
+    storage: str | None

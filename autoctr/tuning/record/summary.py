@@ -1,0 +1,164 @@
+"""A search as users see it: what `autoctr.search` returns and `show --json` prints."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, Self
+
+from optuna.trial import FrozenTrial, TrialState
+
+from autoctr.config import Config, Value
+from autoctr.data.prepared.facts import DataFacts
+from autoctr.training.metrics import FinalScores, Metric, Scores
+from autoctr.training.progress import Progress
+from autoctr.tuning.record.comparison import Comparison
+from autoctr.tuning.record.findings import Interaction
+
+NOTHING = "none"
+"""The value of `beside` that adds no block."""
+_STATES = {
+    TrialState.RUNNING: "running",
+    TrialState.COMPLETE: "complete",
+    TrialState.PRUNED: "pruned",
+    TrialState.FAIL: "failed",
+}
+
+
+def architecture_of(parameters: Mapping[str, Value]) -> str:
+    beside = parameters.get("beside", NOTHING)
+    return f"{parameters['model']}" + ("" if beside == NOTHING else f" + {beside}")
+
+
+class TrialSummary(Config):
+    number: int
+    state: Literal["running", "complete", "pruned", "failed"]
+    params: dict[str, Value]
+    metrics: dict[str, float]
+    """`auc` and `logloss` at the best validation, `rows_per_second`, `latency_ms`, `size_mb`, and so on."""
+    curve: tuple[Progress, ...]
+    reason: str | None
+    """Why the trial failed, or ended early."""
+    started_at: float
+    finished_at: float | None
+    sample_rows: int | None = None
+    """Set where the trial trains on a sample of a large set."""
+    promoted_from: int | None = None
+    """The trial on a sample that this one repeats on all rows."""
+
+    @classmethod
+    def of(cls, trial: FrozenTrial, metric: Metric) -> Self:
+        notes = trial.user_attrs
+        curve = [
+            Progress.model_validate(notes[f"validation {step}"]) for step in sorted(trial.intermediate_values)
+        ]
+        metrics = {}
+        if curve:
+            best = min((progress.scores for progress in curve), key=lambda scores: scores.loss(metric))
+            metrics = dict(best) | {"rows_per_second": round(curve[-1].rows_seen / curve[-1].seconds)}
+        return cls(
+            number=trial.number,
+            state=_STATES[trial.state],
+            params=notes["params"],
+            metrics=metrics | notes.get("metrics", {}),
+            curve=curve,
+            reason=notes.get("reason"),
+            started_at=notes["started_at"],
+            finished_at=notes.get("finished_at"),
+            sample_rows=notes["sample_rows"],
+            promoted_from=notes["promoted_from"],
+        )
+
+    @property
+    def architecture(self) -> str:
+        return architecture_of(self.params)
+
+    @property
+    def scores(self) -> Scores:
+        return Scores(auc=self.metrics["auc"], logloss=self.metrics["logloss"])
+
+
+class Baseline(Config):
+    """Logistic regression on the values alone, with its penalty and rate tuned on validation rows."""
+
+    l2: float
+    learning_rate: float
+    was_cut_short: bool = False
+    valid: Scores
+    test: FinalScores | None = None
+
+
+class Member(Config):
+    trial: int | None
+    """None for the baseline and the light net."""
+    model: str
+    weight: float
+
+
+class Footprint(Config):
+    latency_ms: float
+    """CPU time on one core to score 100 raw rows, encoding included."""
+    size_mb: float
+
+
+class Choice(Footprint):
+    """One of the models that a search hands over."""
+
+    members: tuple[Member, ...]
+    is_calibrated: bool
+    valid: FinalScores
+    test: FinalScores | None
+
+
+class Diagram(Config):
+    inputs: tuple[str, ...]
+    towers: tuple[tuple[tuple[tuple[str, str], ...], ...], ...]
+    """Each block's kind and settings, by tower and stage."""
+
+
+class Diagnostics(Config):
+    importances: dict[str, float]
+    """How much the best single model's validation log loss rises when a column is shuffled."""
+    calibration: tuple[tuple[float, float, float], ...]
+    """For each tenth of the winner's predictions: their mean, the click rate, and its standard error."""
+    diagram: Diagram
+    """Of the best single model."""
+
+
+class Result(Config):
+    """What finishing chose and measured."""
+
+    budget: int
+    n_trials: int
+    choices: dict[str, Choice]
+    baseline_test: FinalScores | None
+    comparison: Comparison
+    diagnostics: Diagnostics
+
+
+class Summary(Config):
+    name: str
+    state: Literal["running", "interrupted", "finished"]
+    data: str
+    metric: Metric
+    budget: int
+    rows: DataFacts | None
+    trials: tuple[TrialSummary, ...]
+    best: TrialSummary | None
+    """The best single trial, by validation rows."""
+    baseline: Baseline | None
+    interactions: tuple[Interaction, ...]
+    winner: tuple[Member, ...] = ()
+    """The trials whose logits the final model averages."""
+    valid: FinalScores | None = None
+    test: FinalScores | None = None
+    """The winner's scores; None until the search has finished, or if there are no test rows."""
+    comparison: Comparison | None = None
+    """The winner against the baseline, on the test rows if there are any."""
+    choices: dict[str, Choice] = {}  # noqa: RUF012
+    """The `winner`, the best `single` model and the `light` net."""
+    model: str | None = None
+    """The winner's folder."""
+
+
+def ranked(trials: Iterable[TrialSummary], metric: Metric) -> list[TrialSummary]:
+    """The complete trials, best first."""
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return sorted(complete, key=lambda trial: trial.scores.loss(metric))

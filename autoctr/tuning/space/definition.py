@@ -1,0 +1,191 @@
+"""Search spaces: checked, fitted to the data, and drawn from."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from optuna import Trial
+from pydantic import PositiveFloat, ValidationError, field_validator, model_validator
+
+from autoctr.config import Config, Value, describe_problem, key_of
+from autoctr.data.arrays import Dataset
+from autoctr.errors import suggest
+from autoctr.models.block import BLOCKS, import_plugin
+from autoctr.tuning.interactions.settings import InteractionSettings
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.summary import NOTHING
+from autoctr.tuning.sizing import is_large
+from autoctr.tuning.space.cost import affordable
+from autoctr.tuning.space.files import SECTIONS, read_with_parents, without_removed
+from autoctr.tuning.space.parameter import Parameter
+from autoctr.tuning.space.samplers import SAMPLERS
+from autoctr.tuning.space.settings import TrialSettings, applies, kinds_of, parameter_names, suits
+
+_ARCHITECTURE = ("model", "beside")
+_DECIDING = (*_ARCHITECTURE, "optimiser", "history.encoder")
+_STAGE_OF = {"n_pairs": "autofis", "n_triples": "autofis", "n_crosses": "crosses"}
+
+
+class Strategy(Config):
+    sampler: Annotated[str, key_of(SAMPLERS)] = "local"
+    prune: bool = True
+    max_cost: PositiveFloat | None = None
+    """In multiples of a DeepFM's work on the data. Costlier blocks are left out, and long trials redrawn."""
+
+
+class Space(Config):
+    plugins: tuple[str, ...] = ()
+    """Modules that define blocks."""
+    strategy: Strategy = Strategy()
+    interactions: InteractionSettings = InteractionSettings()
+    parameters: dict[str, Parameter]
+    with_history: dict[str, Parameter] = {}  # noqa: RUF012
+    large_data: dict[str, Parameter] = {}  # noqa: RUF012
+    """Each replaces entries of `parameters`: where the data has a history, and where it is large."""
+    start: tuple[dict[str, Value], ...] = ()
+    """The first trials. What they leave out, or set outside the space, is drawn as usual."""
+    start_with_history: tuple[dict[str, Value], ...] = ()
+
+    @classmethod
+    def read(cls, name_or_path: str | Path) -> Self:
+        content, origin = read_with_parents(name_or_path, [*cls.model_fields]), f"space {name_or_path}"
+        has_block_spaces = content.pop("block_spaces", False)
+        space = cls.from_user(without_removed(content), origin)
+        if not has_block_spaces:
+            return space
+        models = {
+            str(c) for section in SECTIONS for name in _ARCHITECTURE for c in space._choices(section, name)
+        }
+        kinds = sorted(
+            {kind for model in models - {NOTHING} or {TrialSettings().model} for kind in kinds_of(model)}
+        )
+        own = {f"{kind}.{key}": entry for kind in kinds for key, entry in BLOCKS[kind].SPACE.items()}
+        content["parameters"] |= {
+            name: entry for name, entry in own.items() if name not in content["parameters"]
+        }
+        return cls.from_user(without_removed(content), origin)
+
+    def _choices(self, section: str, name: str) -> tuple[Value, ...]:
+        return parameter.choices if (parameter := getattr(self, section).get(name)) else ()
+
+    @field_validator("plugins")
+    @classmethod
+    def _imported(cls, plugins: tuple[str, ...]) -> tuple[str, ...]:
+        for module in plugins:
+            import_plugin(module)
+        return plugins
+
+    @field_validator(*SECTIONS, mode="before")
+    @classmethod
+    def _long_forms(cls, entries: Any) -> Any:
+        if not isinstance(entries, dict):
+            return entries
+        return {_known(name): Parameter.long_form(entry) for name, entry in entries.items()}
+
+    @field_validator(*SECTIONS)
+    @classmethod
+    def _typed_values(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
+        typed = {}
+        # First come those that decide which others apply.
+        for name, parameter in sorted(
+            parameters.items(), key=lambda entry: (entry[0] != "model", entry[0] not in _DECIDING)
+        ):
+            when = {key: tuple(_typed(key, v) for v in values) for key, values in parameter.when.items()}
+            typed[name] = parameter.convert(partial(_typed, name)).replace(when=when)
+            if isinstance(typed[name].low, bool):
+                raise ValueError(f"{name} takes choices, such as [true, false], and not a range")
+        return typed
+
+    @field_validator("start", "start_with_history")
+    @classmethod
+    def _typed_start(cls, start: tuple[dict[str, Value], ...]) -> tuple[dict[str, Value], ...]:
+        return tuple({name: _typed(name, value) for name, value in trial.items()} for trial in start)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for parameters in (self.parameters, self.parameters | self.with_history | self.large_data):
+            names = list(parameters)
+            for place, (name, parameter) in enumerate(parameters.items()):
+                if late := [key for key in parameter.when if key not in names[:place]]:
+                    raise ValueError(f"{name} depends on {late[0]!r}, which must be listed above it")
+                if name in _STAGE_OF and getattr(self.interactions, _STAGE_OF[name]) is None:
+                    raise ValueError(
+                        f"{name} needs `interactions: {{{_STAGE_OF[name]}: {{}}}}` to choose from"
+                    )
+            if "n_pairs" in names and any(name.startswith("gates.") for name in names):
+                raise ValueError("with n_pairs, trials search no gates of their own; remove it or `gates.*`")
+            if "n_triples" in names and "n_pairs" not in names:
+                raise ValueError("n_triples needs n_pairs beside it")
+        return self
+
+    def fitted(self, data: Dataset, findings: Findings) -> "Space":
+        """The space for this data: no more interactions than were found, and no block that costs too much."""
+        parameters = self.parameters | (self.with_history if data.has_history else {})
+        parameters |= self.large_data if is_large(data) else {}
+        parameters = {name: entry for name, entry in parameters.items() if suits(name, data)}
+        for name in _ARCHITECTURE:
+            if name in parameters and (limit := self.strategy.max_cost):
+                choices = affordable(list(map(str, parameters[name].choices)), data, limit)
+                parameters[name] = parameters[name].replace(choices=tuple(choices))
+        n_found = {
+            "n_pairs": len(findings.tuples(2)),
+            "n_triples": len(findings.tuples(3)),
+            "n_crosses": len(findings.crosses.offered),
+        }
+
+        def capped(name: str, value: Any) -> Value:
+            return min(value, n_found[name]) if name in n_found else value
+
+        parameters = {
+            name: parameter.convert(partial(capped, name)) for name, parameter in parameters.items()
+        }
+        start = [
+            {
+                name: capped(name, value)
+                for name, value in trial.items()
+                if name in parameters and parameters[name].allows(capped(name, value))
+            }
+            for trial in (self.start_with_history if data.has_history else ()) or self.start
+        ]
+        return Space.model_construct(strategy=self.strategy, parameters=parameters, start=tuple(start))
+
+    def left_out(self, fitted: "Space") -> list[str]:
+        """The models and blocks that would cost too much."""
+        everything = [choice for name in _ARCHITECTURE for choice in self._choices("parameters", name)]
+        kept = [choice for name in _ARCHITECTURE for choice in fitted._choices("parameters", name)]
+        return [str(choice) for choice in dict.fromkeys(everything) if choice not in kept]
+
+    @property
+    def max_crosses(self) -> int:
+        parameter = self.parameters.get("n_crosses")
+        return int(max(map(float, (*parameter.choices, parameter.high or 0)))) if parameter else 0
+
+    def as_drawn(self, given: dict[str, Value]) -> dict[str, Value]:
+        """For `enqueue_trial`."""
+        return {
+            name: self.parameters[name].as_drawn(v) for name, v in given.items() if name in self.parameters
+        }
+
+    def draw(self, trial: Trial) -> dict[str, Value]:
+        drawn: dict[str, Value] = {}
+        for name, parameter in self.parameters.items():
+            if applies(name, drawn) and all(
+                drawn.get(key) in values for key, values in parameter.when.items()
+            ):
+                drawn[name] = parameter.suggest(name, trial)
+        return {"model": TrialSettings().model} | drawn
+
+
+def _known(name: Any) -> str:
+    if name not in parameter_names():
+        raise ValueError(f"unknown key {name!r}; {suggest(str(name), parameter_names())}")
+    return name
+
+
+def _typed(name: str, value: Value) -> Value:
+    """The value as a trial will see it. YAML reads `1e-3` as text, and `2` may stand for a float."""
+    try:
+        settings = TrialSettings.from_parameters({_known(name): value})
+    except ValidationError as error:
+        raise ValueError(describe_problem(error)) from None
+    return settings.value_of(name)

@@ -1,0 +1,68 @@
+"""Ways to propose the trials that follow a space's `start`."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import optuna
+
+from autoctr.config import Value
+from autoctr.training.metrics import Metric
+from autoctr.tuning.record.summary import TrialSummary, ranked
+from autoctr.tuning.space.parameter import Parameter
+
+SAMPLERS: dict[str, type["Sampler"]] = {}
+
+_N_RANDOM_TRIALS = 10
+_N_PARENTS, _N_REDRAWN = 5, (3, 6)
+
+
+class Sampler(ABC):
+    """One is made for each trial: seeded only once, it would repeat its first trials after every resume."""
+
+    def __init_subclass__(cls, name: str) -> None:
+        SAMPLERS[name] = cls
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    @abstractmethod
+    def for_optuna(self) -> optuna.samplers.BaseSampler:
+        """What draws the parameters that are not `kept`."""
+
+    def kept(
+        self, parameters: dict[str, Parameter], trials: Sequence[TrialSummary], metric: Metric
+    ) -> dict[str, Value]:
+        return {}
+
+
+class Random(Sampler, name="random"):
+    def for_optuna(self) -> optuna.samplers.BaseSampler:
+        return optuna.samplers.RandomSampler(self.seed)
+
+
+class Tpe(Sampler, name="tpe"):
+    def for_optuna(self) -> optuna.samplers.BaseSampler:
+        with warnings.catch_warnings(action="ignore"):
+            return optuna.samplers.TPESampler(
+                seed=self.seed, n_startup_trials=_N_RANDOM_TRIALS, multivariate=True, group=True
+            )
+
+
+class Local(Tpe, name="local"):
+    """Keeps most of the parameters of one of the best trials.
+
+    Over all of some thirty parameters at once, fifty trials teach TPE too little to come near a portfolio.
+    """
+
+    def kept(
+        self, parameters: dict[str, Parameter], trials: Sequence[TrialSummary], metric: Metric
+    ) -> dict[str, Value]:
+        best, random = ranked(trials, metric)[:_N_PARENTS], np.random.default_rng(self.seed)
+        if len(trials) < _N_RANDOM_TRIALS or not best:
+            return {}
+        parent = best[random.integers(len(best))].params
+        varied = [name for name in parent if name in parameters and len(parameters[name].choices) != 1]
+        redrawn = random.permutation(varied)[: random.integers(*_N_REDRAWN, endpoint=True)]
+        return {name: parent[name] for name in varied if name not in redrawn}

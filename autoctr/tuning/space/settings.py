@@ -1,0 +1,161 @@
+"""The parameters that a space can set, and the network and recipe that they stand for."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
+
+from autoctr.config import Config, Value, describe_problem
+from autoctr.data.arrays import Dataset
+from autoctr.models.architecture import towers_of
+from autoctr.models.block import BLOCKS, block_class
+from autoctr.models.spec import HistorySpec, NetworkSpec
+from autoctr.training.recipe import Recipe
+from autoctr.tuning.interactions.settings import AutoFisSettings
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.summary import NOTHING, architecture_of
+from autoctr.tuning.sizing import field_sizes
+
+_EMBEDDED = frozenset({"vectors", "flat", "products"})
+_NEEDS_READER_OF = {
+    **dict.fromkeys(["embedding_size", "history", "side_vectors"], _EMBEDDED),
+    "input_dropout": frozenset({"flat"}),
+    **dict.fromkeys(["n_pairs", "n_triples"], frozenset({"flat", "products"})),
+    **dict.fromkeys(["rates", "counts", "numbers"], frozenset({"flat", "linear"})),
+}
+_NEEDS_CHOICE = {
+    "l1": ("optimiser", "ftrl"),
+    "history.softmax": ("history.encoder", "din"),
+    "history.auxiliary": ("history.encoder", "dien"),
+    **{
+        f"history.{key}": ("history.encoder", "transformer")
+        for key in ("heads", "depth", "segment", "memory")
+    },
+}
+
+
+class TrialSettings(Recipe):
+    model: str = "deepfm"
+    beside: str = NOTHING
+    """More blocks, set side by side with the model's."""
+    embedding_size: int = Field(8, ge=1, le=1024)
+    min_count: PositiveInt = 2
+    """A value seen fewer times shares the embedding of unseen values."""
+    rates: bool = True
+    counts: bool = True
+    numbers: Literal["buckets", "ranks", "piecewise"] = "ranks"
+    side_vectors: bool = True
+    input_dropout: float = Field(0, ge=0, lt=1)
+    n_crosses: NonNegativeInt = 0
+    n_pairs: NonNegativeInt | None = None
+    """How many of the first stage's pairs are used. Without it, an Auto model searches its own gates."""
+    n_triples: NonNegativeInt = 0
+    gates: AutoFisSettings = AutoFisSettings(order=2)
+    history: HistorySpec = HistorySpec()
+    blocks: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+
+    @field_validator("model", "beside")
+    @classmethod
+    def _is_known(cls, model: str, context: Any) -> str:
+        model = " ".join(model.lower().split())
+        if (context.field_name, model) != ("beside", NOTHING):
+            towers_of(model)
+        return model
+
+    @field_validator("blocks")
+    @classmethod
+    def _typed(cls, blocks: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        typed = {}
+        for kind, settings in blocks.items():
+            try:
+                typed[kind] = block_class(kind).Settings.model_validate(settings).model_dump()
+            except ValidationError as error:
+                raise ValueError(f"{kind}.{describe_problem(error)}") from None
+        return typed
+
+    @classmethod
+    def from_parameters(cls, parameters: Mapping[str, Value]) -> Self:
+        nested: dict[str, Any] = {"gates": {"order": 2}, "history": {}, "blocks": {}}
+        for name, value in parameters.items():
+            group, _, key = name.rpartition(".")
+            if not group:
+                nested[key] = value
+            elif group in ("gates", "history"):
+                nested[group][key] = value
+            else:
+                nested["blocks"].setdefault(group, {})[key] = value
+        return cls.model_validate(nested)
+
+    def value_of(self, parameter: str) -> Value:
+        group, _, key = parameter.rpartition(".")
+        if group in self.blocks:
+            return self.blocks[group][key]
+        return getattr(getattr(self, group) if group else self, key)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**{name: getattr(self, name) for name in Recipe.model_fields})
+
+    @property
+    def architecture(self) -> str:
+        return architecture_of({"model": self.model, "beside": self.beside})
+
+    @property
+    def searches_gates(self) -> bool:
+        return "gates" in kinds_of(self.architecture) and self.n_pairs is None
+
+    def network(self, data: Dataset, findings: Findings) -> NetworkSpec:
+        tuples = findings.tuples(2)[: self.n_pairs or 0] + findings.tuples(3)[: self.n_triples]
+        is_embedded = not _reads(self.architecture).isdisjoint(_EMBEDDED)
+        numbers = self.numbers if suits("numbers", data) else "buckets"
+        spec = NetworkSpec(
+            fields=field_sizes(data, self.min_count, self.n_crosses),
+            towers=towers_of(self.architecture, self.blocks),
+            embedding_size=self.embedding_size * is_embedded,
+            rates=self.rates,
+            counts=self.counts,
+            numbers="ranks" if numbers == "piecewise" and not is_embedded else numbers,
+            input_dropout=self.input_dropout,
+            history=self.history if is_embedded and data.has_history else None,
+            side_vectors=self.side_vectors and is_embedded,
+        )
+        return spec.with_tuples(sorted(tuples))
+
+
+def parameter_names() -> list[str]:
+    """`learning_rate`, `mlp.width` and so on."""
+    groups: dict[str, type[Config]] = {kind: block.Settings for kind, block in BLOCKS.items()}
+    groups |= {"gates": AutoFisSettings, "history": HistorySpec}
+    names = [name for name in TrialSettings.model_fields if name not in (*groups, "blocks")]
+    return names + [f"{group}.{key}" for group, settings in groups.items() for key in settings.model_fields]
+
+
+def applies(parameter: str, drawn: Mapping[str, Value]) -> bool:
+    """Whether the parameter changes anything after these choices; if not, the trial is not asked for it."""
+    architecture = architecture_of({"model": TrialSettings.model_fields["model"].default, **drawn})
+    group = parameter.partition(".")[0]
+    if parameter in _NEEDS_CHOICE and drawn.get(_NEEDS_CHOICE[parameter][0]) != _NEEDS_CHOICE[parameter][1]:
+        return False
+    if group in _NEEDS_READER_OF:
+        return not _reads(architecture).isdisjoint(_NEEDS_READER_OF[group])
+    return "." not in parameter or group in kinds_of(architecture)
+
+
+def suits(parameter: str, data: Dataset) -> bool:
+    """Whether the data has what the parameter is about."""
+    has = {
+        "history": data.has_history,
+        "numbers": any(counts.is_number for counts in data.counts),
+        "side_vectors": any(counts.vector_width for counts in data.counts),
+    }
+    return has.get(parameter.partition(".")[0], True)
+
+
+@cache
+def kinds_of(architecture: str) -> tuple[str, ...]:
+    return tuple(block.kind for tower in towers_of(architecture) for block in tower.blocks)
+
+
+def _reads(architecture: str) -> frozenset[str]:
+    return frozenset().union(*(BLOCKS[kind].reads for kind in kinds_of(architecture)))

@@ -1,0 +1,1 @@
+"""Proposing, running and judging trials."""

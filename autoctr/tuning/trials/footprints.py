@@ -1,0 +1,78 @@
+"""What a model costs where it is served: the time to score a batch, and its size."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import torch
+
+from autoctr.data.arrays import Rows
+from autoctr.data.prepared.folder import N_EXAMPLES, Prepared
+from autoctr.models.feed import logits_of
+from autoctr.models.network import Network
+from autoctr.models.spec import NetworkSpec
+from autoctr.tuning.record.manifest import Limits
+from autoctr.tuning.record.summary import Footprint
+
+_N_TIMINGS = 7
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    """The least CPU time of a few runs on one thread, which other work on the machine hardly changes."""
+    n_threads, times = torch.get_num_threads(), []
+    torch.set_num_threads(1)
+    for _ in range(_N_TIMINGS):
+        started = time.thread_time()
+        work()
+        times.append(time.thread_time() - started)
+    torch.set_num_threads(n_threads)
+    return 1000 * min(times)
+
+
+def network_footprint(network: Network, rows: Rows) -> Footprint:
+    batch = rows[:N_EXAMPLES]
+    latency = milliseconds(lambda: logits_of(network, batch))
+    return Footprint(latency_ms=latency, size_mb=network.n_bytes / 1e6)
+
+
+class Footprints:
+    """Adds the encoder's part to networks' footprints, and holds them to the limits."""
+
+    def __init__(self, prepared: Prepared, limits: Limits) -> None:
+        self._prepared, self._limits = prepared, limits
+        self._of_encoder = cache(self._measure_encoder)
+        self.has_limits = limits != Limits()
+
+    def with_encoder(self, networks: Sequence[Footprint], n_fields: int) -> Footprint:
+        parts = [self._of_encoder(n_fields), *networks]
+        return Footprint(
+            **{key: round(sum(getattr(part, key) for part in parts), 3) for key in Footprint.model_fields}
+        )
+
+    def of_spec(self, spec: NetworkSpec) -> Footprint:
+        """Before training. It is timed with a table of one row a field, since a real one may be huge."""
+        fields = tuple(field.replace(ids=1, tokens=min(1, field.tokens)) for field in spec.fields)
+        network = Network(spec.replace(fields=fields)).eval()
+        table = network.embedding.table
+        n_missing_rows = sum(field.ids + field.tokens for field in spec.fields) - len(table)
+        missing = Footprint(latency_ms=0, size_mb=n_missing_rows * table[0].nbytes / 1e6)
+        return self.with_encoder([network_footprint(network, self._prepared.rows), missing], len(fields))
+
+    def allows(self, footprint: Footprint) -> bool:
+        pairs = ((footprint.latency_ms, self._limits.max_latency), (footprint.size_mb, self._limits.max_size))
+        return all(limit is None or value <= limit for value, limit in pairs)
+
+    def describe_miss(self, seen: Sequence[Footprint]) -> str:
+        limits = " and ".join(
+            f"--{name.replace('_', '-')} {limit:g}" for name, limit in self._limits if limit
+        )
+        return (
+            f"no model is within {limits}: the fastest takes {min(f.latency_ms for f in seen):.2g} ms for "
+            f"{N_EXAMPLES} rows, and the smallest has {min(f.size_mb for f in seen):.2g} MB; "
+            "search again with a higher limit and a new --name"
+        )
+
+    def _measure_encoder(self, n_fields: int) -> Footprint:
+        encoder, examples = self._prepared.encoder.first(n_fields), self._prepared.examples
+        latency = milliseconds(lambda: list(encoder.encode(examples, labelled=False)))
+        return Footprint(latency_ms=latency, size_mb=encoder.n_bytes / 1e6)

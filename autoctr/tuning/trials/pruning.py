@@ -1,0 +1,44 @@
+"""Stops a trial early, but only where this search's own trials show that early scores foretell final ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from autoctr.training.metrics import Metric
+from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.tuning.record.summary import TrialSummary
+
+MIN_AGREEMENT = 0.7
+_MIN_TRIALS = 8
+_FIRST_VALIDATION = 2
+
+
+def agreement(trials: Sequence[TrialSummary], validation: int, metric: Metric) -> float | None:
+    """The rank correlation, over complete trials, between the best score so far and the final one."""
+    curves = _complete_curves(trials)
+    if len(curves) < _MIN_TRIALS:
+        return None
+    losses = np.array([[_best(curve[:end], metric) for curve in curves] for end in (validation, None)])
+    return float(np.corrcoef(losses.argsort().argsort()).min())
+
+
+def is_hopeless(curve: Sequence[Progress], trials: Sequence[TrialSummary], metric: Metric) -> bool:
+    """Whether it lags behind the median trial at this point, and behind all that ended in the top third."""
+    point = len(curve)
+    if (
+        not _FIRST_VALIDATION <= point < N_VALIDATIONS
+        or (agreement(trials, point, metric) or 0) < MIN_AGREEMENT
+    ):
+        return False
+    by_result = sorted(_complete_curves(trials), key=lambda other: _best(other, metric))
+    early = [_best(other[:point], metric) for other in by_result]
+    return _best(curve, metric) > max(float(np.median(early)), *early[: len(early) // 3])
+
+
+def _complete_curves(trials: Sequence[TrialSummary]) -> list[Sequence[Progress]]:
+    complete = (trial for trial in trials if trial.state == "complete" and trial.promoted_from is None)
+    return [trial.curve for trial in complete if len(trial.curve) == N_VALIDATIONS]
+
+
+def _best(curve: Sequence[Progress], metric: Metric) -> float:
+    return min(point.scores.loss(metric) for point in curve)

@@ -1,0 +1,89 @@
+"""One trial, as a worker runs it. It knows nothing of what schedules it."""
+
+from collections.abc import Generator
+from dataclasses import replace
+
+import numpy as np
+
+from autoctr.config import Config
+from autoctr.data.arrays import Dataset
+from autoctr.errors import AutoCTRError, StorageError, TrainingError
+from autoctr.models.spec import NetworkSpec
+from autoctr.storage import Store
+from autoctr.training.loop import RunOptions, Training
+from autoctr.training.progress import Progress
+from autoctr.training.recipe import Recipe
+from autoctr.tuning.interactions.gate_search import search_gates
+from autoctr.tuning.interactions.settings import AutoFisSettings
+from autoctr.tuning.record.summary import Footprint
+from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.trials.footprints import network_footprint
+
+
+class TrialPlan(Config):
+    number: int
+    seed: int
+    network: NetworkSpec
+    recipe: Recipe
+    gate_search: AutoFisSettings | None = None
+    sample_rows: int | None = None
+
+
+class Completed(Config):
+    n_pairs: int
+    n_triples: int
+    was_cut_short: bool
+    network: Footprint
+    """Without the encoder's part."""
+
+
+class Failed(Config):
+    reason: str
+    stops_search: bool = False
+    """Set where the fault is the storage's: the trial stays running, to go on after a resume."""
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failed":
+        """The gist of an error: Ray's have whole tracebacks as their text."""
+        lines = str(error).strip().splitlines() or [""]
+        reason = lines[-1] if isinstance(error, AutoCTRError) else f"{type(error).__name__}: {lines[-1]}"
+        return cls(reason=reason, stops_search=isinstance(error, StorageError))
+
+
+Event = Progress | Completed | Failed
+Events = Generator[Event, None, None]
+
+
+def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOptions) -> Events:
+    """Yields each validation, then `Completed` or `Failed`. Closing it early is how a trial is pruned."""
+    files = TrialFiles(trials, plan.number)
+    run_options = replace(run_options, seed=plan.seed, checkpoints=files.checkpoints)
+    if plan.sample_rows:
+        # The same rows for every trial, so that their scores can be compared.
+        rows = np.random.default_rng(0).choice(len(data.train), plan.sample_rows, replace=False)
+        data = replace(data, train=data.train[np.sort(rows)])
+    try:
+        spec = _select_tuples(plan, data, run_options)
+        training = Training(spec, plan.recipe, data.train, data.valid, run_options)
+        yield from training.run()
+        logits = training.valid_logits()
+        if np.ptp(logits) < 1e-6:
+            raise TrainingError("the model is constant: it gives every validation row the same probability")
+        if run_options.team.rank == 0:
+            files.save(training.network, logits)
+    except (TrainingError, StorageError) as error:
+        yield Failed.of(error)
+        return
+    yield Completed(
+        n_pairs=len(spec.pairs),
+        n_triples=len(spec.triples),
+        was_cut_short=training.was_cut_short,
+        network=network_footprint(training.network.cpu(), data.valid),
+    )
+
+
+def _select_tuples(plan: TrialPlan, data: Dataset, run_options: RunOptions) -> NetworkSpec:
+    if plan.gate_search is None:
+        return plan.network
+    searches, _ = search_gates(plan.network, data, plan.gate_search, run_options)
+    return plan.network.with_tuples(sorted(searches[-1].open_tuples) if searches else [])

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoctr.data.inference.roles import Roles, infer_schema
+from autoctr.data.prepared.histories import build_history
+from autoctr.data.readers.formats import open_table
+from autoctr.data.readers.table import ArrowTable
+from autoctr.data.schema import Column, Schema
+from autoctr.errors import InputError
+from tests.support import assert_same_rows, prepare_data, real_data, shop_log
+
+BUILT = {"name": "seen", "role": "history", "of": "item", "user": "user", "time": "time"}
+events = st.tuples(
+    st.integers(0, 3), st.integers(0, 5), st.sampled_from([0, 1, 2, 3.5, np.nan]), st.booleans()
+)
+
+
+@given(st.lists(events, min_size=1, max_size=40), st.sampled_from(["clicks", "all"]), st.integers(1, 6))
+def test_a_built_history_holds_the_latest_strictly_earlier_events_of_its_user(log, kind, limit):
+    users, items, times, labels = map(np.array, zip(*log, strict=True))
+    column = Column(**BUILT, events=kind, max_length=limit)
+    built = build_history(
+        column, users.astype(np.uint64), items.astype(np.uint64), times.astype(float), labels
+    )
+    for row, (user, _, time, _) in enumerate(log):
+        earlier = [
+            e for e in log if user and e[0] == user and e[2] < time and e[1] and (e[3] or kind == "all")
+        ]
+        assert (
+            built[row : row + 1].values.tolist()
+            == [e[1] for e in sorted(earlier, key=lambda e: e[2])][-limit:]
+        )
+
+
+def test_a_built_history_is_encoded_as_the_one_that_a_prediction_row_holds(tmp_path):
+    frame = shop_log(2000).drop(columns="history").assign(time=1.7e9 + np.arange(2000))
+    prepared = prepare_data(frame, tmp_path, given=Schema(columns=[BUILT]))
+    last = frame.iloc[-1]
+    earlier = frame[(frame["user"] == last["user"]) & (frame["click"] == 1) & (frame["time"] < last["time"])]
+    with pytest.raises(InputError, match="a row to score must hold it: the user's earlier values of 'item'"):
+        next(prepared.encoder.encode(ArrowTable.of_frame(frame[-1:]), labelled=False))
+    row = ArrowTable.of_frame(frame[-1:].assign(seen="|".join(earlier["item"])))
+    tokens = next(prepared.encoder.encode(row, labelled=False)).fields[-1].tokens.values
+    assert len(tokens) == len(earlier) > 2
+    np.testing.assert_equal(tokens, prepared.rows[-1:].fields[-1].tokens.values)
+    assert prepared.examples.names[-1] == "seen"
+
+
+def test_a_list_of_another_columns_values_is_its_history_as_text_or_as_lists(tmp_path):
+    frame = shop_log(2000).rename(columns={"history": "x"})
+    as_text = prepare_data(frame, tmp_path)
+    as_lists = prepare_data(frame.assign(x=frame["x"].str.split("|")), tmp_path)
+    assert (as_text.encoder.schema.named("x").of, as_text.dataset.counts[-1].history_of) == ("item", 1)
+    assert_same_rows(as_text.rows, as_lists.rows)
+    np.testing.assert_equal(as_text.rows.fields[-1].tokens.values, as_lists.rows.fields[-1].tokens.values)
+
+
+def test_ids_that_merely_overlap_make_no_history():
+    schema = infer_schema(open_table(real_data("beauty") / "train.csv.gz"), Roles(label="clicked"))
+    assert [(column.role, column.of) for column in schema.columns[-2:]] == [
+        ("list", None),
+        ("history", "item_id"),
+    ]
+
+
+def test_a_history_shares_its_fields_ids_and_keeps_its_latest_events(tmp_path):
+    encoder = prepare_data(shop_log(2000), tmp_path).encoder
+    histories = ["i5|never seen|i7", "", None, "|".join(["i5"] * 5000 + ["i7"])]
+    frame = pd.DataFrame({"user": "u1", "item": ["i5", "i7", "i5", "i5"], "history": histories})
+    _, item, history = next(encoder.encode(ArrowTable.of_frame(frame), labelled=False)).fields
+    assert history.tokens.lengths.tolist() == [3, 0, 0, 256]
+    assert history.tokens.values[[0, 1, 2, -1]].tolist() == [item.ids[0], 0, item.ids[1], item.ids[1]]
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ({"name": "history", "role": "history"}, "a history needs `of`"),
+        ({"name": "history", "role": "history", "of": "itme"}, "did you mean 'item'"),
+        ({"name": "history", "role": "history", "of": "click"}, "needs a category as its `of`"),
+        ({"name": "history", "role": "list", "of": "item"}, "are for the role `history`"),
+        (BUILT | {"time": None}, "both `user` and `time`"),
+        (BUILT | {"time": "user"}, "needs a time as its `time`"),
+        (BUILT | {"name": "History"}, "give the history to build another name"),
+        (BUILT | {"max_length": 10**6}, "less than or equal to 4096"),
+    ],
+)
+def test_a_bad_history_entry_names_its_fault(column, message):
+    with pytest.raises(InputError, match=message):
+        infer_schema(
+            ArrowTable.of_frame(shop_log(500)), Roles(given=Schema.from_user({"columns": [column]}, ""))
+        )

@@ -1,0 +1,57 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoctr.data.schema import Column
+from autoctr.data.values.cells import CellError
+from autoctr.data.values.times import to_times
+
+TIME = Column(name="x", role="time")
+FORMATS = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p"]
+FORMATS += ["%d %b %Y %H:%M", "%B %d, %Y %H:%M", "%Y%m%d%H%M%S"]
+minutes = st.integers(631_152_000 // 60, 2_500_000_000 // 60)
+
+
+@given(st.lists(minutes, max_size=5), st.sampled_from(FORMATS))
+def test_every_spelling_gives_the_same_seconds(times, time_format):
+    seconds = [60 * minute for minute in times] + [datetime(2024, 1, 31, tzinfo=UTC).timestamp()]
+    cells = [datetime.fromtimestamp(second, UTC).strftime(time_format) for second in seconds]
+    np.testing.assert_equal(to_times(pa.array([*cells, None]), TIME), [*seconds, np.nan])
+
+
+@given(minutes, st.sampled_from([1, 10**3, 10**6, 10**9]))
+def test_unix_times_in_any_unit(minute, unit):
+    assert to_times(pa.array([60 * minute * unit]), TIME)[0] == pytest.approx(60 * minute, abs=1e-3)
+
+
+def test_zones_spreadsheet_days_and_avazus_hours():
+    midnight = datetime(2014, 10, 21, tzinfo=UTC).timestamp()
+    assert to_times(pa.array(["2014-10-21 02:00:00+02:00"]), TIME)[0] == midnight
+    assert to_times(pa.array(["41933.25"]), TIME)[0] == midnight + 6 * 3600
+    assert to_times(pa.array([14102100]), TIME.replace(time_format="%y%m%d%H"))[0] == midnight
+
+
+def test_day_or_month_first_is_never_guessed():
+    cells = pa.array(["01/02/2024"])
+    with pytest.raises(CellError) as error:
+        to_times(cells, TIME)
+    assert "--date-order" in error.value.problem
+    assert to_times(cells, TIME.replace(day_first=True))[0] == datetime(2024, 2, 1, tzinfo=UTC).timestamp()
+
+
+def test_short_years_follow_the_order_that_other_rows_prove():
+    expected = [
+        datetime(2024, 1, 31, 9, 30, tzinfo=UTC).timestamp(),
+        datetime(2024, 2, 1, tzinfo=UTC).timestamp(),
+    ]
+    assert to_times(pa.array(["31/01/24 09:30", "1/2/24"]), TIME).tolist() == expected
+
+
+def test_a_cell_that_is_no_time_is_named():
+    with pytest.raises(CellError) as error:
+        to_times(pa.array(["2024-01-31", None, "soon"]), TIME)
+    assert (error.value.row, "'soon'" in error.value.problem) == (2, True)

@@ -1,0 +1,116 @@
+"""The ensemble, its calibration, and how sure the result is."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from autoctr.data.arrays import Rows
+from autoctr.training.loop import RunOptions, Training
+from autoctr.training.metrics import final_scores, log_loss
+from autoctr.tuning.finishing.calibrating import Calibration, calibration_for
+from autoctr.tuning.finishing.ensemble import ensemble_weights
+from autoctr.tuning.record.comparison import Comparison
+from autoctr.tuning.record.summary import TrialSummary
+from autoctr.tuning.trials.finalists import contenders, finalists
+from tests.support import spec_and_recipe
+
+
+def world(n_rows=5000, seed=0):
+    """Rows, their true logits, and a source of noise."""
+    random = np.random.default_rng(seed)
+    truth = 2 * random.normal(size=n_rows)
+    return (
+        Rows((), (random.logistic(size=n_rows) < truth).astype(np.uint8)),
+        truth,
+        lambda: random.normal(size=n_rows),
+    )
+
+
+def test_the_ensemble_mixes_what_helps_within_what_is_allowed():
+    rows, truth, noise = world()
+    candidates = np.stack([truth + noise(), truth + noise(), -truth])
+    weights = ensemble_weights(candidates, rows, "logloss")
+    assert weights.sum() == pytest.approx(1)
+    assert min(weights[:2]) > 0.3 > weights[2]
+    assert log_loss(rows.labels, weights @ candidates) < min(log_loss(rows.labels, c) for c in candidates)
+    assert ensemble_weights(candidates, rows, "logloss", lambda members: members == {1}).tolist() == [0, 1, 0]
+
+
+def test_calibration_is_kept_only_if_it_helps():
+    rows, truth, _ = world()
+    assert calibration_for(rows, truth) == Calibration()
+    found = calibration_for(rows, 2 * truth + 1)
+    assert (found.scale, found.shift) == pytest.approx((0.5, -0.5), abs=0.08)
+
+
+def test_predicting_the_click_rate_has_unit_entropy_and_doubling_it_twice_the_clicks():
+    rows = Rows((), np.array([1, 0, 0], np.uint8), np.array([1, 1, 3], np.float32))
+    exact, doubled = (final_scores(rows, np.full(3, np.log(rate / (1 - rate)))) for rate in (0.2, 0.4))
+    assert (exact.normalised_entropy, exact.predicted_over_observed) == pytest.approx((1, 1))
+    assert doubled.predicted_over_observed == pytest.approx(2)
+
+
+def test_intervals_cover_the_true_gain_95_times_in_100():
+    def compared(n_rows, seed):
+        rows, truth, noise = world(n_rows, seed)
+        return Comparison.of(rows, "test", truth + 0.5 * noise(), truth + noise(), "logloss")
+
+    true, draws = compared(400_000, seed=0), [compared(600, seed) for seed in range(1, 401)]
+    for metric in ("auc", "logloss"):
+        covers = [
+            getattr(draw, metric).low < getattr(true, metric).gain < getattr(draw, metric).high
+            for draw in draws
+        ]
+        assert 0.92 < np.mean(covers) < 0.98
+
+
+@pytest.mark.parametrize("metric", ["auc", "logloss"])
+def test_verdicts(metric):
+    rows, truth, noise = world()
+    pairs = {
+        "better": (truth, truth + noise()),
+        "worse": (truth + noise(), truth),
+        "tie": (truth + 0.3 * noise(), truth + 0.3 * noise()),
+        "nothing learned": (0.01 * noise(), noise()),
+    }
+    found = {verdict: Comparison.of(rows, "test", *pair, metric) for verdict, pair in pairs.items()}
+    assert [comparison.verdict for comparison in found.values()] == list(pairs)
+    aucs = [roc_auc_score(rows.labels, logits) for logits in pairs["better"]]
+    assert found["better"].auc.gain == pytest.approx(aucs[0] - aucs[1])
+
+
+def test_rows_repeated_within_a_group_do_not_narrow_the_interval():
+    rows, truth, noise = world(500)
+    logits, tenfold = [truth, truth + noise()], np.repeat(np.arange(500), 10)
+    once = Comparison.of(rows, "test", *logits, "auc")
+    grouped = Comparison.of(
+        replace(rows[tenfold], groups=tenfold), "test", *(x[tenfold] for x in logits), "auc"
+    )
+    assert (grouped.auc.low, grouped.logloss.high) == pytest.approx((once.auc.low, once.logloss.high))
+
+
+def test_a_net_with_hints_follows_its_teacher(data):
+    def logits(hints):
+        rows = replace(data.train, teacher_logits=hints)
+        training = Training(*spec_and_recipe(data, "wide_deep"), rows, data.valid, RunOptions(metric="auc"))
+        training.finish()
+        return training.valid_logits()
+
+    assert logits(np.full(len(data.train), 3, np.float32)).mean() > logits(None).mean() + 1.5
+
+
+@given(st.lists(st.tuples(st.integers(0, 14), st.floats(0.1, 0.9)), min_size=25, max_size=60))
+def test_a_finalists_weights_were_never_up_for_deletion(results):
+    blanks = {"state": "complete", "curve": (), "reason": None, "started_at": 0, "finished_at": 1}
+    trials = [
+        TrialSummary(number=number, params={"model": model}, metrics={"auc": 0.5, "logloss": loss}, **blanks)
+        for number, (model, loss) in enumerate(results)
+    ]
+    kept = set()
+    for count in range(1, len(trials) + 1):
+        kept = (kept | {count - 1}) & {trial.number for trial in contenders(trials[:count], "logloss", False)}
+        assert {trial.number for trial in finalists(trials[:count], "logloss", False)} <= kept
