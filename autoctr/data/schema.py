@@ -12,8 +12,27 @@ from autoctr.config import Config, read_yaml
 from autoctr.data.arrays import MAX_LIST_LENGTH
 from autoctr.errors import InputError, suggest
 
-Role = Literal["label", "category", "number", "time", "list", "history", "weight", "group", "id", "ignored"]
-"""A `group` is a category by which AUC is also measured. An `id` is not learned from: it tells rows apart."""
+FORMAT = 2
+
+Role = Literal[
+    "label",
+    "category",
+    "number",
+    "time",
+    "list",
+    "history",
+    "weight",
+    "impressions",
+    "position",
+    "request",
+    "group",
+    "id",
+    "ignored",
+]
+"""A `group` is a category within which ranking is also scored. An `id` only tells rows apart."""
+SINGLE_ROLES: tuple[Role, ...] = ("label", "weight", "impressions", "position", "request", "group")
+"""A table has at most one column with each of these roles."""
+INPUT_ROLES: tuple[Role, ...] = ("category", "number", "time", "list", "history", "group")
 
 
 class ParseOptions(Config):
@@ -40,6 +59,8 @@ class Column(Config):
     role: Role
     reason: str = ""
     """Why the role was chosen. It is shown to the user and changes nothing."""
+    guessed: bool = False
+    """Whether the role was guessed from the first rows, so that all rows may still correct it."""
     positive: tuple[str, ...] = ()
     """The label's positive values, where they are not 1, true or yes. All others are then negative."""
     hash_buckets: PositiveInt | None = None
@@ -100,21 +121,47 @@ class Column(Config):
         return self.role in ("list", "history")
 
 
+class Split(Config):
+    """How validation and test rows are cut from the rest. By default, the data decides."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    by: str | None = None
+    """A time, whose newest rows are held out; another column, whose values stay whole; or `random`."""
+    at: tuple[str, ...] = Field((), max_length=2)
+    """The times at which the validation rows and the test rows begin."""
+    gap: str | None = None
+    """A duration. Rows this long before each cut are left out, since their labels would be late."""
+
+    @field_validator("at", mode="before")
+    @classmethod
+    def _as_text(cls, times: Any) -> Any:
+        """YAML reads `2024-03-01` as a date."""
+        return [str(time).strip() for time in (times if isinstance(times, list | tuple) else [times])]
+
+
 class Schema(Config):
+    format: int = 1
+    """The format whose rules read the cells. A model keeps those that it was trained with."""
     columns: tuple[Column, ...] = ()
+    split: Split = Split()
     encoding: str | None = None
     negative_rate: float = Field(1.0, gt=0, le=1)
     """The share of non-clicks that the log kept. Probabilities are corrected for it."""
 
     @model_validator(mode="after")
     def _has_single_roles_once(self) -> Self:
-        for role in ("label", "weight", "group"):
+        for role in SINGLE_ROLES:
             if sum(column.role == role for column in self.columns) > 1:
                 raise ValueError(f"only one column can have the role `{role}`")
         return self
 
     def with_role(self, role: Role) -> list[Column]:
         return [column for column in self.columns if column.role == role]
+
+    def single(self, role: Role) -> Column | None:
+        """The column that has one of `SINGLE_ROLES`, if any has."""
+        return next(iter(self.with_role(role)), None)
 
     def named(self, name: str | None) -> Column:
         return next(column for column in self.columns if column.name == name)
@@ -125,12 +172,13 @@ class Schema(Config):
 
     @property
     def features(self) -> list[Column]:
-        return [column for column in self.columns if column.role not in ("label", "weight", "id", "ignored")]
+        return [column for column in self.columns if column.role in INPUT_ROLES]
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(
-            self.model_dump(mode="json", exclude_defaults=True), sort_keys=False, allow_unicode=True
-        )
+        """What a user may edit and pass back, which then settles every role."""
+        internal: Any = {"format": True, "columns": {"__all__": {"guessed"}}}
+        content = self.model_dump(mode="json", exclude=internal, exclude_defaults=True)
+        return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 
     @classmethod
     def read(cls, path: Path) -> Self:

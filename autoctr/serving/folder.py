@@ -19,7 +19,7 @@ from autoctr.models.network import Network
 from autoctr.serving.model import Calibration, Model, Part
 from autoctr.storage import file_checksum, staged
 
-FORMAT = 1
+FORMAT = 2
 MODEL_FILE = "model.json"
 TOLERANCE = 1e-5
 

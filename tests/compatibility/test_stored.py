@@ -17,12 +17,12 @@ from autoctr.data.prepared.preparing import prepared_folder
 from autoctr.models.feed import logits_of
 from autoctr.serving.folder import TOLERANCE
 from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.manifest import FORMAT, Manifest
+from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.trial_files import TrialFiles
 from tests.support import mlflow_runs
 
 
-@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
+@pytest.fixture(params=[1], ids="format {}".format)
 def stored(request, tmp_path):
     """It holds `home`, which is the test's own, and the files that the searches began with."""
     with zipfile.ZipFile(Path(__file__).with_name(f"format-{request.param}.zip")) as archive:

@@ -20,7 +20,7 @@ from autoctr.data.readers.table import Table
 from autoctr.data.schema import Schema
 from autoctr.data.values.keys import cross_keys
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)

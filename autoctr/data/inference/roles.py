@@ -10,7 +10,7 @@ from autoctr.data.inference.histories import as_history
 from autoctr.data.readers.parsing import locating_errors, with_fields
 from autoctr.data.readers.sparse import find_fields, sparse_pair
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import Column, Role, Schema, find_column, name_key
+from autoctr.data.schema import FORMAT, Column, Role, Schema, find_column, name_key
 from autoctr.data.sources.catalog import known_schema
 from autoctr.data.values.cells import is_list, label_words, to_labels
 from autoctr.errors import InputError, suggest
@@ -28,6 +28,11 @@ class Roles(Config):
     drop: tuple[str, ...] = ()
     weight: str | None = None
     group: str | None = None
+    request: str | None = None
+    position: str | None = None
+    impressions: str | None = None
+    others: dict[str, Role] = {}  # noqa: RUF012
+    """The role of any column, by its name or number."""
     negative_rate: float | None = None
     given: Schema = Schema()
 
@@ -67,7 +72,13 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
     for name in roles.drop:
         _assign(settled, names[find_column(name, names, "column to drop")], "ignored")
     label = _label_name(roles.label, names, settled, table)
-    chosen: dict[Role, str | None] = {"weight": roles.weight, "group": roles.group}
+    chosen: dict[Role, str | None] = {
+        "weight": roles.weight,
+        "group": roles.group,
+        "request": roles.request,
+        "position": roles.position,
+        "impressions": roles.impressions,
+    }
     for role, wanted in chosen.items():
         if wanted is not None:
             if (name := names[find_column(wanted, names, f"{role} column")]) == label:
@@ -75,11 +86,16 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
             _assign(settled, name, role)
     _assign(settled, label, "label")
 
+    counts_clicks = any(column.role == "impressions" for column in settled.values())
     columns = []
     for name, cells in zip(names, sample.columns, strict=True):
         with locating_errors(table, name):
-            column = settled.get(name) or guess_column(name, cells, table, declared.get(name))
-            columns.append(_checked_label(column, cells, roles.positive, table) if name == label else column)
+            if name not in settled:
+                columns.append(guess_column(name, cells, table, declared.get(name)).replace(guessed=True))
+            elif name == label and not counts_clicks:
+                columns.append(_checked_label(settled[name], cells, roles.positive, table))
+            else:
+                columns.append(settled[name])
     cells_by_name = dict(zip(names, sample.columns, strict=True))
     columns = [
         as_history(column, columns, cells_by_name)
@@ -92,7 +108,7 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
     ]
     rate = roles.given.negative_rate if roles.negative_rate is None else roles.negative_rate
     settings = {"columns": columns, "encoding": table.parse_options.encoding, "negative_rate": rate}
-    return Schema.from_user(settings, "bad option")
+    return Schema.from_user(settings, "bad option").replace(format=FORMAT, split=roles.given.split)
 
 
 def _linked(history: Column, columns: Sequence[Column]) -> Column:

@@ -2,7 +2,7 @@
 
 from autoctr.config import Config
 
-FORMAT = 1
+FORMAT = 2
 
 
 class DataFacts(Config):

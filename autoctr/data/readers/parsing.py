@@ -10,6 +10,7 @@ from autoctr.data.readers.sparse import FieldsTable
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Schema, name_key
 from autoctr.data.values.cells import CellError, to_keys, to_labels, to_lists, to_numbers, to_weights
+from autoctr.data.values.counts import to_counts
 from autoctr.data.values.times import to_times
 from autoctr.errors import InputError, suggest
 
@@ -23,6 +24,7 @@ _PARSERS: dict[str, Callable[[pa.Array, Column], Values]] = {
     "list": to_lists,
     "history": to_lists,
     "weight": to_weights,
+    "impressions": to_counts,
 }
 
 

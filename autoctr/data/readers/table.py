@@ -61,9 +61,9 @@ class Table(ABC):
     def with_parse_options(self, column: Column) -> Column:
         """The column, with what is known of how this table spells numbers and dates."""
         given = self.parse_options
-        if column.role in ("number", "weight") and given.decimal:
+        if column.role in ("number", "weight", "impressions") and given.decimal:
             return column.replace(decimal=given.decimal, thousands="." if given.decimal == "," else None)
-        if column.role in ("number", "weight"):
+        if column.role in ("number", "weight", "impressions"):
             return column.replace(decimal=column.decimal or self.likely_decimal)
         if column.role == "time" and given.date_order:
             return column.replace(day_first=given.date_order == "dmy")

@@ -137,7 +137,9 @@ class Record:
             return summary
         return summary.replace(
             state="finished",
-            baseline=baseline.replace(test=result.baseline_test),
+            baseline=baseline.replace(
+                valid=result.baseline_valid or baseline.valid, test=result.baseline_test
+            ),
             winner=result.choices["winner"].members,
             valid=result.choices["winner"].valid,
             test=result.choices["winner"].test,

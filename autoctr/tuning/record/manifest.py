@@ -10,7 +10,7 @@ from autoctr.data.schema import Schema
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.trainer import Trainer
 
-FORMAT = 1
+FORMAT = 2
 _MAX_SHOWN = 12
 
 
@@ -52,11 +52,12 @@ class Problem(Config):
         yield "seed", self.seed
         yield from ((name.replace("_", " "), limit) for name, limit in self.limits if limit)
         yield "negative rate", self.columns.negative_rate
+        yield from ((f"split {name}", value) for name, value in self.columns.split if value)
         yield "encoding", self.columns.encoding
         for split, digest in self.files.items():
             yield f"data, {split} file", f"sha256 {digest[:12]}"
         for column in self.columns.columns:
-            details = column.model_dump(exclude={"name", "role", "reason"}, exclude_defaults=True)
+            details = column.model_dump(exclude={"name", "role", "reason", "guessed"}, exclude_defaults=True)
             yield f"data, column {column.name!r}", f"{column.role} {details or ''}".strip()
         for section, entries in self.space.items():
             for key, value in entries.items() if isinstance(entries, dict) else enumerate(entries):

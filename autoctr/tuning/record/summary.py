@@ -52,7 +52,9 @@ class TrialSummary(Config):
         metrics = {}
         if curve:
             best = min((progress.scores for progress in curve), key=lambda scores: scores.loss(metric))
-            metrics = dict(best) | {"rows_per_second": round(curve[-1].rows_seen / curve[-1].seconds)}
+            metrics = best.model_dump(exclude_none=True) | {
+                "rows_per_second": round(curve[-1].rows_seen / curve[-1].seconds)
+            }
         return cls(
             number=trial.number,
             state=_STATES[trial.state],
@@ -72,7 +74,7 @@ class TrialSummary(Config):
 
     @property
     def scores(self) -> Scores:
-        return Scores(auc=self.metrics["auc"], logloss=self.metrics["logloss"])
+        return Scores(**{name: value for name, value in self.metrics.items() if name in Scores.model_fields})
 
 
 class Baseline(Config):
@@ -128,7 +130,9 @@ class Result(Config):
     budget: int
     n_trials: int
     choices: dict[str, Choice]
+    baseline_valid: FinalScores | None = None
     baseline_test: FinalScores | None
+    """The baseline's scores, once it is calibrated as the winner is."""
     comparison: Comparison
     diagnostics: Diagnostics
 

@@ -1,0 +1,61 @@
+"""The commands that show searches."""
+
+import json
+import sys
+
+import typer
+
+from autoctr.cli import options
+
+app = typer.Typer()
+
+
+@app.command("list", epilog="Example: autoctr list")
+def list_searches(as_json: options.AsJson = False) -> None:
+    """List the searches in AUTOCTR_HOME."""
+    from autoctr.api.home import refit_names
+    from autoctr.api.show import summarise_all
+    from autoctr.cli.results import print_searches
+
+    summaries = summarise_all()
+    if as_json:
+        briefs = [summary.model_dump(mode="json", exclude={"trials"}) for summary in summaries]
+        print(json.dumps(briefs, indent=2))
+    else:
+        print_searches(summaries, refit_names())
+
+
+@app.command(epilog="Example: autoctr show avazu --json")
+def show(name: options.Name, as_json: options.AsJson = False) -> None:
+    """Show a search's trials, interactions and result, also while it runs."""
+    from autoctr.api.show import summarise
+    from autoctr.cli.results import print_search
+
+    summary = summarise(name)
+    if as_json:
+        print(summary.model_dump_json(indent=2))
+    else:
+        print_search(summary)
+
+
+@app.command(epilog="Example: autoctr report avazu -o avazu.html")
+def report(name: options.Name, output: options.ReportOutput = None) -> None:
+    """Write a search's report as one HTML page, also while it runs."""
+    from autoctr.api.report import write_report
+
+    print(write_report(name, output))
+
+
+@app.command(epilog="Example: autoctr ui --port 5001")
+def ui(port: options.Port = 5000) -> None:
+    """Open the MLflow UI on these searches."""
+    from autoctr.api.home import home
+    from autoctr.tracking.ui import serve_ui
+
+    def announce(url: str) -> None:
+        print(f"The MLflow UI is at {url}", flush=True)
+        if sys.stdout.isatty():
+            typer.launch(url)
+
+    print("Starting MLflow...", file=sys.stderr)
+    serve_ui(home(), port, announce)
