@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from autoctr.errors import InputError, suggest
+from autoctr.errors import InputError, StorageError, is_disk_full, suggest
 
 
 def home() -> Path:
@@ -71,3 +73,14 @@ def model_folder(model: str | os.PathLike[str]) -> Path:
     if not (search_folder(name) / "model").is_dir():
         raise InputError(f"the search {name!r} has no model yet; finish it with: autoctr resume {name}")
     return search_folder(name) / "model"
+
+
+@contextmanager
+def explaining_full_disk() -> Iterator[None]:
+    """Turn the error of a full disk into a message that says so."""
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        raise StorageError(f"cannot write {error.filename or home()}: the disk is full") from error

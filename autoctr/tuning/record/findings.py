@@ -36,7 +36,15 @@ class GateCurve(Config):
     gates: tuple[float, ...]
 
 
-class AutoFisFindings(Config):
+class Hurriable(Config):
+    """The outcome of a stage that a time limit can cut short, and that a later run then repeats."""
+
+    was_cut_short: bool = False
+    seconds_allowed: float | None = None
+    """The time that the stage had, if it was cut short."""
+
+
+class AutoFisFindings(Hurriable):
     tuples: tuple[Candidate, ...] = ()
     """Those whose gates stayed open, strongest first."""
     n_pairs_searched: int = 0
@@ -44,7 +52,7 @@ class AutoFisFindings(Config):
     curves: tuple[GateCurve, ...] = ()
 
 
-class CrossFindings(Config):
+class CrossFindings(Hurriable):
     crosses: tuple[Candidate, ...] = ()
     """In the order chosen. Each one's saving is on top of those before it."""
     context: FieldTuple | None = None

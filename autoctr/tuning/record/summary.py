@@ -42,6 +42,8 @@ class TrialSummary(Config):
     """Set where the trial trains on a sample of a large set."""
     promoted_from: int | None = None
     """The trial on a sample that this one repeats on all rows."""
+    traceback: str | None = None
+    """Python's account of the error that failed the trial."""
 
     @classmethod
     def of(cls, trial: FrozenTrial, metric: Metric) -> Self:
@@ -66,6 +68,7 @@ class TrialSummary(Config):
             finished_at=notes.get("finished_at"),
             sample_rows=notes["sample_rows"],
             promoted_from=notes["promoted_from"],
+            traceback=notes.get("traceback"),
         )
 
     @property
@@ -139,7 +142,7 @@ class Result(Config):
 
 class Summary(Config):
     name: str
-    state: Literal["running", "interrupted", "finished"]
+    state: Literal["running", "interrupted", "finished", "damaged"]
     data: str
     metric: Metric
     budget: int
@@ -160,6 +163,8 @@ class Summary(Config):
     """The `winner`, the best `single` model and the `light` net."""
     model: str | None = None
     """The winner's folder."""
+    damage: tuple[str, ...] = ()
+    """A sentence for each damaged file, which names it. `resume` repairs them."""
 
 
 def ranked(trials: Iterable[TrialSummary], metric: Metric) -> list[TrialSummary]:

@@ -1,0 +1,34 @@
+"""Takes an open search from wherever it stands to its end. `search` and `resume` share this."""
+
+from autoctr.api.driver.invocation import Invocation
+from autoctr.api.driver.preparing import prepared_data
+from autoctr.api.driver.running import run_search
+from autoctr.api.export import register_model
+from autoctr.data.sources.finding import Source
+from autoctr.errors import InputError
+from autoctr.tuning.record.folder import MODEL, DataRecord, Record
+from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.summary import Summary
+
+
+def drive(record: Record, manifest: Manifest, source: Source | None, invocation: Invocation) -> Summary:
+    """Prepare the data, run the stages that are left, and register the winner if that was asked for."""
+    observer = invocation.observer
+    record.save(manifest)
+    observer.opened(manifest.name, manifest.storage, invocation.deadline(manifest))
+    observer.stage("Preparing the data")
+    try:
+        prepared = prepared_data(record, manifest, source)
+    except InputError:
+        if record.read(DataRecord) is None:
+            record.forget(Manifest)
+        raise
+    observer.prepared(prepared)
+    for warning in prepared.facts.warnings:
+        observer.warn(warning)
+    run_search(record, manifest, prepared, invocation.address, invocation.deadline(manifest), observer)
+    if invocation.register:
+        observer.stage("Registering the winner")
+        version = register_model(record.folder / MODEL, invocation.register)
+        observer.note(f"Registered the winner as {version}")
+    return record.summary()

@@ -1,0 +1,60 @@
+"""Goes on with a search that was interrupted, hurried or damaged, or extends a finished one."""
+
+from pydantic import PositiveInt
+
+from autoctr.api.driver.driving import drive
+from autoctr.api.driver.invocation import Invocation
+from autoctr.api.driver.opening import open_record
+from autoctr.api.driver.preparing import unchanged_source
+from autoctr.api.export import checked_registry_name
+from autoctr.api.home import existing_search_folder, explaining_full_disk
+from autoctr.api.observer import Observer
+from autoctr.api.reading import PathName
+from autoctr.config import Config
+from autoctr.durations import parse_duration
+from autoctr.errors import InputError
+from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.summary import Summary
+from autoctr.tuning.record.trainer import Trainer
+
+
+class _Options(Config):
+    budget: PositiveInt | None
+
+
+def resume(
+    name: str,
+    *,
+    budget: int | None = None,
+    time: str | float | None = None,
+    trainer: PathName | None = None,
+    address: str | None = None,
+    storage: PathName | None = None,
+    register: str | None = None,
+    _observer: Observer | None = None,
+) -> Summary:
+    """Go on with an interrupted search, or extend a finished one to a higher `budget`.
+
+    With `storage`, the search need not be on this machine. What is not given stays as it was.
+    """
+    observer = _observer or Observer()
+    invocation = Invocation(observer, address, checked_registry_name(register) if register else None)
+    options = _Options.from_user({"budget": budget}, "bad option")
+    time_limit = None if time is None else parse_duration(time, "the time limit")
+    profile = Trainer.read(trainer) if trainer else None
+    if storage is None:
+        existing_search_folder(name)
+    with (
+        explaining_full_disk(),
+        open_record(name, str(storage) if storage else None, observer) as (record, storage_address),
+    ):
+        earlier = record.read(Manifest)
+        if earlier is None:
+            raise InputError(f"no search named {name!r} in {storage}")
+        manifest = earlier.replace(
+            budget=options.budget or earlier.budget,
+            time_limit=time_limit or earlier.time_limit,
+            trainer=profile or earlier.trainer,
+            storage=storage_address,
+        )
+        return drive(record, manifest, unchanged_source(record, manifest), invocation)
