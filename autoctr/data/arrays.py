@@ -83,18 +83,30 @@ class Rows:
     weights: Array | None = None
     """float32; on training rows their mean is 1."""
     groups: Array | None = None
+    """Ranking is scored among the rows that share a group: a request, or a value of the group column."""
     teacher_logits: Array | None = None
     """A better model's logits, which a light net learns to match."""
+    units: Array | None = None
+    """Rows that share a unit, such as a request, stay together in every split, fold and sample."""
+    offsets: Array | None = None
+    """What each row's position adds to its logit. Training counts it, and a served model leaves it out."""
+    impressions: Array | None = None
+    """How many impressions each row stands for, where rows are counted."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Array | slice) -> "Rows":
-        optional = (
-            None if array is None else array[rows]
-            for array in (self.weights, self.groups, self.teacher_logits)
-        )
-        return Rows(tuple(field[rows] for field in self.fields), self.labels[rows], *optional)
+        arrays = {name: array[rows] for name, array in self.arrays.items()}
+        return Rows(tuple(field[rows] for field in self.fields), **arrays)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """The labels and whichever other arrays are set, by name."""
+        return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
+
+    def with_position(self, logits: Array) -> Array:
+        return logits if self.offsets is None else logits + self.offsets
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Exact AUC, over all rows and within groups."""
+"""The exact AUC, and each row's part in its error."""
 
 import numpy as np
 
@@ -21,23 +21,6 @@ def auc_influences(labels: Array, predictions: Array, weights: Array | None = No
     area = clicks @ beaten / clicks.sum()
     pulls = np.where(labels, (beaten - area)[levels] / clicks.sum(), (beating - area)[levels] / others.sum())
     return pulls if weights is None else pulls * weights
-
-
-def group_auc(labels: Array, predictions: Array, groups: Array, weights: Array | None = None) -> float | None:
-    """The mean AUC within the groups that have both classes, each counting as much as its rows."""
-    distinct, ranks = np.unique(predictions, return_inverse=True)
-    cells, levels = np.unique(
-        np.unique(groups, return_inverse=True)[1] * len(distinct) + ranks, return_inverse=True
-    )
-    owners = cells // len(distinct)
-    clicks, others = _weights_by_level(levels, labels, weights)
-    n_clicks, n_others = np.bincount(owners, clicks), np.bincount(owners, others)
-    others_below = np.cumsum(others) - others / 2 - (np.cumsum(n_others) - n_others)[owners]
-    is_mixed = (n_clicks > 0) & (n_others > 0)
-    if not is_mixed.any():
-        return None
-    aucs = np.bincount(owners, clicks * others_below)[is_mixed] / (n_clicks * n_others)[is_mixed]
-    return float(np.average(aucs, weights=(n_clicks + n_others)[is_mixed]))
 
 
 def _weights_by_level(levels: Array, labels: Array, weights: Array | None) -> tuple[Array, Array]:

@@ -22,24 +22,16 @@ class Batch:
     teacher_logits: Tensor | None = None
     side_vectors: dict[int, Tensor] = field(default_factory=dict)
     """For each field that has them: the vectors of all its ids, not only of this batch's."""
+    offsets: Tensor | None = None
+    """What each row's position adds to the network's logit in the loss."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: slice) -> "Batch":
+        tensors = {name: tensor[rows] for name, tensor in vars(self).items() if isinstance(tensor, Tensor)}
         tokens = {index: ids[rows] for index, ids in self.tokens.items()}
-        weights, teacher_logits = (
-            None if values is None else values[rows] for values in (self.weights, self.teacher_logits)
-        )
-        return Batch(
-            self.ids[rows],
-            self.signals[rows],
-            tokens,
-            self.labels[rows],
-            weights,
-            teacher_logits,
-            self.side_vectors,
-        )
+        return Batch(tokens=tokens, side_vectors=self.side_vectors, **tensors)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from autoctr.models.spec import NetworkSpec
 
 SCORING_ROWS = 2048
 CPU = torch.device("cpu")
+_OPTIONAL = ("weights", "teacher_logits", "offsets")
+"""The arrays of `Rows` that a `Batch` carries where they are set."""
 
 
 class Feed:
@@ -33,9 +35,7 @@ class Feed:
         self._ids = [kept(field.ids) for field in fields]
         self._signals = [kept(field.signals) for field in fields] if spec.signals else []
         self._labels = kept(rows.labels)
-        self._optional = [
-            None if array is None else kept(array) for array in (rows.weights, rows.teacher_logits)
-        ]
+        self._optional = {name: kept(array) for name, array in rows.arrays.items() if name in _OPTIONAL}
         self._lists = {
             n: (lists, length)
             for n, length in lists_read(spec).items()
@@ -70,16 +70,9 @@ class Feed:
             field: torch.from_numpy(padded(lists.latest(rows, length), length)).to(self.device)
             for field, (lists, length) in self._lists.items()
         }
-        weights, teacher_logits = (None if array is None else stacked([array])[0] for array in self._optional)
-        return Batch(
-            ids,
-            signals,
-            tokens,
-            stacked([self._labels])[0].float(),
-            weights,
-            teacher_logits,
-            self._side_vectors,
-        )
+        labels = stacked([self._labels])[0].float()
+        optional = {name: stacked([array])[0] for name, array in self._optional.items()}
+        return Batch(ids, signals, tokens, labels, side_vectors=self._side_vectors, **optional)
 
     def in_order(self) -> Iterator[Batch]:
         for start in range(0, len(self), SCORING_ROWS):

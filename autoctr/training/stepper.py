@@ -110,8 +110,9 @@ class Stepper:
             part = own[even_part(len(own), index, n_parts)]
             with torch.autocast(part.labels.device.type, torch.bfloat16, self._runtime.precision == "bf16"):
                 logits, auxiliary = self._network.outputs(part)
+            as_shown = logits if part.offsets is None else logits + part.offsets
             loss = functional.binary_cross_entropy_with_logits(
-                logits.float(), part.labels, part.weights, reduction="sum"
+                as_shown.float(), part.labels, part.weights, reduction="sum"
             )
             total = loss if auxiliary is None else loss + auxiliary * len(part)
             if part.teacher_logits is not None:

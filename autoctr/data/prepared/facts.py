@@ -1,8 +1,24 @@
 """What preparing found and decided."""
 
+from typing import Literal
+
 from autoctr.config import Config
 
 FORMAT = 2
+
+
+class PartFacts(Config):
+    """The training, validation or test rows."""
+
+    name: Literal["training", "validation", "test"]
+    n_rows: int
+    click_rate: float
+    first_time: str | None = None
+    last_time: str | None = None
+    unseen_share: float | None = None
+    """The share of the rows that hold an id which no training row has."""
+    most_unseen: str | None = None
+    """The column with the most of those ids."""
 
 
 class DataFacts(Config):
@@ -12,7 +28,12 @@ class DataFacts(Config):
     n_test: int
     click_rate: float
     split: str
-    """How the rows were split: as given, by time or at random."""
+    """How the rows were split, as words that follow "split": as given, by time, by a column or at random."""
     seed: int
+    parts: tuple[PartFacts, ...] = ()
+    ranked_within: str | None = None
+    """The request or group column, within whose values ranking is scored."""
+    column_aucs: dict[str, float] = {}  # noqa: RUF012
+    """The AUC that each input column reaches alone, on training rows."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from autoctr.data.arrays import Array, Rows, to_probabilities
+from autoctr.data.sampling import sample_of
 from autoctr.models.block import BlockSpec
 from autoctr.serving.model import Model
 from autoctr.training.metrics import loss
@@ -18,8 +19,9 @@ def importances(model: Model, rows: Rows) -> dict[str, float]:
     """The rise in log loss when a column is shuffled, and the crosses that hold it are made anew."""
     encoder = model.encoder
     columns = list(dict.fromkeys(field.field.column for field in encoder.fields if field.field.column))
-    rows = rows[:: -(-len(rows) * len(columns) // _IMPORTANCE_CELLS)]
-    order, intact = np.random.default_rng(0).permutation(len(rows)), loss(rows, model.logits(rows), "logloss")
+    rows = sample_of(rows, _IMPORTANCE_CELLS // len(columns))
+    order = np.random.default_rng(0).permutation(len(rows))
+    intact = loss(rows, model.logits(rows), "logloss")
     rises = {}
     for column in columns:
         fields = list(rows.fields)

@@ -1,11 +1,11 @@
 """Rocket Launching (Zhou et al., 2018): a light net learns from the labels and from the winner's logits."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 from autoctr.config import Value
 from autoctr.data.arrays import Dataset
+from autoctr.data.sampling import sample_of
 from autoctr.models.network import Network
 from autoctr.serving.model import Model
 from autoctr.training.loop import RunOptions, Training
@@ -44,7 +44,7 @@ def train_light(
     data: Dataset, parameters: Mapping[str, Value], teacher: Model | None, run_options: RunOptions
 ) -> Network:
     settings = TrialSettings.from_parameters(parameters)
-    rows = data.train[:: math.ceil(len(data.train) / _MAX_ROWS)]
+    rows = sample_of(data.train, _MAX_ROWS)
     if teacher:
         rows = replace(rows, teacher_logits=teacher.logits(rows).astype("float32"))
     training = Training(settings.network(data, Findings()), settings.recipe, rows, data.valid, run_options)

@@ -6,6 +6,7 @@ import numpy as np
 
 from autoctr.data.arrays import Array, Dataset, FieldCounts, FieldRows, Ragged, Rows
 from autoctr.data.encoding.vocabulary import Vocabulary
+from autoctr.data.sampling import folds_of, sampled_rows
 from autoctr.models.feed import Feed, score
 from autoctr.training.loop import RunOptions, Training
 from autoctr.training.recipe import Recipe
@@ -32,10 +33,8 @@ class Sample:
 
 def draw_sample(data: Dataset, seed: int) -> Sample:
     random = np.random.default_rng([seed, N_FOLDS])
-    rows = data.train[np.sort(random.choice(len(data.train), min(len(data.train), MAX_ROWS), replace=False))]
-    # Dealt out class by class, so that every fold has its share of rare clicks.
-    folds = np.empty(len(rows), np.uint8)
-    folds[np.lexsort([random.random(len(rows)), rows.labels])] = np.arange(len(rows)) % N_FOLDS
+    rows = data.train[sampled_rows(data.train, MAX_ROWS, random)]
+    folds = folds_of(rows, N_FOLDS, random)
     fields, counts = zip(*map(_renumbered, rows.fields, data.counts[: data.n_plain_fields]), strict=True)
     return Sample(replace(rows, fields=fields), counts, folds)
 
@@ -47,7 +46,7 @@ def base_logits(sample: Sample, task: tuple[int, Recipe, RunOptions]) -> Array:
     training = Training(logistic_regression(data), recipe, data.train, data.valid, run_options)
     training.finish()
     network = training.network.cpu()
-    return score(network, Feed(sample.rows, network.spec)).numpy()
+    return sample.rows.with_position(score(network, Feed(sample.rows, network.spec)).numpy())
 
 
 def _renumbered(field: FieldRows, counts: FieldCounts) -> tuple[FieldRows, FieldCounts]:

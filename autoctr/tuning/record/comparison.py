@@ -2,16 +2,14 @@
 
 from typing import Literal, Self
 
-import numpy as np
-
 from autoctr.config import Config
 from autoctr.data.arrays import Array, Rows
-from autoctr.data.ranking import auc, auc_influences
-from autoctr.training.metrics import Metric, row_losses
+from autoctr.training.metrics import METRIC_TITLES, RANKING_METRICS, Measurement, Metric, measurements
 
-_ERRORS_95 = 1.96
 _ERRORS_TO_LEARN = {"test": 2.5, "validation": 4.0}
 """Validation rows chose the winner from many, so there it beats chance by more through luck alone."""
+_SMALLEST_GAIN = 5e-5
+"""A smaller one prints as 0.0000, and is a tie however sure it is."""
 _VERDICTS = {
     "better": "The winner beats the tuned baseline.",
     "tie": "The winner ties with the tuned baseline: these rows cannot tell them apart.",
@@ -28,9 +26,15 @@ class Interval(Config):
     high: float
 
     @classmethod
-    def of(cls, gain: float, pulls: Array, rows: Rows) -> Self:
-        margin = _ERRORS_95 * _standard_error(pulls, rows)
-        return cls(gain=gain, low=gain - margin, high=gain + margin)
+    def of(cls, gain: Measurement) -> Self:
+        low, high = gain.interval
+        return cls(gain=gain.value, low=low, high=high)
+
+    @property
+    def verdict(self) -> Literal["better", "tie", "worse"]:
+        if abs(self.gain) < _SMALLEST_GAIN or self.low <= 0 <= self.high:
+            return "tie"
+        return "better" if self.gain > 0 else "worse"
 
     def __str__(self) -> str:
         return f"{self.gain:+.4f} ({self.low:+.4f} to {self.high:+.4f})"
@@ -38,38 +42,56 @@ class Interval(Config):
 
 class Comparison(Config):
     verdict: Literal["better", "tie", "worse", "nothing learned"]
-    """By the search's metric."""
+    """The verdict by the search's metric."""
     rows: Literal["test", "validation"]
     auc: Interval
     logloss: Interval
     """The log loss saved."""
+    group_auc: Interval | None = None
+    mrr: Interval | None = None
+    ndcg: Interval | None = None
+    notes: tuple[str, ...] = ()
+    """What a reader must know beside the verdict, in whole sentences."""
 
     @classmethod
     def of(
         cls, rows: Rows, split: Literal["test", "validation"], winner: Array, baseline: Array, metric: Metric
     ) -> Self:
-        labels, weights = rows.labels, np.ones(len(rows)) if rows.weights is None else rows.weights
-        area, pulls = auc(labels, winner, weights), auc_influences(labels, winner, weights)
-        by_auc = Interval.of(
-            area - auc(labels, baseline, weights), pulls - auc_influences(labels, baseline, weights), rows
-        )
-        savings = row_losses(labels, baseline) - row_losses(labels, winner)
-        saved = float(np.average(savings, weights=weights))
-        by_loss = Interval.of(saved, (savings - saved) * weights / weights.sum(), rows)
-        deciding = by_loss if metric == "logloss" else by_auc
-        verdict = "better" if deciding.low > 0 else "worse" if deciding.high < 0 else "tie"
-        if area - 0.5 <= _ERRORS_TO_LEARN[split] * _standard_error(pulls, rows):
-            verdict = "nothing learned"
-        return cls(verdict=verdict, rows=split, auc=by_auc, logloss=by_loss)
+        """Compare two models' logits, which must have been calibrated in the same way."""
+        own = measurements(rows, winner)
+        other = measurements(rows, baseline)
+        gains = {name: Interval.of(own[name] - other[name]) for name in own}
+        gains["logloss"] = Interval.of(other["logloss"] - own["logloss"])
+
+        def beats_chance(name: str) -> bool:
+            return name in own and own[name].value - 0.5 > _ERRORS_TO_LEARN[split] * own[name].standard_error
+
+        notes = []
+        if metric not in gains:
+            notes.append(f"No group of the {split} rows has both classes, so the verdict is by AUC.")
+            metric = "auc"
+        if not beats_chance("group_auc" if metric in RANKING_METRICS else "auc"):
+            return cls(verdict="nothing learned", rows=split, notes=notes, **gains)
+        notes += _disagreements(gains, metric)
+        if "group_auc" in own and not beats_chance("group_auc"):
+            notes.append("Within a request or group, the winner ranks no better than chance.")
+        return cls(verdict=gains[metric].verdict, rows=split, notes=notes, **gains)
 
     @property
     def sentence(self) -> str:
         return _VERDICTS[self.verdict]
 
 
-def _standard_error(pulls: Array, rows: Rows) -> float:
-    """One user's rows are not independent, so with a group the larger of the two errors holds."""
-    by_group = (
-        pulls if rows.groups is None else np.bincount(np.unique(rows.groups, return_inverse=True)[1], pulls)
-    )
-    return float(max(np.linalg.norm(pulls), np.linalg.norm(by_group)))
+def _disagreements(gains: dict[str, Interval], metric: Metric) -> list[str]:
+    """A sentence that names the scores which do not bear out the verdict, if there are any."""
+    words = {"better": "is better", "tie": "ties", "worse": "is worse"}
+    deciding = gains[metric].verdict
+    others = [
+        f"by {METRIC_TITLES[name]} it {words[gain.verdict]}"
+        for name, gain in gains.items()
+        if gain.verdict != deciding
+    ]
+    if not others:
+        return []
+    verdict = f"by {METRIC_TITLES[metric]} the winner {words[deciding]}"
+    return [f"The scores disagree: {verdict}, but {', and '.join(others)}."]
