@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from autoctr.data.arrays import UNKNOWN_ID
 from autoctr.models.batch import PADDING, Batch
-from autoctr.models.kernels import NO_SLOT, CpuLookup, runs_on_numba
+from autoctr.models.kernels import CpuLookup, runs_on_numba
 from autoctr.models.spec import FieldSize
 
 _INITIAL_SPREAD = 0.01
@@ -72,7 +71,7 @@ class Embedding(nn.Module):
         self.table = nn.Parameter(
             torch.empty(int(sizes.sum()), sum(self._parts)).normal_(std=_INITIAL_SPREAD)
         )
-        self._sections = (sizes.numpy(), self.offsets.numpy(), np.full(len(self.table), NO_SLOT, np.int32))
+        self._sections = (sizes.numpy(), self.offsets.numpy())
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Each field's vector and extras, and each row's sum of weights. A list adds its values' mean."""

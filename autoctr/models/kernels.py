@@ -18,20 +18,36 @@ def runs_on_numba(tensor: Tensor) -> bool:
 
 
 @kernel(nogil=True)
-def _distinct_rows(ids: Array, sizes: Array, offsets: Array, slots: Array) -> tuple[Array, Array]:
-    """The table rows that the ids name, and each id's place among them. `slots` is left as it was found."""
-    rows, places = np.empty(ids.size, np.int64), np.empty(ids.shape, np.uint32)
+def _distinct_rows(ids: Array, sizes: Array, offsets: Array) -> tuple[Array, Array]:
+    """Return the table rows that the ids name, and each id's place among them.
+
+    Each call has its own hash table, sized by the batch, so that threads can share a network.
+    """
+    rows = np.empty(ids.size, np.int64)
+    places = np.empty(ids.shape, np.uint32)
+    n_slots = 16
+    while n_slots < 4 * len(ids):
+        n_slots *= 2
+    slots = np.empty(n_slots, np.int32)
+    mask = np.uint64(n_slots - 1)
     n_distinct = 0
     for field in range(ids.shape[1]):
-        size, offset = sizes[field], offsets[field]
+        size = sizes[field]
+        offset = offsets[field]
+        needs_hash = size > n_slots
+        slots[: min(size, n_slots)] = NO_SLOT
         for index in range(len(ids)):
-            row = np.uint64(offset + (ids[index, field] if ids[index, field] < size else UNKNOWN_ID))
-            if slots[row] == NO_SLOT:
-                slots[row], rows[n_distinct] = n_distinct, row
+            value = ids[index, field] if ids[index, field] < size else UNKNOWN_ID
+            slot = np.uint64(value)
+            if needs_hash:
+                slot = (slot * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
+                while slots[slot] != NO_SLOT and rows[slots[slot]] != offset + value:
+                    slot = (slot + np.uint64(1)) & mask
+            if slots[slot] == NO_SLOT:
+                slots[slot] = n_distinct
+                rows[n_distinct] = offset + value
                 n_distinct += 1
-            places[index, field] = slots[row]
-    for row in rows[:n_distinct]:
-        slots[row] = NO_SLOT
+            places[index, field] = slots[slot]
     return rows[:n_distinct], places
 
 
@@ -76,7 +92,7 @@ class CpuLookup(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, table: Tensor, ids: Tensor, sections: tuple[Array, Array, Array], size: int
+        context: Any, table: Tensor, ids: Tensor, sections: tuple[Array, Array], size: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         rows, places = _distinct_rows(ids.contiguous().numpy(), *sections)
         context.rows, context.places = torch.from_numpy(rows), places

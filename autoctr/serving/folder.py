@@ -16,7 +16,9 @@ from autoctr.data.prepared.folder import EXAMPLES_FILE
 from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import AutoCTRError, InputError, suggest
 from autoctr.models.network import Network
+from autoctr.serving.concurrency import prepare_for_forks
 from autoctr.serving.model import Calibration, Model, Part
+from autoctr.serving.shares import Shares
 from autoctr.storage import file_checksum, staged
 
 FORMAT = 2
@@ -34,6 +36,7 @@ class _StoredModel(Config):
     parts: tuple[_StoredPart, ...]
     calibration: Calibration
     example_probabilities: tuple[float, ...]
+    expected_shares: dict[str, Shares] | None = None
 
 
 class _Contents(Config):
@@ -49,7 +52,7 @@ def save_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable)
 
 
 def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable) -> None:
-    """The models share the encoder, and any network that two of them hold."""
+    """Write models to a new folder. They share the encoder, and any network that two of them hold."""
     folder.mkdir()
     max((model.encoder for model in models.values()), key=lambda encoder: len(encoder.fields)).save(folder)
     pyarrow.parquet.write_table(examples.content, folder / EXAMPLES_FILE)
@@ -65,6 +68,7 @@ def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable
             ],
             calibration=model.calibration,
             example_probabilities=model.predict_table(examples).tolist(),
+            expected_shares=model.expected,
         )
         for name, model in models.items()
     }
@@ -73,6 +77,7 @@ def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable
 
 
 def load_model(folder: Path, choice: str | None = None) -> Model:
+    prepare_for_forks()
     with _naming_damage(folder):
         contents = _contents(folder)
         stored = _chosen(contents, choice, folder)
@@ -83,11 +88,14 @@ def load_model(folder: Path, choice: str | None = None) -> Model:
             Part(p.weight, Network.from_bytes((folder / p.file).read_bytes()), p.parameters)
             for p in stored.parts
         ]
-        return Model(Encoder.load(folder), parts, stored.calibration)
+        model = Model(Encoder.load(folder), parts, stored.calibration, stored.expected_shares)
+    # Kernels are compiled and look-up tables built now, and not in each worker at its first request.
+    model.predict_table(load_examples(folder, choice)[0])
+    return model
 
 
 def load_examples(folder: Path, choice: str | None = None) -> tuple[ArrowTable, Array]:
-    """Raw rows, and the probabilities that the model gave them when it was made."""
+    """Return the raw example rows, and the probabilities that the model gave them when it was made."""
     with _naming_damage(folder):
         stored = _chosen(_contents(folder), choice, folder)
         rows = pyarrow.parquet.read_table(folder / EXAMPLES_FILE)

@@ -1,7 +1,8 @@
 """A finished model: an encoder, weighted networks and a calibration."""
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from autoctr.config import Config, Value
 from autoctr.data.arrays import Array, Rows, to_probabilities
@@ -18,9 +20,14 @@ from autoctr.data.readers.table import BATCH_ROWS, ArrowTable, Table
 from autoctr.errors import InputError
 from autoctr.models.feed import logits_of
 from autoctr.models.network import Network
+from autoctr.serving.concurrency import lock_for
+from autoctr.serving.drift import DriftCheck, DriftWarning
 from autoctr.serving.onnx_layout import onnx_inputs
+from autoctr.serving.shares import Shares, column_counters, expected_shares
 
 RawRows: TypeAlias = pd.DataFrame | str | PathLike[str]
+
+_CALLER_OF_PREDICT = 5
 
 
 class Calibration(Config):
@@ -43,26 +50,48 @@ class Model:
     """Scores raw rows. Get one from `autoctr.load`; `predict` and `onnx_inputs` are public."""
 
     def __init__(
-        self, encoder: Encoder, parts: Sequence[Part], calibration: Calibration | None = None
+        self,
+        encoder: Encoder,
+        parts: Sequence[Part],
+        calibration: Calibration | None = None,
+        expected: Mapping[str, Shares] | None = None,
     ) -> None:
+        """`expected` is from `expected_shares`. Without it, the shares are estimated from training counts."""
         self.encoder = encoder.first(max(len(part.network.spec.fields) for part in parts))
-        self.parts, self.calibration = list(parts), calibration or Calibration()
+        self.parts = list(parts)
+        self.calibration = calibration or Calibration()
+        self.expected = dict(expected or expected_shares(self.encoder))
+        self._counters = column_counters(self.encoder)
 
     def predict(self, rows: RawRows) -> Array:
         """The click probability of each row of a frame or a file, in order.
 
-        Column order and extra columns do not matter. Unseen and missing values always score.
+        Column order and extra columns do not matter. Unseen and missing values always score, and a
+        `DriftWarning` names a column that has far more of them than expected. Threads may share a model.
         """
-        is_frame = isinstance(rows, pd.DataFrame)
-        return self.predict_table(ArrowTable.of_frame(rows) if is_frame else open_table(Path(rows)))
+        with lock_for(rows):
+            is_frame = isinstance(rows, pd.DataFrame)
+            table = ArrowTable.of_frame(rows) if is_frame else open_table(Path(rows))
+            return self._probabilities(encoded for _, encoded in self.encode_checked(table))
 
     def onnx_inputs(self, frame: pd.DataFrame) -> dict[str, Array]:
         """Raw rows as the inputs of the graph that `export` writes with the format `onnx`."""
         return self.onnx_inputs_of(ArrowTable.of_frame(frame))
 
     def predict_table(self, table: Table) -> Array:
-        logits = map(self.corrected_logits, self.encoder.encode(table, labelled=False))
-        return to_probabilities(np.concatenate([np.zeros(0), *logits]))
+        """Score a table with no check for drift, as suits the model's own example rows."""
+        return self._probabilities(self.encoder.encode(table, labelled=False))
+
+    def encode_checked(
+        self, table: Table, *, labelled: bool = False
+    ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
+        """Yield each raw batch with its encoded rows, and at the end warn of the columns that drifted."""
+        check = DriftCheck(table, self.encoder.schema, self._counters, self.expected)
+        for raw, rows in self.encoder.encode_batches(table, labelled=labelled):
+            check.add(raw, rows)
+            yield raw, rows
+        for message in check.messages():
+            warnings.warn(message, DriftWarning, stacklevel=_CALLER_OF_PREDICT)
 
     def onnx_inputs_of(self, table: ArrowTable) -> dict[str, Array]:
         if not 0 < len(table.content) <= BATCH_ROWS:
@@ -71,7 +100,7 @@ class Model:
         return onnx_inputs(rows, [part.network.spec for part in self.parts])
 
     def corrected_logits(self, rows: Rows) -> Array:
-        """For real traffic, in which no non-clicks were thinned out."""
+        """Return the logits for real traffic, in which no non-clicks were thinned out."""
         return self.logits(rows) + math.log(self.encoder.schema.negative_rate)
 
     def logits(self, rows: Rows) -> Array:
@@ -79,3 +108,6 @@ class Model:
         for part in self.parts:
             total += part.weight * logits_of(part.network, rows)
         return self.calibration(total)
+
+    def _probabilities(self, batches: Iterable[Rows]) -> Array:
+        return to_probabilities(np.concatenate([np.zeros(0), *map(self.corrected_logits, batches)]))

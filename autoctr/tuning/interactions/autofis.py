@@ -49,6 +49,7 @@ def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
         tuples=candidates,
         n_pairs_searched=len(searches[0].tuples),
         n_triples_searched=sum(len(fields) == 3 for fields in search.tuples),
+        was_cut_short=training.was_cut_short,
         curves=[
             GateCurve(
                 fields=candidate.fields, gates=[gates[places[candidate.fields]] for gates in search.gates]

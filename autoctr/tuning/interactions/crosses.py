@@ -39,21 +39,31 @@ class CrossSearch:
         self._n_evaluations = 0
         self._rewards: list[tuple[int, float, float]] = []
 
-    def run(self, hints: Sequence[Candidate] = (), deadline: float = math.inf) -> CrossFindings:
-        self._proposer.warm_start(hints)
+    def run(self, known_tuples: Sequence[Candidate] = (), deadline: float = math.inf) -> CrossFindings:
+        self._proposer.warm_start(known_tuples)
         n_rounds = self._settings.max_crosses
         total = self._settings.evaluations or self._default_evaluations()
         batch_size = int(np.clip(total // n_rounds // 6, 4, 64))
         started = time.time()
+        was_cut_short = False
         for number in range(1, n_rounds + 1):
             round_deadline = started + (deadline - started) * number / n_rounds
             while (n_left := total * number // n_rounds - self._n_evaluations) > 0:
-                if not self._explore(min(batch_size, n_left)) or time.time() > round_deadline:
+                if not self._explore(min(batch_size, n_left)):
+                    break
+                if time.time() > round_deadline:
+                    was_cut_short = True
                     break
             self._choose()
-            if time.time() > deadline:
+            if time.time() > deadline and number < n_rounds:
+                was_cut_short = True
                 break
-        return CrossFindings(crosses=self._chosen, n_evaluations=self._n_evaluations, rewards=self._rewards)
+        return CrossFindings(
+            crosses=self._chosen,
+            n_evaluations=self._n_evaluations,
+            rewards=self._rewards,
+            was_cut_short=was_cut_short,
+        )
 
     def _default_evaluations(self) -> int:
         if self._settings.evaluator == "pin":

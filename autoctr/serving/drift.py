@@ -1,0 +1,163 @@
+"""Warns when far more of a column's values are unseen or missing than validation led us to expect."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from autoctr.data.arrays import UNKNOWN_ID, FieldRows, Ragged, Rows
+from autoctr.data.readers.parsing import column_positions, parse_cells
+from autoctr.data.readers.table import Table
+from autoctr.data.schema import Schema
+from autoctr.data.values.cells import is_list
+from autoctr.data.values.keys import MISSING_KEY
+from autoctr.serving.causes import FLOATS, are_rounded_ids, likeliest_rewriting
+from autoctr.serving.shares import ColumnCounter, Counts, Shares
+
+_SMALL_RISE, _LARGE_RISE = 0.05, 0.2
+"""How far a share must rise: where the cause is proven, and where it is not."""
+_LOST_TO_UNSEEN, _LOST_TO_MISSING = 0.4, 0.2
+"""The part of what was known, or present, that must be lost. New ids are more usual than new gaps."""
+_SUSPICIOUS, _SURE = 4.5, 14
+"""Chance gives such a rise with a probability below `exp(-4.5)`, or 1%, and below one in a million."""
+_MIN_ROWS = 20
+_MAX_REQUEST_ROWS = 2000
+"""A batch of up to this size may be the candidates for one user, or for a few."""
+_MIN_NEW_VALUES = 10
+_N_EXAMINED_CELLS = 200
+_NO_KNOWN_CAUSE = "Check that they are written as in training; if they are simply new, refit the model."
+
+
+class DriftWarning(UserWarning):
+    """A column no longer looks as it did in training, so the probabilities may be poor."""
+
+
+@dataclass(frozen=True)
+class _Batch:
+    raw: pa.RecordBatch
+    rows: Rows
+
+
+class DriftCheck:
+    """Is given a table batch by batch, and then describes the columns that have drifted."""
+
+    def __init__(
+        self,
+        table: Table,
+        schema: Schema,
+        counters: Mapping[str, ColumnCounter],
+        expected: Mapping[str, Shares],
+    ) -> None:
+        self._table = table
+        self._schema = schema
+        self._counters = counters
+        self._expected = expected
+        self._counts = dict.fromkeys(counters, Counts())
+        self._worst: dict[str, tuple[int, _Batch]] = {}
+        """For each column, the most unseen values that one batch held, and that batch."""
+
+    def add(self, raw: pa.RecordBatch, rows: Rows) -> None:
+        batch = _Batch(raw, rows)
+        for name, counter in self._counters.items():
+            counts = counter.count(rows.fields[counter.index])
+            self._counts[name] += counts
+            if name not in self._worst or counts.n_unseen > self._worst[name][0]:
+                self._worst[name] = (counts.n_unseen, batch)
+
+    def messages(self) -> list[str]:
+        """Return one message for each drifted column. None holds a value, so they are safe to log."""
+        problems = {name: self._problem(name) for name in self._worst}
+        return [f"column {name!r} has drifted: {problem}" for name, problem in problems.items() if problem]
+
+    def _problem(self, name: str) -> str | None:
+        counts = self._counts[name]
+        expected = self._expected[name]
+        if _has_risen(counts.n_unseen, counts.n_values, expected.unseen, _SMALL_RISE, _SUSPICIOUS):
+            cells, share_missing = self._unseen_cells(name)
+            n_moved = round(share_missing * counts.n_unseen)
+            counts += Counts(n_missing=n_moved, n_values=-n_moved, n_unseen=-n_moved)
+            if counts.n_unseen and (cause := self._cause_of_unseen(name, counts, cells)):
+                return (
+                    f"{counts.shares.unseen:.0%} of its values are unseen, where about "
+                    f"{expected.unseen:.0%} were expected. {cause}"
+                )
+        if self._is_often_missing(name, counts):
+            return (
+                f"it is missing in {counts.shares.missing:.0%} of rows, where about {expected.missing:.0%} "
+                "were expected. Check its name, and the join or export that fills it."
+            )
+        return None
+
+    def _unseen_cells(self, name: str) -> tuple[pa.Array, float]:
+        """Return some raw cells with unseen values, and the share of all those that are in fact missing."""
+        _, batch = self._worst[name]
+        position = column_positions(self._table, self._schema).get(name)
+        if position is None:
+            return pa.array([], pa.string()), 1.0
+        rows = batch.rows.fields[self._counters[name].index]
+        cells = batch.raw.column(position).take(_rows_with_unseen_values(rows))
+        keys = parse_cells(cells, self._schema.named(name))
+        is_missing = np.zeros(len(cells), bool) if isinstance(keys, Ragged) else keys == MISSING_KEY
+        present = np.flatnonzero(~is_missing)
+        cells = cells.take(present[:: 1 + len(present) // _N_EXAMINED_CELLS])
+        return cells.flatten() if is_list(cells) else cells, float(is_missing.mean())
+
+    def _cause_of_unseen(self, name: str, counts: Counts, cells: pa.Array) -> str | None:
+        """Return a sentence about the likely cause, or nothing if the values may be ordinary new ones."""
+        encoder = self._counters[name].encoder
+        found = counts.shares.unseen
+        expected = self._expected[name].unseen
+        rewriting = likeliest_rewriting(cells, self._schema.named(name), encoder)
+        if rewriting.share * found >= max(_SMALL_RISE, (found - expected) / 3):
+            return rewriting.sentence
+        lost = _LOST_TO_UNSEEN * (1 - expected)
+        if are_rounded_ids(cells) and _has_risen(counts.n_unseen, counts.n_values, expected, lost, _SURE):
+            return FLOATS
+        if counts.n_rows <= _MAX_REQUEST_ROWS:
+            vocabulary = encoder.vocabulary if encoder.tokens is None else encoder.tokens
+            if counts.n_rows < _MIN_ROWS or len(cells.unique()) < min(_MIN_NEW_VALUES, len(vocabulary) / 2):
+                return None
+        is_far_more = _has_risen(counts.n_unseen, counts.n_values, expected, max(_LARGE_RISE, lost), _SURE)
+        return _NO_KNOWN_CAUSE if is_far_more else None
+
+    def _is_often_missing(self, name: str, counts: Counts) -> bool:
+        expected = self._expected[name].missing
+        rise = max(_SMALL_RISE, _LOST_TO_MISSING * (1 - expected), min(_LARGE_RISE, expected))
+        if counts.n_rows < _MIN_ROWS or not _has_risen(
+            counts.n_missing, counts.n_rows, expected, rise, _SURE
+        ):
+            return False
+        # What is sometimes missing for a user is then missing for all of that user's candidates.
+        return not (expected > 0 and self._is_one_request(self._worst[name][1].rows, counts.n_rows))
+
+    def _is_one_request(self, rows: Rows, n_rows: int) -> bool:
+        """Whether a small batch has a single value in some category that usually has many."""
+        if n_rows > _MAX_REQUEST_ROWS:
+            return False
+        for counter in self._counters.values():
+            ids = rows.fields[counter.index].ids
+            has_many = counter.encoder.field.kind == "category" and len(counter.encoder.vocabulary) > 2
+            is_missing = ids[0] == counter.missing_id != UNKNOWN_ID
+            if has_many and not is_missing and (ids == ids[0]).all():
+                return True
+        return False
+
+
+def _rows_with_unseen_values(rows: FieldRows) -> np.ndarray:
+    if rows.tokens is None:
+        return np.flatnonzero(rows.ids == UNKNOWN_ID)
+    return np.flatnonzero(rows.tokens.sums((rows.tokens.values == UNKNOWN_ID).astype(np.uint64)))
+
+
+def _has_risen(count: int, total: int, expected: float, rise: float, evidence: float) -> bool:
+    """Whether a share is this much above the expected one, and too far for chance by Chernoff's bound."""
+    if not count or count / total < expected + rise:
+        return False
+    found = count / total
+    expected = min(max(expected, 0.005), 0.995)
+    divergence = found * math.log(found / expected)
+    if found < 1:
+        divergence += (1 - found) * math.log((1 - found) / (1 - expected))
+    return total * divergence >= evidence
