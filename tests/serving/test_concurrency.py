@@ -66,6 +66,10 @@ def test_forked_workers_get_the_serial_result(model_folder, visits, tmp_path):
 
 @pytest.mark.slow
 def test_a_model_scores_where_nothing_can_be_written(model, model_folder, visits):
+    # Root may write anywhere, unless it gives up that capability.
+    as_user = [shutil.which("setpriv"), "--bounding-set=-dac_override"] if os.getuid() == 0 else []
+    if None in as_user:
+        pytest.skip("root needs setpriv to be held to file permissions")
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         shutil.copytree(Path(autoctr.__file__).parent, root / "autoctr", ignore=lambda *_: ["__pycache__"])
@@ -74,10 +78,9 @@ def test_a_model_scores_where_nothing_can_be_written(model, model_folder, visits
         for path in [root, *root.rglob("*")]:
             path.chmod(0o555)
         result = subprocess.run(
-            [sys.executable, "-m", "autoctr", "predict", "model", "rows.csv"],
+            [*as_user, sys.executable, "-m", "autoctr", "predict", "model", "rows.csv"],
             cwd=root,
             env={"HOME": scratch},
-            user=65534 if os.getuid() == 0 else None,  # No permission holds for root.
             capture_output=True,
             text=True,
         )
