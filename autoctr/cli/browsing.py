@@ -49,8 +49,7 @@ def report(name: options.Name, output: options.ReportOutput = None) -> None:
 @app.command(epilog="Example: autoctr ui --port 5001")
 def ui(port: options.Port = 5000) -> None:
     """Open the MLflow UI on these searches."""
-    from autoctr.api.home import home
-    from autoctr.tracking.ui import serve_ui
+    from autoctr.api.ui import open_ui
 
     def announce(url: str) -> None:
         print(f"The MLflow UI is at {url}", flush=True)
@@ -58,4 +57,4 @@ def ui(port: options.Port = 5000) -> None:
             typer.launch(url)
 
     print("Starting MLflow...", file=sys.stderr)
-    serve_ui(home(), port, announce)
+    open_ui(port, announce)

@@ -1,6 +1,5 @@
-"""An MLflow client that calls nobody but its tracking store."""
+"""Finds the MLflow store that holds the searches, and connects to it."""
 
-import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,18 +7,11 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from autoctr.storage import staged
+from autoctr.tracking.settings import LOCAL_ONLY as LOCAL_ONLY  # noqa: PLC0414
+from autoctr.tracking.settings import mlflow_settings
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-
-LOCAL_ONLY = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-_QUIET_AND_PROMPT = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-}
 
 
 def users_tracking_uri() -> str | None:
@@ -34,37 +26,34 @@ def artifact_root(home: Path) -> str:
     return (home / "artifacts").as_uri()
 
 
-def keep_local() -> None:
-    """Before MLflow is imported."""
-    os.environ.update(LOCAL_ONLY)
-    for name, value in _QUIET_AND_PROMPT.items():
-        os.environ.setdefault(name, value)
+def uses_databricks() -> bool:
+    return (users_tracking_uri() or "").startswith("databricks")
+
+
+def uses_server() -> bool:
+    """Return whether a server keeps the runs, as opposed to a database that is opened directly."""
+    return (users_tracking_uri() or "").startswith(("http", "databricks"))
 
 
 def connect(home: Path) -> "MlflowClient":
-    """MLflow takes seconds to import, so that happens here and not with this module."""
-    keep_local()
-    from mlflow import MlflowClient
+    """Return a client, to be used inside `mlflow_settings`."""
+    with mlflow_settings:
+        from mlflow import MlflowClient  # The import takes seconds, so it waits until it is needed.
 
-    logging.getLogger("alembic").setLevel(logging.ERROR)
-    if not users_tracking_uri():
-        _create_database(home)
-    return MlflowClient(tracking_uri(home))
+        if not users_tracking_uri():
+            _create_database(home)
+        return MlflowClient(tracking_uri(home))
 
 
-def experiment_id(client: "MlflowClient", home: Path, title: str, folder: str) -> str:
-    if experiment := client.get_experiment_by_name(f"autoctr: {title}"):
-        return experiment.experiment_id
-    # A server has its own place for artifacts; a database would use the working directory.
-    is_server = tracking_uri(home).startswith(("http", "databricks"))
-    location = None if is_server else f"{artifact_root(home)}/{folder}"
-    return client.create_experiment(
-        f"autoctr: {title}", location, {"mlflow.experimentKind": "custom_model_development"}
-    )
+def describe_failure(error: Exception) -> str:
+    """Return one line on why a call to MLflow failed."""
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return f"its store needs the Python package {error.name}, which is not installed"
+    return " ".join(str(error).split())[:300] or type(error).__name__
 
 
 def _create_database(home: Path) -> None:
-    """Made aside and then moved: a kill during MLflow's migrations would leave it unusable for good."""
+    """Build it under another name first: a kill during MLflow's migrations would leave it unusable."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     with FileLock(home / "mlflow.lock"):

@@ -1,77 +1,88 @@
-"""A model folder as an MLflow model, and as a version in MLflow's registry."""
+"""Writes a model folder as an MLflow model."""
 
-import os
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 import autoctr
-from autoctr.errors import AutoCTRError
-from autoctr.serving.folder import MODEL_FILE, load_examples, load_model
-from autoctr.storage import file_checksum
-from autoctr.tracking.client import connect, experiment_id, keep_local
+from autoctr.serving.folder import load_examples, load_model, write_models
+from autoctr.tracking.settings import mlflow_settings
 
 _NEEDED_TO_SCORE = (
-    "duckdb filelock fsspec google-crc32c mlflow numba numpy pandas protobuf pyarrow pydantic pyyaml "
-    "safetensors torch"
+    "filelock",
+    "google-crc32c",
+    "mlflow",
+    "numba",
+    "numpy",
+    "pandas",
+    "protobuf",
+    "pyarrow",
+    "pydantic",
+    "pyyaml",
+    "safetensors",
+    "torch",
 )
-_CHECKSUM = "autoctr.checksum"
+_N_EXAMPLES = 3
 
 
 def save_mlflow_model(folder: Path, target: Path) -> None:
-    """It carries autoctr's code, so the machine that serves it needs only public packages."""
-    keep_local()
-    import mlflow
-    from mlflow.types.schema import AnyType, ColSpec, Schema, TensorSpec
-
+    """Write the model with autoctr's code, so that the machine that serves it needs only public packages."""
     examples, probabilities = load_examples(folder)
-    # A value may come as a number, text or a list, and a column's role decides how it is read.
-    inputs = Schema([ColSpec(AnyType(), name, required=False) for name in examples.names])
-    plugins = {
-        block.plugin
-        for part in load_model(folder).parts
-        for block in part.network.spec.blocks
-        if block.plugin
-    }
-    modules = [autoctr, *(sys.modules[name.partition(".")[0]] for name in plugins)]
-    search_path, os.environ["MLFLOW_UV_AUTO_DETECT"] = list(sys.path), "false"
-    with warnings.catch_warnings(action="ignore"):
+    with mlflow_settings, warnings.catch_warnings(action="ignore"), _restoring_import_path():
+        import mlflow
+        from mlflow.types.schema import AnyType, ColSpec, Schema, TensorSpec
+
+        # A value may come as a number, text or a list, and a column's role decides how it is read.
+        inputs = Schema([ColSpec(AnyType(), name, required=False) for name in examples.names])
+        outputs = Schema([TensorSpec(probabilities.dtype, (-1,))])
         mlflow.pyfunc.save_model(
             str(target),
             python_model=str(Path(__file__).with_name("served_model.py")),
             artifacts={"model": str(folder)},
-            code_paths=[str(getattr(module, "__path__", [module.__file__])[0]) for module in modules],
-            signature=mlflow.models.ModelSignature(inputs, Schema([TensorSpec(probabilities.dtype, (-1,))])),
-            input_example=examples.as_json_frame()[:3],
-            pip_requirements=[
-                f"{name}=={version(name).partition('+')[0]}" for name in _NEEDED_TO_SCORE.split()
-            ],
+            code_paths=_code_paths(folder),
+            signature=mlflow.models.ModelSignature(inputs, outputs),
+            input_example=examples.as_json_frame()[:_N_EXAMPLES],
+            pip_requirements=[_requirement(name) for name in _NEEDED_TO_SCORE],
         )
-    sys.path[:] = search_path
+
+
+@contextmanager
+def winner_alone(folder: Path) -> Iterator[Path]:
+    """Yield a temporary model folder that holds a search's winner and not its other models."""
+    examples, _ = load_examples(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        write_models(Path(scratch) / "model", {"winner": load_model(folder)}, examples)
+        yield Path(scratch) / "model"
 
 
 def register(folder: Path, name: str, home: Path) -> str:
-    """Returns the version's address. A model that is already a version of that name is not added again."""
-    client, checksum = connect(home), file_checksum(folder / MODEL_FILE)
-    from mlflow import MlflowException
+    from autoctr.tracking import registry
 
+    return registry.register(folder, name, home)
+
+
+def _code_paths(folder: Path) -> list[str]:
+    """Return where autoctr is, and where the user's own blocks are."""
+    blocks = [block for part in load_model(folder).parts for block in part.network.spec.blocks]
+    packages = {block.plugin.partition(".")[0] for block in blocks if block.plugin}
+    modules = [autoctr, *(sys.modules[name] for name in packages)]
+    return [str(getattr(module, "__path__", [module.__file__])[0]) for module in modules]
+
+
+def _requirement(package: str) -> str:
+    """Pin the installed version, without a local part such as `+cpu`, which PyPI does not have."""
+    return f"{package}=={version(package).partition('+')[0]}"
+
+
+@contextmanager
+def _restoring_import_path() -> Iterator[None]:
+    """Undo MLflow's additions to `sys.path`, which point at its copy of the code."""
+    before = list(sys.path)
     try:
-        if not client.search_registered_models(f"name = '{name}'"):
-            client.create_registered_model(name)
-        for known in client.search_model_versions(f"name = '{name}'"):
-            if known.tags.get(_CHECKSUM) == checksum:
-                return f"models:/{name}/{known.version}"
-        logged = client.create_logged_model(
-            experiment_id(client, home, "registered models", "registered"), "model"
-        )
-        with tempfile.TemporaryDirectory() as scratch:
-            save_mlflow_model(folder, Path(scratch) / "model")
-            client.log_model_artifacts(logged.model_id, f"{scratch}/model")
-        client.finalize_logged_model(logged.model_id, "READY")
-        # Given the model's id, the registry would look for it in the default store and not in this one.
-        added = client.create_model_version(name, logged.artifact_location, tags={_CHECKSUM: checksum})
-    except MlflowException as error:
-        raise AutoCTRError(f"cannot register the model as {name!r}: {error.message}") from None
-    return f"models:/{name}/{added.version}"
+        yield
+    finally:
+        sys.path[:] = before

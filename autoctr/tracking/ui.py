@@ -6,53 +6,93 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from autoctr.errors import AutoCTRError, InputError
-from autoctr.tracking.client import LOCAL_ONLY, artifact_root, connect, tracking_uri
+from autoctr.tracking.client import (
+    artifact_root,
+    connect,
+    describe_failure,
+    tracking_uri,
+    uses_databricks,
+    uses_server,
+)
+from autoctr.tracking.experiments import experiment_name, find_experiment, save_view, view_page
+from autoctr.tracking.settings import LOCAL_ONLY, mlflow_settings
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.manifest import Manifest
 
 _HOST = "127.0.0.1"
+_WORKFLOW = "workflowType=machine_learning"
+"""Without this in its address, the UI opens on its pages for language models."""
 
 
-def serve_ui(home: Path, port: int, on_ready: Callable[[str], None]) -> None:
-    """Serves on loopback until interrupted. `on_ready` gets the page of the latest search."""
-    uri = tracking_uri(home)
-    if uri.startswith("http"):
-        on_ready(uri)
+def serve_ui(home: Path, searches: Sequence[Record], port: int, on_ready: Callable[[str], None]) -> None:
+    """Serve on loopback until interrupted, unless the user has a server.
+
+    `on_ready` gets the address of the first of these searches that MLflow has.
+    """
+    if uses_databricks():
+        raise InputError(f"the runs are in your Databricks workspace, under {experiment_name('NAME')}")
+    if uses_server():
+        on_ready(f"{tracking_uri(home).rstrip('/')}/#/{_first_page(home, searches)}")
         return
     if _is_listening(port):
         raise InputError(f"port {port} is in use; choose another with --port")
     home.mkdir(parents=True, exist_ok=True)
-    latest = connect(home).search_experiments(
-        filter_string="name LIKE 'autoctr: %' AND name != 'autoctr: registered models'", max_results=1
-    )
-    page = f"experiments/{latest[0].experiment_id}/runs" if latest else "experiments"
-    options = {
-        "host": _HOST,
-        "port": port,
-        "workers": 1,
-        "backend-store-uri": uri,
-        "default-artifact-root": artifact_root(home),
-    }
-    command = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts"]
-    command += [f"--{name}={value}" for name, value in options.items()]
-    environment = os.environ | LOCAL_ONLY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with (home / "ui.log").open("wb") as log:
-        server = subprocess.Popen(command, env=environment, cwd=home, stdout=log, stderr=log, process_group=0)
+    page = _first_page(home, searches)
+    server = _start_server(home, port)
     try:
         while server.poll() is None and not _is_listening(port):
             time.sleep(0.2)
         if server.poll() is None:
-            # Without the last part, the UI opens on its pages for language models.
-            on_ready(f"http://{_HOST}:{port}/#/{page}?workflowType=machine_learning")
+            on_ready(f"http://{_HOST}:{port}/#/{page}")
         server.wait()
         raise AutoCTRError(f"the MLflow server stopped; its output is in {home / 'ui.log'}")
     finally:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGTERM)
         server.wait()
+
+
+def _first_page(home: Path, searches: Sequence[Record]) -> str:
+    """Return the page of a search's trials, after bringing their scores up to date."""
+    try:
+        with mlflow_settings:
+            client = connect(home)
+            from autoctr.tracking.mirror import Mirror
+
+            for record in searches:
+                manifest = record.read(Manifest)
+                assert manifest is not None
+                experiment = find_experiment(client, manifest.name)
+                if experiment is None:
+                    continue
+                if record.is_running:  # Its driver is the only writer of its runs.
+                    save_view(client, experiment.experiment_id, manifest)
+                else:
+                    Mirror(client, home, manifest).log_scores(record.summary(), record.findings())
+                return f"{view_page(experiment.experiment_id, manifest)}&{_WORKFLOW}"
+    except Exception as error:  # MLflow's stores raise whatever their drivers do.
+        raise AutoCTRError(f"MLflow is not reachable: {describe_failure(error)}") from error
+    return f"experiments?{_WORKFLOW}"
+
+
+def _start_server(home: Path, port: int) -> "subprocess.Popen[bytes]":
+    options = {
+        "host": _HOST,
+        "port": port,
+        "workers": 1,
+        "backend-store-uri": tracking_uri(home),
+        "default-artifact-root": artifact_root(home),
+    }
+    command = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts"]
+    command += [f"--{name}={value}" for name, value in options.items()]
+    environment = os.environ | LOCAL_ONLY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with (home / "ui.log").open("wb") as log:
+        return subprocess.Popen(command, env=environment, cwd=home, stdout=log, stderr=log, process_group=0)
 
 
 def _is_listening(port: int) -> bool:

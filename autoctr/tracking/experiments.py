@@ -1,0 +1,66 @@
+"""The MLflow experiment that holds a search, and the saved view that lists its trials."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from autoctr.tracking.client import artifact_root, uses_databricks, uses_server
+from autoctr.tuning.record.manifest import Manifest
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Experiment
+
+SEARCH_TAG = "autoctr.search"
+"""Every run of a search has the search's id under this tag."""
+
+
+def experiment_name(title: str) -> str:
+    if uses_databricks():  # Its experiments are named by paths in the workspace.
+        return os.environ.get("MLFLOW_EXPERIMENT_NAME") or f"/Shared/autoctr-{title}"
+    return f"autoctr: {title}"
+
+
+def find_experiment(client: "MlflowClient", title: str) -> "Experiment | None":
+    """Return the experiment with this title, unless it is missing or deleted."""
+    experiment = client.get_experiment_by_name(experiment_name(title))
+    return experiment if experiment and experiment.lifecycle_stage == "active" else None
+
+
+def open_experiment(client: "MlflowClient", home: Path, title: str, folder: str) -> str:
+    """Return the id of the experiment with this title, which is made if need be."""
+    name = experiment_name(title)
+    experiment = client.get_experiment_by_name(name)
+    if experiment and experiment.lifecycle_stage == "active":
+        return experiment.experiment_id
+    if experiment:
+        _free_name(client, experiment)
+    # A server has its own place for artifacts; a database would use the working directory.
+    location = None if uses_server() else f"{artifact_root(home)}/{folder}"
+    return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
+
+
+def save_view(client: "MlflowClient", experiment_id: str, manifest: Manifest) -> None:
+    """Store a view of the search's runs, best first and with their scores, as the UI's Share button does."""
+    metric = manifest.problem.metric
+    scores = dict.fromkeys([f"valid_{metric}", "valid_logloss", "valid_auc", f"test_{metric}", "latency_ms"])
+    view = {
+        "searchFilter": f"tags.`{SEARCH_TAG}` = '{manifest.id}'",
+        "orderByKey": f"metrics.`valid_{metric}`",
+        "orderByAsc": metric == "logloss",
+        "selectedColumns": [*(f"metrics.`{name}`" for name in scores), "tags.`role`", "tags.`state`"],
+    }
+    client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{manifest.id}", json.dumps(view))
+
+
+def view_page(experiment_id: str, manifest: Manifest) -> str:
+    """Return the UI's page for the view that `save_view` stored."""
+    return f"experiments/{experiment_id}/runs?viewStateShareKey={manifest.id}"
+
+
+def _free_name(client: "MlflowClient", deleted: "Experiment") -> None:
+    """Rename a deleted experiment, which would keep its name for good. Only an active one can be renamed."""
+    client.restore_experiment(deleted.experiment_id)
+    client.rename_experiment(deleted.experiment_id, f"{deleted.name} (deleted, {deleted.experiment_id})")
+    client.delete_experiment(deleted.experiment_id)

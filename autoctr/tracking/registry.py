@@ -1,0 +1,134 @@
+"""Logs a model folder as one of MLflow's logged models, and makes it a version in the registry."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from autoctr.errors import AutoCTRError, InputError
+from autoctr.serving.folder import MODEL_FILE
+from autoctr.storage import file_checksum
+from autoctr.tracking.client import connect, describe_failure, uses_databricks, uses_server
+from autoctr.tracking.experiments import open_experiment
+from autoctr.tracking.packaging import save_mlflow_model
+from autoctr.tracking.settings import mlflow_settings
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import LoggedModel
+    from mlflow.entities.model_registry import ModelVersion
+
+_CHECKSUM_TAG = "autoctr_checksum"
+"""The checksum of `model.json`. Unity Catalog allows no dot in a tag's name."""
+_FORMAT_1_CHECKSUM_TAG = "autoctr.checksum"
+
+
+def checked_registry_name(name: str) -> str:
+    """Return the name if the registry will take it, so that a search can refuse it before it starts."""
+    if _uses_unity_catalog():
+        if not re.fullmatch(r"[\w-]+\.[\w-]+\.[\w-]+", name):
+            raise InputError(
+                f"{name!r} cannot name a model in Databricks' Unity Catalog: use CATALOG.SCHEMA.MODEL"
+            )
+    elif not re.fullmatch(r"\w[\w .-]{0,199}", name):
+        raise InputError(
+            f"{name!r} cannot name a registered model: use letters, digits, spaces, dots and dashes"
+        )
+    return name
+
+
+def register(folder: Path, name: str, home: Path) -> str:
+    """Return the new version's address. A model that is already a version of that name is not added again."""
+    checked_registry_name(name)
+    checksum = file_checksum(folder / MODEL_FILE)
+    try:
+        with mlflow_settings:
+            client = connect(home)
+            _create_registered_model(client, name)
+            version = _find_version(client, name, checksum)
+            if version is None:
+                with mlflow_settings.for_upload():
+                    model = _find_logged(client, checksum) or _log_in_own_run(client, folder, name, home)
+                    version = _add_version(client, name, model)
+    except AutoCTRError:
+        raise
+    except Exception as error:  # MLflow's stores raise whatever their drivers do.
+        raise AutoCTRError(f"cannot register the model as {name!r}: {describe_failure(error)}") from error
+    return f"models:/{name}/{version.version}"
+
+
+def log_model(client: "MlflowClient", run_id: str, folder: Path) -> "LoggedModel":
+    """Make the model an output of the run. An upload that was cut off is repeated under the same id."""
+    from mlflow.entities import LoggedModelOutput
+
+    run = client.get_run(run_id)
+    checksum = file_checksum(folder / MODEL_FILE)
+    experiment_id = run.info.experiment_id
+    known = client.search_logged_models([experiment_id], f"tags.{_CHECKSUM_TAG} = '{checksum}'")
+    model = next((model for model in known if model.source_run_id == run_id), None)
+    if model is None:
+        model = client.create_logged_model(experiment_id, "model", run_id, {_CHECKSUM_TAG: checksum})
+    if all(output.model_id != model.model_id for output in run.outputs.model_outputs):
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
+    if model.status != "READY":
+        with tempfile.TemporaryDirectory() as scratch:
+            save_mlflow_model(folder, Path(scratch) / "model")
+            client.log_model_artifacts(model.model_id, f"{scratch}/model")
+            # Programs that download the run's artifact `model` do not look among the logged models.
+            client.log_artifacts(run_id, scratch)
+        client.finalize_logged_model(model.model_id, "READY")
+    return model
+
+
+def _uses_unity_catalog() -> bool:
+    registry = os.environ.get("MLFLOW_REGISTRY_URI")
+    return registry.startswith("databricks-uc") if registry else uses_databricks()
+
+
+def _create_registered_model(client: "MlflowClient", name: str) -> None:
+    from mlflow import MlflowException
+
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
+            raise
+
+
+def _find_version(client: "MlflowClient", name: str, checksum: str) -> "ModelVersion | None":
+    for version in client.search_model_versions(f"name = '{name}'"):
+        # Unity Catalog leaves the tags out of a search's answer.
+        tags = client.get_model_version(name, version.version).tags if _uses_unity_catalog() else version.tags
+        if checksum in (tags.get(_CHECKSUM_TAG), tags.get(_FORMAT_1_CHECKSUM_TAG)):
+            return version
+    return None
+
+
+def _find_logged(client: "MlflowClient", checksum: str) -> "LoggedModel | None":
+    """Return the model if a search has logged it, so that its version leads back to that search."""
+    experiments = client.search_experiments(filter_string="name LIKE '%autoctr%'")
+    if not experiments:
+        return None
+    ids = [experiment.experiment_id for experiment in experiments]
+    known = client.search_logged_models(ids, f"tags.{_CHECKSUM_TAG} = '{checksum}'")
+    return next((model for model in known if model.status == "READY"), None)
+
+
+def _log_in_own_run(client: "MlflowClient", folder: Path, name: str, home: Path) -> "LoggedModel":
+    experiment_id = open_experiment(client, home, "registered models", "registered")
+    run_id = client.create_run(experiment_id, run_name=name).info.run_id
+    status = "FAILED"
+    try:
+        model = log_model(client, run_id, folder)
+        status = "FINISHED"
+    finally:
+        client.set_terminated(run_id, status)
+    return model
+
+
+def _add_version(client: "MlflowClient", name: str, model: "LoggedModel") -> "ModelVersion":
+    # A database would look a `models:/` address up in MLflow's default store, and not in itself.
+    source = model.model_uri if uses_server() else model.artifact_location
+    tags = {_CHECKSUM_TAG: model.tags[_CHECKSUM_TAG]}
+    return client.create_model_version(name, source, model.source_run_id, tags, model_id=model.model_id)
