@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from autoctr.storage import staged
-from autoctr.tracking.settings import LOCAL_ONLY as LOCAL_ONLY  # noqa: PLC0414
+from autoctr.tracking.settings import LOCAL_ONLY as LOCAL_ONLY
 from autoctr.tracking.settings import mlflow_settings
 
 if TYPE_CHECKING:

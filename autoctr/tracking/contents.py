@@ -2,12 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from mlflow.entities import Metric
 
-from autoctr.training.metrics import Scores
+from autoctr.training.metrics import FinalScores, Scores
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.names import model_name
 from autoctr.tuning.record.summary import Summary, TrialSummary
@@ -117,5 +116,9 @@ def interaction_metrics(findings: Findings, when: float) -> list[Metric]:
 
 
 def _prefixed(prefix: str, scores: Scores | None) -> dict[str, float]:
-    values: Mapping[str, Any] = dict(scores) if scores else {}
-    return {f"{prefix}_{name}": value for name, value in values.items() if isinstance(value, float)}
+    if scores is None:
+        return {}
+    values = {f"{prefix}_{name}": value for name, value in scores if isinstance(value, float)}
+    if isinstance(scores, FinalScores):
+        values |= _prefixed(f"{prefix}_with_position", scores.with_position)
+    return values

@@ -86,7 +86,7 @@ class Tracker:
                 )
             self._has_scores_failure = True
             return
-        # A failing upload can take minutes, for which the scores would wait, so it is retried only at the end.
+        # A failing upload can hold up the scores for minutes, so it is retried only at the end.
         if self._has_upload_failure and not is_last:
             return
         try:

@@ -1,42 +1,209 @@
-import pytest
-import yaml
+import logging
+import math
+import os
+import shutil
+import sys
 
+import pytest
+
+from autoctr.errors import InputError
 from autoctr.tracking.client import connect
+from autoctr.tracking.experiments import experiment_name
+from autoctr.tracking.registry import checked_registry_name
+from autoctr.tracking.settings import mlflow_settings
 from autoctr.tracking.tracker import Tracker
-from autoctr.training.loop import RunOptions
-from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.trials.study import Study
-from autoctr.tuning.trials.trial import run_trial
+from autoctr.tuning.record.manifest import Manifest
 from tests.processes import wait_until
-from tests.support import QUICK_SPACE, manifest_for, mlflow_runs
+from tests.stored import overfitted, with_trial
+from tests.support import mlflow_runs
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("database")
+    connect(folder)
+    return folder / "mlflow.db"
+
+
+@pytest.fixture
+def client(empty_database, record, home, monkeypatch):
+    monkeypatch.setattr("autoctr.tracking.tracker._PAUSE_SECONDS", 0.01)
+    shutil.copy(empty_database, home)
+    return connect(home)
+
+
+@pytest.fixture
+def summary(record):
+    """Without its model, which takes seconds to upload."""
+    return record.summary().replace(model=None)
+
+
+@pytest.fixture
+def track(client, record, home):
+    """Log a state of the search as a driver does, and return the warnings."""
+
+    def track(summary, meanwhile=lambda tracker: None):
+        warnings = []
+        tracker = Tracker(home, record.read(Manifest), draw=pytest.fail, warn=warnings.append)
+        tracker.show_search(summary, record.findings())
+        meanwhile(tracker)
+        assert tracker.close(patience=120)
+        return warnings
+
+    return track
+
+
+def numbers_by(client, parent, order):
+    query = f"tags.mlflow.parentRunId = '{parent.info.run_id}'"
+    runs = client.search_runs([parent.info.experiment_id], query, order_by=[order])
+    return [int(run.data.tags["autoctr.trial"]) for run in runs]
+
+
+def test_runs_sort_by_the_kept_checkpoint_and_say_what_became_of_them(summary, track, home):
+    best = summary.best.number
+    failed, pruned = [trial.number for trial in summary.trials if trial.number != best][:2]
+    summary = overfitted(summary, best)
+    summary = with_trial(summary, pruned, state="pruned")
+    summary = with_trial(summary, failed, state="failed", reason="ValueError: x", traceback="Traceback: x")
+    assert track(summary) == []
+
+    client, (parent,), children = mlflow_runs(home, "finished")
+    kept = [trial for trial in summary.trials if trial.number != failed]
+    for order, metric in (("metrics.valid_logloss ASC", "logloss"), ("metrics.valid_auc DESC", "auc")):
+        expected = [trial.number for trial in sorted(kept, key=lambda trial: trial.scores.loss(metric))]
+        assert numbers_by(client, parent, order) == [*expected, failed]
+    assert math.isnan(children[failed].data.metrics["valid_auc"])
+    assert (children[pruned].info.status, children[pruned].data.tags["state"]) == ("FINISHED", "pruned")
+    assert children[failed].info.status == "FAILED"
+    assert "traceback.txt" in [file.path for file in client.list_artifacts(children[failed].info.run_id)]
+
+    roles = [run.data.tags.get("role", "") for run in children]
+    assert [number for number, role in enumerate(roles) if "best trial" in role] == [best]
+    members = {member.trial for member in summary.winner} - {None}
+    assert {number for number, role in enumerate(roles) if "in the winner" in role} == members
+
+
+def test_a_later_result_replaces_the_marks_and_the_scores(summary, track, home):
+    track(summary)
+    other = next(trial for trial in summary.trials if trial.number != summary.best.number)
+    winner = summary.choices["winner"]
+    lower = winner.replace(valid=winner.valid.replace(auc=0.51))
+    members = (summary.winner[0].replace(trial=other.number),)
+    track(summary.replace(best=other, winner=members, choices={"winner": lower}))
+    _, (parent,), children = mlflow_runs(home, "finished")
+    assert [run.data.tags["role"] for run in children if "role" in run.data.tags] == [
+        "best trial, in the winner"
+    ]
+    assert parent.data.metrics["valid_auc"] == 0.51
+
+
+def test_runs_that_format_1_logged_are_brought_up_to_date(summary, track, client, record, home):
+    summary = with_trial(overfitted(summary, 0), 0, state="pruned")
+    trial = summary.trials[0]
+    experiment = client.create_experiment("autoctr: finished", (home / "artifacts").as_uri())
+    tags = {"autoctr.search": record.read(Manifest).id, "autoctr.logged": "FINISHED 6 6"}
+    parent = client.create_run(experiment, tags=tags).info.run_id
+    client.log_metric(parent, "valid_auc", summary.valid.auc, step=6)
+    tags |= {"mlflow.parentRunId": parent, "autoctr.trial": "0", "autoctr.logged": "pruned KILLED 9"}
+    child = client.create_run(experiment, tags=tags).info.run_id
+    for point in trial.curve:
+        when = int((trial.started_at + point.seconds) * 1000)
+        client.log_metric(child, "valid_auc", point.scores.auc, when, point.rows_seen)
+    client.set_terminated(child, "KILLED")
+
+    assert track(summary) == []
+    _, parents, children = mlflow_runs(home, "finished")
+    assert ([run.info.run_id for run in parents], len(children)) == ([parent], 6)
+    assert (children[0].info.run_id, children[0].info.status) == (child, "FINISHED")
+    history = [point.value for point in client.get_metric_history(child, "valid_auc")]
+    assert history == [*(point.scores.auc for point in trial.curve), trial.scores.auc]
+    assert len(client.get_metric_history(parent, "valid_auc")) == 1
 
 
 @pytest.mark.parametrize("call", ["create_run", "log_batch"])
-def test_answers_lost_in_an_outage_leave_no_run_or_point_twice(call, prepared, home, monkeypatch):
-    record, manifest = Record(home / "search"), manifest_for(prepared, yaml.safe_load(QUICK_SPACE), budget=2)
-    record.save(manifest)
-    study = Study(record, manifest, prepared, Findings())
-    while plan := study.next_plan():
-        for event in run_trial(plan, prepared.dataset, record.trials, RunOptions()):
-            study.on_trial_event(plan.number, event)
-
-    client_class, calls, warnings = type(connect(home)), [], []
-    original = getattr(client_class, call)
+def test_answers_lost_in_an_outage_leave_no_run_or_point_twice(
+    call, summary, track, client, home, monkeypatch
+):
+    calls = []
+    original = getattr(type(client), call)
 
     def unanswered_at_first(*arguments, **options):
-        calls.append(answer := original(*arguments, **options))
+        calls.append(original(*arguments, **options))
         if len(calls) <= 2:
             raise ConnectionError("no answer")
-        return answer
+        return calls[-1]
 
-    monkeypatch.setattr(client_class, call, unanswered_at_first)
-    monkeypatch.setattr("autoctr.tracking.tracker._PAUSE_SECONDS", 0.01)
-    tracker = Tracker(home, manifest, draw=pytest.fail, warn=warnings.append)
-    tracker.show_search(record.summary(), Findings())
-    wait_until(lambda: len(calls) > 2, "the end of the outage")
-    assert tracker.close(patience=120)
+    monkeypatch.setattr(type(client), call, unanswered_at_first)
+    warnings = track(summary, lambda tracker: wait_until(lambda: len(calls) > 2, "the end of the outage"))
+    _, parents, children = mlflow_runs(home, "finished")
+    assert (len(warnings), len(parents), [run.info.status for run in children]) == (1, 1, ["FINISHED"] * 6)
+    for run in children:
+        steps = [point.step for point in client.get_metric_history(run.info.run_id, "train_logloss")]
+        assert len(steps) == len(set(steps)) == 8
 
-    client, parents, children = mlflow_runs(home, "clicks")
-    assert (len(warnings), len(parents), [run.info.status for run in children]) == (1, 1, ["FINISHED"] * 2)
-    assert [len(client.get_metric_history(run.info.run_id, "valid_auc")) for run in children] == [8, 8]
+
+def test_an_experiment_that_is_deleted_during_a_search_is_made_again(summary, track, client, record, home):
+    early = summary.replace(state="running", trials=summary.trials[:1], winner=())
+
+    def delete_it(tracker):
+        experiment = wait_until(lambda: client.get_experiment_by_name("autoctr: finished"), "the experiment")
+        query = "tags.`autoctr.uploaded` != ''"
+        wait_until(lambda: client.search_runs([experiment.experiment_id], query), "the first update")
+        client.delete_experiment(experiment.experiment_id)
+        tracker.show_search(summary, record.findings())
+
+    assert track(early, delete_it) == []
+    _, parents, children = mlflow_runs(home, "finished")
+    assert (len(parents), len(children)) == (1, 6)
+    assert len(client.search_experiments(view_type=2)) == 1, "the deleted one stays deleted"
+
+
+def test_a_store_that_takes_no_files_still_gets_the_scores(summary, track, client, home, monkeypatch):
+    client.create_experiment("autoctr: finished", "s3://bucket/artifacts")
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    (warning,) = track(summary)
+    assert "needs the Python package boto3" in warning
+    _, (parent,), children = mlflow_runs(home, "finished")
+    assert (parent.info.status, parent.data.metrics["test_auc"]) == ("FINISHED", summary.test.auc)
+    assert [run.data.metrics["valid_auc"] for run in children] == [t.scores.auc for t in summary.trials]
+
+
+def test_the_callers_environment_and_logging_are_left_as_they_were(summary, track, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
+    monkeypatch.delenv("MLFLOW_HTTP_REQUEST_TIMEOUT", raising=False)
+
+    def state():
+        return dict(os.environ), [logging.getLogger(name).level for name in ("mlflow", "alembic")]
+
+    def check_telemetry(tracker):
+        assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
+
+    before = state()
+    track(summary.replace(trials=()), check_telemetry)
+    assert state() == before
+
+
+@pytest.mark.parametrize(("users", "expected"), [(None, ["10", "600", "10"]), ("30", ["30"] * 3)])
+def test_an_upload_may_take_longer_unless_the_user_has_set_a_timeout(users, expected, monkeypatch):
+    name = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+    monkeypatch.delenv(name, raising=False)
+    if users:
+        monkeypatch.setenv(name, users)
+    with mlflow_settings:
+        seen = [os.environ[name]]
+        with mlflow_settings.for_upload():
+            seen.append(os.environ[name])
+        seen.append(os.environ[name])
+    assert seen == expected
+
+
+def test_databricks_gets_names_that_it_takes(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+    assert experiment_name("clicks") == "/Shared/autoctr-clicks"
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Users/me/ads")
+    assert experiment_name("clicks") == "/Users/me/ads"
+    assert checked_registry_name("main.ads.ctr") == "main.ads.ctr"
+    with pytest.raises(InputError, match=r"CATALOG\.SCHEMA\.MODEL"):
+        checked_registry_name("ctr")
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "databricks")
+    assert checked_registry_name("ctr") == "ctr"

@@ -1,0 +1,25 @@
+"""A finished search that needs no training, and variations of it."""
+
+import zipfile
+from pathlib import Path
+
+from autoctr.tuning.record.folder import Record
+
+
+def stored_search(tmp_path):
+    """Unpack format 1's samples, whose `home` is the test's own. The search has six complete trials."""
+    with zipfile.ZipFile(Path(__file__).parent / "compatibility" / "format-1.zip") as archive:
+        archive.extractall(tmp_path)
+    return Record(tmp_path / "home" / "searches" / "finished")
+
+
+def with_trial(summary, number, **changes):
+    trials = [trial.replace(**changes) if trial.number == number else trial for trial in summary.trials]
+    return summary.replace(trials=tuple(trials))
+
+
+def overfitted(summary, number):
+    """The same search, but that this trial's last validation is far worse than the one it kept."""
+    *earlier, last = summary.trials[number].curve
+    worse = last.replace(rows_seen=last.rows_seen + 50, scores=last.scores.replace(logloss=2.0, auc=0.5))
+    return with_trial(summary, number, curve=(*earlier, last, worse))
