@@ -4,63 +4,116 @@ import glob
 import re
 from collections.abc import Sequence
 from itertools import takewhile
+from os import PathLike
 from pathlib import Path
 
+from autoctr.data.readers.compression import content_name, is_data_file, open_bytes
 from autoctr.data.readers.delimited import DelimitedTable
+from autoctr.data.readers.delta import current_files, require_current_files
+from autoctr.data.readers.frames import Frame, as_table, is_path
 from autoctr.data.readers.parts import PartsTable
-from autoctr.data.readers.table import PLAIN, READERS, FileTable, Table, open_bytes
-from autoctr.data.schema import ParseOptions
+from autoctr.data.readers.table import NO_MODEL, PLAIN, READERS, FileTable, ModelUse, Table
+from autoctr.data.schema import ParseOptions, Schema
 from autoctr.discovery import import_modules_of
 from autoctr.errors import InputError, suggest
 
 import_modules_of("autoctr.data.readers")
 
+_OTHER_FORMATS = {
+    (".xlsx", ".xls", ".ods"): "a spreadsheet; save it as CSV",
+    (".tar", ".tgz", ".7z", ".rar"): "an archive; unpack it and pass the folder",
+    (".orc",): "an ORC file; save it as Parquet",
+    (".avro",): "an Avro file; save it as Parquet",
+    (".feather", ".arrow"): "an Arrow file; save it as Parquet",
+    (".pkl", ".pickle"): "a pickle; save it as Parquet",
+}
+_OTHER_SIGNATURES = {
+    rb"\x1f\x8b": "compressed with gzip; add .gz to its name",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; add .zst to its name",
+    rb"PK\x03\x04": "a zip archive or a spreadsheet; unzip it, or save it as CSV",
+    rb"ORC[\x00-\x08\x0a\x11]": "an ORC file; save it as Parquet",
+    rb"Obj\x01": "an Avro file; save it as Parquet",
+    rb"ARROW1\x00": "an Arrow file; save it as Parquet",
+    rb"SQLite format 3\x00": "an SQLite database; save its table as CSV or Parquet",
+}
 
-def open_table(place: str | Path, parse_options: ParseOptions = PLAIN) -> Table:
+
+def open_rows(
+    rows: Frame | str | PathLike[str],
+    schema: Schema,
+    parse_options: ParseOptions = PLAIN,
+    *,
+    labelled: bool = False,
+) -> Table:
+    """Opens a frame or a file for the model with this schema. Rows to predict are never skipped."""
+    if is_path(rows):
+        return open_table(Path(rows), parse_options, ModelUse(schema, keeps_every_row=not labelled))
+    return as_table(rows)
+
+
+def open_table(place: str | Path, parse_options: ParseOptions = PLAIN, use: ModelUse = NO_MODEL) -> Table:
     path = Path(place).expanduser()
     if path.is_file():
-        return _open_file(path, parse_options)
-    if path.exists() and not path.is_dir():
+        return _open_file(path, parse_options, use)
+    if path.is_dir():
+        return open_parts(str(place), [path], path, parse_options, use)
+    if path.exists():
         raise InputError(f"{path} is a pipe or a device, which can be read only once; save it to a file")
-    matches = [path] if path.is_dir() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
     if not matches:
         hint = suggest(path.name, (other.name for other in path.parent.glob("*")))
         raise InputError(f"no such file or folder: {place}" + (f"; {hint}" if hint.endswith("?") else ""))
-    root = path if path.is_dir() else Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
-    return open_parts(str(place), matches, root, parse_options)
+    root = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
+    return open_parts(str(place), matches, root, parse_options, use)
 
 
-def open_parts(title: str, paths: Sequence[Path], root: Path, parse_options: ParseOptions) -> Table:
-    """These files and those in these folders, less the markers and empty parts that Spark leaves."""
-    found = {file for path in paths for file in (path.rglob("*") if path.is_dir() else [path])}
-    files = [
-        file
-        for file in sorted(
-            found, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(file))
-        )
-        if file.is_file()
-        and (file.stat().st_size or len(found) == 1)
-        and not any(part.startswith((".", "_")) for part in file.relative_to(root).parts)
-        and not file.name.lower().startswith(("readme", "license"))
-    ]
+def open_parts(
+    title: str, paths: Sequence[Path], root: Path, parse_options: ParseOptions, use: ModelUse = NO_MODEL
+) -> Table:
+    """Opens these files and those in these folders, less the markers and empty parts that Spark leaves."""
+    found: set[Path] = set()
+    for path in paths:
+        require_current_files(path)
+        found.update(path.rglob("*") if path.is_dir() else [path])
+    files = [file for file in found if file.is_file() and is_data_file(file.relative_to(root))]
+    if len(found) > 1:
+        files = [file for file in files if file.stat().st_size]
+    files = sorted(current_files(files), key=_with_numbers_padded)
     if not files:
         raise InputError(f"{title} holds no data files")
     if len(files) == 1 and files[0].parent == root:
-        return _open_file(files[0], parse_options)
-    return PartsTable(title, [_open_file(file, parse_options) for file in files], root)
+        return _open_file(files[0], parse_options, use)
+    return PartsTable(title, [_open_file(file, parse_options, use) for file in files], root)
 
 
-def _open_file(path: Path, parse_options: ParseOptions) -> FileTable:
-    return (_reader_by_name(path) or _reader_by_content(path, parse_options))(path, parse_options)
+def reader_for_suffix(suffix: str) -> type[FileTable] | None:
+    return next((reader for reader in READERS if suffix.lower() in reader.suffixes), None)
+
+
+def is_other_format(suffix: str) -> bool:
+    """Whether the suffix is that of a well-known format which has no reader."""
+    return any(suffix.lower() in suffixes for suffixes in _OTHER_FORMATS)
+
+
+def _with_numbers_padded(file: Path) -> str:
+    """A key that sorts `part-9` before `part-10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(file))
+
+
+def _open_file(path: Path, parse_options: ParseOptions, use: ModelUse) -> FileTable:
+    reader = _reader_by_name(path) or _reader_by_content(path, parse_options)
+    if reader is DelimitedTable:
+        _refuse_other_signatures(path)
+    return reader(path, parse_options, use)
 
 
 def _reader_by_name(path: Path) -> type[FileTable] | None:
-    for suffix in reversed([suffix.lower() for suffix in path.suffixes]):
-        if suffix in (".xlsx", ".xls", ".ods"):
-            raise InputError(f"{path} is a spreadsheet; save it as CSV")
-        for reader in READERS:
-            if suffix in reader.suffixes:
-                return reader
+    for suffix in reversed(content_name(path).suffixes):
+        if reader := reader_for_suffix(suffix):
+            return reader
+        for suffixes, advice in _OTHER_FORMATS.items():
+            if suffix.lower() in suffixes:
+                raise InputError(f"{path} is {advice}")
     return None
 
 
@@ -68,5 +121,15 @@ def _reader_by_content(path: Path, parse_options: ParseOptions) -> type[FileTabl
     with open_bytes(path) as file:
         head = file.read(1 << 16)
     lines = head.decode(parse_options.encoding or "utf-8-sig", errors="replace").splitlines()
-    line = " ".join(next((line for line in lines if line.strip() and line[0] != "#"), "").split()[:20])
-    return next((reader for reader in READERS if reader.recognises(head, line)), DelimitedTable)
+    first_line = next((line for line in lines if line.strip() and not line.startswith("#")), "")
+    first_words = " ".join(first_line.split()[:20])
+    return next((reader for reader in READERS if reader.recognises(head, first_words)), DelimitedTable)
+
+
+def _refuse_other_signatures(path: Path) -> None:
+    """Names a binary format, which would otherwise be reported as text in another encoding."""
+    with open_bytes(path) as file:
+        head = file.read(16)
+    for signature, advice in _OTHER_SIGNATURES.items():
+        if re.match(signature, head):
+            raise InputError(f"{path} is {advice}")

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from autoctr.data.readers.records import RecordTable
 from autoctr.data.readers.table import FileTable, Table
 from autoctr.data.schema import Role, name_key
 from autoctr.errors import InputError
@@ -16,16 +17,19 @@ _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class PartsTable(Table):
-    """Columns match by name. A folder named `day=3` below `root` gives its rows that column."""
+    """The rows of several files, whose columns match by name.
+
+    A folder named `day=3` below `root` gives its rows that column.
+    """
 
     def __init__(self, title: str, parts: Sequence[FileTable], root: Path) -> None:
-        self.title, self._parts, self._root = title, parts, root
+        self.title = title
+        self._parts = parts
+        self._root = root
         first = parts[0]
-        self.parse_options, self.has_header, self.likely_decimal = (
-            first.parse_options,
-            first.has_header,
-            first.likely_decimal,
-        )
+        self.parse_options = first.parse_options
+        self.has_header = first.has_header
+        self.likely_decimal = first.likely_decimal
         self.omits_empty_columns = first.omits_empty_columns
 
     @cached_property
@@ -34,7 +38,9 @@ class PartsTable(Table):
         names = {name_key(name): name for name in reversed(every_name)}
         for part in self._parts:
             own = {name_key(name) for name in [*part.names, *self._partitions(part)]}
-            if (absent := sorted(names.keys() - own)) and not part.omits_empty_columns:
+            absent = sorted(names.keys() - own)
+            # A format of records names a column only in the rows that have a value for it.
+            if absent and not isinstance(part, RecordTable):
                 raise InputError(
                     f"{part.title} has no column {names[absent[0]]!r}, which other files of {self.title} have"
                 )
@@ -49,6 +55,15 @@ class PartsTable(Table):
     @property
     def declared_roles(self) -> Mapping[str, Role]:
         return {name: role for part in reversed(self._parts) for name, role in part.declared_roles.items()}
+
+    @property
+    def stored_types(self) -> Mapping[str, pa.DataType]:
+        first, *others = (part.stored_types for part in self._parts)
+        return {name: kind for name, kind in first.items() if all(own.get(name) == kind for own in others)}
+
+    def untyped_names(self) -> set[str]:
+        typed = {name_key(name) for part in self._parts for name in set(part.names) - part.untyped_names()}
+        return {name for name in self.names if name_key(name) not in typed}
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for part in self._parts:

@@ -3,14 +3,15 @@
 import io
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
-from autoctr.data.readers.table import MAX_COLUMNS, MAX_RECORD_BYTES, FileTable, checked_names, open_bytes
+from autoctr.data.readers.compression import open_bytes
+from autoctr.data.readers.table import MAX_COLUMNS, MAX_RECORD_BYTES, FileTable, checked_names
 from autoctr.errors import InputError
 
 _BATCH_ROWS = 8192
@@ -26,6 +27,7 @@ class RecordTable(FileTable):
 
     @cached_property
     def _holds_lists(self) -> dict[str, bool]:
+        """For each column, whether any record has a list in it."""
         found: dict[str, bool] = {}
         for record in self._records():
             for name, value in record.items():
@@ -41,8 +43,11 @@ class RecordTable(FileTable):
     def names(self) -> list[str]:
         return checked_names(list(self._holds_lists), self.title)
 
+    def untyped_names(self) -> set[str]:
+        return set(self.names)
+
     def _in_order(self, names: list[str]) -> list[str]:
-        """`slot 2` before `slot 10`, whichever a record holds first."""
+        """Puts `slot 2` before `slot 10`, whichever a record holds first."""
         return sorted(
             names, key=lambda name: [p.zfill(20) if p.isdecimal() else p for p in re.split(r"(\d+)", name)]
         )
@@ -57,7 +62,7 @@ class RecordTable(FileTable):
 
 
 class LineTable(RecordTable):
-    """One record on each line."""
+    """A text format with one record on each line."""
 
     format_name: str
 
@@ -66,14 +71,17 @@ class LineTable(RecordTable):
         """Raises ValueError for a line that is not in the format. Returns None for a comment."""
 
     def _records(self) -> Iterator[Record]:
+        return self._parsed_lines(self._parse)
+
+    def _parsed_lines(self, parse: Callable[[str], Record | None]) -> Iterator[Record]:
         with open_bytes(self.path, self.parse_options.encoding) as file:
             text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
             for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD_BYTES + 1), ""), start=1):
                 try:
                     if len(line) > MAX_RECORD_BYTES:
                         raise ValueError("the record is over the limit of 4 MB")
-                    line.encode()
-                    record = self._parse(line.strip()) if line.strip() else None
+                    line.encode()  # Fails on the bytes that were not UTF-8.
+                    record = parse(line.strip()) if line.strip() else None
                 except UnicodeError:
                     raise InputError(
                         f"{self.title}, line {number}: it is not UTF-8 text; pass its --encoding"
@@ -87,7 +95,7 @@ class LineTable(RecordTable):
 
 
 def collect(record: Record, name: str, value: str) -> None:
-    """A name that comes again makes a list."""
+    """Adds a value to the record. A name that comes again makes a list."""
     earlier = record.get(name)
     if isinstance(earlier, list):
         earlier.append(value)
@@ -96,7 +104,7 @@ def collect(record: Record, name: str, value: str) -> None:
 
 
 def spread(record: Record, name: str, numbers: list[str]) -> None:
-    """A vector of numbers becomes one column for each place."""
+    """Adds a vector of numbers to the record, as one column for each place."""
     if len(numbers) == 1:
         record[name] = numbers[0]
     else:

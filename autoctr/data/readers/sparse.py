@@ -11,19 +11,13 @@ import pyarrow.compute as pc
 
 from autoctr.data.arrays import Array
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import Column, name_key
+from autoctr.data.schema import Column, Role, name_key
 from autoctr.data.values.cells import is_list
 from autoctr.errors import InputError
 from autoctr.jit import kernel
 
 MAX_FIELDS = 100
-"""Of categories, and of numbers. Indices that fit in none make one more field, a list."""
-_KINDS = {
-    -1: ("category", "indices that never share a row"),
-    0: ("list", "indices that fit in no field"),
-    1: ("number", "an index whose value varies"),
-}
-"""By whether a group's number is below, at or above `MAX_FIELDS`."""
+"""The most fields of categories, and the most of numbers. Indices that fit in none make one more field, a list."""
 
 
 def sparse_pair(names: Sequence[str]) -> tuple[str, str] | None:
@@ -69,8 +63,10 @@ class FieldsTable(Table):
     """A table of sparse rows, seen with a column for each field in place of `ids` and `values`."""
 
     def __init__(self, table: Table, fields: Sequence[Column]) -> None:
-        self._table, self._fields = table, fields
-        self.title, self.parse_options = table.title, table.parse_options
+        self._table = table
+        self._fields = fields
+        self.title = table.title
+        self.parse_options = table.parse_options
         self._others = [name for name in table.names if name not in (sparse_pair(table.names) or ())]
         runs = sorted((*run, place) for place, field in enumerate(fields) for run in field.indices)
         self._firsts, self._lasts, self._owners = np.array(runs).T
@@ -95,7 +91,8 @@ def _cells(field: Column, entries: _Entries, is_own: Array, is_listed: Array) ->
         offsets = np.searchsorted(entries.rows[is_own], np.arange(entries.n_rows + 1))
         return pa.ListArray.from_arrays(offsets.astype(np.int32), entries.indices[is_own])
     if field.role == "number":
-        return pa.array(np.bincount(entries.rows, entries.values * (is_own & is_listed), entries.n_rows))
+        values = np.where(is_own & is_listed, entries.values, 0)
+        return pa.array(np.bincount(entries.rows, values, entries.n_rows))
     cells = np.full(entries.n_rows, -1)
     for chosen in (is_own & ~is_listed, is_own & is_listed):
         cells[entries.rows[chosen]] = entries.indices[chosen]
@@ -103,7 +100,7 @@ def _cells(field: Column, entries: _Entries, is_own: Array, is_listed: Array) ->
 
 
 def find_fields(sample: pa.RecordBatch, title: str) -> list[Column]:
-    """An index whose value varies is a number. The others form fields of indices that never share a row."""
+    """Groups indices that never share a row into fields. An index whose value varies is a number."""
     entries = _Entries.of(sample, title)
     if not len(entries.rows):
         raise InputError(f"{title} has no entries in its first rows")
@@ -114,7 +111,8 @@ def find_fields(sample: pa.RecordBatch, title: str) -> list[Column]:
     varies = np.bincount(codes[by_index], values != values[starts[:-1]].repeat(counts), len(distinct)) > 0
     # Rows scaled to unit length have one value throughout, which says nothing of any index.
     varies &= bool((entries.values != entries.values[np.searchsorted(entries.rows, entries.rows)]).any())
-    numbers = np.sort(np.argsort(-counts * varies, kind="stable")[: min(MAX_FIELDS, varies.sum())])
+    commonest_first = np.argsort(np.where(varies, -counts, 0), kind="stable")
+    numbers = np.sort(commonest_first[: min(MAX_FIELDS, np.count_nonzero(varies))])
     is_category = ~np.isin(np.arange(len(distinct)), numbers)
 
     places = np.arange(len(codes)) - np.searchsorted(entries.rows, entries.rows)
@@ -128,11 +126,21 @@ def find_fields(sample: pa.RecordBatch, title: str) -> list[Column]:
     runs = np.stack([distinct[run_starts], distinct[np.append(run_starts[1:], len(groups)) - 1]], axis=1)
     for group in dict.fromkeys(groups[run_starts].tolist()):
         own = runs[groups[run_starts] == group].tolist()
-        first, last = own[0][0], own[-1][1]
-        role, reason = _KINDS[np.sign(group - MAX_FIELDS)]
+        first = own[0][0]
+        last = own[-1][1]
+        role, reason = _role_and_reason(group)
         name = f"index {first}" if first == last else f"indices {first}-{last}"
         fields.append(Column(name=name, role=role, reason=reason, indices=own))
     return fields
+
+
+def _role_and_reason(group: int) -> tuple[Role, str]:
+    """Groups are numbered with the categories first, then the one list, and then the numbers."""
+    if group < MAX_FIELDS:
+        return "category", "indices that never share a row"
+    if group == MAX_FIELDS:
+        return "list", "indices that fit in no field"
+    return "number", "an index whose value varies"
 
 
 @kernel()

@@ -1,23 +1,26 @@
 """The text formats of sparse learners: libsvm and libfm, libffm, and PaddleRec's slots."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 
+from autoctr.data.readers.compression import open_bytes
 from autoctr.data.readers.records import LineTable, Record, collect, spread
-from autoctr.data.readers.table import open_bytes
 from autoctr.data.schema import Role
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _LIBSVM_ENTRY = re.compile(rf"(\d{{1,18}}):({_NUMBER})")
 _LIBFFM_ENTRY = re.compile(rf"(\d+):(\d+):({_NUMBER})")
+_WEIGHTED_LABEL = re.compile(rf"([+-]?[01](?:\.0*)?):({_NUMBER})")
 _SLOT_ENTRY = re.compile(r"([\w.-]+):([^\s:]+)")
 
 
 def _entries(tokens: list[str], pattern: re.Pattern[str], form: str) -> list[tuple[str, ...]]:
     entries = []
     for token in tokens:
-        if not (match := pattern.fullmatch(token)):
+        match = pattern.fullmatch(token)
+        if not match:
             raise ValueError(f"{token[:40]!r} is not {form}")
         entries.append(match.groups())
     return entries
@@ -29,30 +32,56 @@ def _label_and_tokens(line: str) -> tuple[Record, list[str]]:
     return ({"label": tokens[0]}, tokens[1:]) if tokens and ":" not in tokens[0] else ({}, tokens)
 
 
+def _could_be_entries(tokens: Sequence[str]) -> bool:
+    """Whether a line's first two tokens have rising indices, as a row's entries do."""
+    indices = [token.partition(":")[0] for token in tokens[:2]]
+    return len(indices) < 2 or (indices[1].isdecimal() and int(indices[0]) < int(indices[1]))
+
+
 def _slot_name(slot: str) -> str:
     return f"slot {slot}" if slot.isdecimal() else slot
 
 
 class LibsvmTable(LineTable):
-    """`label index:value ...`, as the paired lists `ids` and `values`. `data.sparse` makes fields of them."""
+    """Reads `label index:value ...` as the paired lists `ids` and `values`, of which fields are made."""
 
     format_name = "libsvm"
     suffixes = (".libsvm", ".svm", ".svmlight", ".libfm")
-    first_line = rf"([+-]?[\d.]+\s+)?(qid:\d+\s+)?({_LIBSVM_ENTRY.pattern}(\s+|$))+(#.*)?"
+    first_line = rf"([+-]?[\d.]+(:{_NUMBER})?\s+)?(qid:\d+\s+)?({_LIBSVM_ENTRY.pattern}(\s+|$))+(#.*)?"
 
     @cached_property
     def _holds_lists(self) -> dict[str, bool]:
         first = next(self._records(), {})
-        return {name: False for name in ("label", "qid") if name in first} | {"ids": True, "values": True}
+        scalars = {name: False for name in ("label", "weight", "qid") if name in first}
+        return scalars | {"ids": True, "values": True}
+
+    @cached_property
+    def _has_weights(self) -> bool:
+        """Whether lines start with `label:weight`, which looks like the entry of a row with no label."""
+        records = islice(self._parsed_lines(lambda line: {"tokens": line.partition("#")[0].split()}), 1000)
+        lines = [record["tokens"] for record in records if record["tokens"]]
+        matches = [match for tokens in lines if (match := _WEIGHTED_LABEL.fullmatch(tokens[0]))]
+        if not lines or len(matches) < len(lines):
+            return False
+        labels = {match[1] for match in matches}
+        if not labels <= {"0", "1"} or not all(map(_could_be_entries, lines)):
+            return True
+        if self.use.schema:
+            ranges = [indices for column in self.use.schema.columns for indices in column.indices]
+            return not all(any(first <= int(label) <= last for first, last in ranges) for label in labels)
+        return len(labels) == 2 and any(float(match[2]) != 1 for match in matches)
 
     @property
     def declared_roles(self) -> Mapping[str, Role]:
-        return {"qid": "group"}
+        return {"qid": "group", "weight": "weight"}
 
     def _parse(self, line: str) -> Record | None:
         if line.startswith("#"):
             return None
         record, tokens = _label_and_tokens(line)
+        if self._has_weights and not record:
+            [(label, weight)] = _entries([tokens.pop(0)], _WEIGHTED_LABEL, "label:weight")
+            record = {"label": label, "weight": weight}
         if tokens and tokens[0].startswith("qid:"):
             record["qid"] = tokens.pop(0).removeprefix("qid:")
         entries = _entries(tokens, _LIBSVM_ENTRY, "index:value")
@@ -60,7 +89,7 @@ class LibsvmTable(LineTable):
 
 
 class LibffmTable(LineTable):
-    """`label field:index:value ...`, as the columns `field 3` and `field 3 value`."""
+    """Reads `label field:index:value ...` as the columns `field 3` and `field 3 value`."""
 
     format_name = "libffm"
     suffixes = (".libffm", ".ffm")
@@ -90,7 +119,7 @@ class LibffmTable(LineTable):
 
 
 class SlotTable(LineTable):
-    """`slot:value ...`. A repeated slot is a list of ids, or a vector if it is dense."""
+    """Reads `slot:value ...`. A repeated slot is a list of ids, or a vector if it is dense."""
 
     format_name = "slot text"
     suffixes = (".slots",)

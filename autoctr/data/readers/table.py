@@ -1,24 +1,21 @@
 """What every reader gives: named columns in Arrow batches. Text stays text; a column's role types it."""
 
-import csv
 import re
-import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
-from lzma import LZMAError
 from pathlib import Path
-from typing import BinaryIO, ClassVar, Literal, Self
+from typing import ClassVar, Literal
 
-import fsspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr.data.schema import Column, ParseOptions, Role, name_key
-from autoctr.data.values.cells import to_joined_text
+from autoctr.data.readers.arrow_types import lists_of
+from autoctr.data.schema import Column, ParseOptions, Role, Schema, name_key
+from autoctr.data.values.cells import is_list, to_text
 from autoctr.errors import InputError
 from autoctr.storage import file_checksum
 
@@ -30,6 +27,19 @@ PLAIN = ParseOptions()
 READERS: list[type["FileTable"]] = []
 
 
+@dataclass(frozen=True)
+class ModelUse:
+    """What a reader may rely on when it reads a file for a trained model."""
+
+    schema: Schema | None = None
+    """The model's columns, which tell a header from a row."""
+    keeps_every_row: bool = False
+    """Whether empty rows and totals are read too, as they are for a prediction."""
+
+
+NO_MODEL = ModelUse()
+
+
 class Table(ABC):
     """Rows with named columns, which can be read any number of times."""
 
@@ -39,6 +49,7 @@ class Table(ABC):
     omits_empty_columns = False
     """Set for formats in which a column that no row has is a column of missing values."""
     likely_decimal: Literal[","] | None = None
+    """Set for text with semicolons, whose numbers mostly have a decimal comma."""
 
     @property
     @abstractmethod
@@ -58,12 +69,22 @@ class Table(ABC):
         """What the format itself says of its columns."""
         return {}
 
+    @property
+    def stored_types(self) -> Mapping[str, pa.DataType]:
+        """The types that the format stores, where it has any. Batches hold them in their plain forms."""
+        return {}
+
+    def untyped_names(self) -> set[str]:
+        """The columns whose text may stand for numbers or flags, since the format does not tell."""
+        return set()
+
     def with_parse_options(self, column: Column) -> Column:
         """The column, with what is known of how this table spells numbers and dates."""
         given = self.parse_options
-        if column.role in ("number", "weight", "impressions") and given.decimal:
+        holds_numbers = column.role in ("number", "weight", "impressions")
+        if holds_numbers and given.decimal:
             return column.replace(decimal=given.decimal, thousands="." if given.decimal == "," else None)
-        if column.role in ("number", "weight", "impressions"):
+        if holds_numbers:
             return column.replace(decimal=column.decimal or self.likely_decimal)
         if column.role == "time" and given.date_order:
             return column.replace(day_first=given.date_order == "dmy")
@@ -82,15 +103,18 @@ class Table(ABC):
 
 
 class ArrowTable(Table):
+    """Rows that are in memory."""
+
     title = "the frame"
 
     def __init__(self, content: pa.Table) -> None:
         self.content = content
 
-    @classmethod
-    def of_frame(cls, frame: pd.DataFrame) -> Self:
-        names = checked_names([str(name) for name in frame.columns], cls.title)
-        return cls(pa.table([_frame_column(column) for _, column in frame.items()], names=names))
+    @staticmethod
+    def of_frame(frame: pd.DataFrame) -> "ArrowTable":
+        from autoctr.data.readers.frames import as_table
+
+        return as_table(frame)
 
     @property
     def names(self) -> list[str]:
@@ -121,11 +145,14 @@ class FileTable(Table):
 
     @classmethod
     def recognises(cls, head: bytes, line: str) -> bool:
-        """By the file's first bytes, or the first words of its first line that is no comment."""
+        """Whether a file is in this format, given its first bytes and the start of its first line."""
         return bool(cls.first_line and re.fullmatch(cls.first_line, line))
 
-    def __init__(self, path: Path, parse_options: ParseOptions = PLAIN) -> None:
-        self.path, self.title, self.parse_options = path, str(path), parse_options
+    def __init__(self, path: Path, parse_options: ParseOptions = PLAIN, use: ModelUse = NO_MODEL) -> None:
+        self.path = path
+        self.title = str(path)
+        self.parse_options = parse_options
+        self.use = use
 
     @cached_property
     def digest(self) -> str:
@@ -143,45 +170,8 @@ class FileTable(Table):
     def _read_batches(self) -> Iterator[pa.RecordBatch]: ...
 
 
-@contextmanager
-def open_bytes(path: Path, encoding: str | None = None) -> Iterator[BinaryIO]:
-    """A file, decompressed as its name says and turned into UTF-8. Damage is reported as bad input."""
-    try:
-        with path.open("rb") as file:
-            if path.suffix.lower() == ".zst":
-                stream = pa.CompressedInputStream(file, "zstd")
-            else:
-                stream = fsspec.compression.compr[fsspec.utils.infer_compression(str(path))](file, mode="r")
-            if encoding:
-                stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
-            yield stream
-    except (
-        UnicodeError,
-        OSError,
-        EOFError,
-        LZMAError,
-        csv.Error,
-        zipfile.BadZipFile,
-        pa.ArrowException,
-    ) as error:
-        raise InputError(f"cannot read {path}: {_cause(error, encoding)}") from None
-
-
-def _cause(error: Exception, encoding: str | None) -> str:
-    if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
-        place = str(error).partition(": CSV conversion")[0] if isinstance(error, pa.ArrowException) else ""
-        if isinstance(error, UnicodeDecodeError) and not encoding:
-            place = f"line {len((error.object[: error.start] + b'.').splitlines())}"
-        where = f" ({place})" if place else ""
-        return f"it is not {encoding or 'UTF-8'} text{where}; pass its --encoding, such as cp1252 or utf-16"
-    if "straddl" in str(error):
-        return "a record is over the limit of 4 MB, or a quote is never closed"
-    if "field larger" in str(error):
-        return "a cell is over the limit of 1 MB, or a quote is never closed"
-    return f"it is cut short ({error})" if isinstance(error, EOFError) else str(error)
-
-
 def checked_names(header: list[str], title: str) -> list[str]:
+    """The names without the spaces around them. A column that has none is named by its number."""
     if len(header) > MAX_COLUMNS:
         raise InputError(f"{title} has {len(header):,} columns or more, and the limit is {MAX_COLUMNS:,}")
     names = [name.strip() or f"column{number}" for number, name in enumerate(header, start=1)]
@@ -195,20 +185,19 @@ def _joined(chunks: tuple[pa.Array, ...]) -> pa.Array:
     """The files of one table may store a column in different types; as text they agree."""
     if len({chunk.type for chunk in chunks}) == 1:
         return pa.concat_arrays(chunks)
-    return pa.concat_arrays([to_joined_text(chunk) for chunk in chunks])
+    if any(map(is_list, chunks)):
+        return pa.concat_arrays([_as_text_lists(chunk) for chunk in chunks])
+    return pa.concat_arrays([_as_text(chunk) for chunk in chunks])
 
 
-def plain_cells(cells: pa.Array) -> pa.Array:
-    if isinstance(cells, pa.DictionaryArray):
-        cells = cells.dictionary_decode()
-    return cells.cast(pa.string()) if pa.types.is_large_string(cells.type) else cells
+def _as_text(cells: pa.Array) -> pa.Array:
+    if pa.types.is_nested(cells.type):
+        return pa.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pa.string())
+    return to_text(cells)
 
 
-def _frame_column(column: pd.Series) -> pa.Array | pa.ChunkedArray:
-    try:
-        cells = pa.array(column.values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Mixed types, or integers beyond 64 bits.
-        cells = pa.array(column.astype("string"))
-    if isinstance(cells, pa.Array):
-        return plain_cells(cells)
-    return pa.chunked_array([plain_cells(chunk) for chunk in cells.chunks or [cells.combine_chunks()]])
+def _as_text_lists(cells: pa.Array) -> pa.Array:
+    """A cell that is no list becomes a list of one, which reads the same."""
+    if is_list(cells):
+        return lists_of(pc.list_value_length(cells), _as_text(cells.flatten()), cells.is_null())
+    return lists_of(cells.is_valid(), _as_text(cells.drop_null()), cells.is_null())

@@ -11,9 +11,10 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+from autoctr.data.readers.compression import open_bytes
 from autoctr.data.readers.records import Record, RecordTable, spread
 from autoctr.data.readers.sparse import sparse_pair
-from autoctr.data.readers.table import MAX_RECORD_BYTES, open_bytes
+from autoctr.data.readers.table import MAX_RECORD_BYTES
 from autoctr.errors import InputError
 
 _HEADER = struct.Struct("<QI")
@@ -27,17 +28,25 @@ class TfRecordTable(RecordTable):
     def recognises(cls, head: bytes, line: str) -> bool:
         return _starts_with_header(head)
 
+    def untyped_names(self) -> set[str]:
+        entries = (entry for example in self._examples() for entry in example.features.entries)
+        return set(self.names) - {entry.name for entry in entries if entry.feature.bytes.value}
+
     def _records(self) -> Iterator[Record]:
+        return map(_columns, self._examples())
+
+    def _examples(self) -> Iterator[Any]:
         with open_bytes(self.path) as file:
             for number in count(1):
                 try:
-                    if (content := _read_record(file)) is None:
+                    content = _read_record(file)
+                    if content is None:
                         return
-                    record = _columns(example_class().FromString(content))
+                    example = example_class().FromString(content)
                 except (ValueError, DecodeError) as error:
                     cause = error if isinstance(error, ValueError) else "it is not a tf.train.Example"
                     raise InputError(f"{self.title}, record {number}: {cause}") from None
-                yield record
+                yield example
 
 
 def masked_checksum(content: bytes) -> int:
@@ -51,7 +60,7 @@ def _starts_with_header(head: bytes) -> bool:
 
 @cache
 def example_class() -> Any:
-    """The few messages of TensorFlow's `example.proto`. On the wire, a map is a list of entries."""
+    """Builds the few messages of TensorFlow's `example.proto`. On the wire, a map is a list of entries."""
     field = descriptor_pb2.FieldDescriptorProto
     messages: dict[str, list[tuple[str, Any, bool]]] = {
         "Bytes": [("value", field.TYPE_BYTES, True)],
@@ -77,7 +86,8 @@ def example_class() -> Any:
 
 
 def _read_record(file: BinaryIO) -> bytes | None:
-    if not (header := file.read(_HEADER.size)):
+    header = file.read(_HEADER.size)
+    if not header:
         return None
     if len(header) < _HEADER.size:
         raise ValueError("the file is cut short")
@@ -88,7 +98,8 @@ def _read_record(file: BinaryIO) -> bytes | None:
     length, _ = _HEADER.unpack(header)
     if length > MAX_RECORD_BYTES:
         raise ValueError("the record is over the limit of 4 MB")
-    content, checksum = file.read(length), file.read(_CHECKSUM.size)
+    content = file.read(length)
+    checksum = file.read(_CHECKSUM.size)
     if len(checksum) < _CHECKSUM.size:
         raise ValueError("the file is cut short")
     if _CHECKSUM.unpack(checksum)[0] != masked_checksum(content):

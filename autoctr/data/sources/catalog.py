@@ -11,6 +11,8 @@ from autoctr.data.values.cells import to_text
 
 @dataclass(frozen=True)
 class KnownSet:
+    """A public data set: where to download it, its files' checksums, and its columns."""
+
     archive: str
     """The BARS preparation that is downloaded."""
     md5_sums: dict[str, str]

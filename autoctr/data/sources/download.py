@@ -1,6 +1,5 @@
 """Fetches a known set's archive and checks each file in it."""
 
-import logging
 import shutil
 import zipfile
 from pathlib import Path
@@ -13,16 +12,18 @@ from autoctr.data.sources.catalog import KnownSet
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.storage import staged
 
-_CONNECT_SECONDS, _READ_SECONDS = 4, 30
+_CONNECT_SECONDS = 4
+_READ_SECONDS = 30
 
 
 def download(known: KnownSet, folder: Path, progress_bar: Any = False) -> None:
     """Put the set's three files in `folder`, or nothing. `progress_bar` has tqdm's interface."""
-    pooch.get_logger().setLevel(logging.ERROR)
     downloader = pooch.HTTPDownloader(progressbar=progress_bar, timeout=(_CONNECT_SECONDS, _READ_SECONDS))
     with staged(folder) as draft:
+        draft.mkdir()
+        archive = draft / "archive.zip"
         try:
-            archive = Path(pooch.retrieve(known.url, None, "archive.zip", draft, downloader=downloader))
+            downloader(known.url, str(archive), None)
         except requests.RequestException as error:
             cause = "no connection" if error.response is None else f"HTTP {error.response.status_code}"
             raise InputError(

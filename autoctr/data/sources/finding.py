@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
 from autoctr.data.readers.formats import open_parts, open_table
-from autoctr.data.readers.table import PLAIN, ArrowTable, Table
+from autoctr.data.readers.frames import Frame, as_table
+from autoctr.data.readers.table import PLAIN, Table
 from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.catalog import KNOWN_SETS
 from autoctr.data.sources.download import download
@@ -27,6 +27,8 @@ _SPLIT_NAMES = {"train": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test":
 
 @dataclass(frozen=True)
 class Source:
+    """The tables that a search reads."""
+
     splits: dict[str, Table]
     """`train`, and `valid` and `test` where they are given."""
     needs_test_split: bool
@@ -53,7 +55,7 @@ def is_known_name(data: str) -> bool:
 
 
 def lasting_name(data: str) -> str:
-    """How to find the same data again from any working directory."""
+    """The name that finds the same data again from any working directory."""
     if is_known_name(data):
         return data.lower()
     return data if "://" in data else str(Path(data).expanduser().absolute())
@@ -71,12 +73,13 @@ def find_source(
     *,
     may_download: bool = True,
 ) -> Source:
-    """`own_folder` takes generated data, and downloads unless `AUTOCTR_DATA` names another place."""
+    """Opens DATA. `own_folder` takes generated data, and downloads unless `AUTOCTR_DATA` is set."""
     note = ""
     if not is_known_name(data):
         path = local_path(data, own_folder)
     elif data.lower() == DEMO:
-        note = write_demo(path := own_folder / DEMO)
+        path = own_folder / DEMO
+        note = write_demo(path)
     else:
         path = Path(os.environ.get("AUTOCTR_DATA") or own_folder).expanduser() / data.lower()
         if may_download and not any(path.glob("*")):
@@ -96,10 +99,13 @@ def find_source(
     return Source(splits, needs_test_split=False, note=note)
 
 
-def store_frame(frame: pd.DataFrame, folder: Path) -> Path:
+def store_frame(frame: Frame, folder: Path) -> Path:
     """Keep a frame as a file named by its content, so that its search can be resumed like any other."""
     sink = pa.BufferOutputStream()
-    pyarrow.parquet.write_table(ArrowTable.of_frame(frame).content, sink)
+    try:
+        pyarrow.parquet.write_table(as_table(frame).content, sink)
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(f"the frame cannot be kept as Parquet ({error}); leave that column out") from None
     content = sink.getvalue()
     name = f"frame-{hashlib.sha256(content).hexdigest()[:8]}.parquet"
     Store(folder).write(name, content)
@@ -107,7 +113,7 @@ def store_frame(frame: pd.DataFrame, folder: Path) -> Path:
 
 
 def _split_files(folder: Path, split: str) -> list[Path]:
-    """`train.csv`, a folder `train`, shards such as `train-001.parquet`, or RecBole's `shop.train.inter`."""
+    """Finds `train.csv`, a folder `train`, shards such as `train-001.pq`, or RecBole's `a.train.inter`."""
     pattern = re.compile(rf"([^.]+\.)?({_SPLIT_NAMES[split]})([-_]\d[^.]*)?(\..*)?", re.IGNORECASE)
     paths = sorted(path for path in folder.glob("*") if pattern.fullmatch(path.name))
     if len(paths) > 1 and not all(re.search(r"\d", path.name.split(".")[0]) for path in paths):

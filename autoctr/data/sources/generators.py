@@ -32,7 +32,7 @@ class GeneratedLog:
 
 
 def planted_log(n_rows: int, n_fields: int, seed: int) -> GeneratedLog:
-    """Fields of mixed sizes, with three pairs and one triple on fields of their own."""
+    """Generates fields of mixed sizes, with three pairs and one triple planted on fields of their own."""
     random = np.random.default_rng(seed)
     planted = [*random.choice([4, 6, 10, 20, 40], 6), *random.choice([4, 6, 8], 3)]
     sizes = [*planted, *random.choice([2, 3, 5, 12, 30, 100, 500, 2000], n_fields - len(planted))]
@@ -44,7 +44,7 @@ def planted_log(n_rows: int, n_fields: int, seed: int) -> GeneratedLog:
 
 
 def pattern_log(n_rows: int, seed: int, n_patterns: int = 4, noise: float = 0.05) -> GeneratedLog:
-    """A click needs one value in each of four fields. Most rows match a pattern or miss it by one field."""
+    """Generates a log whose clicks need one value in each of four fields. Most other rows miss by one."""
     random = np.random.default_rng(seed)
     sizes = np.array([2, 2, 2, 2, 2, 3, 3, 4, 4, 4, 4, 5, 5])
     subsets: set[tuple[int, ...]] = set()
@@ -53,7 +53,8 @@ def pattern_log(n_rows: int, seed: int, n_patterns: int = 4, noise: float = 0.05
     fields = np.array(sorted(subsets))
     wanted = random.integers(sizes[fields])
     values = random.integers(sizes, size=(n_rows, len(sizes)))
-    rows, pattern = np.arange(n_rows), random.integers(n_patterns, size=n_rows)
+    rows = np.arange(n_rows)
+    pattern = random.integers(n_patterns, size=n_rows)
     values[rows[:, None], fields[pattern]] = wanted[pattern]
     broken = random.integers(5, size=n_rows)  # The fifth choice leaves the pattern whole.
     misses = rows[broken < 4]
@@ -73,7 +74,8 @@ def write_demo(folder: Path) -> str:
     test = _DEMO_SPLITS["test"]
     clicked = log.frame["click"][test].to_numpy() == 1
     ranks = pd.Series(log.probabilities[test]).rank()
-    best_auc = (ranks[clicked].mean() - (clicked.sum() + 1) / 2) / (~clicked).sum()
+    n_clicks = np.count_nonzero(clicked)
+    best_auc = (ranks[clicked].mean() - (n_clicks + 1) / 2) / (len(clicked) - n_clicks)
     planted = ", ".join(" x ".join(fields) for fields in log.interactions)
     return f"Generated data. Planted: {planted}. The best possible test AUC is {best_auc:.4f}."
 

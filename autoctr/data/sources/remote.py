@@ -1,4 +1,8 @@
-"""Mirrors the files at an S3 address on the local disk, where every reader can read them many times."""
+"""Mirrors the files at an S3 address on the local disk, where every reader can read them many times.
+
+fsspec's file cache does not serve. It needs s3fs, which pins the AWS SDK; it drops the folders that give
+partitions and splits their meaning; and it keeps objects that have left the bucket.
+"""
 
 import glob
 import json
@@ -11,14 +15,15 @@ from autoctr.storage import Store
 
 
 def local_copy(address: str, folder: Path) -> Path:
-    """What the address is on disk: a file, a folder or a pattern. Unchanged objects are fetched once."""
+    """Returns the file, folder or pattern that mirrors the address. Unchanged objects are fetched once."""
     if not address.startswith("s3://"):
         raise InputError(f"cannot read {address}: only s3:// addresses are supported; download it first")
     parts = PurePosixPath(address.removeprefix("s3://")).parts
     if not parts or ".." in parts:
         raise InputError(f"{address} is not a valid S3 address")
     prefix = "/".join(list(takewhile(lambda part: not glob.has_magic(part), parts))[1:])
-    bucket, mirror = Store(f"s3://{parts[0]}"), Store(folder / parts[0])
+    bucket = Store(f"s3://{parts[0]}")
+    mirror = Store(folder / parts[0])
     stamps = Store(folder / ".stamps" / parts[0])
     try:
         versions = {
@@ -32,7 +37,8 @@ def local_copy(address: str, folder: Path) -> Path:
         if _is_within(name, parts[1:]):
             mirror.delete(name)
     for name, version in versions.items():
-        if stamps.read(name) != (stamp := json.dumps(version).encode()) or not mirror.versions(name):
+        stamp = json.dumps(version).encode()
+        if stamps.read(name) != stamp or not mirror.versions(name):
             bucket.copy_to(mirror, [name])
             stamps.write(name, stamp)
     return folder.joinpath(*parts)

@@ -1,0 +1,121 @@
+"""Opens a file for reading or writing through the compression that its name ends in."""
+
+import bz2
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from autoctr.errors import InputError
+
+_DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".lzma": lzma.open,
+    ".zst": lambda file: pa.CompressedInputStream(file, "zstd"),
+    ".lz4": lambda file: pa.CompressedInputStream(file, "lz4"),
+}
+_COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
+    ".gz": lambda file: gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0),
+    ".bz2": lambda file: bz2.open(file, "wb"),
+    ".xz": lambda file: lzma.open(file, "wb"),
+    ".lzma": lambda file: lzma.open(file, "wb", format=lzma.FORMAT_ALONE),
+    ".zst": lambda file: pa.CompressedOutputStream(file, "zstd"),
+    ".lz4": lambda file: pa.CompressedOutputStream(file, "lz4"),
+}
+_DAMAGE = (OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+def is_compressed(path: PurePath) -> bool:
+    return path.suffix.lower() in (*_DECOMPRESSORS, ".zip")
+
+
+def is_data_file(name: PurePath) -> bool:
+    """Whether a file in a folder or an archive holds rows, as opposed to a marker or a note."""
+    is_hidden = any(part.startswith((".", "_")) for part in name.parts)
+    return not is_hidden and not name.name.lower().startswith(("readme", "license"))
+
+
+def content_name(path: Path) -> PurePath:
+    """The name that tells a file's format. For a zip archive, it is that of the file inside."""
+    if path.suffix.lower() != ".zip":
+        return path
+    with _reporting_damage(path), zipfile.ZipFile(path) as archive:
+        member = PurePath(_only_member(archive, path).filename)
+    return member if member.suffix else path
+
+
+@contextmanager
+def open_bytes(path: Path, encoding: str | None = None) -> Iterator[BinaryIO]:
+    """Opens a file, decompressed and turned into UTF-8. Damage is reported as bad input."""
+    suffix = path.suffix.lower()
+    with _reporting_damage(path, encoding), ExitStack() as stack:
+        stream: Any = stack.enter_context(path.open("rb"))
+        if suffix == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            stream = stack.enter_context(_open_member(archive, path))
+        elif suffix in _DECOMPRESSORS:
+            stream = stack.enter_context(_DECOMPRESSORS[suffix](stream))
+        if encoding:
+            stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
+        yield stream
+
+
+@contextmanager
+def compressing(file: BinaryIO, name: PurePath) -> Iterator[BinaryIO]:
+    """Gives a stream that writes to the file, compressed as the name says."""
+    suffix = name.suffix.lower()
+    with ExitStack() as stack:
+        stream: Any = file
+        if suffix == ".zip":
+            archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED))
+            stream = stack.enter_context(archive.open(name.stem, "w", force_zip64=True))
+        elif suffix in _COMPRESSORS:
+            stream = stack.enter_context(_COMPRESSORS[suffix](file))
+        yield stream
+
+
+def wrong_encoding(path: Path, encoding: str | None, line: int | None = None) -> InputError:
+    place = f" (line {line})" if line else ""
+    return InputError(
+        f"cannot read {path}: it is not {encoding or 'UTF-8'} text{place}; "
+        "pass its --encoding, such as cp1252 or utf-16"
+    )
+
+
+@contextmanager
+def _reporting_damage(path: Path, encoding: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise wrong_encoding(path, encoding) from None
+    except EOFError as error:
+        raise InputError(f"cannot read {path}: it is cut short ({error})") from None
+    except _DAMAGE as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _only_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
+    members = [m for m in archive.infolist() if m.file_size and is_data_file(PurePath(m.filename))]
+    if not members:
+        raise InputError(f"{path} holds no data files")
+    if len(members) > 1:
+        names = ", ".join(member.filename for member in members[:5]) + (", ..." if len(members) > 5 else "")
+        raise InputError(f"{path} holds {len(members):,} files ({names}); unzip it and pass the folder")
+    if is_compressed(PurePath(members[0].filename)):
+        raise InputError(f"{path} holds the compressed file {members[0].filename}; unzip it and pass that")
+    return members[0]
+
+
+def _open_member(archive: zipfile.ZipFile, path: Path) -> Any:
+    try:
+        return archive.open(_only_member(archive, path).filename)
+    except RuntimeError as error:  # It has a password, or a method that Python lacks.
+        raise InputError(f"cannot read {path}: {error}; unzip it first") from None
