@@ -24,9 +24,9 @@ _DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
 }
 _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     ".gz": lambda file: gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0),
-    ".bz2": lambda file: bz2.open(file, "wb"),
-    ".xz": lambda file: lzma.open(file, "wb"),
-    ".lzma": lambda file: lzma.open(file, "wb", format=lzma.FORMAT_ALONE),
+    ".bz2": lambda file: bz2.BZ2File(file, "wb"),
+    ".xz": lambda file: lzma.LZMAFile(file, "wb"),
+    ".lzma": lambda file: lzma.LZMAFile(file, "wb", format=lzma.FORMAT_ALONE),
     ".zst": lambda file: pa.CompressedOutputStream(file, "zstd"),
     ".lz4": lambda file: pa.CompressedOutputStream(file, "lz4"),
 }

@@ -100,7 +100,9 @@ class DelimitedTable(FileTable):
                     column_names=self.names, block_size=len(block) + 1, use_threads=False
                 ),
                 # In a table of one column, an empty line is a row whose value is missing.
-                pyarrow.csv.ParseOptions(self._syntax.separator, ignore_empty_lines=len(self.names) > 1),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._syntax.separator, ignore_empty_lines=len(self.names) > 1
+                ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(self.names, pa.string()),
                     null_values=[""],

@@ -10,8 +10,8 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet
 
-from autoctr.data.readers.compression import is_compressed, open_bytes
 from autoctr.data.readers.arrow_types import plain_cells, register_pandas_types
+from autoctr.data.readers.compression import is_compressed, open_bytes
 from autoctr.data.readers.table import BATCH_ROWS, FileTable, checked_names
 
 

@@ -17,7 +17,7 @@ from autoctr.errors import InputError
 from autoctr.jit import kernel
 
 MAX_FIELDS = 100
-"""The most fields of categories, and the most of numbers. Indices that fit in none make one more field, a list."""
+"""The most fields of categories, and of numbers. Indices that fit in none make one more, a list."""
 
 
 def sparse_pair(names: Sequence[str]) -> tuple[str, str] | None:

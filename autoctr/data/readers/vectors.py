@@ -93,12 +93,12 @@ def with_nested_columns(table: Table, schema: Schema) -> Table:
     if not table.has_header:
         return table
     own_names = {name_key(name): name for name in table.names}
-    # A column that the schema reads whole is no vector, even if `price.1` stands beside `price`.
-    read_whole = {name_key(column.name) for column in schema.features}
+    # A column that the schema has whole is no vector: pandas names a second `price` column `price.1`.
+    whole = {name_key(column.name) for column in schema.columns}
     added: dict[str, list[str]] = {}
     for column in schema.columns:
         source = _source(column.name, own_names)
-        if source and name_key(column.name) not in own_names and name_key(source) not in read_whole:
+        if source and name_key(column.name) not in own_names and name_key(source) not in whole:
             key = column.name.split(".", source.count(".") + 1)[-1]
             if column.role != "ignored" or key.isdecimal():
                 added.setdefault(source, []).append(key)
