@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Self
 
 
 class AutoCTRError(Exception):
@@ -11,6 +12,18 @@ class AutoCTRError(Exception):
 
 class InputError(AutoCTRError, ValueError):
     """The data, an option or a YAML file is at fault. The command exits with status 2."""
+
+
+class DamagedFileError(InputError):
+    """A file that autoctr wrote can no longer be read."""
+
+    @classmethod
+    def missing(cls, place: object) -> Self:
+        return cls(f"{place} is missing")
+
+    @classmethod
+    def unreadable(cls, place: object) -> Self:
+        return cls(f"{place} is damaged: it is cut short, or has changed")
 
 
 class TrainingError(AutoCTRError):

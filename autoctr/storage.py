@@ -1,75 +1,80 @@
 """Whole objects under a folder or an S3 prefix. Nothing here appends or locks, since S3 cannot."""
 
 import hashlib
+import io
 import os
 import shutil
+import threading
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from pyarrow import ArrowException, fs
 
 from autoctr.errors import InputError, StorageError, is_disk_full
+from autoctr.host import environment
 
 _UNFINISHED = ".unfinished-"
+_CHUNK_BYTES = 8 << 20
+_connecting = threading.Lock()
+
+
+class Version(NamedTuple):
+    size: int
+    modified_at_ns: int
 
 
 class Store:
-    """A reader sees an object whole or not at all, whenever its writer is killed."""
+    """A reader sees an object whole or not at all, whenever its writer is stopped."""
 
     def __init__(self, address: str | Path) -> None:
         text = str(address).removeprefix("file://")
         self.is_remote = "://" in text
         self.address = text if self.is_remote else str(Path(text).expanduser().absolute())
-        # The AWS SDK asks the cloud metadata address for credentials unless told not to.
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-        if self.is_remote and not text.startswith("s3://"):
-            raise InputError(f"storage must be a folder or an s3:// address, not {text!r}")
-        try:
-            local = (fs.LocalFileSystem(), self.address)
-            files, root = fs.FileSystem.from_uri(text) if self.is_remote else local
-        except (OSError, ArrowException) as error:
-            raise InputError(f"cannot open the storage {text}: {error}") from None
+        files, root = _connect(text) if self.is_remote else (fs.LocalFileSystem(), self.address)
         self._files: fs.FileSystem = files
         self._root: str = root
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[str]]:
+    def __reduce__(self) -> tuple[object, tuple[str]]:
         # Each node opens its own connection, with its own credentials.
-        return Store, (self.address,)
+        return (_open_in_worker if self.is_remote else Store), (self.address,)
 
     def __truediv__(self, name: str) -> "Store":
-        base, mark, query = self.address.partition("?") if self.is_remote else (self.address, "", "")
-        child = object.__new__(Store)
+        child = Store.__new__(Store)
         child.__dict__.update(self.__dict__)
-        child.address, child._root = f"{base.rstrip('/')}/{name}{mark}{query}", self._path(name)
+        child.address = self.place_of(name)
+        child._root = self._path(name)
         return child
 
+    def place_of(self, name: str) -> str:
+        """The full path or address of an object."""
+        base, mark, query = self.address.partition("?") if self.is_remote else (self.address, "", "")
+        return f"{base.rstrip('/')}/{name}{mark}{query}"
+
     def read(self, name: str) -> bytes | None:
-        with (
-            self._explained("read"),
-            suppress(FileNotFoundError),
-            self._files.open_input_stream(self._path(name), compression=None) as stream,
-        ):
+        with self._explained("read"), suppress(FileNotFoundError), self._open(name) as stream:
             return stream.read()
         return None
 
     def write(self, name: str, content: bytes | str) -> None:
-        with self._explained("write"), self._writer(name) as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
+        self._put(name, io.BytesIO(content.encode() if isinstance(content, str) else content))
 
     def names(self, folder: str = "") -> list[str]:
         """Every object below `folder`, by its name in this store, in sorted order."""
         return sorted(self.versions(folder))
 
-    def versions(self, name: str) -> dict[str, tuple[int, int]]:
+    def versions(self, name: str) -> dict[str, Version]:
         """The size and the time of the object of this name, or of each one below it."""
         with self._explained("list"):
             found = [self._files.get_file_info(self._path(name))]
             if found[0].type == fs.FileType.Directory:
-                found = self._files.get_file_info(fs.FileSelector(self._path(name), True, recursive=True))
+                selector = fs.FileSelector(self._path(name), allow_not_found=True, recursive=True)
+                found = self._files.get_file_info(selector)
         return {
-            info.path.removeprefix(self._root).lstrip("/"): (info.size, info.mtime_ns)
+            info.path.removeprefix(self._root).lstrip("/"): Version(info.size, info.mtime_ns)
             for info in found
             if info.is_file and _UNFINISHED not in info.path
         }
@@ -85,26 +90,39 @@ class Store:
 
     def copy_to(self, target: "Store", names: list[str]) -> None:
         for name in names:
-            with (
-                target._explained("write"),
-                self._files.open_input_stream(self._path(name), compression=None) as source,
-                target._writer(name) as stream,
-            ):
-                shutil.copyfileobj(source, stream, length=8 << 20)
+            with self._explained("read"), self._open(name) as source:
+                target._put(name, source)
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}".rstrip("/")
 
-    @contextmanager
-    def _writer(self, name: str) -> Iterator["fs.NativeFile"]:
-        if self.is_remote:
-            with self._files.open_output_stream(self._path(name), compression=None) as stream:
-                yield stream
-            return
-        with staged(Path(self._path(name))) as draft, draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+    def _open(self, name: str) -> BinaryIO:
+        return self._files.open_input_stream(self._path(name), compression=None)
+
+    def _put(self, name: str, source: BinaryIO) -> None:
+        with self._explained("write"):
+            if self.is_remote:
+                # Closing an S3 stream commits whatever it has been given, even during an exception.
+                # Signals raise theirs in the main thread only, so another thread does the upload.
+                with ThreadPoolExecutor(max_workers=1) as uploader:
+                    uploader.submit(self._upload, name, source).result()
+            else:
+                with staged(Path(self._path(name))) as draft, draft.open("wb") as file:
+                    shutil.copyfileobj(source, file, _CHUNK_BYTES)
+                    file.flush()
+                    os.fsync(file.fileno())
+
+    def _upload(self, name: str, source: BinaryIO) -> None:
+        chunk = source.read(_CHUNK_BYTES)
+        with self._files.open_output_stream(self._path(name), compression=None) as stream:
+            while chunk:
+                stream.write(chunk)
+                try:
+                    chunk = source.read(_CHUNK_BYTES)
+                except (OSError, ValueError):  # The stream cannot be aborted, so its object is removed.
+                    stream.close()
+                    self._files.delete_file(self._path(name))
+                    raise
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:
@@ -115,18 +133,44 @@ class Store:
             raise StorageError(f"cannot {action} {self.address}: {cause}") from error
 
 
+def no_instance_role() -> dict[str, str]:
+    """The setting that keeps the AWS SDK from asking the cloud metadata address, unless the user wants it."""
+    return {"AWS_EC2_METADATA_DISABLED": os.environ.get("AWS_EC2_METADATA_DISABLED", "true")}
+
+
+def _connect(address: str) -> tuple[fs.FileSystem, str]:
+    if not address.startswith("s3://"):
+        raise InputError(f"storage must be a folder or an s3:// address, not {address!r}")
+    try:
+        # The SDK reads the setting once, as it makes the client.
+        with _connecting, environment(no_instance_role()):
+            return fs.FileSystem.from_uri(address)
+    except (OSError, ArrowException) as error:
+        raise InputError(f"cannot open the storage {address}: {error}") from None
+
+
+def _open_in_worker(address: str) -> Store:
+    """A worker's process is ours, and Ray makes S3 clients of its own there."""
+    os.environ.update(no_instance_role())
+    return Store(address)
+
+
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """A draft path for a file or a folder, which becomes `target` only if the block ends well."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f"{_UNFINISHED}{uuid.uuid4().hex[:8]}-{target.name}")
+    draft = _draft_of(target)
+    replaced = _draft_of(target)
     try:
         yield draft
-        if draft.is_dir():
-            _remove(target)
+        if target.is_file() and draft.is_file():
+            shutil.copymode(target, draft)
+        elif target.exists() and draft.is_dir():
+            target.rename(replaced)  # Deleting it here could leave half of it behind.
         draft.replace(target)
     finally:
         _remove(draft)
+        _remove(replaced)
 
 
 def file_checksum(path: Path) -> str:
@@ -138,6 +182,10 @@ def remove_drafts(folder: Path) -> None:
     """Clear what killed writers left behind. The caller must be the folder's only writer."""
     for draft in list(folder.rglob(f"{_UNFINISHED}*")):
         _remove(draft)
+
+
+def _draft_of(target: Path) -> Path:
+    return target.with_name(f"{_UNFINISHED}{uuid.uuid4().hex[:8]}-{target.name}")
 
 
 def _remove(path: Path) -> None:

@@ -14,7 +14,7 @@ def home() -> Path:
 
 
 def data_folder() -> Path:
-    """Downloads, frames and copies from S3."""
+    """The folder for downloads, frames and copies from S3."""
     return home() / "data"
 
 
@@ -39,7 +39,9 @@ def refit_folder(name: str) -> Path:
 
 
 def search_names() -> list[str]:
-    return sorted(path.parent.name for path in home().glob("searches/*/search.json"))
+    folders = {path.parent for path in home().glob("searches/*/search.json")}
+    folders |= {path.parent.parent for path in home().glob("searches/*/backup/search.json")}
+    return sorted(folder.name for folder in folders)
 
 
 def refit_names() -> list[str]:
@@ -57,8 +59,9 @@ def existing_search_folder(name: str) -> Path:
 
 
 def model_folder(model: str | os.PathLike[str]) -> Path:
-    """Of a search or a refit with this name, or of an export."""
-    path, name = Path(model).expanduser(), str(model)
+    """The folder of the model that this names: a search, a refit, or the path of an export."""
+    path = Path(model).expanduser()
+    name = str(model)
     for folder in (path, path / "artifacts" / "model"):
         if (folder / "model.json").is_file():
             return folder

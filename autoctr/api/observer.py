@@ -16,7 +16,7 @@ class Observer:
     """Logs to the `autoctr` logger. The command line has a subclass that draws."""
 
     progress_bar: Any = False
-    """For downloads, with the interface of tqdm."""
+    """What shows the progress of downloads. It has the interface of tqdm."""
 
     def __init__(self) -> None:
         self.started_at = time.time()
@@ -38,7 +38,8 @@ class Observer:
         """The columns and the split are settled."""
 
     def estimated(self, forecast: "Estimate", n_free_bytes: int) -> None:
-        hours, gigabytes = forecast.seconds / 3600, forecast.n_bytes / 1e9
+        hours = forecast.seconds / 3600
+        gigabytes = forecast.n_bytes / 1e9
         self.note(
             f"Trials start on a sample of the rows, and the best {forecast.n_promoted} then get all.\n"
             f"Estimate: about {hours:.1f} hours of trials on CPU cores unless --time is shorter, "

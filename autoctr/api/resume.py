@@ -13,6 +13,7 @@ from autoctr.api.reading import PathName
 from autoctr.config import Config
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
+from autoctr.host import leaving_host_alone
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Summary
 from autoctr.tuning.record.trainer import Trainer
@@ -22,6 +23,7 @@ class _Options(Config):
     budget: PositiveInt | None
 
 
+@leaving_host_alone()
 def resume(
     name: str,
     *,

@@ -18,6 +18,7 @@ from rich.table import Table
 from rich.text import Text
 
 from autoctr.api.observer import Observer
+from autoctr.cli.interrupts import interrupts
 from autoctr.cli.tables import (
     console_on,
     describe_role,
@@ -26,7 +27,7 @@ from autoctr.cli.tables import (
     leaderboard,
     table,
 )
-from autoctr.errors import AutoCTRError, StorageError
+from autoctr.errors import StorageError
 
 if TYPE_CHECKING:
     from autoctr.data.prepared.folder import Prepared
@@ -38,13 +39,15 @@ _LEADERBOARD_ROWS = 5
 class Display(Observer):
     def __init__(self, console: Console) -> None:
         super().__init__()
-        self.resume_command: str | None = None
         self._console = console
-        self._spinner, self._stage = Spinner("dots"), "Starting"
+        self._spinner = Spinner("dots")
+        self._stage = "Starting"
         self._deadline = math.inf
         self._summary: Summary | None = None
-        self._trials_began_at, self._ended_before = self.started_at, 0
-        self.progress_bar = self._download = _Download(self)
+        self._trials_began_at = self.started_at
+        self._ended_before = 0
+        self._download = _Download(self)
+        self.progress_bar = self._download
 
     def stage(self, text: str) -> None:
         if text != self._stage and not self._console.is_terminal:
@@ -59,7 +62,7 @@ class Display(Observer):
 
     def opened(self, name: str, storage: str | None, deadline: float) -> None:
         self._deadline = deadline
-        self.resume_command = shlex.join(
+        interrupts.resume_command = shlex.join(
             ["autoctr", "resume", name, *(["--storage", storage] if storage else [])]
         )
 
@@ -78,7 +81,8 @@ class Display(Observer):
             scores = summary.baseline.valid
             self.note(f"Baseline (tuned LR): validation AUC {scores.auc:.4f}, log loss {scores.logloss:.4f}")
         self._summary = summary
-        self._trials_began_at, self._ended_before = time.time(), len(_ended(summary))
+        self._trials_began_at = time.time()
+        self._ended_before = len(_ended(summary))
 
     def trials(self, trials: "tuple[TrialSummary, ...]") -> None:
         assert self._summary is not None
@@ -87,17 +91,17 @@ class Display(Observer):
         ended = _ended(self._summary)
         for trial in ended:
             if trial.number not in known and not self._console.is_terminal:
-                scores = (
-                    trial.metrics and f", AUC {trial.scores.auc:.4f}, log loss {trial.scores.logloss:.4f}"
-                )
-                outcome = f"{trial.architecture} {trial.state}{scores or ''}"
+                outcome = f"{trial.architecture} {trial.state}"
+                if trial.metrics:
+                    outcome += f", AUC {trial.scores.auc:.4f}, log loss {trial.scores.logloss:.4f}"
                 self._line(f"{len(ended)}/{self._summary.budget}  trial {trial.number}: {outcome}")
 
     def __rich__(self) -> RenderableType:
         self._spinner.update(text=Text(f"{self._stage}  {duration(time.time() - self.started_at)}"))
         parts: list[RenderableType] = [self._spinner]
         if self._download.total:
-            done, total = self._download.done, self._download.total
+            done = self._download.done
+            total = self._download.total
             parts.append(_bar(done, total, f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB"))
         if (summary := self._summary) and summary.trials:
             from autoctr.tuning.record.summary import ranked
@@ -112,7 +116,8 @@ class Display(Observer):
         return Group(*parts)
 
     def _time_left(self, summary: "Summary") -> str:
-        n_ended, now = len(_ended(summary)), time.time()
+        n_ended = len(_ended(summary))
+        now = time.time()
         left = self._deadline - now
         if n_ended > self._ended_before:
             pace = (now - self._trials_began_at) / (n_ended - self._ended_before)
@@ -128,7 +133,8 @@ class _Download:
 
     def __init__(self, display: Display) -> None:
         self._display = display
-        self.total = self.done = 0
+        self.total = 0
+        self.done = 0
 
     def update(self, n_bytes: int) -> None:
         self.done += n_bytes
@@ -152,15 +158,10 @@ def displaying() -> Iterator[Display]:
         try:
             with live if console.is_terminal else nullcontext():
                 yield display
-        except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the second.
-            display.note(
-                "Interrupted." + (f" Go on with: {display.resume_command}" if display.resume_command else "")
-            )
-            raise KeyboardInterrupt from None
-        except AutoCTRError as error:
-            if isinstance(error, StorageError) and display.resume_command:
+        except StorageError as error:
+            if interrupts.resume_command:
                 error.add_note(
-                    f"Nothing is lost. Once that is put right, go on with: {display.resume_command}"
+                    f"Nothing is lost. Once that is put right, go on with: {interrupts.resume_command}"
                 )
             raise
 

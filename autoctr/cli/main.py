@@ -1,7 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
 import os
-import signal
 import sys
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 import autoctr
 from autoctr.cli import browsing, models, searching
+from autoctr.cli.interrupts import interrupts
 from autoctr.errors import AutoCTRError, InputError
 
 app = typer.Typer(
@@ -43,18 +43,30 @@ app.add_typer(models.app)
 
 
 def main() -> None:
-    # A shell starts background commands with Ctrl-C ignored, and schedulers stop them with SIGTERM.
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if stop == signal.SIGINT or signal.getsignal(stop) != signal.SIG_IGN:
-            signal.signal(stop, signal.default_int_handler)
+    try:
+        interrupts.listen()
+        status = _run_command()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        # All is written. An orderly teardown of torch, Ray and MLflow would take seconds, and print noise.
+        os._exit(status)
+    except BaseException:
+        # A library that is interrupted may raise an error of any kind.
+        if interrupts.was_received:
+            interrupts.exit()
+        raise
+
+
+def _run_command() -> int:
     try:
         app(prog_name="autoctr")
     except SystemExit as ending:
-        status = ending.code if isinstance(ending.code, int) else 1
+        if interrupts.was_received:
+            raise
+        return ending.code if isinstance(ending.code, int) else 1
     except (AutoCTRError, OSError) as error:
+        if interrupts.was_received:
+            raise
         print("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]), file=sys.stderr)
-        status = 2 if isinstance(error, InputError) else 1
-    sys.stdout.flush()
-    sys.stderr.flush()
-    # All is written. An orderly teardown of torch, Ray and MLflow would take seconds, and print noise.
-    os._exit(status)
+        return 2 if isinstance(error, InputError) else 1
+    return 0

@@ -1,14 +1,18 @@
 """Checks, before any work, that every node can run a trial."""
 
 import uuid
+from collections.abc import Callable
 
 import ray
+import torch
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import autoctr
+from autoctr.cluster.resources import fit_trainer, live_nodes
 from autoctr.errors import InputError
 from autoctr.storage import Store
+from autoctr.tuning.record.trainer import Trainer
 
 _TIMEOUT_SECONDS = 60
 
@@ -57,3 +61,31 @@ def check_nodes(shared: Store) -> None:
                 raise InputError(f"the node {node['NodeManagerAddress']} {problem}")
     finally:
         shared.delete(probe)
+
+
+def usable_trainer(requested: Trainer, warn: Callable[[str], None]) -> Trainer:
+    """The trainer with its device settled. Ray counts GPUs that torch cannot use, such as Apple's."""
+    trainer = fit_trainer(requested, live_nodes())
+    if trainer.device != "gpu":
+        return trainer
+    try:
+        problem = ray.get(ray.remote(_gpu_problem).options(num_gpus=trainer.gpus).remote())
+    except RayError as error:
+        problem = str(error).strip().splitlines()[-1]
+    if problem is None:
+        return trainer
+    finding = f"Ray counts a GPU, but torch cannot use it ({problem})"
+    if requested.device == "gpu":
+        raise InputError(f"{finding}; install a torch that suits the card and its driver, or use --trainer cpu")
+    warn(f"{finding}. The search uses the CPU cores.")
+    return fit_trainer(requested.replace(device="cpu"), live_nodes())
+
+
+def _gpu_problem() -> str | None:
+    """Why torch cannot compute on this worker's GPU, or None if it can."""
+    try:
+        # A card that is too old or too new for this torch fails only once a kernel runs.
+        torch.ones(2, device="cuda").sum().item()
+    except (AssertionError, RuntimeError) as error:
+        return str(error).strip().partition("\n")[0]
+    return None

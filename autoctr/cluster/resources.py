@@ -21,11 +21,12 @@ def live_nodes() -> list[Node]:
 
 def fit_trainer(trainer: Trainer, nodes: Sequence[Node]) -> Trainer:
     """Settle `device: auto`, and refuse a request that would wait for ever."""
-    n_cpus, n_gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
     if trainer.device == "auto":
         on_gpu = trainer.replace(device="gpu")
         trainer = on_gpu if n_slots(on_gpu, nodes) else trainer.replace(device="cpu")
     if not n_slots(trainer, nodes):
+        n_cpus = sum(node.get("CPU", 0) for node in nodes)
+        n_gpus = sum(node.get("GPU", 0) for node in nodes)
         each = " and ".join(f"{amount:g} {kind}" for kind, amount in worker_resources(trainer).items())
         raise InputError(
             f"a trial needs {trainer.workers} worker(s) with {each} each, but Ray has {n_cpus:g} CPU and "
@@ -52,7 +53,7 @@ def n_slots(trainer: Trainer, nodes: Sequence[Node]) -> int:
 def fair_concurrency(trainer: Trainer) -> int:
     """The cluster's slots, divided among the searches that are running on it now."""
     actors = ray.util.list_named_actors(all_namespaces=True)
-    n_searches = max(1, sum(actor["name"].startswith(_PRESENCE) for actor in actors))
+    n_searches = max(1, len([actor for actor in actors if actor["name"].startswith(_PRESENCE)]))
     share = max(1, n_slots(trainer, live_nodes()) // n_searches)
     return min(share, trainer.max_concurrent or share)
 

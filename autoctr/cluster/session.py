@@ -16,13 +16,15 @@ from urllib.parse import urlsplit
 
 import psutil
 import ray
-from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
 
+from autoctr.cluster import ray_internals
 from autoctr.errors import InputError
+from autoctr.host import environment, logging_level
+from autoctr.storage import no_instance_role
 
 EMBEDDED_MARK = "AUTOCTR_EMBEDDED_RAY"
-"""Set in every process of an embedded Ray."""
+"""This variable is set in every process of an embedded Ray."""
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -42,10 +44,11 @@ def ray_session(address: str | None = None) -> Iterator[None]:
     """A Ray that the caller has already started is used, and left running."""
     address = address or os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
-        stack.enter_context(_environment(_QUIET))
+        stack.enter_context(environment(_QUIET | no_instance_role()))
         if not ray.is_initialized():
-            # Under `uv run`, Ray would ship the working directory and start each worker through uv.
-            stack.enter_context(_ray_constant("RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+            stack.enter_context(logging_level("ray", logging.CRITICAL))
+            stack.enter_context(ray_internals.ignoring_uv())
+            stack.enter_context(ray_internals.keeping_signal_handlers())
             stack.enter_context(_joined(address) if address and address != "local" else _embedded())
         yield
 
@@ -71,18 +74,14 @@ def _embedded() -> Iterator[None]:
         # The head probes cloud metadata addresses unless its HOME holds this file. No setting stops it.
         (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
         real_home = str(Path.home())
-        with _environment(local_only), _ray_constant("ENABLE_RAY_CLUSTER", False):
+        with environment(local_only), ray_internals.loopback_only():
             try:
-                with _environment({"HOME": folder}), warnings.catch_warnings(action="ignore"):
+                with environment({"HOME": folder}), warnings.catch_warnings(action="ignore"):
                     ray.init(
                         address="local",
                         include_dashboard=False,
                         runtime_env={"env_vars": {"HOME": real_home}},
-                        _temp_dir=folder,
-                        _system_config={
-                            "prestart_worker_first_driver": False,
-                            "enable_worker_prestart": False,
-                        },
+                        **ray_internals.embedded_options(folder),
                         **_INIT_OPTIONS,
                     )
                 yield
@@ -133,26 +132,3 @@ def _joined(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
-
-
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
-
-
-@contextmanager
-def _ray_constant(name: str, value: bool) -> Iterator[None]:
-    """Ray reads these variables when it is imported, which may have been long before."""
-    before = getattr(ray_constants, name)
-    setattr(ray_constants, name, value)
-    try:
-        yield
-    finally:
-        setattr(ray_constants, name, before)

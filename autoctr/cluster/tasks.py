@@ -21,7 +21,7 @@ def _run(task: Callable[[Any, Item], Result], shared: Any, item: Item, n_threads
 
 class RayWorkers(Workers):
     def __init__(self, trainer: Trainer) -> None:
-        self._trainer = trainer
+        self.trainer = trainer
         self.size = int(sum(node.get("CPU", 0) for node in live_nodes()))
 
     def share(self, value: object) -> Any:
@@ -30,7 +30,7 @@ class RayWorkers(Workers):
     def map(
         self, task: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item], *, trains: bool = False
     ) -> list[Result]:
-        needs = worker_resources(self._trainer) if trains else {"CPU": 1}
+        needs = worker_resources(self.trainer) if trains else {"CPU": 1}
         remote: Any = _run.options(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0))
         try:
             return ray.get([remote.remote(task, shared, item, int(needs["CPU"])) for item in items])

@@ -26,7 +26,7 @@ _MAX_RESTARTS = 3
 
 
 def run_distributed_trial(plan: TrialPlan, job: Job) -> Events:
-    """Closing it tells the workers to return, which is the only way that frees them without a dashboard."""
+    """The trial's events. Closing them tells the workers to return, and nothing else would free them."""
     relay = _start_relay()
     backend = "nccl" if job.trainer.device == "gpu" else "gloo"
     trainer = TorchTrainer(
@@ -63,7 +63,9 @@ def run_distributed_trial(plan: TrialPlan, job: Job) -> Events:
 
 
 def _work(config: dict[str, Any]) -> None:
-    job, relay, team = config["job"], config["relay"], DistributedTeam()
+    job = config["job"]
+    relay = config["relay"]
+    team = DistributedTeam()
     torch.set_num_threads(job.trainer.cpus)
     events = run_trial(config["plan"], ray.get(job.data), job.trials, replace(job.run_options, team=team))
     with closing(events):
@@ -77,7 +79,8 @@ def _start_relay() -> Any:
     class Relay:
         """Carries events from the first worker to the trial's actor, and verdicts back.
 
-        It is defined here and handles only bytes, so that it starts without importing torch.
+        It is defined here and handles only bytes, so that it starts without importing torch. Two of Ray's
+        queues would not do: a worker killed while it waits on one would take its successor's verdict.
         """
 
         def __init__(self) -> None:

@@ -2,6 +2,7 @@
 
 import uuid
 import warnings
+from pathlib import Path
 from typing import Any, Self
 
 import ray
@@ -32,10 +33,16 @@ def run_trials(study: Study, job: Job) -> None:
 
 
 class _TrialActor(tune.Trainable):
-    """Runs one trial after another, so that torch is imported once."""
+    """Runs one trial after another, so that torch is imported once.
+
+    An error that nothing foresaw may have spoilt the process, as a CUDA fault does. The actor reports it,
+    and then fails its next step, which is how Tune is made to replace an actor.
+    """
 
     job: Job
     _events: Events
+    _is_reused = False
+    _is_spoilt = False
 
     def setup(self, config: dict[str, Any]) -> None:
         torch.set_num_threads(self.job.trainer.cpus)
@@ -44,20 +51,26 @@ class _TrialActor(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
+        self._is_reused = True
         self._begin(new_config)
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._is_spoilt:
+            raise RuntimeError("this actor has had an error, and asks to be replaced")
         try:
-            return {"event": next(self._events)}
-        except Exception as error:  # It would happen again, so Tune must not retry it.
-            return {"event": Failed.of(error)}
+            event = next(self._events)
+        except Exception as error:
+            event = Failed.of(error)
+            self._is_spoilt = True
+        return {"event": event, "is_spoilt": self._is_spoilt, "is_reused": self._is_reused}
 
     def cleanup(self) -> None:
         self._events.close()
 
     def _begin(self, config: dict[str, Any]) -> None:
-        job, plan = self.job, config["plan"]
+        job = self.job
+        plan = config["plan"]
         if self._data is None:
             self._events = run_distributed_trial(plan, job)
         else:
@@ -79,7 +92,9 @@ class _DriverOnly:
 class _Searcher(_DriverOnly, tune.search.Searcher):
     def __init__(self, study: Study, job: Job, concurrency: int) -> None:
         super().__init__()
-        self._study, self._job, self._concurrency = study, job, concurrency
+        self._study = study
+        self._job = job
+        self._concurrency = concurrency
 
     def suggest(self, trial_id: str) -> Any:
         plan = self._study.next_plan() if fair_concurrency(self._job.trainer) == self._concurrency else None
@@ -98,19 +113,27 @@ class _Scheduler(_DriverOnly, FIFOScheduler):
         self._study = study
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        goes_on = self._study.on_trial_event(trial.config["plan"].number, result["event"])
-        return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+        number = trial.config["plan"].number
+        if not result["is_spoilt"]:
+            goes_on = self._study.on_trial_event(number, result["event"])
+            return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+        # An earlier trial may be to blame, and then this one gets a second chance in another actor.
+        if not result["is_reused"] or trial.num_failures > 0:
+            self._study.on_trial_event(number, result["event"])
+            trial.max_failures = 0
+        return TrialScheduler.CONTINUE
 
 
 class _DeathWatch(_DriverOnly, tune.Callback):
-    """Hears of a trial only when Tune has given up restarting it."""
+    """Fails a trial once Tune has given up restarting it."""
 
     def __init__(self, study: Study) -> None:
         self._study = study
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         reason = "its process died again and again; it may need more memory than its node has"
-        self._study.on_trial_event(trial.config["plan"].number, Failed(reason=reason))
+        details = Path(trial.error_file).read_text() if trial.error_file else None
+        self._study.on_trial_event(trial.config["plan"].number, Failed(reason=reason, traceback=details))
 
 
 def _run_tuner(study: Study, job: Job, concurrency: int) -> None:

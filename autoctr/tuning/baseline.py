@@ -15,7 +15,7 @@ from autoctr.tuning.workers import Workers
 
 BASELINE_FILES = "baseline"
 _PENALTIES = (0.3, 1, 3, 10, 30, 100)
-"""Times the number of rows, so that one list serves data of any size."""
+"""Each is divided by the number of rows, so that one list serves data of any size."""
 _RATES = (0.015, 0.1)
 _LARGE_DATA_GRID = ((1, 0.05), (10, 0.05))
 
@@ -28,7 +28,7 @@ class _Fit:
 
 
 def baseline_recipe(l2: float, learning_rate: float, n_rows: int) -> Recipe:
-    """About 600 steps, and at least one pass."""
+    """A recipe of about 600 steps, and of at least one pass over the rows."""
     batch_size = min(max(1024, n_rows // 300), 65_536)
     epochs = max(1, 600 * min(batch_size, n_rows) / n_rows)
     return Recipe(
@@ -41,7 +41,7 @@ def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
     recipe = baseline_recipe(baseline.l2, baseline.learning_rate, len(data.train))
     inputs: dict[str, Value] = {
         "model": "lr",
-        "min_count": 1 + is_large(data),
+        "min_count": 2 if is_large(data) else 1,
         "rates": False,
         "counts": False,
         "numbers": "buckets",
@@ -52,7 +52,7 @@ def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
 def tune_baseline(
     data: Dataset, shared: object, workers: Workers, trials: Store, run_options: RunOptions
 ) -> Baseline:
-    """`shared` is the workers' handle to `data`."""
+    """Fit a small grid and keep the best model. `shared` is the workers' handle to `data`."""
     n_rows = len(data.train)
     fits = [
         _Fit(
@@ -62,11 +62,12 @@ def tune_baseline(
         )
         for penalty, rate in (_LARGE_DATA_GRID if is_large(data) else product(_PENALTIES, _RATES))
     ]
-    results = zip(fits, workers.map(_fit, shared, fits, trains=True), strict=True)
-    best, baseline = min(results, key=lambda result: result[1].valid.loss(run_options.metric))
+    results = workers.map(_fit, shared, fits, trains=True)
+    baseline = min(results, key=lambda result: result.valid.loss(run_options.metric))
+    best = fits[results.index(baseline)]
     TrialFiles(trials, BASELINE_FILES).save(best.files.network(), best.files.valid_logits())
     trials.delete("grid")
-    return baseline
+    return baseline.replace(was_cut_short=any(result.was_cut_short for result in results))
 
 
 def _fit(data: Dataset, fit: _Fit) -> Baseline:

@@ -6,7 +6,7 @@ from autoctr.api.driver.running import run_search
 from autoctr.api.export import register_model
 from autoctr.data.sources.finding import Source
 from autoctr.errors import InputError
-from autoctr.tuning.record.folder import MODEL, DataRecord, Record
+from autoctr.tuning.record.folder import MODEL, Record
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Summary
 
@@ -20,13 +20,13 @@ def drive(record: Record, manifest: Manifest, source: Source | None, invocation:
     try:
         prepared = prepared_data(record, manifest, source)
     except InputError:
-        if record.read(DataRecord) is None:
+        if not record.has_begun:
             record.forget(Manifest)
         raise
     observer.prepared(prepared)
     for warning in prepared.facts.warnings:
         observer.warn(warning)
-    run_search(record, manifest, prepared, invocation.address, invocation.deadline(manifest), observer)
+    run_search(record, manifest, prepared, invocation)
     if invocation.register:
         observer.stage("Registering the winner")
         version = register_model(record.folder / MODEL, invocation.register)

@@ -11,16 +11,18 @@ from filelock import Timeout
 
 from autoctr.api.home import search_folder
 from autoctr.api.observer import Observer
-from autoctr.errors import InputError
+from autoctr.errors import DamagedFileError, InputError
 from autoctr.storage import Store, remove_drafts
-from autoctr.tuning.record.folder import DataRecord, Record, read_document
+from autoctr.tuning.record.documents import FILES, read_document
+from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.lease import Lease
 from autoctr.tuning.record.manifest import Manifest, Problem
+from autoctr.tuning.record.repair import Repair
 
 
 @contextmanager
 def open_record(name: str, storage: str | None, observer: Observer) -> Iterator[tuple[Record, str | None]]:
-    """The record, up to date with its storage, and the address of that storage."""
+    """Yield the record, repaired and up to date with its storage, and the address of that storage."""
     folder = search_folder(name)
     folder.mkdir(parents=True, exist_ok=True)
     record = Record(folder)
@@ -33,20 +35,28 @@ def open_record(name: str, storage: str | None, observer: Observer) -> Iterator[
             ) from None
         stack.callback(_remove_if_never_begun, record)
         remove_drafts(folder)
-        local = record.read(Manifest)
+        repair = Repair(record, observer.warn)
+        try:
+            local = repair.manifest()
+        except DamagedFileError:
+            if storage is None or not read_document(Store(storage) / name, Manifest):
+                raise
+            local = None
         address = _storage_address(storage, local)
         if address:
             record.remote = Store(address) / name
             record.lease = Lease(record.remote, _holder(folder))
-            record.lease.acquire(observer.stage)
             stack.callback(record.lease.release)
+            record.lease.acquire(observer.stage)
             _join_storage(record, local, address)
+        repair.everything()
         yield record, address
 
 
 def require_same_problem(record: Record, manifest: Manifest, problem: Problem, advice: str = "") -> None:
     # Until its data is prepared, a search holds nothing that a change could spoil.
-    if record.read(DataRecord) and (differences := manifest.problem.differences(problem)):
+    differences = manifest.problem.differences(problem)
+    if differences and record.has_begun:
         raise InputError(
             f"the search {manifest.name!r} cannot go on, because this has changed:\n"
             + "".join(f"  {line}\n" for line in differences)
@@ -68,27 +78,32 @@ def _join_storage(record: Record, local: Manifest | None, address: str) -> None:
     assert record.remote is not None
     if Path(record.remote.address) == record.folder:
         raise InputError(f"--storage {address} is autoctr's own folder for searches; choose another")
-    stored = read_document(record.remote, Manifest)
+    try:
+        stored = read_document(record.remote, Manifest)
+    except DamagedFileError:
+        if local and local.storage == address:
+            return  # The local copy restores it.
+        raise
     if stored and local and stored.id != local.id:
         raise InputError(
             f"{address} holds another search named {local.name!r}; choose another name or storage"
         )
-    if stored:
-        record.pull()
-    elif local and local.storage:
-        raise InputError(f"the search {local.name!r} is no longer in its storage, {address}")
-    elif local:
+    if local and not stored:
+        if local.storage:
+            raise InputError(f"the search {local.name!r} is no longer in its storage, {address}")
         record.push_all()
 
 
 def _holder(folder: Path) -> str:
-    """The same for every driver that uses this folder on this machine."""
+    """A name for the lease, the same for every driver that uses this folder on this machine."""
     store = Store(folder)
-    if not (identity := store.read("driver.id")):
-        store.write("driver.id", identity := uuid.uuid4().hex.encode())
-    return f"{socket.gethostname()} {identity.decode()}"
+    identity = store.read("driver.id")
+    if not identity:
+        identity = uuid.uuid4().hex.encode()
+        store.write("driver.id", identity)
+    return f"{socket.gethostname()} {identity.decode(errors='replace')}"
 
 
 def _remove_if_never_begun(record: Record) -> None:
-    if not (record.folder / "search.json").exists():
+    if not (record.folder / FILES[Manifest]).exists() and not record.has_begun:
         shutil.rmtree(record.folder, ignore_errors=True)

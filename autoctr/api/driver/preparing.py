@@ -40,7 +40,7 @@ def unchanged_source(record: Record, manifest: Manifest) -> Source | None:
         digests = input_digests(source, manifest.problem.columns)
     except InputError:
         return None
-    if digests != manifest.problem.files and record.read(DataRecord) is None:
+    if digests != manifest.problem.files and not record.has_begun:
         raise InputError(f"{manifest.data} has changed before it was prepared; run `autoctr search` again")
     advice = f"Restore {manifest.data}, or move it away to go on with the rows as they were prepared."
     require_same_problem(record, manifest, manifest.problem.replace(files=digests), advice)

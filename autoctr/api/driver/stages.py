@@ -4,98 +4,138 @@ import shutil
 import time
 from dataclasses import dataclass, replace
 
+from autoctr.api.driver.timing import Timing
 from autoctr.api.observer import Observer
 from autoctr.cluster.job import Job
-from autoctr.cluster.preflight import check_nodes
-from autoctr.cluster.resources import announcing_search, fair_concurrency, fit_trainer, live_nodes
+from autoctr.cluster.preflight import check_nodes, usable_trainer
+from autoctr.cluster.resources import announcing_search, fair_concurrency
 from autoctr.cluster.session import is_embedded, ray_session
 from autoctr.cluster.tasks import RayWorkers
 from autoctr.cluster.tune import run_trials
 from autoctr.data.prepared.folder import Prepared
+from autoctr.errors import DamagedFileError
 from autoctr.tracking.tracker import Tracker
 from autoctr.training.loop import RunOptions
-from autoctr.tuning.baseline import tune_baseline
+from autoctr.tuning.baseline import BASELINE_FILES, tune_baseline
 from autoctr.tuning.finishing.finish import finish
-from autoctr.tuning.interactions.stage import find_context, find_interactions
+from autoctr.tuning.interactions.stage import find_interactions
+from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, is_due
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.summary import Baseline, TrialSummary
+from autoctr.tuning.record.summary import Baseline, Result
+from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.trial_log import Trials
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.trials.estimate import estimate
+from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
+from autoctr.tuning.trials.upkeep import (
+    Retraining,
+    discard_damaged_checkpoints,
+    plans_of_damaged_finalists,
+    retrain,
+)
 
-_FINISHING_SECONDS = 20
-_SCORING_ROWS_PER_SECOND = 30_000
-"""For a whole ensemble; on the slow side, since it sets the time kept for finishing."""
+_BASELINE_SHARE = 0.15
+_INTERACTIONS_SHARE = 0.3
+"""Each stage may take this share of the time that is left when it starts."""
 
 
 @dataclass(frozen=True)
 class Stages:
     record: Record
     manifest: Manifest
+    timing: Timing
     tracker: Tracker
     observer: Observer
 
-    def run(self, prepared: Prepared, address: str | None, deadline: float) -> None:
-        record, manifest, problem = self.record, self.manifest, self.manifest.problem
+    def run(self, prepared: Prepared, address: str | None) -> None:
+        problem = self.manifest.problem
+        space = Space.model_validate(problem.space)
+        discard_damaged_checkpoints(self.record.trials, self.observer.warn)
         self.observer.stage("Starting Ray" if address is None else f"Joining the Ray cluster at {address}")
         with ray_session(address), announcing_search():
-            trainer = fit_trainer(manifest.trainer, live_nodes())
             if not is_embedded():
-                check_nodes(record.shared)
-            workers, concurrency = RayWorkers(trainer), fair_concurrency(trainer)
-            if forecast := estimate(prepared, manifest.budget, concurrency):
-                self.observer.estimated(forecast, shutil.disk_usage(record.folder).free)
-            reserve = _FINISHING_SECONDS + prepared.facts.n_test / _SCORING_ROWS_PER_SECOND
-            run_options = RunOptions(problem.seed, problem.metric, trainer, deadline=deadline - reserve)
-
-            if (baseline := record.read(Baseline)) is None:
-                self.observer.stage("Tuning the baseline (logistic regression)")
-                baseline = tune_baseline(
-                    prepared.dataset,
-                    _shared(prepared, workers),
-                    workers,
-                    record.trials,
-                    _part_of(run_options, 0.15),
-                )
-                record.save(baseline)
+                check_nodes(self.record.shared)
+            workers = RayWorkers(usable_trainer(self.manifest.trainer, self.observer.warn))
+            forecast = estimate(prepared, self.manifest.budget, fair_concurrency(workers.trainer))
+            if forecast:
+                self.observer.estimated(forecast, shutil.disk_usage(self.record.folder).free)
+            run_options = RunOptions(
+                problem.seed, problem.metric, workers.trainer, deadline=self.timing.trials_end_at
+            )
+            baseline = self._baseline(prepared, workers, _part_of(run_options, _BASELINE_SHARE))
             self._publish()  # Not sooner: MLflow's start-up would hold up the first model.
-
-            space, stage = Space.model_validate(problem.space), _part_of(run_options, 0.3)
             find_interactions(
-                space.interactions, prepared.dataset, baseline, record, workers, stage, self.observer.stage
+                space.interactions,
+                prepared.dataset,
+                baseline,
+                self.record,
+                workers,
+                _part_of(run_options, _INTERACTIONS_SHARE),
+                self.observer.stage,
+                self.timing.seconds_allowed,
             )
-            find_context(prepared.dataset, record)
             self._publish()
-            findings = record.findings()
-            fitted = space.fitted(prepared.dataset, findings)
-            if left_out := space.left_out(fitted):
-                self.observer.note(f"Left out as too costly for this data: {', '.join(left_out)}")
-            if crosses := findings.crosses.offered[: fitted.max_crosses]:
-                self.observer.stage("Encoding the crosses")
-                prepared = prepared.with_crosses(crosses)
-
-            self.observer.stage("Running trials")
-            study = Study(
-                record,
-                manifest,
-                prepared,
-                findings,
-                run_options.deadline,
-                concurrency,
-                self._show_trials,
-            )
-            job = Job(_shared(prepared, workers), record.trials, record.shared / "ray", trainer, run_options)
-            run_trials(study, job)
+            setup = self._set_up_trials(space, prepared)
+            trials = self._trials(setup, workers, run_options)
             self.observer.stage("Choosing the winner")
-        finish(record, manifest, prepared, study.trials, deadline - reserve / 2)
+        self.record.forget(Result)  # It describes the model that is about to be replaced.
+        finish(self.record, self.manifest, setup.prepared, trials, self.timing.training_ends_at)
+
+    def _baseline(self, prepared: Prepared, workers: RayWorkers, run_options: RunOptions) -> Baseline:
+        record = self.record
+        earlier = record.read(Baseline)
+        if earlier and not is_due(earlier, self.timing.seconds_allowed) and self._has_baseline_files():
+            return earlier
+        self.observer.stage("Tuning the baseline (logistic regression)")
+        record.forget(Result)
+        if earlier and earlier.was_cut_short:
+            # Interactions are judged against the baseline's recipe, so they are searched again too.
+            for findings in (record.read(AutoFisFindings), record.read(CrossFindings)):
+                if findings:
+                    record.save(findings.replace(was_cut_short=True, seconds_allowed=earlier.seconds_allowed))
+        record.forget(Baseline)
+        shared = _shared(prepared, workers)
+        baseline = tune_baseline(prepared.dataset, shared, workers, record.trials, run_options)
+        record.save(baseline.made_within(self.timing.seconds_allowed))
+        return baseline
+
+    def _has_baseline_files(self) -> bool:
+        try:
+            TrialFiles(self.record.trials, BASELINE_FILES).check()
+        except DamagedFileError as error:
+            self.observer.warn(f"{error}. The baseline is tuned again.")
+            return False
+        return True
+
+    def _set_up_trials(self, space: Space, prepared: Prepared) -> SearchSetup:
+        findings = self.record.findings()
+        fitted = space.fitted(prepared.dataset, findings)
+        if left_out := space.left_out(fitted):
+            self.observer.note(f"Left out as too costly for this data: {', '.join(left_out)}")
+        if crosses := findings.crosses.offered[: fitted.max_crosses]:
+            self.observer.stage("Encoding the crosses")
+            prepared = prepared.with_crosses(crosses)
+        return SearchSetup(self.manifest, prepared, findings, fitted)
+
+    def _trials(self, setup: SearchSetup, workers: RayWorkers, run_options: RunOptions) -> Trials:
+        self.observer.stage("Running trials")
+        store = self.record.trials
+        concurrency = fair_concurrency(workers.trainer)
+        study = Study(self.record, setup, run_options.deadline, concurrency, self._show_trials)
+        shared = _shared(setup.prepared, workers)
+        damaged = plans_of_damaged_finalists(store, study.trials, setup, self.observer.warn)
+        workers.map(retrain, shared, [Retraining(plan, store, run_options) for plan in damaged], trains=True)
+        run_trials(study, Job(shared, store, self.record.shared / "ray", workers.trainer, run_options))
+        return study.trials
 
     def _publish(self) -> None:
         summary = self.record.summary().replace(state="running")
         self.tracker.show_search(summary, self.record.findings())
         self.observer.searched(summary)
 
-    def _show_trials(self, trials: tuple[TrialSummary, ...]) -> None:
+    def _show_trials(self, trials: Trials) -> None:
         self.tracker.show_trials(trials)
         self.observer.trials(trials)
 
@@ -106,6 +146,6 @@ def _shared(prepared: Prepared, workers: RayWorkers) -> object:
 
 
 def _part_of(run_options: RunOptions, share: float) -> RunOptions:
-    """With a deadline that leaves the rest of the time to later stages."""
+    """The same options, with a deadline that leaves the rest of the time to later stages."""
     now = time.time()
     return replace(run_options, deadline=now + share * (run_options.deadline - now))

@@ -1,5 +1,6 @@
 """Runs the searches that a space asks for, and commits each one's findings."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,18 +9,15 @@ import numpy as np
 
 from autoctr.data.arrays import Array, Dataset
 from autoctr.training.loop import RunOptions
-from autoctr.tuning.baseline import BASELINE_FILES, baseline_recipe
+from autoctr.tuning.baseline import baseline_recipe
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
-from autoctr.tuning.interactions.contexts import competing_context
 from autoctr.tuning.interactions.crosses import CrossSearch
 from autoctr.tuning.interactions.lr_evaluator import Residuals
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample, base_logits, draw_sample
 from autoctr.tuning.interactions.settings import InteractionSettings
-from autoctr.tuning.record import journal
-from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings
+from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, is_due
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.summary import Baseline
-from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.workers import Workers
 
 _CHECKPOINTS = "autofis"
@@ -34,9 +32,11 @@ def find_interactions(
     workers: Workers,
     run_options: RunOptions,
     announce: Callable[[str], None],
+    seconds_allowed: float = math.inf,
 ) -> None:
-    autofis = None if record.read(AutoFisFindings) else settings.autofis
-    crosses = None if record.read(CrossFindings) else settings.crosses
+    """Run each search that has no findings, or whose findings were hurried by less than `seconds_allowed`."""
+    autofis = settings.autofis if is_due(record.read(AutoFisFindings), seconds_allowed) else None
+    crosses = settings.crosses if is_due(record.read(CrossFindings), seconds_allowed) else None
     if not (autofis or crosses):
         return
     sample = draw_sample(data, run_options.seed)
@@ -47,6 +47,7 @@ def find_interactions(
     announce("Searching pairs and triples (AutoFIS)" if autofis else "Searching crosses")
     shared = workers.share(sample)
     logits = fit_base_models(sample, shared, baseline, workers, run_options)
+    earlier = record.findings()
     if autofis:
         halfway = (time.time() + run_options.deadline) / 2
         own = replace(
@@ -55,25 +56,28 @@ def find_interactions(
             checkpoints=record.trials / _CHECKPOINTS,
         )
         task = AutoFisTask(autofis, logits[sample.folds == HELD_OUT_FOLD, HELD_OUT_FOLD], own)
-        record.save(workers.map(find_tuples, shared, [task], trains=True)[0])
+        [tuples] = workers.map(find_tuples, shared, [task], trains=True)
+        pinned = earlier.tuples(2)[: _n_used(record, "n_pairs")]
+        pinned += earlier.tuples(3)[: _n_used(record, "n_triples")]
+        record.save(tuples.replace(pinned=tuple(pinned)).made_within(seconds_allowed))
     record.trials.delete(_CHECKPOINTS)
     if crosses:
         announce("Searching crosses")
         search = CrossSearch(Residuals.of_sample(sample, logits), crosses, workers, run_options.seed)
-        record.save(search.run(record.findings().autofis.tuples, run_options.deadline))
-
-
-def find_context(data: Dataset, record: Record) -> None:
-    """Adds to the cross search's findings, as long as no trial has relied on them."""
-    if (found := record.read(CrossFindings)) and not record.local.names(journal.FOLDER):
-        valid_logits = TrialFiles(record.trials, BASELINE_FILES).valid_logits()
-        record.save(found.replace(context=competing_context(data, valid_logits)))
+        found = search.run(record.findings().autofis.tuples, run_options.deadline)
+        pinned = earlier.crosses.offered[: _n_used(record, "n_crosses")]
+        record.save(found.replace(pinned=tuple(pinned)).made_within(seconds_allowed))
 
 
 def fit_base_models(
     sample: Sample, shared: object, baseline: Baseline, workers: Workers, run_options: RunOptions
 ) -> Array:
-    """[rows, folds]: the logits that an interaction must improve on."""
+    """The logits that an interaction must improve on, with a column for each fold."""
     recipe = baseline_recipe(baseline.l2, baseline.learning_rate, len(sample.rows))
     tasks = [(fold, recipe, replace(run_options, metric="logloss")) for fold in range(N_FOLDS)]
     return np.stack(workers.map(base_logits, shared, tasks, trains=True), axis=1)
+
+
+def _n_used(record: Record, parameter: str) -> int:
+    """A trial takes the first few of what was found. This is the most that any trial has taken."""
+    return max((int(trial.params.get(parameter, 0)) for trial in record.trial_summaries("logloss")), default=0)

@@ -1,6 +1,6 @@
 """What the interaction stage found, as it is stored and shown."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from autoctr.data.arrays import Array, FieldTuple
 
 _SURE_ERRORS = 3.0
 """The best of thousands of useless candidates saves up to about 2.5 standard errors by chance."""
+_MUCH_MORE_TIME = 1.5
 
 
 class Saving(Config):
@@ -41,7 +42,17 @@ class Hurriable(Config):
 
     was_cut_short: bool = False
     seconds_allowed: float | None = None
-    """The time that the stage had, if it was cut short."""
+    """The time that the search had, if this stage was cut short."""
+
+    def made_within(self, seconds_allowed: float) -> Self:
+        return self.replace(seconds_allowed=seconds_allowed) if self.was_cut_short else self
+
+
+def is_due(outcome: Hurriable | None, seconds_allowed: float) -> bool:
+    """Whether a stage should run: it never has, or it was cut short and there is much more time now."""
+    if outcome is None:
+        return True
+    return outcome.was_cut_short and seconds_allowed > _MUCH_MORE_TIME * (outcome.seconds_allowed or 0)
 
 
 class AutoFisFindings(Hurriable):
@@ -50,21 +61,28 @@ class AutoFisFindings(Hurriable):
     n_pairs_searched: int = 0
     n_triples_searched: int = 0
     curves: tuple[GateCurve, ...] = ()
+    pinned: tuple[FieldTuple, ...] = ()
+    """What trials took from an earlier, hurried search. It stays first, so that they keep their meaning."""
 
 
 class CrossFindings(Hurriable):
     crosses: tuple[Candidate, ...] = ()
     """In the order chosen. Each one's saving is on top of those before it."""
     context: FieldTuple | None = None
-    """All fields but one, where rows that share them compete for a click. It is the second cross offered."""
+    """Only searches of format 1 have this cross, and they offer it second."""
+    pinned: tuple[FieldTuple, ...] = ()
+    """What trials took from an earlier, hurried search. It stays first, so that they keep their meaning."""
     n_evaluations: int = 0
     rewards: tuple[tuple[int, float, float], ...] = ()
     """After each batch: evaluations so far, the batch's mean saving, and the chosen set's total."""
 
     @property
     def offered(self) -> list[FieldTuple]:
+        """The crosses in the order in which trials take them."""
         found = [cross.fields for cross in self.crosses]
-        return [*found[:1], self.context, *found[1:]] if self.context else found
+        if self.context:
+            found.insert(1, self.context)
+        return _after(self.pinned, found)
 
 
 class Interaction(Config):
@@ -80,7 +98,9 @@ class Findings(Config):
     crosses: CrossFindings = CrossFindings()
 
     def tuples(self, order: int) -> list[FieldTuple]:
-        return [found.fields for found in self.autofis.tuples if len(found.fields) == order]
+        """The pairs or the triples, in the order in which trials take them."""
+        offered = _after(self.autofis.pinned, [found.fields for found in self.autofis.tuples])
+        return [fields for fields in offered if len(fields) == order]
 
     @property
     def interactions(self) -> list[Interaction]:
@@ -97,3 +117,7 @@ class Findings(Config):
                     fields=names, found_by=[source], **dict(candidate.saving)
                 )
         return list(merged.values())
+
+
+def _after(pinned: tuple[FieldTuple, ...], found: list[FieldTuple]) -> list[FieldTuple]:
+    return [*pinned, *(fields for fields in found if fields not in pinned)]

@@ -1,88 +1,76 @@
 """The record of a search: a folder of whole objects, from which all else is rebuilt."""
 
-import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from autoctr.config import Config, check_format
-from autoctr.data.prepared.facts import DataFacts
-from autoctr.data.schema import Schema
+from autoctr.config import Config
+from autoctr.errors import DamagedFileError
 from autoctr.storage import Store
+from autoctr.training.metrics import Metric
+from autoctr.tuning.record import journal
+from autoctr.tuning.record.documents import FILES, DataRecord, Document, check_model, read_document
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings
-from autoctr.tuning.record.journal import Journal
 from autoctr.tuning.record.lease import Lease
-from autoctr.tuning.record.manifest import FORMAT, Manifest
+from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Baseline, Result, Summary, TrialSummary, ranked
 
-TRIALS, DATA, MODEL = "trials", "data", "model"
+TRIALS = "trials"
+DATA = "data"
+MODEL = "model"
+BACKUP = "backup"
 
-
-class DataRecord(Config):
-    facts: DataFacts
-    columns: Schema
-    field_names: tuple[str, ...]
-
-
-Document = TypeVar("Document", bound=Config)
-_FILES: dict[type[Config], str] = {
-    Manifest: "search.json",
-    DataRecord: "data.json",
-    Baseline: "baseline.json",
-    AutoFisFindings: "autofis.json",
-    CrossFindings: "crosses.json",
-    Result: "result.json",
-}
+_Part = TypeVar("_Part")
 
 
 class Record:
     """Each stage commits one document. Shared storage is written first, and this folder is its copy."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.local = folder, Store(folder)
+        self.folder = folder
+        self.local = Store(folder)
         self.remote: Store | None = None
         self.lease: Lease | None = None
         self.lock = FileLock(folder / "driver.lock")
 
     @property
     def shared(self) -> Store:
-        """Where workers on any node read and write."""
+        """The store where workers on any node read and write."""
         return self.remote or self.local
 
     @property
     def trials(self) -> Store:
         return self.shared / TRIALS
 
+    @property
+    def copies(self) -> list[Store]:
+        """The stores that hold the documents and the journal, in the order in which they are written.
+
+        These files are small, and unlike the rest they cannot be computed again.
+        """
+        own = [self.local, self.local / BACKUP]
+        return [self.remote, *own] if self.remote else own
+
     def read(self, kind: type[Document]) -> Document | None:
         return read_document(self.local, kind)
 
     def save(self, document: Config) -> None:
-        self.write(_FILES[type(document)], document.model_dump_json(indent=1))
+        self.write(FILES[type(document)], document.model_dump_json(indent=1))
 
     def forget(self, kind: type[Config]) -> None:
-        for store in {self.shared, self.local}:
-            store.delete(_FILES[kind])
+        for store in reversed(self.copies):
+            store.delete(FILES[kind])
 
     def write(self, name: str, content: str) -> None:
         if self.lease:
             self.lease.check()
-        if self.remote:
-            self.remote.write(name, content)
-        self.local.write(name, content)
-
-    def pull(self) -> None:
-        """Make the local copy equal to the shared one."""
-        if self.remote is None:
-            return
-        journal = sorted(set(self.remote.names("journal")) - set(self.local.names("journal")))
-        documents = [name for name in _FILES.values() if self.remote.read(name) is not None]
-        is_model_stale = read_document(self.remote, Result) != self.read(Result)
-        if is_model_stale:
-            self.local.delete(MODEL)
-        self.remote.copy_to(self.local, journal + self.remote.names(MODEL) * is_model_stale + documents)
+        for store in self.copies:
+            store.write(name, content)
 
     def push(self, folder: str) -> None:
+        """Replace a folder in shared storage with the local one."""
         if self.remote:
             self.remote.delete(folder)
             self.local.copy_to(self.remote, self.local.names(folder))
@@ -90,8 +78,8 @@ class Record:
     def push_all(self) -> None:
         """Move a search that began with no shared storage into one. The manifest goes last."""
         assert self.remote is not None
-        documents = [name for name in reversed(_FILES.values()) if (self.folder / name).exists()]
-        folders = [name for folder in ("journal", TRIALS, MODEL) for name in self.local.names(folder)]
+        documents = [name for name in reversed(FILES.values()) if (self.folder / name).exists()]
+        folders = [name for folder in (journal.FOLDER, TRIALS, MODEL) for name in self.local.names(folder)]
         self.local.copy_to(self.remote, folders + documents)
         self.local.delete(TRIALS)
 
@@ -105,52 +93,79 @@ class Record:
         except Timeout:
             return True
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether a stage has been committed, which a change of data or space would spoil."""
+        names = [FILES[DataRecord], FILES[Baseline], journal.FOLDER]
+        return any((self.folder / name).exists() for name in names)
+
     def findings(self) -> Findings:
-        data = self.read(DataRecord)
-        return Findings(
-            field_names=data.field_names if data else (),
-            autofis=self.read(AutoFisFindings) or AutoFisFindings(),
-            crosses=self.read(CrossFindings) or CrossFindings(),
-        )
+        return _findings(self.read(DataRecord), self.read(AutoFisFindings), self.read(CrossFindings))
+
+    def trial_summaries(self, metric: Metric) -> tuple[TrialSummary, ...]:
+        trials = journal.Journal(self.local).study().get_trials(deepcopy=False)
+        return tuple(TrialSummary.of(trial, metric) for trial in trials)
 
     def summary(self) -> Summary:
+        """The search as far as its files can be read. It is finished only if none of them is damaged."""
         manifest = self.read(Manifest)
-        assert manifest is not None
-        metric, data, baseline = manifest.problem.metric, self.read(DataRecord), self.read(Baseline)
-        trials = tuple(
-            TrialSummary.of(trial, metric) for trial in Journal(self.local).study().get_trials(False)
-        )
+        if manifest is None:
+            raise DamagedFileError.missing(self.folder / FILES[Manifest])
+        damage: list[str] = []
+
+        def unless_damaged(read: Callable[..., _Part], argument: object) -> _Part | None:
+            try:
+                return read(argument)
+            except DamagedFileError as error:
+                damage.append(str(error))
+                return None
+
+        metric = manifest.problem.metric
+        data = unless_damaged(self.read, DataRecord)
+        baseline = unless_damaged(self.read, Baseline)
+        autofis = unless_damaged(self.read, AutoFisFindings)
+        crosses = unless_damaged(self.read, CrossFindings)
+        result = unless_damaged(self.read, Result)
+        trials = unless_damaged(self.trial_summaries, metric) or ()
         summary = Summary(
             name=manifest.name,
             state="running" if self.is_running else "interrupted",
             data=manifest.data,
             metric=metric,
             budget=manifest.budget,
-            rows=data and data.facts,
+            rows=data.facts if data else None,
             trials=trials,
             best=next(iter(ranked(trials, metric)), None),
             baseline=baseline,
-            interactions=self.findings().interactions,
+            interactions=_findings(data, autofis, crosses).interactions if data else (),
         )
-        result = self.read(Result)
-        if not (result and baseline and (result.budget, result.n_trials) == (manifest.budget, len(trials))):
-            return summary
+        if result and baseline and result.is_up_to_date(manifest.budget, trials):
+            unless_damaged(check_model, self.folder / MODEL)
+            if not damage:
+                return self._finished(summary, baseline, result)
+        return summary.replace(state="damaged", damage=tuple(damage)) if damage else summary
+
+    def _finished(self, summary: Summary, baseline: Baseline, result: Result) -> Summary:
+        winner = result.choices["winner"]
         return summary.replace(
             state="finished",
             baseline=baseline.replace(
                 valid=result.baseline_valid or baseline.valid, test=result.baseline_test
             ),
-            winner=result.choices["winner"].members,
-            valid=result.choices["winner"].valid,
-            test=result.choices["winner"].test,
+            winner=winner.members,
+            valid=winner.valid,
+            test=winner.test,
             comparison=result.comparison,
             choices=result.choices,
             model=str(self.folder / MODEL),
         )
 
 
-def read_document(store: Store, kind: type[Document]) -> Document | None:
-    content = store.read(_FILES[kind])
-    if content is not None and kind is Manifest:
-        check_format(json.loads(content), FORMAT, f"the search in {store.address}")
-    return None if content is None else kind.model_validate_json(content)
+def _findings(
+    data: DataRecord | None, autofis: AutoFisFindings | None, crosses: CrossFindings | None
+) -> Findings:
+    return Findings(
+        field_names=data.field_names if data else (),
+        autofis=autofis or AutoFisFindings(),
+        crosses=crosses or CrossFindings(),
+    )

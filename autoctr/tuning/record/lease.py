@@ -17,13 +17,17 @@ _FILE = "lease.json"
 
 
 class Lease:
-    """The holder rewrites one object every few seconds. Clocks are never compared across machines:
-    a newcomer watches the object, and takes over only if it stays the same for the lease's length.
+    """The right to drive a search, which its holder keeps by rewriting one object every few seconds.
+
+    Clocks are never compared across machines: a newcomer watches the object, and takes over only if it
+    stays the same for the lease's length.
     """
 
     def __init__(self, store: Store, holder: str, seconds: float = LEASE_SECONDS) -> None:
         """`holder` names the local folder, whose file lock has already shown its last driver to be gone."""
-        self._store, self._holder, self._seconds = store, holder, seconds
+        self._store = store
+        self._holder = holder
+        self._seconds = seconds
         self._is_released = threading.Event()
         self._is_lost = False
         self._renewed_at = 0.0
@@ -57,7 +61,8 @@ class Lease:
 
     def release(self) -> None:
         self._is_released.set()
-        self._thread.join(timeout=2)
+        if self._thread.is_alive():
+            self._thread.join(timeout=2)
         with suppress(StorageError):
             if (latest := self._read()) and latest["holder"] == self._holder:
                 self._store.delete(_FILE)
@@ -75,7 +80,10 @@ class Lease:
                 self._write()
 
     def _read(self) -> Any:
-        return json.loads(self._store.read(_FILE) or "null")
+        try:
+            return json.loads(self._store.read(_FILE) or "null")
+        except ValueError:  # A live holder would have replaced a damaged lease within seconds.
+            return None
 
     def _write(self) -> None:
         lease = {"holder": self._holder, "host": socket.gethostname(), "seconds": self._seconds}

@@ -35,17 +35,17 @@ class Problem(Config):
     limits: Limits = Limits()
 
     def differences(self, new: "Problem") -> list[str]:
-        before, after = dict(self._entries()), dict(new._entries())
+        """A line for each thing that `new` changes."""
+        before = dict(self._entries())
+        after = dict(new._entries())
         lines = [
             f"{key}: was {before.get(key, 'not set')}, is now {after.get(key, 'not set')}"
             for key in before | after
             if before.get(key) != after.get(key)
         ]
-        return (
-            lines
-            if len(lines) <= _MAX_SHOWN
-            else [*lines[:_MAX_SHOWN], f"and {len(lines) - _MAX_SHOWN} more"]
-        )
+        if len(lines) > _MAX_SHOWN:
+            return [*lines[:_MAX_SHOWN], f"and {len(lines) - _MAX_SHOWN} more"]
+        return lines
 
     def _entries(self) -> Iterator[tuple[str, Any]]:
         yield "metric", self.metric

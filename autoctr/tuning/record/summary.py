@@ -1,6 +1,6 @@
 """A search as users see it: what `autoctr.search` returns and `show --json` prints."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Self
 
 from optuna.trial import FrozenTrial, TrialState
@@ -10,7 +10,7 @@ from autoctr.data.prepared.facts import DataFacts
 from autoctr.training.metrics import FinalScores, Metric, Scores
 from autoctr.training.progress import Progress
 from autoctr.tuning.record.comparison import Comparison
-from autoctr.tuning.record.findings import Interaction
+from autoctr.tuning.record.findings import Hurriable, Interaction
 
 NOTHING = "none"
 """The value of `beside` that adds no block."""
@@ -39,7 +39,7 @@ class TrialSummary(Config):
     started_at: float
     finished_at: float | None
     sample_rows: int | None = None
-    """Set where the trial trains on a sample of a large set."""
+    """The size of the sample, if the trial trains on a sample of a large set."""
     promoted_from: int | None = None
     """The trial on a sample that this one repeats on all rows."""
     traceback: str | None = None
@@ -80,19 +80,18 @@ class TrialSummary(Config):
         return Scores(**{name: value for name, value in self.metrics.items() if name in Scores.model_fields})
 
 
-class Baseline(Config):
+class Baseline(Hurriable):
     """Logistic regression on the values alone, with its penalty and rate tuned on validation rows."""
 
     l2: float
     learning_rate: float
-    was_cut_short: bool = False
     valid: Scores
     test: FinalScores | None = None
 
 
 class Member(Config):
     trial: int | None
-    """None for the baseline and the light net."""
+    """The trial's number, or None for the baseline and the light net."""
     model: str
     weight: float
 
@@ -124,7 +123,7 @@ class Diagnostics(Config):
     calibration: tuple[tuple[float, float, float], ...]
     """For each tenth of the winner's predictions: their mean, the click rate, and its standard error."""
     diagram: Diagram
-    """Of the best single model."""
+    """The blocks of the best single model."""
 
 
 class Result(Config):
@@ -138,6 +137,9 @@ class Result(Config):
     """The baseline's scores, once it is calibrated as the winner is."""
     comparison: Comparison
     diagnostics: Diagnostics
+
+    def is_up_to_date(self, budget: int, trials: Sequence[TrialSummary]) -> bool:
+        return self.budget == budget and self.n_trials == len(trials)
 
 
 class Summary(Config):
@@ -165,6 +167,23 @@ class Summary(Config):
     """The winner's folder."""
     damage: tuple[str, ...] = ()
     """A sentence for each damaged file, which names it. `resume` repairs them."""
+
+    @classmethod
+    def unreadable(cls, name: str, reason: str) -> Self:
+        """The summary of a search of which nothing is known but its name."""
+        return cls(
+            name=name,
+            state="damaged",
+            damage=(reason,),
+            data="",
+            metric="logloss",
+            budget=0,
+            rows=None,
+            trials=(),
+            best=None,
+            baseline=None,
+            interactions=(),
+        )
 
 
 def ranked(trials: Iterable[TrialSummary], metric: Metric) -> list[TrialSummary]:

@@ -13,9 +13,9 @@ class Trainer(Runtime):
     workers: PositiveInt = 1
     """With more than one, a trial runs under Ray Train."""
     cpus: PositiveInt = 1
-    """For each worker."""
+    """The cores of each worker."""
     gpus: float = Field(1.0, gt=0, le=1)
-    """For each worker on a GPU. A fraction lets several trials share one card."""
+    """The cards of each worker on a GPU. A fraction lets several trials share one card."""
     max_concurrent: PositiveInt | None = None
     """The most trials at once; by default, as many as the cluster holds."""
 

@@ -3,11 +3,16 @@
 import io
 
 import numpy as np
+from safetensors import SafetensorError
 
 from autoctr.data.arrays import Array
-from autoctr.errors import StorageError
+from autoctr.errors import DamagedFileError
 from autoctr.models.network import Network
 from autoctr.storage import Store
+
+CHECKPOINTS = "checkpoints"
+_WEIGHTS = "weights.safetensors"
+_LOGITS = "valid.npy"
 
 
 class TrialFiles:
@@ -15,21 +20,35 @@ class TrialFiles:
 
     def __init__(self, trials: Store, name: int | str) -> None:
         self._store = trials / str(name)
-        self.checkpoints = self._store / "checkpoints"
+        self.checkpoints = self._store / CHECKPOINTS
 
     def save(self, network: Network, valid_logits: Array) -> None:
         buffer = io.BytesIO()
         np.save(buffer, valid_logits)
-        self._store.write("valid.npy", buffer.getvalue())
-        self._store.write("weights.safetensors", network.to_bytes())
+        self._store.write(_LOGITS, buffer.getvalue())
+        self._store.write(_WEIGHTS, network.to_bytes())
 
     def network(self) -> Network:
-        return Network.from_bytes(self._read("weights.safetensors"))
+        content = self._read(_WEIGHTS)
+        try:
+            return Network.from_bytes(content)
+        except (SafetensorError, ValueError):
+            raise DamagedFileError.unreadable(self._store.place_of(_WEIGHTS)) from None
 
     def valid_logits(self) -> Array:
-        return np.load(io.BytesIO(self._read("valid.npy")))
+        content = self._read(_LOGITS)
+        try:
+            return np.load(io.BytesIO(content))
+        except (ValueError, EOFError):
+            raise DamagedFileError.unreadable(self._store.place_of(_LOGITS)) from None
+
+    def check(self) -> None:
+        """Raise `DamagedFileError` unless the files of an ended trial can be read."""
+        self.valid_logits()
+        self.network()
 
     def _read(self, name: str) -> bytes:
-        if (content := self._store.read(name)) is None:
-            raise StorageError(f"{self._store.address}/{name} is missing")
+        content = self._store.read(name)
+        if content is None:
+            raise DamagedFileError.missing(self._store.place_of(name))
         return content

@@ -14,7 +14,8 @@ from autoctr.tuning.trials.footprints import Footprints
 
 Draw = dict[str, Value]
 
-_N_GUIDED_DRAWS, _N_DRAWS = 10, 300
+_N_GUIDED_DRAWS = 10
+_N_DRAWS = 300
 _MARGIN = 1.1
 """A trained model must still be within the limits when it is timed again."""
 
@@ -36,6 +37,7 @@ def draw_within_limits(
     measure: Callable[[Draw], Footprint],
     footprints: Footprints,
 ) -> Draw:
+    """The first draw whose model is within the limits on latency and size."""
     seen = []
     for drawn in islice(_draws(space, study, [first]), _N_DRAWS):
         seen.append(measure(drawn))
@@ -45,7 +47,7 @@ def draw_within_limits(
 
 
 def _draws(space: Space, study: optuna.Study, given: list[Draw]) -> Iterator[Draw]:
-    """Made in a copy of the study, so that those passed over cost no part of the budget."""
+    """Draws are made in a copy of the study, so that those passed over cost no part of the budget."""
     scratch = optuna.create_study(sampler=study.sampler)
     scratch.add_trials([trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished()])
     for parameters in given:

@@ -1,5 +1,6 @@
 """A rough forecast of a large search's time and disk, made before it starts."""
 
+import math
 from dataclasses import dataclass
 
 from autoctr.data.prepared.folder import Prepared
@@ -8,27 +9,29 @@ from autoctr.tuning.trials.promotion import SAMPLE_ROWS, n_promotions
 
 # A DeepFM on one core, validation included, and what the default space does with large data.
 _CELLS_PER_SECOND = 1_000_000
-_EPOCHS, _ROW_BYTES, _N_CROSSES = 1.5, 4 * 17, 4
+_EPOCHS = 1.5
+_ROW_BYTES = 4 * 17
+_N_CROSSES = 4
 _CHECKPOINT_TABLES = 4
-"""The weights, two moments, and the best weights."""
+"""A checkpoint holds the weights, two moments, and the best weights."""
 
 
 @dataclass(frozen=True)
 class Estimate:
     seconds: float
-    """For the trials, on CPU cores, with no time limit."""
+    """The time that the trials take on CPU cores, with no time limit."""
     n_bytes: float
-    """Beyond the prepared data."""
+    """The disk space that is needed beyond the prepared data."""
     n_promoted: int
 
 
 def estimate(prepared: Prepared, budget: int, concurrency: int) -> Estimate | None:
-    """None for a small set, where the display's own forecast comes within seconds."""
+    """The forecast, or None for a small set, where the display's own forecast comes within seconds."""
     data = prepared.dataset
     n_promoted = n_promotions(budget, len(data.train))
     if not n_promoted:
         return None
-    n_waves = -(-n_promoted // concurrency)
+    n_waves = math.ceil(n_promoted / concurrency)
     n_rows = _EPOCHS * ((budget - n_promoted) * SAMPLE_ROWS / concurrency + n_waves * len(data.train))
     table_bytes = _ROW_BYTES * sum(field.ids + field.tokens for field in field_sizes(data, min_count=2))
     field = prepared.rows.fields[0]

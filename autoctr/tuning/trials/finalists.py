@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.summary import TrialSummary, ranked
 
-N_BEST, N_DIFFERENT, N_LARGE = 12, 8, 3
+N_BEST = 12
+N_DIFFERENT = 8
+N_LARGE = 3
 
 
 def finalists(trials: Sequence[TrialSummary], metric: Metric, is_large: bool) -> list[TrialSummary]:

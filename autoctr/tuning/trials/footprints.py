@@ -19,13 +19,16 @@ _N_TIMINGS = 7
 
 def milliseconds(work: Callable[[], object]) -> float:
     """The least CPU time of a few runs on one thread, which other work on the machine hardly changes."""
-    n_threads, times = torch.get_num_threads(), []
+    n_threads = torch.get_num_threads()
+    times = []
     torch.set_num_threads(1)
-    for _ in range(_N_TIMINGS):
-        started = time.thread_time()
-        work()
-        times.append(time.thread_time() - started)
-    torch.set_num_threads(n_threads)
+    try:
+        for _ in range(_N_TIMINGS):
+            started = time.thread_time()
+            work()
+            times.append(time.thread_time() - started)
+    finally:
+        torch.set_num_threads(n_threads)
     return 1000 * min(times)
 
 
@@ -39,18 +42,20 @@ class Footprints:
     """Adds the encoder's part to networks' footprints, and holds them to the limits."""
 
     def __init__(self, prepared: Prepared, limits: Limits) -> None:
-        self._prepared, self._limits = prepared, limits
+        self._prepared = prepared
+        self._limits = limits
         self._of_encoder = cache(self._measure_encoder)
         self.has_limits = limits != Limits()
 
     def with_encoder(self, networks: Sequence[Footprint], n_fields: int) -> Footprint:
         parts = [self._of_encoder(n_fields), *networks]
         return Footprint(
-            **{key: round(sum(getattr(part, key) for part in parts), 3) for key in Footprint.model_fields}
+            latency_ms=round(sum(part.latency_ms for part in parts), 3),
+            size_mb=round(sum(part.size_mb for part in parts), 3),
         )
 
     def of_spec(self, spec: NetworkSpec) -> Footprint:
-        """Before training. It is timed with a table of one row a field, since a real one may be huge."""
+        """The footprint of an untrained network. It gets one table row a field, since all may be too many."""
         fields = tuple(field.replace(ids=1, tokens=min(1, field.tokens)) for field in spec.fields)
         network = Network(spec.replace(fields=fields)).eval()
         table = network.embedding.table
@@ -73,6 +78,7 @@ class Footprints:
         )
 
     def _measure_encoder(self, n_fields: int) -> Footprint:
-        encoder, examples = self._prepared.encoder.first(n_fields), self._prepared.examples
+        encoder = self._prepared.encoder.first(n_fields)
+        examples = self._prepared.examples
         latency = milliseconds(lambda: list(encoder.encode(examples, labelled=False)))
         return Footprint(latency_ms=latency, size_mb=encoder.n_bytes / 1e6)

@@ -22,7 +22,10 @@ class Promotion:
     """Promoted trials count in the budget: they are its last, or the last that there is time for."""
 
     def __init__(self, n_rows: int, budget: int, metric: Metric, deadline: float, concurrency: int) -> None:
-        self._n_rows, self._budget, self._metric, self._deadline = n_rows, budget, metric, deadline
+        self._n_rows = n_rows
+        self._budget = budget
+        self._metric = metric
+        self._deadline = deadline
         self._n_promotions = n_promotions(budget, n_rows)
         self._n_hurried_left = min(self._n_promotions, concurrency)
         self._earliest = time.time() + _SHARE_FOR_SAMPLES * (deadline - time.time())
@@ -33,7 +36,8 @@ class Promotion:
         waiting = [t for t in ranked(trials, self._metric) if t.sample_rows and t.number not in promoted]
         if not waiting:
             return None
-        best, now = waiting[0], time.time()
+        best = waiting[0]
+        now = time.time()
         if self._budget - len(trials) <= self._n_promotions:
             return best
         seconds_needed = _SLOWDOWN * best.curve[-1].seconds * self._n_rows / SAMPLE_ROWS
@@ -45,5 +49,5 @@ class Promotion:
         return None
 
     def sample_rows(self, trials: Sequence[TrialSummary]) -> int | None:
-        """For a new trial. The budget's last one takes all rows even if nothing was ready to promote."""
+        """A new trial's sample size. The budget's last trial takes all rows, promoted or not."""
         return SAMPLE_ROWS if self._n_promotions and len(trials) < self._budget - 1 else None

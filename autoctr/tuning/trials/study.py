@@ -1,35 +1,20 @@
-"""Proposes trials, judges their reports, and commits every decision to the journal."""
+"""Decides which trial runs next, and whether a running one goes on."""
 
 import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-import optuna
-from optuna.trial import TrialState
-
-from autoctr.data.prepared.folder import Prepared
 from autoctr.errors import AutoCTRError, StorageError
 from autoctr.training.progress import Progress
-from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.journal import Journal
-from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.summary import Footprint, TrialSummary
-from autoctr.tuning.record.trial_files import TrialFiles
-from autoctr.tuning.sizing import is_large
-from autoctr.tuning.space.cost import expense
-from autoctr.tuning.space.definition import Space
-from autoctr.tuning.space.samplers import SAMPLERS, Sampler
-from autoctr.tuning.space.settings import TrialSettings
-from autoctr.tuning.trials.drawing import Draw, draw_affordable, draw_within_limits
-from autoctr.tuning.trials.finalists import contenders
-from autoctr.tuning.trials.footprints import Footprints
+from autoctr.tuning.record.trial_log import TrialLog, Trials
 from autoctr.tuning.trials.promotion import Promotion
+from autoctr.tuning.trials.proposing import TrialProposer
 from autoctr.tuning.trials.pruning import is_hopeless
+from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.trial import Completed, Event, Failed, TrialPlan
+from autoctr.tuning.trials.upkeep import delete_needless_files
 
 _N_ALIKE_FAILURES = 3
 
@@ -40,161 +25,90 @@ class Study:
     def __init__(
         self,
         record: Record,
-        manifest: Manifest,
-        prepared: Prepared,
-        findings: Findings,
+        setup: SearchSetup,
         deadline: float = math.inf,
         concurrency: int = 1,
-        on_change: Callable[[tuple[TrialSummary, ...]], None] = lambda trials: None,
+        on_change: Callable[[Trials], None] = lambda trials: None,
     ) -> None:
-        data = prepared.dataset
-        self._record, self._data, self._findings = record, data, findings
-        self._budget, self._metric = manifest.budget, manifest.problem.metric
-        self._seed = manifest.problem.seed
-        self._promotion = Promotion(len(data.train), self._budget, self._metric, deadline, concurrency)
-        self._deadline, self._on_change = deadline, on_change
-        self._space = Space.model_validate(manifest.problem.space).fitted(data, findings)
-        self._footprints = Footprints(prepared, manifest.problem.limits)
-        self._journal = Journal(record.local)
-        self._study = self._journal.study()
-        self._trials = [
-            TrialSummary.of(trial, self._metric) for trial in self._study.get_trials(deepcopy=False)
-        ]
-        self._to_reissue = [trial.number for trial in self._trials if trial.state == "running"]
+        self._setup = setup
+        self._files = record.trials
+        self._budget = setup.manifest.budget
+        self._deadline = deadline
+        self._proposer = TrialProposer(setup)
+        self._promotion = Promotion(len(setup.data.train), self._budget, setup.metric, deadline, concurrency)
+        self._log = TrialLog(record, setup.metric, self._proposer.distributions(), on_change)
+        self._to_reissue = [trial.number for trial in self.trials if trial.state == "running"]
         self._failures: Counter[str] = Counter()
-        self._delete_needless_files()
+        delete_needless_files(self._files, self.trials, setup)
 
     @property
-    def trials(self) -> tuple[TrialSummary, ...]:
-        return tuple(self._trials)
+    def trials(self) -> Trials:
+        return self._log.trials
 
     @property
     def has_work(self) -> bool:
-        return bool(self._to_reissue) or (len(self._trials) < self._budget and time.time() < self._deadline)
+        return bool(self._to_reissue) or (len(self.trials) < self._budget and time.time() < self._deadline)
 
     def next_plan(self) -> TrialPlan | None:
-        """Trials that an earlier driver left running come first. None once budget or time is spent."""
+        """The next trial, or None once budget or time is spent. Those left running earlier come first."""
         if not self.has_work:
             return None
-        number = self._to_reissue.pop(0) if self._to_reissue else self._ask()
-        settings = TrialSettings.from_parameters(self._trials[number].params)
-        if sample_rows := self._trials[number].sample_rows:
-            # Counts are of all rows, and a value needs its minimum count within the sample.
-            settings = settings.replace(min_count=settings.min_count * len(self._data.train) // sample_rows)
-        return TrialPlan(
-            sample_rows=sample_rows,
-            number=number,
-            seed=self._seed_of(number),
-            network=settings.network(self._data, self._findings),
-            recipe=settings.recipe,
-            gate_search=settings.gates if settings.searches_gates else None,
-        )
+        number = self._to_reissue.pop(0) if self._to_reissue else self._start_trial()
+        return self._setup.plan_of(self.trials[number])
 
     def on_trial_event(self, number: int, event: Event) -> bool:
         """Record what a trial says. Returns whether it should go on."""
-        summary, trial = self._trials[number], optuna.Trial(self._study, number)
-        if summary.state != "running":
+        if self.trials[number].state != "running":
             return False
         match event:
-            case Progress() if event.validation <= len(summary.curve):
-                return True
             case Progress():
-                trial.set_user_attr(f"validation {event.validation}", event.model_dump())
-                trial.report(event.scores.loss(self._metric), event.validation)
-                may_prune = self._space.strategy.prune and summary.promoted_from is None
-                if may_prune and is_hopeless((*summary.curve, event), self._trials, self._metric):
-                    self._end(trial, TrialState.PRUNED)
+                self._on_progress(number, event)
             case Completed():
-                n_fields = self._data.n_plain_fields + int(summary.params.get("n_crosses", 0))
-                footprint = dict(self._footprints.with_encoder([event.network], n_fields))
-                trial.set_user_attr(
-                    "metrics", {"n_pairs": event.n_pairs, "n_triples": event.n_triples} | footprint
-                )
-                reason = "cut short by the time limit" if event.was_cut_short else None
-                self._end(trial, TrialState.COMPLETE, reason, summary.scores.loss(self._metric))
+                self._on_completed(number, event)
             case Failed() if event.stops_search:
                 raise StorageError(event.reason)
             case Failed():
-                self._end(trial, TrialState.FAIL, event.reason)
+                self._log.fail(number, event.reason, event.traceback)
                 self._failures[event.reason] += 1
-        self._commit(number)
-        if self._trials[number].state == "running":
+        if self.trials[number].state == "running":
             return True
-        self._delete_needless_files()
+        delete_needless_files(self._files, self.trials, self._setup)
         self._stop_if_all_fail_alike()
         return False
 
-    def _ask(self) -> int:
-        number = len(self._trials)
-        sampler = SAMPLERS[self._space.strategy.sampler](self._seed_of(number))
-        self._study.sampler = sampler.for_optuna()
-        promoted = self._promotion.take_due(self._trials)
-        given = promoted.params if promoted else self._proposal(number, sampler)
-        if given:
-            self._study.enqueue_trial(self._space.as_drawn(given))
-        trial = self._study.ask()
-        trial.set_user_attr("promoted_from", promoted.number if promoted else None)
-        trial.set_user_attr("sample_rows", None if promoted else self._promotion.sample_rows(self._trials))
-        trial.set_user_attr("params", self._space.draw(trial))
-        trial.set_user_attr("started_at", time.time())
-        self._commit(number)
-        return number
+    def _start_trial(self) -> int:
+        promoted = self._promotion.take_due(self.trials)
+        trial, parameters = self._proposer.ask(self._log.study, self.trials, repeated=promoted)
+        self._log.start(
+            trial,
+            params=parameters,
+            promoted_from=promoted.number if promoted else None,
+            sample_rows=None if promoted else self._promotion.sample_rows(self.trials),
+        )
+        return trial.number
 
-    def _proposal(self, number: int, sampler: Sampler) -> Draw:
-        space = self._space
-        if number < len(space.start):
-            given = space.start[number]
-        else:
-            given = sampler.kept(space.parameters, self._trials, self._metric)
-            if space.strategy.max_cost:
-                given = draw_affordable(space, self._study, given, self._expense_of)
-        if self._footprints.has_limits:
-            given = draw_within_limits(space, self._study, given, self._footprint_of, self._footprints)
-        return given
+    def _on_progress(self, number: int, progress: Progress) -> None:
+        trial = self.trials[number]
+        if progress.validation <= len(trial.curve):
+            return  # A trial that goes on from a checkpoint reports its earlier validations again.
+        may_prune = self._setup.space.strategy.prune and trial.promoted_from is None
+        is_pruned = may_prune and is_hopeless((*trial.curve, progress), self.trials, self._setup.metric)
+        self._log.report(number, progress, is_pruned)
 
-    def _expense_of(self, parameters: Draw) -> float:
-        settings = TrialSettings.from_parameters(parameters)
-        spec = settings.network(self._data, self._findings)
-        return expense(spec, settings.epochs, self._data, self._space.strategy.max_cost or math.inf)
-
-    def _footprint_of(self, parameters: Draw) -> Footprint:
-        spec = TrialSettings.from_parameters(parameters).network(self._data, self._findings)
-        return self._footprints.of_spec(spec)
-
-    def _end(
-        self, trial: optuna.Trial, state: TrialState, reason: str | None = None, value: Any = None
-    ) -> None:
-        trial.set_user_attr("reason", reason)
-        trial.set_user_attr("finished_at", time.time())
-        self._study.tell(trial, value, state)
-
-    def _commit(self, number: int) -> None:
-        self._journal.commit(self._record.write)
-        summary = TrialSummary.of(self._study.get_trials(deepcopy=False)[number], self._metric)
-        self._trials[number : number + 1] = [summary]
-        self._on_change(self.trials)
-
-    def _seed_of(self, number: int) -> int:
-        return int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0])
-
-    def _delete_needless_files(self) -> None:
-        store = self._record.trials
-        kept = {trial.number for trial in contenders(self.trials, self._metric, is_large(self._data))}
-        stored = {tuple(name.split("/")[:2]) for name in store.names()}
-        for trial in self._trials:
-            if trial.state == "running":
-                continue
-            if trial.number not in kept and any(folder == str(trial.number) for folder, _ in stored):
-                store.delete(str(trial.number))
-            elif (str(trial.number), "checkpoints") in stored:
-                TrialFiles(store, trial.number).checkpoints.delete("")
+    def _on_completed(self, number: int, event: Completed) -> None:
+        n_fields = self._setup.data.n_plain_fields + int(self.trials[number].params.get("n_crosses", 0))
+        footprint = self._setup.footprints.with_encoder([event.network], n_fields)
+        metrics = {"n_pairs": event.n_pairs, "n_triples": event.n_triples} | dict(footprint)
+        self._log.complete(number, metrics, "cut short by the time limit" if event.was_cut_short else None)
 
     def _stop_if_all_fail_alike(self) -> None:
         n_failed = self._failures.total()
-        if not n_failed or any(trial.state in ("complete", "pruned") for trial in self._trials):
+        if not n_failed or any(trial.state in ("complete", "pruned") for trial in self.trials):
             return
         reason, n_alike = self._failures.most_common(1)[0]
-        is_over = not self.has_work and all(trial.state != "running" for trial in self._trials)
+        is_over = not self.has_work and all(trial.state != "running" for trial in self.trials)
         if n_alike >= _N_ALIKE_FAILURES or is_over:
             count = "the only trial" if n_failed == 1 else f"the first {n_failed} trials all"
-            raise AutoCTRError(f"{count} failed: {reason}")
+            error = AutoCTRError(f"{count} failed: {reason}")
+            error.add_note(f"For the details, run: autoctr show {self._setup.manifest.name}")
+            raise error

@@ -1,5 +1,6 @@
 """One trial, as a worker runs it. It knows nothing of what schedules it."""
 
+import traceback
 from collections.abc import Generator
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from autoctr.config import Config
 from autoctr.data.arrays import Dataset
+from autoctr.data.sampling import sample_of
 from autoctr.errors import AutoCTRError, StorageError, TrainingError
 from autoctr.models.spec import NetworkSpec
 from autoctr.storage import Store
@@ -18,6 +20,8 @@ from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.summary import Footprint
 from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.trials.footprints import network_footprint
+
+_MAX_TRACEBACK_LENGTH = 20_000
 
 
 class TrialPlan(Config):
@@ -34,20 +38,22 @@ class Completed(Config):
     n_triples: int
     was_cut_short: bool
     network: Footprint
-    """Without the encoder's part."""
+    """The network's own footprint, without the encoder's part."""
 
 
 class Failed(Config):
     reason: str
+    traceback: str | None = None
     stops_search: bool = False
     """Set where the fault is the storage's: the trial stays running, to go on after a resume."""
 
     @classmethod
     def of(cls, error: Exception) -> "Failed":
-        """The gist of an error: Ray's have whole tracebacks as their text."""
+        """The reason is the error's last line, since Ray's errors have whole tracebacks as their text."""
         lines = str(error).strip().splitlines() or [""]
         reason = lines[-1] if isinstance(error, AutoCTRError) else f"{type(error).__name__}: {lines[-1]}"
-        return cls(reason=reason, stops_search=isinstance(error, StorageError))
+        details = "".join(traceback.format_exception(error))[-_MAX_TRACEBACK_LENGTH:]
+        return cls(reason=reason, traceback=details, stops_search=isinstance(error, StorageError))
 
 
 Event = Progress | Completed | Failed
@@ -60,8 +66,7 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
     run_options = replace(run_options, seed=plan.seed, checkpoints=files.checkpoints)
     if plan.sample_rows:
         # The same rows for every trial, so that their scores can be compared.
-        rows = np.random.default_rng(0).choice(len(data.train), plan.sample_rows, replace=False)
-        data = replace(data, train=data.train[np.sort(rows)])
+        data = replace(data, train=sample_of(data.train, plan.sample_rows))
     try:
         spec = _select_tuples(plan, data, run_options)
         training = Training(spec, plan.recipe, data.train, data.valid, run_options)

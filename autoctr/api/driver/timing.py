@@ -1,0 +1,31 @@
+"""How a call's time limit is divided."""
+
+import time
+from dataclasses import dataclass
+from typing import Self
+
+from autoctr.data.prepared.facts import DataFacts
+
+_FINISHING_SECONDS = 20
+_SCORING_ROWS_PER_SECOND = 30_000
+"""For a whole ensemble; on the slow side, since it sets the time kept for finishing."""
+_NEGLIGIBLE_SECONDS = 10
+"""Ray alone takes about this long to start."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds_allowed: float
+    """The time for the stages before finishing. A hurried stage runs again when there is much more of it."""
+    trials_end_at: float
+    training_ends_at: float
+    """Finishing trains the light net until then."""
+
+    @classmethod
+    def until(cls, deadline: float, facts: DataFacts) -> Self:
+        reserve = _FINISHING_SECONDS + facts.n_test / _SCORING_ROWS_PER_SECOND
+        return cls(
+            seconds_allowed=max(_NEGLIGIBLE_SECONDS, deadline - reserve - time.time()),
+            trials_end_at=deadline - reserve,
+            training_ends_at=deadline - reserve / 2,
+        )

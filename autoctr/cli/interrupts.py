@@ -1,0 +1,62 @@
+"""Turns the signals that ask a command to stop into one orderly interruption."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from types import FrameType
+
+INTERRUPTED_STATUS = 130
+_REPEAT_SECONDS = 0.5
+_PATIENCE_SECONDS = 30
+"""The time that cleaning up may take. Storage or a cluster that no longer answers could block it for ever."""
+
+
+class Interrupts:
+    """Raises `KeyboardInterrupt` in the main thread, and again if a library swallows it."""
+
+    def __init__(self) -> None:
+        self.was_received = False
+        self.resume_command: str | None = None
+        self._stderr = 2
+
+    def listen(self) -> None:
+        self._stderr = os.dup(2)  # The display points descriptor 2 elsewhere while it runs.
+        # A shell starts background commands with Ctrl-C ignored, and schedulers stop them with SIGTERM.
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if stop == signal.SIGINT or signal.getsignal(stop) != signal.SIG_IGN:
+                signal.signal(stop, self._on_signal)
+
+    def exit(self) -> None:
+        """Say how to go on, and end the process."""
+        advice = f" Go on with: {self.resume_command}" if self.resume_command else ""
+        try:
+            os.write(self._stderr, f"Interrupted.{advice}\n".encode())
+        finally:
+            os._exit(INTERRUPTED_STATUS)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if not self.was_received:
+            self.was_received = True
+            threading.Thread(target=self._insist, daemon=True).start()
+        if not _is_cleaning_up():
+            raise KeyboardInterrupt
+
+    def _insist(self) -> None:
+        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < give_up_at:
+            time.sleep(_REPEAT_SECONDS)
+            os.kill(os.getpid(), signal.SIGINT)
+        self.exit()
+
+
+def _is_cleaning_up() -> bool:
+    """Whether the main thread is handling an earlier interruption, which another would break off."""
+    error = sys.exception()
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
+interrupts = Interrupts()

@@ -1,0 +1,49 @@
+"""Every private name of Ray's that we use. They are why `pyproject.toml` bounds Ray's version."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from ray._private import ray_constants, utils
+
+from autoctr.host import environment
+
+
+def embedded_options(folder: str) -> dict[str, Any]:
+    """The options of `ray.init` that keep its files in `folder` and start no idle workers."""
+    return {
+        "_temp_dir": folder,
+        "_system_config": {"prestart_worker_first_driver": False, "enable_worker_prestart": False},
+    }
+
+
+def loopback_only() -> AbstractContextManager[None]:
+    """Make a new Ray listen on 127.0.0.1 alone."""
+    return _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False)
+
+
+def ignoring_uv() -> AbstractContextManager[None]:
+    """Under `uv run`, Ray would ship the working directory and start each worker through uv."""
+    return _replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+
+
+@contextmanager
+def keeping_signal_handlers() -> Iterator[None]:
+    """Ray would take SIGTERM over, in Python and then in C++, where it aborts the process."""
+    with (
+        environment({"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}),
+        _replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        _replaced(utils, "set_sigterm_handler", lambda handler: None),
+    ):
+        yield
+
+
+@contextmanager
+def _replaced(module: object, name: str, value: object) -> Iterator[None]:
+    """Ray reads its environment variables when it is imported, which may have been long before."""
+    before = getattr(module, name)
+    setattr(module, name, value)
+    try:
+        yield
+    finally:
+        setattr(module, name, before)

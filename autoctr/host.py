@@ -1,0 +1,117 @@
+"""Leaves the calling process as it was. Ray, MLflow and training itself all change process-wide state."""
+
+import faulthandler
+import logging
+import os
+import random
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+
+class _SavedState:
+    """The state from before the first of the calls that are under way, in whichever threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._n_calls = 0
+        self._restoring = ExitStack()
+
+    def enter(self) -> None:
+        with self._lock:
+            if self._n_calls == 0:
+                self._restoring.enter_context(warnings.catch_warnings())
+                self._restoring.callback(_restore_environment, dict(os.environ))
+                _save_random_states(self._restoring)
+                _save_logging_levels(self._restoring)
+                _save_handlers(self._restoring)
+            self._n_calls += 1
+
+    def leave(self) -> None:
+        with self._lock:
+            self._n_calls -= 1
+            if self._n_calls == 0:
+                self._restoring.close()
+
+
+_saved = _SavedState()
+
+
+@contextmanager
+def leaving_host_alone() -> Iterator[None]:
+    """Afterwards restore the random states, environment, warning filters, logging levels and handlers."""
+    _saved.enter()
+    try:
+        yield
+    finally:
+        _saved.leave()
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set these environment variables for the length of the block."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables.keys() - before.keys():
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def logging_level(name: str, level: int) -> Iterator[None]:
+    """Set a library's logging level for the length of the block."""
+    logger = logging.getLogger(name)
+    before = logger.level
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.setLevel(before)
+
+
+def _restore_environment(before: dict[str, str]) -> None:
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]
+    os.environ.update(before)
+
+
+def _save_random_states(restoring: ExitStack) -> None:
+    restoring.callback(random.setstate, random.getstate())
+    # A library that the caller has not imported has no state of theirs.
+    if numpy := sys.modules.get("numpy"):
+        restoring.callback(numpy.random.set_state, numpy.random.get_state())
+    if torch := sys.modules.get("torch"):
+        restoring.callback(torch.set_rng_state, torch.get_rng_state())
+        if torch.cuda.is_initialized():
+            restoring.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+
+
+def _save_logging_levels(restoring: ExitStack) -> None:
+    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
+        if isinstance(logger, logging.Logger):
+            restoring.callback(_restore_level, logger, logger.level)
+
+
+def _restore_level(logger: logging.Logger, level: int) -> None:
+    if logger.level != level:  # Setting a level clears every logger's cache.
+        logger.setLevel(level)
+
+
+def _save_handlers(restoring: ExitStack) -> None:
+    restoring.callback(setattr, sys, "excepthook", sys.excepthook)
+    if not faulthandler.is_enabled():
+        restoring.callback(faulthandler.disable)
+    restoring.callback(_restore_signals, {number: signal.getsignal(number) for number in signal.Signals})
+
+
+def _restore_signals(before: "dict[signal.Signals, signal._HANDLER]") -> None:
+    if threading.current_thread() is threading.main_thread():
+        for number, handler in before.items():
+            if handler is not None and signal.getsignal(number) != handler:
+                signal.signal(number, handler)

@@ -1,0 +1,73 @@
+"""Records what happens to each trial in the journal, one commit for each change."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.trial import TrialState
+
+from autoctr.training.metrics import Metric
+from autoctr.training.progress import Progress
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.journal import Journal
+from autoctr.tuning.record.summary import TrialSummary
+
+Trials = tuple[TrialSummary, ...]
+
+
+class TrialLog:
+    def __init__(
+        self,
+        record: Record,
+        metric: Metric,
+        distributions: Mapping[str, BaseDistribution],
+        on_change: Callable[[Trials], None],
+    ) -> None:
+        """`distributions` are those that new trials are drawn from."""
+        self._record = record
+        self._metric = metric
+        self._on_change = on_change
+        self._journal = Journal(record.local)
+        self._journal.hide_outdated_draws(distributions)
+        self.study = self._journal.study()
+        self.trials: Trials = tuple(
+            TrialSummary.of(trial, metric) for trial in self.study.get_trials(deepcopy=False)
+        )
+
+    def start(self, trial: optuna.Trial, **notes: Any) -> None:
+        """Record a trial that was just asked of `study`. The notes are fields of its summary."""
+        self._note(trial.number, notes | {"started_at": time.time()})
+        self._commit(trial.number)
+
+    def report(self, number: int, progress: Progress, is_pruned: bool) -> None:
+        self._note(number, {f"validation {progress.validation}": progress.model_dump()})
+        optuna.Trial(self.study, number).report(progress.scores.loss(self._metric), progress.validation)
+        if is_pruned:
+            self._end(number, TrialState.PRUNED, {"reason": None})
+        else:
+            self._commit(number)
+
+    def complete(self, number: int, metrics: dict[str, float], reason: str | None) -> None:
+        loss = self.trials[number].scores.loss(self._metric)
+        self._end(number, TrialState.COMPLETE, {"metrics": metrics, "reason": reason}, loss)
+
+    def fail(self, number: int, reason: str, traceback: str | None) -> None:
+        self._end(number, TrialState.FAIL, {"reason": reason, "traceback": traceback})
+
+    def _end(self, number: int, state: TrialState, notes: dict[str, Any], loss: float | None = None) -> None:
+        self._note(number, notes | {"finished_at": time.time()})
+        self.study.tell(number, loss, state)
+        self._commit(number)
+
+    def _note(self, number: int, notes: dict[str, Any]) -> None:
+        trial = optuna.Trial(self.study, number)
+        for name, value in notes.items():
+            trial.set_user_attr(name, value)
+
+    def _commit(self, number: int) -> None:
+        self._journal.commit(self._record.write)
+        summary = TrialSummary.of(self.study.get_trials(deepcopy=False)[number], self._metric)
+        self.trials = (*self.trials[:number], summary, *self.trials[number + 1 :])
+        self._on_change(self.trials)

@@ -1,0 +1,72 @@
+"""Proposes each new trial's parameters: a starting point or the sampler's draw, within the limits."""
+
+import math
+from collections.abc import Sequence
+
+import optuna
+from optuna.distributions import BaseDistribution
+
+from autoctr.tuning.record.journal import quiet_optuna
+from autoctr.tuning.record.summary import Footprint, TrialSummary
+from autoctr.tuning.space.cost import expense
+from autoctr.tuning.space.samplers import SAMPLERS, Sampler
+from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.trials.drawing import Draw, draw_affordable, draw_within_limits
+from autoctr.tuning.trials.setup import SearchSetup
+
+
+class TrialProposer:
+    def __init__(self, setup: SearchSetup) -> None:
+        self._setup = setup
+        self._space = setup.space
+
+    def distributions(self) -> dict[str, BaseDistribution]:
+        """What Optuna is asked for each parameter that has more than one value."""
+        with quiet_optuna():
+            trial = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask()
+        for name, parameter in self._space.parameters.items():
+            parameter.suggest(name, trial)
+        return trial.distributions
+
+    def ask(
+        self, study: optuna.Study, trials: Sequence[TrialSummary], repeated: TrialSummary | None
+    ) -> tuple[optuna.Trial, Draw]:
+        """A new trial of the study and its parameters, which are those of `repeated` if there is one."""
+        sampler = SAMPLERS[self._space.strategy.sampler](self._setup.seed_of(len(trials)))
+        study.sampler = sampler.for_optuna()
+        with quiet_optuna():
+            given = self._within_space(repeated.params) if repeated else self._given(study, trials, sampler)
+            if given:
+                study.enqueue_trial(self._space.as_drawn(given))
+            trial = study.ask()
+            drawn = self._space.draw(trial)
+        return trial, repeated.params if repeated else drawn
+
+    def _given(self, study: optuna.Study, trials: Sequence[TrialSummary], sampler: Sampler) -> Draw:
+        """The parameters that are settled before the trial is asked for. Optuna draws the rest."""
+        space = self._space
+        if len(trials) < len(space.start):
+            given = space.start[len(trials)]
+        else:
+            given = self._within_space(sampler.kept(space.parameters, trials, self._setup.metric))
+            if space.strategy.max_cost:
+                given = draw_affordable(space, study, given, self._expense_of)
+        if self._setup.footprints.has_limits:
+            given = draw_within_limits(space, study, given, self._footprint_of, self._setup.footprints)
+        return given
+
+    def _within_space(self, given: Draw) -> Draw:
+        """An earlier trial's `n_pairs`, for one, is no longer a choice once more pairs have been found."""
+        parameters = self._space.parameters
+        return {
+            name: value for name, value in given.items() if name in parameters and parameters[name].allows(value)
+        }
+
+    def _expense_of(self, parameters: Draw) -> float:
+        settings = TrialSettings.from_parameters(parameters)
+        max_cost = self._space.strategy.max_cost or math.inf
+        return expense(self._setup.network_of(settings), settings.epochs, self._setup.data, max_cost)
+
+    def _footprint_of(self, parameters: Draw) -> Footprint:
+        spec = self._setup.network_of(TrialSettings.from_parameters(parameters))
+        return self._setup.footprints.of_spec(spec)

@@ -1,0 +1,69 @@
+"""All that the trials of one search have in common."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from autoctr.data.arrays import Dataset
+from autoctr.data.prepared.folder import Prepared
+from autoctr.models.spec import NetworkSpec
+from autoctr.training.metrics import Metric
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.summary import TrialSummary
+from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.trials.footprints import Footprints
+from autoctr.tuning.trials.trial import TrialPlan
+
+
+@dataclass(frozen=True)
+class SearchSetup:
+    manifest: Manifest
+    prepared: Prepared
+    """The data, with the crosses that trials may use."""
+    findings: Findings
+    space: Space
+    """The space, fitted to the data and the findings."""
+
+    @classmethod
+    def of(cls, manifest: Manifest, prepared: Prepared, findings: Findings) -> Self:
+        """The setup of a search whose space has not been read from its manifest yet."""
+        space = Space.model_validate(manifest.problem.space)
+        return cls(manifest, prepared, findings, space.fitted(prepared.dataset, findings))
+
+    @cached_property
+    def data(self) -> Dataset:
+        return self.prepared.dataset
+
+    @cached_property
+    def footprints(self) -> Footprints:
+        return Footprints(self.prepared, self.manifest.problem.limits)
+
+    @property
+    def metric(self) -> Metric:
+        return self.manifest.problem.metric
+
+    def seed_of(self, number: int) -> int:
+        return int(np.random.SeedSequence([self.manifest.problem.seed, number]).generate_state(1)[0])
+
+    def network_of(self, settings: TrialSettings) -> NetworkSpec:
+        return settings.network(self.data, self.findings)
+
+    def plan_of(self, trial: TrialSummary) -> TrialPlan:
+        """What a worker needs to run this trial. It is the same whenever it is made."""
+        settings = TrialSettings.from_parameters(trial.params)
+        if trial.sample_rows:
+            # Counts are of all rows, and a value needs its minimum count within the sample.
+            min_count = settings.min_count * len(self.data.train) // trial.sample_rows
+            settings = settings.replace(min_count=min_count)
+        return TrialPlan(
+            number=trial.number,
+            seed=self.seed_of(trial.number),
+            network=self.network_of(settings),
+            recipe=settings.recipe,
+            gate_search=settings.gates if settings.searches_gates else None,
+            sample_rows=trial.sample_rows,
+        )

@@ -1,0 +1,74 @@
+"""Looks after the trials' files: deletes those that nothing needs, and replaces those that are damaged."""
+
+import io
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from autoctr.data.arrays import Dataset
+from autoctr.errors import AutoCTRError, DamagedFileError
+from autoctr.storage import Store
+from autoctr.training.loop import RunOptions
+from autoctr.tuning.record.summary import TrialSummary
+from autoctr.tuning.record.trial_files import CHECKPOINTS, TrialFiles
+from autoctr.tuning.sizing import is_large
+from autoctr.tuning.trials.finalists import contenders, finalists
+from autoctr.tuning.trials.setup import SearchSetup
+from autoctr.tuning.trials.trial import Failed, TrialPlan, run_trial
+
+
+def delete_needless_files(store: Store, trials: Sequence[TrialSummary], setup: SearchSetup) -> None:
+    """Only running trials keep checkpoints, and only those that may join the winner keep weights."""
+    kept = {trial.number for trial in contenders(trials, setup.metric, is_large(setup.data))}
+    names = store.names()
+    for trial in trials:
+        if trial.state != "running":
+            needless = f"{trial.number}/{CHECKPOINTS}" if trial.number in kept else f"{trial.number}"
+            if any(name.startswith(f"{needless}/") for name in names):
+                store.delete(needless)
+
+
+def discard_damaged_checkpoints(store: Store, warn: Callable[[str], None]) -> None:
+    """A run with no checkpoint starts again, and takes the same steps."""
+    for name in store.names():
+        if name.endswith(".pt") and not _is_whole_archive(store.read(name) or b""):
+            warn(f"{DamagedFileError.unreadable(store.place_of(name))}. Its training starts again.")
+            store.delete(name)
+
+
+def _is_whole_archive(content: bytes) -> bool:
+    """torch saves a zip archive, which has a checksum for each member."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, ValueError, EOFError):
+        return False
+
+
+@dataclass(frozen=True)
+class Retraining:
+    """A task that trains a complete trial again, for its files alone."""
+
+    plan: TrialPlan
+    store: Store
+    run_options: RunOptions
+
+
+def plans_of_damaged_finalists(
+    store: Store, trials: Sequence[TrialSummary], setup: SearchSetup, warn: Callable[[str], None]
+) -> list[TrialPlan]:
+    plans = []
+    for trial in finalists(trials, setup.metric, is_large(setup.data)):
+        try:
+            TrialFiles(store, trial.number).check()
+        except DamagedFileError as error:
+            warn(f"{error}. Trial {trial.number} is trained again.")
+            plans.append(setup.plan_of(trial))
+    return plans
+
+
+def retrain(data: Dataset, task: Retraining) -> None:
+    *_, last = run_trial(task.plan, data, task.store, task.run_options)
+    TrialFiles(task.store, task.plan.number).checkpoints.delete("")
+    if isinstance(last, Failed):
+        raise AutoCTRError(f"trial {task.plan.number} could not be trained again: {last.reason}")
