@@ -15,7 +15,7 @@ from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import scores
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.finishing.ensemble import ensemble_weights
-from autoctr.tuning.interactions.stage import find_context, find_interactions
+from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest, Problem
@@ -25,6 +25,7 @@ from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.trials.finalists import finalists
 from autoctr.tuning.trials.pruning import agreement
+from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from autoctr.tuning.workers import Workers
@@ -70,7 +71,6 @@ def first_stage(table: str) -> dict[str, Any]:
         find_interactions(
             DEFAULT.interactions, data, baseline, record, Workers(), RunOptions(), lambda _: None
         )
-        find_context(data, record)
         return record.findings().model_dump(mode="json")
 
 
@@ -84,7 +84,7 @@ def search(seed: int, table: str, variant: str) -> dict[str, Any]:
     data = prepared.dataset
     with tempfile.TemporaryDirectory() as folder:
         record, manifest = opened(folder, table, SPACES[variant], seed)
-        study = Study(record, manifest, prepared, findings)
+        study = Study(record, SearchSetup.of(manifest, prepared, findings))
         while plan := study.next_plan():
             all(
                 study.on_trial_event(plan.number, event)

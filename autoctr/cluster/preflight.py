@@ -76,7 +76,9 @@ def usable_trainer(requested: Trainer, warn: Callable[[str], None]) -> Trainer:
         return trainer
     finding = f"Ray counts a GPU, but torch cannot use it ({problem})"
     if requested.device == "gpu":
-        raise InputError(f"{finding}; install a torch that suits the card and its driver, or use --trainer cpu")
+        raise InputError(
+            f"{finding}; install a torch that suits the card and its driver, or use --trainer cpu"
+        )
     warn(f"{finding}. The search uses the CPU cores.")
     return fit_trainer(requested.replace(device="cpu"), live_nodes())
 

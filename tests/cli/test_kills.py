@@ -14,6 +14,7 @@ from autoctr.training.loop import RunOptions
 from autoctr.training.progress import Progress
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from tests.processes import Command, is_alive, run
@@ -28,7 +29,7 @@ def unbroken_curve(home, name, trial, tmp_path):
     manifest = record.read(Manifest)
     prepared = Prepared.load(home / "cache" / manifest.data_key / "data")
     fixed = manifest.problem.replace(space={"parameters": trial.params})
-    study = Study(fresh, manifest.replace(problem=fixed), prepared, record.findings())
+    study = Study(fresh, SearchSetup.of(manifest.replace(problem=fixed), prepared, record.findings()))
     plan = [study.next_plan() for _ in range(trial.number + 1)][-1]
     events = run_trial(plan, prepared.dataset, Store(fresh.folder), RunOptions())
     return [event.scores for event in events if isinstance(event, Progress)]

@@ -14,6 +14,7 @@ from autoctr.training.loop import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from tests.support import manifest_for
@@ -55,7 +56,7 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
         "autoctr.tuning.trials.study.is_hopeless", lambda curve, trials, metric: len(trials) == 1
     )
     record, trainer = Record(tmp_path / "two"), Trainer(device="cpu", workers=2, max_concurrent=1)
-    study = Study(record, manifest, prepared, Findings(), on_change=kill_a_worker_once)
+    study = Study(record, SearchSetup.of(manifest, prepared, Findings()), on_change=kill_a_worker_once)
     with ray_session():
         run_trials(
             study,
@@ -67,7 +68,7 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
     assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
 
     alone_record = Record(tmp_path / "one")
-    alone = Study(alone_record, manifest, prepared, Findings())
+    alone = Study(alone_record, SearchSetup.of(manifest, prepared, Findings()))
     plan = [alone.next_plan() for _ in range(2)][1]
     *curve, _ = run_trial(plan, data, alone_record.trials, RunOptions(runtime=Trainer(device="cpu")))
     expected = [point.scores.logloss for point in curve]

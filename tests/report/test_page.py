@@ -6,6 +6,7 @@ from autoctr.training.loop import RunOptions
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import DataRecord, Record
+from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from autoctr.tuning.workers import Workers
@@ -23,7 +24,7 @@ def test_there_is_a_page_at_every_moment_of_a_search(prepared, data, tmp_path):
     facts = prepared.facts.replace(warnings=("Possible leak: <b>x</b>",))
     record.save(DataRecord(facts=facts, columns=prepared.encoder.schema, field_names=[]))
     record.save(tune_baseline(data, data, Workers(), record.trials, RunOptions()))
-    study = Study(record, manifest, prepared, Findings())
+    study = Study(record, SearchSetup.of(manifest, prepared, Findings()))
     running = study.next_plan()
     assert "Possible leak: &lt;b&gt;x&lt;/b&gt;" in page()
     study.on_trial_event(running.number, next(run_trial(running, data, record.trials, RunOptions())))

@@ -80,4 +80,6 @@ def fit_base_models(
 
 def _n_used(record: Record, parameter: str) -> int:
     """A trial takes the first few of what was found. This is the most that any trial has taken."""
-    return max((int(trial.params.get(parameter, 0)) for trial in record.trial_summaries("logloss")), default=0)
+    return max(
+        (int(trial.params.get(parameter, 0)) for trial in record.trial_summaries("logloss")), default=0
+    )

@@ -59,7 +59,9 @@ class TrialProposer:
         """An earlier trial's `n_pairs`, for one, is no longer a choice once more pairs have been found."""
         parameters = self._space.parameters
         return {
-            name: value for name, value in given.items() if name in parameters and parameters[name].allows(value)
+            name: value
+            for name, value in given.items()
+            if name in parameters and parameters[name].allows(value)
         }
 
     def _expense_of(self, parameters: Draw) -> float:

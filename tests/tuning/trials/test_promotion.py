@@ -9,6 +9,7 @@ from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.summary import ranked
 from autoctr.tuning.trials.estimate import estimate
 from autoctr.tuning.trials.promotion import Promotion
+from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from tests.support import QUICK_SPACE, manifest_for
@@ -24,7 +25,7 @@ def search(prepared, tmp_path, monkeypatch):
 
     def searched(budget):
         record = Record(tmp_path)
-        study = Study(record, manifest_for(prepared, SPACE, budget), prepared, Findings())
+        study = Study(record, SearchSetup.of(manifest_for(prepared, SPACE, budget), prepared, Findings()))
         while plan := study.next_plan():
             for event in run_trial(plan, prepared.dataset, record.trials, RunOptions()):
                 study.on_trial_event(plan.number, event)

@@ -11,6 +11,7 @@ from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.summary import Footprint
 from autoctr.tuning.trials.finalists import N_BEST
+from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Completed, Failed, run_trial
 from tests.support import QUICK_SPACE, manifest_for
@@ -23,7 +24,7 @@ def open_study(prepared, tmp_path):
     def opened(budget=50, space=QUICK_SPACE, folder="search", **options):
         record, manifest = Record(tmp_path / folder), manifest_for(prepared, yaml.safe_load(space), budget)
         record.save(manifest)
-        return Study(record, manifest, prepared, Findings(), **options), record
+        return Study(record, SearchSetup.of(manifest, prepared, Findings()), **options), record
 
     return opened
 
