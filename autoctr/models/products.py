@@ -12,22 +12,33 @@ from autoctr.models.triple_kernels import CpuTripleProducts
 
 TRIPLE_SIZE = 4
 """Triples have vectors of their own, which are short because triples are many."""
-_TRIPLES_PER_VECTOR, _MAX_VECTORS = 24, 16
-"""A vector that serves hundreds of triples hears more noise than signal, so a field then has several."""
+_MAX_VECTORS = 16
+_TRIPLES_PER_VECTOR = 24
+"""A vector that serves hundreds of triples learns more noise than signal, so a field then has several."""
+_MAX_MULTIPLIED_FIELDS = 100
 _CHUNK_ELEMENTS = 1 << 24
 _EPSILON = 1e-3
 """Far above the first products' variance, so that a new network starts with logits near zero."""
 
 
 class Products(nn.Module):
-    """Each product has unit variance, so that the size of its gate means the same for all."""
+    """Computes the products, each with unit variance, so that the size of its gate means the same for all."""
 
+    fields: Tensor
     pair_places: Tensor
     triples: Tensor
 
     def __init__(self, n_fields: int, pairs: tuple[FieldTuple, ...], triples: tuple[FieldTuple, ...]) -> None:
         super().__init__()
-        places = torch.tensor([first * n_fields + second for first, second in pairs], dtype=torch.long)
+        # Multiplying every two fields is quickest, until they are so many that most are in no pair.
+        paired = sorted({field for pair in pairs for field in pair})
+        self._is_narrowed = n_fields > _MAX_MULTIPLIED_FIELDS
+        fields = paired if self._is_narrowed else list(range(n_fields))
+        self.register_buffer("fields", torch.tensor(fields, dtype=torch.long), persistent=False)
+        place_of = {field: place for place, field in enumerate(fields)}
+        places = torch.tensor(
+            [place_of[first] * len(fields) + place_of[second] for first, second in pairs], dtype=torch.long
+        )
         self.register_buffer("pair_places", places, persistent=False)
         n_vectors = min(math.ceil(3 * len(triples) / n_fields / _TRIPLES_PER_VECTOR), _MAX_VECTORS)
         self.triple_width = n_vectors * TRIPLE_SIZE
@@ -38,7 +49,8 @@ class Products(nn.Module):
     def forward(self, vectors: Tensor, triple_vectors: Tensor) -> Tensor:
         products = []
         if len(self.pair_places):
-            all_pairs = torch.bmm(vectors, vectors.transpose(1, 2)).flatten(1)
+            paired = vectors.index_select(1, self.fields) if self._is_narrowed else vectors
+            all_pairs = torch.bmm(paired, paired.transpose(1, 2)).flatten(1)
             products.append(all_pairs.gather(1, self.pair_places.expand(vectors.shape[0], -1)))
         if len(self.triples):
             products.append(
@@ -50,7 +62,7 @@ class Products(nn.Module):
 
 
 def triple_products(vectors: Tensor, triples: Tensor) -> Tensor:
-    """[rows, triples], without ever holding rows x triples x size numbers."""
+    """Return [rows, triples], without ever holding rows x triples x size numbers."""
     if torch.jit.is_tracing():
         return _products(vectors, triples)
     if vectors.is_cpu:

@@ -8,6 +8,7 @@ from torch import Tensor
 from autoctr.data.arrays import Dataset
 from autoctr.models.architecture import towers_of
 from autoctr.models.batch import Batch
+from autoctr.models.blocks.pairs import PairBlock
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec
 from autoctr.tuning.record.summary import NOTHING
@@ -17,17 +18,18 @@ _WORK_OF_ACTIVATION = 30
 _TRIFLING_WORK = 2e9
 """A pass over the rows with less work than this takes under a second."""
 _AFFORDABLE_EPOCHS = 20
+_MAX_PAIRED_FIELDS = 100
 
 
 def affordable(models: list[str], data: Dataset, max_cost: float) -> list[str]:
-    """Those that need at most `max_cost` times a DeepFM's work, or else the cheapest."""
-    works = {model: 0 if model == NOTHING else _usual_work(model, data.n_plain_fields) for model in models}
+    """Return the models that need at most `max_cost` times a DeepFM's work, or else the cheapest."""
+    works = {model: _estimated_work(model, data.n_plain_fields) for model in models}
     limit = max(_affordable_work(data, max_cost), min(works.values()))
     return [model for model in models if works[model] <= limit]
 
 
 def expense(spec: NetworkSpec, epochs: float, data: Dataset, max_cost: float) -> float:
-    """A whole trial's work, as a share of what is affordable. Lists and histories are not counted."""
+    """Return a whole trial's work, as a share of what is affordable. Lists and histories are not counted."""
     fields = tuple(FieldSize(ids=1, is_number=field.is_number) for field in spec.fields)
     plain = spec.replace(fields=fields, history=None, side_vectors=False)
     return epochs * work(plain) / (_AFFORDABLE_EPOCHS * _affordable_work(data, max_cost))
@@ -37,13 +39,24 @@ def _affordable_work(data: Dataset, max_cost: float) -> float:
     return max(max_cost * _usual_work("deepfm", data.n_plain_fields), _TRIFLING_WORK / len(data.train))
 
 
+def _estimated_work(model: str, n_fields: int) -> float:
+    """Return a model's usual work. On a wide table it is not built if it has weights for every pair."""
+    if model == NOTHING:
+        return 0
+    blocks = [block.block for tower in towers_of(model) for block in tower.blocks]
+    if n_fields > _MAX_PAIRED_FIELDS and any(issubclass(block, PairBlock) for block in blocks):
+        n_times_more_pairs = (n_fields / _MAX_PAIRED_FIELDS) ** 2
+        return _usual_work(model, _MAX_PAIRED_FIELDS) * n_times_more_pairs
+    return _usual_work(model, n_fields)
+
+
 @cache
 def _usual_work(model: str, n_fields: int) -> float:
     return work(NetworkSpec(fields=[FieldSize(ids=1)] * n_fields, towers=towers_of(model), embedding_size=8))
 
 
 def work(spec: NetworkSpec) -> float:
-    """A multiplication for each weight, and more for each number that is kept for the backward pass."""
+    """Count a multiplication for each weight, and more for each number that is kept for the backward pass."""
     with torch.random.fork_rng(devices=[]):
         network = Network(spec)
 
