@@ -24,7 +24,7 @@ class _SavedState:
         with self._lock:
             if self._n_calls == 0:
                 self._restoring.enter_context(warnings.catch_warnings())
-                self._restoring.callback(_restore_environment, dict(os.environ))
+                self._restoring.callback(_restore_environment, _own_environment())
                 _save_random_states(self._restoring)
                 _save_logging_levels(self._restoring)
                 _save_handlers(self._restoring)
@@ -38,6 +38,9 @@ class _SavedState:
 
 
 _saved = _SavedState()
+_environment_lock = threading.Lock()
+_held_variables: dict[str, dict[object, str | None]] = {}
+"""For each variable that `environment` has set: its first value, and then that of each open block."""
 
 
 @contextmanager
@@ -52,15 +55,23 @@ def leaving_host_alone() -> Iterator[None]:
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set these environment variables for the length of the block."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
+    """Set these environment variables for the length of the block. Other threads' blocks may overlap it."""
+    block = object()
+    with _environment_lock:
+        for name, value in variables.items():
+            _held_variables.setdefault(name, {None: os.environ.get(name)})[block] = value
+            os.environ[name] = value
     try:
         yield
     finally:
-        for name in variables.keys() - before.keys():
-            os.environ.pop(name, None)
-        os.environ.update(before)
+        with _environment_lock:
+            for name in variables:
+                values = _held_variables[name]
+                del values[block]
+                *_, latest = values.values()
+                _set_variable(name, latest)
+                if len(values) == 1:
+                    del _held_variables[name]
 
 
 @contextmanager
@@ -75,10 +86,24 @@ def logging_level(name: str, level: int) -> Iterator[None]:
         logger.setLevel(before)
 
 
-def _restore_environment(before: dict[str, str]) -> None:
-    for name in os.environ.keys() - before.keys():
-        del os.environ[name]
-    os.environ.update(before)
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def _own_environment() -> dict[str, str | None]:
+    """The environment without what `environment` has set."""
+    with _environment_lock:
+        return {**os.environ, **{name: values[None] for name, values in _held_variables.items()}}
+
+
+def _restore_environment(before: dict[str, str | None]) -> None:
+    """A variable that a thread still holds is left for that thread to restore."""
+    with _environment_lock:
+        for name in (os.environ.keys() | before.keys()) - _held_variables.keys():
+            _set_variable(name, before.get(name))
 
 
 def _save_random_states(restoring: ExitStack) -> None:

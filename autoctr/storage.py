@@ -4,7 +4,6 @@ import hashlib
 import io
 import os
 import shutil
-import threading
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,6 @@ from autoctr.host import environment
 
 _UNFINISHED = ".unfinished-"
 _CHUNK_BYTES = 8 << 20
-_connecting = threading.Lock()
 
 
 class Version(NamedTuple):
@@ -143,7 +141,7 @@ def _connect(address: str) -> tuple[fs.FileSystem, str]:
         raise InputError(f"storage must be a folder or an s3:// address, not {address!r}")
     try:
         # The SDK reads the setting once, as it makes the client.
-        with _connecting, environment(no_instance_role()):
+        with environment(no_instance_role()):
             return fs.FileSystem.from_uri(address)
     except (OSError, ArrowException) as error:
         raise InputError(f"cannot open the storage {address}: {error}") from None

@@ -26,7 +26,7 @@ def drive(record: Record, manifest: Manifest, source: Source | None, invocation:
     observer.prepared(prepared)
     for warning in prepared.facts.warnings:
         observer.warn(warning)
-    run_search(record, manifest, prepared, invocation)
+    run_search(record, manifest, prepared, invocation.address, invocation.deadline(manifest), observer)
     if invocation.register:
         observer.stage("Registering the winner")
         version = register_model(record.folder / MODEL, invocation.register)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from autoctr.api.driver.invocation import Invocation
 from autoctr.api.driver.timing import Timing
 from autoctr.api.home import home
 from autoctr.api.observer import Observer
@@ -24,9 +23,14 @@ _TRACKER_PATIENCE = 120.0
 _TRACKER_PATIENCE_WHEN_STOPPED = 2.0
 
 
-def run_search(record: Record, manifest: Manifest, prepared: Prepared, invocation: Invocation) -> None:
-    observer = invocation.observer
-    deadline = invocation.deadline(manifest)
+def run_search(
+    record: Record,
+    manifest: Manifest,
+    prepared: Prepared,
+    address: str | None,
+    deadline: float,
+    observer: Observer,
+) -> None:
     timing = Timing.until(deadline, prepared.facts)
     summary = record.summary()
     if manifest.budget < len(summary.trials):
@@ -40,7 +44,7 @@ def run_search(record: Record, manifest: Manifest, prepared: Prepared, invocatio
         if summary.state != "finished" or has_trials_left or can_complete:
             from autoctr.api.driver.stages import Stages  # Ray is imported only when there is work for it.
 
-            Stages(record, manifest, timing, tracker, observer).run(prepared, invocation.address)
+            Stages(record, manifest, timing, tracker, observer).run(prepared, address)
         if _hurried_stages(record):
             observer.note(
                 "The time limit cut the baseline or the interaction search short. To complete them, run "
