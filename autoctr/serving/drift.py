@@ -22,7 +22,7 @@ _LOST_TO_UNSEEN, _LOST_TO_MISSING = 0.4, 0.2
 """The part of what was known, or present, that must be lost. New ids are more usual than new gaps."""
 _SUSPICIOUS, _SURE = 4.5, 14
 """Chance gives such a rise with a probability below `exp(-4.5)`, or 1%, and below one in a million."""
-_MIN_ROWS = 20
+MIN_ROWS = 20
 _MAX_REQUEST_ROWS = 2000
 """A batch of up to this size may be the candidates for one user, or for a few."""
 _MIN_NEW_VALUES = 10
@@ -117,7 +117,7 @@ class DriftCheck:
             return FLOATS
         if counts.n_rows <= _MAX_REQUEST_ROWS:
             vocabulary = encoder.vocabulary if encoder.tokens is None else encoder.tokens
-            if counts.n_rows < _MIN_ROWS or len(cells.unique()) < min(_MIN_NEW_VALUES, len(vocabulary) / 2):
+            if counts.n_rows < MIN_ROWS or len(cells.unique()) < min(_MIN_NEW_VALUES, len(vocabulary) / 2):
                 return None
         is_far_more = _has_risen(counts.n_unseen, counts.n_values, expected, max(_LARGE_RISE, lost), _SURE)
         return _NO_KNOWN_CAUSE if is_far_more else None
@@ -125,9 +125,7 @@ class DriftCheck:
     def _is_often_missing(self, name: str, counts: Counts) -> bool:
         expected = self._expected[name].missing
         rise = max(_SMALL_RISE, _LOST_TO_MISSING * (1 - expected), min(_LARGE_RISE, expected))
-        if counts.n_rows < _MIN_ROWS or not _has_risen(
-            counts.n_missing, counts.n_rows, expected, rise, _SURE
-        ):
+        if counts.n_rows < MIN_ROWS or not _has_risen(counts.n_missing, counts.n_rows, expected, rise, _SURE):
             return False
         # What is sometimes missing for a user is then missing for all of that user's candidates.
         return not (expected > 0 and self._is_one_request(self._worst[name][1].rows, counts.n_rows))

@@ -2,20 +2,19 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from autoctr.config import Config, Value
 from autoctr.data.arrays import Array, Rows, to_probabilities
 from autoctr.data.encoding.encoder import Encoder
-from autoctr.data.readers.formats import open_table
+from autoctr.data.readers.formats import open_rows
+from autoctr.data.readers.frames import Frame, as_table
 from autoctr.data.readers.table import BATCH_ROWS, ArrowTable, Table
 from autoctr.errors import InputError
 from autoctr.models.feed import logits_of
@@ -25,9 +24,9 @@ from autoctr.serving.drift import DriftCheck, DriftWarning
 from autoctr.serving.onnx_layout import onnx_inputs
 from autoctr.serving.shares import Shares, column_counters, expected_shares
 
-RawRows: TypeAlias = pd.DataFrame | str | PathLike[str]
+RawRows: TypeAlias = Frame | str | PathLike[str]
 
-_CALLER_OF_PREDICT = 5
+_CALLER_OF_PREDICT = 4
 
 
 class Calibration(Config):
@@ -64,23 +63,24 @@ class Model:
         self._counters = column_counters(self.encoder)
 
     def predict(self, rows: RawRows) -> Array:
-        """The click probability of each row of a frame or a file, in order.
+        """Return the click probability of each row of a frame, an Arrow table, records or a file, in order.
 
         Column order and extra columns do not matter. Unseen and missing values always score, and a
         `DriftWarning` names a column that has far more of them than expected. Threads may share a model.
         """
         with lock_for(rows):
-            is_frame = isinstance(rows, pd.DataFrame)
-            table = ArrowTable.of_frame(rows) if is_frame else open_table(Path(rows))
-            return self._probabilities(encoded for _, encoded in self.encode_checked(table))
+            return self.predict_table(open_rows(rows, self.encoder.schema), warns=True)
 
-    def onnx_inputs(self, frame: pd.DataFrame) -> dict[str, Array]:
-        """Raw rows as the inputs of the graph that `export` writes with the format `onnx`."""
-        return self.onnx_inputs_of(ArrowTable.of_frame(frame))
+    def onnx_inputs(self, frame: Frame) -> dict[str, Array]:
+        """Turn raw rows into the inputs of the graph that `export` writes with the format `onnx`."""
+        return self.onnx_inputs_of(as_table(frame))
 
-    def predict_table(self, table: Table) -> Array:
-        """Score a table with no check for drift, as suits the model's own example rows."""
-        return self._probabilities(self.encoder.encode(table, labelled=False))
+    def predict_table(self, table: Table, *, warns: bool = False) -> Array:
+        batches = self.encode_checked(table) if warns else self.encoder.encode_batches(table, labelled=False)
+        logits = [np.zeros(0)]
+        for _, rows in batches:
+            logits.append(self.corrected_logits(rows))
+        return to_probabilities(np.concatenate(logits))
 
     def encode_checked(
         self, table: Table, *, labelled: bool = False
@@ -108,6 +108,3 @@ class Model:
         for part in self.parts:
             total += part.weight * logits_of(part.network, rows)
         return self.calibration(total)
-
-    def _probabilities(self, batches: Iterable[Rows]) -> Array:
-        return to_probabilities(np.concatenate([np.zeros(0), *map(self.corrected_logits, batches)]))
