@@ -1,5 +1,6 @@
 """Scores a file with a model, and writes the probabilities."""
 
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,12 +8,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from autoctr.api.home import data_folder
-from autoctr.data.readers.formats import open_table
+from autoctr.data.readers.compression import compressing
+from autoctr.data.readers.formats import open_rows
 from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.finding import local_path
 from autoctr.errors import InputError
 from autoctr.serving.model import Model
-from autoctr.serving.predictions import predictions, write_csv, write_parquet
+from autoctr.serving.prediction_files import output_format
+from autoctr.serving.predictions import predictions
 from autoctr.storage import staged
 
 
@@ -24,31 +27,37 @@ def predict_file(
     keep: Sequence[str],
     for_kaggle: bool,
 ) -> int:
-    """Write the kept columns and a probability for each row, and return the number of rows."""
+    """Writes the kept columns and a probability for each row, and returns the number of rows."""
+    written_as = output_format(output)
     path = local_path(file, data_folder())
-    table = open_table(path, parse_options)
+    table = open_rows(path, model.encoder.schema, parse_options)
     if output and output.exists() and path.exists() and output.samefile(path):
         raise InputError(f"the output would overwrite the input {file}")
-    if for_kaggle and len(keep) > 1:
+    if not for_kaggle:
+        batches = predictions(model, table, keep, "probability", typed=written_as.is_typed)
+    elif len(keep) > 1:
         raise InputError("a Kaggle submission has one column of ids; name only that one with --keep")
-    batches = predictions(model, table, keep or ["id"] * for_kaggle, "click" if for_kaggle else "probability")
-    if for_kaggle:
+    else:
+        batches = predictions(model, table, keep or ["id"], "click", typed=written_as.is_typed)
         batches = (batch.rename_columns(["id", "click"]) for batch in batches)
-    with _output(output) as stream:
-        is_parquet = output and output.suffix.lower() in (".parquet", ".pq")
-        return (write_parquet if is_parquet else write_csv)(batches, stream)
+    with _open_output(output) as stream:
+        return written_as.write(batches, stream)
 
 
 @contextmanager
-def _output(path: Path | None) -> Iterator[BinaryIO]:
+def _open_output(path: Path | None) -> Iterator[BinaryIO]:
     """A file appears only when it is whole, so bad input leaves an earlier one as it was."""
     if path is None:
-        yield sys.stdout.buffer
+        # Under PYTHONUNBUFFERED, sys.stdout may write only part of what it is given, and raise nothing.
+        with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+            yield stdout
     elif path.is_dir():
         raise InputError(f"the output {path} is a folder; name a file")
     elif path.exists() and not path.is_file():
-        with path.open("wb") as device:
-            yield device
+        with path.open("wb") as device, compressing(device, path) as stream:
+            yield stream
     else:
-        with staged(path.resolve()) as draft, draft.open("wb") as file:
-            yield file
+        with staged(path.resolve()) as draft, draft.open("wb") as file, compressing(file, path) as stream:
+            if path.exists():
+                shutil.copymode(path, draft)  # Before any row is written, since they may be private.
+            yield stream

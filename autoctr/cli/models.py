@@ -15,7 +15,9 @@ app = typer.Typer()
 def _choice(single: bool, light: bool) -> str | None:
     if single and light:
         raise InputError("choose one of --single and --light")
-    return "single" if single else "light" if light else None
+    if single:
+        return "single"
+    return "light" if light else None
 
 
 @app.command(epilog="Example: autoctr predict avazu test.csv -o probabilities.csv")
@@ -35,10 +37,8 @@ def predict(
     from autoctr.api.predict import predict_file
     from autoctr.api.reading import parse_options_of
 
-    parse_options, loaded = (
-        parse_options_of(encoding, date_order, decimal),
-        autoctr.load(model, _choice(single, light)),
-    )
+    parse_options = parse_options_of(encoding, date_order, decimal)
+    loaded = autoctr.load(model, _choice(single, light))
     n_rows = predict_file(loaded, file, parse_options, output, keep or [], kaggle)
     if output:
         print(f"Wrote {n_rows:,} probabilities to {output}", file=sys.stderr)
@@ -60,10 +60,8 @@ def evaluate(
     from autoctr.api.reading import parse_options_of
     from autoctr.cli.results import print_scores
 
-    parse_options, loaded = (
-        parse_options_of(encoding, date_order, decimal),
-        autoctr.load(model, _choice(single, light)),
-    )
+    parse_options = parse_options_of(encoding, date_order, decimal)
+    loaded = autoctr.load(model, _choice(single, light))
     scores, n_rows = evaluate_file(loaded, file, parse_options)
     if as_json:
         print(json.dumps({"rows": n_rows, **dict(scores)}))

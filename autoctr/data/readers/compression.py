@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
@@ -24,9 +25,9 @@ _DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
 }
 _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     ".gz": lambda file: gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0),
-    ".bz2": lambda file: bz2.BZ2File(file, "wb"),
-    ".xz": lambda file: lzma.LZMAFile(file, "wb"),
-    ".lzma": lambda file: lzma.LZMAFile(file, "wb", format=lzma.FORMAT_ALONE),
+    ".bz2": partial(bz2.open, mode="wb"),
+    ".xz": partial(lzma.open, mode="wb"),
+    ".lzma": partial(lzma.open, mode="wb", format=lzma.FORMAT_ALONE),
     ".zst": lambda file: pa.CompressedOutputStream(file, "zstd"),
     ".lz4": lambda file: pa.CompressedOutputStream(file, "lz4"),
 }

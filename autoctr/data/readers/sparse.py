@@ -75,6 +75,9 @@ class FieldsTable(Table):
     def names(self) -> list[str]:
         return [*self._others, *(field.name for field in self._fields)]
 
+    def untyped_names(self) -> set[str]:
+        return self._table.untyped_names()
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         for batch in self._table.batches():
             entries = _Entries.of(batch, self.title)

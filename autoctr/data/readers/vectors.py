@@ -44,6 +44,13 @@ class NestedTable(Table):
         numbers: dict[str, Role] = {name: "number" for names in self._inner_names.values() for name in names}
         return {**self._table.declared_roles, **numbers}
 
+    @property
+    def stored_types(self) -> Mapping[str, pa.DataType]:
+        return self._table.stored_types
+
+    def untyped_names(self) -> set[str]:
+        return self._table.untyped_names()
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         n_rows_before = 0
         for batch in self._table.batches():
