@@ -54,9 +54,9 @@ def content_name(path: Path) -> PurePath:
 
 
 @contextmanager
-def open_bytes(path: Path, encoding: str | None = None) -> Iterator[BinaryIO]:
+def open_bytes(path: Path, encoding: str | None = None, *, as_stored: bool = False) -> Iterator[BinaryIO]:
     """Opens a file, decompressed and turned into UTF-8. Damage is reported as bad input."""
-    suffix = path.suffix.lower()
+    suffix = "" if as_stored else path.suffix.lower()
     with _reporting_damage(path, encoding), ExitStack() as stack:
         stream: Any = stack.enter_context(path.open("rb"))
         if suffix == ".zip":

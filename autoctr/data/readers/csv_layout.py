@@ -46,13 +46,10 @@ def find_layout(text: bytes, schema: Schema | None) -> Layout:
     separator = max(named or tops, key=lambda separator: _fit(tops[separator], headers[separator], separator))
     rows = tops[separator]
     width = _usual_width(rows)
-    header = headers[separator] or _guessed_header(rows, width)
+    header = headers[separator] or _guessed_header(rows, width, wanted)
     if header is None:
-        first = next(row for row in rows if len(row.cells) == width)
-        is_title = schema is None and first.n_filled == 1 and not _is_value(first.cells[0])
-        if is_title and first.cells[0]:
-            first = _first_full_row(_filled(rows), width)
-        return Layout(separator, None, width, first.start)
+        # A row to score may be all but empty, so nothing is passed over as a title.
+        return Layout(separator, None, width, 0 if schema else _first_full_row(_filled(rows), width).start)
     names = _with_unnamed_column(header, [row for row in _filled(rows) if row.start > header.start])
     return Layout(separator, names, len(names), header.end)
 
@@ -112,7 +109,7 @@ def _named_header(rows: list[_Row], wanted: set[str]) -> _Row | None:
     return None
 
 
-def _guessed_header(rows: list[_Row], width: int) -> _Row | None:
+def _guessed_header(rows: list[_Row], width: int, wanted: set[str]) -> _Row | None:
     filled = _filled(rows)
     first = _first_full_row(filled, width)
     place = filled.index(first)
@@ -120,14 +117,22 @@ def _guessed_header(rows: list[_Row], width: int) -> _Row | None:
         above = filled[place - 1]
         if len(_with_unnamed_column(above, filled[place:])) > len(above.cells) == above.n_filled:
             return above
-    return first if _is_header(first.cells, [row.cells for row in filled[place + 1 :]]) else None
+    if any(name_key(cell) in wanted and not _is_value(cell) for cell in first.cells):
+        return first
+    body = [row.cells for row in filled[place + 1 :]]
+    had_no_header = bool(wanted) and all(re.fullmatch(r"column\d+", name) for name in wanted)
+    return first if _is_header(first.cells, body, is_unlikely=had_no_header) else None
 
 
 def _first_full_row(rows: list[_Row], width: int) -> _Row:
     """A title is narrower than the table, or fills few of its cells."""
     wide = [row for row in rows if len(row.cells) >= width]
     typical = sorted(row.n_filled for row in wide)[len(wide) // 2]
-    return next((row for row in wide if row.n_filled > typical / 2 or _is_value(row.cells[0])), wide[0])
+    return next((row for row in wide if row.n_filled > typical / 2 or _holds_label(row)), wide[0])
+
+
+def _holds_label(row: _Row) -> bool:
+    return any(cell.lower() in _LABELS for cell in row.cells) or _is_value(row.cells[0])
 
 
 def _with_unnamed_column(header: _Row, body: list[_Row]) -> list[str]:
@@ -146,7 +151,7 @@ def _is_value(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(word)) or (len(word) > 1 and word in _LABELS)
 
 
-def _is_header(first: list[str], body: list[list[str]]) -> bool:
+def _is_header(first: list[str], body: list[list[str]], *, is_unlikely: bool) -> bool:
     """Names are words that do not recur below. Where some are numbers, a word must be unlike its column."""
     n_recurring = 0
     has_odd_word = False
@@ -162,4 +167,6 @@ def _is_header(first: list[str], body: list[list[str]]) -> bool:
             has_odd_word = has_odd_word or is_two_valued or all(map(_is_value, below))
     if any(map(_is_value, first)):
         return has_odd_word and n_recurring == 0
+    if is_unlikely:
+        return has_odd_word or (n_recurring == 0 and len(body) >= _MANY_ROWS)
     return has_odd_word or 2 * n_recurring < len(first)

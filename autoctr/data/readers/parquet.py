@@ -44,8 +44,10 @@ class ParquetTable(FileTable):
     def _open(self) -> Iterator[pyarrow.parquet.ParquetFile]:
         register_pandas_types()
         with ExitStack() as stack:
-            stream: IO[bytes] = stack.enter_context(open_bytes(self.path))
-            if is_compressed(self.path):
+            # A name such as `log.parquet.gz` often tells only how the columns inside are compressed.
+            stream: IO[bytes] = stack.enter_context(open_bytes(self.path, as_stored=True))
+            if is_compressed(self.path) and not self.recognises(stream.read(4), ""):
+                stream = stack.enter_context(open_bytes(self.path))
                 # Parquet is read from its end, and a compressed stream cannot seek.
                 unpacked = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(stream, unpacked)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.data.readers.formats import open_table
+from autoctr.data.readers.formats import open_rows, open_table
 from autoctr.data.readers.sparse import MAX_FIELDS, FieldsTable, find_fields
 from autoctr.data.readers.tfrecord import example_class, masked_checksum
 from autoctr.errors import InputError
@@ -268,3 +268,17 @@ def test_real_formats_are_prepared_and_predicted(name, options, n_rows, n_column
 def test_the_same_rows_in_two_formats(name, label, twin, tmp_path):
     first = prepare_data(real_data(f"formats/{name}"), tmp_path, label=label)
     assert_same_rows(first.rows, prepare_data(real_data(f"formats/{twin}"), tmp_path).rows)
+
+
+def test_libsvm_labels_may_have_weights(write, tmp_path):
+    lines = [f"{row % 2}:{10 - 9 * (row % 2)} {2 + row % 3}:1 {10 + row % 5}:1" for row in range(200)]
+    prepared = prepare_data(write("weighted.libsvm", "\n".join(lines)), tmp_path)
+    labels, weights = prepared.rows.labels, prepared.rows.weights
+    assert weights[labels == 0].min() == pytest.approx(10 * weights[labels == 1].max())
+    schema = prepared.encoder.schema
+    for line in ("1:1 2:1 10:1", "2:1 10:1", "-1:2 2:1 10:1"):
+        assert rows_of(open_rows(write("new.libsvm", line), schema))[0]["ids"] == ["2", "10"]
+
+
+def test_libsvm_rows_with_no_label_may_start_at_index_0_or_1(write):
+    assert "label" not in open_table(write("new.libsvm", "0:1 5:1\n1:1 6:1")).names

@@ -85,13 +85,13 @@ def test_two_stray_quotes_in_a_csv_file_are_refused(path):
         ("a,b\n0,x,\n1,z,", ["a", "b", "column3"], [["0", "x", ""], ["1", "z", ""]]),
         ("Clicks, by day\na,b,c\n1,0,x", ["a", "b", "c"], [["1", "0", "x"]]),
         ("0\x013\x01a,b\n1\x014\x01c,d", None, [["0", "3", "a,b"], ["1", "4", "c,d"]]),
-        ("site,2024,was clicked\nx,5,0\ny,7,0", ["site", "2024", "was clicked"], [["x", "5", "0"], ["y", "7", "0"]]),
+        ("ad,2024,is hit\nx,5,0\ny,7,0", ["ad", "2024", "is hit"], [["x", "5", "0"], ["y", "7", "0"]]),
         ("buy,x\nview,x\nbuy,y", None, [["buy", "x"], ["view", "x"], ["buy", "y"]]),
         (",,1\nx,y,0\nx,z,1", None, [["", "", "1"], ["x", "y", "0"], ["x", "z", "1"]]),
         ("site,click\nx,1\nTotal: search,1\nGrand Total:,1\n,\n", ["site", "click"], [["x", "1"]]),
         ("brand,click\nTotal,1\nTotal,0", ["brand", "click"], [["Total", "1"], ["Total", "0"]]),
     ],
-)  # fmt: skip
+)
 def test_the_header_and_the_rows_of_training_data(path, text, names, rows):
     assert read(path, text) == (names, rows)
 
