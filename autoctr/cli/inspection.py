@@ -16,19 +16,27 @@ if TYPE_CHECKING:
 
 
 def print_inspection(inspection: "Inspection") -> None:
-    console, facts = console_on(sys.stdout), inspection.facts
+    console = console_on(sys.stdout)
+    facts = inspection.facts
     console.print(describe_rows(facts), soft_wrap=True)
-    rows = [
-        [
-            profile.column.name,
-            describe_role(profile.column.role),
-            "" if profile.n_distinct is None else f"{profile.n_distinct:,}",
-            "" if profile.missing_share is None else f"{profile.missing_share:.1%}",
-            profile.column.reason,
-        ]
-        for profile in inspection.columns
-    ]
-    print_section(console, table(["column", "role", ">distinct", ">missing", "why"], rows))
-    if inspection.n_sampled < facts.n_train:
-        console.print(f"Distinct and missing values are those of the first {inspection.n_sampled:,} rows.")
+    rows = []
+    for profile in inspection.columns:
+        column = profile.column
+        auc = facts.column_aucs.get(column.name)
+        rows.append(
+            [
+                column.name,
+                describe_role(column.role),
+                "" if profile.n_distinct is None else f"{profile.n_distinct:,}",
+                "" if profile.missing_share is None else f"{profile.missing_share:.1%}",
+                column.reason,
+                "" if auc is None else f"{auc:.3f}",
+                profile.values,
+            ]
+        )
+    print_section(console, table(["column", "role", ">distinct", ">missing", "why", ">AUC", "values"], rows))
+    if inspection.n_sampled < inspection.n_rows:
+        console.print(
+            f"Counts and values are those of {inspection.n_sampled:,} rows, drawn from {inspection.n_rows:,}."
+        )
     print_remarks(console, facts)

@@ -33,6 +33,7 @@ Role = Literal[
 SINGLE_ROLES: tuple[Role, ...] = ("label", "weight", "impressions", "position", "request", "group")
 """A table has at most one column with each of these roles."""
 INPUT_ROLES: tuple[Role, ...] = ("category", "number", "time", "list", "history", "group")
+NUMBER_ROLES: tuple[Role, ...] = ("number", "weight", "impressions")
 
 
 class ParseOptions(Config):
@@ -65,6 +66,10 @@ class Column(Config):
     """The label's positive values, where they are not 1, true or yes. All others are then negative."""
     hash_buckets: PositiveInt | None = None
     """Folds a category's or a list's values into this many, which bounds its vocabulary."""
+    value_type: Literal["number", "flag", "time", "duration"] | None = None
+    """What a category's or a list's values are, if not text. Each then has one key for all its spellings."""
+    duration_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """Marks a number as a duration, and gives the unit of cells that are plain numbers."""
     separator: str = Field("|", min_length=1)
     """What stands between the values of a list."""
     max_length: int | None = Field(None, ge=1, le=MAX_LIST_LENGTH)
@@ -79,7 +84,7 @@ class Column(Config):
     vectors: str | None = None
     """A file with a frozen vector for each value of a category."""
     time_format: str | None = None
-    """A `strptime` format, for times that cannot be recognised, such as `%y%m%d%H`."""
+    """A `strptime` format, for times that cannot be recognised, such as `%y%m%d%H`. `%s` is Unix time."""
     day_first: bool | None = None
     """Settles dates such as 01/02/2024."""
     decimal: Literal[".", ","] | None = None

@@ -1,171 +1,115 @@
 """Settles every column's role: by the user's options, a given schema, a known layout, or a guess."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from autoctr.config import Config
-from autoctr.data.inference.guessing import guess_column
-from autoctr.data.inference.histories import as_history
+from autoctr.data.inference.details import are_delimited, with_details
+from autoctr.data.inference.guessing import find_separator, guess_column
+from autoctr.data.inference.histories import as_history, linked
+from autoctr.data.inference.options import BY_REQUEST, Roles, settled_columns
+from autoctr.data.inference.sampling import sample_of, sample_size
 from autoctr.data.readers.parsing import locating_errors, with_fields
 from autoctr.data.readers.sparse import find_fields, sparse_pair
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import FORMAT, Column, Role, Schema, find_column, name_key
+from autoctr.data.schema import FORMAT, SINGLE_ROLES, Column, Schema, name_key
 from autoctr.data.sources.catalog import known_schema
-from autoctr.data.values.cells import is_list, label_words, to_labels
+from autoctr.data.values.label_advice import refuse_reversed_counts
+from autoctr.data.values.labels import label_words, to_labels
+from autoctr.data.values.text import is_list, plain
 from autoctr.errors import InputError, suggest
 
-SAMPLE_ROWS = 100_000
-_SAMPLE_CELLS = 5_000_000
-_LABEL_NAMES = (("label", "click"), ("clicked", "clk", "is_click"))
-
-
-class Roles(Config):
-    """What the user says about the columns."""
-
-    label: str | None = None
-    positive: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    weight: str | None = None
-    group: str | None = None
-    request: str | None = None
-    position: str | None = None
-    impressions: str | None = None
-    others: dict[str, Role] = {}  # noqa: RUF012
-    """The role of any column, by its name or number."""
-    negative_rate: float | None = None
-    given: Schema = Schema()
-
-
-def sample_of(table: Table) -> pa.RecordBatch:
-    return table.head(_sample_size(table))
-
-
-def _sample_size(table: Table) -> int:
-    return min(SAMPLE_ROWS, max(2000, _SAMPLE_CELLS // len(table.names)))
+__all__ = ["Roles", "infer_schema"]
 
 
 def infer_schema(table: Table, roles: Roles) -> Schema:
-    declared, sample = table.declared_roles, sample_of(table)
+    sample = sample_of(table)
     pair = sparse_pair(table.names)
     if pair and all(is_list(sample[name]) for name in pair):
-        known = Schema(
-            columns=[c for c in roles.given.columns if c.indices] or find_fields(sample, table.title)
-        )
+        fields = [column for column in roles.given.columns if column.indices]
+        known = Schema(columns=fields or find_fields(sample, table.title))
         table = with_fields(table, known)
         sample = sample_of(table)
     else:
         known = known_schema(table) or Schema()
-    names = (
-        [column.name for column in known.columns] if known.columns and not table.has_header else table.names
-    )
+    takes_known_names = known.columns and not table.has_header
+    names = [column.name for column in known.columns] if takes_known_names else table.names
+    cells = dict(zip(names, map(plain, sample.columns), strict=True))
 
-    settled: dict[str, Column] = {}
-    keys = set(map(name_key, names))
     built = [column for column in roles.given.columns if column.is_built]
-    if taken := [column.name for column in built if name_key(column.name) in keys]:
-        raise InputError(f"the data has a column {taken[0]!r}; give the history to build another name")
-    for column in (*known.columns, *(column for column in roles.given.columns if not column.is_built)):
-        name = names[find_column(column.name, names, "schema column")]
-        indices = column.indices or (settled[name].indices if name in settled else ())
-        settled[name] = table.with_parse_options(column.replace(name=name, indices=indices))
-    for name in roles.drop:
-        _assign(settled, names[find_column(name, names, "column to drop")], "ignored")
-    label = _label_name(roles.label, names, settled, table)
-    chosen: dict[Role, str | None] = {
-        "weight": roles.weight,
-        "group": roles.group,
-        "request": roles.request,
-        "position": roles.position,
-        "impressions": roles.impressions,
-    }
-    for role, wanted in chosen.items():
-        if wanted is not None:
-            if (name := names[find_column(wanted, names, f"{role} column")]) == label:
-                raise InputError(f"{name!r} is the label, so it cannot be the {role}")
-            _assign(settled, name, role)
-    _assign(settled, label, "label")
+    _refuse_taken_names(built, names)
+    settled = settled_columns(table, names, known, roles)
+    label = next(name for name, column in settled.items() if column.role == "label")
+    with locating_errors(table, label, columns=cells):
+        settled[label] = _checked_label(settled[label], settled, cells, roles.positive, table)
+    columns = _with_histories(_all_columns(table, settled, cells), built, cells)
 
-    counts_clicks = any(column.role == "impressions" for column in settled.values())
-    columns = []
-    for name, cells in zip(names, sample.columns, strict=True):
-        with locating_errors(table, name):
-            if name not in settled:
-                columns.append(guess_column(name, cells, table, declared.get(name)).replace(guessed=True))
-            elif name == label and not counts_clicks:
-                columns.append(_checked_label(settled[name], cells, roles.positive, table))
-            else:
-                columns.append(settled[name])
-    cells_by_name = dict(zip(names, sample.columns, strict=True))
-    columns = [
-        as_history(column, columns, cells_by_name)
-        if column.role == "list" and column.name not in settled
-        else column
-        for column in columns
-    ]
-    columns = [
-        _linked(column, columns) if column.role == "history" else column for column in (*columns, *built)
-    ]
     rate = roles.given.negative_rate if roles.negative_rate is None else roles.negative_rate
     settings = {"columns": columns, "encoding": table.parse_options.encoding, "negative_rate": rate}
     return Schema.from_user(settings, "bad option").replace(format=FORMAT, split=roles.given.split)
 
 
-def _linked(history: Column, columns: Sequence[Column]) -> Column:
-    """The history with its columns' exact names, and its values folded as theirs are."""
-    names = [column.name for column in columns]
-    linked = {
-        key: columns[find_column(name, names, f"the history {history.name!r} has `{key}`, and its column")]
-        for key in ("of", "user", "time")
-        if (name := getattr(history, key))
-    }
-    suitable = {"of": ("category", "group"), "user": ("category", "group", "id", "ignored")}
-    for key, column in linked.items():
-        if column.role not in suitable.get(key, ("time", "number", "id", "ignored")):
-            wanted = "a time" if key == "time" else "a category"
+def _refuse_taken_names(built: Sequence[Column], names: Sequence[str]) -> None:
+    keys = set(map(name_key, names))
+    for history in built:
+        if name_key(history.name) in keys:
             raise InputError(
-                f"the history {history.name!r} needs {wanted} as its `{key}`, but {column.name!r} has the "
-                f"role {column.role}; set its role in the schema"
+                f"the data has a column {history.name!r}; give the history to build another name"
             )
-    return history.replace(
-        hash_buckets=linked["of"].hash_buckets, **{key: column.name for key, column in linked.items()}
-    )
 
 
-def _assign(settled: dict[str, Column], name: str, role: Role) -> None:
-    """A column that had one of the single roles before gives it up, and is guessed like any other."""
-    if role != "ignored":
-        for other in [other for other, column in settled.items() if column.role == role and other != name]:
-            del settled[other]
-    if name not in settled or settled[name].role != role:
-        reason = "" if role == "label" else "by request"
-        settled[name] = settled.get(name, Column(name=name, role=role)).replace(role=role, reason=reason)
+def _all_columns(table: Table, settled: Mapping[str, Column], cells: Mapping[str, pa.Array]) -> list[Column]:
+    taken = {column.role for column in settled.values()} & set(SINGLE_ROLES)
+    declared = {name: role for name, role in table.declared_roles.items() if role not in taken}
+    columns = []
+    for name, own in cells.items():
+        with locating_errors(table, name, columns=cells):
+            if name in settled:
+                columns.append(with_details(_with_separator(settled[name], own), own, table))
+            else:
+                columns.append(guess_column(name, own, table, declared.get(name)))
+    return columns
 
 
-def _label_name(label: str | None, names: Sequence[str], settled: dict[str, Column], table: Table) -> str:
-    if label is not None:
-        return names[find_column(label, names, "label column")]
-    candidates = [name for name, column in settled.items() if column.role == "label"][-1:]
-    for usual in _LABEL_NAMES:
-        candidates = candidates or [name for name in names if name_key(name) in usual and name not in settled]
-    if len(candidates) == 1:
-        return candidates[0]
-    if not table.has_header:
-        raise InputError(f"{table.title} has no header; give the label's column number with --label")
-    raise InputError(
-        f"name the label column of {table.title} with --label; {suggest('', candidates or names)}"
-    )
-
-
-def _checked_label(column: Column, cells: pa.Array, positive: tuple[str, ...], table: Table) -> Column:
-    column = column.replace(positive=positive or column.positive)
-    to_labels(cells, column)
-    if column.positive:
-        seen = label_words(cells).unique().to_pylist()
-        for word in label_words(pa.array(column.positive)).to_pylist():
-            # In a larger table, a rare value may come after the sample.
-            if word not in seen and (len(cells) < _sample_size(table) or suggest(word, seen).endswith("?")):
-                raise InputError(
-                    f"the positive value {word!r} is not in {column.name!r}; {suggest(word, seen)}"
-                )
+def _with_separator(column: Column, cells: pa.Array) -> Column:
+    """A schema file's text lists are joined by `|` unless it says otherwise; an option cannot say."""
+    if not column.holds_lists or "separator" in column.model_fields_set:
+        return column
+    if column.reason == BY_REQUEST or are_delimited(cells):
+        return column.replace(separator=find_separator(cells))
     return column
+
+
+def _with_histories(
+    columns: Sequence[Column], built: Sequence[Column], cells: Mapping[str, pa.Array]
+) -> list[Column]:
+    def may_be_history(column: Column) -> bool:
+        return column.guessed if column.role == "list" else column.role == "history" and not column.of
+
+    found = [as_history(column, columns, cells) if may_be_history(column) else column for column in columns]
+    return [linked(column, found) if column.role == "history" else column for column in (*found, *built)]
+
+
+def _checked_label(
+    label: Column,
+    settled: Mapping[str, Column],
+    cells: Mapping[str, pa.Array],
+    positive: tuple[str, ...],
+    table: Table,
+) -> Column:
+    if any(column.role == "impressions" for column in settled.values()):
+        if positive or label.positive:
+            raise InputError("with --impressions the label counts clicks, so leave out --positive")
+        return with_details(label.replace(role="impressions"), cells[label.name], table).replace(role="label")
+    if positive:
+        # Unlike a schema file's, these values are checked against all rows.
+        label = label.replace(positive=positive, guessed=True)
+        refuse_reversed_counts(label, cells)
+    to_labels(cells[label.name], label)
+    seen = label_words(cells[label.name]).unique().to_pylist()
+    has_all_rows = len(cells[label.name]) < sample_size(table)
+    for word in label_words(pa.array(label.positive, pa.string())).to_pylist():
+        # In a larger table, a rare value may come after the sample.
+        if word not in seen and (has_all_rows or suggest(word, seen).endswith("?")):
+            raise InputError(f"the positive value {word!r} is not in {label.name!r}; {suggest(word, seen)}")
+    return label

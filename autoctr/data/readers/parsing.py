@@ -1,39 +1,30 @@
 """Finds a schema's columns in a table and types their cells, batch by batch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
 
-from autoctr.data.arrays import Array, Ragged
 from autoctr.data.readers.sparse import FieldsTable
-from autoctr.data.readers.table import Table
-from autoctr.data.schema import Column, Schema, name_key
-from autoctr.data.values.cells import CellError, to_keys, to_labels, to_lists, to_numbers, to_weights
-from autoctr.data.values.counts import to_counts
-from autoctr.data.values.times import to_times
+from autoctr.data.readers.table import ArrowTable, Table
+from autoctr.data.schema import INPUT_ROLES, Column, Schema, name_key
+from autoctr.data.values.cells import Values, parse_cells
+from autoctr.data.values.label_advice import explain_label, is_total_row
+from autoctr.data.values.labels import LabelError
+from autoctr.data.values.notation import with_proven_notation
+from autoctr.data.values.text import CellError
 from autoctr.errors import InputError, suggest
 
-Values = Array | Ragged
-"""A typed column: keys, numbers, seconds, labels, weights, or lists of keys."""
-
-_PARSERS: dict[str, Callable[[pa.Array, Column], Values]] = {
-    "label": to_labels,
-    "number": to_numbers,
-    "time": to_times,
-    "list": to_lists,
-    "history": to_lists,
-    "weight": to_weights,
-    "impressions": to_counts,
-}
-
-
-def parse_cells(cells: pa.Array, column: Column) -> Values:
-    return (
-        _PARSERS[column.role](cells, column)
-        if column.role in _PARSERS
-        else to_keys(cells, column.hash_buckets)
-    )
+__all__ = [
+    "Values",
+    "column_positions",
+    "locating_errors",
+    "parse_batches",
+    "parse_cells",
+    "parse_table",
+    "with_fields",
+    "with_notation",
+]
 
 
 def with_fields(table: Table, schema: Schema) -> Table:
@@ -66,37 +57,74 @@ def parse_table(table: Table, schema: Schema, columns: Sequence[Column]) -> Iter
 def parse_batches(
     table: Table, schema: Schema, columns: Sequence[Column]
 ) -> Iterator[tuple[pa.RecordBatch, dict[str, Values]]]:
+    """Each batch as it was read, and the values of `columns` in it."""
     table = with_fields(table, schema)
     positions = column_positions(table, schema)
-    may_be_empty = table.omits_empty_columns and any(column.name in positions for column in schema.features)
-    for column in columns:
-        if column.name not in positions and not (may_be_empty and column in schema.features):
-            spare = [name for position, name in enumerate(table.names) if position not in positions.values()]
-            hint = suggest(column.name, spare)
-            if column.is_built:
-                raise InputError(
-                    f"{table.title} has no column {column.name!r}. Training built it from the log; a row to "
-                    f"score must hold it: the user's earlier values of {column.of!r}, oldest first, "
-                    f"joined by {column.separator!r}"
-                )
-            raise InputError(
-                f"{table.title} has no column {column.name!r}" + (f"; {hint}" if "?" in hint else "")
-            )
-    columns, n_rows_before = [table.with_parse_options(column) for column in columns], 0
+    _require_columns(table, schema, columns, positions)
+    # A file is written one way throughout, but the rows of a frame or a request have nothing in common.
+    proves_notation = schema.format > 1 and not isinstance(table, ArrowTable)
+    settled = [column if proves_notation else table.with_parse_options(column) for column in columns]
+    n_rows_before = 0
     for batch in filter(len, table.batches()):
+        cells_by_name = {name: batch.column(position) for name, position in positions.items()}
         parsed = {}
-        for column in columns:
-            cells = batch.column(positions[column.name]) if column.name in positions else pa.nulls(len(batch))
-            with locating_errors(table, column.name, n_rows_before):
-                parsed[column.name] = parse_cells(cells, column)
+        for index, column in enumerate(settled):
+            cells = cells_by_name[column.name] if column.name in positions else pa.nulls(len(batch))
+            with locating_errors(table, column.name, n_rows_before, cells_by_name):
+                if proves_notation:
+                    settled[index] = with_notation(table, column, cells)
+                parsed[column.name] = parse_cells(cells, settled[index], schema.format)
         yield batch, parsed
         n_rows_before += len(batch)
 
 
+def with_notation(table: Table, column: Column, cells: pa.Array) -> Column:
+    """The column with its decimal mark or date order.
+
+    An option decides first, then what the column has settled, then the cells, then the kind of file.
+    """
+    options = table.parse_options
+    if options.date_order if column.role == "time" else options.decimal:
+        column = table.with_parse_options(column)
+    proven = with_proven_notation(column, cells)
+    if proven.decimal or proven.role == "time":
+        return proven
+    likely = table.with_parse_options(proven)
+    return with_proven_notation(likely, cells) if likely.decimal else likely
+
+
 @contextmanager
-def locating_errors(table: Table, name: str, n_rows_before: int = 0) -> Iterator[None]:
+def locating_errors(
+    table: Table, name: str, n_rows_before: int = 0, columns: Mapping[str, pa.Array] | None = None
+) -> Iterator[None]:
+    """Gives a bad cell's error its place and, from the `columns` around it, its likely cause."""
     try:
         yield
     except CellError as error:
         row = n_rows_before + error.row + 1
-        raise InputError(f"{table.title}, data row {row}, column {name!r}: {error.problem}") from None
+        problem = error.problem
+        if columns and isinstance(error, LabelError):
+            problem += f"; {explain_label(name, error.row, columns, is_first_row=row == 1)}"
+        elif columns and is_total_row(error.row, columns):
+            problem = "this row holds totals; remove it"
+        raise InputError(f"{table.title}, data row {row}, column {name!r}: {problem}") from None
+
+
+def _require_columns(
+    table: Table, schema: Schema, columns: Sequence[Column], positions: Mapping[str, int]
+) -> None:
+    may_be_empty = table.omits_empty_columns and any(column.name in positions for column in schema.features)
+    for column in columns:
+        if column.name in positions or (may_be_empty and column.role in INPUT_ROLES):
+            continue
+        if column.is_built:
+            raise InputError(
+                f"{table.title} has no column {column.name!r}. Training built it from the log; a row to "
+                f"score must hold it: the user's earlier values of {column.of!r}, oldest first, "
+                f"joined by {column.separator!r}"
+            )
+        used = set(positions.values())
+        hint = suggest(column.name, [name for place, name in enumerate(table.names) if place not in used])
+        raise InputError(
+            f"{table.title} has no column {column.name!r}" + (f"; {hint}" if "?" in hint else "")
+        )

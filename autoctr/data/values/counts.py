@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from autoctr.data.arrays import Array
 from autoctr.data.schema import Column
-from autoctr.data.values.cells import CellError, to_numbers
+from autoctr.data.values.numbers import to_numbers
+from autoctr.data.values.text import CellError
 
 _MAX_COUNT = 1e15
 

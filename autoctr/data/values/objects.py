@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr.data.values.cells import to_text
+from autoctr.data.values.text import to_text
 
 _LIST_TYPES = (list, tuple, set, frozenset, np.ndarray)
 _MISSING_TYPES = {type(None), type(pd.NA), type(pd.NaT)}

@@ -1,7 +1,8 @@
-"""Reads times, in the usual spellings, as seconds since 1970."""
+"""Reads times, however they are stored or written, as seconds since 1970."""
 
 import re
-import warnings
+import shlex
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -10,44 +11,70 @@ import pyarrow.compute as pc
 
 from autoctr.data.arrays import Array
 from autoctr.data.schema import Column
-from autoctr.data.values.cells import AmbiguousCellError, CellError, to_text, to_words
+from autoctr.data.values.numbers import PLACEHOLDERS
+from autoctr.data.values.text import TICKS_PER_SECOND, CellError, matches, plain, to_text, to_words
 
-_DAY_AND_MONTH = r"^(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-](?:\d{4}|\d{2})(?:\D|$)"
-_YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{{{digits}}})(\D|$)"
+UNIX_FORMAT = "%s"
+"""The `time_format` of a column whose numbers are all Unix times, also those that look like dates."""
+UNIX_SECONDS = (6.3e8, 2.9e9)
+"""From 1990 to 2060."""
+SPREADSHEET_DAYS = (32_874, 58_441)
+"""From 1990 to 2060, as a spreadsheet saves dates that have lost their format."""
+DAY_AND_MONTH = r"(?:^|\s)(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-](?P<year>\d{4}|\d{2})(?P<next>\D|$)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE_PATTERN = (
-    rf"{_DAY_AND_MONTH}|^\d{{4}}[/.-]\d{{1,2}}[/.-]\d{{1,2}}(\D|$)|^\d{{8}}t\d{{4}}"
-    rf"|^([a-z]+,? )?(\d{{1,2}}[a-z.]*[ -]{_MONTH}[ ,.-]+\d{{2}}|{_MONTH}\.? \d{{1,2}}[a-z]*,? .*\d{{4}})"
+    r"^([a-z]+,? )?\d{1,2}[/.-]\d{1,2}[/.-](\d{4}|\d{2})([^\d.]|\.?$)"
+    r"|^\d{4}[/.-]\d{1,2}[/.-]\d{1,2}(\D|$)|^\d{8}t\d{4}"
+    rf"|^([a-z]+,? )?(\d{{1,2}}[a-z.]*[ /-]{_MONTH}[ ,./-]+\d{{2}}|{_MONTH}\.? +\d{{1,2}}[a-z]*,? .*\d{{4}})"
 )
-_COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+MISSING_TIMES = (*PLACEHOLDERS, "0000-00-00", "0000-00-00 00:00:00")
+
+# By their number of digits. Ten digits could also be Unix seconds, so their years are fewer.
+_COMPACT_DATES = {
+    8: ("%Y%m%d", 1900, 2100),
+    10: ("%Y%m%d%H", 1990, 2060),
+    12: ("%Y%m%d%H%M", 1900, 2100),
+    14: ("%Y%m%d%H%M%S", 1900, 2100),
+    17: ("%Y%m%d%H%M%S%f", 1900, 2100),
+}
+_HAS_YEAR = rf"{DATE_PATTERN}|(^|[\s,/])\d{{4}}($|[\s,/-])|^\d{{8}}\D"
+_NUMBER = r"[+-]?\d+([.,]\d*)?(E[+-]?\d+)?"
+_MIN_UNIX_SECONDS = 1e8
 _YEAR_2096 = 4e9
 _SPREADSHEET_1970 = 25_569
-SPREADSHEET_DAYS = (32_874, 58_441)
-"""1990 to 2060, as a spreadsheet saves dates that have lost their format."""
+_DAY = 86_400
+_AMBIGUOUS = " ambiguous "
+_FIRST_YEAR_OF_LAST_CENTURY = 69
+_NAMED_OFFSET = re.compile(r"(?<=[\d\s])\(?(?:GMT|UTC?) ?([+-])(\d{1,2}):?(\d\d)?\)?(?=\s|$)")
+_ZONE_AFTER_OFFSET = r"([+-]\d\d:?\d\d|Z) ?(\(.*\)|\[.*\]| [A-Z]{3,5}| [+-]\d\d+)$"
+
+
+def is_time(cells: pa.Array) -> bool:
+    return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
 
 
 def to_times(cells: pa.Array, column: Column) -> Array:
-    """float64, with NaN for missing values. A time with no zone is taken as UTC."""
-    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-        return _seconds(pd.to_datetime(cells.to_pandas(), utc=True))
-    if (plain := _read_plain(to_text(cells), column.time_format)) is not None:
-        return plain
-    words = to_words(cells, also_missing=("nat", "-"))
-    distinct = words.dictionary_encode()
-    if not len(distinct.dictionary):
-        return np.full(len(cells), np.nan)
-    text = pd.Series(pc.utf8_upper(distinct.dictionary).to_pandas())
-    seconds = _parse(text, column, day_comes_first(words, column))
-    codes = distinct.indices.fill_null(len(seconds)).to_numpy()
-    if np.isnan(seconds).any():
-        row = int(np.argmax(codes == np.argmax(np.isnan(seconds))))
-        cell = to_text(cells)[row].as_py()
-        raise CellError(row, f"{cell!r} is not a time; correct it, or set `time_format` with --schema")
-    return np.append(seconds, np.nan)[codes]
+    """The cells as float64, to the microsecond, with NaN for missing values. A time with no zone is UTC."""
+    cells = plain(cells)
+    if is_time(cells):
+        return _stored_seconds(cells)
+    text = to_text(cells)
+    seconds = read_exact_times(text, column.time_format)
+    if seconds is not None:
+        return seconds
+    words = to_words(text, MISSING_TIMES)
+    seconds = read_written_times(words, column)
+    is_unread = np.isnan(seconds) & words.is_valid().to_numpy(zero_copy_only=False)
+    if is_unread.any():
+        row = int(np.argmax(is_unread))
+        raise CellError(row, _describe_unread(text[row].as_py(), column))
+    return seconds
 
 
-def _read_plain(text: pa.StringArray, time_format: str | None) -> Array | None:
+def read_exact_times(text: pa.StringArray, time_format: str | None) -> Array | None:
     """Arrow reads cells that are all exactly in their format, or in ISO's, far sooner than pandas."""
+    if time_format == UNIX_FORMAT:
+        return None
     distinct = text.dictionary_encode()
     try:
         if time_format:
@@ -62,49 +89,116 @@ def _read_plain(text: pa.StringArray, time_format: str | None) -> Array | None:
     return times.cast(pa.int64()).take(distinct.indices).to_numpy(zero_copy_only=False).astype(np.float64)
 
 
-def day_comes_first(words: pa.StringArray, column: Column) -> bool | None:
-    """The order that dates such as 13/02/2024 prove; None where no date is spelled that way."""
-    parts = pc.extract_regex(words, _DAY_AND_MONTH)
-    if column.time_format or parts.null_count == len(parts):
-        return None
-    first, second = (part.cast(pa.int8()) for part in parts.flatten())
-    if pc.max(first).as_py() > 12 or pc.max(second).as_py() > 12:
-        return pc.max(first).as_py() > 12
-    row = pc.index(pc.not_equal(first, second), True).as_py()
-    if column.day_first is None and row >= 0:
-        raise AmbiguousCellError(
-            row, f"{words[row].as_py()!r} may have its day or its month first; pass --date-order dmy or mdy"
-        )
-    return column.day_first
-
-
-def _parse(text: pd.Series, column: Column, day_first: bool | None) -> Array:
-    numbers = pd.to_numeric(text, errors="coerce")
-    if numbers.notna().all():
-        text = text.str.replace(r"\.0+$", "", regex=True)
-    formats = [column.time_format] if column.time_format else []
-    if re.fullmatch(r"(19|20)\d+", text[0]) and len(text[0]) in _COMPACT_FORMATS:
-        formats.append(_COMPACT_FORMATS[len(text[0])])
-    elif numbers.notna().all() and not formats:
-        if numbers.between(*SPREADSHEET_DAYS).all():
-            return ((numbers.to_numpy(np.float64) - _SPREADSHEET_1970) * 86_400).round()
-        # Seconds, or milli-, micro- or nanoseconds, by their size.
-        values = numbers.to_numpy(np.float64)
-        return values / 1000 ** np.ceil(np.log10(np.maximum(values, _YEAR_2096) / _YEAR_2096) / 3)
-    if not formats:
-        # In ISO order these dates take the fast parser, and it needs no telling which part is the day.
-        order = r"\3-\2-\1\4" if day_first else r"\3-\1-\2\4"
-        text = text.str.replace(_YEAR_LAST.format(digits=4), order, regex=True)
-        text = text.str.replace(_YEAR_LAST.format(digits=2), f"20{order}", regex=True)
+def read_written_times(words: pa.StringArray, column: Column) -> Array:
+    """The seconds of each cell, or NaN where it is missing or no time."""
+    distinct = words.dictionary_encode()
+    text = pc.utf8_upper(distinct.dictionary).to_pandas().str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
     seconds = np.full(len(text), np.nan)
-    for time_format in [*formats, "ISO8601", "mixed"]:
-        if (unread := np.isnan(seconds)).any():
-            with warnings.catch_warnings(action="ignore"):
-                seconds[unread] = _seconds(
-                    pd.to_datetime(text[unread], format=time_format, errors="coerce", utc=True)
-                )
+    if column.time_format not in (None, UNIX_FORMAT):
+        seconds = _parse(text, str(column.time_format))
+    is_number = text.str.fullmatch(_NUMBER).to_numpy(bool)
+    numbers = is_number & np.isnan(seconds)
+    if numbers.any():
+        seconds[numbers] = _read_numbers(text[numbers], column)
+    dates = ~is_number & np.isnan(seconds)
+    if dates.any():
+        seconds[dates] = _read_dates(text[dates], column)
+    return np.append(seconds, np.nan)[distinct.indices.fill_null(len(seconds)).to_numpy()]
+
+
+def calendar_seconds(text: pd.Series, numbers: Array) -> tuple[Array, Array]:
+    """Reads digits such as 20240131, and a spreadsheet's day numbers.
+
+    Returns their seconds, with NaN for other numbers, and which numbers have the size of such a date.
+    """
+    looks_like_date = (SPREADSHEET_DAYS[0] <= numbers) & (numbers <= SPREADSHEET_DAYS[1])
+    seconds = np.where(looks_like_date, np.round((numbers - _SPREADSHEET_1970) * _DAY), np.nan)
+    for n_digits, (time_format, first_year, end_year) in _COMPACT_DATES.items():
+        years = numbers / 10 ** (n_digits - 4)
+        is_compact = (first_year <= years) & (years < end_year)
+        if is_compact.any():
+            seconds[is_compact] = _parse(text[is_compact], time_format)
+            looks_like_date |= is_compact
+    return seconds, looks_like_date
+
+
+def _read_numbers(text: pd.Series, column: Column) -> Array:
+    numbers = text.str.replace(",", ".").astype(np.float64).to_numpy(copy=True)
+    numbers[~np.isfinite(numbers)] = np.nan
+    # The size of a Unix time tells seconds from milli-, micro- and nanoseconds.
+    n_thousands = np.ceil(np.log10(np.maximum(np.abs(numbers), _YEAR_2096) / _YEAR_2096) / 3)
+    unix = np.round(numbers / 1000**n_thousands * 1e6) / 1e6
+    if column.time_format == UNIX_FORMAT:
+        return unix
+    seconds, looks_like_date = calendar_seconds(text, numbers)
+    is_unix = ~looks_like_date & ((numbers <= 0) | (numbers >= _MIN_UNIX_SECONDS))
+    return np.where(is_unix, unix, seconds)
+
+
+def _read_dates(text: pd.Series, column: Column) -> Array:
+    # In ISO order dates take the fast parser, and it needs no telling which part is the day.
+    text = _replace(text, re.compile(DAY_AND_MONTH), lambda date: _year_first(date, column.day_first))
+    # pandas takes GMT+8 as eight hours west of Greenwich, where everyone who writes it means east.
+    text = _replace(text, _NAMED_OFFSET, lambda zone: f" {zone[1]}{zone[2]:0>2}{zone[3] or '00'}")
+    text = text.str.replace(_ZONE_AFTER_OFFSET, r"\1", regex=True)
+    text = text.str.replace(r"(/\d{4}):", r"\1 ", regex=True)  # A web server's 01/Mar/2024:12:00:00.
+    # One cell with nanoseconds would put the others' far dates out of range.
+    text = text.str.replace(r"(:\d\d[.,]\d{6})\d+", r"\1", regex=True).str.strip()
+    # Without a year, pandas would take the missing parts from today's date.
+    has_year = matches(pa.array(text.str.lower()), _HAS_YEAR)
+    seconds = np.full(len(text), np.nan)
+    for time_format in ("ISO8601", "mixed"):
+        unread = has_year & np.isnan(seconds)
+        if unread.any():
+            seconds[unread] = _parse(text[unread], time_format)
     return seconds
 
 
-def _seconds(times: pd.Series) -> Array:
-    return (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+def _replace(text: pd.Series, pattern: re.Pattern[str], spell: Callable[[re.Match[str]], str]) -> pd.Series:
+    return pd.Series([pattern.sub(spell, cell, count=1) for cell in text.tolist()], dtype="str")
+
+
+def _year_first(date: re.Match[str], day_first: bool | None) -> str:
+    """The date in ISO order, or text that no parser takes if its order is unknown."""
+    first = int(date["first"])
+    second = int(date["second"])
+    if max(first, second) > 12:
+        day_first = first > 12
+    elif day_first is None and first != second:
+        return _AMBIGUOUS
+    year = int(date["year"])
+    if len(date["year"]) == 2:
+        year += 1900 if year >= _FIRST_YEAR_OF_LAST_CENTURY else 2000
+    month_and_day = f"{second:02}-{first:02}" if day_first else f"{first:02}-{second:02}"
+    return f" {year:04}-{month_and_day}{date['next']}"
+
+
+def _parse(text: pd.Series, time_format: str) -> Array:
+    try:
+        times = pd.to_datetime(text, format=time_format, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise CellError(0, f"the `time_format` {time_format!r} is not valid: {error}") from None
+    return _stored_seconds(pa.array(times))
+
+
+def _stored_seconds(cells: pa.Array) -> Array:
+    if pa.types.is_date(cells.type):
+        cells = cells.cast(pa.timestamp("ms"))
+    unit = cells.type.unit
+    ticks = cells.cast(pa.int64())
+    if unit == "ns":
+        ticks = pc.divide(ticks, 1000)
+        unit = "us"
+    return ticks.to_numpy(zero_copy_only=False) / TICKS_PER_SECOND[unit]
+
+
+def _describe_unread(cell: str, column: Column) -> str:
+    date = re.search(DAY_AND_MONTH, cell)
+    if date and column.day_first is None and _year_first(date, None) == _AMBIGUOUS:
+        return f"{cell!r} may have its day or its month first; pass --date-order dmy or mdy"
+    if re.search(r":\d\d.* (?![AP]M|UTC|GMT)[A-Z]{3,5}\b", cell):
+        return f"{cell!r} is not a time with a known zone; write the zone as an offset, such as +01:00"
+    return (
+        f"{cell!r} is not a time; correct it, pass --role {shlex.quote(f'{column.name}=category')}, "
+        "or set `time_format` with --schema"
+    )

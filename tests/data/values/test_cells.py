@@ -8,6 +8,7 @@ from autoctr.data.arrays import Ragged
 from autoctr.data.schema import Column
 from autoctr.data.values.cells import LIST_LENGTH, CellError, to_keys, to_labels, to_lists, to_numbers
 from autoctr.data.values.keys import MISSING_KEY, cross_keys
+from autoctr.data.values.notation import with_proven_notation
 
 LABEL = Column(name="x", role="label")
 NUMBER, LIST = Column(name="x", role="number"), Column(name="x", role="list")
@@ -120,7 +121,7 @@ def test_ragged_rows_are_picked_like_lists(lists, draw):
     assert [picked[row : row + 1].values.tolist() for row in range(len(rows))] == [lists[row] for row in rows]
 
 
-def test_a_column_with_both_decimal_marks_is_refused_for_that():
+def test_a_file_with_both_decimal_marks_is_refused_for_that():
     with pytest.raises(CellError) as error:
-        to_numbers(pa.array(["1.5", "2.25", "12,5"]), NUMBER)
+        with_proven_notation(NUMBER, pa.array(["1.5", "2.25", "12,5"]))
     assert (error.value.row, "another decimal mark" in error.value.problem) == (2, True)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from autoctr.data.schema import Column
 from autoctr.data.values.cells import CellError
+from autoctr.data.values.notation import with_proven_notation
 from autoctr.data.values.times import to_times
 
 TIME = Column(name="x", role="time")
@@ -16,16 +17,20 @@ FORMATS += ["%d %b %Y %H:%M", "%B %d, %Y %H:%M", "%Y%m%d%H%M%S"]
 minutes = st.integers(631_152_000 // 60, 2_500_000_000 // 60)
 
 
+def read_file(*cells):
+    return to_times(pa.array(cells), with_proven_notation(TIME, pa.array(cells)))
+
+
 @given(st.lists(minutes, max_size=5), st.sampled_from(FORMATS))
 def test_every_spelling_gives_the_same_seconds(times, time_format):
     seconds = [60 * minute for minute in times] + [datetime(2024, 1, 31, tzinfo=UTC).timestamp()]
     cells = [datetime.fromtimestamp(second, UTC).strftime(time_format) for second in seconds]
-    np.testing.assert_equal(to_times(pa.array([*cells, None]), TIME), [*seconds, np.nan])
+    np.testing.assert_equal(read_file(*cells, None), [*seconds, np.nan])
 
 
 @given(minutes, st.sampled_from([1, 10**3, 10**6, 10**9]))
 def test_unix_times_in_any_unit(minute, unit):
-    assert to_times(pa.array([60 * minute * unit]), TIME)[0] == pytest.approx(60 * minute, abs=1e-3)
+    assert to_times(pa.array([60 * minute * unit]), TIME.replace(time_format="%s"))[0] == 60 * minute
 
 
 def test_zones_spreadsheet_days_and_avazus_hours():
@@ -48,7 +53,7 @@ def test_short_years_follow_the_order_that_other_rows_prove():
         datetime(2024, 1, 31, 9, 30, tzinfo=UTC).timestamp(),
         datetime(2024, 2, 1, tzinfo=UTC).timestamp(),
     ]
-    assert to_times(pa.array(["31/01/24 09:30", "1/2/24"]), TIME).tolist() == expected
+    assert read_file("31/01/24 09:30", "1/2/24").tolist() == expected
 
 
 def test_a_cell_that_is_no_time_is_named():

@@ -1,0 +1,129 @@
+"""Finds what a column's role leaves open: a list's separator, the order of a date, the type of a category."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr.data.readers.parsing import with_notation
+from autoctr.data.readers.table import Table
+from autoctr.data.schema import NUMBER_ROLES, Column
+from autoctr.data.values.categories import FLAG_PAIRS, NUMBER_PATTERN, respelled_numbers
+from autoctr.data.values.lists import PRINTED_LIST, list_items
+from autoctr.data.values.notation import is_ambiguous, with_proven_notation
+from autoctr.data.values.numbers import DURATION_PATTERN, PLACEHOLDERS, is_duration
+from autoctr.data.values.text import is_list, matches, to_text, to_words
+from autoctr.data.values.times import DATE_PATTERN, UNIX_FORMAT, UNIX_SECONDS, calendar_seconds, is_time
+
+LIST_SEPARATORS = "|^\x02;, "
+MOSTLY = 0.9
+"""A column this full of quantities or dates is one, and its other cells are errors, not categories."""
+
+_MAX_DISTINCT_CHECKED = 5000
+
+
+def with_details(column: Column, cells: pa.Array, table: Table) -> Column:
+    """The column with all that is needed to read it. What it has already is kept."""
+    if column.role in NUMBER_ROLES:
+        column = column.replace(duration_unit=column.duration_unit or _duration_unit(cells))
+        return _with_settled_notation(column, cells, table)
+    if column.role == "time":
+        column = column.replace(time_format=column.time_format or _unix_format(cells))
+        return _with_settled_notation(column, cells, table)
+    if column.role in ("label", "ignored") or column.value_type:
+        return column
+    if column.holds_lists:
+        cells, _ = list_items(cells, column.separator)
+    column = column.replace(value_type=_value_type(cells))
+    if column.value_type == "time":
+        as_time = with_notation(table, column.replace(role="time"), cells)
+        return column.replace(day_first=as_time.day_first)
+    return column
+
+
+def present_words(cells: pa.Array) -> pa.StringArray:
+    """The cells that hold something, as trimmed and lower-case text."""
+    return to_words(cells, PLACEHOLDERS).drop_null()
+
+
+def share_matching(words: pa.StringArray, pattern: str) -> float:
+    return float(matches(words, pattern).mean()) if len(words) else 0.0
+
+
+def are_delimited(cells: pa.Array) -> bool:
+    """Whether the cells are lists that need no separator: stored as such, or printed in brackets."""
+    if is_list(cells):
+        return True
+    words = present_words(cells)
+    # Ids in braces and bins such as [0, 10] are no lists, and always have one length.
+    return share_matching(words, PRINTED_LIST) >= MOSTLY and (
+        share_matching(words, r"""^\[\s*['"]""") > 0
+        or pc.count_distinct(pc.count_substring_regex(words, r"[,\s]+")).as_py() > 1
+    )
+
+
+def unused_separator(cells: pa.Array) -> str:
+    """For lists that need no separator, one that splits none of their values.
+
+    Text that stands beside stored lists, or alone in brackets, may still be joined by `|`.
+    """
+    items, rows = list_items(cells, None)
+    in_long_lists = items.filter(np.bincount(rows)[rows] > 1)
+    unused = (mark for mark in LIST_SEPARATORS if not pc.any(pc.match_substring(in_long_lists, mark)).as_py())
+    return next(unused, "|")
+
+
+def _with_settled_notation(column: Column, cells: pa.Array, table: Table) -> Column:
+    """Where the first rows fit two notations, later ones may prove one. Otherwise reading would fail."""
+    column = with_notation(table, column, cells)
+    if not is_ambiguous(column, cells) or column.name not in table.names:
+        return column
+    position = table.names.index(column.name)
+    for batch in table.batches():
+        proven = with_proven_notation(column, batch.column(position))
+        if proven != column:
+            return proven
+    return column
+
+
+def _duration_unit(cells: pa.Array) -> str | None:
+    if pa.types.is_duration(cells.type):
+        return cells.type.unit
+    is_written = pa.types.is_string(cells.type) and _are_mostly(cells, DURATION_PATTERN)
+    return "s" if is_duration(cells) or is_written else None
+
+
+def _unix_format(cells: pa.Array) -> str | None:
+    """Unix times need a format only where some of them would pass for dates, or for no time at all."""
+    if is_time(cells):
+        return None
+    words = present_words(cells).unique()
+    text = words.filter(matches(words, r"^\d+(\.\d+)?$")).to_pandas().str.replace(r"\.0+$", "", regex=True)
+    numbers = text.astype(np.float64).to_numpy()
+    seconds, looks_like_date = calendar_seconds(text, numbers)
+    is_doubtful = looks_like_date | ((numbers > 0) & (numbers < UNIX_SECONDS[0]))
+    if is_doubtful.any() and np.mean(~np.isnan(seconds[numbers > 0])) < 0.5:
+        return UNIX_FORMAT
+    return None
+
+
+def _value_type(cells: pa.Array) -> str | None:
+    words = present_words(to_text(cells).unique()).unique()
+    numbers = respelled_numbers(words[:_MAX_DISTINCT_CHECKED])
+    spelled = set(pc.coalesce(numbers, words[:_MAX_DISTINCT_CHECKED])[:100].to_pylist())
+    if any(spelled == set(pair) for pair in FLAG_PAIRS) or spelled in ({"0"}, {"1"}):
+        return "flag"
+    if len(numbers) and numbers.null_count <= (1 - MOSTLY) * len(numbers):
+        return None if _has_versions(words) else "number"
+    if _are_mostly(words, DATE_PATTERN):
+        return "time"
+    return "duration" if _are_mostly(words, DURATION_PATTERN) else None
+
+
+def _has_versions(words: pa.StringArray) -> bool:
+    """Where both 1.1 and 1.10 occur, they are not one number."""
+    fractions = words.filter(matches(words, NUMBER_PATTERN) & matches(words, r"^\d+\.\d*[1-9]0*$"))
+    return bool(pc.count_distinct(pc.utf8_rtrim(fractions, "0")).as_py() < len(fractions))
+
+
+def _are_mostly(cells: pa.Array, pattern: str) -> bool:
+    return share_matching(present_words(cells), pattern) >= MOSTLY

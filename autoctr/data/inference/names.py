@@ -1,0 +1,38 @@
+"""What a column's name says about its role."""
+
+import re
+from typing import Literal
+
+NameKind = Literal["id", "time", "quantity"]
+
+_WORDS: dict[NameKind, str] = {
+    "id": "id uid uuid code key index unnamed type category tag zip ip sku account ad advertiser app brand "
+    "campaign city creative customer device domain item movie product publisher session shop site slot "
+    "store user video row hash phone visitor member request",
+    "time": "time timestamp stamp ts t date datetime dt day hour at epoch created updated when unix utc",
+    "quantity": "age amount balance bid budget clicks cnt cost count days distance duration height hours "
+    "income length minutes n num position price qty quantity rank rating revenue salary score seconds size "
+    "spend total views visits weight width year years dwell elapsed latency delay "
+    "ms millis msec sec secs micros nanos ns bytes kb mb cents meters km px",
+}
+_KIND_OF_WORD = {word: kind for kind, words in _WORDS.items() for word in words.split()}
+_KIND_OF_WORD |= {f"{word}id": "id" for word in _WORDS["id"].split()}
+_TIME_UNITS = {"ms", "millis", "msec", "sec", "secs", "seconds", "micros", "nanos", "ns"}
+
+
+def kind_of_name(name: str) -> NameKind | None:
+    """The last telling word decides: `user_age` is a quantity, and `price_id` an id."""
+    return _last_kind(_words(name))
+
+
+def is_named_like_a_time(name: str) -> bool:
+    """A unit may follow, as in `event_time_ms`."""
+    return _last_kind([word for word in _words(name) if word not in _TIME_UNITS]) == "time"
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def _last_kind(words: list[str]) -> NameKind | None:
+    return next((_KIND_OF_WORD[word] for word in reversed(words) if word in _KIND_OF_WORD), None)

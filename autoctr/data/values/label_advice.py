@@ -1,0 +1,141 @@
+"""Says what a label column that holds no labels is likely to be, and what to do about it."""
+
+import re
+import shlex
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr.data.arrays import Array
+from autoctr.data.schema import Column, name_key
+from autoctr.data.values.labels import NEGATIVE_WORDS, POSITIVE_WORDS, label_words
+from autoctr.data.values.numbers import PLACEHOLDERS, to_numbers
+from autoctr.data.values.text import CellError, is_list, matches
+
+_USUAL_LABELS = "labels are 0/1, -1/1, true/false or yes/no"
+_TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|totale|sum|summe|gesamt\w*)\b"
+_IMPRESSIONS_NAME = r"impr|(^|[^a-z])imps?($|[^a-z])|views|shows|shown|displays|exposures|trials|sends|served"
+_COUNT_NAME = r"click|clk|count|conversions|^n_|^num"
+_MAX_CLASS_CODES = 4
+_MIN_ROWS_ABOVE_TOTAL = 10
+_MOSTLY = 0.9
+
+
+def explain_label(name: str, row: int, columns: Mapping[str, pa.Array], is_first_row: bool) -> str:
+    """Advice for the cell in `row` of the column `name`, which is no label."""
+    words = label_words(columns[name])
+    word = words[row].as_py()
+    is_label = pc.is_in(words, pa.array(POSITIVE_WORDS + NEGATIVE_WORDS)).to_numpy(zero_copy_only=False)
+    is_alone = pc.sum(pc.equal(words, word)).as_py() == 1
+    if name_key(word) == name_key(name) and is_label.any():
+        return "the header is repeated here, as when files are joined; remove this row"
+    if word in PLACEHOLDERS:
+        return "the label is missing; fill it in, or remove the row"
+    numbers = _numbers(columns[name])
+    if is_alone and is_total_row(row, columns, numbers):
+        return "this row holds totals; remove it"
+    if numbers is not None:
+        return _explain_numbers(name, numbers, columns)
+    if is_first_row and is_alone and (is_label[1:].all() or _numbers(columns[name][1:]) is not None):
+        return "this row looks like units or a second header; remove it"
+    if is_label.mean() >= _MOSTLY and len(set(words.filter(is_label).to_pylist())) > 1:
+        return f"{_USUAL_LABELS}, as in the other rows; correct this one, or remove it"
+    seen = words.drop_null().unique().to_pylist()
+    if len(seen) > 20:
+        return f"{_USUAL_LABELS}, and this column has {len(seen):,} values; name the right one with --label"
+    return f"{_USUAL_LABELS}; say with --positive which of these count as a click: {', '.join(sorted(seen))}"
+
+
+def is_total_row(row: int, columns: Mapping[str, pa.Array], labels: Array | None = None) -> bool:
+    """Whether the row says that it is a total, or its label is the sum of the others."""
+    for cells in columns.values():
+        if isinstance(cells, pa.StringArray) and matches(cells[row : row + 1], _TOTAL)[0]:
+            return pc.sum(pc.equal(cells, cells[row])).as_py() == 1 and len(cells) > 1
+    return (
+        labels is not None
+        and len(labels) > _MIN_ROWS_ABOVE_TOTAL
+        and 2 < labels[row] == np.nansum(labels) - labels[row]
+    )
+
+
+def refuse_total_row(label: Column, columns: Mapping[str, pa.Array]) -> None:
+    """A row of totals would pass for a large count, or for a value that is not positive."""
+    numbers = _numbers(columns[label.name])
+    if numbers is None or len(numbers) < _MIN_ROWS_ABOVE_TOTAL or np.isnan(numbers).all():
+        return
+    row = int(np.nanargmax(numbers))
+    is_largest_by_far = numbers[row] > 2 and 2 * numbers[row] >= np.nansum(numbers)
+    if is_largest_by_far and is_total_row(row, columns):
+        raise CellError(row, "this row holds totals; remove it")
+
+
+def refuse_reversed_counts(label: Column, columns: Mapping[str, pa.Array]) -> None:
+    """With `--positive 1`, a row that counts two clicks would be a non-click."""
+    positive = _numbers(pa.array(label.positive, pa.string()))
+    counts = _numbers(columns[label.name])
+    if positive is None or counts is None or not _are_counts(counts) or not (positive > 0).all():
+        return
+    is_reversed = (counts > positive.min()) & ~np.isin(counts, positive)
+    if not is_reversed.any():
+        return
+    impressions = _likely_impressions(label.name, counts, columns)
+    is_named = re.search(_COUNT_NAME, label.name.lower())
+    if impressions or is_named or (0 in counts and len(np.unique(counts)) > _MAX_CLASS_CODES):
+        row = int(np.argmax(is_reversed))
+        raise CellError(
+            row,
+            f"with --positive {','.join(label.positive)}, this row's {counts[row]:g} would be no click, and "
+            f"{_advise_impressions(impressions)}. If the values are codes, set `positive` with --schema",
+        )
+
+
+def _explain_numbers(name: str, numbers: Array, columns: Mapping[str, pa.Array]) -> str:
+    present = numbers[~np.isnan(numbers)]
+    if not _are_counts(present):
+        if ((present >= 0) & (present <= 1)).all():
+            return "the column seems to hold rates; make a count of clicks the label, with --impressions"
+        return f"{_USUAL_LABELS}, not amounts; add such a column, and name it with --label"
+    impressions = _likely_impressions(name, numbers, columns)
+    distinct = np.unique(present)
+    if not impressions and 0 not in distinct and len(distinct) <= 10:
+        values = ", ".join(f"{value:g}" for value in distinct)
+        return f"these seem to be grades or codes; list with --positive all that count as a click: {values}"
+    if not impressions and np.mean(present > 1) < 0.01:
+        return f"{_USUAL_LABELS}, as in nearly all rows; if it counts several clicks, make it 1"
+    advice = _advise_impressions(impressions)
+    if impressions or re.search(_COUNT_NAME, name.lower()):
+        return advice
+    return f"{advice}. If the values are grades or codes, list with --positive all that count as a click"
+
+
+def _advise_impressions(impressions: str | None) -> str:
+    if impressions:
+        return f"the column seems to count clicks; pass --impressions {shlex.quote(impressions)}"
+    return (
+        "the column seems to count clicks; name the column that counts each row's impressions with "
+        "--impressions or, if a row is one impression, make every count above 0 a 1"
+    )
+
+
+def _likely_impressions(label: str, clicks: Array, columns: Mapping[str, pa.Array]) -> str | None:
+    for name, cells in columns.items():
+        if name != label and re.search(_IMPRESSIONS_NAME, name.lower()) and not name.lower().endswith("id"):
+            counts = _numbers(cells)
+            if counts is not None and _are_counts(counts) and np.mean(counts >= clicks) >= _MOSTLY:
+                return name
+    return None
+
+
+def _are_counts(numbers: Array) -> bool:
+    return not ((numbers < 0) | (numbers % 1 > 0)).any()
+
+
+def _numbers(cells: pa.Array) -> Array | None:
+    if is_list(cells):
+        return None
+    try:
+        return to_numbers(cells, Column(name="", role="number", decimal="."))
+    except CellError:
+        return None
