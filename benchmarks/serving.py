@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -54,6 +55,32 @@ def milliseconds(model: Model, frame: pd.DataFrame, n_rows: int = 100) -> float:
         model.predict(rows)
         times.append(time.thread_time() - started)
     return 1000 * statistics.median(times)
+
+
+def rows_per_second(model: Model, frame: pd.DataFrame, n_rows: int, n_threads: int) -> float:
+    """Return the wall-clock rate at which threads that share the model score batches of this size."""
+    batches = [frame[start : start + n_rows] for start in range(0, len(frame) - n_rows + 1, n_rows)]
+
+    def score_all(_: int) -> None:
+        for batch in batches:
+            model.predict(batch)
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(n_threads) as pool:
+        list(pool.map(score_all, range(n_threads)))
+    return n_threads * len(batches) * n_rows / (time.perf_counter() - started)
+
+
+def threads() -> dict[int, list[float]]:
+    """Return the median rate of one thread and of two for each batch size. They take turns."""
+    model = deepfm("avazu")
+    frame = raw_rows("avazu")
+    return {
+        n_rows: np.median(
+            [[rows_per_second(model, frame, n_rows, n) for n in (1, 2)] for _ in range(7)], axis=0
+        ).tolist()
+        for n_rows in (100, 1000, 3000, 10_000)
+    }
 
 
 def raw_rows(table: str) -> pd.DataFrame:
@@ -117,6 +144,10 @@ def main() -> None:
         ["log", "ids", "ms"],
         [[title, f"{t['ids']:,}", f"{t['ms']:.1f}"] for title, t in times.items()],
     )
+    rates = [
+        [n_rows, *(f"{rate:,.0f}" for rate in pair)] for n_rows, pair in measured("threads", threads).items()
+    ]
+    print_table("Rows a second from one shared model", ["rows in a call", "one thread", "two threads"], rates)
     predict = partial(cost, "-m", "autoctr", "predict", OUT / "deepfm", log, "-o", OUT / "probabilities.csv")
     seconds = measured("predict-deepfm", predict)["seconds"]
     print(f"\n`predict`: {N_ROWS / seconds:,.0f} rows a second, start-up included")
