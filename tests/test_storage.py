@@ -1,4 +1,10 @@
+import io
+import os
 import pickle
+import signal
+import threading
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 
@@ -43,3 +49,53 @@ def test_faults_name_the_place(tmp_path):
         Store(tmp_path / "file").write("below", b"")
     with pytest.raises(InputError, match="a folder or an s3:// address"):
         Store("ftp://somewhere")
+
+
+def test_a_replaced_file_keeps_its_mode(tmp_path):
+    (tmp_path / "file").touch(mode=0o600)
+    Store(tmp_path).write("file", "new")
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("users", "seen"), [(None, "true"), ("false", "false")])
+def test_instance_roles_are_off_by_default_and_the_environment_is_left_alone(users, seen, monkeypatch):
+    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+    if users:
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", users)
+    monkeypatch.setattr("autoctr.storage.fs", pyarrow := Mock())
+    pyarrow.FileSystem.from_uri = lambda address: (os.environ["AWS_EC2_METADATA_DISABLED"], "bucket")
+    assert Store("s3://bucket")._files == seen
+    assert os.environ.get("AWS_EC2_METADATA_DISABLED") == users
+
+
+class _Source(io.BytesIO):
+    """Does something once its first bytes have been read."""
+
+    def __init__(self, action):
+        super().__init__(b"new content")
+        self._action = action
+
+    def read(self, size):
+        if self.tell() == 3:
+            self._action()
+        return super().read(3)
+
+
+def test_s3_never_holds_part_of_an_object(s3, monkeypatch):
+    def interrupt():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    def fail():
+        raise OSError("the disk has failed")
+
+    store = Store(s3)
+    local = Store("unused")
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(local, "_open", lambda name: nullcontext(_Source(interrupt)))
+    with pytest.raises(KeyboardInterrupt):
+        local.copy_to(store, ["interrupted"])
+    signal.signal(signal.SIGINT, handler)
+    monkeypatch.setattr(local, "_open", lambda name: _Source(fail))
+    with pytest.raises(StorageError, match="the disk has failed"):
+        local.copy_to(store, ["failed"])
+    assert {name: store.read(name) for name in store.names()} == {"interrupted": b"new content"}
