@@ -6,7 +6,7 @@ from autoctr.data.inference.roles import Roles, infer_schema
 from autoctr.data.readers.table import ArrowTable
 from autoctr.data.schema import Column, Schema
 from autoctr.errors import InputError
-from tests.support import click_log
+from tests.support import click_log, shop_log
 
 N = 2000
 random = np.random.default_rng(0)
@@ -28,6 +28,19 @@ COLUMNS = {
     "words": (click_log(N)["tags"].str.replace("|", " "), "list"),
     "request": ([f"r{number}" for number in range(N)], "id"),
     "row": (np.arange(N), "id"),
+    "c9": (random.permutation(N), "id"),
+    "order_id": (random.integers(10**9, size=N), "id"),
+    "dwell_ms": (random.integers(10**7, size=N), "number"),
+    "x3": (random.integers(10**7, size=N), "number"),
+    "event_time_ms": (1_700_000_000_000 + np.arange(N), "time"),
+    "load_time_ms": (random.integers(35_000, 50_000, N), "number"),
+    "dateHour": (pd.date_range("2024-01-01", periods=N, freq="h").strftime("%Y%m%d%H"), "time"),
+    "idle": (pd.to_timedelta(random.integers(10**6, size=N), "s"), "number"),
+    "cost": (np.where(random.random(N) < 0.3, " --", random.random(N).round(2).astype(str)), "number"),
+    "genres": (click_log(N)["tags"].str.split("|").map(str), "list"),
+    "bin": (pd.cut(random.random(N), 4).astype(str), "category"),
+    "ip": ([f"10.1.{number}.7" for number in random.integers(10, 99, N)], "category"),
+    "version": (random.choice(["1.2.10", "1.3.11", "2.0.1"], N), "category"),
 }
 
 
@@ -62,6 +75,10 @@ def test_options_and_a_given_schema_overrule_guesses():
         ({"label": "site"}, "column 'site': 's.*' is not a label"),
         ({"label": "user", "positive": ["u1", "u22"]}, "'u22' is not in 'user'; did you mean 'u2'"),
         ({"weight": "click"}, "is the label"),
+        ({"others": {"click": "number"}}, "is the label"),
+        ({"label": "click", "others": {"ad": "label"}}, "only one column can be the label"),
+        ({"group": "ad", "others": {"AD": "number"}}, "is the group, so it cannot be the number"),
+        ({"others": {"tags": "history"}}, "no category has the values in 'tags'"),
         ({"negative_rate": 2}, "less than or equal to 1"),
         ({"drop": ["sight"]}, "column to drop 'sight' not found; did you mean 'site'"),
     ],
@@ -69,3 +86,44 @@ def test_options_and_a_given_schema_overrule_guesses():
 def test_wrong_names(options, message):
     with pytest.raises(InputError, match=message):
         infer_schema(ArrowTable.of_frame(click_log(100)), Roles(**options))
+
+
+def test_a_role_by_option_still_gets_its_details():
+    frame = shop_log(300).assign(pair="a;b", day="13/01/2024", tier=1.5, since=np.arange(300) * 200)
+    frame = frame.assign(seen=frame.pop("history").str.replace("|", " "), outcome=frame.pop("click"))
+    others = {
+        "Pair": "list",
+        "day": "time",
+        "tier": "category",
+        "since": "time",
+        "seen": "history",
+        "8": "label",
+    }
+    schema = infer_schema(ArrowTable.of_frame(frame), Roles(others=others))
+    assert {name: schema.named(name).role for name in ("pair", "outcome")} == {
+        "pair": "list",
+        "outcome": "label",
+    }
+    assert schema.named("pair").separator == ";"
+    assert schema.named("day").day_first
+    assert schema.named("tier").value_type == "number"
+    assert schema.named("since").time_format == "%s"
+    assert (schema.named("seen").of, schema.named("seen").separator) == ("item", " ")
+
+
+def test_unix_seconds_that_may_pass_for_dates_are_settled_as_unix_seconds():
+    frame = click_log(300).assign(ts=2_024_030_000 + np.arange(300) * 977)
+    assert infer_schema(ArrowTable.of_frame(frame), Roles()).named("ts").time_format == "%s"
+
+
+def test_versions_are_not_numbers():
+    frame = click_log(300).assign(app=["1.1", "1.10", "1.2"] * 100)
+    schema = infer_schema(ArrowTable.of_frame(frame), Roles(others={"app": "category"}))
+    assert schema.named("app").value_type is None
+
+
+def test_a_request_may_be_a_historys_user():
+    frame = shop_log(300).assign(ts=1_700_000_000 + np.arange(300))
+    given = Schema(columns=[Column(name="past", role="history", of="item", user="USER", time="ts")])
+    schema = infer_schema(ArrowTable.of_frame(frame), Roles(request="user", given=given))
+    assert schema.named("past").user == "user"

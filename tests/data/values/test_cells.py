@@ -9,6 +9,7 @@ from autoctr.data.schema import Column
 from autoctr.data.values.cells import LIST_LENGTH, CellError, to_keys, to_labels, to_lists, to_numbers
 from autoctr.data.values.keys import MISSING_KEY, cross_keys
 from autoctr.data.values.notation import with_proven_notation
+from autoctr.data.values.numbers import to_weights
 
 LABEL = Column(name="x", role="label")
 NUMBER, LIST = Column(name="x", role="number"), Column(name="x", role="list")
@@ -125,3 +126,10 @@ def test_a_file_with_both_decimal_marks_is_refused_for_that():
     with pytest.raises(CellError) as error:
         with_proven_notation(NUMBER, pa.array(["1.5", "2.25", "12,5"]))
     assert (error.value.row, "another decimal mark" in error.value.problem) == (2, True)
+
+
+@pytest.mark.parametrize("weights", [[1, 1e300], [0, 1e-60]])
+def test_weights_that_float32_cannot_hold_are_refused(weights):
+    with pytest.raises(CellError, match="out of range") as error:
+        to_weights(pa.array(weights), NUMBER)
+    assert error.value.row == 1

@@ -60,3 +60,34 @@ def test_a_cell_that_is_no_time_is_named():
     with pytest.raises(CellError) as error:
         to_times(pa.array(["2024-01-31", None, "soon"]), TIME)
     assert (error.value.row, "'soon'" in error.value.problem) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "2024030104",
+        "20240301040000000",
+        "2024-03-01 12:00 GMT+8",
+        "2024-03-01T12:00:00UTC+08:00",
+        "Feb 29, 2024 11:00 PM GMT-5",
+        "2024-03-01 09:30:00 (UTC+5:30)",
+        "2024-03-01 12:00:00 +0800 CST",
+        "2024-03-01T05:00+01:00[Europe/Paris]",
+        "Fri, 01 Mar 2024 04:00:00 GMT",
+        "Fri Mar  1 04:00:00 UTC 2024",
+        "Fri Mar 01 12:00:00 GMT+08:00 2024",
+        "1.7092656E9",
+    ],
+)
+def test_compact_digits_and_written_offsets(cell):
+    assert read_file(cell) == datetime(2024, 3, 1, 4, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["now", "12:30", "12:30:00 +0800", "March", "20241399", "2024023112", "240301", "2024-03-01 12:00 CST"],
+)
+def test_what_only_resembles_a_time_is_refused(cell):
+    with pytest.raises(CellError) as error:
+        read_file("2024-03-01", cell)
+    assert error.value.row == 1
