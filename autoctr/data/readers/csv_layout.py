@@ -128,7 +128,11 @@ def _first_full_row(rows: list[_Row], width: int) -> _Row:
     """A title is narrower than the table, or fills few of its cells."""
     wide = [row for row in rows if len(row.cells) >= width]
     typical = sorted(row.n_filled for row in wide)[len(wide) // 2]
-    return next((row for row in wide if row.n_filled > typical / 2 or _holds_label(row)), wide[0])
+    for row in wide:
+        # pandas leaves the heading of its index empty.
+        if row.n_filled > typical / 2 or all(row.cells[1:]) or _holds_label(row):
+            return row
+    return wide[0]
 
 
 def _holds_label(row: _Row) -> bool:
