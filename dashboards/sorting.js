@@ -1,17 +1,22 @@
+function compareCells(first, second, direction) {
+  // Empty cells go last, whichever way the rest run.
+  if (!first.textContent) return second.textContent ? 1 : 0;
+  if (!second.textContent) return -1;
+  const order = first.dataset.value
+    ? Number(first.dataset.value) - Number(second.dataset.value)
+    : first.textContent.localeCompare(second.textContent);
+  return direction === "ascending" ? order : -order;
+}
+
 for (const table of document.querySelectorAll("table.sortable")) {
   const headings = [...table.tHead.rows[0].cells];
+  const body = table.tBodies[0];
   headings.forEach((heading, column) => {
     heading.addEventListener("click", () => {
-      const sign = heading.ariaSort === "ascending" ? -1 : 1;
+      const direction = heading.ariaSort === "ascending" ? "descending" : "ascending";
       for (const other of headings) other.ariaSort = null;
-      heading.ariaSort = sign > 0 ? "ascending" : "descending";
-      const rows = [...table.tBodies[0].rows].sort((first, second) => {
-        const [a, b] = [first.cells[column], second.cells[column]];
-        // Empty cells go last, whichever way the rest run.
-        if (!a.textContent || !b.textContent) return !a.textContent - !b.textContent;
-        return sign * (a.dataset.value ? a.dataset.value - b.dataset.value : a.textContent.localeCompare(b.textContent));
-      });
-      table.tBodies[0].append(...rows);
+      heading.ariaSort = direction;
+      body.append(...[...body.rows].sort((a, b) => compareCells(a.cells[column], b.cells[column], direction)));
     });
   });
 }

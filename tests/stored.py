@@ -23,3 +23,13 @@ def overfitted(summary, number):
     *earlier, last = summary.trials[number].curve
     worse = last.replace(rows_seen=last.rows_seen + 50, scores=last.scores.replace(logloss=2.0, auc=0.5))
     return with_trial(summary, number, curve=(*earlier, last, worse))
+
+
+def with_many_trials(summary):
+    """The same search with 50 trials. Each added one is worse than the last, and 48 and 49 far worse."""
+    worst = max(summary.trials, key=lambda trial: trial.scores.logloss)
+    added = []
+    for number in range(len(summary.trials), 50):
+        loss = worst.scores.logloss + (5 if number >= 48 else number / 1000)
+        added.append(worst.replace(number=number, metrics=worst.metrics | {"logloss": loss}))
+    return summary.replace(budget=50, trials=(*summary.trials, *added))

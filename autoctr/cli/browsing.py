@@ -2,6 +2,7 @@
 
 import json
 import sys
+from typing import Annotated
 
 import typer
 
@@ -9,13 +10,15 @@ from autoctr.cli import options
 
 app = typer.Typer()
 
+ShowAll = Annotated[bool, typer.Option("--all", help="Print every trial and interaction, not only the best.")]
+
 
 @app.command("list", epilog="Example: autoctr list")
 def list_searches(as_json: options.AsJson = False) -> None:
     """List the searches in AUTOCTR_HOME."""
     from autoctr.api.home import refit_names
     from autoctr.api.show import summarise_all
-    from autoctr.cli.results import print_searches
+    from autoctr.cli.overview import print_searches
 
     summaries = summarise_all()
     if as_json:
@@ -26,16 +29,16 @@ def list_searches(as_json: options.AsJson = False) -> None:
 
 
 @app.command(epilog="Example: autoctr show avazu --json")
-def show(name: options.Name, as_json: options.AsJson = False) -> None:
-    """Show a search's trials, interactions and result, also while it runs."""
+def show(name: options.Name, as_json: options.AsJson = False, show_all: ShowAll = False) -> None:
+    """Show a search's best trials, interactions and result, also while it runs."""
     from autoctr.api.show import summarise
-    from autoctr.cli.results import print_search
+    from autoctr.cli.overview import print_search
 
     summary = summarise(name)
     if as_json:
         print(summary.model_dump_json(indent=2))
     else:
-        print_search(summary)
+        print_search(summary, show_all)
 
 
 @app.command(epilog="Example: autoctr report avazu -o avazu.html")

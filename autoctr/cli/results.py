@@ -1,4 +1,4 @@
-"""What the commands print on stdout."""
+"""Prints the result of a search, a refit or an evaluation."""
 
 import sys
 from collections import Counter
@@ -6,161 +6,100 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.table import Table
 
-from autoctr.cli.tables import (
-    console_on,
-    leaderboard,
-    printable,
-    score_cells,
-    table,
-)
+from autoctr.cli.tables import console_on, print_line, table
+from autoctr.cli.tables import print_remarks as print_remarks
+from autoctr.cli.tables import print_section as print_section
+from autoctr.report import tables
+from autoctr.report.outcomes import n_ended
+from autoctr.training.metrics import METRIC_TITLES, FinalScores, Scores
+from autoctr.tuning.record.names import member_name
 
 if TYPE_CHECKING:
     from autoctr.api.refit import Refit
-    from autoctr.data.prepared.facts import DataFacts
-    from autoctr.training.metrics import Scores
     from autoctr.tuning.record.summary import Summary
 
-_SCORE_TITLES = {
-    "auc": ">AUC",
-    "logloss": ">log loss",
-    "normalised_entropy": ">norm. entropy",
-    "predicted_over_observed": ">predicted/observed",
-    "group_auc": ">group AUC",
-}
+_N_MEMBERS = 3
+_N_INTERACTIONS = 5
 
 
 def print_result(summary: "Summary") -> None:
     console = console_on(sys.stdout)
-    _print_heading(console, summary)
-    _print_winner(console, summary)
-    _print_interactions(console, summary, limit=5)
+    print_heading(console, summary)
+    print_winner(console, summary)
+    print_warnings(console, summary)
+    print_interactions(console, summary, _N_INTERACTIONS)
     name = summary.name
     commands = [
         [f"autoctr predict {name} FILE -o out.csv", "score new rows"],
         [f"autoctr report {name}", "the result as a page"],
         [f"autoctr export {name} DIR", "a folder to ship"],
-        [f"autoctr show {name}", "every trial and interaction"],
+        [f"autoctr show {name}", "the split and the best trials"],
         [f"autoctr resume {name} --budget {2 * summary.budget}", "search on"],
         ["autoctr ui", "browse the runs in MLflow"],
     ]
     print_section(console, table(["next", ""], commands))
 
 
-def print_search(summary: "Summary") -> None:
-    from autoctr.tuning.record.summary import ranked
-
+def print_scores(heading: str, models: Mapping[str, Scores | None]) -> None:
+    """Print the models' scores, and the 95% intervals of the first model's."""
     console = console_on(sys.stdout)
-    _print_heading(console, summary)
-    if summary.state == "finished":
-        _print_winner(console, summary)
-    elif summary.state == "interrupted":
-        console.print(f"Go on with: autoctr resume {summary.name}")
-    if summary.trials:
-        others = [trial for trial in summary.trials if trial.state != "complete"]
-        print_section(console, leaderboard([*ranked(summary.trials, summary.metric), *others]))
-    if summary.best:
-        settings = [
-            [name, f"{v:.3g}" if isinstance(v, float) else str(v)] for name, v in summary.best.params.items()
-        ]
-        print_section(console, table([f"trial {summary.best.number}", ""], settings))
-    _print_interactions(console, summary, limit=20)
-
-
-def print_searches(summaries: "list[Summary]", refits: list[str]) -> None:
-    if not (summaries or refits):
-        print("There are no searches yet. Try: autoctr search demo --budget 8")
-        return
-    rows = [
-        [
-            s.name,
-            s.state,
-            f"{_n_ended(s)}/{s.budget}",
-            score_cells(s.best.scores if s.best else None)[0],
-            *score_cells(s.test),
-        ]
-        for s in summaries
-    ]
-    rows += [[name, "refitted model"] for name in refits]
-    headings = ["name", "state", ">trials", ">best valid AUC", ">test AUC", ">test log loss"]
-    console_on(sys.stdout).print(table(headings, rows))
-
-
-def print_scores(heading: str, models: "Mapping[str, Scores | None]") -> None:
-    """The baseline's validation scores have only the first two."""
-    columns = {
-        key: title
-        for key, title in _SCORE_TITLES.items()
-        if any(getattr(scores, key, None) is not None for scores in models.values())
-    }
-    rows = [
-        [name, *("" if (value := getattr(scores, key, None)) is None else f"{value:.4f}" for key in columns)]
-        for name, scores in models.items()
-    ]
-    console_on(sys.stdout).print(table([heading, *columns.values()], rows))
+    console.print(table(*tables.score_table(heading, _with_position_rows(models))))
+    first = next(iter(models.values()))
+    if isinstance(first, FinalScores) and first.intervals:
+        names = [name for name in tables.METRICS if name in first.intervals]
+        rows = [[METRIC_TITLES[name], tables.score_with_interval(first, name)] for name in names]
+        print_section(console, table(["with 95% intervals", ""], rows))
+        print_line(console, tables.describe_groups(first, None))
 
 
 def print_refit(result: "Refit") -> None:
     print(f"The new model is {result.name}, in {result.model}\n")
-    print_scores(
-        "test rows" if result.test else "validation rows", {result.name: result.test or result.valid}
-    )
+    heading = "test rows" if result.test else "validation rows"
+    print_scores(heading, {result.name: result.test or result.valid})
     print(f"\nScore rows with: autoctr predict {result.name} FILE -o out.csv")
 
 
-def print_remarks(console: Console, facts: "DataFacts") -> None:
-    for note in facts.notes:
-        console.print(printable(note), soft_wrap=True)
-    for warning in facts.warnings:
-        console.print(f"warning: {warning}", style="yellow", soft_wrap=True)
-
-
-def _n_ended(summary: "Summary") -> int:
-    return sum(trial.state != "running" for trial in summary.trials)
-
-
-def _print_heading(console: Console, summary: "Summary") -> None:
-    states = ", ".join(
-        f"{n} {state}" for state, n in Counter(trial.state for trial in summary.trials).items()
-    )
-    trials = f"{_n_ended(summary)} of {summary.budget} trials" + (f" ({states})" if states else "")
-    console.print(f"Search {summary.name}: {summary.state}, {trials}", style="bold")
+def print_heading(console: Console, summary: "Summary") -> None:
+    counts = Counter(trial.state for trial in summary.trials)
+    heading = f"Search {summary.name}: {summary.state}, {n_ended(summary)} of {summary.budget} trials"
+    if counts:
+        heading += f" ({', '.join(f'{count} {state}' for state, count in counts.items())})"
+    print_line(console, heading, "bold")
     if summary.rows:
-        print_remarks(console, summary.rows)
+        for note in summary.rows.notes:
+            print_line(console, note)
 
 
-def _print_winner(console: Console, summary: "Summary") -> None:
+def print_warnings(console: Console, summary: "Summary") -> None:
+    if summary.rows and summary.rows.warnings:
+        console.print()
+        for warning in summary.rows.warnings:
+            print_line(console, f"warning: {warning}", "yellow")
+
+
+def print_winner(console: Console, summary: "Summary") -> None:
     assert summary.baseline is not None
-    members = [
-        f"{member.model} ({'the baseline' if member.trial is None else f'trial {member.trial}'})"
-        for member in summary.winner
-    ]
-    more = f" and {len(members) - 3} more" if len(members) > 3 else ""
-    winner = members[0] if len(members) == 1 else f"an ensemble of {', '.join(members[:3])}{more}"
-    console.print(f"Winner: {winner}", soft_wrap=True)
-    console.print()
-    titles = {
-        name: f"{name} ({choice.latency_ms:.1f} ms, {choice.size_mb:.3g} MB)"
+    assert summary.comparison is not None
+    print_line(console, f"Winner: {_describe_winner(summary)}")
+    models: dict[str, Scores | None] = {
+        f"{name} ({choice.latency_ms:.1f} ms, {choice.size_mb:.3g} MB)": choice.test or choice.valid
         for name, choice in summary.choices.items()
     }
-    models: dict[str, Scores] = {
-        titles[name]: choice.test or choice.valid for name, choice in summary.choices.items()
-    }
     models["tuned LR"] = summary.baseline.test or summary.baseline.valid
-    print_scores("test rows" if summary.test else "validation rows", models)
-    if gains := summary.comparison:
-        console.print(f"\n{gains.sentence}", style="bold")
-        console.print(f"With 95% intervals: AUC {gains.auc}, log loss saved {gains.logloss}.", soft_wrap=True)
-    if summary.baseline.was_cut_short:
-        console.print("The time limit cut the LR's training short, so it could do better.")
-    if summary.test is None:
-        console.print(
-            "There are no test rows. These validation rows also chose the winner, so they flatter it."
-        )
+    heading = "test rows" if summary.test else "validation rows"
+    print_section(console, table(*tables.score_table(heading, _with_position_rows(models))))
+    print_section(console, table(*tables.gain_table(summary)))
+    console.print()
+    print_line(console, summary.comparison.sentence, "bold")
+    for note in tables.result_notes(summary):
+        print_line(console, note)
+    winner = summary.test or summary.valid
+    if winner and summary.rows:
+        print_line(console, tables.describe_groups(winner, summary.rows.ranked_within))
 
 
-def _print_interactions(console: Console, summary: "Summary", limit: int) -> None:
+def print_interactions(console: Console, summary: "Summary", limit: int | None) -> None:
     rows = [
         [" x ".join(found.fields), f"{found.loss_saved:.4f}", ", ".join(found.found_by)]
         for found in summary.interactions[:limit]
@@ -169,8 +108,27 @@ def _print_interactions(console: Console, summary: "Summary", limit: int) -> Non
         print_section(console, table(["interaction", ">log loss saved", "found by"], rows))
     elif summary.state == "finished":
         console.print("\nNo interaction was found that surely helps.")
+    print_rest(console, summary, len(summary.interactions) - len(rows))
 
 
-def print_section(console: Console, content: Table) -> None:
-    console.print()
-    console.print(content)
+def print_rest(console: Console, summary: "Summary", n_left_out: int) -> None:
+    """Say how to see the entries that a list left out, if there are any."""
+    if n_left_out:
+        print_line(console, f"  and {n_left_out} more: autoctr show {summary.name} --all", "dim")
+
+
+def _describe_winner(summary: "Summary") -> str:
+    members = [member_name(member, summary.trials) for member in summary.winner]
+    if len(members) == 1:
+        return members[0]
+    more = f" and {len(members) - _N_MEMBERS} more" if len(members) > _N_MEMBERS else ""
+    return f"an ensemble of {', '.join(members[:_N_MEMBERS])}{more}"
+
+
+def _with_position_rows(models: Mapping[str, Scores | None]) -> dict[str, Scores | None]:
+    """Add a row under the first model, with its scores when the logged position is counted too."""
+    (name, scores), *others = models.items()
+    rows = {name: scores}
+    if isinstance(scores, FinalScores) and scores.with_position:
+        rows["  with the logged position"] = scores.with_position
+    return rows | dict(others)

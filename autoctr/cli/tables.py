@@ -1,7 +1,7 @@
-"""Tables that both the live display and the results use."""
+"""Tables and lines that several commands print."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.segment import Segment
@@ -10,12 +10,14 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from autoctr.data.prepared.facts import DataFacts
-    from autoctr.training.metrics import Scores
+    from autoctr.training.metrics import Metric
     from autoctr.tuning.record.summary import TrialSummary
+
+_FILE_WIDTH = 120
 
 
 class _Trimmed(Table):
-    """Rich pads each line to the table's width, which in a log or a paste is noise."""
+    """A table without the spaces that Rich pads each line with, which in a log or a paste are noise."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for line in Segment.split_lines(super().__rich_console__(console, options)):  # type: ignore[arg-type]
@@ -25,24 +27,51 @@ class _Trimmed(Table):
 
 
 def console_on(stream: TextIO) -> Console:
-    """Users' names stay text, never markup, and a file gets lines of a fixed width."""
-    width = None if stream.isatty() else 120
+    """Return a console on which users' names stay text, never markup. A file gets lines of a fixed width."""
+    width = None if stream.isatty() else _FILE_WIDTH
     return Console(file=stream, markup=False, highlight=False, emoji=False, width=width)
 
 
 def printable(text: str) -> str:
-    """A column's name may hold control characters, which a terminal would obey."""
+    """Replace control characters, which a column's name may hold and a terminal would obey."""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """A heading that starts with `>` is set to the right, with its column."""
+    """Return a table in which a heading that starts with `>` is set to the right, with its column."""
     grid = _Trimmed(box=None, header_style="dim", padding=(0, 0, 0, 2))
     for heading in headings:
-        grid.add_column(heading.removeprefix(">"), justify="right" if heading.startswith(">") else "left")
+        justify: Literal["left", "right"] = "right" if heading.startswith(">") else "left"
+        grid.add_column(printable(heading.removeprefix(">")), justify=justify, overflow="fold")
     for row in rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     return grid
+
+
+def print_line(console: Console, text: str | None, style: str | None = None) -> None:
+    """Print the text, if there is any, and leave its wrapping to the terminal."""
+    if text:
+        console.print(printable(text), style=style, soft_wrap=True)
+
+
+def print_section(console: Console, content: Table) -> None:
+    console.print()
+    console.print(content)
+
+
+def print_split(console: Console, facts: "DataFacts") -> None:
+    """Print each part's rows, click rate, dates and share of unseen ids."""
+    from autoctr.report.tables import split_table  # Imported here, so that `--help` does not wait for it.
+
+    if facts.parts:
+        print_section(console, table(*split_table(facts)))
+
+
+def print_remarks(console: Console, facts: "DataFacts") -> None:
+    for note in facts.notes:
+        print_line(console, note)
+    for warning in facts.warnings:
+        print_line(console, f"warning: {warning}", "yellow")
 
 
 def describe_rows(facts: "DataFacts") -> str:
@@ -56,32 +85,28 @@ def describe_role(role: str) -> str:
     return {"id": "dropped row id", "ignored": "dropped"}.get(role, role)
 
 
-def _describe_state(trial: "TrialSummary") -> str:
-    if trial.promoted_from is not None:
-        rows = f", trial {trial.promoted_from} on all rows"
-    else:
-        rows = ", on a sample" if trial.sample_rows else ""
-    return trial.state + rows + (f": {trial.reason}" if trial.reason else "")
+def leaderboard(trials: "Iterable[TrialSummary]", metric: "Metric" = "logloss") -> Table:
+    """Return a row for each trial, with its validation AUC, its log loss and the search's own metric."""
+    # Imported here, so that `--help` does not wait for them.
+    from autoctr.training.metrics import METRIC_TITLES
+    from autoctr.tuning.record.names import describe_state, model_name
 
-
-def score_cells(scores: "Scores | None") -> list[str]:
-    return [f"{scores.auc:.4f}", f"{scores.logloss:.4f}"] if scores else ["", ""]
-
-
-def leaderboard(trials: "Iterable[TrialSummary]") -> Table:
+    names = list(dict.fromkeys(["auc", "logloss", metric]))
     rows = [
         [
             str(trial.number),
-            trial.architecture,
-            *score_cells(trial.scores if trial.metrics else None),
+            model_name(trial),
+            *(f"{trial.metrics[name]:.4f}" if name in trial.metrics else "" for name in names),
             f"{trial.metrics['rows_per_second']:,.0f}" if trial.metrics else "",
-            _describe_state(trial),
+            describe_state(trial),
         ]
         for trial in trials
     ]
-    return table([">trial", "model", ">valid AUC", ">log loss", ">rows/s", "state"], rows)
+    scores = [">valid AUC", *(f">{METRIC_TITLES[name]}" for name in names[1:])]
+    return table([">trial", "model", *scores, ">rows/s", "state"], rows)
 
 
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(max(0, seconds)), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"

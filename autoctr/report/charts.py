@@ -1,4 +1,4 @@
-"""The report's charts."""
+"""The report's charts. Each is drawn at the width that it is shown at, so that its text keeps its size."""
 
 import io
 import warnings
@@ -9,101 +9,88 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from autoctr.training.metrics import Scores
-from autoctr.tuning.record.summary import Summary
+from autoctr.data.arrays import Array
+from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
+from autoctr.tuning.record.summary import Summary, TrialSummary
 
-_INK, _GREY, _BLUE, _ORANGE = "#334155", "#94a3b8", "#2563eb", "#ea580c"
+NARROW = 350
+WIDE = 860
+"""Widths in pixels: that of a phone's page, and that of a desktop's."""
+_HEIGHT = 300
+_TEXT_PIXELS = 12.5
+_PIXELS_PER_INCH = 72
+"""Matplotlib writes an SVG in points, each of which the page shows as about one pixel."""
+
+_INK = "#334155"
+_GREY = "#94a3b8"
+_BLUE = "#2563eb"
+_ORANGE = "#ea580c"
+_CHOICE_MARKERS = {"winner": ("*", 150), "single": ("D", 36), "light": ("s", 36)}
 
 
 def as_svg(figure: Figure) -> Markup:
-    """Matplotlib escapes the text that it writes."""
-    text = io.StringIO()
+    """Return the figure as markup that is safe in a page: Matplotlib escapes the text that it writes."""
+    buffer = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
+        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    document = buffer.getvalue()
+    return Markup(document[document.index("<svg") :])
 
 
-def progress(summary: Summary) -> Figure:
-    figure, axes = _chart("minutes of training", _metric_name(summary), width=9.5)
-    ended = sorted(
-        (t for t in summary.trials if t.finished_at and t.metrics), key=lambda t: t.finished_at or 0
-    )
-    # Time in which no trial ran, as between a stop and a resume, is left out.
-    gaps = np.diff([trial.finished_at or 0 for trial in ended], prepend=0)
-    minutes = np.cumsum(np.minimum(gaps, [trial.curve[-1].busy_seconds for trial in ended])) / 60
-    values = np.array([_value(trial.scores, summary) for trial in ended])
+def progress(summary: Summary, width: int = WIDE) -> Figure:
+    """Draw each complete or pruned trial's score by when it ended. Some trial must be complete."""
+    metric = summary.metric
+    figure, axes = _chart("minutes of training", f"validation {METRIC_TITLES[metric]}", width)
+    ended = [trial for trial in summary.trials if trial.state in ("complete", "pruned")]
+    ended.sort(key=lambda trial: trial.finished_at or 0)
+    minutes = _minutes_of_training(ended)
+    values = np.array([_value(trial.scores, metric) for trial in ended])
     is_complete = np.array([trial.state == "complete" for trial in ended])
-    best = (np.minimum if summary.metric == "logloss" else np.maximum).accumulate(values[is_complete])
-    axes.scatter(
-        minutes[is_complete], values[is_complete], s=22, color=_BLUE, alpha=0.55, lw=0, label="trial"
-    )
+
+    axes.scatter(minutes[is_complete], values[is_complete], 22, _BLUE, alpha=0.55, lw=0, label="trial")
     if not is_complete.all():
-        axes.scatter(
-            minutes[~is_complete], values[~is_complete], s=18, color=_GREY, marker="x", lw=1, label="pruned"
-        )
-    axes.step(
-        np.append(minutes[is_complete], minutes[-1]),
-        np.append(best, best[-1]),
-        where="post",
-        color=_BLUE,
-        label="best so far",
-    )
-    references = [
-        (summary.baseline and summary.baseline.valid, _GREY, "tuned LR"),
-        (summary.valid, _ORANGE, "winner"),
-    ]
-    for scores, colour, label in references:
+        axes.scatter(minutes[~is_complete], values[~is_complete], 18, _GREY, marker="x", lw=1, label="pruned")
+    better_of = np.minimum if metric == "logloss" else np.maximum
+    best = better_of.accumulate(values[is_complete])
+    steps = np.append(minutes[is_complete], minutes[-1])
+    axes.step(steps, np.append(best, best[-1]), where="post", color=_BLUE, label="best so far")
+
+    references = []
+    baseline = summary.baseline.valid if summary.baseline else None
+    for scores, colour, label in ((baseline, _GREY, "tuned LR"), (summary.valid, _ORANGE, "winner")):
         if scores:
-            axes.axhline(_value(scores, summary), color=colour, linestyle="--", lw=1.2, label=label)
+            references.append(_value(scores, metric))
+            axes.axhline(references[-1], color=colour, linestyle="--", lw=1.2, label=label)
     axes.set_xlim(left=0)
-    _zoom(axes, values[is_complete], [_value(scores, summary) for scores, *_ in references if scores])
-    figure.legend(loc="outside right upper", frameon=False, labelcolor=_INK)
+    _zoom(axes, minutes, values, references, metric)
+    _add_legend(figure, n_columns=6 if width == WIDE else 3)
     return figure
 
 
 def frontier(summary: Summary) -> Figure:
-    figure, axes = _chart("ms for 100 raw rows, on one core", _metric_name(summary))
+    """Draw each complete trial's score against its latency, with the models that the search hands over."""
+    metric = summary.metric
+    figure, axes = _chart("ms for 100 raw rows, on one core", f"validation {METRIC_TITLES[metric]}")
     complete = [trial for trial in summary.trials if trial.state == "complete"]
-    values = np.array([_value(trial.scores, summary) for trial in complete])
-    axes.scatter(
-        [trial.metrics["latency_ms"] for trial in complete],
-        values,
-        s=22,
-        color=_BLUE,
-        alpha=0.45,
-        lw=0,
-        label="trial",
-    )
-    for (name, choice), marker in zip(summary.choices.items(), "*Ds", strict=False):
-        size = 150 if marker == "*" else 36
-        axes.scatter(
-            choice.latency_ms,
-            _value(choice.valid, summary),
-            s=size,
-            marker=marker,
-            color=_ORANGE,
-            lw=0,
-            label=name,
-        )
+    latencies = np.array([trial.metrics["latency_ms"] for trial in complete])
+    values = np.array([_value(trial.scores, metric) for trial in complete])
+    axes.scatter(latencies, values, 22, _BLUE, alpha=0.45, lw=0, label="trial")
+
+    references = []
+    for name, choice in summary.choices.items():
+        marker, size = _CHOICE_MARKERS[name]
+        references.append(_value(choice.valid, metric))
+        axes.scatter(choice.latency_ms, references[-1], size, _ORANGE, marker=marker, lw=0, label=name)
     shortest, longest = axes.dataLim.intervalx
-    if longest > 3 * shortest:
+    if longest > 5 * shortest:
         axes.set_xscale("log")
-        axes.xaxis.set(
-            major_locator=LogLocator(subs=(1, 1.5, 2, 3, 5, 7)),
-            major_formatter=FormatStrFormatter("%g"),
-            minor_formatter=NullFormatter(),
-        )
-    _zoom(axes, values, [_value(choice.valid, summary) for choice in summary.choices.values()])
-    figure.legend(
-        loc="outside upper center",
-        ncols=4,
-        frameon=False,
-        labelcolor=_INK,
-        handletextpad=0.1,
-        columnspacing=1,
-    )
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    _zoom(axes, latencies, values, references, metric)
+    _add_legend(figure, n_columns=3)
     return figure
 
 
@@ -115,30 +102,66 @@ def calibration(bins: Sequence[tuple[float, float, float]]) -> Figure:
     return figure
 
 
-def _chart(x_label: str, y_label: str, width: float = 4.8) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(width, 3.3), layout="constrained")
+def _chart(x_label: str, y_label: str, width: int = NARROW) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width / _PIXELS_PER_INCH, _HEIGHT / _PIXELS_PER_INCH), layout="constrained")
     axes = figure.subplots()
-    axes.set_xlabel(x_label, color=_INK)
-    axes.set_ylabel(y_label, color=_INK)
+    axes.set_xlabel(x_label, color=_INK, fontsize=_TEXT_PIXELS)
+    axes.set_ylabel(y_label, color=_INK, fontsize=_TEXT_PIXELS)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[:].set_color(_GREY)
-    axes.tick_params(which="both", color=_GREY, labelcolor=_INK, labelsize=9)
+    axes.tick_params(which="both", color=_GREY, labelcolor=_INK, labelsize=_TEXT_PIXELS)
+    axes.ticklabel_format(useOffset=False, style="plain")
+    axes.xaxis.set_major_locator(MaxNLocator(width // 80, steps=[1, 2, 5, 10]))
     axes.grid(color="#eef2f7")
     axes.set_axisbelow(True)
     return figure, axes
 
 
-def _zoom(axes: Axes, values: np.ndarray, references: list[float]) -> None:
-    """A few failures would otherwise squeeze all that matters into a line."""
+def _add_legend(figure: Figure, n_columns: int) -> None:
+    figure.legend(
+        loc="outside upper center",
+        ncols=n_columns,
+        frameon=False,
+        labelcolor=_INK,
+        fontsize=_TEXT_PIXELS,
+        handlelength=1.1,
+        handletextpad=0.3,
+        columnspacing=0.8,
+    )
+
+
+def _minutes_of_training(ended: Sequence[TrialSummary]) -> Array:
+    """Return when each trial ended, without the time in which none ran, as between a stop and a resume."""
+    gaps = np.diff([trial.finished_at or 0 for trial in ended], prepend=0)
+    durations = [trial.curve[-1].busy_seconds for trial in ended]
+    return np.cumsum(np.minimum(gaps, durations)) / 60
+
+
+def _zoom(axes: Axes, places: Array, values: Array, references: list[float], metric: Metric) -> None:
+    """Fit the scale to all but the far worse trials, and draw those as arrowheads on its edge.
+
+    They would otherwise squeeze all that matters into a line.
+    """
     low, high = np.percentile(values, [25, 75])
-    shown = [*values[(values >= low - 3 * (high - low)) & (values <= high + 3 * (high - low))], *references]
+    reach = 3 * (high - low)
+    if metric == "logloss":
+        is_far = values > max([high + reach, *references])
+    else:
+        is_far = values < min([low - reach, *references])
+    shown = [*values[~is_far], *references]
     margin = 0.08 * np.ptp(shown) + 1e-4
-    axes.set_ylim(min(shown) - margin, max(shown) + margin)
+    bottom = min(shown) - margin
+    top = max(shown) + margin
+    axes.set_ylim(bottom, top)
+    if is_far.any():
+        edge, marker = (top, "^") if metric == "logloss" else (bottom, "v")
+        heights = np.full(is_far.sum(), edge)
+        label = f"{is_far.sum()} off the scale"
+        axes.scatter(places[is_far], heights, 36, _INK, marker=marker, lw=0, clip_on=False, label=label)
 
 
-def _metric_name(summary: Summary) -> str:
-    return "validation log loss" if summary.metric == "logloss" else "validation AUC"
-
-
-def _value(scores: Scores, summary: Summary) -> float:
-    return getattr(scores, summary.metric)
+def _value(scores: Scores, metric: Metric) -> float:
+    """Return the score as a trial's is taken, which is with the position if the log has one."""
+    if isinstance(scores, FinalScores) and scores.with_position:
+        scores = scores.with_position
+    return getattr(scores, metric)

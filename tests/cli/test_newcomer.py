@@ -1,5 +1,6 @@
 """An installed wheel, far from the checkout: the demo, its traffic, and the UI in a browser."""
 
+import json
 import os
 import re
 import shutil
@@ -38,7 +39,8 @@ def demo(tmp_path_factory):
     )
     shutil.rmtree(source)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
-    python, (wheel,) = folder / "env" / "bin" / "python", folder.glob("*.whl")
+    python = folder / "env" / "bin" / "python"
+    (wheel,) = folder.glob("*.whl")
     subprocess.run(
         [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-deps", wheel], check=True
     )
@@ -90,16 +92,23 @@ def test_the_mlflow_ui_shows_the_search_and_its_trials(demo):
     browser_path = shutil.which("chromium") or shutil.which("google-chrome")
     if not browser_path:
         pytest.skip("there is no Chromium")
-    url = f"http://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    at_demo = {"cwd": demo[0], "env": {"AUTOCTR_HOME": ""}}
     with (
-        Command("ui", "--port", port, cwd=demo[0], env={"AUTOCTR_HOME": ""}) as ui,
+        Command("ui", "--port", port, **at_demo) as ui,
         sync_playwright() as playwright,
     ):
-        ui.wait_for_text(url)
+        ui.wait_for_text(f"http://127.0.0.1:{port}")
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         page = playwright.chromium.launch(executable_path=browser_path, args=offline).new_page()
         page.set_default_timeout(120_000)
         page.goto(ui.stdout.split()[-1])
+        trials = json.loads(run("show", "demo", "--json", **at_demo).stdout)["trials"]
+        trials.sort(key=lambda trial: trial["metrics"]["logloss"])
+        links = page.get_by_role("link", name=re.compile(r"^trial \d"))
+        expected = [re.compile(f"^trial {trial['number']}:") for trial in trials]
+        expect(links).to_have_text(expected, timeout=120_000)
+        expect(page.get_by_role("columnheader", name="valid_logloss")).to_be_visible()
         page.get_by_role("link", name="demo", exact=True).click()
         expect(page.get_by_text("test_auc", exact=True).first).to_be_visible(timeout=120_000)
         expect(page.get_by_text("trial 2: mlp + autofm").first).to_be_visible(timeout=120_000)

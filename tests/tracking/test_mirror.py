@@ -14,7 +14,7 @@ from autoctr.tracking.settings import mlflow_settings
 from autoctr.tracking.tracker import Tracker
 from autoctr.tuning.record.manifest import Manifest
 from tests.processes import wait_until
-from tests.stored import overfitted, with_trial
+from tests.stored import overfitted, stored_search, with_trial
 from tests.support import mlflow_runs
 
 
@@ -23,6 +23,11 @@ def empty_database(tmp_path_factory):
     folder = tmp_path_factory.mktemp("database")
     connect(folder)
     return folder / "mlflow.db"
+
+
+@pytest.fixture
+def record(tmp_path):
+    return stored_search(tmp_path)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from autoctr.api.ui import open_ui
 from autoctr.tracking.tracker import Tracker
 from autoctr.tuning.record.manifest import Manifest
 from tests.processes import Command, free_port
+from tests.stored import stored_search
 from tests.support import mlflow_runs
 
 pytestmark = pytest.mark.slow
@@ -31,10 +32,11 @@ def server(tmp_path, monkeypatch):
 
 
 def test_the_winner_is_logged_once_and_its_version_leads_back_to_the_search(
-    server, record, home, monkeypatch
+    server, tmp_path, home, monkeypatch
 ):
     import mlflow
 
+    record = stored_search(tmp_path)
     summary = record.summary()
     for _ in range(2):
         tracker = Tracker(home, record.read(Manifest), draw=lambda findings, folder: None, warn=pytest.fail)

@@ -23,6 +23,16 @@ def member_name(member: Member, trials: Sequence[TrialSummary]) -> str:
     return f"{model_name(trials[member.trial])} (trial {member.trial})"
 
 
+def describe_state(trial: TrialSummary) -> str:
+    """Return the trial's state, with the rows that it trained on and why it ended, where those matter."""
+    text: str = trial.state
+    if trial.promoted_from is not None:
+        text += f", trial {trial.promoted_from} on all rows"
+    elif trial.sample_rows:
+        text += ", on a sample"
+    return f"{text}: {trial.reason}" if trial.reason else text
+
+
 def has_tuples(trial: TrialSummary) -> bool:
     """Return whether the network has any pair or triple. One that is still choosing its own may have."""
     counts = trial.params | trial.metrics

@@ -1,0 +1,107 @@
+"""Tables of text that both the terminal and the report show."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from autoctr.config import Value
+from autoctr.data.prepared.facts import DataFacts, PartFacts
+from autoctr.training.metrics import METRIC_TITLES, RANKING_METRICS, FinalScores, Scores
+from autoctr.tuning.record.summary import Summary
+
+METRICS = ("auc", "logloss", *RANKING_METRICS)
+_SCORE_TITLES = {name: METRIC_TITLES[name] for name in METRICS} | {
+    "normalised_entropy": "norm. entropy",
+    "predicted_over_observed": "predicted/observed",
+}
+
+
+class TextTable(NamedTuple):
+    """Headings and rows of cells. A heading that starts with `>` is set to the right, with its column."""
+
+    headings: list[str]
+    rows: list[list[str]]
+
+    def transposed(self) -> "TextTable":
+        """Return the table with a column for each row, which is narrower if the rows are few."""
+        titles = [heading.removeprefix(">") for heading in self.headings]
+        first, *others = (list(column) for column in zip(titles, *self.rows, strict=True))
+        return TextTable([first[0], *(f">{cell}" for cell in first[1:])], others)
+
+
+def score_table(heading: str, models: Mapping[str, Scores | None]) -> TextTable:
+    """Return a row for each model, with a column for each score that any of them has."""
+    names = [name for name in _SCORE_TITLES if any(score_text(scores, name) for scores in models.values())]
+    rows = [[model, *(score_text(scores, name) for name in names)] for model, scores in models.items()]
+    return TextTable([heading, *(f">{_SCORE_TITLES[name]}" for name in names)], rows)
+
+
+def gain_table(summary: Summary) -> TextTable:
+    """Return each of the winner's scores and its gain over the baseline, both with their 95% intervals."""
+    winner = summary.test or summary.valid
+    assert winner is not None
+    rows = []
+    for name in METRICS:
+        gain = getattr(summary.comparison, name)
+        if gain is not None:
+            rows.append([METRIC_TITLES[name], score_with_interval(winner, name), str(gain)])
+    return TextTable(["with 95% intervals", ">winner", ">better than the tuned LR by"], rows)
+
+
+def split_table(facts: DataFacts) -> TextTable:
+    """Return a row for each part of the split. A column that is empty for all of them is left out."""
+    columns = {
+        "part": [part.name for part in facts.parts],
+        ">rows": [f"{part.n_rows:,}" for part in facts.parts],
+        ">click rate": [f"{part.click_rate:.2%}" for part in facts.parts],
+        "from": [part.first_time or "" for part in facts.parts],
+        "to": [part.last_time or "" for part in facts.parts],
+        "rows with an unseen id": [_unseen_text(part) for part in facts.parts],
+    }
+    filled = {heading: cells for heading, cells in columns.items() if any(cells)}
+    return TextTable(list(filled), [list(row) for row in zip(*filled.values(), strict=True)])
+
+
+def score_text(scores: Scores | None, name: str) -> str:
+    value = getattr(scores, name, None)
+    return "" if value is None else f"{value:.4f}"
+
+
+def score_with_interval(scores: FinalScores, name: str) -> str:
+    if name not in scores.intervals:  # Format 1 stored none.
+        return score_text(scores, name)
+    low, high = scores.intervals[name]
+    return f"{score_text(scores, name)} ({low:.4f} to {high:.4f})"
+
+
+def setting_text(value: Value) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def describe_groups(scores: FinalScores, column: str | None) -> str | None:
+    """Return a sentence on what the ranking scores are means over, if there are any."""
+    if scores.n_groups is None:
+        return None
+    groups = f"values of {column}" if column else "requests or groups"
+    return (
+        f"Group AUC, MRR and NDCG are means over the {scores.n_groups:,} {groups} "
+        "that have both a click and a non-click."
+    )
+
+
+def result_notes(summary: Summary) -> list[str]:
+    """Return what a reader must know beside a finished search's verdict, in whole sentences."""
+    assert summary.comparison is not None
+    notes = list(summary.comparison.notes)
+    if summary.baseline and summary.baseline.was_cut_short:
+        notes.append("The time limit cut the LR's training short, so it could do better.")
+    if summary.test is None:
+        notes.append(
+            "There are no test rows. These validation rows also chose the winner, so they flatter it."
+        )
+    return notes
+
+
+def _unseen_text(part: PartFacts) -> str:
+    if part.unseen_share is None:
+        return ""
+    return f"{part.unseen_share:.1%}" + (f", mostly in {part.most_unseen}" if part.most_unseen else "")
