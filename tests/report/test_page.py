@@ -36,7 +36,9 @@ def test_there_is_a_page_at_every_moment_of_a_search(prepared, data, tmp_path):
         )
         if not number:
             assert "Too few trials are complete" in page()
-    assert all(text in page() for text in ("No winner yet", "what sets the best trials apart", ">running<"))
+    last_page = page()
+    for text in ("No winner yet", "what sets the best trials apart", ">running<"):
+        assert text in last_page
 
     summary = record.summary()
     *others, last = summary.trials
