@@ -12,6 +12,7 @@ from autoctr.data.inference.sampling import sample_of, sample_size
 from autoctr.data.readers.parsing import locating_errors, with_fields
 from autoctr.data.readers.sparse import find_fields, sparse_pair
 from autoctr.data.readers.table import Table
+from autoctr.data.readers.vectors import spread_vectors
 from autoctr.data.schema import FORMAT, SINGLE_ROLES, Column, Schema, name_key
 from autoctr.data.sources.catalog import known_schema
 from autoctr.data.values.label_advice import refuse_reversed_counts
@@ -23,6 +24,7 @@ __all__ = ["Roles", "infer_schema"]
 
 
 def infer_schema(table: Table, roles: Roles) -> Schema:
+    table = spread_vectors(table, roles.given, [*roles.drop, *(name for name, _ in roles.chosen)])
     sample = sample_of(table)
     pair = sparse_pair(table.names)
     if pair and all(is_list(sample[name]) for name in pair):
@@ -43,6 +45,7 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
     with locating_errors(table, label, columns=cells):
         settled[label] = _checked_label(settled[label], settled, cells, roles.positive, table)
     columns = _with_histories(_all_columns(table, settled, cells), built, cells)
+    columns = [_with_time_details(column, columns, cells, table) for column in columns]
 
     rate = roles.given.negative_rate if roles.negative_rate is None else roles.negative_rate
     settings = {"columns": columns, "encoding": table.parse_options.encoding, "negative_rate": rate}
@@ -88,6 +91,16 @@ def _with_histories(
 
     found = [as_history(column, columns, cells) if may_be_history(column) else column for column in columns]
     return [linked(column, found) if column.role == "history" else column for column in (*found, *built)]
+
+
+def _with_time_details(
+    column: Column, columns: Sequence[Column], cells: Mapping[str, pa.Array], table: Table
+) -> Column:
+    """A column that orders a history is read as a time, even if the model does not see it."""
+    if column.role not in ("id", "ignored") or all(other.time != column.name for other in columns):
+        return column
+    with locating_errors(table, column.name):
+        return with_details(column.replace(role="time"), cells[column.name], table).replace(role=column.role)
 
 
 def _checked_label(

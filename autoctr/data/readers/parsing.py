@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from autoctr.data.readers.sparse import FieldsTable
 from autoctr.data.readers.table import ArrowTable, Table
+from autoctr.data.readers.vectors import with_nested_columns
 from autoctr.data.schema import INPUT_ROLES, Column, Schema, name_key
 from autoctr.data.values.cells import Values, parse_cells
 from autoctr.data.values.label_advice import explain_label, is_total_row
@@ -28,7 +29,8 @@ __all__ = [
 
 
 def with_fields(table: Table, schema: Schema) -> Table:
-    """The table with the columns that the schema makes of its sparse rows, if it makes any."""
+    """The table with the columns that the schema makes of its vectors, structs and sparse rows."""
+    table = with_nested_columns(table, schema)
     fields = [column for column in schema.columns if column.indices]
     return FieldsTable(table, fields) if fields and not isinstance(table, FieldsTable) else table
 
@@ -58,11 +60,11 @@ def parse_batches(
     table: Table, schema: Schema, columns: Sequence[Column]
 ) -> Iterator[tuple[pa.RecordBatch, dict[str, Values]]]:
     """Each batch as it was read, and the values of `columns` in it."""
+    # A file is written one way throughout, but the rows of a frame or a request have nothing in common.
+    proves_notation = schema.format > 1 and not isinstance(table, ArrowTable)
     table = with_fields(table, schema)
     positions = column_positions(table, schema)
     _require_columns(table, schema, columns, positions)
-    # A file is written one way throughout, but the rows of a frame or a request have nothing in common.
-    proves_notation = schema.format > 1 and not isinstance(table, ArrowTable)
     settled = [column if proves_notation else table.with_parse_options(column) for column in columns]
     n_rows_before = 0
     for batch in filter(len, table.batches()):

@@ -25,7 +25,6 @@ __all__ = [
     "label_words",
     "parse_cells",
     "plain",
-    "to_joined_text",
     "to_keys",
     "to_labels",
     "to_lists",
@@ -37,8 +36,6 @@ __all__ = [
 Values = Array | Ragged
 """A typed column: keys, numbers, seconds, labels, weights, or lists of keys."""
 Parser = Callable[[pa.Array, Column], Values]
-
-to_joined_text = to_text
 
 _PARSERS: dict[str, Parser] = {
     "category": to_categories,
