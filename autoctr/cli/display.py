@@ -85,13 +85,15 @@ class Display(Observer):
         self._ended_before = len(_ended(summary))
 
     def trials(self, trials: "tuple[TrialSummary, ...]") -> None:
+        from autoctr.tuning.record.names import model_name
+
         assert self._summary is not None
         known = {trial.number for trial in _ended(self._summary)}
         self._summary = self._summary.replace(trials=trials)
         ended = _ended(self._summary)
         for trial in ended:
             if trial.number not in known and not self._console.is_terminal:
-                outcome = f"{trial.architecture} {trial.state}"
+                outcome = f"{model_name(trial)} {trial.state}"
                 if trial.metrics:
                     outcome += f", AUC {trial.scores.auc:.4f}, log loss {trial.scores.logloss:.4f}"
                 self._line(f"{len(ended)}/{self._summary.budget}  trial {trial.number}: {outcome}")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ import autoctr
 from autoctr.cli import browsing, models, searching
 from autoctr.cli.interrupts import interrupts
 from autoctr.errors import AutoCTRError, InputError
+from autoctr.training.allocator import keep_freed_memory
 
 app = typer.Typer(
     help="AutoML search for click-through-rate models.",
@@ -45,6 +47,8 @@ app.add_typer(models.app)
 def main() -> None:
     try:
         interrupts.listen()
+        keep_freed_memory()
+        warnings.formatwarning = _format_warning
         status = _run_command()
         sys.stdout.flush()
         sys.stderr.flush()
@@ -70,3 +74,7 @@ def _run_command() -> int:
         print("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     return 0
+
+
+def _format_warning(message: Warning | str, *details: object, **more_details: object) -> str:
+    return f"warning: {message}\n"

@@ -9,6 +9,7 @@ from ray.exceptions import RayTaskError
 
 from autoctr.cluster.resources import live_nodes, worker_resources
 from autoctr.errors import AutoCTRError
+from autoctr.training.allocator import keep_freed_memory
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.workers import Item, Result, Workers
 
@@ -16,6 +17,7 @@ from autoctr.tuning.workers import Item, Result, Workers
 @ray.remote(max_calls=0)
 def _run(task: Callable[[Any, Item], Result], shared: Any, item: Item, n_threads: int) -> Result:
     torch.set_num_threads(n_threads)
+    keep_freed_memory()
     return task(shared, item)
 
 

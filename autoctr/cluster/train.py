@@ -19,6 +19,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from autoctr.cluster.job import Job
 from autoctr.cluster.resources import worker_resources
 from autoctr.cluster.session import EMBEDDED_MARK, is_embedded
+from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.team import DistributedTeam
 from autoctr.tuning.trials.trial import Events, Failed, TrialPlan, run_trial
 
@@ -67,6 +68,7 @@ def _work(config: dict[str, Any]) -> None:
     relay = config["relay"]
     team = DistributedTeam()
     torch.set_num_threads(job.trainer.cpus)
+    keep_freed_memory()
     events = run_trial(config["plan"], ray.get(job.data), job.trials, replace(job.run_options, team=team))
     with closing(events):
         for event in events:

@@ -15,6 +15,7 @@ from autoctr.cluster.job import Job
 from autoctr.cluster.resources import fair_concurrency, worker_resources
 from autoctr.cluster.train import run_distributed_trial
 from autoctr.errors import AutoCTRError
+from autoctr.training.allocator import keep_freed_memory
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Events, Failed, run_trial
 
@@ -46,6 +47,7 @@ class _TrialActor(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         torch.set_num_threads(self.job.trainer.cpus)
+        keep_freed_memory()
         self._data = ray.get(self.job.data) if self.job.trainer.workers == 1 else None
         self._begin(config)
 

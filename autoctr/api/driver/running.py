@@ -76,5 +76,5 @@ def _tracking(record: Record, manifest: Manifest, deadline: float, observer: Obs
         raise
     observer.stage("Logging to MLflow")
     tracker.show_search(record.summary(), record.findings())
-    if not tracker.close(min(_TRACKER_PATIENCE, max(1.0, deadline - time.time() - 1))):
+    if not tracker.close(min(_TRACKER_PATIENCE, max(1.0, deadline - time.time() - 1)), deadline - 1):
         observer.warn(f"MLflow is not up to date; `autoctr resume {manifest.name}` fills in the rest.")
