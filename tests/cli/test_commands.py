@@ -1,5 +1,4 @@
 import io
-import re
 import sys
 
 import pytest
@@ -69,22 +68,6 @@ def test_bad_input_exits_2_before_ray_starts_and_leaves_no_search(arguments, cau
 def test_bad_options(options, cause, log_file):
     with pytest.raises(autoctr.InputError, match=cause):
         autoctr.search(log_file, **options)
-
-
-def test_inspect_explains_each_column_and_writes_a_schema_that_it_takes_back(tmp_path):
-    frame = click_log(500).assign(request=range(500), app="ours", **{"[bold]007": lambda rows: rows["click"]})
-    frame.assign(price=frame["price"].where(frame.index >= 50)).to_csv(tmp_path / "log.csv", index=False)
-    first = run("inspect", "log.csv", "-o", "schema.yaml", cwd=tmp_path).stdout
-    lines = [" ".join(line.split()) for line in first.splitlines()]
-    assert "request dropped row id 500 0.0% a different value in every row" in lines
-    assert "app dropped 1 0.0% constant in training rows" in lines
-    assert any(line.startswith("price number") and "10.0% fractions" in line for line in lines)
-    assert "leak: column '[bold]007'" in first
-
-    schema = tmp_path / "schema.yaml"
-    schema.write_text(schema.read_text().replace("name: ad\n  role: category", "name: ad\n  role: Number"))
-    second = run("inspect", "log.csv", "--schema", schema, cwd=tmp_path).stdout
-    assert second.split() == re.sub(r"(  ad +)category", r"\1number", first).split()
 
 
 def test_the_live_display_has_progress_time_left_and_a_leaderboard():

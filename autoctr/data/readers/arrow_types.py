@@ -6,23 +6,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from autoctr.data.values.text import is_list, plain
+
 
 def plain_cells(cells: pa.Array) -> pa.Array:
-    """The same values with no dictionary, views or runs. pandas' intervals become their text."""
-    kind = cells.type
-    if pa.types.is_dictionary(kind):
-        return plain_cells(cells.dictionary).take(cells.indices)
-    if pa.types.is_run_end_encoded(kind):
-        return plain_cells(pc.run_end_decode(cells))
-    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
-        return cells.cast(pa.string())
-    if pa.types.is_binary_view(kind):
+    """The same values in their plain layout, inside lists too. UUIDs keep their type."""
+    if isinstance(cells.type, pa.UuidType) or pa.types.is_map(cells.type):
+        return cells
+    cells = plain(cells)
+    if pa.types.is_binary_view(cells.type):
         return cells.cast(pa.binary())
-    if isinstance(cells, pa.ListArray | pa.LargeListArray | pa.ListViewArray | pa.LargeListViewArray):
-        return _plain_lists(cells)
-    if isinstance(kind, pa.BaseExtensionType):
-        return _plain_extension(cells)
-    return cells
+    if not is_list(cells):
+        return cells
+    items = plain_cells(cells.flatten())
+    if isinstance(cells, pa.ListArray | pa.FixedSizeListArray) and items.type == cells.type.value_type:
+        return cells
+    return lists_of(pc.list_value_length(cells), items, cells.is_null())
 
 
 def lists_of(lengths: pa.Array, items: pa.Array, is_missing: pa.Array) -> pa.ListArray:
@@ -35,23 +34,3 @@ def lists_of(lengths: pa.Array, items: pa.Array, is_missing: pa.Array) -> pa.Lis
 def register_pandas_types() -> None:
     """Arrow knows pandas' intervals and periods in a file only after it has converted one."""
     pa.array(pd.arrays.IntervalArray.from_breaks([0, 1]))
-
-
-def _plain_lists(cells: pa.Array) -> pa.Array:
-    if isinstance(cells, pa.MapArray):
-        return cells
-    items = plain_cells(cells.flatten())
-    if isinstance(cells, pa.ListArray) and items.type == cells.type.value_type:
-        return cells
-    return lists_of(pc.list_value_length(cells), items, cells.is_null())
-
-
-def _plain_extension(cells: pa.Array) -> pa.Array:
-    name = cells.type.extension_name
-    if name == "pandas.interval":
-        return pa.array(cells.to_pandas().astype("string"), pa.string())
-    if name == "pandas.period":
-        return pa.array(cells.to_pandas().dt.to_timestamp())
-    if name == "arrow.uuid":
-        return cells
-    return plain_cells(cells.storage)

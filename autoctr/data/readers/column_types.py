@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr.data.readers.arrow_types import lists_of
+from autoctr.data.readers.arrow_types import plain_cells
 from autoctr.data.readers.table import Table
-from autoctr.data.values.cells import is_list, to_text
+from autoctr.data.values.text import is_list, to_text
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
 _FRACTION = r"^(0|-?[1-9]\d{0,14}|-?(0|[1-9]\d{0,14})\.\d+([eE][+-]?\d+)?|-?[1-9][eE][+-]\d\d)$"
@@ -49,17 +49,15 @@ def as_type(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), kind)
     if pa.types.is_string(kind):
-        return _as_text(cells)
+        return as_text(cells)
     if pa.types.is_dictionary(kind):
         return as_type(cells, kind.value_type).dictionary_encode().cast(kind)
     return cells.cast(kind)
 
 
-def _as_text(cells: pa.Array) -> pa.Array:
-    if is_list(cells):
-        items = _as_text(cells.flatten()).fill_null("")
-        return pc.binary_join(lists_of(pc.list_value_length(cells), items, cells.is_null()), "|")
-    if pa.types.is_nested(cells.type):
+def as_text(cells: pa.Array) -> pa.Array:
+    """The cells as text. Structs, maps and lists of them are written as JSON."""
+    if pa.types.is_map(cells.type) or pa.types.is_nested((cells.flatten() if is_list(cells) else cells).type):
         texts = [None if cell is None else json.dumps(cell, default=str) for cell in cells.to_pylist()]
         return pa.array(texts, pa.string())
     return to_text(cells)
@@ -70,9 +68,13 @@ def _restorable(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         # Each batch has a dictionary of its own, which cannot keep the order or the size of the stored one.
         return pa.dictionary(pa.int32(), _restorable(kind.value_type))
-    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name.startswith("pandas."):
-        return pa.string()
-    return kind
+    plain_kind = plain_cells(pa.nulls(0, kind)).type
+    try:
+        pa.nulls(0, plain_kind).cast(kind)
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        return plain_kind
+    is_pandas_own = isinstance(kind, pa.ExtensionType)
+    return plain_kind if is_pandas_own else kind
 
 
 def _types_of(cells: pa.Array, is_untyped: bool) -> list[pa.DataType]:

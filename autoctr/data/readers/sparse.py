@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from autoctr.data.arrays import Array
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role, name_key
-from autoctr.data.values.cells import is_list
+from autoctr.data.values.text import is_list
 from autoctr.errors import InputError
 from autoctr.jit import kernel
 

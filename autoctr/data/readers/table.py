@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from autoctr.data.readers.arrow_types import lists_of
 from autoctr.data.schema import Column, ParseOptions, Role, Schema, name_key
-from autoctr.data.values.cells import is_list, to_text
+from autoctr.data.values.text import is_list, to_text
 from autoctr.errors import InputError
 from autoctr.storage import file_checksum
 
@@ -182,10 +182,10 @@ def checked_names(header: list[str], title: str) -> list[str]:
 
 
 def _joined(chunks: tuple[pa.Array, ...]) -> pa.Array:
-    """The files of one table may store a column in different types; as text they agree."""
+    """Joins a column's chunks. The files of one table may store it in different types; as text they agree."""
     if len({chunk.type for chunk in chunks}) == 1:
         return pa.concat_arrays(chunks)
-    if any(map(is_list, chunks)):
+    if any(is_list(chunk) and not pa.types.is_map(chunk.type) for chunk in chunks):
         return pa.concat_arrays([_as_text_lists(chunk) for chunk in chunks])
     return pa.concat_arrays([_as_text(chunk) for chunk in chunks])
 

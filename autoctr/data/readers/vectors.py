@@ -10,7 +10,7 @@ from autoctr.data.readers.arrow_types import lists_of, plain_cells
 from autoctr.data.readers.sparse import sparse_pair
 from autoctr.data.readers.table import Table, checked_names
 from autoctr.data.schema import Role, Schema, name_key
-from autoctr.data.values.cells import is_list, to_words
+from autoctr.data.values.text import is_list, to_words
 from autoctr.errors import InputError
 
 _SAMPLE_ROWS = 10_000
@@ -75,7 +75,7 @@ class NestedTable(Table):
                 f"{self.title}, data row {n_rows_before + row + 1}, column {name!r}: this vector has "
                 f"{lengths[row]} numbers, and the first rows of the training data have at most {width}"
             )
-        numbers = vectors.flatten()
+        numbers = _typed(vectors.flatten())
         starts = np.cumsum(lengths) - lengths
         return [numbers.take(pa.array(starts + int(key) - 1, mask=lengths < int(key))) for key in keys]
 
@@ -149,6 +149,16 @@ def _as_vectors(cells: pa.Array) -> pa.Array:
         return pa.nulls(len(cells), pa.list_(pa.string()))
     text = pc.utf8_trim(to_words(cells), "[](){} \r\n")
     return pc.split_pattern_regex(pc.if_else(pc.equal(text, ""), None, text), r"\s*[,;|]\s*|\s+")
+
+
+def _typed(numbers: pa.Array) -> pa.Array:
+    """A list's numbers have decimal points, whatever mark the file's other columns have."""
+    if not pa.types.is_string(numbers.type):
+        return numbers
+    try:
+        return to_words(numbers).cast(pa.float64())
+    except pa.ArrowInvalid:  # The column's parser finds the cell, and names it.
+        return numbers
 
 
 def _vector_width(cells: pa.Array) -> int:

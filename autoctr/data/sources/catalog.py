@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role, Schema, name_key
-from autoctr.data.values.cells import to_text
+from autoctr.data.values.text import to_text
 
 
 @dataclass(frozen=True)
