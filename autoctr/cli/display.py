@@ -114,7 +114,7 @@ class Display(Observer):
             )
             running = [trial for trial in summary.trials if trial.state == "running"]
             best = ranked(summary.trials, summary.metric)
-            parts.append(leaderboard(best[:_LEADERBOARD_ROWS] + running[:_LEADERBOARD_ROWS]))
+            parts.append(leaderboard(best[:_LEADERBOARD_ROWS] + running[:_LEADERBOARD_ROWS], summary.metric))
         return Group(*parts)
 
     def _time_left(self, summary: "Summary") -> str:

@@ -17,6 +17,8 @@ _SET_ASIDE = "damaged"
 
 
 class Repair:
+    """Only the driver that holds the search may repair it. Each damaged file is named in a warning."""
+
     def __init__(self, record: Record, warn: Callable[[str], None]) -> None:
         self._record = record
         self._warn = warn
@@ -37,16 +39,15 @@ class Repair:
         manifest = self.manifest()
         if manifest is None:
             return
-        result_before = record.local.read(FILES[Result])
-        if record.remote and record.remote.read(FILES[Result]) != result_before:
+        if record.remote and record.remote.read(FILES[Result]) != record.local.read(FILES[Result]):
             record.local.delete(MODEL)  # Another machine has chosen a winner since.
         for kind in FILES:
             try:
                 self._restore_document(kind)
             except DamagedFileError as error:
                 self._warn(f"{error}. Its stage runs again.")
+                self._set_aside(FILES[kind])
                 record.forget(Result)
-                record.forget(kind)
         self._restore_journal()
         self._discard_stale_trial_files(record.trial_summaries(manifest.problem.metric))
         if record.read(Result):
@@ -105,14 +106,17 @@ class Repair:
                 return
 
     def _cut_journal(self, first: int, n_objects: int) -> None:
+        self._record.forget(Result)
+        for number in reversed(range(first, n_objects)):
+            self._set_aside(journal.object_name(number))
+
+    def _set_aside(self, name: str) -> None:
         record = self._record
-        record.forget(Result)
-        for name in map(journal.object_name, reversed(range(first, n_objects))):
-            content = record.shared.read(name)
-            if content is not None:
-                record.local.write(f"{_SET_ASIDE}/{name}", content)
-            for store in reversed(record.copies):
-                store.delete(name)
+        content = record.shared.read(name)
+        if content is not None:
+            record.local.write(f"{_SET_ASIDE}/{name}", content)
+        for store in reversed(record.copies):
+            store.delete(name)
 
     def _discard_stale_trial_files(self, trials: tuple[TrialSummary, ...]) -> None:
         """Files are stale if their trial has left the journal, or if the findings that it used are lost."""
