@@ -7,7 +7,7 @@ from numba import njit
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Numba's `njit`, with its machine code cached on disk wherever a folder can be written."""
+    """Return Numba's `njit`, with its machine code cached on disk wherever a folder can be written."""
 
     def compiled(function: Callable[..., Any]) -> Any:
         try:

@@ -33,11 +33,12 @@ SEEDS = range(3)
 
 
 def deepfm(table: str) -> Model:
-    """Briefly trained, since its time does not depend on its weights."""
+    """Train a DeepFM briefly, since its time does not depend on its weights."""
     prepared = known(table)
     names = [counts.name for counts in prepared.dataset.counts]
     prepared = prepared.with_crosses([tuple(map(names.index, cross)) for cross in CROSSES])
-    data, settings = prepared.dataset, TrialSettings.from_parameters(DEEPFM | {"epochs": 0.05})
+    data = prepared.dataset
+    settings = TrialSettings.from_parameters(DEEPFM | {"epochs": 0.05})
     training = Training(
         settings.network(data, Findings()), settings.recipe, data.train, data.valid[:2000], RunOptions()
     )
@@ -48,10 +49,11 @@ def deepfm(table: str) -> Model:
 
 
 def milliseconds(model: Model, frame: pd.DataFrame, n_rows: int = 100) -> float:
-    """The median CPU time from a frame to probabilities, on other rows each time."""
+    """Return the median CPU time from a frame to probabilities, on other rows each time."""
     times = []
     for start in range(0, len(frame) - n_rows + 1, n_rows):
-        rows, started = frame[start : start + n_rows], time.thread_time()
+        rows = frame[start : start + n_rows]
+        started = time.thread_time()
         model.predict(rows)
         times.append(time.thread_time() - started)
     return 1000 * statistics.median(times)
@@ -84,7 +86,7 @@ def threads() -> dict[int, list[float]]:
 
 
 def raw_rows(table: str) -> pd.DataFrame:
-    """As pandas reads them."""
+    """Return the first training rows as pandas reads them."""
     return pd.read_csv(source_and_schema(table)[0].splits["train"].title, nrows=30_000)
 
 
@@ -99,8 +101,11 @@ def light_net() -> dict[str, Any]:
             self.data = data
 
     os.environ["AUTOCTR_HOME"] = str(OUT / "serving-home")
-    autoctr.search(place_of("avazu"), budget=12, _observer=(keeper := Keeper()))
-    winner, light, frame = autoctr.load("avazu"), autoctr.load("avazu", "light"), raw_rows("avazu")
+    keeper = Keeper()
+    autoctr.search(place_of("avazu"), budget=12, _observer=keeper)
+    winner = autoctr.load("avazu")
+    light = autoctr.load("avazu", "light")
+    frame = raw_rows("avazu")
     widest = max(winner, light, key=lambda model: len(model.encoder.fields))
     prepared = keeper.data.with_crosses(
         [own.field.parts for own in widest.encoder.fields if own.field.kind == "cross"]

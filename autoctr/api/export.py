@@ -1,6 +1,5 @@
 """Hands a model over: as a folder, an ONNX graph or an MLflow model, or to MLflow's registry."""
 
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from autoctr.api.home import home, model_folder
 from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import InputError, suggest
+from autoctr.host import leaving_host_alone
 from autoctr.serving.folder import (
     MODEL_FILE,
     choices_in,
@@ -19,6 +19,8 @@ from autoctr.serving.folder import (
     write_models,
 )
 from autoctr.storage import staged
+from autoctr.tracking.registry import checked_registry_name as checked_registry_name
+from autoctr.tracking.registry import register
 
 _FORMATS = ("folder", "onnx", "mlflow")
 
@@ -34,12 +36,14 @@ def export(
 
     `choice` is `winner`, `single` or `light`. `format` is `folder`, `onnx` or `mlflow`.
     """
-    source, target, format = model_folder(model), Path(folder).expanduser().resolve(), format.lower()
+    source = model_folder(model)
+    target = Path(folder).expanduser().resolve()
+    format = format.lower()
     if format not in _FORMATS:
         raise InputError(f"unknown format {format!r}; {suggest(format, _FORMATS)}")
     _require_free(target, source)
     examples, expected = load_examples(source, choice)
-    with staged(target) as draft:
+    with leaving_host_alone(), staged(target) as draft:
         if format == "mlflow":
             from autoctr.tracking.packaging import save_mlflow_model
 
@@ -47,7 +51,8 @@ def export(
                 save_mlflow_model(alone, draft)
             written = draft / "artifacts" / "model"
         else:
-            _write_alone(source, choice, written := draft)
+            _write_alone(source, choice, draft)
+            written = draft
         loaded = load_model(written)
         require_agreement(loaded.predict_table(examples), expected, "the exported model")
         if format == "onnx":
@@ -60,18 +65,8 @@ def export(
 
 
 def register_model(model: str | PathLike[str], name: str, choice: str | None = None) -> str:
-    from autoctr.tracking.packaging import register
-
-    with _alone(model_folder(model), choice) as alone:
+    with leaving_host_alone(), _alone(model_folder(model), choice) as alone:
         return register(alone, checked_registry_name(name), home())
-
-
-def checked_registry_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .-]{0,199}", name):
-        raise InputError(
-            f"{name!r} cannot name a registered model: use letters, digits, spaces, dots and dashes"
-        )
-    return name
 
 
 def _require_free(target: Path, source: Path) -> None:
@@ -89,7 +84,7 @@ def _write_alone(source: Path, choice: str | None, folder: Path) -> None:
 
 @contextmanager
 def _alone(source: Path, choice: str | None) -> Iterator[Path]:
-    """A folder that holds this model and no other."""
+    """Yield a temporary folder that holds this model and no other."""
     with tempfile.TemporaryDirectory() as scratch:
         _write_alone(source, choice, Path(scratch) / "model")
         yield Path(scratch) / "model"

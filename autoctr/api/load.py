@@ -8,8 +8,8 @@ from autoctr.serving.model import Model
 
 
 def load(model: str | PathLike[str], choice: str | None = None) -> Model:
-    """The winner of the search with this name, a refitted model, or the model in this folder.
+    """Load the winner of the search with this name, a refitted model, or the model in this folder.
 
-    With `choice`, a search's best `single` model or its `light` net.
+    `choice` picks a search's best `single` model or its `light` net instead.
     """
     return load_model(model_folder(model), choice)

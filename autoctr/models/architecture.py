@@ -42,7 +42,7 @@ MODELS = {
 
 
 class TowerSpec(Config):
-    """Stages from the bottom up. A stage's outputs, end to end, are the next one's flat input."""
+    """A tower is a stack of stages, from the bottom up. A stage's outputs are the next one's flat input."""
 
     stages: tuple[tuple[BlockSpec, ...], ...]
 
@@ -53,7 +53,7 @@ class TowerSpec(Config):
             for kind in stage:
                 if kind not in BLOCKS:
                     raise InputError(f"unknown model or block {kind!r}; {suggest(kind, [*MODELS, *BLOCKS])}")
-                if level and "flat" not in BLOCKS[kind].reads:
+                if level > 0 and "flat" not in BLOCKS[kind].reads:
                     raise InputError(
                         f"{kind!r} reads the embeddings, so it cannot be stacked on another block"
                     )
@@ -70,7 +70,7 @@ class TowerSpec(Config):
 
 
 def towers_of(model: str, settings: Mapping[str, Mapping[str, Value]] | None = None) -> tuple[TowerSpec, ...]:
-    """`+` sets towers or named models side by side, `>` stacks, and `&` joins outputs."""
+    """Parse a model, in which `+` sets towers side by side, `>` stacks, and `&` joins outputs."""
     parts = [MODELS.get(part.strip(), part) for part in model.lower().split("+")]
     towers = [TowerSpec.parse(text, settings or {}) for text in "+".join(parts).split("+")]
     return tuple({str(tower): tower for tower in towers}.values())
@@ -88,7 +88,7 @@ class Tower(nn.Module):
         self.head = None if adds_up else nn.Linear(shape.width, 1, bias=False)
 
     def forward(self, features: Features, own: Mapping[Block, Tensor]) -> Tensor:
-        """[rows, 1]. `own` has the table columns of the blocks that keep any."""
+        """Return the logit's term as [rows, 1]. `own` has the table columns of the blocks that keep any."""
         outputs = features.flat
         for stage in self._stages:
             parts = [
@@ -97,4 +97,5 @@ class Tower(nn.Module):
             outputs = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
         if self.head is not None:
             return self.head(outputs)
-        return outputs if len(stage) == stage[0].width == 1 else outputs.sum(dim=1, keepdim=True)
+        is_one_term = len(stage) == 1 and stage[0].width == 1
+        return outputs if is_one_term else outputs.sum(dim=1, keepdim=True)

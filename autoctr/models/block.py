@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
@@ -56,15 +57,18 @@ def block_class(kind: str) -> type[Block]:
 
 
 def import_plugin(module: str) -> None:
-    """From the working directory too, as `python -m` would."""
-    if "" not in sys.path:
-        sys.path.append("")
+    """Import a module that defines blocks, looking in the working directory too, as `python -m` would."""
+    working_directory = str(Path.cwd())
+    sys.path.append(working_directory)
     try:
         import_module(module)
     except ImportError as error:
         raise InputError(
             f"cannot import the plug-in {module!r} ({error}); install it, or put its folder in PYTHONPATH"
         ) from None
+    finally:
+        # The last such entry is ours; an earlier one is the caller's.
+        del sys.path[max(place for place, entry in enumerate(sys.path) if entry == working_directory)]
 
 
 class BlockSpec(Config):
@@ -75,7 +79,7 @@ class BlockSpec(Config):
 
     @classmethod
     def of(cls, kind: str, **settings: Value) -> Self:
-        """With every setting written out, so that a stored network does not depend on defaults."""
+        """Make a spec with every setting written out, so that a stored network depends on no default."""
         block = block_class(kind)
         plugin = None if block.__module__.startswith("autoctr.") else block.__module__
         return cls(kind=kind, settings=block.Settings.model_validate(settings).model_dump(), plugin=plugin)

@@ -17,7 +17,7 @@ _INITIAL_SPREAD = 0.01
 
 @dataclass(frozen=True)
 class Places:
-    """Where the values of padded lists are. Work on `[values, ...]` tensors spends nothing on padding."""
+    """Says where the values of padded lists are, so that work on them spends nothing on padding."""
 
     mask: Tensor
     """[rows, places]"""
@@ -48,7 +48,7 @@ class Places:
 
 
 def _add_rows(target: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    """`index_add`, in the form that ONNX gets right when a row occurs twice."""
+    """Do `index_add` in the form that ONNX gets right when a row occurs twice."""
     return target.scatter_add(0, rows.unsqueeze(1).expand_as(values), values)
 
 
@@ -61,7 +61,8 @@ class Embedding(nn.Module):
 
     def __init__(self, fields: tuple[FieldSize, ...], size: int, n_extras: int) -> None:
         super().__init__()
-        self._parts = [size, n_extras, 1]
+        self._vector_size = size
+        self._n_extras = n_extras
         self._lists = [index for index, field in enumerate(fields) if field.tokens]
         # One section for each field, then one for each list's own values.
         sizes = torch.tensor([field.ids for field in fields] + [fields[i].tokens for i in self._lists])
@@ -69,15 +70,17 @@ class Embedding(nn.Module):
         self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
         self.register_buffer("list_fields", torch.tensor(self._lists, dtype=torch.long), persistent=False)
         self.table = nn.Parameter(
-            torch.empty(int(sizes.sum()), sum(self._parts)).normal_(std=_INITIAL_SPREAD)
+            torch.empty(int(sizes.sum()), size + n_extras + 1).normal_(std=_INITIAL_SPREAD)
         )
         self._sections = (sizes.numpy(), self.offsets.numpy())
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Each field's vector and extras, and each row's sum of weights. A list adds its values' mean."""
+        """Return each field's vector and extras, and each row's sum of weights. A list adds its mean."""
         n_fields = len(self.sizes) - len(self._lists)
         if runs_on_numba(self.table) and batch.ids.is_cpu:
-            vectors, extras, linear = CpuLookup.apply(self.table, batch.ids, self._sections, self._parts[0])
+            vectors, extras, linear = CpuLookup.apply(
+                self.table, batch.ids, self._sections, self._vector_size
+            )
         else:
             vectors, extras, linear = self._split(self.rows(batch.ids, slice(n_fields)))
         if not self._lists:
@@ -87,8 +90,8 @@ class Embedding(nn.Module):
             places = Places.of(batch.tokens[field])
             means.append(places.mean(self.rows(places.packed(batch.tokens[field]), section)))
         list_vectors, list_extras, list_linear = self._split(torch.stack(means, dim=1))
-        vectors = add_to_fields(vectors, self.list_fields, list_vectors) if self._parts[0] else vectors
-        extras = add_to_fields(extras, self.list_fields, list_extras) if self._parts[1] else extras
+        vectors = add_to_fields(vectors, self.list_fields, list_vectors) if self._vector_size else vectors
+        extras = add_to_fields(extras, self.list_fields, list_extras) if self._n_extras else extras
         return vectors, extras, linear + list_linear
 
     def names_rows_once(self, batch: Batch) -> bool:
@@ -102,12 +105,12 @@ class Embedding(nn.Module):
         return functional.embedding(rows.to(self.table.device), self.table, sparse=is_sparse).to(ids.device)
 
     def _split(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        size = self._parts[0]
+        size = self._vector_size
         return rows[:, :, :size].contiguous(), rows[:, :, size:-1], rows[:, :, -1].sum(dim=1)
 
 
 def add_to_fields(vectors: Tensor, fields: Tensor, additions: Tensor) -> Tensor:
-    """`additions` is [rows, len(fields), size]."""
+    """Add `additions`, which is [rows, len(fields), size], to the vectors of these fields."""
     additions = additions.to(vectors.dtype)
     if torch.jit.is_tracing():
         return vectors.scatter_add(1, fields[None, :, None].expand_as(additions), additions)

@@ -16,7 +16,7 @@ _CONTRAST_ROWS = 1024
 
 
 class Pieces(nn.Module):
-    """The piecewise-linear code of each number's rank (Gorishniy et al., 2022), times a matrix."""
+    """Embeds the piecewise-linear code of each number's rank (Gorishniy et al., 2022)."""
 
     fields: Tensor
     starts: Tensor
@@ -29,7 +29,7 @@ class Pieces(nn.Module):
         self.matrices = nn.Parameter(0.02 * torch.randn(len(fields), _N_PIECES, spec.embedding_size))
 
     def code(self, ranks: Tensor) -> Tensor:
-        """Centred on zero, which leaves a number's mean to its bucket's embedding."""
+        """Return the code centred on zero, which leaves a number's mean to its bucket's embedding."""
         return ((ranks.unsqueeze(-1) / RANK_SPAN + 0.5) * _N_PIECES - self.starts).clamp(0, 1) - 0.5
 
     def forward(self, vectors: Tensor, batch: Batch) -> Tensor:
@@ -53,13 +53,14 @@ class SideTower(nn.Module):
 
 
 class Items(nn.Module):
-    """The fields that have side vectors or histories. A history shares its field's embeddings."""
+    """Embeds the fields that have side vectors or histories. A history shares its field's embeddings."""
 
     fields: Tensor
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
-        size = self._size = spec.embedding_size
+        size = spec.embedding_size
+        self._size = size
         self._contrast = spec.history.contrast if spec.history else 0
         self._histories = spec.histories
         self.towers = nn.ModuleDict(
@@ -78,8 +79,10 @@ class Items(nn.Module):
     def forward(
         self, vectors: Tensor, batch: Batch, embedding: Embedding
     ) -> tuple[Tensor, list[Tensor], Tensor]:
-        """The new vectors, each history's product with its candidate, and the auxiliary loss."""
-        additions, matches, loss = {}, [], vectors.new_zeros(())
+        """Return the new vectors, each history's product with its candidate, and the auxiliary loss."""
+        additions = {}
+        matches = []
+        loss = vectors.new_zeros(())
         for owner in self._owners:
             places = {n: Places.of(batch.tokens[n]) for n, of in self._histories.items() if of == owner}
             ids = [batch.ids[:, owner], *(where.packed(batch.tokens[n]) for n, where in places.items())]
@@ -108,6 +111,5 @@ def _contrast_loss(interests: Tensor, candidates: Tensor, labels: Tensor) -> Ten
     """A clicked row's history must pick its candidate out of the batch's: fresh negatives at every step."""
     clicked = labels[:_CONTRAST_ROWS].nonzero()[:, 0]
     scores = interests[clicked] @ candidates[:_CONTRAST_ROWS].T
-    return functional.cross_entropy(scores.float(), clicked, reduction="sum") / min(
-        len(labels), _CONTRAST_ROWS
-    )
+    n_rows = min(len(labels), _CONTRAST_ROWS)
+    return functional.cross_entropy(scores.float(), clicked, reduction="sum") / n_rows

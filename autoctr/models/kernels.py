@@ -13,7 +13,7 @@ NO_SLOT = -1
 
 
 def runs_on_numba(tensor: Tensor) -> bool:
-    """An ONNX export must see torch's own operations."""
+    """Whether the kernels can be used. An ONNX export must see torch's own operations."""
     return tensor.is_cpu and tensor.dtype == torch.float32 and not torch.jit.is_tracing()
 
 
@@ -55,7 +55,8 @@ def _distinct_rows(ids: Array, sizes: Array, offsets: Array) -> tuple[Array, Arr
 def _spread(found: Array, places: Array, start: int, out: Array) -> None:
     for index in range(len(places)):
         for field in range(places.shape[1]):
-            source, target = found[places[index, field], start:], out[index, field]
+            source = found[places[index, field], start:]
+            target = out[index, field]
             for column in range(len(target)):
                 target[column] = source[column]
 
@@ -64,14 +65,16 @@ def _spread(found: Array, places: Array, start: int, out: Array) -> None:
 def _collect(gradients: Array, places: Array, start: int, sums: Array) -> None:
     for index in range(len(places)):
         for field in range(places.shape[1]):
-            source, target = gradients[index, field], sums[places[index, field], start:]
+            source = gradients[index, field]
+            target = sums[places[index, field], start:]
             for column in range(len(source)):
                 target[column] += source[column]
 
 
 @kernel(fastmath=True, nogil=True)
 def _sum_last(found: Array, places: Array) -> Array:
-    sums, last = np.zeros(len(places), np.float32), found[:, -1].copy()
+    sums = np.zeros(len(places), np.float32)
+    last = found[:, -1].copy()
     for index in range(len(places)):
         for field in range(places.shape[1]):
             sums[index] += last[places[index, field]]
@@ -95,11 +98,14 @@ class CpuLookup(torch.autograd.Function):
         context: Any, table: Tensor, ids: Tensor, sections: tuple[Array, Array], size: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         rows, places = _distinct_rows(ids.contiguous().numpy(), *sections)
-        context.rows, context.places = torch.from_numpy(rows), places
-        context.shape, context.size = table.shape, size
+        context.rows = torch.from_numpy(rows)
+        context.places = places
+        context.shape = table.shape
+        context.size = size
         context.set_materialize_grads(False)
         found = table.index_select(0, context.rows).numpy()
-        vectors, extras = (table.new_empty(*ids.shape, n) for n in (size, table.shape[1] - size - 1))
+        vectors = table.new_empty(*ids.shape, size)
+        extras = table.new_empty(*ids.shape, table.shape[1] - size - 1)
         for start, out in ((0, vectors), (size, extras)):
             if out.numel():
                 _spread(found, places, start, out.numpy())
@@ -124,7 +130,8 @@ def _fm(vectors: Array) -> tuple[Array, Array]:
     sums = np.zeros((len(vectors), vectors.shape[2]), np.float32)
     outputs = np.empty((len(vectors), 1), np.float32)
     for index in range(len(vectors)):
-        total, numbers = sums[index], vectors[index].ravel()
+        total = sums[index]
+        numbers = vectors[index].ravel()
         for field in range(vectors.shape[1]):
             vector = vectors[index, field]
             for column in range(len(vector)):
@@ -141,9 +148,11 @@ def _fm(vectors: Array) -> tuple[Array, Array]:
 @kernel(fastmath=True, nogil=True)
 def _fm_gradients(vectors: Array, sums: Array, incoming: Array, gradients: Array) -> None:
     for index in range(len(vectors)):
-        total, scale = sums[index], incoming[index, 0]
+        total = sums[index]
+        scale = incoming[index, 0]
         for field in range(vectors.shape[1]):
-            vector, target = vectors[index, field], gradients[index, field]
+            vector = vectors[index, field]
+            target = gradients[index, field]
             for column in range(len(vector)):
                 target[column] = scale * (total[column] - vector[column])
 

@@ -11,7 +11,7 @@ from autoctr.models.normalisation import BatchNorm
 
 
 class Dropout(nn.Module):
-    """Spends one random byte on a unit. Torch's own takes a sixth of a small network's time on a CPU."""
+    """Dropout that draws one random byte a unit. Torch's takes a sixth of a small network's time on a CPU."""
 
     def __init__(self, share: float) -> None:
         super().__init__()
@@ -20,7 +20,7 @@ class Dropout(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if not (self.training and self._n_dropped):
             return inputs
-        words = torch.empty(-(-inputs.numel() // 8), dtype=torch.long, device=inputs.device)
+        words = torch.empty((inputs.numel() + 7) // 8, dtype=torch.long, device=inputs.device)
         draws = words.random_(-(2**63), None).view(torch.uint8)[: inputs.numel()].view_as(inputs)
         is_kept = draws.clamp_(self._n_dropped - 1, self._n_dropped) - (self._n_dropped - 1)
         return inputs * is_kept.to(inputs.dtype).mul_(256 / (256 - self._n_dropped))
@@ -36,7 +36,7 @@ class LayerSettings(Config):
 
     @property
     def widths(self) -> list[int]:
-        return [max(1, self.width >> layer * self.taper) for layer in range(self.depth)]
+        return [max(1, self.width // 2**layer) if self.taper else self.width for layer in range(self.depth)]
 
     def build(self, width: int) -> nn.Sequential:
         layers = nn.Sequential()

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 
 class BatchNorm(nn.Module):
-    """Keeps no running average, which lags far behind in a short run: see `Network.calibrate`."""
+    """Normalises with no running average, which lags far behind in a short run: see `Network.calibrate`."""
 
     mean: Tensor
     variance: Tensor

@@ -12,7 +12,7 @@ from autoctr.models.spec import HistorySpec
 from autoctr.models.transformer import MASKED, TransformerXl
 
 Encoded = tuple[Tensor, Tensor | float]
-"""The interest, [rows, size], and an auxiliary loss. An empty history gives zeros."""
+"""An encoder returns the interest, [rows, size], and an auxiliary loss. An empty history gives zeros."""
 
 
 class Pooling(nn.Module):
@@ -34,9 +34,8 @@ class RecentPooling(nn.Module):
     def forward(self, events: Tensor, places: Places, candidates: Tensor) -> Encoded:
         lengths = places.mask.sum(dim=1, keepdim=True)
         ages = places.packed(lengths - places.mask.long().cumsum(dim=1))
-        return places.sum(events * self.weights.index_select(0, ages)) / lengths.clamp(min=1).float().pow(
-            0.25
-        ), 0.0
+        total = places.sum(events * self.weights.index_select(0, ages))
+        return total / lengths.clamp(min=1).float().pow(0.25), 0.0
 
 
 class Dice(nn.Module):
@@ -44,10 +43,8 @@ class Dice(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.norm, self.slopes = (
-            BatchNorm(width, affine=False, epsilon=1e-8),
-            nn.Parameter(torch.zeros(width)),
-        )
+        self.norm = BatchNorm(width, affine=False, epsilon=1e-8)
+        self.slopes = nn.Parameter(torch.zeros(width))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs * (self.slopes + (1 - self.slopes) * self.norm(inputs).sigmoid())
@@ -80,7 +77,8 @@ class Dien(nn.Module):
         self._auxiliary = spec.auxiliary
         self.extractor = nn.GRU(size, size, batch_first=True)
         self.query = nn.Linear(size, size, bias=False)
-        self.from_input, self.from_state = nn.Linear(size, 3 * size), nn.Linear(size, 3 * size)
+        self.from_input = nn.Linear(size, 3 * size)
+        self.from_state = nn.Linear(size, 3 * size)
         # Embeddings are small. Left to chance, the biases would drown them, and the products shrink them.
         with torch.no_grad():
             for name, bias in self.named_parameters():
@@ -101,20 +99,21 @@ class Dien(nn.Module):
         return self.evolve(states, attention), loss
 
     def evolve(self, states: Tensor, attention: Tensor) -> Tensor:
-        interest, size = torch.zeros_like(states[:, 0]), self.query.in_features
+        interest = torch.zeros_like(states[:, 0])
+        size = self.query.in_features
         for inputs, share in zip(self.from_input(states).unbind(1), attention.unbind(1), strict=True):
-            (gates, news), (own_gates, own) = (
-                x.split([2 * size, size], 1) for x in (inputs, self.from_state(interest))
-            )
-            reset, update = (gates + own_gates).sigmoid().split(size, dim=1)
-            interest = interest + share * update * ((news + reset * own).tanh() - interest)
+            input_gates, input_term = inputs.split([2 * size, size], 1)
+            state_gates, state_term = self.from_state(interest).split([2 * size, size], 1)
+            reset, update = (input_gates + state_gates).sigmoid().split(size, dim=1)
+            interest = interest + share * update * ((input_term + reset * state_term).tanh() - interest)
         return interest
 
 
 def next_event_loss(states: Tensor, events: Tensor, mask: Tensor) -> Tensor:
-    """DIEN's: each state must tell its next event from one of another row."""
+    """Return DIEN's auxiliary loss: each state must tell its next event from one of another row."""
     has_next = mask[:, 1:]
-    states, following = states[:, :-1][has_next], events[:, 1:][has_next]
+    states = states[:, :-1][has_next]
+    following = events[:, 1:][has_next]
     others = following.roll(len(following) // 2, dims=0)
     margins = torch.stack([(states * following).sum(dim=1), -(states * others).sum(dim=1)])
     return -functional.logsigmoid(margins).sum() / max(1, len(states))
@@ -129,7 +128,8 @@ class Transformer(nn.Module):
         self.query = nn.Linear(size, size, bias=False)
 
     def forward(self, events: Tensor, places: Places, candidates: Tensor) -> Encoded:
-        states, mask = self.layers(places.padded(events)), places.mask
+        states = self.layers(places.padded(events))
+        mask = places.mask
         is_last = mask & (mask.long().cumsum(dim=1) == mask.sum(dim=1, keepdim=True))
         weights = (
             _softmax(states @ self.query(candidates).unsqueeze(2), places) + is_last.unsqueeze(2).float()
@@ -138,7 +138,7 @@ class Transformer(nn.Module):
 
 
 def _softmax(scores: Tensor, places: Places) -> Tensor:
-    """Over each row's events, for [rows, places, 1]. Padding gets zero, even where there is nothing else."""
+    """Take the softmax of [rows, places, 1] over events. Padding gets zero, even in an empty history."""
     mask = places.mask.unsqueeze(2)
     return scores.masked_fill(~mask, MASKED).softmax(dim=1) * mask
 

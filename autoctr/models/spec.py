@@ -11,7 +11,7 @@ from autoctr.models.block import BlockSpec
 
 
 class FieldSize(Config):
-    """How many table rows a field has. The first is for rare and unseen values."""
+    """Says how many table rows a field has. The first is for rare and unseen values."""
 
     ids: PositiveInt
     tokens: NonNegativeInt = 0
@@ -40,7 +40,7 @@ class HistorySpec(Config):
 class NetworkSpec(Config):
     fields: tuple[FieldSize, ...]
     towers: tuple[TowerSpec, ...]
-    """Side by side: their logits are added."""
+    """They stand side by side, and their logits are added."""
     embedding_size: NonNegativeInt
     rates: bool = False
     counts: bool = False
@@ -63,7 +63,7 @@ class NetworkSpec(Config):
 
     @property
     def histories(self) -> dict[int, int]:
-        """Each history that is read, with the field whose values it holds."""
+        """Maps each history that is read to the field whose values it holds."""
         owners = {index: field.history_of for index, field in enumerate(self.fields)}
         return {index: owner for index, owner in owners.items() if owner is not None and self.history}
 

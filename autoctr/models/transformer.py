@@ -12,11 +12,12 @@ class TransformerXl(nn.Module):
 
     def __init__(self, size: int, n_heads: int, depth: int, segment: int, memory: int) -> None:
         super().__init__()
-        self._segment, self._memory = segment, memory
+        self._segment = segment
+        self._memory = memory
         self.layers = nn.ModuleList(_Layer(size, n_heads) for _ in range(depth))
 
     def forward(self, events: Tensor) -> Tensor:
-        """[rows, places, size], oldest first."""
+        """Map events, as [rows, places, size] with the oldest first, to states of the same shape."""
         for layer in self.layers:
             outputs = []
             for start in range(0, events.shape[1], self._segment):
@@ -30,18 +31,24 @@ class _Layer(nn.Module):
     def __init__(self, size: int, n_heads: int) -> None:
         super().__init__()
         self._heads = (n_heads, size // n_heads)
-        self.norm_before, self.norm_between = nn.LayerNorm(size, eps=1e-2), nn.LayerNorm(size, eps=1e-2)
-        self.queries, self.keys, self.values, self.distances, self.output = (
-            nn.Linear(size, size, bias=False) for _ in range(5)
-        )
-        self.content_bias, self.distance_bias = (nn.Parameter(torch.zeros(self._heads)) for _ in range(2))
+        self.norm_before = nn.LayerNorm(size, eps=1e-2)
+        self.norm_between = nn.LayerNorm(size, eps=1e-2)
+        self.queries = nn.Linear(size, size, bias=False)
+        self.keys = nn.Linear(size, size, bias=False)
+        self.values = nn.Linear(size, size, bias=False)
+        self.distances = nn.Linear(size, size, bias=False)
+        self.output = nn.Linear(size, size, bias=False)
+        self.content_bias = nn.Parameter(torch.zeros(self._heads))
+        self.distance_bias = nn.Parameter(torch.zeros(self._heads))
         self.feed_forward = nn.Sequential(nn.Linear(size, size), nn.ReLU(), nn.Linear(size, size, bias=False))
 
     def forward(self, segment: Tensor, memory: Tensor) -> Tensor:
-        n_past, n_new = int(memory.shape[1]), int(segment.shape[1])
+        n_past = int(memory.shape[1])
+        n_new = int(segment.shape[1])
         context = self.norm_before(torch.cat([memory, segment], dim=1))
         queries = self._by_head(self.queries(context[:, n_past:]))
-        keys, values = self._by_head(self.keys(context)), self._by_head(self.values(context))
+        keys = self._by_head(self.keys(context))
+        values = self._by_head(self.values(context))
         places = torch.arange(n_past + n_new, device=segment.device)
         distances = places[n_past:, None] - places
         codes = self._by_head(self.distances(_sinusoids(distances, self.distances.in_features)))

@@ -29,7 +29,9 @@ def _forward(vectors: Array, triples: Array, products: Array) -> None:
         n_rows = min(_LANES, len(vectors) - start)
         _load_block(vectors, start, n_rows, block)
         for index in range(len(triples)):
-            a, b, c = triples[index, 0], triples[index, 1], triples[index, 2]
+            a = triples[index, 0]
+            b = triples[index, 1]
+            c = triples[index, 2]
             sums[:] = 0
             for place in range(block.shape[1]):
                 for row in range(_LANES):
@@ -51,7 +53,9 @@ def _backward(vectors: Array, triples: Array, product_gradients: Array, gradient
             for row in range(n_rows):
                 incoming[row] = product_gradients[start + row, index]
             for turn in range(3):
-                a, b, c = triples[index, turn], triples[index, turn - 1], triples[index, turn - 2]
+                a = triples[index, turn]
+                b = triples[index, turn - 1]
+                c = triples[index, turn - 2]
                 for place in range(block.shape[1]):
                     for row in range(_LANES):
                         sums[a, place, row] += incoming[row] * block[b, place, row] * block[c, place, row]

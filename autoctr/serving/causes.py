@@ -12,7 +12,7 @@ import pyarrow as pa
 from autoctr.data.arrays import UNKNOWN_ID, Ragged
 from autoctr.data.encoding.fields import FieldEncoder
 from autoctr.data.readers.parsing import parse_cells
-from autoctr.data.schema import Column
+from autoctr.data.schema import Schema
 from autoctr.data.values.cells import to_text
 from autoctr.data.values.keys import MISSING_KEY
 
@@ -35,15 +35,15 @@ class Cause(NamedTuple):
     """The share of the unseen values that it explains."""
 
 
-def likeliest_rewriting(cells: pa.Array, column: Column, encoder: FieldEncoder) -> Cause:
+def likeliest_rewriting(cells: pa.Array, schema: Schema, encoder: FieldEncoder) -> Cause:
     """Return the way of writing these cells under which the model knows most of their unseen values."""
     texts = to_text(cells).drop_null().to_pylist()
-    n_unseen = _count_unseen(texts, column, encoder)
+    n_unseen = _count_unseen(texts, schema, encoder)
     best = Cause("", 0.0)
     for sentence, rewrite in _rewritings(texts):
         rewritten = [rewrite(text) for text in texts]
         if n_unseen and rewritten != texts:
-            share = 1 - _count_unseen(rewritten, column, encoder) / n_unseen
+            share = 1 - _count_unseen(rewritten, schema, encoder) / n_unseen
             if share > best.share:
                 best = Cause(sentence, share)
     return best
@@ -79,8 +79,8 @@ def _padded(width: int, text: str) -> str:
     return text.zfill(width)
 
 
-def _count_unseen(texts: list[str], column: Column, encoder: FieldEncoder) -> int:
-    values = parse_cells(pa.array(texts, pa.string()), column)
+def _count_unseen(texts: list[str], schema: Schema, encoder: FieldEncoder) -> int:
+    values = parse_cells(pa.array(texts, pa.string()), schema.named(encoder.field.column), schema.format)
     keys = values.values if isinstance(values, Ragged) else values
     vocabulary = encoder.vocabulary if encoder.tokens is None else encoder.tokens
     return int(np.count_nonzero(vocabulary.lookup(keys[keys != MISSING_KEY]) == UNKNOWN_ID))

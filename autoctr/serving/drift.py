@@ -16,12 +16,15 @@ from autoctr.data.values.keys import MISSING_KEY
 from autoctr.serving.causes import FLOATS, are_rounded_ids, likeliest_rewriting
 from autoctr.serving.shares import ColumnCounter, Counts, Shares
 
-_SMALL_RISE, _LARGE_RISE = 0.05, 0.2
-"""How far a share must rise: where the cause is proven, and where it is not."""
-_LOST_TO_UNSEEN, _LOST_TO_MISSING = 0.4, 0.2
-"""The part of what was known, or present, that must be lost. New ids are more usual than new gaps."""
-_SUSPICIOUS, _SURE = 4.5, 14
-"""Chance gives such a rise with a probability below `exp(-4.5)`, or 1%, and below one in a million."""
+_SMALL_RISE = 0.05
+"""A share must rise by this much where the cause is proven."""
+_LARGE_RISE = 0.2
+_LOST_TO_MISSING = 0.2
+_LOST_TO_UNSEEN = 0.4
+"""This part of the values that should be known must be unseen. New ids are more usual than new gaps."""
+_SUSPICIOUS = 4.5
+_SURE = 14
+"""Chance gives such a rise with a probability below `exp(-14)`, or one in a million."""
 MIN_ROWS = 20
 _MAX_REQUEST_ROWS = 2000
 """A batch of up to this size may be the candidates for one user, or for a few."""
@@ -98,7 +101,7 @@ class DriftCheck:
             return pa.array([], pa.string()), 1.0
         rows = batch.rows.fields[self._counters[name].index]
         cells = batch.raw.column(position).take(_rows_with_unseen_values(rows))
-        keys = parse_cells(cells, self._schema.named(name))
+        keys = parse_cells(cells, self._schema.named(name), self._schema.format)
         is_missing = np.zeros(len(cells), bool) if isinstance(keys, Ragged) else keys == MISSING_KEY
         present = np.flatnonzero(~is_missing)
         cells = cells.take(present[:: 1 + len(present) // _N_EXAMINED_CELLS])
@@ -109,7 +112,7 @@ class DriftCheck:
         encoder = self._counters[name].encoder
         found = counts.shares.unseen
         expected = self._expected[name].unseen
-        rewriting = likeliest_rewriting(cells, self._schema.named(name), encoder)
+        rewriting = likeliest_rewriting(cells, self._schema, encoder)
         if rewriting.share * found >= max(_SMALL_RISE, (found - expected) / 3):
             return rewriting.sentence
         lost = _LOST_TO_UNSEEN * (1 - expected)

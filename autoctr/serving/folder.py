@@ -108,7 +108,8 @@ def choices_in(folder: Path) -> list[str]:
 
 
 def require_agreement(found: Array, expected: Array, what: str) -> None:
-    if not (gap := np.abs(found - expected).max(initial=0)) <= TOLERANCE:
+    gap = np.abs(found - expected).max(initial=0)
+    if np.isnan(gap) or gap > TOLERANCE:
         raise AutoCTRError(f"{what} differs from the search's own predictions by up to {gap:.2g}")
 
 

@@ -42,7 +42,7 @@ class Part:
     weight: float
     network: Network
     parameters: dict[str, Value]
-    """What it was trained with, from which a refit trains it again."""
+    """These are the trial's parameters, with which a refit trains it again."""
 
 
 class Model:
@@ -55,7 +55,7 @@ class Model:
         calibration: Calibration | None = None,
         expected: Mapping[str, Shares] | None = None,
     ) -> None:
-        """`expected` is from `expected_shares`. Without it, the shares are estimated from training counts."""
+        """Without `expected`, from `expected_shares`, the shares are estimated from training counts."""
         self.encoder = encoder.first(max(len(part.network.spec.fields) for part in parts))
         self.parts = list(parts)
         self.calibration = calibration or Calibration()

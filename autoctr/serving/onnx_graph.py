@@ -24,7 +24,8 @@ _MAX_BYTES = 2e9
 class _Graph(nn.Module):
     def __init__(self, model: Model, names: list[str]) -> None:
         super().__init__()
-        self._model, self._names = model, names
+        self._model = model
+        self._names = names
         self.networks = nn.ModuleList(part.network for part in model.parts)
         self._stores = {
             n: shared_tensor(own.vectors)
@@ -33,12 +34,14 @@ class _Graph(nn.Module):
         }
 
     def forward(self, *tensors: Tensor) -> Tensor:
-        inputs, model = dict(zip(self._names, tensors, strict=True)), self._model
+        inputs = dict(zip(self._names, tensors, strict=True))
+        model = self._model
         # An input that nothing used would be left out of the graph, and so out of the documented layout.
         total = 0 * inputs["signals"][:, 0, 0]
         for part in model.parts:
             spec = part.network.spec
-            ids, signals = (inputs[name][:, : len(spec.fields)] for name in ("ids", "signals"))
+            ids = inputs["ids"][:, : len(spec.fields)]
+            signals = inputs["signals"][:, : len(spec.fields)]
             signals = signals.index_select(2, torch.tensor(spec.signals, dtype=torch.long))
             tokens = {
                 field: inputs[list_input_name(field, length)].long()
@@ -55,7 +58,8 @@ def write_onnx(model: Model, examples: ArrowTable, folder: Path) -> None:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError("ONNX export needs onnx and onnxruntime: install autoctr with its extra, `.[onnx]`")
     stores = [own.vectors.nbytes for own in model.encoder.fields if own.vectors is not None]
-    if (n_bytes := sum(part.network.n_bytes for part in model.parts) + sum(stores)) > _MAX_BYTES:
+    n_bytes = sum(part.network.n_bytes for part in model.parts) + sum(stores)
+    if n_bytes > _MAX_BYTES:
         raise InputError(f"the model has {n_bytes / 1e9:.1f} GB, and an ONNX file holds 2; try --single")
     inputs = model.onnx_inputs_of(examples)
     axes = {
@@ -81,6 +85,5 @@ def run_onnx(folder: Path, inputs: dict[str, Array]) -> Array:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    return onnxruntime.InferenceSession(folder / GRAPH_FILE, providers=["CPUExecutionProvider"]).run(
-        None, inputs
-    )[0]
+    session = onnxruntime.InferenceSession(folder / GRAPH_FILE, providers=["CPUExecutionProvider"])
+    return session.run(None, inputs)[0]

@@ -52,8 +52,6 @@ def write_layout(encoder: Encoder, inputs: dict[str, Array], folder: Path) -> No
                 "field": np.full(size, field, np.int32),
                 "is_token": np.full(size, is_token),
                 "key": vocabulary.keys,
-            }
-            columns |= {
                 "id": np.arange(1, size + 1, dtype=np.int32),
                 "rate": signals[:, RATE],
                 "count": signals[:, COUNT],

@@ -5,14 +5,18 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_swa_multi_avg_fn
 
 _SNAPSHOTS_PER_RUN = 64
 
 
 class Average:
+    """Keeps the means alone. Torch's `AveragedModel` is a second network, with other checkpoint keys."""
+
     def __init__(self, network: nn.Module, share: float, n_steps: int) -> None:
         self._weights = [weight.data for weight in network.parameters()] if share else []
-        self._first_step, self._every = (1 - share) * n_steps, max(1, n_steps // _SNAPSHOTS_PER_RUN)
+        self._first_step = (1 - share) * n_steps
+        self._every = max(1, n_steps // _SNAPSHOTS_PER_RUN)
         self._means = [torch.zeros_like(weight) for weight in self._weights]
         self._count = torch.zeros(())
 
@@ -24,9 +28,8 @@ class Average:
         return bool(self._weights) and position > self._first_step and step % self._every == 0
 
     def add(self) -> None:
+        get_swa_multi_avg_fn()(self._means, self._weights, int(self._count))
         self._count += 1
-        for mean, weight in zip(self._means, self._weights, strict=True):
-            mean.lerp_(weight, 1 / self._count.item())
 
     @contextmanager
     def in_place(self) -> Iterator[None]:

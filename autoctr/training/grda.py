@@ -9,14 +9,16 @@ INITIAL_GATE = 0.6
 
 
 class Grda:
-    """Gradient descent on an accumulator, seen through a soft threshold that grows as `step ** MU`.
+    """Descends on an accumulator, which is seen through a soft threshold that grows as `step ** MU`.
 
     The threshold is given by its value at the last step. The paper's `c` would need a new range for
     every number of steps.
     """
 
     def __init__(self, gates: Tensor, final_threshold: float, n_steps: int) -> None:
-        self._gates, self._final_threshold, self._n_steps = gates, final_threshold, n_steps
+        self._gates = gates
+        self._final_threshold = final_threshold
+        self._n_steps = n_steps
         self.accumulator = gates.fill_(INITIAL_GATE).clone()
 
     def step(self, gradient: Tensor, step: int) -> None:

@@ -1,4 +1,9 @@
-"""Update rules. Each trains dense weights, a whole table, or only some of a table's rows."""
+"""Update rules. Each trains dense weights, a whole table, or only some of a table's rows.
+
+Dense Adam is torch's. Its other optimisers hold state for whole tensors, and all but Adagrad and SGD refuse
+a sparse gradient, so each rule is needed here for a batch's rows; dense weights then use the same few lines.
+Torch has neither FTRL nor LAMB.
+"""
 
 import math
 
@@ -16,7 +21,7 @@ class Optimiser:
     rate_factor = 1.0
 
     def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
-        """In place. Steps count from 1."""
+        """Update the weights and the moments in place. Steps count from 1."""
         raise NotImplementedError
 
     def start(self, weights: Tensor) -> Tensor:
@@ -37,19 +42,21 @@ class Optimiser:
             )
 
     def start_rows(self, table: Tensor) -> Tensor:
-        """[table rows, moments, width], so that a row's moments lie together."""
+        """Return zeros as [table rows, moments, width], so that a row's moments lie together."""
         return table.new_zeros(len(table), self.n_moments, table.shape[1])
 
     def step_rows(
         self, table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, rate: float, step: int
     ) -> None:
-        weights, state = table[rows], moments[rows]
+        weights = table[rows]
+        state = moments[rows]
         self.update(weights, gradients, state.transpose(0, 1), rate * self.rate_factor, step)
-        table[rows], moments[rows] = weights, state
+        table[rows] = weights
+        moments[rows] = state
 
 
 class Adam(Optimiser):
-    """Torch's fused step for whole tensors, and our own for rows."""
+    """Takes torch's fused step for whole tensors, and our own for rows."""
 
     n_moments = 2
 
@@ -104,7 +111,8 @@ class Adagrad(Optimiser):
 class Ftrl(Optimiser):
     """FTRL-Proximal. `z` is found from the weights, so neither a random start nor a changing rate is lost."""
 
-    n_moments, rate_factor = 2, 10.0
+    n_moments = 2
+    rate_factor = 10.0
     beta = 1e-3
     """The usual 1 is for the gradient of one row; a batch's mean is some thousand times smaller."""
 
@@ -137,17 +145,17 @@ class RmsProp(Optimiser):
 
 
 class Lamb(Optimiser):
-    """Adam's direction, at a length in proportion to that of the weights that it moves."""
+    """Steps in Adam's direction, at a length in proportion to that of the weights that it moves."""
 
-    n_moments, rate_factor = 2, 5.0
+    n_moments = 2
+    rate_factor = 5.0
 
     def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
-        first, second = (
-            moments[0].lerp_(gradients, 1 - BETAS[0]),
-            moments[1].lerp_(gradients.square(), 1 - BETAS[1]),
-        )
+        first = moments[0].lerp_(gradients, 1 - BETAS[0])
+        second = moments[1].lerp_(gradients.square(), 1 - BETAS[1])
         direction = first / (second.sqrt() + 1e-6)
-        length, own = direction.norm(), weights.norm().clamp(max=10)
+        length = direction.norm()
+        own = weights.norm().clamp(max=10)
         weights.sub_(direction * torch.where((length > 0) & (own > 0), own / length, 1), alpha=rate)
 
 

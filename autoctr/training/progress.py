@@ -9,13 +9,13 @@ N_VALIDATIONS = 8
 
 class Progress(Config):
     validation: int
-    """From 1 to `N_VALIDATIONS`."""
+    """Validations count from 1 to `N_VALIDATIONS`."""
     rows_seen: int
     seconds: float
     """Time spent training so far, without validation."""
     validation_seconds: float = 0
     train_logloss: float
-    """The mean since the validation before."""
+    """This is the mean since the validation before."""
     scores: Scores
 
     @property

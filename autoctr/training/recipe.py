@@ -10,7 +10,7 @@ from autoctr.config import Config
 class Recipe(Config):
     optimiser: Literal["adam", "adagrad", "ftrl", "sgd", "rmsprop", "lamb"] = "adam"
     learning_rate: PositiveFloat = 3e-3
-    """Adam's. Each other optimiser multiplies it by a fixed factor, so that one range serves all."""
+    """This is Adam's rate. Each other optimiser multiplies it by a fixed factor, so one range serves all."""
     batch_size: int = Field(512, ge=2)
     """The rows of one step, over all workers."""
     epochs: PositiveFloat = 4
@@ -24,7 +24,7 @@ class Recipe(Config):
     row_decay: NonNegativeFloat = 0
     """For large tables: each step shrinks every row by `rate * row_decay`, paid when it is next touched."""
     l1: NonNegativeFloat = 0
-    """FTRL's: a weight is exactly zero until its gradients add up to more than this."""
+    """Under FTRL, a weight is exactly zero until its gradients add up to more than this."""
     unknown_rate: float = Field(0.01, gt=0, lt=1)
     """The share of ids hidden at random, which trains the embedding that unseen values get."""
 

@@ -13,7 +13,7 @@ EPSILON = 1e-8
 
 
 def merge_rows(rows: Tensor, gradients: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct rows, each with the sum of its gradients. `slots` is scratch space, one per table row."""
+    """Return the distinct rows and their summed gradients. `slots` is scratch space, one a table row."""
     if not rows.is_cpu:
         return merge_rows_with_torch(rows, gradients)
     distinct, sums = _merge(rows.numpy(), gradients.contiguous().numpy(), slots.numpy())
@@ -21,7 +21,7 @@ def merge_rows(rows: Tensor, gradients: Tensor, slots: Tensor) -> tuple[Tensor, 
 
 
 def adam_rows(table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, step_size: float) -> None:
-    """One Adam step on these distinct rows alone. `moments` is [table rows, 2, width]."""
+    """Take one Adam step on these distinct rows alone. `moments` is [table rows, 2, width]."""
     if rows.is_cpu:
         _adam(table.numpy(), moments.numpy(), rows.numpy(), gradients.numpy(), np.float32(step_size))
     else:
@@ -50,7 +50,8 @@ def _merge(rows: Array, gradients: Array, slots: Array) -> tuple[Array, Array]:
     n_distinct = 0
     for lookup, row in enumerate(rows):
         if slots[row] == NO_SLOT:
-            slots[row], distinct[n_distinct] = n_distinct, row
+            slots[row] = n_distinct
+            distinct[n_distinct] = row
             n_distinct += 1
         places[lookup] = slots[row]
     sums = np.zeros((n_distinct, gradients.shape[1]), np.float32)
@@ -64,12 +65,16 @@ def _merge(rows: Array, gradients: Array, slots: Array) -> tuple[Array, Array]:
 
 @kernel(fastmath=True, nogil=True, error_model="numpy")
 def _adam(table: Array, moments: Array, rows: Array, gradients: Array, step_size: float) -> None:
-    first_rate, second_rate, epsilon = np.float32(1 - BETAS[0]), np.float32(1 - BETAS[1]), np.float32(EPSILON)
+    first_rate = np.float32(1 - BETAS[0])
+    second_rate = np.float32(1 - BETAS[1])
+    epsilon = np.float32(EPSILON)
     for place, row in enumerate(rows):
         for column in range(table.shape[1]):
             gradient = gradients[place, column]
-            first, second = moments[row, 0, column], moments[row, 1, column]
+            first = moments[row, 0, column]
+            second = moments[row, 1, column]
             first += first_rate * (gradient - first)
             second += second_rate * (gradient * gradient - second)
-            moments[row, 0, column], moments[row, 1, column] = first, second
+            moments[row, 0, column] = first
+            moments[row, 1, column] = second
             table[row, column] -= step_size * first / (np.sqrt(second) + epsilon)

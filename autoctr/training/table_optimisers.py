@@ -26,7 +26,9 @@ def table_optimiser(table: Tensor, rule: Optimiser, recipe: Recipe) -> TableOpti
 
 class WholeTable:
     def __init__(self, table: Tensor, rule: Optimiser, l2: float) -> None:
-        self._table, self._rule, self._l2 = table, rule, l2
+        self._table = table
+        self._rule = rule
+        self._l2 = l2
         self._gradient = torch.zeros_like(table)
         self.state = {"moments": rule.start(table)}
 
@@ -43,7 +45,9 @@ class RowWise:
     """Rows outside the batch are not read. The decay that they miss is applied when they next are."""
 
     def __init__(self, table: Tensor, rule: Optimiser, decay: float) -> None:
-        self._table, self._rule, self._decay = table, rule, decay
+        self._table = table
+        self._rule = rule
+        self._decay = decay
         self.state = {
             "moments": rule.start_rows(table),
             "decay_due": table.new_zeros((), dtype=torch.float64),
@@ -57,7 +61,8 @@ class RowWise:
 
     def settle(self, rows: Tensor | slice) -> list[Tensor]:
         if self._decay:
-            due, paid = self.state["decay_due"], self.state["decay_paid"]
+            due = self.state["decay_due"]
+            paid = self.state["decay_paid"]
             self._table[rows] *= (paid[rows] - due).exp().float().unsqueeze(1)
             paid[rows] = due
         return [self._table, self.state["moments"]]

@@ -12,27 +12,28 @@ class Team:
     size = 1
 
     def share(self, n_rows: int) -> slice:
-        """This worker's part of a run of rows."""
+        """Return this worker's part of a run of rows."""
         return even_part(n_rows, self.rank, self.size)
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """The sum over workers. Gradients flow through it."""
+        """Return the sum over workers. Gradients flow through it."""
         return tensor
 
     def gather(self, tensor: Tensor) -> Tensor:
-        """All workers' tensors end to end, in order of rank. Their lengths may differ."""
+        """Return all workers' tensors end to end, in order of rank. Their lengths may differ."""
         return tensor
 
-    def broadcast_from_first(self, opinion: Any) -> Any:
-        """The first worker's opinion, for matters such as the time on which workers may differ."""
-        return opinion
+    def broadcast_from_first(self, value: Any) -> Any:
+        """Return the first worker's value, for matters such as the time on which workers may differ."""
+        return value
 
 
 class DistributedTeam(Team):
-    """The members of torch's default process group, on gloo or NCCL."""
+    """A team of the members of torch's default process group, on gloo or NCCL."""
 
     def __init__(self) -> None:
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.rank = dist.get_rank()
+        self.size = dist.get_world_size()
         self._device = torch.device("cuda" if dist.get_backend() == "nccl" else "cpu")
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -47,14 +48,13 @@ class DistributedTeam(Team):
         padded[: len(tensor)] = tensor
         parts = [torch.empty_like(padded) for _ in range(self.size)]
         dist.all_gather(parts, padded)
-        return torch.cat([part[:n] for part, n in zip(parts, lengths.tolist(), strict=True)]).to(
-            tensor.device
-        )
+        unpadded = [part[:length] for part, length in zip(parts, lengths.tolist(), strict=True)]
+        return torch.cat(unpadded).to(tensor.device)
 
-    def broadcast_from_first(self, opinion: Any) -> Any:
-        opinions = [opinion]
-        dist.broadcast_object_list(opinions, src=0)
-        return opinions[0]
+    def broadcast_from_first(self, value: Any) -> Any:
+        values = [value]
+        dist.broadcast_object_list(values, src=0)
+        return values[0]
 
 
 class _Sum(torch.autograd.Function):

@@ -1,5 +1,7 @@
 """Sizes a network for the data at hand."""
 
+import numpy as np
+
 from autoctr.data.arrays import Array, Dataset
 from autoctr.models.architecture import towers_of
 from autoctr.models.spec import FieldSize, NetworkSpec
@@ -10,7 +12,7 @@ MAX_SMALL_ROWS = 2_000_000
 
 def field_sizes(data: Dataset, min_count: int, n_crosses: int = 0) -> tuple[FieldSize, ...]:
     def size(counts: Array) -> int:
-        return 1 + int((counts >= min_count).sum())
+        return 1 + int(np.count_nonzero(counts >= min_count))
 
     return tuple(
         FieldSize(
@@ -32,5 +34,7 @@ def is_large(data: Dataset) -> bool:
 
 def logistic_regression(data: Dataset) -> NetworkSpec:
     return NetworkSpec(
-        fields=field_sizes(data, min_count=1 + is_large(data)), towers=towers_of("lr"), embedding_size=0
+        fields=field_sizes(data, min_count=2 if is_large(data) else 1),
+        towers=towers_of("lr"),
+        embedding_size=0,
     )

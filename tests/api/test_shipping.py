@@ -96,7 +96,7 @@ def test_an_export_loads_without_ray_or_mlflow(ads, tmp_path):
         ("model.json", None, "it has no model.json"),
         ("model.json", lambda old: old[:50], "model.json is not JSON"),
         ("model.json", lambda old: b"[]", "is damaged"),
-        ("model.json", lambda old: b'{"format": 2}', "has format 2"),
+        ("model.json", lambda old: b'{"format": 99}', "has format 99"),
     ],
 )
 def test_a_damaged_or_newer_folder_is_refused_with_the_cause(name, spoil, message, ads, tmp_path):

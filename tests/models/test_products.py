@@ -35,3 +35,11 @@ def test_only_the_chosen_tuples_come_out_each_normalised_alone():
     torch.testing.assert_close(
         Products(4, ((1, 3),), ((0, 1, 2),))(vectors, short), expected, atol=1e-3, rtol=1e-3
     )
+
+
+def test_among_many_fields_only_the_paired_ones_are_multiplied():
+    vectors, pairs = torch.randn(5, 3000, 4), ((7, 2999), (3, 7))
+    products = Products(3000, pairs, ()).eval()
+    naive = torch.stack([(vectors[:, a] * vectors[:, b]).sum(1) for a, b in pairs], dim=1)
+    torch.testing.assert_close(products(vectors, torch.zeros(0)), products.norm(naive))
+    assert products.fields.tolist() == [3, 7, 2999]

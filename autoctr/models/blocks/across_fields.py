@@ -29,7 +29,9 @@ class Convolutions(Block, kind="convolution"):
                 n_in, settings.channels, settings.span, padding=settings.span // 2, bias=False
             )
             self.layers.extend([convolution, nn.ReLU()])
-        self.width = settings.channels * (shape.n_fields + settings.depth * (1 - settings.span % 2))
+        # The padding of an even span adds one place in each layer.
+        n_added = settings.depth if settings.span % 2 == 0 else 0
+        self.width = settings.channels * (shape.n_fields + n_added)
 
     def forward(self, features: Features) -> Tensor:
         return self.layers(features.vectors.transpose(1, 2)).flatten(1)
@@ -52,7 +54,8 @@ class CompressedInteractions(Block, kind="cin"):
         self.width = settings.maps * settings.depth
 
     def forward(self, features: Features) -> Tensor:
-        maps = fields = features.vectors.transpose(1, 2).contiguous()
+        fields = features.vectors.transpose(1, 2).contiguous()
+        maps = fields
         sums = []
         for layer in self.layers:
             # Summing over the fields first spares the outer product of maps and fields.
@@ -78,7 +81,8 @@ class SelfAttention(Block, kind="attention"):
         size = settings.heads * settings.head_size
         sizes = [shape.embedding_size] + [size] * (settings.depth - 1)
         self.layers = nn.ModuleList(nn.Linear(n_in, 4 * size, bias=False) for n_in in sizes)
-        self.n_fields, self.width = shape.n_fields, shape.n_fields * size
+        self.n_fields = shape.n_fields
+        self.width = shape.n_fields * size
 
     def forward(self, features: Features) -> Tensor:
         vectors = features.vectors

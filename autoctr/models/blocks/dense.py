@@ -29,7 +29,8 @@ class Mlp(DenseBlock, kind="mlp"):
 
     def __init__(self, settings: LayerSettings, shape: Shape) -> None:
         super().__init__(settings, shape)
-        self.layers, self.width = settings.build(shape.width), settings.widths[-1]
+        self.layers = settings.build(shape.width)
+        self.width = settings.widths[-1]
 
     def forward(self, features: Features) -> Tensor:
         return self.layers(features.flat)
@@ -47,7 +48,8 @@ class CrossNetwork(DenseBlock, kind="cross"):
 
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__(settings, shape)
-        width, rank = shape.width, settings.rank
+        width = shape.width
+        rank = settings.rank
         self.layers = nn.ModuleList(
             nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
             if 0 < rank < width // 2

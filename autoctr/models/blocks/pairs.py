@@ -25,10 +25,11 @@ class PairBlock(Block):
         self.register_buffer("left", left, persistent=False)
         self.register_buffer("right", right, persistent=False)
         self.n_fields = shape.n_fields
-        self.width = self.n_pairs = len(left)
+        self.n_pairs = len(left)
+        self.width = self.n_pairs
 
     def sides(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """Each [pairs, rows, size]: a pair's rows lie together, ready for its own matrix."""
+        """Return both sides as [pairs, rows, size]: a pair's rows lie together, for its own matrix."""
         by_field = vectors.transpose(0, 1).contiguous()
         return by_field.index_select(0, self.left), by_field.index_select(0, self.right)
 
@@ -65,7 +66,8 @@ class Kernel(PairBlock, kind="kernel"):
 
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__(settings, shape)
-        self.is_full, size = settings.form == "full", shape.embedding_size
+        self.is_full = settings.form == "full"
+        size = shape.embedding_size
         identity = torch.eye(size) if self.is_full else torch.ones(1, size)
         self.kernels = nn.Parameter(identity.repeat(self.n_pairs, 1, 1))
 
@@ -82,11 +84,13 @@ class FieldAware(PairBlock, kind="aware"):
         size: PositiveInt = 4
 
     SPACE: ClassVar = {"size": [2, 4]}
-    reads, adds_up = frozenset({"own"}), True
+    reads = frozenset({"own"})
+    adds_up = True
 
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__(settings, shape)
-        self.size, self.n_others = settings.size, max(1, shape.n_fields - 1)
+        self.size = settings.size
+        self.n_others = max(1, shape.n_fields - 1)
         self.table_width = self.n_others * self.size
 
     def forward(self, features: Features) -> Tensor:
@@ -110,7 +114,7 @@ class PairNets(PairBlock):
         return (hidden @ self.second).transpose(0, 1).flatten(1)
 
     def _matrices(self, n_in: int, n_out: int) -> nn.Parameter:
-        """Scaled by one net's sizes, not by those of the whole stack."""
+        """Draw weights that are scaled by one net's sizes, not by those of the whole stack."""
         return nn.Parameter(torch.randn(self.n_pairs, n_in, n_out) * (2 / (n_in + n_out)) ** 0.5)
 
 
@@ -161,7 +165,8 @@ class PairAttention(PairBlock, kind="pair_attention"):
         super().__init__(settings, shape)
         self.hidden = nn.Linear(shape.embedding_size, settings.hidden)
         self.score = nn.Linear(settings.hidden, 1, bias=False)
-        self.width, self.temperature = shape.embedding_size, settings.temperature
+        self.width = shape.embedding_size
+        self.temperature = settings.temperature
 
     def forward(self, features: Features) -> Tensor:
         products = torch.mul(*self.sides(features.vectors))
@@ -180,21 +185,23 @@ class Bilinear(PairBlock, kind="bilinear"):
 
     def __init__(self, settings: Settings, shape: Shape) -> None:
         super().__init__(settings, shape)
-        n_fields, size = shape.n_fields, shape.embedding_size
-        owners = {"all": 0 * self.left, "field": self.left, "pair": torch.arange(self.n_pairs)}[
-            settings.matrix_per
-        ]
+        n_fields = shape.n_fields
+        size = shape.embedding_size
+        choices = {"all": torch.zeros_like(self.left), "field": self.left, "pair": torch.arange(self.n_pairs)}
+        owners = choices[settings.matrix_per]
         self.register_buffer("matrix_of_pair", owners, persistent=False)
         self.matrices = nn.Parameter(torch.eye(size).repeat(2, int(owners.max()) + 1, 1, 1))
         hidden = max(1, n_fields // 3)
-        self.squeeze, self.excite = nn.Linear(n_fields, hidden), nn.Linear(hidden, n_fields)
+        self.squeeze = nn.Linear(n_fields, hidden)
+        self.excite = nn.Linear(hidden, n_fields)
         # With inputs near zero, a unit whose bias starts below zero would never learn.
         nn.init.constant_(self.squeeze.bias, 0.1)
         nn.init.ones_(self.excite.bias)
         self.width = 2 * self.n_pairs * size
 
     def forward(self, features: Features) -> Tensor:
-        vectors, outputs = features.vectors, []
+        vectors = features.vectors
+        outputs = []
         weights = self.excite(self.squeeze(vectors.mean(dim=2)).relu()).relu()
         for index, inputs in enumerate([vectors, vectors * weights.unsqueeze(2)]):
             left, right = self.sides(inputs)

@@ -12,7 +12,8 @@ from autoctr.models.kernels import CpuFm, runs_on_numba
 class Linear(Block, kind="linear"):
     """One weight for each value and signal: logistic regression."""
 
-    reads, adds_up = frozenset({"linear"}), True
+    reads = frozenset({"linear"})
+    adds_up = True
 
     def forward(self, features: Features) -> Tensor:
         return features.linear.unsqueeze(1)
@@ -46,7 +47,8 @@ class Fm(Block, kind="fm"):
 class Gates(Block, kind="gates"):
     """AutoFIS: each chosen tuple's normalised product, times a gate of its own."""
 
-    reads, adds_up = frozenset({"products"}), True
+    reads = frozenset({"products"})
+    adds_up = True
 
     def __init__(self, settings: Config, shape: Shape) -> None:
         super().__init__(settings, shape)
@@ -55,5 +57,6 @@ class Gates(Block, kind="gates"):
 
     def forward(self, features: Features) -> Tensor:
         if not len(self.gates):
+            # Zeros that stay in the graph, so that a network of this block alone can be trained.
             return 0 * features.linear.unsqueeze(1)
         return features.products @ self.gates.unsqueeze(1)

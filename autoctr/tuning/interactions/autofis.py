@@ -14,13 +14,14 @@ from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import row_losses
 from autoctr.tuning.interactions.gate_search import search_gates
 from autoctr.tuning.interactions.sample import Sample
+from autoctr.tuning.interactions.savings import mean_saving
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.findings import AutoFisFindings, Candidate, GateCurve, Saving
 from autoctr.tuning.sizing import field_sizes
 
 HELD_OUT_FOLD = 0
 _MAX_KEPT = 400
-"""Of each order, by the size of the gate."""
+"""This many tuples of each order are kept, by the size of their gates."""
 _N_CURVES = 12
 
 
@@ -28,7 +29,7 @@ _N_CURVES = 12
 class AutoFisTask:
     settings: AutoFisSettings
     base_logits: Array
-    """Of the held-out rows."""
+    """These are the base model's logits of the held-out rows."""
     run_options: RunOptions
 
 
@@ -41,14 +42,16 @@ def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
     if training is None:
         return AutoFisFindings()
     search = searches[-1]
-    kept = [f for order in (2, 3) for f in [t for t in search.open_tuples if len(t) == order][:_MAX_KEPT]]
+    kept = []
+    for order in (2, 3):
+        kept += [fields for fields in search.open_tuples if len(fields) == order][:_MAX_KEPT]
     places = {fields: place for place, fields in enumerate(search.tuples)}
     terms = _terms(training.network.cpu(), data.valid, [places[fields] for fields in kept])
     candidates = _ranked(dict(zip(kept, terms, strict=True)), task.base_logits, data.valid)
     return AutoFisFindings(
         tuples=candidates,
         n_pairs_searched=len(searches[0].tuples),
-        n_triples_searched=sum(len(fields) == 3 for fields in search.tuples),
+        n_triples_searched=len([fields for fields in search.tuples if len(fields) == 3]),
         was_cut_short=training.was_cut_short,
         curves=[
             GateCurve(
@@ -61,7 +64,7 @@ def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
 
 @torch.no_grad()
 def _terms(network: Network, rows: Rows, places: list[int]) -> Array:
-    """[tuples, rows]: what each of these tuples adds to each row's logit."""
+    """Return [tuples, rows]: what each of these tuples adds to each row's logit."""
     assert network.gates is not None
     batches = Feed(rows, network.spec).in_order()
     products = torch.cat([network.features(batch)[0].products[:, places] for batch in batches])
@@ -69,7 +72,7 @@ def _terms(network: Network, rows: Rows, places: list[int]) -> Array:
 
 
 def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[Candidate]:
-    """What each term saves beyond the base model and the stronger terms.
+    """Measure what each term saves beyond the base model and the stronger terms.
 
     So a tuple gets no credit for standing in for a single field, or for a pair that it holds.
     """
@@ -77,7 +80,7 @@ def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[C
     def measure(fields: FieldTuple) -> tuple[Saving, Array]:
         lifted = logits + _fitted_lift(terms[fields], logits, rows)
         saved = row_losses(rows.labels, logits) - row_losses(rows.labels, lifted)
-        return Saving.of_rows(saved, rows.weights), lifted
+        return mean_saving(saved, rows.weights, rows.units), lifted
 
     candidates = []
     for fields in sorted(terms, key=lambda fields: -measure(fields)[0].loss_saved):
@@ -89,7 +92,7 @@ def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[C
 
 
 def _fitted_lift(term: Array, logits: Array, rows: Rows) -> Array:
-    """A term may have shared its work with others, so it is rescaled; but it is never turned around."""
+    """Rescale a term, which may have shared its work with others. It is never turned around."""
     probabilities = to_probabilities(logits)
     weights = 1 if rows.weights is None else rows.weights
     slopes = weights * (rows.labels - probabilities)

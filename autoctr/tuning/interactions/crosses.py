@@ -18,7 +18,7 @@ from autoctr.tuning.workers import Workers
 EVALUATORS = {"lr": lr_savings, "pin": pin_savings}
 
 _ROW_EVALUATIONS = 600_000_000
-"""The default amount of work: rows times candidates."""
+"""This is the default amount of work, in rows times candidates."""
 _PIN_EVALUATIONS = 240
 _WORTH_TRYING_ERRORS = 1.5
 """A cross this many standard errors above nothing is offered to trials, which may leave it out."""
@@ -28,14 +28,16 @@ _NEEDED_SHARE = 0.1
 
 class CrossSearch:
     def __init__(self, residuals: Residuals, settings: CrossSettings, workers: Workers, seed: int) -> None:
-        self._residuals, self._settings, self._workers = residuals, settings, workers
+        self._residuals = residuals
+        self._settings = settings
+        self._workers = workers
         self._shared = workers.share(residuals)
         self._proposer = PROPOSERS[settings.method](len(residuals.sizes), settings.max_fields, seed)
         self._chosen: list[Candidate] = []
         self._savings: dict[FieldTuple, float] = {}
-        """The cache: each cross's saving when it was last scored."""
+        """This caches each cross's saving when it was last scored."""
         self._current: set[FieldTuple] = set()
-        """Those scored since the set last grew."""
+        """These crosses were scored since the set last grew."""
         self._n_evaluations = 0
         self._rewards: list[tuple[int, float, float]] = []
 
@@ -97,7 +99,7 @@ class CrossSearch:
             ranked = sorted(helpful, key=self._savings.__getitem__)
             best = ranked[-1]
             if best not in self._current:
-                self._evaluate([c for c in ranked[-2:] if c not in self._current])
+                self._evaluate([cross for cross in ranked[-2:] if cross not in self._current])
                 continue
             self._savings[best] = 0
             cross = reduce_cross(self._residuals, best)
@@ -108,7 +110,11 @@ class CrossSearch:
             self._shared = self._workers.share(self._residuals)
             self._current.clear()
             # Crosses that overlap this one owed their savings to it, and may be proposed afresh.
-            self._savings = {c: s for c, s in self._savings.items() if s <= 0 or len({*c} & {*cross}) < 2}
+            self._savings = {
+                other: saved
+                for other, saved in self._savings.items()
+                if saved <= 0 or len(set(other) & set(cross)) < 2
+            }
             if len(cross) > 1 and all(cross != chosen.fields for chosen in self._chosen):
                 self._savings[cross] = 0
                 self._chosen.append(Candidate(fields=cross, saving=saving))
@@ -116,7 +122,7 @@ class CrossSearch:
 
 
 def reduce_cross(residuals: Residuals, cross: FieldTuple) -> FieldTuple:
-    """The cross if it saves more than its two best parts together, or else the best, reduced in turn.
+    """Return the cross if it saves more than its two best parts together, or else the best, reduced.
 
     So a cross loses an idle field, and one that joins two unrelated pairs falls apart.
     A result of one field is an effect that the base model had missed.
@@ -128,7 +134,8 @@ def reduce_cross(residuals: Residuals, cross: FieldTuple) -> FieldTuple:
     def best_part(state: Residuals) -> FieldTuple:
         return max(parts, key=lambda part: state.saving(part).loss_saved)
 
-    whole, best = residuals.saving(cross).loss_saved, best_part(residuals)
+    whole = residuals.saving(cross).loss_saved
+    best = best_part(residuals)
     if residuals.saving(best).loss_saved < whole:
         remaining = residuals.with_cross(best)
         remaining = remaining.with_cross(best_part(remaining))

@@ -21,7 +21,7 @@ _MIN_COUNT = 10
 
 
 class GateSearch(Config):
-    """One search over all tuples of an order."""
+    """Records one search over all tuples of an order."""
 
     tuples: tuple[FieldTuple, ...]
     gates: tuple[tuple[float, ...], ...]
@@ -29,7 +29,7 @@ class GateSearch(Config):
 
     @property
     def open_tuples(self) -> list[FieldTuple]:
-        """From the largest gate down."""
+        """The open tuples are ordered from the largest gate down."""
         final = np.abs(self.gates[-1])
         return [self.tuples[index] for index in np.argsort(-final, kind="stable") if final[index]]
 
@@ -39,22 +39,25 @@ def search_gates(
 ) -> tuple[list[GateSearch], Training | None]:
     """Search all pairs; then, at order 3, the open pairs beside all triples. Also returns the last run."""
     spec = spec.replace(fields=field_sizes(data, _MIN_COUNT, len(spec.fields) - data.n_plain_fields))
-    fields, recipe = _fields_by_strength(data.train, data.n_plain_fields), _search_recipe(data)
+    fields = _fields_by_strength(data.train, data.n_plain_fields)
+    recipe = _search_recipe(data)
     searches: list[GateSearch] = []
     training = None
     for size in range(2, min(settings.order, len(fields)) + 1):
         tuples = sorted(searches[-1].open_tuples) if searches else []
         tuples += combinations(sorted(fields[: MAX_FIELDS[size]]), size)
         files = run_options.checkpoints and run_options.checkpoints / f"gates-{size}"
-        own = replace(run_options, checkpoints=files)
-        training = Training(spec.with_tuples(tuples), recipe, data.train, data.valid, own, settings.threshold)
+        own_options = replace(run_options, checkpoints=files)
+        training = Training(
+            spec.with_tuples(tuples), recipe, data.train, data.valid, own_options, settings.threshold
+        )
         training.finish()
         searches.append(GateSearch(tuples=tuples, gates=[gates.tolist() for gates in training.gate_history]))
     return searches, training
 
 
 def _fields_by_strength(rows: Rows, n_fields: int) -> list[int]:
-    """From the field whose click rates say most about the label; this decides only where fields are many."""
+    """Order the fields by what their click rates say about the label. It matters where fields are many."""
     centred = rows.labels[:200_000] - rows.labels[:200_000].mean()
     strengths = [field.signals[: len(centred), RATE] @ centred for field in rows.fields[:n_fields]]
     return np.argsort(np.negative(strengths), kind="stable").tolist()

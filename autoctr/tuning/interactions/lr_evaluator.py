@@ -9,15 +9,17 @@ from autoctr.data.arrays import Array, FieldTuple
 from autoctr.jit import kernel
 from autoctr.training.metrics import row_losses
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample
+from autoctr.tuning.interactions.savings import mean_saving
 from autoctr.tuning.record.findings import Saving
 
 _PENALTIES = np.array([0.5, 2, 8, 32, 128, 512], np.float32)
 """Ridge penalties on the weights; each cross gets the one that suits it best."""
+_SLOPE, _CURVATURE, _LOGIT, _LOSS = range(4)
 
 
 @dataclass(frozen=True)
 class Residuals:
-    """What the base model and the crosses chosen so far leave unexplained, for each fold's model."""
+    """Holds what the base model and the crosses chosen so far leave unexplained, for each fold's model."""
 
     ids: Array
     """[fields, rows]"""
@@ -31,40 +33,46 @@ class Residuals:
     """[rows, 2 * folds]: the loss's slopes and then curvatures, zero where a row is held out."""
     held_out: Array
     """[4, rows]: each row's slope, curvature, logit and loss under the model that held it out."""
+    units: Array | None = None
 
     @classmethod
     def of_sample(cls, sample: Sample, logits: Array) -> Self:
         ids = np.stack([field.ids for field in sample.rows.fields]).astype(np.uint32)
-        rows, unset = sample.rows, np.zeros(0)
+        rows = sample.rows
+        unset = np.zeros(0)
         sizes = ids.max(axis=1).astype(np.int64) + 1
-        return cls(ids, sizes, rows.labels, rows.weights, sample.folds, unset, unset, unset)._at(logits)
+        return cls(
+            ids, sizes, rows.labels, rows.weights, sample.folds, unset, unset, unset, rows.units
+        )._with_logits(logits)
 
-    def _at(self, logits: Array) -> Self:
+    def _with_logits(self, logits: Array) -> Self:
         probabilities = 1 / (1 + np.exp(-logits.clip(-30, 30)))
         weights = 1 if self.weights is None else self.weights[:, None]
         slopes = weights * (self.labels[:, None] - probabilities)
         curvatures = weights * probabilities * (1 - probabilities)
         is_held_out = self.folds[:, None] == np.arange(N_FOLDS)
         own = [values[is_held_out] for values in (slopes, curvatures, logits)]
-        fitted = np.hstack([slopes * ~is_held_out, curvatures * ~is_held_out]).astype(np.float32)
-        held_out = np.stack([*own, row_losses(self.labels, own[2])]).astype(np.float32)
+        fitted = np.hstack([np.where(is_held_out, 0, part) for part in (slopes, curvatures)]).astype(
+            np.float32
+        )
+        held_out = np.stack([*own, row_losses(self.labels, own[_LOGIT])]).astype(np.float32)
         return replace(self, logits=logits, fitted=fitted, held_out=held_out)
 
     def saving(self, cross: FieldTuple) -> Saving:
         _, _, lifts = self._fit(cross)
-        margins = (self.held_out[2] + lifts) * (1 - 2 * self.labels.astype(np.float32))
+        margins = (self.held_out[_LOGIT] + lifts) * (1 - 2 * self.labels.astype(np.float32))
         losses = np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))
-        saving = Saving.of_rows(self.held_out[3] - losses, self.weights)
+        saving = mean_saving(self.held_out[_LOSS] - losses, self.weights, self.units)
         # Two rows of one cell each lift the other, so every chance agreement is counted twice.
         return saving.replace(standard_error=saving.standard_error * 2**0.5)
 
     def with_cross(self, cross: FieldTuple) -> Self:
         cells, (sums, penalty), _ = self._fit(cross)
         weights = sums[:, :N_FOLDS] / (sums[:, N_FOLDS:] + penalty)
-        return self._at(self.logits + weights[cells])
+        return self._with_logits(self.logits + weights[cells])
 
     def cells(self, cross: FieldTuple) -> tuple[Array, int]:
-        """Each row's value of the cross, and their number. They are hashed if they could outnumber rows."""
+        """Return each row's cell in the cross, and the number of cells. Very many are hashed."""
         n_combinations = np.prod(self.sizes[list(cross)], dtype=np.float64)
         cells = np.zeros(len(self.labels), np.uint32)
         if n_combinations <= 2 * len(cells):
@@ -77,13 +85,13 @@ class Residuals:
         return _number_cells(cells >> (32 - n_bits), 1 << n_bits)
 
     def _fit(self, cross: FieldTuple) -> tuple[Array, tuple[Array, float], Array]:
-        """One Newton step for each weight. Returns cells, their sums and penalty, and held-out lifts."""
+        """Take one Newton step a weight. Return the cells, their sums and penalty, and held-out lifts."""
         cells, n_cells = self.cells(cross)
         sums, (slopes, curvatures) = _sum_by_cell(cells, n_cells, self.fitted, self.folds)
 
         def second_order_saving(penalty: float) -> float:
             lifts = slopes / (curvatures + penalty)
-            return float(lifts @ (self.held_out[0] - 0.5 * self.held_out[1] * lifts))
+            return float(lifts @ (self.held_out[_SLOPE] - 0.5 * self.held_out[_CURVATURE] * lifts))
 
         penalty = max(_PENALTIES, key=second_order_saving)
         return cells, (sums, penalty), slopes / (curvatures + penalty)
@@ -107,12 +115,13 @@ def _number_cells(hashes: Array, n_hashes: int) -> tuple[Array, int]:
 
 @kernel(fastmath=True, nogil=True)
 def _sum_by_cell(cells: Array, n_cells: int, fitted: Array, folds: Array) -> tuple[Array, Array]:
-    """Also returns, for each row, its cell's two sums under the model that held the row out."""
+    """Return each cell's sums, and for each row its cell's two under the model that held the row out."""
     sums = np.zeros((n_cells, 2 * N_FOLDS), np.float32)
     for row, cell in enumerate(cells):
         for column in range(2 * N_FOLDS):
             sums[cell, column] += fitted[row, column]
     own = np.empty((2, len(cells)), np.float32)
     for row, cell in enumerate(cells):
-        own[0, row], own[1, row] = sums[cell, folds[row]], sums[cell, N_FOLDS + folds[row]]
+        own[0, row] = sums[cell, folds[row]]
+        own[1, row] = sums[cell, N_FOLDS + folds[row]]
     return sums, own

@@ -3,6 +3,7 @@
 It is hundreds of times slower than the LR evaluator, but shares what it learns between a field's values.
 """
 
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -14,8 +15,12 @@ from autoctr.data.arrays import FieldTuple
 from autoctr.tuning.interactions.lr_evaluator import Residuals
 
 _FOLD = 0
-_SIZE, _HIDDEN, _OUTPUTS = 4, 16, 4
-_STEPS, _BATCH_ROWS, _MIN_COUNT = 150, 512, 5
+_SIZE = 4
+_HIDDEN = 16
+_OUTPUTS = 4
+_STEPS = 150
+_BATCH_ROWS = 512
+_MIN_COUNT = 5
 
 
 class Pin(nn.Module):
@@ -31,9 +36,10 @@ class Pin(nn.Module):
         self.output = nn.Parameter(torch.zeros(n_pairs, _OUTPUTS))
 
     def forward(self, ids: Tensor) -> Tensor:
-        """`ids` is [inputs, rows]."""
+        """Return each row's lift, from `ids` as [inputs, rows]."""
         vectors = functional.embedding(ids, self.table)
-        left, right = vectors[self.left], vectors[self.right]
+        left = vectors[self.left]
+        right = vectors[self.right]
         hidden = torch.bmm(torch.cat([left, right, left * right], dim=2), self.first).relu()
         return torch.einsum("pro,po->r", torch.bmm(hidden, self.second), self.output)
 
@@ -44,13 +50,16 @@ def pin_savings(residuals: Residuals, crosses: list[FieldTuple]) -> list[float]:
 
 def _saving(residuals: Residuals, cross: FieldTuple) -> float:
     is_held_out = residuals.folds == _FOLD
-    columns, n_ids = [], 0
+    columns = []
+    n_ids = 0
     for values in [*residuals.ids[list(cross)], residuals.cells(cross)[0]]:
         is_frequent = np.bincount(values[~is_held_out], minlength=values.max() + 1) >= _MIN_COUNT
-        columns.append(n_ids + (np.cumsum(is_frequent) * is_frequent)[values])
+        columns.append(n_ids + np.where(is_frequent, np.cumsum(is_frequent), 0)[values])
         n_ids += int(is_frequent.sum()) + 1
-    ids, base = torch.tensor(np.stack(columns)), torch.tensor(residuals.logits[:, _FOLD], dtype=torch.float32)
-    labels, fitted_rows = torch.tensor(residuals.labels).float(), torch.tensor(np.flatnonzero(~is_held_out))
+    ids = torch.tensor(np.stack(columns))
+    base = torch.tensor(residuals.logits[:, _FOLD], dtype=torch.float32)
+    labels = torch.tensor(residuals.labels).float()
+    fitted_rows = torch.tensor(np.flatnonzero(~is_held_out))
     weights = torch.ones_like(labels) if residuals.weights is None else torch.tensor(residuals.weights)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -64,9 +73,8 @@ def _saving(residuals: Residuals, cross: FieldTuple) -> float:
             optimiser.step()
             decay.step()
     with torch.no_grad():
-        logits = (base[is_held_out] + lift for lift in (0, network(ids[:, is_held_out])))
-        before, after = (
-            functional.binary_cross_entropy_with_logits(own, labels[is_held_out], weights[is_held_out])
-            for own in logits
-        )
-    return float(before - after)
+        lifts = network(ids[:, is_held_out])
+    loss_of = partial(
+        functional.binary_cross_entropy_with_logits, target=labels[is_held_out], weight=weights[is_held_out]
+    )
+    return float(loss_of(base[is_held_out]) - loss_of(base[is_held_out] + lifts))

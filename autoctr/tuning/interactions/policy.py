@@ -10,18 +10,18 @@ from torch.distributions import Categorical
 from torch.nn import functional
 
 from autoctr.data.arrays import FieldTuple
-from autoctr.tuning.interactions.hints import N_HINTS, Hints
+from autoctr.tuning.interactions.elites import N_ACTION_FEATURES, Elites
 from autoctr.tuning.interactions.proposers import Proposer
 from autoctr.tuning.record.findings import Candidate
 
 _HIDDEN = 64
 _LEARNING_RATE = 0.003
-_INITIAL_TRUST = 2.0
+_INITIAL_FEATURE_WEIGHT = 2.0
 _ENTROPY_BONUS = 0.1
 _LOGIT_BOUND = 4.0
 """Keeps every allowed action possible: a policy sure of its favourites would propose nothing new."""
 _UPDATES = 4
-"""Gradient steps on each batch: an evaluation costs far more than a step does."""
+"""Each batch gets this many gradient steps: an evaluation costs far more than a step does."""
 _SMALLEST_SCALE = 2e-4
 """Savings are scaled by the largest of their round, unless that is noise, which should teach nothing."""
 
@@ -32,14 +32,15 @@ class ActorCritic(nn.Module):
     def __init__(self, n_fields: int) -> None:
         super().__init__()
         self.body = nn.Sequential(nn.Linear(2 * n_fields, _HIDDEN), nn.ReLU())
-        self.actor, self.critic = nn.Linear(_HIDDEN, n_fields + 1), nn.Linear(_HIDDEN, 1)
-        self.trust = nn.Parameter(torch.full((N_HINTS,), _INITIAL_TRUST))
+        self.actor = nn.Linear(_HIDDEN, n_fields + 1)
+        self.critic = nn.Linear(_HIDDEN, 1)
+        self.feature_weights = nn.Parameter(torch.full((N_ACTION_FEATURES,), _INITIAL_FEATURE_WEIGHT))
         for weight in (*self.actor.parameters(), *self.critic.parameters()):
             nn.init.zeros_(weight)
 
-    def forward(self, states: Tensor, hints: Tensor, allowed: Tensor) -> tuple[Categorical, Tensor]:
+    def forward(self, states: Tensor, action_features: Tensor, allowed: Tensor) -> tuple[Categorical, Tensor]:
         hidden = self.body(states)
-        preferences = self.actor(hidden) + functional.pad(hints @ self.trust, (0, 1))
+        preferences = self.actor(hidden) + functional.pad(action_features @ self.feature_weights, (0, 1))
         logits = _LOGIT_BOUND * (preferences / _LOGIT_BOUND).tanh()
         # Ending competes with all fields at once, so that a new policy tries every length.
         logits[:, -1] += allowed[:, :-1].sum(dim=1).clamp(min=1).log()
@@ -51,7 +52,7 @@ class ActorCritic(nn.Module):
 class _Episode:
     cross: FieldTuple = ()
     states: list[np.ndarray] = field(default_factory=list)
-    hints: list[np.ndarray] = field(default_factory=list)
+    action_features: list[np.ndarray] = field(default_factory=list)
     allowed: list[list[bool]] = field(default_factory=list)
     actions: list[int] = field(default_factory=list)
 
@@ -65,19 +66,21 @@ class PolicyProposer(Proposer, method="rl"):
             torch.default_generator.manual_seed(seed)
             self.network = ActorCritic(n_fields)
         self._optimiser = torch.optim.Adam(self.network.parameters(), lr=_LEARNING_RATE, fused=True)
-        self._hints = Hints(n_fields, _SMALLEST_SCALE)
+        self._elites = Elites(n_fields, _SMALLEST_SCALE)
         self._episodes: list[_Episode] = []
-        self._n_chosen, self._scale = 0, _SMALLEST_SCALE
+        self._n_chosen = 0
+        self._scale = _SMALLEST_SCALE
 
     def propose(self, n: int, chosen: Sequence[FieldTuple], known: Container[FieldTuple]) -> list[FieldTuple]:
         if len(chosen) != self._n_chosen:
-            self._n_chosen, self._scale = len(chosen), _SMALLEST_SCALE
-            self._hints.discount(chosen[-1])
+            self._n_chosen = len(chosen)
+            self._scale = _SMALLEST_SCALE
+            self._elites.discount(chosen[-1])
         context = np.mean([self._one_hot(cross) for cross in chosen or [()]], axis=0)
         finished: dict[FieldTuple, _Episode] = {}
         # Where the policy's favourites are all known, it gives way to chance.
-        for firmness in (1, 1, 1, 0.5, 0.25, 0, 0, 0):
-            for episode in self._play(n, context, known, firmness):
+        for inverse_temperature in (1, 1, 1, 0.5, 0.25, 0, 0, 0):
+            for episode in self._roll_out(n, context, known, inverse_temperature):
                 finished.setdefault(episode.cross, episode)
             if len(finished) >= n:
                 break
@@ -88,14 +91,14 @@ class PolicyProposer(Proposer, method="rl"):
         self._scale = max(self._scale, *savings)
         episodes = self._episodes
         rewards = torch.tensor(savings).clamp(min=0) / self._scale
-        self._hints.add([episode.cross for episode in episodes], savings)
+        self._elites.add([episode.cross for episode in episodes], savings)
         returns = rewards.repeat_interleave(torch.tensor([len(episode.actions) for episode in episodes]))
         states = torch.tensor(np.concatenate([episode.states for episode in episodes]))
-        hints = torch.tensor(np.concatenate([episode.hints for episode in episodes]))
+        action_features = torch.tensor(np.concatenate([episode.action_features for episode in episodes]))
         allowed = torch.tensor([mask for episode in episodes for mask in episode.allowed])
         actions = torch.tensor([action for episode in episodes for action in episode.actions])
         for _ in range(_UPDATES):
-            policy, values = self.network(states, hints, allowed)
+            policy, values = self.network(states, action_features, allowed)
             advantages = _standardised(returns - values.detach())
             actor_loss = -(advantages * policy.log_prob(actions) + _ENTROPY_BONUS * policy.entropy()).mean()
             self._optimiser.zero_grad()
@@ -104,10 +107,10 @@ class PolicyProposer(Proposer, method="rl"):
 
     def warm_start(self, candidates: Sequence[Candidate]) -> None:
         sure = [candidate for candidate in candidates if candidate.saving.exceeds()]
-        self._hints.add([found.fields for found in sure], [found.saving.loss_saved for found in sure])
+        self._elites.add([found.fields for found in sure], [found.saving.loss_saved for found in sure])
 
     def allowed_actions(self, cross: FieldTuple, known: Container[FieldTuple]) -> list[bool]:
-        """No field twice, no cross of one field, and no ending on a cross that is already scored."""
+        """Forbid a field twice, a cross of one field, and ending on a cross that is already scored."""
         is_last = len(cross) == self.max_fields - 1
         additions = [
             len(cross) < self.max_fields
@@ -118,31 +121,36 @@ class PolicyProposer(Proposer, method="rl"):
         return [*additions, len(cross) >= 2 and cross not in known]
 
     @torch.no_grad()
-    def _play(
-        self, n: int, context: np.ndarray, known: Container[FieldTuple], firmness: float
+    def _roll_out(
+        self, n: int, context: np.ndarray, known: Container[FieldTuple], inverse_temperature: float
     ) -> list[_Episode]:
         running = [_Episode() for _ in range(n)]
         finished: list[_Episode] = []
         while running:
             for episode in running:
                 episode.states.append(np.concatenate([context, self._one_hot(episode.cross)]))
-                episode.hints.append(self._hints.for_next_field(episode.cross))
+                episode.action_features.append(self._elites.action_features(episode.cross))
                 episode.allowed.append(self.allowed_actions(episode.cross, known))
-            if not (running := [episode for episode in running if any(episode.allowed[-1])]):
+            running = [episode for episode in running if any(episode.allowed[-1])]
+            if not running:
                 break
             states = torch.tensor(np.stack([episode.states[-1] for episode in running]))
-            hints = torch.tensor(np.stack([episode.hints[-1] for episode in running]))
+            action_features = torch.tensor(np.stack([episode.action_features[-1] for episode in running]))
             allowed = torch.tensor([episode.allowed[-1] for episode in running])
-            policy, _ = self.network(states, hints, allowed)
-            scores = firmness * policy.logits.numpy().clip(-1e3) + self.random.gumbel(size=allowed.shape)
+            policy, _ = self.network(states, action_features, allowed)
+            scores = inverse_temperature * policy.logits.numpy().clip(-1e3) + self.random.gumbel(
+                size=allowed.shape
+            )
             actions = np.where(allowed, scores, -np.inf).argmax(axis=1)
             still_running: list[_Episode] = []
             for episode, action in zip(running, actions.tolist(), strict=True):
                 episode.actions.append(action)
                 if action < self.n_fields:
                     episode.cross = tuple(sorted((*episode.cross, action)))
-                is_done = action == self.n_fields or len(episode.cross) == self.max_fields
-                (finished if is_done else still_running).append(episode)
+                if action == self.n_fields or len(episode.cross) == self.max_fields:
+                    finished.append(episode)
+                else:
+                    still_running.append(episode)
             running = still_running
         return finished
 
@@ -153,5 +161,5 @@ class PolicyProposer(Proposer, method="rl"):
 
 
 def _standardised(rewards: Tensor) -> Tensor:
-    """Rewards run from 0 to 1. Where they hardly differ, the result stays near zero."""
+    """Standardise rewards of 0 to 1. Where they hardly differ, the result stays near zero."""
     return (rewards - rewards.mean()) / (rewards.std(correction=0) + 0.1)

@@ -16,22 +16,23 @@ class Proposer(ABC):
     """A cross is a sorted tuple of field numbers, so that its order of building does not matter."""
 
     def __init_subclass__(cls, method: str) -> None:
-        """`method` is what a space calls it."""
+        """Register the proposer under the `method` by which a space names it."""
         PROPOSERS[method] = cls
 
     def __init__(self, n_fields: int, max_fields: int, seed: int) -> None:
-        self.n_fields, self.max_fields = n_fields, min(max_fields, n_fields)
+        self.n_fields = n_fields
+        self.max_fields = min(max_fields, n_fields)
         self.random = np.random.default_rng(seed)
 
     @abstractmethod
     def propose(self, n: int, chosen: Sequence[FieldTuple], known: Container[FieldTuple]) -> list[FieldTuple]:
-        """Up to `n` distinct crosses that are not `known`, to go with those already `chosen`."""
+        """Return up to `n` distinct crosses that are not `known`, to go with those already `chosen`."""
 
     def learn(self, savings: Sequence[float]) -> None:  # noqa: B027
-        """Hear what each of the last proposals saves."""
+        """Learn from what each of the last proposals saves."""
 
     def warm_start(self, candidates: Sequence[Candidate]) -> None:  # noqa: B027
-        """Hear what AutoFIS found, before the first proposal."""
+        """Start from what AutoFIS found, before the first proposal."""
 
 
 class RandomProposer(Proposer, method="random"):

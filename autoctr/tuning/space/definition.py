@@ -9,14 +9,14 @@ from pydantic import PositiveFloat, ValidationError, field_validator, model_vali
 
 from autoctr.config import Config, Value, describe_problem, key_of
 from autoctr.data.arrays import Dataset
-from autoctr.errors import suggest
+from autoctr.errors import InputError, suggest
 from autoctr.models.block import BLOCKS, import_plugin
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import NOTHING
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.cost import affordable
-from autoctr.tuning.space.files import SECTIONS, read_with_parents, without_removed
+from autoctr.tuning.space.files import FILE_KEYS, SECTIONS, read_with_parents, without_removed
 from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings, applies, kinds_of, parameter_names, suits
@@ -30,7 +30,7 @@ class Strategy(Config):
     sampler: Annotated[str, key_of(SAMPLERS)] = "local"
     prune: bool = True
     max_cost: PositiveFloat | None = None
-    """In multiples of a DeepFM's work on the data. Costlier blocks are left out, and long trials redrawn."""
+    """This is in multiples of a DeepFM's work. Costlier blocks are left out, and long trials redrawn."""
 
 
 class Space(Config):
@@ -48,7 +48,8 @@ class Space(Config):
 
     @classmethod
     def read(cls, name_or_path: str | Path) -> Self:
-        content, origin = read_with_parents(name_or_path, [*cls.model_fields]), f"space {name_or_path}"
+        content = read_with_parents(name_or_path, cls._check_keys)
+        origin = f"space {name_or_path}"
         has_block_spaces = content.pop("block_spaces", False)
         space = cls.from_user(without_removed(content), origin)
         if not has_block_spaces:
@@ -65,8 +66,18 @@ class Space(Config):
         }
         return cls.from_user(without_removed(content), origin)
 
+    @classmethod
+    def _check_keys(cls, content: dict[str, Any], path: Path) -> None:
+        known = [*FILE_KEYS, *cls.model_fields]
+        for key in content:
+            if key not in known:
+                is_parameter = key in parameter_names()
+                advice = "it belongs under `parameters:`" if is_parameter else suggest(str(key), known)
+                raise InputError(f"space {path}: unknown key {key!r}; {advice}")
+
     def _choices(self, section: str, name: str) -> tuple[Value, ...]:
-        return parameter.choices if (parameter := getattr(self, section).get(name)) else ()
+        parameter = getattr(self, section).get(name)
+        return parameter.choices if parameter else ()
 
     @field_validator("plugins")
     @classmethod
@@ -87,9 +98,8 @@ class Space(Config):
     def _typed_values(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
         typed = {}
         # First come those that decide which others apply.
-        for name, parameter in sorted(
-            parameters.items(), key=lambda entry: (entry[0] != "model", entry[0] not in _DECIDING)
-        ):
+        for name in sorted(parameters, key=lambda name: (name != "model", name not in _DECIDING)):
+            parameter = parameters[name]
             when = {key: tuple(_typed(key, v) for v in values) for key, values in parameter.when.items()}
             typed[name] = parameter.convert(partial(_typed, name)).replace(when=when)
             if isinstance(typed[name].low, bool):
@@ -119,13 +129,13 @@ class Space(Config):
         return self
 
     def fitted(self, data: Dataset, findings: Findings) -> "Space":
-        """The space for this data: no more interactions than were found, and no block that costs too much."""
+        """Fit the space to the data: no more interactions than were found, and no block too costly."""
         parameters = self.parameters | (self.with_history if data.has_history else {})
         parameters |= self.large_data if is_large(data) else {}
         parameters = {name: entry for name, entry in parameters.items() if suits(name, data)}
         for name in _ARCHITECTURE:
-            if name in parameters and (limit := self.strategy.max_cost):
-                choices = affordable(list(map(str, parameters[name].choices)), data, limit)
+            if name in parameters and self.strategy.max_cost:
+                choices = affordable(list(map(str, parameters[name].choices)), data, self.strategy.max_cost)
                 parameters[name] = parameters[name].replace(choices=tuple(choices))
         n_found = {
             "n_pairs": len(findings.tuples(2)),
@@ -139,18 +149,19 @@ class Space(Config):
         parameters = {
             name: parameter.convert(partial(capped, name)) for name, parameter in parameters.items()
         }
+        first_trials = self.start_with_history if data.has_history and self.start_with_history else self.start
         start = [
             {
                 name: capped(name, value)
                 for name, value in trial.items()
                 if name in parameters and parameters[name].allows(capped(name, value))
             }
-            for trial in (self.start_with_history if data.has_history else ()) or self.start
+            for trial in first_trials
         ]
         return Space.model_construct(strategy=self.strategy, parameters=parameters, start=tuple(start))
 
     def left_out(self, fitted: "Space") -> list[str]:
-        """The models and blocks that would cost too much."""
+        """Return the models and blocks that would cost too much."""
         everything = [choice for name in _ARCHITECTURE for choice in self._choices("parameters", name)]
         kept = [choice for name in _ARCHITECTURE for choice in fitted._choices("parameters", name)]
         return [str(choice) for choice in dict.fromkeys(everything) if choice not in kept]
@@ -161,7 +172,7 @@ class Space(Config):
         return int(max(map(float, (*parameter.choices, parameter.high or 0)))) if parameter else 0
 
     def as_drawn(self, given: dict[str, Value]) -> dict[str, Value]:
-        """For `enqueue_trial`."""
+        """Return the values that Optuna's `enqueue_trial` needs for a trial to get these."""
         return {
             name: self.parameters[name].as_drawn(v) for name, v in given.items() if name in self.parameters
         }
@@ -183,7 +194,7 @@ def _known(name: Any) -> str:
 
 
 def _typed(name: str, value: Value) -> Value:
-    """The value as a trial will see it. YAML reads `1e-3` as text, and `2` may stand for a float."""
+    """Return the value as a trial will see it. YAML reads `1e-3` as text, and `2` may stand for a float."""
     try:
         settings = TrialSettings.from_parameters({_known(name): value})
     except ValidationError as error:

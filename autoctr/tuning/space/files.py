@@ -1,13 +1,12 @@
-"""Reads a space's YAML file together with those that it extends."""
+"""Reads a space's YAML file together with those that it extends. `Space` validates it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from autoctr.config import find_yaml, read_yaml
-from autoctr.errors import InputError, suggest
+from autoctr.errors import InputError
 from autoctr.models.block import import_plugin
-from autoctr.tuning.space.settings import parameter_names
 
 SECTIONS = ("parameters", "with_history", "large_data")
 FILE_KEYS = ("extends", "block_spaces")
@@ -15,42 +14,42 @@ FILE_KEYS = ("extends", "block_spaces")
 
 
 def read_with_parents(
-    name: str | Path, keys: Sequence[str], children: tuple[Path, ...] = ()
+    name: str | Path, check: Callable[[dict[str, Any], Path], None], children: tuple[Path, ...] = ()
 ) -> dict[str, Any]:
+    """Return the merged content. Each file is given to `check` first, so that a fault names its file."""
     path = _find(name, children).resolve()
     if path in children:
         raise InputError(f"space {path} extends itself")
     content = read_yaml(path, "space")
-    for key in content:
-        if key not in (known := [*FILE_KEYS, *keys]):
-            problem = (
-                "it belongs under `parameters:`" if key in parameter_names() else suggest(str(key), known)
-            )
-            raise InputError(f"space {path}: unknown key {key!r}; {problem}")
+    check(content, path)
     if "extends" not in content:
         return content
-    parent = read_with_parents(str(content.pop("extends")), keys, (*children, path))
+    parent = read_with_parents(str(content.pop("extends")), check, (*children, path))
     if not all(isinstance(content.get(section, {}), dict) for section in (*SECTIONS, "strategy")):
         return content
-    own = content.get("parameters", {})
-    if "model" in own:  # Whoever names models means those, with nothing of the parent's beside them.
-        own = content["parameters"] = {"beside": None} | own
-    merged = {"strategy": parent.get("strategy", {}) | content.get("strategy", {})}
+    if "model" in content.get("parameters", {}):
+        # Whoever names models means those, with nothing of the parent's beside them.
+        content["parameters"] = {"beside": None} | content["parameters"]
+    merged = parent | content
+    merged["strategy"] = parent.get("strategy", {}) | content.get("strategy", {})
     for section in SECTIONS:
-        # A child's parameter holds for data of any kind.
-        inherited = {
-            n: e for n, e in parent.get(section, {}).items() if section == "parameters" or n not in own
-        }
+        inherited = parent.get(section, {})
+        if section != "parameters":  # A child's parameter holds for data of any kind.
+            own = content.get("parameters", {})
+            inherited = {name: entry for name, entry in inherited.items() if name not in own}
         merged[section] = inherited | content.get(section, {})
-    return parent | ({"start_with_history": []} if "start" in content else {}) | content | merged
+    if "start" in content:
+        merged["start_with_history"] = content.get("start_with_history", [])
+    return merged
 
 
 def without_removed(content: dict[str, Any]) -> dict[str, Any]:
-    """`null` removes a parent's entry, or a block's own."""
-    sections = {key: content[key] for key in SECTIONS if isinstance(content.get(key), dict)}
-    return content | {
-        key: {n: e for n, e in entries.items() if e is not None} for key, entries in sections.items()
-    }
+    """Drop the entries that are `null`, by which a space removes a parent's entry or a block's own."""
+    kept = dict(content)
+    for section in SECTIONS:
+        if isinstance(content.get(section), dict):
+            kept[section] = {name: entry for name, entry in content[section].items() if entry is not None}
+    return kept
 
 
 def _find(name: str | Path, children: tuple[Path, ...]) -> Path:

@@ -7,7 +7,8 @@ from pydantic import field_validator, model_validator
 
 from autoctr.config import Config, Value
 
-_LOG_FLOOR, _ZERO_BELOW = 3e-5, 1e-4
+_LOG_FLOOR = 3e-5
+_ZERO_BELOW = 1e-4
 """A `log` range from 0 is drawn from this share of its top upwards, and its lowest draws stand for 0."""
 
 
@@ -17,7 +18,7 @@ class Parameter(Config):
     high: int | float | None = None
     log: bool = False
     when: dict[str, tuple[Value, ...]] = {}  # noqa: RUF012
-    """Asked only if each of these earlier parameters has one of the listed values."""
+    """It is drawn only if each of these earlier parameters has one of the listed values."""
 
     @classmethod
     def long_form(cls, entry: Any) -> Any:
@@ -47,10 +48,11 @@ class Parameter(Config):
         return self
 
     def convert(self, convert: Any) -> "Parameter":
-        """With each choice or bound passed through `convert`."""
+        """Return the parameter with each choice or bound passed through `convert`."""
         if self.choices:
             return self.replace(choices=tuple(dict.fromkeys(map(convert, self.choices))))
-        low, high = convert(self.low), convert(self.high)
+        low = convert(self.low)
+        high = convert(self.high)
         return self.replace(
             low=low, high=high, log=self.log and high > 0 and (low > 0 or isinstance(low, float))
         )
@@ -61,7 +63,7 @@ class Parameter(Config):
         return not isinstance(value, str) and self.low <= value <= self.high
 
     def as_drawn(self, value: Any) -> Any:
-        """What Optuna must draw for the trial to get this value."""
+        """Return what Optuna must draw for the trial to get this value."""
         return (self.high or 0) * _LOG_FLOOR if self._has_log_zero and value == 0 else value
 
     @property

@@ -15,7 +15,8 @@ from autoctr.tuning.space.parameter import Parameter
 SAMPLERS: dict[str, type["Sampler"]] = {}
 
 _N_RANDOM_TRIALS = 10
-_N_PARENTS, _N_REDRAWN = 5, (3, 6)
+_N_PARENTS = 5
+_N_REDRAWN = (3, 6)
 
 
 class Sampler(ABC):
@@ -29,7 +30,7 @@ class Sampler(ABC):
 
     @abstractmethod
     def for_optuna(self) -> optuna.samplers.BaseSampler:
-        """What draws the parameters that are not `kept`."""
+        """Return the sampler that draws the parameters that are not `kept`."""
 
     def kept(
         self, parameters: dict[str, Parameter], trials: Sequence[TrialSummary], metric: Metric
@@ -59,7 +60,8 @@ class Local(Tpe, name="local"):
     def kept(
         self, parameters: dict[str, Parameter], trials: Sequence[TrialSummary], metric: Metric
     ) -> dict[str, Value]:
-        best, random = ranked(trials, metric)[:_N_PARENTS], np.random.default_rng(self.seed)
+        best = ranked(trials, metric)[:_N_PARENTS]
+        random = np.random.default_rng(self.seed)
         if len(trials) < _N_RANDOM_TRIALS or not best:
             return {}
         parent = best[random.integers(len(best))].params

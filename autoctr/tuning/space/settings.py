@@ -112,7 +112,7 @@ class TrialSettings(Recipe):
         spec = NetworkSpec(
             fields=field_sizes(data, self.min_count, self.n_crosses),
             towers=towers_of(self.architecture, self.blocks),
-            embedding_size=self.embedding_size * is_embedded,
+            embedding_size=self.embedding_size if is_embedded else 0,
             rates=self.rates,
             counts=self.counts,
             numbers="ranks" if numbers == "piecewise" and not is_embedded else numbers,
@@ -124,7 +124,7 @@ class TrialSettings(Recipe):
 
 
 def parameter_names() -> list[str]:
-    """`learning_rate`, `mlp.width` and so on."""
+    """Return every name that a space can set, such as `learning_rate` and `mlp.width`."""
     groups: dict[str, type[Config]] = {kind: block.Settings for kind, block in BLOCKS.items()}
     groups |= {"gates": AutoFisSettings, "history": HistorySpec}
     names = [name for name in TrialSettings.model_fields if name not in (*groups, "blocks")]
@@ -135,8 +135,10 @@ def applies(parameter: str, drawn: Mapping[str, Value]) -> bool:
     """Whether the parameter changes anything after these choices; if not, the trial is not asked for it."""
     architecture = architecture_of({"model": TrialSettings.model_fields["model"].default, **drawn})
     group = parameter.partition(".")[0]
-    if parameter in _NEEDS_CHOICE and drawn.get(_NEEDS_CHOICE[parameter][0]) != _NEEDS_CHOICE[parameter][1]:
-        return False
+    if parameter in _NEEDS_CHOICE:
+        deciding, needed = _NEEDS_CHOICE[parameter]
+        if drawn.get(deciding) != needed:
+            return False
     if group in _NEEDS_READER_OF:
         return not _reads(architecture).isdisjoint(_NEEDS_READER_OF[group])
     return "." not in parameter or group in kinds_of(architecture)

@@ -8,7 +8,7 @@ from autoctr.data.sources.generators import planted_log
 from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import Scores, log_loss
 from autoctr.tuning.interactions.crosses import CrossSearch, reduce_cross
-from autoctr.tuning.interactions.hints import N_HINTS
+from autoctr.tuning.interactions.elites import N_ACTION_FEATURES
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.pin_evaluator import pin_savings
 from autoctr.tuning.interactions.policy import PolicyProposer
@@ -125,12 +125,14 @@ def test_forbidden_actions_have_no_probability():
     proposer = PolicyProposer(n_fields=4, max_fields=3, seed=0)
     allowed = proposer.allowed_actions((0, 2), known={(0, 2), (0, 2, 3)})
     assert allowed == [False, True, False, False, False]
-    policy, _ = proposer.network(torch.rand(1, 8), torch.rand(1, 4, N_HINTS), torch.tensor([allowed]))
+    policy, _ = proposer.network(
+        torch.rand(1, 8), torch.rand(1, 4, N_ACTION_FEATURES), torch.tensor([allowed])
+    )
     assert policy.probs.tolist() == [[0, 1, 0, 0, 0]]
 
 
-def test_the_actor_and_the_critic_learn_without_hints(monkeypatch):
-    monkeypatch.setattr("autoctr.tuning.interactions.hints.Hints.add", lambda *arguments: None)
+def test_the_actor_and_the_critic_learn_without_the_elites(monkeypatch):
+    monkeypatch.setattr("autoctr.tuning.interactions.elites.Elites.add", lambda *arguments: None)
     proposer, shares = PolicyProposer(n_fields=20, max_fields=4, seed=0), []
     for _ in range(15):
         hits = [7 in cross for cross in proposer.propose(32, [], set())]
@@ -139,7 +141,9 @@ def test_the_actor_and_the_critic_learn_without_hints(monkeypatch):
     assert shares[0] < 0.3 < 0.7 < shares[-1]
     states = torch.zeros(2, 40)
     states[0, 20 + 7] = 1
-    _, values = proposer.network(states, torch.zeros(2, 20, N_HINTS), torch.ones(2, 21, dtype=torch.bool))
+    _, values = proposer.network(
+        states, torch.zeros(2, 20, N_ACTION_FEATURES), torch.ones(2, 21, dtype=torch.bool)
+    )
     assert values[0] > values[1] > 0.3
 
 

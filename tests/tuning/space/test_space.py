@@ -1,4 +1,5 @@
 import math
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -165,3 +166,19 @@ def test_the_manuals_example_is_a_valid_space_and_its_table_has_every_parameter(
         if "plugin" not in BLOCKS.get(name.partition(".")[0], Space).__module__
     ]
     assert [name for name in own if f"`{name}`" not in page] == []
+
+
+def test_blocks_for_every_pair_are_left_out_of_a_wide_table_without_being_built(data):
+    wide = replace(data, counts=data.counts[:1] * 3000)
+    models = Space.read("default").fitted(wide, Findings()).parameters["model"].choices
+    assert {"mlp", "lr"} <= set(models)
+    assert {"pin", "kpnn", "fibinet", "ipnn", "autoint"}.isdisjoint(models)
+
+
+def test_a_plugin_in_the_working_directory_leaves_the_search_path_alone(tmp_path, monkeypatch):
+    (tmp_path / "local_blocks.py").write_text("")
+    monkeypatch.chdir(tmp_path)
+    before = list(sys.path)
+    read("plugins: [local_blocks]\nparameters: {model: lr}", tmp_path)
+    assert "local_blocks" in sys.modules
+    assert sys.path == before
