@@ -14,7 +14,7 @@ _BACKSLASHED = rb'"(?:[^"\\]++|\\.)*+"'
 _WHOLLY_QUOTED = re.compile(_DOUBLED)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Record:
     cells: list[bytes]
     end: int
@@ -58,15 +58,17 @@ class Syntax:
 
     def record(self, text: bytes, start: int, width: int) -> Record:
         """The record at `start`. It has `width` cells, or none if it is a blank line."""
-        line = self._split_line(text, start)
-        if text.find(b'"', start, line.end) < 0:
-            return self._checked(line, width)
+        line_end = _line_at(text, start).end()
+        if text.find(b'"', start, line_end) < 0:
+            return self._checked(self._split_line(text, start), width)
         readings = list(self._readings(text, start))
-        if fitting := [reading for reading in readings if len(reading.cells) == width]:
+        fitting = [reading for reading in readings if len(reading.cells) == width]
+        if fitting:
             record = min(fitting, key=lambda reading: reading.end)
-            if record.end == line.end or not self._are_rows(text[start : record.end], width):
+            if record.end == line_end or not self._are_rows(text[start : record.end], width):
                 return record
-        elif readings and len(line.cells) != width and readings[0].end == line.end:
+        line = self._split_line(text, start)
+        if len(line.cells) != width and readings and readings[0].end == line_end:
             return self._checked(readings[0], width)
         has_open_quote = any(cell.startswith(b'"') and cell.count(b'"') % 2 for cell in line.cells)
         if has_open_quote and not (self._allows_open_quotes and len(line.cells) == width):
@@ -84,8 +86,7 @@ class Syntax:
 
     def _split_line(self, text: bytes, start: int) -> Record:
         """The line at `start`, cut at every separator. Only quotes around a whole cell are taken off."""
-        line = _LINE.match(text, start)
-        assert line is not None
+        line = _line_at(text, start)
         cells = line[1].split(self._separator)
         if b'"' in line[1]:
             cells = [_unquoted(cell, _DOUBLED) if _WHOLLY_QUOTED.fullmatch(cell) else cell for cell in cells]
@@ -111,6 +112,12 @@ class Syntax:
 @cache
 def syntax_of(separator: str) -> Syntax:
     return Syntax(separator)
+
+
+def _line_at(text: bytes, start: int) -> re.Match[bytes]:
+    line = _LINE.match(text, start)
+    assert line is not None
+    return line
 
 
 def _unquoted(cell: bytes, quoted: bytes) -> bytes:

@@ -26,6 +26,8 @@ class JsonLinesTable(LineTable):
         return names
 
     def _parse(self, line: str) -> Record:
+        if line.startswith("["):
+            raise ValueError("each line must be one object; for an array, `jq -c '.[]'` writes it so")
         try:
             content = _DECODER.decode(line)
         except json.JSONDecodeError as error:
@@ -33,7 +35,7 @@ class JsonLinesTable(LineTable):
                 f"{error.msg.lower()} at character {error.colno}; each line must be one object"
             ) from None
         if not isinstance(content, dict):
-            raise ValueError("each line must be one object, as `jq -c '.[]'` writes those of an array")
+            raise ValueError("each line must be one object")
         return _flattened(content, "", _text)
 
 

@@ -1,7 +1,7 @@
 """Makes fields of sparse rows, so that there is something for interactions to be between."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -74,6 +74,10 @@ class FieldsTable(Table):
     @property
     def names(self) -> list[str]:
         return [*self._others, *(field.name for field in self._fields)]
+
+    @property
+    def declared_roles(self) -> Mapping[str, Role]:
+        return self._table.declared_roles
 
     def untyped_names(self) -> set[str]:
         return self._table.untyped_names()
