@@ -7,10 +7,12 @@ if TYPE_CHECKING:
     from autoctr.api.export import export
     from autoctr.api.load import load
     from autoctr.api.refit import Refit, refit
-    from autoctr.api.search import resume, search
+    from autoctr.api.resume import resume
+    from autoctr.api.search import search
     from autoctr.errors import AutoCTRError, InputError
     from autoctr.models.batch import Features, Shape
     from autoctr.models.block import Block
+    from autoctr.serving.drift import DriftWarning
     from autoctr.serving.model import Model
     from autoctr.tuning.record.summary import Summary
 
@@ -18,6 +20,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AutoCTRError",
     "Block",
+    "DriftWarning",
     "Features",
     "InputError",
     "Model",
@@ -34,6 +37,7 @@ __all__ = [
 _MODULES = {
     "AutoCTRError": "autoctr.errors",
     "Block": "autoctr.models.block",
+    "DriftWarning": "autoctr.serving.drift",
     "Features": "autoctr.models.batch",
     "InputError": "autoctr.errors",
     "Model": "autoctr.serving.model",
@@ -43,7 +47,7 @@ _MODULES = {
     "export": "autoctr.api.export",
     "load": "autoctr.api.load",
     "refit": "autoctr.api.refit",
-    "resume": "autoctr.api.search",
+    "resume": "autoctr.api.resume",
     "search": "autoctr.api.search",
 }
 

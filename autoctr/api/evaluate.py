@@ -1,10 +1,14 @@
 """Measures a model on a labelled file."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from autoctr.api.home import data_folder
 from autoctr.data.arrays import Rows
-from autoctr.data.readers.formats import open_table
+from autoctr.data.encoding.outcomes import expand
+from autoctr.data.prepared.requests import units_of
+from autoctr.data.readers.formats import open_rows
 from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.finding import local_path
 from autoctr.errors import InputError
@@ -13,18 +17,25 @@ from autoctr.training.metrics import FinalScores, final_scores
 
 
 def evaluate_file(model: Model, file: str, parse_options: ParseOptions) -> tuple[FinalScores, int]:
-    table = open_table(local_path(file, data_folder()), parse_options)
-    batches = [
-        (rows.labels, rows.weights, rows.groups, model.corrected_logits(rows))
-        for rows in model.encoder.encode(table, labelled=True)
-    ]
+    """The model's scores, and the number of rows or counted impressions that they are from."""
+    table = open_rows(local_path(file, data_folder()), model.encoder.schema, parse_options, labelled=True)
+    batches = []
+    batch_logits = []
+    for _, batch in model.encode_checked(table, labelled=True):
+        batches.append(batch.arrays)
+        batch_logits.append(model.corrected_logits(batch))
     if not batches:
         raise InputError(f"{file} is empty: it has no rows")
-    labels, weights, groups, logits = (
-        None if parts[0] is None else np.concatenate(parts) for parts in zip(*batches, strict=True)
-    )
-    assert labels is not None
-    assert logits is not None
-    if len(np.unique(labels if weights is None else labels[weights > 0])) < 2:
+    rows = Rows((), **{name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]})
+    logits = np.concatenate(batch_logits)
+    n_rows = len(rows)
+    if rows.units is not None:
+        requests = units_of(rows.units)
+        rows = replace(rows, units=requests, groups=requests if rows.groups is None else rows.groups)
+    if rows.impressions is not None:
+        n_rows = int(rows.impressions.sum())
+        sources, rows = expand(rows)
+        logits = logits[sources]
+    if len(np.unique(rows.labels if rows.weights is None else rows.labels[rows.weights > 0])) < 2:
         raise InputError(f"the label has only one class in {file}, so there is no AUC")
-    return final_scores(Rows((), labels, weights, groups), logits), len(labels)
+    return final_scores(rows, logits), n_rows

@@ -1,20 +1,44 @@
 """What `search` and `inspect` do first: find the data, and settle what its columns mean."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
 from autoctr.data.inference.roles import Roles, infer_schema
-from autoctr.data.schema import ParseOptions, Schema
+from autoctr.data.readers.frames import Frame, is_path
+from autoctr.data.schema import ParseOptions, Schema, Split
 from autoctr.data.sources.finding import Source, find_source, store_frame
+from autoctr.durations import parse_duration
+from autoctr.errors import InputError
 
 PathName = str | PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """What a user says about the data, as `search` and `inspect` take it."""
+
+    label: str | int | None = None
+    positive: str | Sequence[Any] = ()
+    drop: str | Sequence[str] = ()
+    roles: Mapping[str, str] | None = None
+    weight: str | None = None
+    impressions: str | None = None
+    request: str | None = None
+    group: str | None = None
+    position: str | None = None
+    split_by: str | None = None
+    split_at: Any = None
+    split_gap: str | float | None = None
+    negative_rate: float | None = None
+    schema: PathName | None = None
+    encoding: str | None = None
+    date_order: str | None = None
+    decimal: str | None = None
 
 
 @dataclass(frozen=True)
@@ -24,45 +48,55 @@ class Reading:
     schema: Schema
 
 
-def read_data(
-    data: pd.DataFrame | PathName,
-    observer: Observer,
-    *,
-    label: str | int | None = None,
-    positive: str | Sequence[Any] = (),
-    drop: str | Sequence[str] = (),
-    weight: str | None = None,
-    group: str | None = None,
-    negative_rate: float | None = None,
-    schema: PathName | None = None,
-    encoding: str | None = None,
-    date_order: str | None = None,
-    decimal: str | None = None,
-) -> Reading:
+def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) -> Reading:
     observer.stage("Reading the data")
-    given = Schema.read(Path(schema)) if schema else Schema()
-    values = positive.split(",") if isinstance(positive, str) else positive
-    roles = Roles(
-        label=None if label is None else str(label),
-        positive=[str(value) for value in (values if isinstance(values, Sequence) else [values])],
-        drop=[drop] if isinstance(drop, str) else list(map(str, drop)),
-        weight=weight,
-        group=group,
-        negative_rate=negative_rate,
-        given=given,
-    )
-    parse_options = parse_options_of(encoding or given.encoding, date_order, decimal)
+    given = Schema.read(Path(options.schema)) if options.schema else Schema()
+    if isinstance(options.label, list | tuple):
+        raise InputError(f"a search has one label, and these are {len(options.label)}: {options.label}")
+    roles = {
+        "label": None if options.label is None else str(options.label),
+        "positive": [str(value) for value in _listed(options.positive)],
+        "drop": [options.drop] if isinstance(options.drop, str) else [str(name) for name in options.drop],
+        "others": {str(name): str(role).strip().lower() for name, role in (options.roles or {}).items()},
+        "weight": options.weight,
+        "impressions": options.impressions,
+        "request": options.request,
+        "group": options.group,
+        "position": options.position,
+        "negative_rate": options.negative_rate,
+        "given": given.replace(split=_split(options, given.split)),
+    }
+    checked_roles = Roles.from_user(roles, "bad option")
+    parse_options = parse_options_of(options.encoding or given.encoding, options.date_order, options.decimal)
     place, source = source_of(data, parse_options, observer)
-    return Reading(place, source, infer_schema(source.splits["train"], roles))
+    return Reading(place, source, infer_schema(source.splits["train"], checked_roles))
 
 
-def source_of(
-    data: pd.DataFrame | PathName, parse_options: ParseOptions, observer: Observer
-) -> tuple[str, Source]:
-    place = str(store_frame(data, data_folder()) if isinstance(data, pd.DataFrame) else data)
+def source_of(data: Frame | PathName, parse_options: ParseOptions, observer: Observer) -> tuple[str, Source]:
+    place = str(data if is_path(data) else store_frame(data, data_folder()))
     return place, find_source(place, data_folder(), parse_options, observer.progress_bar)
 
 
 def parse_options_of(encoding: str | None, date_order: str | None, decimal: str | None) -> ParseOptions:
     options = {"encoding": encoding, "date_order": date_order and date_order.lower(), "decimal": decimal}
     return ParseOptions.from_user(options, "bad option")
+
+
+def _split(options: DataOptions, given: Split) -> Split:
+    """The schema file's split, with the options in place of what they set."""
+    settings = {
+        "by": options.split_by or given.by,
+        "at": given.at if options.split_at is None else _listed(options.split_at),
+        "gap": options.split_gap or given.gap,
+    }
+    split = Split.from_user(settings, "bad split")
+    if split.gap:
+        parse_duration(split.gap, "the gap")  # Refused before the data is read.
+    return split
+
+
+def _listed(values: Any) -> list[Any]:
+    """A list of the values, which may be one alone, or text with commas between them."""
+    if isinstance(values, str):
+        return values.split(",")
+    return list(values) if isinstance(values, Sequence) else [values]

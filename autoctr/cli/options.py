@@ -25,11 +25,33 @@ Name = Annotated[str, _argument("NAME", "A search's name.")]
 Model = Annotated[str, _argument("MODEL", "A search's or a refit's name, or an exported folder.")]
 File = Annotated[str, _argument("FILE", "Raw rows, in any format that `search` reads.")]
 
-Label = Annotated[str | None, _option("--label", "COLUMN", "The label's name, or its number from 1.")]
+Label = Annotated[list[str] | None, _option("--label", "COLUMN", "The label's name, or its number from 1.")]
 Positive = Annotated[str | None, _option("--positive", "A,B", "The label values that count as a click.")]
 Drop = Annotated[list[str] | None, _option("--drop", "COLUMN", "Leave this column out. Repeatable.")]
 Weight = Annotated[str | None, _option("--weight", "COLUMN", "Each row's weight.")]
-Group = Annotated[str | None, _option("--group", "COLUMN", "Also report the AUC within each of its values.")]
+Roles = Annotated[
+    list[str] | None, _option("--role", "COLUMN=ROLE", "Settle a role, such as price=number. Repeatable.")
+]
+Impressions = Annotated[
+    str | None, _option("--impressions", "COLUMN", "The label counts clicks out of this many impressions.")
+]
+Request = Annotated[str | None, _option("--request", "COLUMN", "Marks rows that were shown together.")]
+Group = Annotated[str | None, _option("--group", "COLUMN", "Also score ranking within each of its values.")]
+Position = Annotated[
+    str | None, _option("--position", "COLUMN", "Where a row was shown. `predict` does not need it.")
+]
+SplitBy = Annotated[
+    str | None,
+    _option(
+        "--split-by", "COLUMN", "Hold out a time's newest rows, another column's whole values, or `random`."
+    ),
+]
+SplitAt = Annotated[
+    str | None, _option("--split-at", "DATE,DATE", "When the validation rows and the test rows begin.")
+]
+SplitGap = Annotated[
+    str | None, _option("--split-gap", "DURATION", "Leave out this much before each cut, such as 1d.")
+]
 NegativeRate = Annotated[
     float | None, _option("--negative-rate", "SHARE", "The share of non-clicks that the log kept.")
 ]
@@ -42,7 +64,10 @@ Budget = Annotated[int | None, _option("--budget", "N", "Trials in all, pruned o
 Time = Annotated[str | None, _option("--time", "LIMIT", "A limit for the whole command, such as 90m or 2h.")]
 NewName = Annotated[str | None, _option("--name", "NAME", "The search's name; the default is the data's.")]
 Space = Annotated[str, _option("--space", "SPACE", "default, autofis, crosses, or a YAML file.")]
-Metric = Annotated[str, _option("--metric", "logloss|auc", "What decides on validation rows.")]
+Metric = Annotated[
+    str,
+    _option("--metric", "METRIC", "What decides on validation rows: logloss, auc, group_auc, mrr or ndcg."),
+]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the split, the sampler and each trial.")]
 MaxLatency = Annotated[
     float | None, _option("--max-latency", "MS", "The most time for 100 raw rows on one core.")
@@ -60,7 +85,8 @@ Storage = Annotated[
 AsJson = Annotated[bool, _option("--json", None, "Print JSON.")]
 SchemaOutput = Annotated[Path | None, _option("-o --output", "FILE", "Write the schema here, as YAML.")]
 Output = Annotated[
-    Path | None, _option("-o --output", "OUT", "A .csv or .parquet file; the default is stdout.")
+    Path | None,
+    _option("-o --output", "OUT", "A .csv, .tsv, .jsonl or .parquet file, perhaps .gz; or else stdout."),
 ]
 Keep = Annotated[list[str] | None, _option("--keep", "COLUMN", "Copy this column to the output. Repeatable.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")]

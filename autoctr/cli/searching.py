@@ -7,17 +7,36 @@ import typer
 
 import autoctr
 from autoctr.cli import options
+from autoctr.errors import InputError
 
 app = typer.Typer()
 
 
-def _given(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A command's arguments, less those that the user left out: the API has the same names and defaults."""
-    return {name: value for name, value in arguments.items() if value is not None}
+def _given(context: typer.Context) -> dict[str, Any]:
+    """The command's parsed options as the API takes them. It has the same names and defaults."""
+    given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    if "label" in given:
+        first, *others = dict.fromkeys(given["label"])
+        if others:
+            raise InputError(
+                f"a search has one label, but --label names {first!r} and {others[0]!r}; keep one"
+            )
+        given["label"] = first
+    if "roles" in given:
+        given["roles"] = dict(map(_column_and_role, given["roles"]))
+    return given
+
+
+def _column_and_role(text: str) -> tuple[str, str]:
+    column, _, role = text.rpartition("=")
+    if not column:
+        raise InputError(f"--role takes COLUMN=ROLE, such as price=number, and not {text!r}")
+    return column, role
 
 
 @app.command(epilog="Example: autoctr search clicks.csv --label clicked --budget 20")
 def search(
+    context: typer.Context,
     data: options.Data,
     budget: options.Budget = None,
     time: options.Time = None,
@@ -30,8 +49,15 @@ def search(
     label: options.Label = None,
     positive: options.Positive = None,
     drop: options.Drop = None,
+    roles: options.Roles = None,
     weight: options.Weight = None,
+    impressions: options.Impressions = None,
+    request: options.Request = None,
     group: options.Group = None,
+    position: options.Position = None,
+    split_by: options.SplitBy = None,
+    split_at: options.SplitAt = None,
+    split_gap: options.SplitGap = None,
     negative_rate: options.NegativeRate = None,
     schema: options.Schema = None,
     encoding: options.Encoding = None,
@@ -43,11 +69,12 @@ def search(
     register: options.Register = None,
 ) -> None:
     """Search for the best model. Repeat the command to go on with it."""
-    _drive("search", _given(locals()))
+    _drive("search", _given(context))
 
 
 @app.command(epilog="Example: autoctr resume avazu --budget 70")
 def resume(
+    context: typer.Context,
     name: options.Name,
     budget: options.Budget = None,
     time: options.Time = None,
@@ -57,7 +84,7 @@ def resume(
     register: options.Register = None,
 ) -> None:
     """Go on with an interrupted search, or extend a finished one."""
-    _drive("resume", _given(locals()))
+    _drive("resume", _given(context))
 
 
 def _drive(function: str, arguments: dict[str, Any]) -> None:
@@ -71,14 +98,22 @@ def _drive(function: str, arguments: dict[str, Any]) -> None:
 
 @app.command(epilog="Example: autoctr inspect clicks.csv --label clicked -o schema.yaml")
 def inspect(
+    context: typer.Context,
     data: options.Data,
     output: options.SchemaOutput = None,
     seed: options.Seed = 0,
     label: options.Label = None,
     positive: options.Positive = None,
     drop: options.Drop = None,
+    roles: options.Roles = None,
     weight: options.Weight = None,
+    impressions: options.Impressions = None,
+    request: options.Request = None,
     group: options.Group = None,
+    position: options.Position = None,
+    split_by: options.SplitBy = None,
+    split_at: options.SplitAt = None,
+    split_gap: options.SplitGap = None,
     negative_rate: options.NegativeRate = None,
     schema: options.Schema = None,
     encoding: options.Encoding = None,
@@ -86,15 +121,15 @@ def inspect(
     decimal: options.Decimal = None,
 ) -> None:
     """Show each column's role and why, and warn of leaks."""
-    data_options = _given(locals() | {"output": None, "seed": None})
+    given = {name: value for name, value in _given(context).items() if name not in ("data", "output", "seed")}
     from autoctr.cli.display import displaying
     from autoctr.cli.inspection import print_inspection
 
     with displaying() as display:
         from autoctr.api.inspect import inspect_data
-        from autoctr.api.reading import read_data
+        from autoctr.api.reading import DataOptions, read_data
 
-        inspection = inspect_data(read_data(observer=display, **data_options), seed, output, display)
+        inspection = inspect_data(read_data(data, DataOptions(**given), display), seed, output, display)
     print_inspection(inspection)
     if output:
         print(f"Wrote {output}. Edit it, and pass it to `search` with --schema.", file=sys.stderr)

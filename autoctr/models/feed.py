@@ -1,6 +1,5 @@
 """Turns encoded rows into a network's batches, many batches at a time."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -86,9 +85,8 @@ def lists_read(spec: NetworkSpec) -> dict[int, int | None]:
 
 
 def shared_tensor(array: Array) -> Tensor:
-    # Shared arrays are read-only, which torch warns about; nothing here writes to them.
-    with warnings.catch_warnings(action="ignore"):
-        return torch.from_numpy(array)
+    """A view of the array, which may be read-only: nothing here writes to it."""
+    return torch.from_dlpack(array)
 
 
 @torch.no_grad()

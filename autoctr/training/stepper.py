@@ -7,7 +7,6 @@ from torch.nn import functional
 from autoctr.models.batch import Batch
 from autoctr.models.kernels import NO_SLOT
 from autoctr.models.network import Network
-from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.grda import Grda
 from autoctr.training.optimisers import optimiser_named
 from autoctr.training.recipe import Recipe, Runtime
@@ -25,7 +24,6 @@ class Stepper:
     def __init__(
         self, network: Network, recipe: Recipe, runtime: Runtime, team: Team, grda: Grda | None
     ) -> None:
-        keep_freed_memory()
         self._network, self._recipe, self._runtime, self._team = network, recipe, runtime, team
         self._table = network.embedding.table
         self._rule = optimiser_named(recipe.optimiser, recipe.l1)

@@ -1,7 +1,7 @@
 """Turns raw rows into ids and signals, the same way in training and in prediction."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -14,13 +14,18 @@ from autoctr.config import check_format
 from autoctr.data.arrays import Array, FieldRows, Rows
 from autoctr.data.encoding.array_files import map_array, save_array
 from autoctr.data.encoding.fields import Field, FieldEncoder
+from autoctr.data.encoding.outcomes import parse_labelled
 from autoctr.data.encoding.vocabulary import Vocabulary
-from autoctr.data.readers.parsing import column_positions, parse_batches
+from autoctr.data.readers.parsing import Values, column_positions, parse_batches
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import Schema
+from autoctr.data.schema import Column, Schema
 from autoctr.data.values.keys import cross_keys
 
 FORMAT = 2
+BUILT_LENGTH = 64
+"""How many events a history that is built from the log keeps, unless its column says otherwise."""
+
+_ARRAY_OF_ROLE = {"weight": "weights", "group": "groups", "request": "units", "impressions": "impressions"}
 
 
 @dataclass(frozen=True)
@@ -33,27 +38,32 @@ class Encoder:
         return (rows for _, rows in self.encode_batches(table, labelled=labelled))
 
     def encode_batches(self, table: Table, *, labelled: bool) -> Iterator[tuple[pa.RecordBatch, Rows]]:
-        label = self.schema.label
+        """Each batch of raw cells, with its rows. The labels of counted rows are their numbers of clicks."""
+        columns = [_as_trained(column) for column in self.schema.features]
+        if not labelled:
+            for raw, parsed in parse_batches(table, self.schema, columns):
+                yield raw, Rows(self._encode_fields(parsed), np.zeros(len(raw), np.uint8))
+            return
         present = column_positions(table, self.schema)
-        weights = [
-            column for column in self.schema.with_role("weight") if labelled and column.name in present
-        ]
-        for raw, parsed in parse_batches(
-            table, self.schema, [*self.schema.features, *weights, *[label] * labelled]
-        ):
-            encoded: list[FieldRows] = []
-            for encoder in self.fields:
-                field = encoder.field
-                if field.column is None:
-                    encoded.append(encoder.encode(self.cross_keys(field, encoded)))
-                else:
-                    encoded.append(encoder.encode(parsed[field.column]))
-            labels = parsed[label.name] if labelled else np.zeros(len(encoded[0].ids), np.uint8)
-            weight, group = (
-                np.asarray(parsed[columns[0].name]) if columns else None
-                for columns in (weights, self.schema.with_role("group"))
-            )
-            yield raw, Rows(tuple(encoded), np.asarray(labels), weight, group)
+        scoring = {
+            column.role: column
+            for column in self.schema.columns
+            if column.role in _ARRAY_OF_ROLE and column.name in present
+        }
+        columns += [column for column in scoring.values() if column not in columns]
+        for raw, parsed in parse_labelled(table, self.schema, columns):
+            arrays = {
+                _ARRAY_OF_ROLE[role]: np.asarray(parsed[column.name]) for role, column in scoring.items()
+            }
+            yield raw, Rows(self._encode_fields(parsed), np.asarray(parsed[self.schema.label.name]), **arrays)
+
+    def _encode_fields(self, parsed: Mapping[str, Values]) -> tuple[FieldRows, ...]:
+        encoded: list[FieldRows] = []
+        for encoder in self.fields:
+            field = encoder.field
+            values = self.cross_keys(field, encoded) if field.column is None else parsed[field.column]
+            encoded.append(encoder.encode(values))
+        return tuple(encoded)
 
     def cross_keys(self, cross: Field, encoded: Sequence[FieldRows]) -> Array:
         """From the parts' keys, since their ids change when a model is refitted."""
@@ -90,7 +100,8 @@ class Encoder:
         def vocabulary(prefix: str) -> Vocabulary:
             return Vocabulary(arrays[f"{prefix}.keys"], arrays[f"{prefix}.counts"])
 
-        schema, fields = Schema.model_validate(description["schema"]), list[FieldEncoder]()
+        schema = Schema.model_validate(description["schema"])
+        fields: list[FieldEncoder] = []
         for index, field in enumerate(map(Field.model_validate, description["fields"])):
             tokens = vocabulary(f"{index}.tokens") if field.kind == "list" else None
             has_vectors = field.column is not None and schema.named(field.column).vectors
@@ -105,3 +116,8 @@ class Encoder:
                 )
             )
         return cls(schema, tuple(fields))
+
+
+def _as_trained(column: Column) -> Column:
+    """A history that training built is cut to the same length when a row to score holds it."""
+    return column.replace(max_length=BUILT_LENGTH) if column.is_built and not column.max_length else column

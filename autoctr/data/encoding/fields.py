@@ -28,7 +28,9 @@ from autoctr.data.values.keys import MISSING_KEY, scramble
 MAX_CROSS_VALUES = 2_000_000
 """A cross keeps this many of its most frequent combinations; the rest count as unseen."""
 
-_SPAN, _HOUR, _DAY = 600, 3600, 86_400
+_SPAN = 600
+_HOUR = 3600
+_DAY = 86_400
 
 
 class Field(Config):
@@ -116,13 +118,15 @@ class FieldEncoder:
 
         The values of `also` get ids too. An `earlier` encoder's buckets, values and clicks are kept.
         """
-        train = slice(len(outcomes.labels))
+        train = slice(len(outcomes))
+        impressions = outcomes.rows.impressions
         if earlier:
-            field, also = earlier.field, [*also, earlier.vocabulary]
+            field = earlier.field
+            also = [*also, earlier.vocabulary]
         elif field.kind == "number" and not isinstance(values, Ragged):
             field = _with_buckets(field, values[train])
         keys = field.keys(values)
-        vocabulary = sum(also, start=Vocabulary.fit(keys[train]))
+        vocabulary = sum(also, start=Vocabulary.fit(keys[train], impressions))
         if field.kind == "cross":
             vocabulary = vocabulary.head(MAX_CROSS_VALUES)
         if field.kind == "list" and isinstance(values, Ragged):
@@ -133,14 +137,17 @@ class FieldEncoder:
         tallies = np.zeros((len(vocabulary) + 1, 3))
         if earlier:
             tallies[vocabulary.lookup(earlier.vocabulary.keys)] = earlier.tallies[1:]
-        tallies[:, 0] += np.bincount(ids[train], minlength=len(tallies))
+        tallies[:, 0] += np.bincount(ids[train], impressions, len(tallies))
         tallies[UNKNOWN_ID, 0] = 0
         rates, train_rates = outcomes.rates(ids, tallies[:, 1:])
         encoder = cls(field, vocabulary, tallies.astype(np.float32), rates.astype(np.float16), tokens)
         rows = encoder._rows(ids, values)
         rows.signals[train, RATE] = train_rates
         # A training row does not count itself, so that a lone value looks as an unseen one will.
-        rows.signals[train, COUNT] = count_signal(tallies[:, 0] - 1).astype(np.float16)[ids[train]]
+        if outcomes.own_impressions is None:
+            rows.signals[train, COUNT] = count_signal(tallies[:, 0] - 1).astype(np.float16)[ids[train]]
+        else:
+            rows.signals[train, COUNT] = count_signal(tallies[ids[train], 0] - outcomes.own_impressions)
         return encoder, rows
 
     def encode(self, values: Array | Ragged) -> FieldRows:
@@ -170,7 +177,8 @@ class FieldEncoder:
     @cached_property
     def signals_by_id(self) -> Array:
         signals = np.zeros((len(self.rates), len(SIGNALS)), np.float16)
-        signals[:, RATE], signals[:, COUNT] = self.rates, count_signal(self.tallies[:, 0])
+        signals[:, RATE] = self.rates
+        signals[:, COUNT] = count_signal(self.tallies[:, 0])
         return signals
 
     def _rows(self, ids: Array, values: Array | Ragged) -> FieldRows:

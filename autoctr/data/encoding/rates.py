@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from autoctr.data.arrays import UNKNOWN_ID, Array
+from autoctr.data.arrays import UNKNOWN_ID, Array, Rows
 from autoctr.jit import kernel
 
 N_FOLDS = 10
@@ -20,8 +20,9 @@ def count_signal(counts: Array) -> Array:
 
 
 def periods_of(times: Array) -> Array:
-    """Numbers short spans of time in their order. Equal times share one."""
-    starts = np.unique(np.sort(times[:: max(1, len(times) // _N_PERIODS)]))
+    """Numbers short spans of time in their order. Equal times share one, and missing times come first."""
+    times = np.nan_to_num(times, nan=-np.inf)
+    starts = np.unique(times[:: max(1, len(times) // _N_PERIODS)])
     return np.searchsorted(starts, times, side="right").astype(np.uint16)
 
 
@@ -29,49 +30,72 @@ def periods_of(times: Array) -> Array:
 class Outcomes:
     """The training rows' labels. A rate signal is a value's smoothed log-odds, less the overall log-odds."""
 
-    labels: Array
-    weights: Array | None
+    rows: Rows
     seed: int
     periods: Array | None = None
     """Set where the split is by time. A row's rate is then from earlier periods, not from other folds."""
-    valid_labels: Array | None = None
+    format_1_valid_labels: Array | None = None
+    """Set only to go on with a search of format 1, whose trials trained on some backward rates."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     def rates(self, ids: Array, tallies: Array) -> tuple[Array, Array]:
-        """The signal of each id from all rows, and of each row from other rows alone.
+        """The signal of each id from all rows, and of each row from other units alone.
 
-        `ids` are the training rows', then the validation rows'. `tallies` has each id's non-clicks and
-        clicks from before these rows, which are added to it.
+        `ids` begin with the training rows'. `tallies` has each id's non-clicks and clicks from before
+        these rows, which are added to it.
 
         If a value's clicks are fixed by design, as with one sampled negative for each positive, the other
-        rows hold fewer clicks exactly when this row has one. Unless validation rows behave so too, that
-        is a leak in reverse, and both signals are zero.
+        rows hold fewer clicks exactly when this row has one. New rows have no such tie to training rows,
+        so where rates run backward both signals are zero.
         """
-        ids, later_ids = np.split(ids, [len(self.labels)])
-        weights = np.ones(0, np.float32) if self.weights is None else self.weights
+        ids, later_ids = np.split(ids, [len(self)])
+        labels = self.rows.labels
         if self.periods is None:
             # A huge table gets single precision, which counts to 16 million rows of a value in a fold.
-            by_fold = np.zeros(
-                (len(tallies), N_FOLDS, 2), np.float64 if len(tallies) < 1 << 20 else np.float32
-            )
-            by_row = _from_other_folds(ids, tallies, by_fold, self.labels, weights, self._folds)
+            precision = np.float64 if len(tallies) < 1 << 20 else np.float32
+            by_fold = np.zeros((len(tallies), N_FOLDS, 2), precision)
+            by_row = _from_other_folds(ids, tallies, by_fold, labels, self._weights, self._folds)
         else:
-            by_row = _from_earlier_periods(ids, tallies, self.labels, weights, self.periods, self._by_time)
+            by_row = _from_earlier_periods(ids, tallies, labels, self._weights, self.periods, self._by_time)
         by_id = _signals(tallies)
-        slope = _slope(by_row, self.labels)[0]
-        if slope <= 0 and not self._is_confirmed(by_id, later_ids, slope):
-            by_id[:] = by_row[:] = 0
+        slope, _ = _slope(by_row, labels, self.rows.impressions)
+        if slope <= 0 and not self._was_kept_by_format_1(by_id, later_ids, slope):
+            by_id[:] = 0
+            by_row[:] = 0
         return by_id, by_row
 
-    def _is_confirmed(self, by_id: Array, later_ids: Array, train_slope: float) -> bool:
-        if self.valid_labels is None:
+    @cached_property
+    def own_impressions(self) -> Array | None:
+        """For weighted parts of counted rows: the impressions of the whole row that each is a part of."""
+        if self.rows.impressions is None or self.rows.units is None:
+            return None
+        return np.bincount(self.rows.units, self.rows.impressions)[self.rows.units]
+
+    def _was_kept_by_format_1(self, by_id: Array, later_ids: Array, train_slope: float) -> bool:
+        labels = self.format_1_valid_labels
+        if labels is None:
             return False
-        slope, error = _slope(by_id[later_ids[: len(self.valid_labels)]], self.valid_labels)
+        slope, error = _slope(by_id[later_ids[: len(labels)]], labels)
         return slope < min(train_slope / 2, -_SURE_ERRORS * error)
+
+    @cached_property
+    def _weights(self) -> Array:
+        """Empty where each row counts once. The prior is worth five impressions, however rows are stored."""
+        if self.rows.weights is None:
+            return np.ones(0, np.float32)
+        if self.rows.impressions is None:
+            return self.rows.weights
+        return self.rows.weights * np.float32(self.rows.impressions.mean())
 
     @cached_property
     def _folds(self) -> Array:
         random = np.random.default_rng([self.seed, N_FOLDS])
-        return random.integers(N_FOLDS, size=len(self.labels), dtype=np.int8)
+        units = self.rows.units
+        if units is None:
+            return random.integers(N_FOLDS, size=len(self), dtype=np.int8)
+        return random.integers(N_FOLDS, size=units.max() + 1, dtype=np.int8)[units]
 
     @cached_property
     def _by_time(self) -> Array:
@@ -79,12 +103,28 @@ class Outcomes:
         return np.argsort(self.periods, kind="stable").astype(np.uint32)
 
 
-def _slope(signals: Array, labels: Array) -> tuple[float, float]:
-    """Of the labels on the signals, with its standard error."""
-    every = -(-len(labels) // 2_000_000)
-    signals, labels = signals[::every] - signals[::every].mean(dtype=np.float64), labels[::every]
-    squares = signals @ signals + 1e-12
-    return signals @ labels / squares, labels.std() / squares**0.5
+def _slope(signals: Array, labels: Array, weights: Array | None = None) -> tuple[float, float]:
+    """The least-squares slope of labels on signals, and its standard error."""
+    covariance, squares = _centred_sums(signals, labels, np.ones(0) if weights is None else weights)
+    click_rate = labels.mean()
+    return covariance / squares, (click_rate * (1 - click_rate) / squares) ** 0.5
+
+
+@kernel(nogil=True)
+def _centred_sums(signals: Array, labels: Array, weights: Array) -> tuple[float, float]:
+    """The sums of signal times label and of the signal's square, with the signal centred."""
+    total = mean = covariance = 0.0
+    squares = 1e-12
+    for row, signal in enumerate(signals):
+        weight = weights[row] if len(weights) else 1.0
+        total += weight
+        mean += weight * signal
+    mean /= total
+    for row, signal in enumerate(signals):
+        weight = weights[row] if len(weights) else 1.0
+        covariance += weight * (signal - mean) * labels[row]
+        squares += weight * (signal - mean) ** 2
+    return covariance, squares
 
 
 @kernel(nogil=True)
@@ -95,7 +135,8 @@ def _signal(others: float, clicks: float, overall: Array) -> float:
 
 @kernel(nogil=True)
 def _signals(tallies: Array) -> Array:
-    overall, signals = tallies.sum(axis=0), np.zeros(len(tallies), np.float32)
+    overall = tallies.sum(axis=0)
+    signals = np.zeros(len(tallies), np.float32)
     for value in range(UNKNOWN_ID + 1, len(tallies)):
         signals[value] = _signal(tallies[value, 0], tallies[value, 1], overall)
     return signals
@@ -134,11 +175,14 @@ def _from_other_folds(
 def _from_earlier_periods(
     ids: Array, tallies: Array, labels: Array, weights: Array, periods: Array, by_time: Array
 ) -> Array:
-    by_row, overall, start = np.zeros(len(ids), np.float32), tallies.sum(axis=0), 0
+    by_row = np.zeros(len(ids), np.float32)
+    overall = tallies.sum(axis=0)
+    start = 0
     while start < len(ids):
         end = start
         while end < len(ids) and periods[by_time[end]] == periods[by_time[start]]:
-            row, end = by_time[end], end + 1
+            row = by_time[end]
+            end += 1
             if ids[row] != UNKNOWN_ID:
                 by_row[row] = _signal(tallies[ids[row], 0], tallies[ids[row], 1], overall)
         for row in by_time[start:end]:

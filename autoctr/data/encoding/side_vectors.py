@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from autoctr.data.arrays import Array
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.readers.formats import open_table
-from autoctr.data.readers.parsing import locating_errors
-from autoctr.data.schema import Column, name_key
-from autoctr.data.values.cells import CellError, is_list, to_keys, to_numbers, to_text, to_words
+from autoctr.data.readers.parsing import locating_errors, parse_cells
+from autoctr.data.schema import Column, Schema, name_key
+from autoctr.data.values.cells import CellError, is_list, to_numbers, to_text, to_words
 from autoctr.errors import InputError
 
 MAX_WIDTH = 4096
@@ -28,13 +28,13 @@ class SideVectors:
     vectors: Array
 
     @classmethod
-    def read(cls, column: Column, scratch: Path) -> Self:
+    def read(cls, column: Column, scratch: Path, schema: Schema) -> Self:
         path = Path(column.vectors or "")
-        keys, width = [], 0
+        batches = _array_batches(path) if path.suffix.lower() == ".npy" else _table_batches(path, column)
+        keys = []
+        width = 0
         with scratch.open("wb") as file:
-            for ids, vectors in (_array_batches if path.suffix.lower() == ".npy" else _table_batches)(
-                path, column
-            ):
+            for ids, vectors in batches:
                 width = width or vectors.shape[1]
                 if vectors.shape[1] != width:
                     raise InputError(
@@ -45,7 +45,7 @@ class SideVectors:
                 if not (is_finite := np.isfinite(vectors).all(axis=1)).all():
                     value = ids[int(np.argmin(is_finite))].as_py()
                     raise InputError(f"{path}: the vector of {value!r} has a missing or infinite number")
-                keys.append(to_keys(ids))
+                keys.append(np.asarray(parse_cells(ids, column, schema.format)))
                 file.write(np.ascontiguousarray(vectors, np.float32).data)
         if not keys:
             raise InputError(f"{path} is empty: it has no vectors")
@@ -58,7 +58,8 @@ class SideVectors:
 
     def by_id(self, vocabulary: Vocabulary, path: Path) -> Array:
         """Scaled to a mean square of 1. An id with no vector gets zeros."""
-        ids, width = vocabulary.lookup(self.values.keys), self.vectors.shape[1]
+        ids = vocabulary.lookup(self.values.keys)
+        width = self.vectors.shape[1]
         ordered = np.lib.format.open_memmap(path, "w+", np.float32, (len(vocabulary) + 1, width))
         parts = [
             slice(start, start + _BATCH_NUMBERS // width)
@@ -70,7 +71,7 @@ class SideVectors:
         return ordered
 
 
-def _array_batches(path: Path, column: Column) -> Iterator[tuple[pa.Array, Array]]:
+def _array_batches(path: Path) -> Iterator[tuple[pa.Array, Array]]:
     """Row 0 is the vector of the value 0, and so on."""
     try:
         vectors = np.load(path, mmap_mode="r")

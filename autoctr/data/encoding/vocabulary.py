@@ -21,7 +21,7 @@ class Vocabulary:
     def fit(cls, keys: Array, counts: Array | None = None) -> Self:
         """Each key occurs once, or as often as `counts` says."""
         codes, distinct = pd.factorize(keys)
-        totals = np.bincount(codes, counts, len(distinct)).astype(np.int64)
+        totals = np.bincount(codes, counts, len(distinct)).round().astype(np.int64)
         # Ties keep their order of appearance, so ids do not depend on how values are spelled.
         order = np.argsort(-totals, kind="stable")
         return cls(distinct[order], totals[order])

@@ -5,6 +5,7 @@ from typing import Literal
 from autoctr.config import Config
 
 FORMAT = 2
+PART_TITLES = ("training", "validation", "test")
 
 
 class PartFacts(Config):

@@ -6,21 +6,25 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from autoctr.data.arrays import Array, FieldRows
+from autoctr.data.arrays import FieldRows, Ragged
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.fields import Field, FieldEncoder, fields_of, finer_fields_of
 from autoctr.data.encoding.rates import Outcomes
 from autoctr.data.encoding.side_vectors import SideVectors
 from autoctr.data.encoding.vocabulary import Vocabulary
-from autoctr.data.prepared.checks import RepeatedRows, leak_warning
+from autoctr.data.prepared.clock import Clock
 from autoctr.data.prepared.folder import save_field
 from autoctr.data.prepared.histories import build_history
-from autoctr.data.prepared.spool import Spool
+from autoctr.data.prepared.leaks import Leaks
+from autoctr.data.prepared.log import Log
+from autoctr.data.prepared.repeats import RepeatedRows
+from autoctr.data.prepared.requests import units_of
 from autoctr.data.readers.parsing import Values
-from autoctr.data.schema import Column, Schema
+from autoctr.data.schema import Column
 from autoctr.errors import InputError
 
-_FINER_ROWS, _FINER_ERRORS = 200_000, 4
+_FINER_ROWS = 200_000
+_FINER_ERRORS = 4
 
 
 @dataclass(frozen=True)
@@ -32,95 +36,114 @@ class Layout:
     """Whether its buckets, values and clicks are kept too."""
 
 
-def stored_features(schema: Schema) -> list[Column]:
-    """What is read from the files: the features that they hold, and all that histories are built from."""
-    columns = {column.name: column for column in schema.features if not column.is_built}
-    for history in schema.with_role("history"):
-        for name, role in ((history.user, "category"), (history.time, "time")):
-            if name:
-                columns.setdefault(name, schema.named(name).replace(role=role))
-    return list(columns.values())
+class Fitter:
+    """Fits one column after another, and keeps what it notices of leaks and repeated rows."""
 
+    def __init__(self, log: Log, outcomes: Outcomes, folder: Path, layout: Layout | None) -> None:
+        self._log = log
+        self._outcomes = outcomes
+        self._folder = folder
+        self._layout = layout
+        self._earlier = {encoder.field.name: encoder for encoder in layout.encoder.fields} if layout else {}
+        self._encoders: list[FieldEncoder] = []
+        self.leaks = Leaks(outcomes.rows)
+        self.repeats = RepeatedRows(log.rows.labels)
 
-def fit_encoder(
-    schema: Schema,
-    spool: Spool,
-    outcomes: Outcomes,
-    repeats: RepeatedRows,
-    folder: Path,
-    layout: Layout | None,
-) -> tuple[Encoder, list[str | None]]:
-    """Returns the encoder, and each column's warning of a leak."""
-    encoders: list[FieldEncoder] = []
-    columns, leaks = {column.name: column for column in schema.columns}, []
-    earlier = {encoder.field.name: encoder for encoder in layout.encoder.fields} if layout else {}
-    for column in sorted(schema.features, key=lambda column: column.role == "history"):
-        values, kept = _load(column, schema, spool), list[FieldRows]()
-        repeats.add_column(values)
-        also = _events_in_histories(column, schema, spool, len(outcomes.labels))
-        side = SideVectors.read(column, spool.folder / "vectors") if column.vectors else None
-        fields = fields_of(column) + finer_fields_of(column)
-        for field in [field for field in fields if field.name in earlier] if layout else fields:
-            is_finer = not layout and field not in fields_of(column)
-            if is_finer and not (kept and _adds_to_buckets(field, column, values, kept[0].ids, outcomes)):
+    def fit(self) -> Encoder:
+        log = self._log
+        for column in log.spooled:
+            if column.role in ("id", "request", "position"):
+                self.repeats.add_column(log.spool.load(column))
+        for column in sorted(log.schema.features, key=lambda column: column.role == "history"):
+            values = self._load(column)
+            fields = self._fit_column(column, values)
+            self.repeats.add_column(values)
+            if fields:
+                self.leaks.add_column(column.name, values, fields)
+            else:
+                log.change(column.replace(role="ignored", reason="constant in training rows"))
+        if not self._encoders:
+            raise InputError(
+                "no column is left to learn from: all but the label are constant, row ids or dropped"
+            )
+        return Encoder(log.schema, tuple(self._encoders))
+
+    def _fit_column(self, column: Column, values: Values) -> list[FieldRows]:
+        """Fit and save the column's fields, and return the rows of those that are worth keeping."""
+        scratch = self._log.spool.folder
+        events = self._events_in_histories(column)
+        side = SideVectors.read(column, scratch / "vectors", self._log.schema) if column.vectors else None
+        kept: list[FieldRows] = []
+        for field in fields_of(column) + finer_fields_of(column):
+            if self._layout:
+                if field.name not in self._earlier:
+                    continue
+            elif field not in fields_of(column) and not (
+                kept and self._adds_to(kept[0], field, column, values)
+            ):
                 continue
             tokens = None
             if column.role == "history":
-                field = field.replace(parts=([e.field.column for e in encoders].index(column.of),))
-                tokens = encoders[field.parts[0]].vocabulary
+                owner = [encoder.field.column for encoder in self._encoders].index(column.of)
+                field = field.replace(parts=(owner,))
+                tokens = self._encoders[owner].vocabulary
             encoder, rows = FieldEncoder.fit(
                 field,
                 values,
-                outcomes,
-                also=also + ([side.values] if side else []),
+                self._outcomes,
+                also=[*events, side.values] if side else events,
                 tokens=tokens,
-                earlier=earlier[field.name] if layout and layout.is_warm else None,
+                earlier=self._earlier[field.name] if self._layout and self._layout.is_warm else None,
             )
             if side:
-                encoder = _with_vectors(encoder, side, column, spool.folder / f"vectors-{len(encoders)}.npy")
-            if layout or also or tokens or len(encoder.vocabulary) > 1:
-                save_field(folder, len(encoders), rows)
-                encoders.append(encoder)
+                encoder = _with_vectors(encoder, side, column, scratch / f"vectors-{len(self._encoders)}.npy")
+            if self._layout or events or tokens or len(encoder.vocabulary) > 1:
+                save_field(self._folder, len(self._encoders), rows)
+                self._encoders.append(encoder)
                 kept.append(rows)
-        leaks.append(leak_warning(column.name, values, kept, outcomes.labels))
-        if not kept:
-            columns[column.name] = column.replace(role="ignored", reason="constant in training rows")
-    if not encoders:
-        raise InputError(
-            "no column is left to learn from: all but the label are constant, row ids or dropped"
+        return kept
+
+    def _load(self, column: Column) -> Values:
+        log = self._log
+        if not column.is_built:
+            return log.spool.load(column)
+        users, items, times = (
+            log.spool.array(log.schema.named(name)) for name in (column.user, column.of, column.time)
         )
-    return Encoder(schema.replace(columns=tuple(columns.values())), tuple(encoders)), leaks
+        requests = log.read("request")
+        if requests is not None:
+            times = Clock(column, times).by_unit(units_of(requests)).times
+        is_format_1 = self._outcomes.format_1_valid_labels is not None
+        part_ends = [len(times)] if is_format_1 else np.cumsum(log.sizes).tolist()
+        return build_history(column, users, items, times, log.rows.labels, part_ends)
 
+    def _adds_to(self, buckets: FieldRows, field: Field, column: Column, values: Values) -> bool:
+        """Whether rows that share the finer value agree in label more than their bucket explains."""
+        train = self._outcomes.rows
+        if column.role == "time" and self._outcomes.periods is not None:
+            return False  # No later row has a time that training saw.
+        rows = np.arange(min(len(train), _FINER_ROWS))
+        if train.units is not None:
+            # The rows of one request agree for reasons that no other request will share.
+            shuffled = np.random.default_rng(0).permutation(rows)
+            rows = shuffled[np.unique(train.units[shuffled], return_index=True)[1]]
+        frame = pd.DataFrame({"bucket": buckets.ids[rows], "key": field.keys(values[rows])})
+        labels = pd.Series(train.labels[rows], dtype=float)
+        residuals = labels - labels.groupby(frame["bucket"]).transform("mean")
+        groups = residuals.groupby([frame["bucket"], frame["key"]])
+        agreements = residuals * (groups.transform("sum") - residuals) / groups.transform("size")
+        # Each pair of rows is counted twice, which doubles the variance.
+        return bool(agreements.sum() > _FINER_ERRORS * np.sqrt(2 * agreements.pow(2).sum()))
 
-def _load(column: Column, schema: Schema, spool: Spool) -> Values:
-    if not column.is_built:
-        return spool.load(column)
-    sources = (column.user, column.of, column.time, schema.label.name)
-    return build_history(column, *(spool.array(schema.named(name)) for name in sources))
-
-
-def _adds_to_buckets(
-    field: Field, column: Column, values: Values, buckets: Array, outcomes: Outcomes
-) -> bool:
-    """Whether rows that share the finer value, and not only the bucket, surely tend to share their label."""
-    if column.role == "time" and outcomes.periods is not None:
-        return False  # No later row has a time that training saw.
-    n_rows = min(len(outcomes.labels), _FINER_ROWS)
-    frame = pd.DataFrame({"bucket": buckets[:n_rows], "key": field.keys(values[:n_rows])})
-    labels = pd.Series(outcomes.labels[:n_rows], dtype=float)
-    residuals = labels - labels.groupby(frame["bucket"]).transform("mean")
-    groups = residuals.groupby([frame["bucket"], frame["key"]])
-    agreements = residuals * (groups.transform("sum") - residuals) / groups.transform("size")
-    # Each pair of rows is counted twice, which doubles the variance.
-    return bool(agreements.sum() > _FINER_ERRORS * np.sqrt(2 * agreements.pow(2).sum()))
-
-
-def _events_in_histories(column: Column, schema: Schema, spool: Spool, n_train: int) -> list[Vocabulary]:
-    """A value that only histories hold needs an id too."""
-    histories = (
-        _load(other, schema, spool) for other in schema.with_role("history") if other.of == column.name
-    )
-    return [Vocabulary.fit(history[:n_train].values) for history in histories]  # type: ignore[union-attr]
+    def _events_in_histories(self, column: Column) -> list[Vocabulary]:
+        """The values that the column's histories hold, each of which needs an id too."""
+        vocabularies = []
+        for history in self._log.schema.with_role("history"):
+            if history.of == column.name:
+                events = self._load(history)[: len(self._outcomes)]
+                assert isinstance(events, Ragged)
+                vocabularies.append(Vocabulary.fit(events.values))
+        return vocabularies
 
 
 def _with_vectors(encoder: FieldEncoder, side: SideVectors, column: Column, path: Path) -> FieldEncoder:

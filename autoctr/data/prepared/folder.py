@@ -2,13 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import pyarrow.parquet
 from filelock import FileLock
+from safetensors import SafetensorError
 
 from autoctr.config import check_format
 from autoctr.data.arrays import Dataset, FieldRows, Ragged, Rows
@@ -18,12 +21,17 @@ from autoctr.data.encoding.fields import Field, FieldEncoder
 from autoctr.data.encoding.rates import Outcomes
 from autoctr.data.prepared.facts import FORMAT, DataFacts
 from autoctr.data.readers.table import ArrowTable
+from autoctr.data.sampling import sample_of
+from autoctr.errors import InputError
 from autoctr.storage import staged
 
-FACTS_FILE, EXAMPLES_FILE = "prepared.json", "examples.parquet"
+FACTS_FILE = "prepared.json"
+EXAMPLES_FILE = "examples.parquet"
 N_EXAMPLES = 100
 MAX_VALID_ROWS = 200_000
-"""Trials validate often, so of more rows they use an even spread."""
+"""Trials validate often, so of more rows they use a sample."""
+_SIZES_FILE = "sizes.json"
+_ROW_ARRAYS = ("weights", "groups", "units", "offsets", "impressions")
 
 
 @dataclass(frozen=True)
@@ -40,16 +48,18 @@ class Prepared:
         facts = json.loads((folder / FACTS_FILE).read_text())
         check_format(facts, FORMAT, f"the prepared data in {folder}")
         encoder = Encoder.load(folder)
-        weights, groups = map_if_saved(folder, "weights"), map_if_saved(folder, "groups")
-        rows = Rows(_load_fields(folder, encoder), map_array(folder, "labels"), weights, groups)
+        arrays = {name: map_if_saved(folder, name) for name in _ROW_ARRAYS}
+        rows = Rows(load_fields(folder, encoder), map_array(folder, "labels"), **arrays)
         return cls(folder, DataFacts.model_validate(facts), encoder, rows)
 
-    @property
+    @cached_property
     def dataset(self) -> Dataset:
-        n_train, n_valid = self.facts.n_train, self.facts.n_valid
+        valid = self._all_valid
+        if self.facts.format == 1:  # Its trials' stored logits are of these rows.
+            valid = valid[:: math.ceil(len(valid) / MAX_VALID_ROWS)]
         return Dataset(
-            train=self.rows[:n_train],
-            valid=self.rows[n_train : n_train + n_valid : -(-n_valid // MAX_VALID_ROWS)],
+            train=self.rows[: self.facts.n_train],
+            valid=sample_of(valid, MAX_VALID_ROWS),
             counts=tuple(encoder.counts for encoder in self.encoder.fields),
             n_crosses=sum(encoder.field.kind == "cross" for encoder in self.encoder.fields),
         )
@@ -60,9 +70,16 @@ class Prepared:
 
     @property
     def outcomes(self) -> Outcomes:
-        n_train, seed = self.facts.n_train, self.facts.seed
-        train, valid_labels = self.rows[:n_train], self.rows.labels[n_train : n_train + self.facts.n_valid]
-        return Outcomes(train.labels, train.weights, seed, map_if_saved(self.folder, "periods"), valid_labels)
+        return Outcomes(
+            self.rows[: self.facts.n_train],
+            self.facts.seed,
+            map_if_saved(self.folder, "periods"),
+            self._all_valid.labels if self.facts.format == 1 else None,
+        )
+
+    @property
+    def _all_valid(self) -> Rows:
+        return self.rows[self.facts.n_train : self.facts.n_train + self.facts.n_valid]
 
     @property
     def examples(self) -> ArrowTable:
@@ -83,14 +100,14 @@ class Prepared:
         key = hashlib.sha256(json.dumps(crosses).encode()).hexdigest()[:16]
         folder = self.folder.with_name(f"{self.folder.name}-crosses-{key}")
         with FileLock(f"{folder}.lock"):
-            if not folder.exists():
+            if not _has_whole_fields(folder):
                 with staged(folder) as draft:
                     self._write_crosses(crosses, earlier, draft)
         added = Encoder.load(folder)
         return replace(
             self,
             encoder=replace(self.encoder, fields=self.encoder.fields + added.fields),
-            rows=replace(self.rows, fields=self.rows.fields + _load_fields(folder, added)),
+            rows=replace(self.rows, fields=self.rows.fields + load_fields(folder, added)),
         )
 
     def _write_crosses(
@@ -108,6 +125,7 @@ class Prepared:
             save_field(folder, index, rows)
             encoders.append(encoder)
         Encoder(self.encoder.schema, tuple(encoders)).save(folder)
+        list_sizes(folder)
 
 
 @dataclass(frozen=True)
@@ -123,6 +141,38 @@ def _load_dataset(folder: Path, crosses: list[tuple[int, ...]]) -> Dataset:
     return Prepared.load(folder).with_crosses(crosses).dataset
 
 
+def list_sizes(folder: Path) -> None:
+    """Note how long each file is, so that one which is later lost or cut short shows."""
+    sizes = {path.name: path.stat().st_size for path in sorted(folder.iterdir())}
+    (folder / _SIZES_FILE).write_text(json.dumps(sizes))
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether the folder holds prepared data with no file lost or cut short."""
+    return _has_whole_fields(folder) and _succeeds(lambda: Prepared.load(folder).examples)
+
+
+def _has_whole_fields(folder: Path) -> bool:
+    def read() -> None:
+        load_fields(folder, Encoder.load(folder))
+        if (folder / _SIZES_FILE).exists():  # Format 1 has none.
+            for name, size in json.loads((folder / _SIZES_FILE).read_text()).items():
+                if (folder / name).stat().st_size != size:
+                    raise ValueError(name)
+
+    return _succeeds(read)
+
+
+def _succeeds(read: Callable[[], object]) -> bool:
+    try:
+        read()
+    except InputError:  # A later release wrote it, which is no damage.
+        raise
+    except (OSError, EOFError, ValueError, LookupError, SafetensorError):
+        return False
+    return True
+
+
 def save_field(folder: Path, index: int, rows: FieldRows) -> None:
     save_array(folder, f"{index}.ids", rows.ids)
     save_array(folder, f"{index}.signals", rows.signals)
@@ -131,7 +181,7 @@ def save_field(folder: Path, index: int, rows: FieldRows) -> None:
         save_array(folder, f"{index}.tokens", rows.tokens.values)
 
 
-def _load_fields(folder: Path, encoder: Encoder) -> tuple[FieldRows, ...]:
+def load_fields(folder: Path, encoder: Encoder) -> tuple[FieldRows, ...]:
     return tuple(
         FieldRows(
             map_array(folder, f"{index}.ids"),

@@ -10,24 +10,31 @@ import pyarrow as pa
 import pyarrow.parquet
 from filelock import FileLock
 
-from autoctr.data.arrays import Array
 from autoctr.data.encoding.array_files import save_array
 from autoctr.data.encoding.rates import Outcomes, periods_of
-from autoctr.data.prepared.checks import RepeatedRows
+from autoctr.data.prepared.describing import describe_parts
 from autoctr.data.prepared.facts import FORMAT, DataFacts
-from autoctr.data.prepared.fitting import Layout, fit_encoder, stored_features
-from autoctr.data.prepared.folder import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, Prepared
-from autoctr.data.prepared.splitting import cut_rows
-from autoctr.data.prepared.spool import Spool
-from autoctr.data.readers.parsing import column_positions, parse_table
+from autoctr.data.prepared.fitting import Fitter, Layout
+from autoctr.data.prepared.folder import (
+    EXAMPLES_FILE,
+    FACTS_FILE,
+    N_EXAMPLES,
+    Prepared,
+    is_intact,
+    list_sizes,
+    load_fields,
+)
+from autoctr.data.prepared.holding_out import HoldOut
+from autoctr.data.prepared.log import PARTS, correct_row_ids, read_log
+from autoctr.data.prepared.positions import position_offsets
+from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import Column, Schema
+from autoctr.data.readers.vectors import source_name
+from autoctr.data.schema import Schema
 from autoctr.data.sources.finding import Source
 from autoctr.data.values.cells import to_text
 from autoctr.errors import InputError
 from autoctr.storage import file_checksum, remove_drafts, staged
-
-_SPLIT_TITLES = {"train": "training", "valid": "validation", "test": "test"}
 
 
 def input_digests(source: Source, schema: Schema) -> dict[str, str]:
@@ -57,10 +64,11 @@ def prepared_folder(cache: Path, key: str) -> Path:
 def prepare(
     source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None = None
 ) -> Prepared:
+    """The prepared data in `folder`, which is written first if it is absent or damaged."""
     _vector_files(schema)  # Refuses a missing one before any work is done.
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
-        if not (folder / FACTS_FILE).exists():
+        if not is_intact(folder):
             remove_drafts(folder.parent)
             with staged(folder) as draft:
                 _write(source, schema, seed, draft, layout)
@@ -68,109 +76,65 @@ def prepare(
 
 
 def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None) -> None:
-    tables, notes = dict(source.splits), [source.note] if source.note else []
+    # A refit is split by today's rules, however its model reads values.
+    is_format_1 = schema.format == 1 and layout is None
+    if layout:
+        schema = schema.replace(split=schema.split.replace(at=()))  # Those dates were the old rows'.
+    tables = dict(source.splits)
+    notes = [source.note] if source.note else []
     if "test" in tables and schema.label.name not in column_positions(tables["test"], schema):
         notes.append(f"{Path(tables.pop('test').title).name} has no label, so it is not used.")
-    positions = [column_positions(table, schema) for table in tables.values()]
-    ids = [column for column in schema.with_role("id") if all(column.name in found for found in positions)]
-    spool = Spool(folder / "spool")
-    columns = [*stored_features(schema), schema.label, *schema.with_role("weight")]
-    ids = [column for column in ids if all(column.name != other.name for other in columns)]
-    given = _read(tables, schema, [*columns, *ids], spool)
-    pyarrow.parquet.write_table(_examples(tables["train"], schema), folder / EXAMPLES_FILE)
-    (n_train, n_valid, n_test), method = _split(given, source.needs_test_split, schema, spool, seed)
+    log = read_log(tables, schema, folder / "spool", checks_guesses=layout is None)
+    if layout is None:
+        correct_row_ids(log)
 
-    labels, weights = _labels_and_weights(schema, spool)
-    save_array(folder, "labels", labels)
-    if weights is not None:
-        weights /= weights[:n_train].mean()
-        save_array(folder, "weights", weights)
-    for column in schema.with_role("group"):
-        save_array(folder, "groups", spool.array(column))
-
-    if (periods := _periods(schema, spool, n_train)) is not None:
+    hold_out = HoldOut(log, tables, seed, notes)
+    to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in tables]
+    if is_format_1:
+        method = hold_out.split_as_format_1(to_cut)
+    else:
+        method = hold_out.split(to_cut, may_change_roles=layout is None)
+    n_train, n_valid, n_test = log.sizes
+    if log.rows.weights is not None:
+        weights = log.rows.weights / log.rows.weights[:n_train].mean(dtype=np.float64)
+        log.with_arrays(weights=weights.astype(np.float32))
+    periods = None
+    if log.clock and log.clock.holds_out_later_rows(n_train):
+        periods = periods_of(log.clock.times[:n_train])
         save_array(folder, "periods", periods)
-    outcomes = Outcomes(
-        labels[:n_train],
-        None if weights is None else weights[:n_train],
-        seed,
-        periods,
-        labels[n_train : n_train + n_valid],
-    )
-    repeats = RepeatedRows(labels)
-    for column in ids:
-        repeats.add_column(spool.load(column))
-    encoder, leaks = fit_encoder(schema, spool, outcomes, repeats, folder, layout)
+
+    valid_labels = log.rows.labels[n_train : n_train + n_valid] if is_format_1 else None
+    fitter = Fitter(log, Outcomes(log.rows[:n_train], seed, periods, valid_labels), folder, layout)
+    encoder = fitter.fit()
     encoder.save(folder)
-    shutil.rmtree(spool.folder)
+    fields = load_fields(folder, encoder)
+    positions = log.read("position")
+    if positions is not None:
+        log.with_arrays(offsets=position_offsets(positions, fields, log.rows[:n_train]))
+    for name, array in log.rows.arrays.items():
+        save_array(folder, name, array)
+    pyarrow.parquet.write_table(_examples(tables["train"], log.schema), folder / EXAMPLES_FILE)
+
+    parts = describe_parts(log, encoder, fields)
+    ranked_within = log.schema.single("group") or log.schema.single("request")
+    repeats = None if schema.single("impressions") else fitter.repeats.warning(n_train)
     facts = DataFacts(
+        format=1 if is_format_1 else FORMAT,
         n_train=n_train,
         n_valid=n_valid,
         n_test=n_test,
-        click_rate=float(outcomes.labels.mean()),
+        click_rate=parts[0].click_rate,
         split=method,
         seed=seed,
-        notes=notes,
-        warnings=[warning for warning in (*leaks, repeats.warning(n_train)) if warning],
+        parts=parts,
+        ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,
+        column_aucs=fitter.leaks.column_aucs,
+        notes=hold_out.notes,
+        warnings=[*fitter.leaks.warnings, *hold_out.warnings, *filter(None, [repeats])],
     )
+    shutil.rmtree(log.spool.folder)
     (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
-
-
-def _read(tables: dict[str, Table], schema: Schema, columns: list[Column], spool: Spool) -> dict[str, Array]:
-    splits = {}
-    for split, table in tables.items():
-        start = spool.n_rows
-        for batch in parse_table(table, schema, columns):
-            spool.append(batch)
-        if spool.n_rows == start:
-            raise InputError(f"{table.title} is empty: it has no rows")
-        splits[split] = np.arange(start, spool.n_rows)
-    return splits
-
-
-def _split(
-    splits: dict[str, Array], needs_test: bool, schema: Schema, spool: Spool, seed: int
-) -> tuple[list[int], str]:
-    """Cut what is missing from the training rows, and put the spool in the order of the splits.
-
-    Returns their sizes, and how they were made. It empties `splits`, whose row numbers are large.
-    """
-    labels, weights = _labels_and_weights(schema, spool)
-
-    def require_both_classes(rows: Array, where: str) -> None:
-        counted = labels[rows] if weights is None else labels[rows][weights[rows] > 0]
-        if (n_clicks := int(counted.sum())) in (0, len(counted)):
-            raise InputError(
-                f"the label {schema.label.name!r} has only one class in {where}: {n_clicks:,} of "
-                f"{len(counted):,} rows are positive, and every split needs both classes"
-            )
-
-    train, method = splits["train"], "as given"
-    require_both_classes(train, "the data")
-    if missing := [split for split in ("valid", "test")[: 1 + needs_test] if split not in splits]:
-        times = {column.name: spool.array(column)[train] for column in schema.with_role("time")}
-        parts, method = cut_rows(labels[train], times, len(missing), seed)
-        splits.update(zip(["train", *missing], (train[part] for part in parts), strict=True))
-    for split, rows in splits.items():
-        require_both_classes(rows, f"the {_SPLIT_TITLES[split]} rows")
-
-    sizes = [len(splits.get(split, ())) for split in _SPLIT_TITLES]
-    order = np.concatenate([splits.pop(split) for split in _SPLIT_TITLES if split in splits])
-    spool.order = None if (np.diff(order) == 1).all() else order.astype(np.min_scalar_type(len(order)))
-    return sizes, method
-
-
-def _labels_and_weights(schema: Schema, spool: Spool) -> tuple[Array, Array | None]:
-    return spool.array(schema.label), next(map(spool.array, schema.with_role("weight")), None)
-
-
-def _periods(schema: Schema, spool: Spool, n_train: int) -> Array | None:
-    """The training rows' order in time, if all held-out rows come after them."""
-    for column in schema.with_role("time"):
-        times = spool.array(column)
-        if times[:n_train].min() < times[:n_train].max() <= times[n_train:].min():
-            return periods_of(times[:n_train])
-    return None
+    list_sizes(folder)
 
 
 def _examples(table: Table, schema: Schema) -> pa.Table:
@@ -178,7 +142,13 @@ def _examples(table: Table, schema: Schema) -> pa.Table:
     head = table.head(N_EXAMPLES)
     if not any(column.indices for column in schema.columns):
         positions = column_positions(table, schema)
-        cells = {c.name: head.column(positions[c.name]) for c in schema.features if c.name in positions}
+        cells = {}
+        for column in schema.features:
+            place = positions.get(column.name, head.num_columns)
+            if place < head.num_columns:
+                cells[column.name] = head.column(place)
+            elif vector := source_name(column.name, table.names):
+                cells[vector] = head[vector]
     else:
         cells = {name: head[name] for name in head.column_names if name != schema.label.name}
     for column in schema.features:

@@ -1,51 +1,115 @@
-"""Cuts the missing validation and test rows out of the training rows."""
+"""Cuts the missing validation and test rows out of the training rows.
 
-from typing import NamedTuple
+A cut gives each row its part: 0 for training, then 1 and 2 for the held-out parts, or `LEFT_OUT`.
+"""
 
 import numpy as np
+import pyarrow as pa
 
-from autoctr.data.arrays import Array
+from autoctr.data.arrays import Array, Rows
+from autoctr.data.prepared.clock import Clock
+from autoctr.data.schema import Split
+from autoctr.data.values.cells import CellError, to_numbers
+from autoctr.data.values.times import to_times
+from autoctr.durations import parse_duration
+from autoctr.errors import InputError
 
 HELD_OUT_SHARE = 0.1
+LEFT_OUT = -1
 
 
-class Cut(NamedTuple):
-    parts: list[Array]
-    """Row numbers: those that stay for training, then each held-out part."""
-    method: str
+def cut_by_time(clock: Clock, n_cuts: int, split: Split) -> Array | None:
+    """Hold out the newest rows, or return None if there are too few distinct times.
+
+    Equal times stay together, so a cut moves to the nearest change of time. A row with no time trains.
+    """
+    distinct, counts = np.unique(clock.times[~np.isnan(clock.times)], return_counts=True)
+    if len(distinct) <= n_cuts:
+        return None
+    starts = _named_starts(clock, split, n_cuts, distinct)
+    gap = _gap_seconds(clock, split)
+    shares_before = (np.cumsum(counts) - counts) / counts.sum()
+    while len(starts) < n_cuts:
+        end = int(np.searchsorted(distinct, starts[0] - gap)) if starts else len(distinct)
+        first = n_cuts - len(starts)  # Each earlier part needs a time of its own.
+        if end <= first:
+            return None
+        wanted = (shares_before[end] if starts else 1) - HELD_OUT_SHARE
+        starts.insert(0, distinct[first + np.abs(shares_before[first:end] - wanted).argmin()])
+    parts = np.searchsorted(starts, np.nan_to_num(clock.times, nan=-np.inf), side="right").astype(np.int8)
+    for start in starts:
+        parts[(start - gap <= clock.times) & (clock.times < start)] = LEFT_OUT
+    return parts
 
 
-def cut_rows(labels: Array, times: dict[str, Array], n_held_out: int, seed: int) -> Cut:
-    """Hold out the latest rows if a time column allows it, and random ones if not."""
-    complete = {name: values for name, values in times.items() if not np.isnan(values).any()}
-    if complete:
-        # An event comes after the other dates in its row, such as a birthday or a sign-up.
-        name = max(complete, key=lambda name: np.median(complete[name]))
-        if parts := _cut_by_time(labels, complete[name], n_held_out):
-            return Cut(parts, f"by time ({name})")
-    why = f" ({next(iter(times))} has missing or too few distinct times)" if times else ""
-    return Cut(_cut_at_random(labels, n_held_out, seed), f"at random{why}")
+def is_usable(parts: Array, labels: Array, n_cuts: int) -> bool:
+    """Whether each held-out part is of about the right size, and every part has both classes."""
+    for part in range(n_cuts + 1):
+        own = labels[parts == part]
+        if not 0 < own.sum() < len(own):
+            return False
+        if part > 0 and not 0.3 <= len(own) / len(labels) / HELD_OUT_SHARE <= 2.5:
+            return False
+    return True
 
 
-def _cut_by_time(labels: Array, times: Array, n_held_out: int) -> list[Array] | None:
-    """Equal times stay together, so a cut moves to the nearest change of time."""
-    distinct, counts = np.unique(times, return_counts=True)
-    shares_before = (np.cumsum(counts) - counts) / len(times)
-    wanted = 1 - HELD_OUT_SHARE * np.arange(n_held_out, 0, -1)
-    starts = [distinct[np.abs(shares_before - share).argmin()] for share in wanted]
-    part_of_row = np.searchsorted(starts, times, side="right")
-    parts = [np.flatnonzero(part_of_row == part) for part in range(n_held_out + 1)]
-    are_sized = all(0.3 <= len(part) / len(times) / HELD_OUT_SHARE <= 2.5 for part in parts[1:])
-    return parts if are_sized and all(0 < labels[part].sum() < len(part) for part in parts) else None
-
-
-def _cut_at_random(labels: Array, n_held_out: int, seed: int) -> list[Array]:
-    """Each part gets its share of both classes, so that rare clicks reach all of them."""
+def cut_at_random(rows: Rows, n_cuts: int, seed: int) -> Array:
+    """Hold out whole units. Those with a click are dealt out apart, so rare clicks reach every part."""
     random = np.random.default_rng(seed)
-    part_of_row = np.zeros(len(labels), np.int8)
-    for label in (0, 1):
-        rows = random.permutation(np.flatnonzero(labels == label))
-        size = max(1, round(len(rows) * HELD_OUT_SHARE))
-        for part in range(n_held_out):
-            part_of_row[rows[part * size : (part + 1) * size]] = part + 1
-    return [np.flatnonzero(part_of_row == part) for part in range(n_held_out + 1)]
+    if rows.units is None:
+        parts = np.zeros(len(rows), np.int8)
+        for label in (0, 1):
+            shuffled = random.permutation(np.flatnonzero(rows.labels == label))
+            size = max(1, round(len(shuffled) * HELD_OUT_SHARE))
+            for part in range(n_cuts):
+                parts[shuffled[part * size : (part + 1) * size]] = part + 1
+        return parts
+
+    sizes = np.bincount(rows.units)
+    has_click = np.bincount(rows.units, rows.labels) > 0
+    part_of_unit = np.zeros(len(sizes), np.int8)
+    for is_in_stratum in (has_click, ~has_click & (sizes > 0)):
+        waiting = random.permutation(np.flatnonzero(is_in_stratum))
+        wanted = HELD_OUT_SHARE * sizes[waiting].sum()
+        # One that would overfill a part, such as the main country, stays for training if others can go.
+        waiting = waiting[np.argsort(sizes[waiting] > 2 * wanted, kind="stable")]
+        for part in range(1, n_cuts + 1):
+            if len(waiting) > 1:
+                n_taken = 1 + np.abs(np.cumsum(sizes[waiting[:-1]]) - wanted).argmin()
+                part_of_unit[waiting[:n_taken]] = part
+                waiting = waiting[n_taken:]
+    return part_of_unit[rows.units]
+
+
+def _named_starts(clock: Clock, split: Split, n_cuts: int, distinct: Array) -> list[float]:
+    if len(split.at) > n_cuts:
+        raise InputError("--split-at takes one time here, since only the validation rows are to be cut")
+    if not split.at:
+        return []
+    cells = pa.array(split.at)
+    try:
+        if clock.column.role == "time":
+            starts = to_times(cells, clock.column.replace(time_format=None))
+        else:
+            starts = to_numbers(cells, clock.column)
+    except CellError as error:
+        raise InputError(f"--split-at cannot read {split.at[error.row]!r}; write it as 2024-03-01") from None
+    for text, start in zip(split.at, starts, strict=True):
+        if not distinct[0] < start <= distinct[-1]:
+            raise InputError(
+                f"--split-at {text} leaves no rows on one side: {clock.column.name!r} runs from "
+                f"{clock.describe(distinct[0])} to {clock.describe(distinct[-1])}"
+            )
+    if (np.diff(starts) <= 0).any():
+        raise InputError(
+            "--split-at takes the start of the validation rows, then a later one for the test rows"
+        )
+    return starts.tolist()
+
+
+def _gap_seconds(clock: Clock, split: Split) -> float:
+    if split.gap is None:
+        return 0
+    if clock.column.role != "time":
+        raise InputError(f"--split-gap needs dates or times, and {clock.column.name!r} holds plain numbers")
+    return parse_duration(split.gap, "the gap")

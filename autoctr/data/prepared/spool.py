@@ -1,5 +1,6 @@
 """Typed columns on disk: appended to as batches are read, and then loaded one at a time."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from autoctr.data.schema import Column
 
 class Spool:
     def __init__(self, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         self.folder = folder
         self.n_rows = 0
@@ -25,6 +27,12 @@ class Spool:
                 values = values.lengths
             self._append(name, "rows", values)
         self.n_rows += len(values)
+
+    def reorder(self, rows: Array) -> None:
+        """From now on, load these of the present rows, in this order."""
+        order = rows if self.order is None else self.order[rows]
+        is_as_read = len(order) == self.n_rows and (np.diff(order) == 1).all()
+        self.order = None if is_as_read else order.astype(np.min_scalar_type(self.n_rows))
 
     def load(self, column: Column) -> Values:
         if not column.holds_lists:

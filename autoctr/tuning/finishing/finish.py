@@ -13,6 +13,7 @@ from autoctr.models.feed import logits_of
 from autoctr.models.network import Network
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Calibration, Model, Part
+from autoctr.serving.shares import expected_shares
 from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import Metric, final_scores, loss
 from autoctr.training.recipe import Runtime
@@ -53,9 +54,12 @@ _Mix = dict[_Candidate, float]
 
 class _Finisher:
     def __init__(self, prepared: Prepared, footprints: Footprints) -> None:
-        self._prepared, self._footprints, self._valid = prepared, footprints, prepared.dataset.valid
+        self._prepared = prepared
+        self._footprints = footprints
+        self._valid = prepared.dataset.valid
+        self._expected = expected_shares(prepared.encoder, self._valid)
         self._own_footprint = cache(lambda candidate: network_footprint(candidate.network, self._valid))
-        self.test_logits = cache(lambda candidate: logits_of(candidate.network, prepared.test))
+        self._test_logits = cache(lambda candidate: logits_of(candidate.network, prepared.test))
 
     def footprint(self, members: list[_Candidate]) -> Footprint:
         n_fields = max(len(member.network.spec.fields) for member in members)
@@ -77,13 +81,14 @@ class _Finisher:
 
     def model(self, mix: _Mix) -> Model:
         parts = [Part(weight, member.network, member.parameters) for member, weight in mix.items()]
-        return Model(self._prepared.encoder, parts, calibration_for(self._valid, _valid_logits(mix)))
+        calibration = calibration_for(self._valid, _valid_logits(mix))
+        return Model(self._prepared.encoder, parts, calibration, expected=self._expected)
 
     def logits(self, mix: _Mix, model: Model) -> Array:
-        """On the rows that judge the result: the test rows if there are any."""
+        """The model's logits on the rows that judge the result: the test rows, if there are any."""
         if not len(self._prepared.test):
             return model.calibration(_valid_logits(mix))
-        return model.calibration(np.sum([weight * self.test_logits(c) for c, weight in mix.items()], axis=0))
+        return model.calibration(np.sum([weight * self._test_logits(c) for c, weight in mix.items()], axis=0))
 
     def describe(self, mix: _Mix, model: Model) -> Choice:
         test = self._prepared.test
@@ -101,11 +106,10 @@ class _Finisher:
 def finish(
     record: Record, manifest: Manifest, prepared: Prepared, trials: tuple[TrialSummary, ...], deadline: float
 ) -> None:
-    problem, data, test = manifest.problem, prepared.dataset, prepared.test
+    problem = manifest.problem
+    data = prepared.dataset
     finisher = _Finisher(prepared, Footprints(prepared, problem.limits))
-    *_, baseline = candidates = _candidates(
-        record, prepared, finalists(trials, problem.metric, is_large(data))
-    )
+    candidates = _candidates(record, prepared, finalists(trials, problem.metric, is_large(data)))
     mixes = finisher.choose(candidates, problem.metric)
     models = {name: finisher.model(mix) for name, mix in mixes.items()}
 
@@ -118,16 +122,28 @@ def finish(
     save_models(record.folder / MODEL, models, prepared.examples)
     record.push(MODEL)
 
-    rows, logits = test if len(test) else data.valid, finisher.logits(mixes["winner"], models["winner"])
-    baseline_logits = finisher.test_logits(baseline) if len(test) else baseline.valid_logits
+    # The baseline is calibrated as the winner is, so that calibration alone never passes for a gain.
+    baseline_mix = {candidates[-1]: 1.0}
+    baseline = finisher.model(baseline_mix)
+    baseline_scores = finisher.describe(baseline_mix, baseline)
+    has_test_rows = len(prepared.test) > 0
+    rows = prepared.test if has_test_rows else data.valid
+    logits = finisher.logits(mixes["winner"], models["winner"])
+    comparison = Comparison.of(
+        rows,
+        "test" if has_test_rows else "validation",
+        logits,
+        finisher.logits(baseline_mix, baseline),
+        problem.metric,
+    )
+    notes = _caveats(prepared, is_baseline=mixes["winner"] == baseline_mix)
     result = Result(
         budget=manifest.budget,
         n_trials=len(trials),
         choices={name: finisher.describe(mix, models[name]) for name, mix in mixes.items()},
-        baseline_test=final_scores(test, baseline_logits) if len(test) else None,
-        comparison=Comparison.of(
-            rows, "test" if len(test) else "validation", logits, baseline_logits, problem.metric
-        ),
+        baseline_valid=baseline_scores.valid,
+        baseline_test=baseline_scores.test,
+        comparison=comparison.replace(notes=(*comparison.notes, *notes)),
         diagnostics=Diagnostics(
             importances=importances(models["single"], data.valid),
             calibration=calibration_bins(rows, logits),
@@ -137,8 +153,21 @@ def finish(
     record.save(result)
 
 
+def _caveats(prepared: Prepared, is_baseline: bool) -> list[str]:
+    notes = []
+    if is_baseline:
+        notes.append("No trial did better than the baseline on validation rows, so it is the winner.")
+    negative_rate = prepared.encoder.schema.negative_rate
+    if negative_rate < 1:
+        notes.append(
+            f"These scores describe down-sampled rows, which hold {100 * negative_rate:.3g}% of the non-clicks. "
+            "On all traffic the AUC is about the same, but the log loss and the click rate are not."
+        )
+    return notes
+
+
 def _candidates(record: Record, prepared: Prepared, trials: list[TrialSummary]) -> list[_Candidate]:
-    """The baseline comes last."""
+    """The trained networks of these trials, and last of all the baseline."""
     baseline = record.read(Baseline)
     assert baseline is not None
     parameters: dict[int | None, dict[str, Value]] = {trial.number: trial.params for trial in trials}

@@ -9,6 +9,7 @@ from autoctr.data.prepared.folder import Prepared
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
 from autoctr.serving.model import Model, Part
+from autoctr.serving.shares import expected_shares
 from autoctr.training.loop import RunOptions, Training
 from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.sizing import field_sizes
@@ -34,9 +35,8 @@ def refit_part(part: Part, old: Encoder, prepared: Prepared, is_warm: bool, run_
 
 def calibrated(parts: list[Part], prepared: Prepared) -> Model:
     valid = prepared.dataset.valid
-    return Model(
-        prepared.encoder, parts, calibration_for(valid, Model(prepared.encoder, parts).logits(valid))
-    )
+    calibration = calibration_for(valid, Model(prepared.encoder, parts).logits(valid))
+    return Model(prepared.encoder, parts, calibration, expected=expected_shares(prepared.encoder, valid))
 
 
 @torch.no_grad()

@@ -1,36 +1,13 @@
-"""Warnings about data that would make scores look better than they are."""
+"""Warns of held-out rows that repeat training rows."""
 
 import numpy as np
 import pandas as pd
 
-from autoctr.data.arrays import RATE, Array, FieldRows, Ragged
-from autoctr.data.ranking import auc
+from autoctr.data.arrays import Array, Ragged
 from autoctr.data.readers.parsing import Values
-from autoctr.data.values.keys import MISSING_KEY, scramble
+from autoctr.data.values.keys import scramble
 
-_LEAK_AUC = 0.98
-_LEAK_ROWS = 500_000
-_MIN_CLASS_ROWS = 10
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-
-
-def leak_warning(name: str, values: Values, fields: list[FieldRows], labels: Array) -> str | None:
-    """Whether one column all but gives the label away on training rows, which come first."""
-    rows = slice(0, len(labels), -(-len(labels) // _LEAK_ROWS))
-    labels = labels[rows]
-    if min(labels.sum(), len(labels) - labels.sum()) < _MIN_CLASS_ROWS:
-        return None
-    advice = "If it is not known before the click, leave it out with --drop."
-    if abs(auc(labels, _is_missing(values[rows])) - 0.5) >= _LEAK_AUC - 0.5:
-        return (
-            f"Possible leak: whether column {name!r} is missing predicts the label almost perfectly. {advice}"
-        )
-    best = max((auc(labels, field.signals[rows, RATE]) for field in fields), default=0)
-    if not isinstance(values, Ragged) and values.dtype == np.float64:
-        best = max(best, 0.5 + abs(auc(labels, np.nan_to_num(values[rows])) - 0.5))
-    if best >= _LEAK_AUC:
-        return f"Possible leak: column {name!r} alone predicts the label with an AUC of {best:.3f}. {advice}"
-    return None
 
 
 class RepeatedRows:
@@ -70,9 +47,3 @@ def _count_repeated(hashes: Array, n_train: int) -> int:
     is_repeated = np.zeros(len(held_out) + 1, bool)
     is_repeated[pd.Index(held_out).get_indexer(hashes[:n_train])] = True
     return int(is_repeated[codes].sum())
-
-
-def _is_missing(values: Values) -> Array:
-    if isinstance(values, Ragged):
-        return values.lengths == 0
-    return values == MISSING_KEY if values.dtype == np.uint64 else np.isnan(values)

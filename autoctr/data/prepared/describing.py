@@ -1,0 +1,42 @@
+"""Describes each part of a split: its size, dates, click rate and unseen ids."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from autoctr.data.arrays import FieldRows
+from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.prepared.facts import PART_TITLES, PartFacts
+from autoctr.data.prepared.log import Log
+
+
+def describe_parts(log: Log, encoder: Encoder, fields: tuple[FieldRows, ...]) -> list[PartFacts]:
+    parts = []
+    for title, (start, end) in zip(PART_TITLES, pairwise(np.cumsum([0, *log.sizes])), strict=True):
+        if start == end:
+            continue
+        rows = log.rows[start:end]
+        part = PartFacts(
+            name=title, n_rows=len(rows), click_rate=np.average(rows.labels, weights=rows.impressions)
+        )
+        if log.clock and not np.isnan(times := log.clock.times[start:end]).all():
+            part = part.replace(
+                first_time=log.clock.describe(np.nanmin(times)),
+                last_time=log.clock.describe(np.nanmax(times)),
+            )
+        if start > 0:
+            part = _with_unseen_ids(part, encoder, [field[start:end] for field in fields])
+        parts.append(part)
+    return parts
+
+
+def _with_unseen_ids(part: PartFacts, encoder: Encoder, fields: list[FieldRows]) -> PartFacts:
+    has_unseen = np.zeros(part.n_rows, bool)
+    n_unseen = {}
+    for own, rows in zip(encoder.fields, fields, strict=True):
+        if own.field.kind == "category":
+            is_unseen = own.tallies[rows.ids, 0] == 0
+            has_unseen |= is_unseen
+            n_unseen[own.field.name] = np.count_nonzero(is_unseen)
+    most_unseen = max(n_unseen, key=n_unseen.__getitem__) if has_unseen.any() else None
+    return part.replace(unseen_share=float(has_unseen.mean()), most_unseen=most_unseen)

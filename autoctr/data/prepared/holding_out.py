@@ -1,0 +1,272 @@
+"""Decides which rows belong together and which are held out, and puts the log in the order of its parts."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from autoctr.data.arrays import Array
+from autoctr.data.inference.guessing import guess_column
+from autoctr.data.prepared import format_1
+from autoctr.data.prepared.clock import Clock, find_clock, words_of
+from autoctr.data.prepared.facts import PART_TITLES
+from autoctr.data.prepared.log import PARTS, Log
+from autoctr.data.prepared.requests import find_requests, is_id, keys_of, units_of
+from autoctr.data.prepared.splitting import LEFT_OUT, cut_at_random, cut_by_time, is_usable
+from autoctr.data.readers.parsing import Values, column_positions, parse_table, with_fields
+from autoctr.data.readers.table import Table
+from autoctr.data.schema import Column, Split, find_column
+from autoctr.errors import InputError
+
+AT_RANDOM = "random"
+_COUNTS_TIME = "time ts timestamp date day week month year hour step period epoch"
+_GUESSING_ROWS = 10_000
+
+
+@dataclass
+class HoldOut:
+    """Splits a log, and keeps what the user should be told of it."""
+
+    log: Log
+    tables: dict[str, Table]
+    seed: int
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    _whole: Column | None = None
+    """The column whose values are held out whole."""
+
+    def split(self, to_cut: list[str], *, may_change_roles: bool) -> str:
+        """Cut these parts from the training rows. Returns how the rows were split."""
+        log = self.log
+        self._choose_clock()
+        self._join_requests(may_change_roles)
+        if self._whole:
+            self._join_values(self._whole)
+        self._check_given_parts()
+        if log.clock and log.rows.units is not None and not self._whole:
+            log.clock = log.clock.by_unit(log.rows.units)
+        if log.rows.impressions is not None:
+            self.notes.append(f"The {len(log.rows):,} rows count {log.rows.impressions.sum():,} impressions.")
+            log.expand_counts()
+        _require_both_classes(log, log.parts == 0, "the data")
+        if not to_cut:
+            if log.schema.split.at or log.schema.split.gap:
+                raise InputError(
+                    "the files are split already, so --split-at and --split-gap have nothing to cut"
+                )
+            return self._apply(np.zeros(0, np.int8), to_cut, "as given")
+        return self._apply(*self._cut(to_cut))
+
+    def split_as_format_1(self, to_cut: list[str]) -> str:
+        log = self.log
+        log.with_arrays(groups=log.read("group"))
+        is_training = log.parts == 0
+        times = {column.name: log.spool.array(column)[is_training] for column in log.schema.with_role("time")}
+        method = "as given"
+        parts = np.zeros(0, np.int8)
+        if to_cut:
+            parts, method = format_1.cut_rows(log.rows[is_training], times, len(to_cut), self.seed)
+        self._apply(parts, to_cut, method)
+        clocks = (Clock(column, log.spool.array(column)) for column in log.schema.with_role("time"))
+        log.clock = next((clock for clock in clocks if clock.holds_out_later_rows(log.sizes[0])), None)
+        return method
+
+    @property
+    def _is_by_time(self) -> bool:
+        is_at_random = (self.log.schema.split.by or "").lower() == AT_RANDOM
+        return self.log.clock is not None and self._whole is None and not is_at_random
+
+    def _choose_clock(self) -> None:
+        log = self.log
+        split = log.schema.split
+        if split.by is not None and split.by.lower() != AT_RANDOM:
+            names = [column.name for column in log.schema.columns if not column.is_built]
+            column = log.schema.named(names[find_column(split.by, names, "column to split by")])
+            if column.role == "label":
+                raise InputError(f"{column.name!r} is the label, so the rows cannot be split by it")
+            log.clock = self._as_clock(column)
+            self._whole = None if log.clock else column
+        log.clock = log.clock or find_clock(log.schema, log.spool)
+        if (split.at or split.gap) and not self._is_by_time:
+            raise InputError(
+                "--split-at and --split-gap need a split by time; name its column with --split-by"
+            )
+
+    def _as_clock(self, column: Column) -> Clock | None:
+        """The column as times, if it holds dates, or numbers that count time as `day` does."""
+        if column.role == "time":
+            return Clock(column, self.log.spool.array(column))
+        table = with_fields(self.tables["train"], self.log.schema)
+        cells = table.head(_GUESSING_ROWS).column(column_positions(table, self.log.schema)[column.name])
+        guess = guess_column(column.name, cells, table, None)
+        if guess.role == "time":
+            return Clock(guess, np.asarray(self._read(guess)))
+        if words_of(column.name).isdisjoint(_COUNTS_TIME.split()) and not self.log.schema.split.at:
+            return None
+        number = Column(name=column.name, role="number")
+        try:
+            return Clock(number, np.asarray(self._read(number)))
+        except InputError:  # Names such as `Monday` have no order that we know.
+            return None
+
+    def _read(self, column: Column) -> Values:
+        """A column that the spool lacks, or holds in another form."""
+        if column in self.log.spooled:
+            return self.log.spool.load(column)
+        batches = (
+            batch for table in self.tables.values() for batch in parse_table(table, self.log.schema, [column])
+        )
+        return np.concatenate([np.asarray(batch[column.name]) for batch in batches])
+
+    def _join_requests(self, may_change_roles: bool) -> None:
+        log = self.log
+        keys = log.read("request")
+        if keys is None and log.rows.impressions is None:
+            keys = self._found_requests(may_change_roles)
+        units = None if keys is None else units_of(keys)
+        groups = log.read("group")
+        if groups is None and log.read("request") is not None:
+            groups = units
+        log.with_arrays(units=units, groups=groups)
+        if units is not None and log.rows.impressions is None:
+            clicks = np.bincount(units, log.rows.labels)[np.unique(units)]
+            if not np.ptp(clicks):
+                self.notes.append(
+                    f"Every request has exactly {clicks[0]:.0f} click(s), as when negatives are sampled. "
+                    "Probabilities then hold for such requests, and not for all traffic."
+                )
+
+    def _found_requests(self, may_change_roles: bool) -> Array | None:
+        log = self.log
+        inputs = log.schema.features
+        sources = {name for history in log.schema.with_role("history") for name in (history.of, history.user)}
+
+        def is_open(column: Column) -> bool:
+            if column.name in sources or column.vectors or column.hash_buckets or column == self._whole:
+                return False
+            if column not in inputs:
+                return column.role in ("id", "ignored")
+            return not is_id(column) or (may_change_roles and (column.guessed or column.role == "group"))
+
+        found = find_requests(filter(is_open, log.spooled), log.spool, log.rows, log.clock)
+        if found is None or (log.clock and found.column == log.clock.column and not log.schema.split.by):
+            return None
+        keys = keys_of(log.spool.load(found.column))
+        if is_id(found.column):
+            log.change(Column(name=found.column.name, role="request", reason=found.reason))
+        else:
+            self.notes.append(f"Rows with the same {found.column.name!r} stay together: {found.reason}.")
+        return keys
+
+    def _join_values(self, column: Column) -> None:
+        log = self.log
+        spooled = next((own for own in log.spooled if own.name == column.name), column)
+        units = units_of(keys_of(self._read(spooled)))
+        requests = log.rows.units
+        if requests is not None and log.read("request") is not None:
+            of_first_row = pd.Series(units).groupby(requests).transform("first").to_numpy()
+            is_torn = of_first_row != units
+            if is_torn.mean() > 0.05:
+                n_torn = len(np.unique(requests[is_torn]))
+                raise InputError(
+                    f"the rows cannot be split by {column.name!r}: {n_torn:,} requests hold several of its "
+                    "values, and a request's rows must stay together"
+                )
+            units = of_first_row
+        log.with_arrays(units=units)
+
+    def _check_given_parts(self) -> None:
+        """Warn where the user's own files cut through units, or are not in the order of time."""
+        log = self.log
+        is_held_out = log.parts > 0
+        if not is_held_out.any():
+            return
+        marker = self._whole or log.schema.single("request")
+        if marker and log.rows.units is not None:
+            by_unit = pd.Series(log.parts).groupby(log.rows.units)
+            if n_cut := int((by_unit.min() != by_unit.max()).sum()):
+                what = "values" if self._whole else "requests"
+                self.warnings.append(
+                    f"The files cut through {n_cut:,} {what} ({marker.name!r}). Held-out rows then have kin "
+                    "among the training rows, as new traffic will not. Give one file, and autoctr splits it."
+                )
+        if self._is_by_time and log.clock:
+            name = log.clock.column.name
+            times = log.clock.times
+            n_early = 0
+            for part in (1, 2):
+                latest_before = np.nanmax(times[log.parts < part], initial=-np.inf)
+                n_early += np.count_nonzero(times[log.parts == part] < latest_before)
+            if n_early:
+                self.warnings.append(
+                    f"{n_early:,} of the {is_held_out.sum():,} held-out rows have an earlier {name!r} than "
+                    "rows of a file before theirs, so later traffic may give lower scores."
+                )
+
+    def _cut(self, to_cut: list[str]) -> tuple[Array, list[str], str]:
+        log = self.log
+        split = log.schema.split
+        is_training = log.parts == 0
+        rows = log.rows[is_training]
+        why = ""
+        if self._whole:
+            if len(np.unique(rows.units)) <= len(to_cut):
+                raise InputError(
+                    f"{self._whole.name!r} has too few values to hold some out; split by another"
+                )
+            return cut_at_random(rows, len(to_cut), self.seed), to_cut, f"by {self._whole.name}"
+        if self._is_by_time and log.clock:
+            name = log.clock.column.name
+            parts = cut_by_time(log.clock.at(is_training), len(to_cut), split)
+            is_asked_for = split != Split()
+            if parts is not None and (is_asked_for or is_usable(parts, rows.labels, len(to_cut))):
+                self._note_time_split(log.clock, parts)
+                return parts, to_cut, f"by time ({name})"
+            if is_asked_for:
+                raise InputError(f"{name!r} has too few distinct times before the cuts to fill every part")
+            why = f" ({name} has too few distinct times)"
+        elif not split.by and log.schema.with_role("time"):
+            why = f" ({log.schema.with_role('time')[0].name} has missing times, or is not the event's own)"
+        if not why and rows.units is not None and rows.impressions is None:
+            why = ", by request"
+        return cut_at_random(rows, len(to_cut), self.seed), to_cut, f"at random{why}"
+
+    def _note_time_split(self, clock: Clock, parts: Array) -> None:
+        schema = self.log.schema
+        others = [column.name for column in schema.with_role("time") if column.name != clock.column.name]
+        if others and not schema.split.by:
+            self.notes.append(
+                f"{clock.column.name!r} is taken as the time of the event, and not {others[0]!r}. "
+                "--split-by chooses another."
+            )
+        if n_untimed := np.count_nonzero(np.isnan(clock.times)):
+            self.notes.append(f"{n_untimed:,} rows have no {clock.column.name!r}, and are used for training.")
+        if n_left_out := np.count_nonzero(parts == LEFT_OUT):
+            self.notes.append(
+                f"{n_left_out:,} rows fall in the gap of {schema.split.gap} before a cut, and are not used."
+            )
+
+    def _apply(self, cut: Array, to_cut: list[str], method: str) -> str:
+        log = self.log
+        if to_cut:
+            places = np.array([0, *map(PARTS.index, to_cut), LEFT_OUT], np.int8)
+            log.parts[log.parts == 0] = places[cut]
+        for part in {*self.tables, *to_cut}:
+            if not (log.parts == PARTS.index(part)).any():
+                raise InputError(f"the split {method} leaves no {PART_TITLES[PARTS.index(part)]} rows")
+        order = np.argsort(log.parts, kind="stable")
+        log.reorder(order[np.count_nonzero(log.parts == LEFT_OUT) :])
+        for part in np.unique(log.parts):
+            _require_both_classes(log, log.parts == part, f"the {PART_TITLES[part]} rows")
+        return method
+
+
+def _require_both_classes(log: Log, is_counted: Array, where: str) -> None:
+    if log.rows.weights is not None:
+        is_counted = is_counted & (log.rows.weights > 0)
+    n_clicks = int(log.rows.labels[is_counted].sum())
+    if n_clicks in (0, is_counted.sum()):
+        raise InputError(
+            f"the label {log.schema.label.name!r} has only one class in {where}: {n_clicks:,} of "
+            f"{is_counted.sum():,} rows are positive, and every split needs both classes"
+        )

@@ -1,0 +1,118 @@
+"""Finds columns that serving will not have: the label in disguise, or another outcome of the event."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from autoctr.data.arrays import RATE, Array, FieldRows, Ragged, Rows
+from autoctr.data.prepared.clock import words_of
+from autoctr.data.prepared.requests import keys_of
+from autoctr.data.ranking import auc
+from autoctr.data.readers.parsing import Values
+from autoctr.data.sampling import sampled_rows
+from autoctr.data.values.keys import MISSING_KEY
+
+_MAX_ROWS = 500_000
+_MIN_CLASS_ROWS = 10
+_LEAK_AUC = 0.98
+_LEAK_AUC_OF_NUMBER = 0.9
+_FEW_VALUES = 12
+_ODDS_RATIO = 20
+_ODDS_RATIO_IF_NAMED = 3
+_AUC_IF_NAMED = 0.7
+_OUTCOME_WORDS = (
+    "like liked convert converted conversion purchase purchased bought ordered cart dwell watch watched play "
+    "played revenue shared comment commented follow followed forward installed subscribed bounce skip skipped"
+)
+_PAST_WORDS = "avg mean past prev previous prior last hist history total rate ratio count cnt num user item"
+
+
+class Leaks:
+    """Judges each input column by itself, on a sample of the training rows."""
+
+    def __init__(self, train: Rows) -> None:
+        self._places = sampled_rows(train, _MAX_ROWS)
+        self._rows = train[self._places]
+        self._causes: dict[str, str] = {}
+        self.column_aucs: dict[str, float] = {}
+
+    def add_column(self, name: str, values: Values, fields: Sequence[FieldRows]) -> None:
+        labels = self._rows.labels
+        values = values[self._places]
+        is_number = not isinstance(values, Ragged) and values.dtype == np.float64
+        predictions = [field.signals[self._places, RATE] for field in fields]
+        areas = [auc(labels, rates, self._rows.weights) for rates in predictions]
+        if not isinstance(values, Ragged) and is_number:
+            areas.append(0.5 + abs(auc(labels, np.nan_to_num(values), self._rows.weights) - 0.5))
+        self.column_aucs[name] = best = max([0.5, *areas])
+        if min(labels.sum(), len(labels) - labels.sum()) < _MIN_CLASS_ROWS:
+            return
+        keys = keys_of(values)
+        words = words_of(name)
+        is_named = not words.isdisjoint(_OUTCOME_WORDS.split()) and words.isdisjoint(_PAST_WORDS.split())
+        if abs(auc(labels, keys == MISSING_KEY) - 0.5) >= _LEAK_AUC - 0.5:
+            self._causes[name] = f"whether column {name!r} is missing predicts the label almost perfectly"
+        elif best >= (_LEAK_AUC_OF_NUMBER if is_number else _LEAK_AUC) or (
+            is_named and best >= _AUC_IF_NAMED
+        ):
+            self._causes[name] = f"column {name!r} alone predicts the label with an AUC of {best:.3f}"
+        elif marked := self._telling_rows(keys, values if is_number else None, is_named):
+            self._causes[name] = f"column {name!r} looks like another outcome of the same event: {marked}"
+
+    @property
+    def warnings(self) -> list[str]:
+        drops = {name: f"--drop {shlex.quote(name)}" for name in self._causes}
+        warnings = [
+            f"Possible leak: {cause}. If it is not known before the click, pass: {drops[name]}"
+            for name, cause in self._causes.items()
+        ]
+        if len(drops) > 1:
+            warnings.append(f"To leave out all {len(drops)} of these columns: {' '.join(drops.values())}")
+        return warnings
+
+    def _telling_rows(self, keys: Array, numbers: Values | None, is_named: bool) -> str | None:
+        """A description of rows that the column marks, and that are nearly all clicks or have none."""
+        is_click = self._rows.labels == 1
+        for where, is_marked, is_flag in _markings(keys, numbers):
+            n_marked = np.count_nonzero(is_marked)
+            n_clicks = np.count_nonzero(is_click & is_marked)
+            n_other_clicks = np.count_nonzero(is_click) - n_clicks
+            if not _MIN_CLASS_ROWS <= n_marked <= len(keys) - _MIN_CLASS_ROWS:
+                continue
+            cells = 0.5 + np.array(
+                [n_clicks, n_marked - n_clicks, n_other_clicks, len(keys) - n_marked - n_other_clicks]
+            )
+            log_odds_ratio = np.log(cells) @ [1, -1, -1, 1]
+            is_sure = abs(log_odds_ratio) - np.log(2) > 2 * np.sqrt(np.sum(1 / cells))
+            is_large = abs(log_odds_ratio) >= np.log(
+                _ODDS_RATIO_IF_NAMED if is_named and is_flag else _ODDS_RATIO
+            )
+            share = n_clicks / n_marked
+            implies_click = log_odds_ratio > 0 and share >= (0.6 if is_flag else 0.99)
+            rules_click_out = is_flag and n_clicks == 0
+            if is_sure and is_large and (implies_click or rules_click_out or (is_named and is_flag)):
+                return (
+                    f"{share:.1%} of the {n_marked:,} rows {where} are clicks, against "
+                    f"{n_other_clicks / (len(keys) - n_marked):.1%} of the others"
+                )
+        return None
+
+
+def _markings(keys: Array, numbers: Values | None) -> Iterator[tuple[str, Array, bool]]:
+    """Sets of rows that an outcome might mark, each with its description and whether it is a flag.
+
+    A flag sets rows apart from a default, as a conversion does from 0, or an order's id from a blank.
+    """
+    distinct, counts = np.unique(keys, return_counts=True)
+    usual = distinct[counts.argmax()]
+    if len(distinct) == 2 or counts.max() > 0.3 * len(keys):
+        where = "where it is not missing" if usual == MISSING_KEY else "without its commonest value"
+        yield where, keys != usual, len(distinct) == 2 or len(distinct) > _FEW_VALUES or usual == MISSING_KEY
+    if len(distinct) <= _FEW_VALUES:
+        for key in distinct:
+            yield "with one of its values", keys == key, False
+    elif isinstance(numbers, np.ndarray) and not np.isnan(numbers).all():
+        low, high = np.nanquantile(numbers, [0.1, 0.9])
+        yield f"where it is over {high:.6g}", numbers > high, False
+        yield f"where it is under {low:.6g}", numbers < low, False

@@ -1,0 +1,122 @@
+"""Reads all of a source's rows into a spool, and settles what only all rows can tell about the columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from autoctr.data.arrays import Array, Rows
+from autoctr.data.encoding.outcomes import expand, parse_labelled
+from autoctr.data.inference.checking import GuessCheck, checked
+from autoctr.data.prepared.clock import Clock
+from autoctr.data.prepared.spool import Spool
+from autoctr.data.readers.parsing import column_positions, with_fields
+from autoctr.data.readers.table import Table
+from autoctr.data.schema import Column, Role, Schema
+from autoctr.errors import InputError
+
+PARTS = ("train", "valid", "test")
+
+
+@dataclass
+class Log:
+    """All rows of a source. The arrays here and the spool's columns are always in one order."""
+
+    schema: Schema
+    spool: Spool
+    spooled: list[Column]
+    rows: Rows
+    """The labels and what comes with them, without fields."""
+    parts: Array
+    """Each row's place in `PARTS`."""
+    clock: Clock | None = None
+
+    def reorder(self, order: Array) -> None:
+        self.spool.reorder(order)
+        self.rows = self.rows[order]
+        self.parts = self.parts[order]
+        self.clock = self.clock and self.clock.at(order)
+
+    def expand_counts(self) -> None:
+        """Give each row one label, where rows count clicks and impressions."""
+        sources, rows = expand(self.rows)
+        self.reorder(sources)
+        self.rows = rows
+
+    def with_arrays(self, **arrays: Array | None) -> None:
+        self.rows = replace(self.rows, **arrays)  # type: ignore[arg-type]
+
+    def read(self, role: Role) -> Array | None:
+        """The values of the column that has this role, if it is in the files."""
+        return next((self.spool.array(column) for column in self.spooled if column.role == role), None)
+
+    def change(self, column: Column) -> None:
+        """Put a column in the place of its namesake. Its cells must read the same."""
+        self.schema = self.schema.replace(columns=tuple(_with(column, self.schema.columns)))
+        self.spooled = _with(column, self.spooled)
+
+    @property
+    def sizes(self) -> list[int]:
+        return np.bincount(self.parts, minlength=len(PARTS)).tolist()
+
+
+def read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_guesses: bool) -> Log:
+    """`folder` takes the spool."""
+    spool = Spool(folder)
+    columns = _columns_to_read(tables, schema)
+    check = GuessCheck(tables["train"], schema) if checks_guesses else None
+    sizes = dict.fromkeys(PARTS, 0)
+    for part, table in tables.items():
+        for raw, parsed in parse_labelled(table, schema, columns):
+            if check and part == "train":
+                check.add(raw)
+            spool.append(parsed)
+            sizes[part] += len(raw)
+        if not sizes[part]:
+            raise InputError(f"{table.title} is empty: it has no rows")
+        if check and part == "train" and (revised := check.revised_schema()) is not None:
+            return read_log(tables, revised, folder, checks_guesses=False)
+
+    parts = np.repeat(np.arange(len(PARTS), dtype=np.int8), list(sizes.values()))
+    log = Log(schema, spool, columns, Rows((), spool.array(schema.label)), parts)
+    log.with_arrays(weights=log.read("weight"), impressions=log.read("impressions"))
+    return log
+
+
+def correct_row_ids(log: Log) -> None:
+    """A column that looked like a row id at the top may repeat further down."""
+    for column in log.spooled:
+        if column.role == "id":
+            log.change(checked(column, log.spool.array(column)))
+
+
+def _columns_to_read(tables: dict[str, Table], schema: Schema) -> list[Column]:
+    """All but the label: the inputs, what histories are built from, and whatever may mark requests."""
+    columns = {column.name: column for column in schema.features if not column.is_built}
+    for history in schema.with_role("history"):
+        if history.user and history.time:
+            user = schema.named(history.user)
+            columns.setdefault(user.name, user if user.role == "request" else user.replace(role="category"))
+            columns.setdefault(history.time, schema.named(history.time).replace(role="time"))
+    positions = [column_positions(table, schema) for table in tables.values()]
+    top = with_fields(tables["train"], schema).head(1) if schema.with_role("ignored") else None
+    for column in schema.columns:
+        is_everywhere = all(column.name in found for found in positions)
+        if (
+            column.role in ("weight", "impressions")
+            or (column.role == "id" and is_everywhere)
+            or (column.role in ("request", "position") and column.name in positions[0])
+        ):
+            columns.setdefault(column.name, column)
+        elif column.role == "ignored" and is_everywhere and top is not None:
+            kind = top.column(positions[0][column.name]).type
+            # Users drop a request's id to keep it out of the model, and its rows must still stay together.
+            if pa.types.is_integer(kind) or pa.types.is_string(kind):
+                columns.setdefault(column.name, column)
+    return list(columns.values())
+
+
+def _with(column: Column, columns: Sequence[Column]) -> list[Column]:
+    return [column if other.name == column.name else other for other in columns]

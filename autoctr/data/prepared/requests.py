@@ -1,0 +1,167 @@
+"""Finds the column whose values mark rows that were shown together."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from autoctr.data.arrays import Array, Ragged, Rows
+from autoctr.data.prepared.clock import Clock, words_of
+from autoctr.data.prepared.spool import Spool
+from autoctr.data.readers.parsing import Values
+from autoctr.data.schema import Column, name_key
+from autoctr.data.values.keys import MISSING_KEY, scramble
+
+_SAMPLE_ROWS = 200_000
+_MIN_REQUESTS = 30
+_MAX_MEAN_SIZE = 300
+_NEARLY_ALL = 0.95
+_SECONDS_TOGETHER = 60
+_SURE_ERRORS = 5
+_REQUEST_NAME = (
+    r"(request|req|impression|imp|query|search|srch|auction|page_?view|pv|slate)_?(id|key|uuid|no|token)$"
+    r"|^(request|impression|qid|auction|slate)$"
+)
+_LASTING_WORDS = (
+    "user userid uid customer member visitor account device cookie ip item itemid ad adid product sku movie "
+    "video article campaign creative advertiser publisher site app shop store"
+)
+
+
+@dataclass(frozen=True)
+class Requests:
+    column: Column
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Sharing:
+    """For a sample of one column's values, the rows that share each."""
+
+    sizes: Array
+    clicks: Array
+    are_adjacent: Array
+    seconds_apart: Array | None
+    chance_of_same_time: float
+    n_values: int
+    """An estimate for the whole column, which counts values that only one row has too."""
+    share_repeated: float
+
+    @classmethod
+    def of(cls, keys: Array, labels: Array, times: Array | None) -> Self | None:
+        """None unless many values are each shared by a few rows."""
+        # Sampled by key, so that a request is whole however far apart its rows are.
+        thinning = max(1, len(keys) // _SAMPLE_ROWS)
+        rows = np.flatnonzero((keys != MISSING_KEY) & (scramble(keys) % np.uint64(thinning) == 0))
+        codes, distinct = pd.factorize(keys[rows])
+        sizes = np.bincount(codes)
+        is_repeated = sizes > 1
+        if is_repeated.sum() < _MIN_REQUESTS or sizes.mean() > _MAX_MEAN_SIZE:
+            return None
+        if sizes[is_repeated].sum() * thinning < len(keys) / 4:
+            return None
+
+        def spread(values: Array) -> Array:
+            by_value = pd.Series(values).groupby(codes)
+            return (by_value.max() - by_value.min()).to_numpy()[is_repeated]
+
+        chance = 1.0
+        if times is not None:
+            strangers = np.random.default_rng(0).permutation(times[rows])
+            chance = float(np.mean(np.abs(np.diff(strangers)) <= _SECONDS_TOGETHER))
+        return cls(
+            sizes=sizes[is_repeated],
+            clicks=np.bincount(codes, labels[rows])[is_repeated],
+            are_adjacent=spread(rows) == sizes[is_repeated] - 1,
+            seconds_apart=None if times is None else spread(times[rows]),
+            chance_of_same_time=chance,
+            n_values=len(distinct) * thinning,
+            share_repeated=float(is_repeated.mean()),
+        )
+
+
+def find_requests(
+    columns: Iterable[Column], spool: Spool, rows: Rows, clock: Clock | None
+) -> Requests | None:
+    """The likeliest of these columns: an id before a number or a list, and then the one with most values."""
+    found: dict[tuple[bool, int], Requests] = {}
+    lasting_sizes: list[int] = []
+    for column in sorted(columns, key=_is_named_lasting, reverse=True):
+        is_timed = clock is not None and clock.column.role == "time" and clock.column != column
+        times = clock.times if clock and is_timed else None
+        sharing = _Sharing.of(keys_of(spool.load(column)), rows.labels, times)
+        if sharing is None:
+            continue
+        if _is_named_lasting(column):
+            lasting_sizes.append(sharing.n_values)
+        # A column with as many values as there are users, say, is likely a trait of theirs.
+        is_lasting = any(abs(sharing.n_values - size) <= 0.02 * size for size in lasting_sizes)
+        if reason := _evidence(column, sharing, is_lasting):
+            found.setdefault((is_id(column), sharing.n_values), Requests(column, reason))
+    return found[max(found)] if found else None
+
+
+def is_id(column: Column) -> bool:
+    """Whether its values only name things. A number or a list that marks requests is still worth learning."""
+    return column.role not in ("number", "time", "list", "history")
+
+
+def keys_of(values: Values) -> Array:
+    """One key for each row, whatever the column holds."""
+    if isinstance(values, Ragged):
+        return values.sums(scramble(values.values))
+    if values.dtype == np.uint64:
+        return values
+    return np.where(np.isnan(values), MISSING_KEY, scramble((values + 0.0).view(np.uint64) + np.uint64(1)))
+
+
+def units_of(keys: Array) -> Array:
+    """Numbers the keys from 0. A row with no key is a unit of its own."""
+    units, distinct = pd.factorize(keys)
+    is_missing = keys == MISSING_KEY
+    units[is_missing] = len(distinct) + np.arange(is_missing.sum())
+    return units.astype(np.int32)
+
+
+def _is_named_request(column: Column) -> bool:
+    return is_id(column) and bool(re.search(_REQUEST_NAME, name_key(column.name)))
+
+
+def _is_named_lasting(column: Column) -> bool:
+    """Whether the name is that of something which outlives a request, such as a user or an item."""
+    return not _is_named_request(column) and not words_of(column.name).isdisjoint(_LASTING_WORDS.split())
+
+
+def _evidence(column: Column, sharing: _Sharing, is_lasting: bool) -> str | None:
+    """Why the rows that share a value must have been shown together, if they must."""
+    if sharing.seconds_apart is not None:
+        is_time_fine = sharing.chance_of_same_time < (0.002 if is_lasting else 0.2)
+        if is_time_fine and np.mean(sharing.seconds_apart <= _SECONDS_TOGETHER) >= _NEARLY_ALL:
+            return "rows that share a value share their time"
+        if np.mean(sharing.seconds_apart > 86_400) > 0.5:
+            return None
+    if _lacks_second_clicks(sharing):
+        return "rows that share a value seldom get two clicks"
+    if _is_named_request(column):
+        return "named like a request, and shared by a few rows"
+    if is_lasting:
+        return None
+    if sharing.are_adjacent.mean() >= _NEARLY_ALL:
+        return "rows that share a value follow each other"
+    if sharing.share_repeated >= _NEARLY_ALL and not np.ptp(sharing.sizes) and not np.ptp(sharing.clicks):
+        return "every value has as many rows and clicks as the others"
+    return None
+
+
+def _lacks_second_clicks(sharing: _Sharing) -> bool:
+    """Whether second clicks are all but absent, where independent rows would have given many."""
+    sizes = sharing.sizes
+    click_rate = sharing.clicks.sum() / sizes.sum()
+    none = (1 - click_rate) ** sizes
+    one = sizes * click_rate * (1 - click_rate) ** (sizes - 1)
+    n_expected = max(0.0, float(np.sum(1 - none - one)))
+    n_found = np.count_nonzero(sharing.clicks > 1)
+    return bool(n_found < n_expected / 2 and n_found < n_expected - _SURE_ERRORS * n_expected**0.5)
