@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: install demo lint test test-slow bench-quality bench-ablation bench-histories bench-serving
-.PHONY: bench-speed bench-interactions bench-kills bench-scale bench-gpu bench-bars
+.PHONY: bench-honesty bench-wide bench-speed bench-interactions bench-kills bench-scale bench-gpu bench-bars
 
 install: .venv/installed
 
@@ -43,5 +43,6 @@ bench-quality: .venv/peers
 bench-speed: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.speed
 
-bench-ablation bench-histories bench-serving bench-interactions bench-kills bench-scale bench-gpu bench-bars: install
+bench-honesty bench-wide bench-ablation bench-histories bench-serving bench-interactions bench-kills bench-scale \
+bench-gpu bench-bars: install
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)

@@ -77,6 +77,28 @@ def prepare_data(data, folder, seed=0, parse_options=PLAIN, **options):
     return prepare(source, schema, seed, prepared_folder(folder / "cache", data_key(source, schema, seed)))
 
 
+def write_splits(folder, **frames):
+    folder.mkdir()
+    for split, frame in frames.items():
+        frame.to_csv(folder / f"{split}.csv", index=False)
+    return folder
+
+
+def request_log(n_requests=1500, size=2, seed=0, appeal=0.0):
+    """Each request shows `size` ads and gets one click. With no `appeal`, it falls on a random one."""
+    random = np.random.default_rng(seed)
+    ads = random.integers(20, size=(n_requests, size))
+    clicked = (appeal * (ads % 2) + random.gumbel(size=ads.shape)).argmax(axis=1)
+    return pd.DataFrame(
+        {
+            "click": (clicked[:, None] == np.arange(size)).ravel().astype(int),
+            "x7": np.repeat([f"r{seed}-{number}" for number in range(n_requests)], size),
+            "user": np.repeat(random.integers(n_requests // 5, size=n_requests), size),
+            "ad": ads.ravel(),
+        }
+    )
+
+
 def spec_and_recipe(data, model, **parameters):
     """Auto models get two pairs and a triple."""
     settings = TrialSettings.from_parameters(

@@ -160,7 +160,7 @@ def _caveats(prepared: Prepared, is_baseline: bool) -> list[str]:
     negative_rate = prepared.encoder.schema.negative_rate
     if negative_rate < 1:
         notes.append(
-            f"These scores describe down-sampled rows, which hold {100 * negative_rate:.3g}% of the non-clicks. "
+            f"These scores describe down-sampled rows, with {100 * negative_rate:.3g}% of the non-clicks. "
             "On all traffic the AUC is about the same, but the log loss and the click rate are not."
         )
     return notes

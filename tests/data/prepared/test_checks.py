@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support import click_log, prepare_data
+from tests.support import click_log, prepare_data, real_data
 
 FRAME = click_log(2000)
 random = np.random.default_rng(0)
@@ -48,3 +48,32 @@ def test_rows_repeated_across_splits_are_counted(tmp_path):
 )
 def test_no_false_alarm(frame, tmp_path):
     assert prepare_data(frame, tmp_path).facts.warnings == ()
+
+
+CLICKED = FRAME["click"] == 1
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        (CLICKED & (random.random(2000) < 0.1)).astype(int),
+        np.where(CLICKED & (random.random(2000) < 0.05), random.lognormal(size=2000).round(2), 0),
+        pd.Series([f"order{row}" for row in range(2000)]).where(CLICKED & (random.random(2000) < 0.1)),
+        np.where(CLICKED & (random.random(2000) < 0.2), "cart", random.choice(["view", "hover"], 2000)),
+        ~CLICKED & (random.random(2000) < 0.3),
+        random.random(2000) + (CLICKED & (random.random(2000) < 0.5)),
+    ],
+    ids=["conversion", "revenue", "order", "action", "dismissed", "dwell"],
+)
+def test_another_outcome_is_warned_of_far_below_a_perfect_auc(cells, tmp_path):
+    facts = prepare_data(FRAME.assign(**{"col 9": cells}), tmp_path).facts
+    (warning,) = facts.warnings
+    assert "another outcome" in warning
+    assert warning.endswith("--drop 'col 9'")
+    assert facts.column_aucs["col 9"] < 0.8
+
+
+def test_kuairands_other_outcomes_are_named_with_the_options_to_paste(tmp_path):
+    facts = prepare_data(real_data("kuairand"), tmp_path, label="is_click").facts
+    assert "99.7% of the" in facts.warnings[0]
+    assert facts.warnings[-1].endswith(": --drop long_view --drop is_like --drop play_time_ms")

@@ -23,7 +23,7 @@ def test_a_built_history_holds_the_latest_strictly_earlier_events_of_its_user(lo
     users, items, times, labels = map(np.array, zip(*log, strict=True))
     column = Column(**BUILT, events=kind, max_length=limit)
     built = build_history(
-        column, users.astype(np.uint64), items.astype(np.uint64), times.astype(float), labels
+        column, users.astype(np.uint64), items.astype(np.uint64), times.astype(float), labels, [len(log)]
     )
     for row, (user, _, time, _) in enumerate(log):
         earlier = [
@@ -93,3 +93,28 @@ def test_a_bad_history_entry_names_its_fault(column, message):
         infer_schema(
             ArrowTable.of_frame(shop_log(500)), Roles(given=Schema.from_user({"columns": [column]}, ""))
         )
+
+
+def test_under_a_random_split_no_held_out_label_reaches_an_earlier_part(tmp_path):
+    users, items = np.ones(90, np.uint64), np.arange(1, 91, dtype=np.uint64)
+    times = np.random.default_rng(0).permutation(90).astype(float)
+    built = build_history(Column(**BUILT), users, items, times, np.ones(90), [50, 70, 90])
+    assert built[:50].values.max() <= 50
+    assert built[50:70].values.max() <= 70 < built[70:].values.max()
+
+    frame = shop_log(2000).drop(columns="history").assign(time=1.7e9 + np.arange(2000))
+    prepared = prepare_data(frame, tmp_path, given=Schema(columns=[BUILT], split={"by": "random"}))
+    train = prepared.dataset.train
+    most_clicks = np.bincount(train.fields[0].ids, train.labels)[train.fields[0].ids]
+    assert (train.fields[-1].tokens.lengths <= most_clicks - train.labels).all()
+
+
+def test_a_built_history_is_cut_at_the_same_length_in_training_and_prediction(tmp_path):
+    frame = (
+        shop_log(2000).drop(columns="history").assign(time=1.7e9 + np.arange(2000), user=["a", "b"] * 1000)
+    )
+    prepared = prepare_data(frame, tmp_path, given=Schema(columns=[BUILT]))
+    row = ArrowTable.of_frame(frame[-1:].assign(seen="|".join(frame["item"][:200])))
+    history = next(prepared.encoder.encode(row, labelled=False)).fields[-1]
+    assert history.tokens.lengths[0] == prepared.rows.fields[-1].tokens.lengths[-1] == 64
+    assert history.ids[0] == prepared.rows.fields[-1].ids[-1]

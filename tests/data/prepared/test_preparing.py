@@ -1,22 +1,16 @@
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.data.arrays import COUNT, RATE, UNKNOWN_ID, VALUE
+from autoctr.data.arrays import COUNT, RATE, UNKNOWN_ID, VALUE, Rows
 from autoctr.data.encoding.fields import Field, FieldEncoder
 from autoctr.data.encoding.rates import Outcomes
 from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import InputError
-from tests.support import click_log, prepare_data, real_data
-
-
-def write_splits(folder, **frames):
-    folder.mkdir()
-    for split, frame in frames.items():
-        frame.to_csv(folder / f"{split}.csv", index=False)
-    return folder
+from tests.support import click_log, prepare_data, real_data, write_splits
 
 
 def test_one_file_is_split_at_random_with_both_classes_everywhere(prepared):
@@ -91,7 +85,7 @@ def test_a_numbers_signal_rises_with_it_and_is_finite(prepared):
 def test_a_common_number_has_a_bucket_to_itself(share, seed):
     random = np.random.default_rng(seed)
     values = np.where(random.random(2000) < share, 0, random.normal(size=2000))
-    outcomes = Outcomes((np.arange(2000) % 2).astype(np.uint8), None, seed)
+    outcomes = Outcomes(Rows((), (np.arange(2000) % 2).astype(np.uint8)), seed)
     _, rows = FieldEncoder.fit(Field(name="x", kind="number"), values, outcomes)
     assert set(rows.ids[values == 0]).isdisjoint(rows.ids[values != 0])
 
@@ -152,3 +146,35 @@ def test_real_sets(name, options, sizes, roles, tmp_path):
     prepared = prepare_data(real_data(name), tmp_path, **options)
     assert (prepared.facts.n_train, prepared.facts.n_valid, prepared.facts.n_test) == sizes
     assert roles.items() <= {column.name: column.role for column in prepared.encoder.schema.columns}.items()
+
+
+def test_a_cache_with_any_file_cut_short_or_lost_is_made_again(tmp_path):
+    frame = click_log(300).assign(w=np.arange(300) % 3 + 1)
+
+    def prepare():
+        return prepare_data(frame, tmp_path, weight="w").with_crosses([(0, 1)])
+
+    files = sorted(prepare().folder.parent.glob("data*/*"))
+    contents = [file.read_bytes() for file in files]
+    for file, content in zip(files, contents, strict=True):
+        if file.name[0] in "1234":
+            continue
+        file.unlink()
+        if file.name != "weights.npy":
+            file.write_bytes(content[: len(content) // 2])
+        prepare()
+        assert file.read_bytes() == content
+
+
+def test_a_sample_of_alternating_validation_rows_has_both_classes(tmp_path, monkeypatch):
+    monkeypatch.setattr("autoctr.data.prepared.folder.MAX_VALID_ROWS", 100)
+    valid = click_log(102).assign(click=[0, 1] * 51)
+    data = prepare_data(write_splits(tmp_path / "set", train=click_log(300), valid=valid), tmp_path).dataset
+    assert len(data.valid) == 100
+    assert 0.45 < data.valid.labels.mean() < 0.55
+
+
+def test_mapped_fields_hold_no_file_open(tmp_path):
+    n_open = psutil.Process().num_fds()
+    prepared = prepare_data(click_log(300), tmp_path)
+    assert psutil.Process().num_fds() - n_open < len(prepared.rows.fields)

@@ -93,9 +93,9 @@ def test_rows_repeated_within_a_group_do_not_narrow_the_interval():
     assert (grouped.auc.low, grouped.logloss.high) == pytest.approx((once.auc.low, once.logloss.high))
 
 
-def test_a_net_with_hints_follows_its_teacher(data):
-    def logits(hints):
-        rows = replace(data.train, teacher_logits=hints)
+def test_a_net_follows_its_teacher(data):
+    def logits(teacher_logits):
+        rows = replace(data.train, teacher_logits=teacher_logits)
         training = Training(*spec_and_recipe(data, "wide_deep"), rows, data.valid, RunOptions(metric="auc"))
         training.finish()
         return training.valid_logits()
@@ -114,3 +114,23 @@ def test_a_finalists_weights_were_never_up_for_deletion(results):
     for count in range(1, len(trials) + 1):
         kept = (kept | {count - 1}) & {trial.number for trial in contenders(trials[:count], "logloss", False)}
         assert {trial.number for trial in finalists(trials[:count], "logloss", False)} <= kept
+
+
+def test_a_gain_that_prints_as_zero_is_a_tie_and_scores_that_disagree_are_named():
+    rows, truth, _ = world()
+    assert Comparison.of(rows, "test", 3 * truth, 3.00001 * truth, "logloss").verdict == "tie"
+    found = Comparison.of(rows, "test", truth, 3 * truth, "logloss")
+    assert found.notes == ("The scores disagree: by log loss the winner is better, but by AUC it ties.",)
+
+
+def test_without_its_position_a_model_still_expects_as_many_clicks_as_there_were():
+    rows, truth, noise = world()
+    offsets = 2 * noise()
+    rows = replace(
+        rows,
+        labels=(np.random.default_rng(1).logistic(size=5000) < truth + offsets - 3).astype(np.uint8),
+        offsets=offsets,
+    )
+    calibration = calibration_for(rows, truth - 3)
+    assert calibration.scale == pytest.approx(1, abs=0.1)
+    assert final_scores(rows, calibration(truth - 3)).predicted_over_observed == pytest.approx(1)
