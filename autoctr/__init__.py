@@ -56,7 +56,10 @@ def __getattr__(name: str) -> Any:
     # Imported on first use: torch and pandas take seconds, and `autoctr --help` needs neither.
     if name not in _MODULES:
         raise AttributeError(f"module 'autoctr' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    from autoctr.host import leaving_host_alone
+
+    with leaving_host_alone():  # Libraries add warning filters and variables as they load.
+        return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

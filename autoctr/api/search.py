@@ -21,6 +21,7 @@ from autoctr.data.schema import Schema
 from autoctr.data.sources.finding import data_name, lasting_name
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
+from autoctr.host import leaving_host_alone
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.folder import DataRecord, Record
 from autoctr.tuning.record.manifest import Limits, Manifest, Problem
@@ -37,6 +38,7 @@ class _Options(Config):
     seed: int = Field(0, ge=0, lt=2**32)
 
 
+@leaving_host_alone()
 def search(
     data: Frame | PathName,
     *,

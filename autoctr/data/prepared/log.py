@@ -18,6 +18,7 @@ from autoctr.data.schema import Column, Role, Schema
 from autoctr.errors import InputError
 
 PARTS = ("train", "valid", "test")
+_MAX_DROPPED_READ = 64
 
 
 @dataclass
@@ -101,21 +102,23 @@ def _columns_to_read(tables: dict[str, Table], schema: Schema) -> list[Column]:
             columns.setdefault(user.name, user if user.role == "request" else user.replace(role="category"))
             columns.setdefault(history.time, schema.named(history.time).replace(role="time"))
     positions = [column_positions(table, schema) for table in tables.values()]
-    top = with_fields(tables["train"], schema).head(1) if schema.with_role("ignored") else None
-    for column in schema.columns:
-        is_everywhere = all(column.name in found for found in positions)
-        if (
-            column.role in ("weight", "impressions")
-            or (column.role == "id" and is_everywhere)
-            or (column.role in ("request", "position") and column.name in positions[0])
-        ):
-            columns.setdefault(column.name, column)
-        elif column.role == "ignored" and is_everywhere and top is not None:
+    everywhere = [column for column in schema.columns if all(column.name in found for found in positions)]
+    # A refit's rows may lack the request and the position.
+    present = [column for column in schema.columns if column.name in positions[0]]
+    others = [
+        *(column for column in schema.columns if column.role in ("weight", "impressions")),
+        *(column for column in present if column.role in ("request", "position")),
+        *(column for column in everywhere if column.role == "id"),
+    ]
+    # Users drop a request's id to keep it out of the model, and its rows must still stay together.
+    dropped = [column for column in everywhere if column.role == "ignored"]
+    if 0 < len(dropped) <= _MAX_DROPPED_READ:
+        top = with_fields(tables["train"], schema).head(1)
+        for column in dropped:
             kind = top.column(positions[0][column.name]).type
-            # Users drop a request's id to keep it out of the model, and its rows must still stay together.
             if pa.types.is_integer(kind) or pa.types.is_string(kind):
-                columns.setdefault(column.name, column)
-    return list(columns.values())
+                others.append(column)
+    return [*columns.values(), *(column for column in others if column.name not in columns)]
 
 
 def _with(column: Column, columns: Sequence[Column]) -> list[Column]:

@@ -27,6 +27,7 @@ from autoctr.data.prepared.folder import (
 from autoctr.data.prepared.holding_out import HoldOut
 from autoctr.data.prepared.log import PARTS, correct_row_ids, read_log
 from autoctr.data.prepared.positions import position_offsets
+from autoctr.data.prepared.screening import screen_columns
 from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import Table
 from autoctr.data.readers.vectors import source_name
@@ -103,6 +104,13 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         periods = periods_of(log.clock.times[:n_train])
         save_array(folder, "periods", periods)
 
+    if layout is None:
+        train = log.rows[:n_train]
+        log.schema, screening_notes = screen_columns(
+            log.schema, log.spool.load, train.labels, train.weights, seed
+        )
+        notes += screening_notes
+
     valid_labels = log.rows.labels[n_train : n_train + n_valid] if is_format_1 else None
     fitter = Fitter(log, Outcomes(log.rows[:n_train], seed, periods, valid_labels), folder, layout)
     encoder = fitter.fit()
@@ -129,7 +137,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         parts=parts,
         ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,
         column_aucs=fitter.leaks.column_aucs,
-        notes=hold_out.notes,
+        notes=notes,
         warnings=[*fitter.leaks.warnings, *hold_out.warnings, *filter(None, [repeats])],
     )
     shutil.rmtree(log.spool.folder)
