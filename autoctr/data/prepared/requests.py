@@ -157,11 +157,10 @@ def _evidence(column: Column, sharing: _Sharing, is_lasting: bool) -> str | None
 
 
 def _lacks_second_clicks(sharing: _Sharing) -> bool:
-    """Whether second clicks are all but absent, where independent rows would have given many."""
-    sizes = sharing.sizes
-    click_rate = sharing.clicks.sum() / sizes.sum()
-    none = (1 - click_rate) ** sizes
-    one = sizes * click_rate * (1 - click_rate) ** (sizes - 1)
-    n_expected = max(0.0, float(np.sum(1 - none - one)))
-    n_found = np.count_nonzero(sharing.clicks > 1)
-    return bool(n_found < n_expected / 2 and n_found < n_expected - _SURE_ERRORS * n_expected**0.5)
+    """Whether a click seldom shares its value with another, where independent rows often would."""
+    click_rate = sharing.clicks.sum() / sharing.sizes.sum()
+    chance_of_another = 1 - (1 - click_rate) ** (sharing.sizes - 1)
+    n_expected = click_rate * sharing.sizes @ chance_of_another
+    n_found = sharing.clicks[sharing.clicks > 1].sum()
+    # Such clicks come in pairs, which doubles their variance.
+    return bool(n_found < min(n_expected / 2, n_expected - _SURE_ERRORS * (2 * n_expected) ** 0.5))

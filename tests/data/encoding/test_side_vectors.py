@@ -39,7 +39,7 @@ def test_each_value_gets_its_vector_even_if_training_never_saw_it(name, tmp_path
     ad = next(prepared_with(tmp_path / name).encoder.encode(rows, labelled=False)).fields[1]
     expected = np.array([VECTORS[2], VECTORS[7], [0, 0, 0]]) / np.sqrt(np.square(VECTORS).mean())
     np.testing.assert_allclose(ad.vectors[ad.ids], expected, rtol=1e-6)
-    assert isinstance(ad.vectors.base, np.memmap)
+    assert not ad.vectors.flags.writeable  # It is mapped, not copied.
     assert not ad.signals[1:].any()
 
 
