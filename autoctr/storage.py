@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from pyarrow import ArrowException, fs
 
@@ -18,11 +18,6 @@ from autoctr.host import environment
 
 _UNFINISHED = ".unfinished-"
 _CHUNK_BYTES = 8 << 20
-
-
-class Version(NamedTuple):
-    size: int
-    modified_at_ns: int
 
 
 class Store:
@@ -64,7 +59,7 @@ class Store:
         """Every object below `folder`, by its name in this store, in sorted order."""
         return sorted(self.versions(folder))
 
-    def versions(self, name: str) -> dict[str, Version]:
+    def versions(self, name: str) -> dict[str, tuple[int, int]]:
         """The size and the time of the object of this name, or of each one below it."""
         with self._explained("list"):
             found = [self._files.get_file_info(self._path(name))]
@@ -72,10 +67,13 @@ class Store:
                 selector = fs.FileSelector(self._path(name), allow_not_found=True, recursive=True)
                 found = self._files.get_file_info(selector)
         return {
-            info.path.removeprefix(self._root).lstrip("/"): Version(info.size, info.mtime_ns)
+            info.path.removeprefix(self._root).lstrip("/"): (info.size, info.mtime_ns)
             for info in found
             if info.is_file and _UNFINISHED not in info.path
         }
+
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        return {name: size for name, (size, _) in self.versions(folder).items()}
 
     def delete(self, name: str) -> None:
         """Remove an object, or a folder with all that it holds, if it is there."""

@@ -40,22 +40,28 @@ def test_kills_at_every_stage_lose_and_repeat_nothing(log_file, home, tmp_path):
     search = ["search", log_file, "--budget", 4, "--space", tmp_path / "space.yaml"]
     folder, finished = home / "searches" / "clicks", {}
 
-    def kill_when(command, condition, what):
+    def kill_when(command, condition, what, gently=False):
         with Command(*command) as driver:
             driver.wait_until(lambda: condition(driver.stderr), what)
+            if gently:
+                driver.process.terminate()
+                assert driver.wait() == 130
+                assert driver.stderr.endswith("Go on with: autoctr resume clicks\n")
         assert summarise("clicks").state == "interrupted"
         finished.update({t.number: t for t in trials_of("clicks") if t.state != "running"} | finished)
         return driver
 
     kill_when(search, lambda output: "Preparing" in output, "preparing")
-    kill_when(["resume", "clicks"], lambda output: "Searching pairs" in output, "the gate search")
+    kill_when(
+        ["resume", "clicks"], lambda output: "Searching pairs" in output, "the gate search", gently=True
+    )
     driver = kill_when(search, lambda output: "Searching crosses" in output, "the cross search")
     assert "Tuning the baseline" not in driver.stderr
     driver = kill_when(search, lambda _: is_mid_trial("clicks", n_finished=1), "the middle of a trial")
     assert "Searching pairs" not in driver.stderr
     caught = next(trial for trial in trials_of("clicks") if trial.state == "running" and trial.curve)
     assert (folder / "trials" / str(caught.number) / "checkpoints" / "checkpoint.pt").exists()
-    kill_when(["resume", "clicks"], lambda output: "Choosing the winner" in output, "finishing")
+    kill_when(["resume", "clicks"], lambda output: "Choosing the winner" in output, "finishing", gently=True)
     run(*search)
 
     summary = summarise("clicks")

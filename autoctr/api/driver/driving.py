@@ -18,7 +18,7 @@ def drive(record: Record, manifest: Manifest, source: Source | None, invocation:
     observer.opened(manifest.name, manifest.storage, invocation.deadline(manifest))
     observer.stage("Preparing the data")
     try:
-        prepared = prepared_data(record, manifest, source)
+        prepared = prepared_data(record, manifest, source, observer.warn)
     except InputError:
         if not record.has_begun:
             record.forget(Manifest)
@@ -26,7 +26,7 @@ def drive(record: Record, manifest: Manifest, source: Source | None, invocation:
     observer.prepared(prepared)
     for warning in prepared.facts.warnings:
         observer.warn(warning)
-    run_search(record, manifest, prepared, invocation.address, invocation.deadline(manifest), observer)
+    run_search(record, manifest, prepared, invocation)
     if invocation.register:
         observer.stage("Registering the winner")
         version = register_model(record.folder / MODEL, invocation.register)

@@ -1,8 +1,13 @@
 """A search's prepared data, wherever it is: in the cache, in the search's storage, or still in files."""
 
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
 from autoctr.api.driver.opening import require_same_problem
 from autoctr.api.home import cache_folder, data_folder
-from autoctr.data.prepared.folder import FACTS_FILE, Prepared
+from autoctr.data.prepared.folder import FACTS_FILE, Prepared, is_intact
 from autoctr.data.prepared.preparing import input_digests, prepare, prepared_folder
 from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.finding import Source, find_source
@@ -12,24 +17,44 @@ from autoctr.tuning.record.folder import DATA, DataRecord, Record
 from autoctr.tuning.record.manifest import Manifest
 
 
-def prepared_data(record: Record, manifest: Manifest, source: Source | None) -> Prepared:
+def prepared_data(
+    record: Record, manifest: Manifest, source: Source | None, warn: Callable[[str], None]
+) -> Prepared:
     folder = prepared_folder(cache_folder(), manifest.data_key)
     stored = record.remote / DATA if record.remote else None
-    is_stored = bool(stored and record.read(DataRecord) and stored.read(FACTS_FILE))
-    if stored and is_stored and not folder.exists():
-        with staged(folder) as draft:
-            stored.copy_to(Store(draft), stored.names())
-    if not folder.exists():
+    is_ready = is_intact(folder)
+    if not is_ready and folder.exists():
+        warn(f"The prepared rows in {folder} are damaged, and are replaced.")
+    if not is_ready and stored and record.has_begun:
+        is_ready = _fetch(stored, folder, warn)
+    if not is_ready:
         if source is None:
             raise InputError(f"the search {manifest.name!r} needs its data, but {manifest.data} is gone")
         prepare(source, manifest.problem.columns, manifest.problem.seed, folder)
     prepared = Prepared.load(folder)
-    if stored and not is_stored:
-        cache = Store(folder)
-        cache.copy_to(stored, sorted(cache.names(), key=lambda name: name == FACTS_FILE))
+    if stored and not (record.has_begun and stored.sizes() == Store(folder).sizes()):
+        _upload(Store(folder), stored)
     names = [encoder.field.name for encoder in prepared.encoder.fields]
     record.save(DataRecord(facts=prepared.facts, columns=prepared.encoder.schema, field_names=names))
     return prepared
+
+
+def _fetch(stored: Store, folder: Path, warn: Callable[[str], None]) -> bool:
+    """Copy the prepared rows from shared storage. Returns whether they are whole."""
+    if not stored.versions(FACTS_FILE):
+        return False
+    with FileLock(f"{folder}.lock"), staged(folder) as draft:
+        stored.copy_to(Store(draft), stored.names())
+    if is_intact(folder):
+        return True
+    warn(f"The prepared rows in {stored.address} are damaged, and are replaced.")
+    return False
+
+
+def _upload(cache: Store, stored: Store) -> None:
+    """The facts go last, so that they mark a whole copy."""
+    stored.delete("")
+    cache.copy_to(stored, [name for name in cache.names() if name != FACTS_FILE] + [FACTS_FILE])
 
 
 def unchanged_source(record: Record, manifest: Manifest) -> Source | None:

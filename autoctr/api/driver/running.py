@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from autoctr.api.driver.invocation import Invocation
 from autoctr.api.driver.timing import Timing
 from autoctr.api.home import home
 from autoctr.api.observer import Observer
@@ -14,7 +15,7 @@ from autoctr.errors import AutoCTRError
 from autoctr.report.figures import draw_interactions
 from autoctr.report.page import REPORT_FILE, render_report
 from autoctr.tracking.tracker import Tracker
-from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings, Hurriable, is_due
+from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings, StageOutcome, is_due
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Baseline
@@ -23,14 +24,9 @@ _TRACKER_PATIENCE = 120.0
 _TRACKER_PATIENCE_WHEN_STOPPED = 2.0
 
 
-def run_search(
-    record: Record,
-    manifest: Manifest,
-    prepared: Prepared,
-    address: str | None,
-    deadline: float,
-    observer: Observer,
-) -> None:
+def run_search(record: Record, manifest: Manifest, prepared: Prepared, invocation: Invocation) -> None:
+    observer = invocation.observer
+    deadline = invocation.deadline(manifest)
     timing = Timing.until(deadline, prepared.facts)
     summary = record.summary()
     if manifest.budget < len(summary.trials):
@@ -44,7 +40,7 @@ def run_search(
         if summary.state != "finished" or has_trials_left or can_complete:
             from autoctr.api.driver.stages import Stages  # Ray is imported only when there is work for it.
 
-            Stages(record, manifest, timing, tracker, observer).run(prepared, address)
+            Stages(record, manifest, timing, tracker, observer).run(prepared, invocation.address)
         if _hurried_stages(record):
             observer.note(
                 "The time limit cut the baseline or the interaction search short. To complete them, run "
@@ -54,7 +50,7 @@ def run_search(
         record.local.write(REPORT_FILE, render_report(record, record.summary()))
 
 
-def _hurried_stages(record: Record) -> list[Hurriable]:
+def _hurried_stages(record: Record) -> list[StageOutcome]:
     outcomes = (record.read(Baseline), record.read(AutoFisFindings), record.read(CrossFindings))
     return [outcome for outcome in outcomes if outcome and outcome.was_cut_short]
 

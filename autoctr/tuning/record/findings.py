@@ -37,7 +37,7 @@ class GateCurve(Config):
     gates: tuple[float, ...]
 
 
-class Hurriable(Config):
+class StageOutcome(Config):
     """The outcome of a stage that a time limit can cut short, and that a later run then repeats."""
 
     was_cut_short: bool = False
@@ -48,16 +48,16 @@ class Hurriable(Config):
         return self.replace(seconds_allowed=seconds_allowed) if self.was_cut_short else self
 
 
-def is_due(outcome: Hurriable | None, seconds_allowed: float) -> bool:
+def is_due(outcome: StageOutcome | None, seconds_allowed: float) -> bool:
     """Whether a stage should run: it never has, or it was cut short and there is much more time now."""
     if outcome is None:
         return True
     return outcome.was_cut_short and seconds_allowed > _MUCH_MORE_TIME * (outcome.seconds_allowed or 0)
 
 
-class AutoFisFindings(Hurriable):
+class AutoFisFindings(StageOutcome):
     tuples: tuple[Candidate, ...] = ()
-    """Those whose gates stayed open, strongest first."""
+    """The tuples whose gates stayed open, strongest first."""
     n_pairs_searched: int = 0
     n_triples_searched: int = 0
     curves: tuple[GateCurve, ...] = ()
@@ -65,9 +65,9 @@ class AutoFisFindings(Hurriable):
     """What trials took from an earlier, hurried search. It stays first, so that they keep their meaning."""
 
 
-class CrossFindings(Hurriable):
+class CrossFindings(StageOutcome):
     crosses: tuple[Candidate, ...] = ()
-    """In the order chosen. Each one's saving is on top of those before it."""
+    """The crosses in the order in which they were chosen. Each one's saving is on top of those before it."""
     context: FieldTuple | None = None
     """Only searches of format 1 have this cross, and they offer it second."""
     pinned: tuple[FieldTuple, ...] = ()
@@ -104,13 +104,13 @@ class Findings(Config):
 
     @property
     def interactions(self) -> list[Interaction]:
-        """Those that surely help, strongest first. Trials may also use the doubtful ones."""
+        """The interactions that surely help, strongest first. Trials may also use the doubtful ones."""
         merged: dict[FieldTuple, Interaction] = {}
         found = [("autofis", candidate) for candidate in self.autofis.tuples]
         found += [("crosses", candidate) for candidate in self.crosses.crosses]
         for source, candidate in sorted(found, key=lambda pair: -pair[1].saving.loss_saved):
-            if known := merged.get(candidate.fields):
-                merged[candidate.fields] = known.replace(found_by=("autofis", "crosses"))
+            if candidate.fields in merged:
+                merged[candidate.fields] = merged[candidate.fields].replace(found_by=("autofis", "crosses"))
             elif candidate.saving.exceeds():
                 names = [self.field_names[field] for field in candidate.fields]
                 merged[candidate.fields] = Interaction(

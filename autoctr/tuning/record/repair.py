@@ -87,13 +87,13 @@ class Repair:
     def _restore_journal(self) -> None:
         record = self._record
         n_objects = max(map(journal.n_objects, record.copies))
-        local = record.local.versions(journal.FOLDER)
-        shared = record.shared.versions(journal.FOLDER)
+        local = record.local.sizes(journal.FOLDER)
+        shared = record.shared.sizes(journal.FOLDER)
         for number in range(n_objects):
             name = journal.object_name(number)
             try:
                 # Objects never change, so one of the same size need not be fetched.
-                is_fetched = name in local and name in shared and local[name].size == shared[name].size
+                is_fetched = name in local and local[name] == shared.get(name)
                 stores = [s for s in record.copies if s is not record.remote or not is_fetched]
                 if not self._restore(name, journal.parse_entries, stores):
                     raise DamagedFileError.missing(record.shared.place_of(name))
@@ -145,7 +145,7 @@ class Repair:
         if damage:
             self._warn(f"{damage}. The model is built again.")
             record.forget(Result)
-        elif record.remote and _sizes(record.remote) != _sizes(record.local):
+        elif record.remote and record.remote.sizes(MODEL) != record.local.sizes(MODEL):
             self._warn(f"{record.remote.place_of(MODEL)} is damaged. It was restored from a copy.")
             record.push(MODEL)
 
@@ -155,7 +155,3 @@ class Repair:
         except DamagedFileError as error:
             return error
         return None
-
-
-def _sizes(store: Store) -> dict[str, int]:
-    return {name: version.size for name, version in store.versions(MODEL).items()}

@@ -10,7 +10,7 @@ from autoctr.data.prepared.facts import DataFacts
 from autoctr.training.metrics import FinalScores, Metric, Scores
 from autoctr.training.progress import Progress
 from autoctr.tuning.record.comparison import Comparison
-from autoctr.tuning.record.findings import Hurriable, Interaction
+from autoctr.tuning.record.findings import Interaction, StageOutcome
 
 NOTHING = "none"
 """The value of `beside` that adds no block."""
@@ -80,7 +80,7 @@ class TrialSummary(Config):
         return Scores(**{name: value for name, value in self.metrics.items() if name in Scores.model_fields})
 
 
-class Baseline(Hurriable):
+class Baseline(StageOutcome):
     """Logistic regression on the values alone, with its penalty and rate tuned on validation rows."""
 
     l2: float
