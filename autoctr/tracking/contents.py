@@ -57,7 +57,7 @@ def search_tags(summary: Summary) -> dict[str, Any]:
     return {
         "budget": summary.budget,
         "state": summary.state,
-        "role": "the search and its winner",
+        "role": "the search's winner",
         "verdict": summary.comparison.sentence if summary.comparison else None,
         "split": summary.rows.split if summary.rows else None,
         "warnings": " ".join(warnings) or None,

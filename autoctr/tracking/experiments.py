@@ -44,12 +44,15 @@ def open_experiment(client: "MlflowClient", home: Path, title: str, folder: str)
 def save_view(client: "MlflowClient", experiment_id: str, manifest: Manifest) -> None:
     """Store a view of the search's runs, best first and with their scores, as the UI's Share button does."""
     metric = manifest.problem.metric
-    scores = dict.fromkeys([f"valid_{metric}", "valid_logloss", "valid_auc", f"test_{metric}", "latency_ms"])
+    scores = dict.fromkeys(f"metrics.`valid_{name}`" for name in (metric, "logloss", "auc"))
+    columns = [*scores, "tags.`role`", "tags.`state`", f"metrics.`test_{metric}`", "metrics.`latency_ms`"]
     view = {
         "searchFilter": f"tags.`{SEARCH_TAG}` = '{manifest.id}'",
         "orderByKey": f"metrics.`valid_{metric}`",
         "orderByAsc": metric == "logloss",
-        "selectedColumns": [*(f"metrics.`{name}`" for name in scores), "tags.`role`", "tags.`state`"],
+        "selectedColumns": columns,
+        "columnOrder": columns,
+        "columnWidths": {"tags.`role`": 180},
     }
     client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{manifest.id}", json.dumps(view))
 

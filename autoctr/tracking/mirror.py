@@ -112,15 +112,19 @@ class Mirror:
         problem = self._manifest.problem
         params = {"metric": problem.metric, "seed": problem.seed}
         self._parent.log(params | {"data": Path(summary.data).name}, tags, changed + curves)
-        self._parent.set_status(contents.search_status(summary))
+        ended_at = max((trial.finished_at or 0 for trial in summary.trials), default=None)
+        self._parent.set_status(contents.search_status(summary), ended_at)
         self._parent.mark(_SCORES, content)
 
     def _upload_winner(self, model_folder: Path, summary: Summary) -> None:
-        from autoctr.tracking.packaging import winner_alone  # It imports torch, which scores do not need.
+        # These import torch, which logging scores does not need.
+        from autoctr.tracking.packaging import as_mlflow_model, winner_alone
         from autoctr.tracking.registry import log_model
 
-        with winner_alone(model_folder) as winner:
-            model = log_model(self._client, self._parent.id, winner)
+        with winner_alone(model_folder) as winner, as_mlflow_model(winner) as saved:
+            # Programs that download the run's artifact `model` do not look among the logged models.
+            self._client.log_artifacts(self._parent.id, str(saved), "model")
+            model = log_model(self._client, self._parent.id, saved)
         # These are the run's own last points, so it gains none when they are linked to the model.
         points = [
             max(self._client.get_metric_history(self._parent.id, name), key=lambda point: point.timestamp)

@@ -51,6 +51,14 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
 
 
 @contextmanager
+def as_mlflow_model(folder: Path) -> Iterator[Path]:
+    """Yield a temporary MLflow model that holds this model folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        save_mlflow_model(folder, Path(scratch) / "model")
+        yield Path(scratch) / "model"
+
+
+@contextmanager
 def winner_alone(folder: Path) -> Iterator[Path]:
     """Yield a temporary model folder that holds a search's winner and not its other models."""
     examples, _ = load_examples(folder)

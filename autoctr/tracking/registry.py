@@ -1,17 +1,18 @@
 """Logs a model folder as one of MLflow's logged models, and makes it a version in the registry."""
 
+import json
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autoctr.errors import AutoCTRError, InputError
+from autoctr.host import leaving_host_alone
 from autoctr.serving.folder import MODEL_FILE
 from autoctr.storage import file_checksum
 from autoctr.tracking.client import connect, describe_failure, uses_databricks, uses_server
 from autoctr.tracking.experiments import open_experiment
-from autoctr.tracking.packaging import save_mlflow_model
+from autoctr.tracking.packaging import as_mlflow_model
 from autoctr.tracking.settings import mlflow_settings
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 _CHECKSUM_TAG = "autoctr_checksum"
 """The checksum of `model.json`. Unity Catalog allows no dot in a tag's name."""
-_FORMAT_1_CHECKSUM_TAG = "autoctr.checksum"
+_VERSIONS_TAG = "mlflow.modelVersions"
 
 
 def checked_registry_name(name: str) -> str:
@@ -43,7 +44,7 @@ def register(folder: Path, name: str, home: Path) -> str:
     checked_registry_name(name)
     checksum = file_checksum(folder / MODEL_FILE)
     try:
-        with mlflow_settings:
+        with leaving_host_alone(), mlflow_settings:
             client = connect(home)
             _create_registered_model(client, name)
             version = _find_version(client, name, checksum)
@@ -58,12 +59,12 @@ def register(folder: Path, name: str, home: Path) -> str:
     return f"models:/{name}/{version.version}"
 
 
-def log_model(client: "MlflowClient", run_id: str, folder: Path) -> "LoggedModel":
-    """Make the model an output of the run. An upload that was cut off is repeated under the same id."""
+def log_model(client: "MlflowClient", run_id: str, saved: Path) -> "LoggedModel":
+    """Make a saved MLflow model an output of the run. An upload that was cut off keeps its id."""
     from mlflow.entities import LoggedModelOutput
 
     run = client.get_run(run_id)
-    checksum = file_checksum(folder / MODEL_FILE)
+    checksum = file_checksum(saved / "artifacts" / "model" / MODEL_FILE)
     experiment_id = run.info.experiment_id
     known = client.search_logged_models([experiment_id], f"tags.{_CHECKSUM_TAG} = '{checksum}'")
     model = next((model for model in known if model.source_run_id == run_id), None)
@@ -72,11 +73,7 @@ def log_model(client: "MlflowClient", run_id: str, folder: Path) -> "LoggedModel
     if all(output.model_id != model.model_id for output in run.outputs.model_outputs):
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
     if model.status != "READY":
-        with tempfile.TemporaryDirectory() as scratch:
-            save_mlflow_model(folder, Path(scratch) / "model")
-            client.log_model_artifacts(model.model_id, f"{scratch}/model")
-            # Programs that download the run's artifact `model` do not look among the logged models.
-            client.log_artifacts(run_id, scratch)
+        client.log_model_artifacts(model.model_id, str(saved))
         client.finalize_logged_model(model.model_id, "READY")
     return model
 
@@ -100,7 +97,7 @@ def _find_version(client: "MlflowClient", name: str, checksum: str) -> "ModelVer
     for version in client.search_model_versions(f"name = '{name}'"):
         # Unity Catalog leaves the tags out of a search's answer.
         tags = client.get_model_version(name, version.version).tags if _uses_unity_catalog() else version.tags
-        if checksum in (tags.get(_CHECKSUM_TAG), tags.get(_FORMAT_1_CHECKSUM_TAG)):
+        if tags.get(_CHECKSUM_TAG) == checksum:
             return version
     return None
 
@@ -120,7 +117,8 @@ def _log_in_own_run(client: "MlflowClient", folder: Path, name: str, home: Path)
     run_id = client.create_run(experiment_id, run_name=name).info.run_id
     status = "FAILED"
     try:
-        model = log_model(client, run_id, folder)
+        with as_mlflow_model(folder) as saved:
+            model = log_model(client, run_id, saved)
         status = "FINISHED"
     finally:
         client.set_terminated(run_id, status)
@@ -128,7 +126,13 @@ def _log_in_own_run(client: "MlflowClient", folder: Path, name: str, home: Path)
 
 
 def _add_version(client: "MlflowClient", name: str, model: "LoggedModel") -> "ModelVersion":
-    # A database would look a `models:/` address up in MLflow's default store, and not in itself.
-    source = model.model_uri if uses_server() else model.artifact_location
     tags = {_CHECKSUM_TAG: model.tags[_CHECKSUM_TAG]}
-    return client.create_model_version(name, source, model.source_run_id, tags, model_id=model.model_id)
+    run_id = model.source_run_id
+    if uses_server():
+        return client.create_model_version(name, model.model_uri, run_id, tags, model_id=model.model_id)
+    # A database would look a `models:/` address up in MLflow's default store, and not in itself.
+    version = client.create_model_version(name, model.artifact_location, run_id, tags)
+    # The UI finds a logged model's versions in this tag, which only a server sets by itself.
+    versions = [*json.loads(model.tags.get(_VERSIONS_TAG, "[]")), {"name": name, "version": version.version}]
+    client.set_logged_model_tags(model.model_id, {_VERSIONS_TAG: json.dumps(versions)})
+    return version

@@ -3,8 +3,11 @@
 import logging
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+
+from autoctr.host import environment, logging_level
+from autoctr.storage import no_instance_role
 
 LOCAL_ONLY = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 _FIXED = LOCAL_ONLY | {
@@ -20,8 +23,6 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    # boto3 asks the cloud metadata address for credentials unless told not to.
-    "AWS_EC2_METADATA_DISABLED": "true",
 }
 _LOGGERS = ("mlflow", "alembic")
 
@@ -52,15 +53,14 @@ class _Settings:
         """Wait longer for answers: a server may pass a large file on to its own store before it replies."""
         with self:
             is_users_timeout = _TIMEOUT not in self._defaults_in_use
-            with _environment({} if is_users_timeout else {_TIMEOUT: _UPLOAD_SECONDS}):
+            with environment({} if is_users_timeout else {_TIMEOUT: _UPLOAD_SECONDS}):
                 yield
 
     def _apply(self) -> None:
         self._defaults_in_use = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
-        self._undo.enter_context(_environment(self._defaults_in_use | _FIXED))
-        for logger in map(logging.getLogger, _LOGGERS):
-            self._undo.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.ERROR)
+        self._undo.enter_context(environment(self._defaults_in_use | no_instance_role() | _FIXED))
+        for name in _LOGGERS:
+            self._undo.enter_context(logging_level(name, logging.ERROR))
 
 
 mlflow_settings = _Settings()
@@ -68,17 +68,3 @@ mlflow_settings = _Settings()
 
 Every call to MLflow is made inside it, and so is the first import.
 """
-
-
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
