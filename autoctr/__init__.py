@@ -59,7 +59,8 @@ def __getattr__(name: str) -> Any:
     from autoctr.host import leaving_host_alone
 
     with leaving_host_alone():  # Libraries add warning filters and variables as they load.
-        return getattr(import_module(_MODULES[name]), name)
+        globals()[name] = getattr(import_module(_MODULES[name]), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -196,7 +196,7 @@ class HoldOut:
             n_early = 0
             for part in (1, 2):
                 latest_before = np.nanmax(times[log.parts < part], initial=-np.inf)
-                n_early += np.count_nonzero(times[log.parts == part] < latest_before)
+                n_early += int(np.sum(times[log.parts == part] < latest_before))
             if n_early:
                 self.warnings.append(
                     f"{n_early:,} of the {is_held_out.sum():,} held-out rows have an earlier {name!r} than "
@@ -209,7 +209,7 @@ class HoldOut:
         is_training = log.parts == 0
         rows = log.rows[is_training]
         why = ""
-        if self._whole:
+        if self._whole and rows.units is not None:
             if len(np.unique(rows.units)) <= len(to_cut):
                 raise InputError(
                     f"{self._whole.name!r} has too few values to hold some out; split by another"
