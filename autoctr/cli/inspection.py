@@ -3,11 +3,13 @@
 import sys
 from typing import TYPE_CHECKING
 
-from autoctr.cli.results import print_remarks, print_section
 from autoctr.cli.tables import (
     console_on,
     describe_role,
     describe_rows,
+    print_remarks,
+    print_section,
+    print_split,
     table,
 )
 
@@ -39,4 +41,5 @@ def print_inspection(inspection: "Inspection") -> None:
         console.print(
             f"Counts and values are those of {inspection.n_sampled:,} rows, drawn from {inspection.n_rows:,}."
         )
+    print_split(console, facts)
     print_remarks(console, facts)

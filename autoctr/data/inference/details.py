@@ -1,5 +1,7 @@
 """Finds what a column's role leaves open: a list's separator, the order of a date, the type of a category."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,14 +13,16 @@ from autoctr.data.values.categories import FLAG_PAIRS, NUMBER_PATTERN, respelled
 from autoctr.data.values.lists import PRINTED_LIST, list_items
 from autoctr.data.values.notation import is_ambiguous, with_proven_notation
 from autoctr.data.values.numbers import DURATION_PATTERN, PLACEHOLDERS, is_duration
+from autoctr.data.values.numeric_times import UNIX_FORMAT, UNIX_SECONDS, calendar_seconds, look_like_dates
 from autoctr.data.values.text import is_list, matches, to_text, to_words
-from autoctr.data.values.times import DATE_PATTERN, UNIX_FORMAT, UNIX_SECONDS, calendar_seconds, is_time
+from autoctr.data.values.times import DATE_PATTERN, is_time
 
 LIST_SEPARATORS = "|^\x02;, "
 MOSTLY = 0.9
 """A column this full of quantities or dates is one, and its other cells are errors, not categories."""
 
 _MAX_DISTINCT_CHECKED = 5000
+_N_TRIED_FIRST = 20
 
 
 def with_details(column: Column, cells: pa.Array, table: Table) -> Column:
@@ -47,6 +51,12 @@ def present_words(cells: pa.Array) -> pa.StringArray:
 
 def share_matching(words: pa.StringArray, pattern: str) -> float:
     return float(matches(words, pattern).mean()) if len(words) else 0.0
+
+
+def mostly_match(words: pa.StringArray, pattern: str) -> bool:
+    """A few cells rule out most columns, sooner than Arrow can compile the pattern."""
+    few = words[:: max(1, len(words) // _N_TRIED_FIRST)].to_pylist()
+    return any(re.search(pattern, word) for word in few) and share_matching(words, pattern) >= MOSTLY
 
 
 def are_delimited(cells: pa.Array) -> bool:
@@ -88,7 +98,7 @@ def _with_settled_notation(column: Column, cells: pa.Array, table: Table) -> Col
 def _duration_unit(cells: pa.Array) -> str | None:
     if pa.types.is_duration(cells.type):
         return cells.type.unit
-    is_written = pa.types.is_string(cells.type) and _are_mostly(cells, DURATION_PATTERN)
+    is_written = pa.types.is_string(cells.type) and mostly_match(present_words(cells), DURATION_PATTERN)
     return "s" if is_duration(cells) or is_written else None
 
 
@@ -99,8 +109,8 @@ def _unix_format(cells: pa.Array) -> str | None:
     words = present_words(cells).unique()
     text = words.filter(matches(words, r"^\d+(\.\d+)?$")).to_pandas().str.replace(r"\.0+$", "", regex=True)
     numbers = text.astype(np.float64).to_numpy()
-    seconds, looks_like_date = calendar_seconds(text, numbers)
-    is_doubtful = looks_like_date | ((numbers > 0) & (numbers < UNIX_SECONDS[0]))
+    seconds = calendar_seconds(text, numbers)
+    is_doubtful = look_like_dates(numbers) | ((numbers > 0) & (numbers < UNIX_SECONDS[0]))
     if is_doubtful.any() and np.mean(~np.isnan(seconds[numbers > 0])) < 0.5:
         return UNIX_FORMAT
     return None
@@ -114,16 +124,12 @@ def _value_type(cells: pa.Array) -> str | None:
         return "flag"
     if len(numbers) and numbers.null_count <= (1 - MOSTLY) * len(numbers):
         return None if _has_versions(words) else "number"
-    if _are_mostly(words, DATE_PATTERN):
+    if mostly_match(words, DATE_PATTERN):
         return "time"
-    return "duration" if _are_mostly(words, DURATION_PATTERN) else None
+    return "duration" if mostly_match(words, DURATION_PATTERN) else None
 
 
 def _has_versions(words: pa.StringArray) -> bool:
     """Where both 1.1 and 1.10 occur, they are not one number."""
     fractions = words.filter(matches(words, NUMBER_PATTERN) & matches(words, r"^\d+\.\d*[1-9]0*$"))
     return bool(pc.count_distinct(pc.utf8_rtrim(fractions, "0")).as_py() < len(fractions))
-
-
-def _are_mostly(cells: pa.Array, pattern: str) -> bool:
-    return share_matching(present_words(cells), pattern) >= MOSTLY

@@ -11,6 +11,7 @@ from autoctr.data.inference.details import (
     LIST_SEPARATORS,
     MOSTLY,
     are_delimited,
+    mostly_match,
     present_words,
     share_matching,
     unused_separator,
@@ -26,8 +27,9 @@ from autoctr.data.values.numbers import (
     number_words,
     to_numbers,
 )
-from autoctr.data.values.text import CellError, is_list, matches, plain, to_text
-from autoctr.data.values.times import DATE_PATTERN, MISSING_TIMES, SPREADSHEET_DAYS, UNIX_SECONDS, is_time
+from autoctr.data.values.numeric_times import SPREADSHEET_DAYS, UNIX_SECONDS
+from autoctr.data.values.text import CellError, is_list, matches, plain, to_text, to_words
+from autoctr.data.values.times import DATE_PATTERN, MISSING_TIMES, is_time
 
 ID_SHARE = 0.99
 """A column whose values are this nearly all different only tells rows apart."""
@@ -65,12 +67,9 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
     present = present_words(cells)
     if not len(present):
         return Column(name=name, role=declared or "category", reason="empty in the first rows")
-    if (
-        share_matching(present.filter(pc.invert(pc.is_in(present, pa.array(MISSING_TIMES)))), DATE_PATTERN)
-        >= MOSTLY
-    ):
+    if mostly_match(to_words(present, MISSING_TIMES).drop_null(), DATE_PATTERN):
         return Column(name=name, role="time", reason="dates")
-    if is_duration(cells) or share_matching(present, DURATION_PATTERN) >= MOSTLY:
+    if is_duration(cells) or mostly_match(present, DURATION_PATTERN):
         return Column(name=name, role="number", reason="durations, in seconds")
     if declared == "number" or _are_numbers(name, present):
         return _guess_numeric(name, cells, table, declared)
@@ -84,9 +83,11 @@ def _are_numbers(name: str, present: pa.StringArray) -> bool:
     if not len(numbers):
         return False
     share = max(fits.mean() for fits in fits_decimal_mark(numbers).values())
+    if share == 1 or share < MOSTLY:
+        return share == 1
     is_quantity = share_matching(numbers, r"[.,]\d*[1-9]") > 0.1 or kind_of_name(name) == "quantity"
     is_list_of_numbers = share_matching(numbers, r"^\d+(,\s*\d+)*$") == 1
-    return share == 1 or (share >= MOSTLY and is_quantity and not is_list_of_numbers)
+    return is_quantity and not is_list_of_numbers
 
 
 def _guess_numeric(name: str, cells: pa.Array, table: Table, declared: Role | None) -> Column:
@@ -150,13 +151,16 @@ def _category(name: str, cells: pa.Array, reason: str) -> Column:
 def _are_times(values: Array, may_be_days: bool) -> bool:
     """From 1990 to 2060: Unix times in any unit, digits such as 20240131, or a spreadsheet's days."""
     values = values[values > 0]  # Logs write 0 or -1 for no time.
+    if not len(values):
+        return False
     ranges = [(UNIX_SECONDS[0] * unit, UNIX_SECONDS[1] * unit) for unit in (1, 1e3, 1e6, 1e9)]
     ranges += [(1990_01_01 * unit, 2060_01_01 * unit) for unit in (1e4, 1e6, 1e9)]
     if may_be_days:
         ranges.append(SPREADSHEET_DAYS)
-        if np.mean((values // 100 % 100 <= 12) & (values % 100 <= 31) if len(values) else 0) >= MOSTLY:
+        has_month_and_day = (values // 100 % 100 <= 12) & (values % 100 <= 31)
+        if has_month_and_day.mean() >= MOSTLY:
             ranges.append((1990_01_01, 2060_01_01))
-    return len(values) > 0 and any(low <= values.min() and values.max() <= high for low, high in ranges)
+    return any(low <= values.min() and values.max() <= high for low, high in ranges)
 
 
 def _are_counts(values: Array) -> bool:

@@ -22,7 +22,16 @@ _FLOAT64_WHOLE_LIMIT = 2**53
 
 
 def to_categories(cells: pa.Array, column: Column) -> Array:
-    return to_keys(respelled(to_text(cells), column), column.hash_buckets)
+    is_numeric = column.value_type in ("number", "flag")
+    if is_numeric and pa.types.is_boolean(cells.type):
+        cells = cells.cast(pa.int8())
+    text = to_text(cells)
+    are_digits = is_numeric and (
+        pa.types.is_integer(cells.type) or pc.all(pc.ascii_is_decimal(text), min_count=0).as_py()
+    )
+    if column.value_type and not are_digits:
+        text = _respelled(text, column)
+    return to_keys(text, column.hash_buckets)
 
 
 def to_keys(cells: pa.Array, n_buckets: int | None = None) -> Array:
@@ -31,12 +40,8 @@ def to_keys(cells: pa.Array, n_buckets: int | None = None) -> Array:
     return keys if n_buckets is None else np.where(keys == MISSING_KEY, keys, scramble(keys) % n_buckets + 1)
 
 
-def respelled(text: pa.StringArray, column: Column) -> pa.StringArray:
+def _respelled(text: pa.StringArray, column: Column) -> pa.StringArray:
     """One spelling for each value of the column's `value_type`. Other text stays as it is."""
-    if column.value_type is None:
-        return text
-    if column.value_type in ("number", "flag") and pc.all(pc.ascii_is_decimal(text), min_count=0).as_py():
-        return text
     distinct = text.dictionary_encode()
     words = to_words(distinct.dictionary)
     match column.value_type:

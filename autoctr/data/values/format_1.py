@@ -16,8 +16,9 @@ from autoctr.data.values.categories import to_keys
 from autoctr.data.values.lists import flattened, last_keys
 from autoctr.data.values.notation import is_ambiguous, with_proven_notation
 from autoctr.data.values.numbers import to_numbers
+from autoctr.data.values.numeric_times import SPREADSHEET_DAYS
 from autoctr.data.values.text import CellError, is_list, plain, to_text, to_words
-from autoctr.data.values.times import SPREADSHEET_DAYS, is_time, read_exact_times, to_times
+from autoctr.data.values.times import is_time, read_exact_times, to_times
 
 _YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{{{digits}}})(\D|$)"
 _COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}

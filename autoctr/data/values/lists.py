@@ -27,7 +27,7 @@ _SIMPLE_LIST = rf"^\s*[\[{{]{_SIMPLE_ITEM}(?:,{_SIMPLE_ITEM})*[\]}}]\s*$"
 _ITEM = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)|({_QUOTED})(?=[\s,]|$)|([^,\s][^,]*)")
 _NUMBERS_WITH_SPACES = re.compile(r"[\d\s.e+-]*")
 _BETWEEN_ITEMS = "\x1f"
-_AROUND_ITEM = "[]{}'\" "
+_AROUND_ITEM = "[]{}'\" \t\r\n"
 
 
 def to_lists(cells: pa.Array, column: Column) -> Ragged:
@@ -54,8 +54,8 @@ def list_items(cells: pa.Array, separator: str | None) -> tuple[pa.StringArray, 
     if is_list(cells):
         cells, rows = flattened(cells, rows)
     text = to_text(cells)
-    is_printed = matches(text, PRINTED_LIST)
-    if is_printed.any():
+    if not pc.ascii_ltrim(text, "[{( \t").equals(text):
+        is_printed = matches(text, PRINTED_LIST)
         text = pc.replace_with_mask(text, pa.array(is_printed), _unbracketed(text.filter(is_printed)))
         text, rows = flattened(pc.split_pattern(text, _BETWEEN_ITEMS), rows)
     if separator:

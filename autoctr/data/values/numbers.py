@@ -76,7 +76,10 @@ def is_duration(cells: pa.Array) -> bool:
 
 def number_words(cells: pa.Array) -> pa.StringArray:
     """Numbers without the signs and spaces that spreadsheets add to them."""
-    words = pc.replace_substring(to_words(cells, PLACEHOLDERS), "\N{MINUS SIGN}", "-")
+    words = to_words(cells, PLACEHOLDERS)
+    if not matches(words, r"[^\d.,e+-]|-$").any():
+        return words
+    words = pc.replace_substring(words, "\N{MINUS SIGN}", "-")
     words = pc.replace_substring_regex(words, r"^\((.*)\)$|^([\d.,]+)-$", r"-\1\2")
     words = pc.replace_substring_regex(words, r"^-[$€£¥]\s*", "-")
     words = pc.replace_substring_regex(words, _CURRENCY_OR_PERCENT, "")

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,9 @@ import pyarrow.compute as pc
 from autoctr.data.arrays import Array
 from autoctr.data.schema import Column
 from autoctr.data.values.numbers import PLACEHOLDERS
+from autoctr.data.values.numeric_times import UNIX_FORMAT, are_unix_times, calendar_seconds, unix_seconds
 from autoctr.data.values.text import TICKS_PER_SECOND, CellError, matches, plain, to_text, to_words
 
-UNIX_FORMAT = "%s"
-"""The `time_format` of a column whose numbers are all Unix times, also those that look like dates."""
-UNIX_SECONDS = (6.3e8, 2.9e9)
-"""From 1990 to 2060."""
-SPREADSHEET_DAYS = (32_874, 58_441)
-"""From 1990 to 2060, as a spreadsheet saves dates that have lost their format."""
 DAY_AND_MONTH = r"(?:^|\s)(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-](?P<year>\d{4}|\d{2})(?P<next>\D|$)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE_PATTERN = (
@@ -29,20 +25,8 @@ DATE_PATTERN = (
 )
 MISSING_TIMES = (*PLACEHOLDERS, "0000-00-00", "0000-00-00 00:00:00")
 
-# By their number of digits. Ten digits could also be Unix seconds, so their years are fewer.
-_COMPACT_DATES = {
-    8: ("%Y%m%d", 1900, 2100),
-    10: ("%Y%m%d%H", 1990, 2060),
-    12: ("%Y%m%d%H%M", 1900, 2100),
-    14: ("%Y%m%d%H%M%S", 1900, 2100),
-    17: ("%Y%m%d%H%M%S%f", 1900, 2100),
-}
 _HAS_YEAR = rf"{DATE_PATTERN}|(^|[\s,/])\d{{4}}($|[\s,/-])|^\d{{8}}\D"
 _NUMBER = r"[+-]?\d+([.,]\d*)?(E[+-]?\d+)?"
-_MIN_UNIX_SECONDS = 1e8
-_YEAR_2096 = 4e9
-_SPREADSHEET_1970 = 25_569
-_DAY = 86_400
 _AMBIGUOUS = " ambiguous "
 _FIRST_YEAR_OF_LAST_CENTURY = 69
 _NAMED_OFFSET = re.compile(r"(?<=[\d\s])\(?(?:GMT|UTC?) ?([+-])(\d{1,2}):?(\d\d)?\)?(?=\s|$)")
@@ -59,7 +43,7 @@ def to_times(cells: pa.Array, column: Column) -> Array:
     if is_time(cells):
         return _stored_seconds(cells)
     text = to_text(cells)
-    seconds = read_exact_times(text, column.time_format)
+    seconds = _read_quickly(text, column)
     if seconds is not None:
         return seconds
     words = to_words(text, MISSING_TIMES)
@@ -73,8 +57,6 @@ def to_times(cells: pa.Array, column: Column) -> Array:
 
 def read_exact_times(text: pa.StringArray, time_format: str | None) -> Array | None:
     """Arrow reads cells that are all exactly in their format, or in ISO's, far sooner than pandas."""
-    if time_format == UNIX_FORMAT:
-        return None
     distinct = text.dictionary_encode()
     try:
         if time_format:
@@ -106,33 +88,26 @@ def read_written_times(words: pa.StringArray, column: Column) -> Array:
     return np.append(seconds, np.nan)[distinct.indices.fill_null(len(seconds)).to_numpy()]
 
 
-def calendar_seconds(text: pd.Series, numbers: Array) -> tuple[Array, Array]:
-    """Reads digits such as 20240131, and a spreadsheet's day numbers.
-
-    Returns their seconds, with NaN for other numbers, and which numbers have the size of such a date.
-    """
-    looks_like_date = (SPREADSHEET_DAYS[0] <= numbers) & (numbers <= SPREADSHEET_DAYS[1])
-    seconds = np.where(looks_like_date, np.round((numbers - _SPREADSHEET_1970) * _DAY), np.nan)
-    for n_digits, (time_format, first_year, end_year) in _COMPACT_DATES.items():
-        years = numbers / 10 ** (n_digits - 4)
-        is_compact = (first_year <= years) & (years < end_year)
-        if is_compact.any():
-            seconds[is_compact] = _parse(text[is_compact], time_format)
-            looks_like_date |= is_compact
-    return seconds, looks_like_date
+def _read_quickly(text: pa.StringArray, column: Column) -> Array | None:
+    """Reads cells that are all plain Unix times or all in one format, as `read_written_times` would."""
+    if column.time_format not in (None, UNIX_FORMAT):
+        return read_exact_times(text, column.time_format)
+    with suppress(pa.ArrowInvalid):
+        numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        is_plain = np.isnan(numbers) | are_unix_times(numbers, column)
+        return unix_seconds(numbers) if is_plain.all() else None
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            return _stored_seconds(text.cast(pa.timestamp("us", zone)))
+    return None
 
 
 def _read_numbers(text: pd.Series, column: Column) -> Array:
-    numbers = text.str.replace(",", ".").astype(np.float64).to_numpy(copy=True)
-    numbers[~np.isfinite(numbers)] = np.nan
-    # The size of a Unix time tells seconds from milli-, micro- and nanoseconds.
-    n_thousands = np.ceil(np.log10(np.maximum(np.abs(numbers), _YEAR_2096) / _YEAR_2096) / 3)
-    unix = np.round(numbers / 1000**n_thousands * 1e6) / 1e6
-    if column.time_format == UNIX_FORMAT:
-        return unix
-    seconds, looks_like_date = calendar_seconds(text, numbers)
-    is_unix = ~looks_like_date & ((numbers <= 0) | (numbers >= _MIN_UNIX_SECONDS))
-    return np.where(is_unix, unix, seconds)
+    numbers = text.str.replace(",", ".").astype(np.float64).to_numpy()
+    is_unix = are_unix_times(numbers, column)
+    seconds = calendar_seconds(text, numbers)
+    seconds[is_unix] = unix_seconds(numbers[is_unix])
+    return seconds
 
 
 def _read_dates(text: pd.Series, column: Column) -> Array:
