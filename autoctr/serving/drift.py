@@ -30,7 +30,9 @@ _MAX_REQUEST_ROWS = 2000
 """A batch of up to this size may be the candidates for one user, or for a few."""
 _MIN_NEW_VALUES = 10
 _N_EXAMINED_CELLS = 200
-_NO_KNOWN_CAUSE = "Check that they are written as in training; if they are simply new, refit the model."
+_NO_KNOWN_CAUSE = (
+    "Check that they are written as in training, letter case included; if they are new, refit the model."
+)
 
 
 class DriftWarning(UserWarning):
@@ -116,7 +118,9 @@ class DriftCheck:
         if rewriting.share * found >= max(_SMALL_RISE, (found - expected) / 3):
             return rewriting.sentence
         lost = _LOST_TO_UNSEEN * (1 - expected)
-        if are_rounded_ids(cells) and _has_risen(counts.n_unseen, counts.n_values, expected, lost, _SURE):
+        if are_rounded_ids(cells) and _has_risen(
+            counts.n_unseen, counts.n_values, expected, lost, _SUSPICIOUS
+        ):
             return FLOATS
         if counts.n_rows <= _MAX_REQUEST_ROWS:
             vocabulary = encoder.vocabulary if encoder.tokens is None else encoder.tokens
