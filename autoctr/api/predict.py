@@ -29,9 +29,9 @@ def predict_file(
 ) -> int:
     """Writes the kept columns and a probability for each row, and returns the number of rows."""
     written_as = output_format(output)
-    path = local_path(file, data_folder())
-    table = open_rows(path, model.encoder.schema, parse_options)
-    if output and output.exists() and path.exists() and output.samefile(path):
+    table = open_rows(local_path(file, data_folder()), model.encoder.schema, parse_options)
+    source = Path(file).expanduser()
+    if output and output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"the output would overwrite the input {file}")
     if not for_kaggle:
         batches = predictions(model, table, keep, "probability", typed=written_as.is_typed)

@@ -48,7 +48,7 @@ def content_name(path: Path) -> PurePath:
     """The name that tells a file's format. For a zip archive, it is that of the file inside."""
     if path.suffix.lower() != ".zip":
         return path
-    with _reporting_damage(path), zipfile.ZipFile(path) as archive:
+    with reporting_damage(path), zipfile.ZipFile(path) as archive:
         member = PurePath(_only_member(archive, path).filename)
     return member if member.suffix else path
 
@@ -57,7 +57,7 @@ def content_name(path: Path) -> PurePath:
 def open_bytes(path: Path, encoding: str | None = None, *, as_stored: bool = False) -> Iterator[BinaryIO]:
     """Opens a file, decompressed and turned into UTF-8. Damage is reported as bad input."""
     suffix = "" if as_stored else path.suffix.lower()
-    with _reporting_damage(path, encoding), ExitStack() as stack:
+    with reporting_damage(path, encoding), ExitStack() as stack:
         stream: Any = stack.enter_context(path.open("rb"))
         if suffix == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(stream))
@@ -92,7 +92,8 @@ def wrong_encoding(path: Path, encoding: str | None, line: int | None = None) ->
 
 
 @contextmanager
-def _reporting_damage(path: Path, encoding: str | None = None) -> Iterator[None]:
+def reporting_damage(path: Path, encoding: str | None = None) -> Iterator[None]:
+    """Turns the errors that a damaged file causes into bad input."""
     try:
         yield
     except UnicodeError:
@@ -103,8 +104,12 @@ def _reporting_damage(path: Path, encoding: str | None = None) -> Iterator[None]
         raise InputError(f"cannot read {path}: {error}") from None
 
 
+def data_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    return [m for m in archive.infolist() if m.file_size and is_data_file(PurePath(m.filename))]
+
+
 def _only_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
-    members = [m for m in archive.infolist() if m.file_size and is_data_file(PurePath(m.filename))]
+    members = data_members(archive)
     if not members:
         raise InputError(f"{path} holds no data files")
     if len(members) > 1:

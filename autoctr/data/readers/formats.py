@@ -48,6 +48,8 @@ def open_rows(
     """Opens a frame or a file for the model with this schema. Rows to predict are never skipped."""
     if is_path(rows):
         return open_table(Path(rows), parse_options, ModelUse(schema, keeps_every_row=not labelled))
+    if isinstance(rows, list | tuple) and not rows:  # No record names the columns.
+        return as_table({column.name: [] for column in schema.columns})
     return as_table(rows)
 
 

@@ -56,7 +56,7 @@ def _columns(frame: Any) -> list[tuple[Any, Cells]]:
     if isinstance(frame, list | tuple) and all(isinstance(record, Mapping) for record in frame):
         return _columns_of_records(frame)
     if isinstance(frame, ArrowStream) and not isinstance(frame, pd.Series):
-        stream = pa.chunked_array(frame)
+        stream = _imported(frame)
         if pa.types.is_struct(stream.type):
             return list(zip(stream.type.names, stream.flatten(), strict=True))
     advice = "; call its collect() first" if hasattr(type(frame), "collect") else ""
@@ -72,7 +72,16 @@ def _cells(column: Any) -> Cells:
         return cells_of(list(column))
     if isinstance(column, _COLUMN_TYPES):
         return cells_of_series(pd.Series(column))
-    return pa.chunked_array(column)
+    return _imported(column)
+
+
+def _imported(stream: ArrowStream) -> pa.ChunkedArray:
+    try:
+        return pa.chunked_array(stream)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"the frame has a type that Arrow lacks ({error}); cast that column to text"
+        ) from None
 
 
 def _columns_of_records(records: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Cells]]:

@@ -124,12 +124,9 @@ class ArrowTable(Table):
         return iter(self.content.to_batches(BATCH_ROWS))
 
     def as_json_frame(self) -> pd.DataFrame:
-        """With cells that JSON can hold: times become text."""
-        columns = [
-            cells.cast(pa.string()) if pa.types.is_temporal(cells.type) else cells
-            for cells in self.content.columns
-        ]
-        return pd.DataFrame(pa.table(columns, names=self.names).to_pydict(), dtype=object)
+        """The rows with cells that JSON can hold. Times, decimals and bytes become text."""
+        columns = {name: _json_cells(self.content[name].combine_chunks()) for name in self.names}
+        return pd.DataFrame(pa.table(columns).to_pydict(), dtype=object)
 
 
 class FileTable(Table):
@@ -179,6 +176,12 @@ def checked_names(header: list[str], title: str) -> list[str]:
         if times > 1:
             raise InputError(f"{title} has {times} columns named {key!r}; rename all but one")
     return names
+
+
+def _json_cells(cells: pa.Array) -> pa.Array:
+    kind = cells.type
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return cells if is_number or pa.types.is_boolean(kind) or pa.types.is_nested(kind) else to_text(cells)
 
 
 def _joined(chunks: tuple[pa.Array, ...]) -> pa.Array:

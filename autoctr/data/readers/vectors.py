@@ -140,7 +140,7 @@ def _source(name: str, own_names: Mapping[str, str]) -> str | None:
 
 def _as_vectors(cells: pa.Array) -> pa.Array:
     """Lists of numbers. Text is split, whether it is `[0.1, 0.2]`, `[0.1 0.2]` or `0.1|0.2`."""
-    if is_list(cells) and not pa.types.is_string(cells.type.value_type):
+    if is_list(cells) and not pa.types.is_string(cells.values.type):
         return cells
     if is_list(cells):
         items = cells.flatten().fill_null("nan")
@@ -164,8 +164,9 @@ def _typed(numbers: pa.Array) -> pa.Array:
 def _vector_width(cells: pa.Array) -> int:
     """The most numbers in a cell, or 0 if the cells are not lists of floats."""
     if is_list(cells):
-        is_typed = pa.types.is_floating(cells.type.value_type) or pa.types.is_decimal(cells.type.value_type)
-        if not is_typed and not pa.types.is_string(cells.type.value_type):
+        kind = cells.values.type
+        is_typed = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        if not is_typed and not pa.types.is_string(kind):
             return 0
     elif pa.types.is_string(cells.type) and _any_match(cells, r"^\s*\[.*\.|\..*\||\|.*\."):
         is_typed = False

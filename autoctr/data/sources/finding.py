@@ -14,6 +14,7 @@ from autoctr.data.readers.formats import open_parts, open_table
 from autoctr.data.readers.frames import Frame, as_table
 from autoctr.data.readers.table import PLAIN, Table
 from autoctr.data.schema import ParseOptions
+from autoctr.data.sources.archives import unpacked
 from autoctr.data.sources.catalog import KNOWN_SETS
 from autoctr.data.sources.download import download
 from autoctr.data.sources.generators import write_demo
@@ -62,7 +63,9 @@ def lasting_name(data: str) -> str:
 
 
 def local_path(place: str | Path, own_folder: Path) -> Path:
-    return local_copy(str(place), own_folder / "s3") if "://" in str(place) else Path(place).expanduser()
+    """Where readers find the place: S3 objects are copied below `own_folder`, and archives unpacked."""
+    path = local_copy(str(place), own_folder / "s3") if "://" in str(place) else Path(place).expanduser()
+    return unpacked(path, own_folder / "zip")
 
 
 def find_source(

@@ -3,8 +3,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from autoctr.data.readers.formats import open_table
+from autoctr.data.inference.roles import Roles, infer_schema
+from autoctr.data.readers.formats import open_rows, open_table
 from autoctr.data.readers.frames import as_table
+from autoctr.data.schema import Column, Schema
 from autoctr.data.sources.finding import store_frame
 from autoctr.errors import InputError
 
@@ -66,3 +68,14 @@ def test_bins_are_read_as_pandas_writes_them(tmp_path):
     written = open_table(tmp_path / "log.csv").head(9)["age"].to_pylist()
     assert open_table(store_frame(frame, tmp_path)).head(9)["age"].to_pylist() == written
     assert open_table(tmp_path / "log.parquet").head(9)["age"][1].as_py() in ("(10, 100]", "(10.0, 100.0]")
+
+
+def test_no_records_are_no_rows():
+    table = open_rows([], Schema(columns=[Column(name="site", role="category")]))
+    assert (table.names, sum(map(len, table.batches()))) == (["site"], 0)
+
+
+def test_maps_are_left_out_of_a_search():
+    counts = pa.array([[("a", 1.5)]] * 2, pa.map_(pa.string(), pa.float64()))
+    schema = infer_schema(as_table({"click": [0, 1], "counts": counts}), Roles())
+    assert schema.named("counts").role == "ignored"

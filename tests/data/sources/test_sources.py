@@ -102,3 +102,19 @@ def test_pattern_labels_follow_from_the_patterns_fields():
     log = pattern_log(20_000, seed=0, noise=0)
     matches = [log.frame.groupby(list(fields))["click"].transform("min") for fields in log.interactions]
     np.testing.assert_equal(np.max(matches, axis=0), log.frame["click"].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("members", "sizes"),
+    [
+        (["day-1.csv", "day-2.csv", "README.txt"], {"train": 2}),
+        (["set/train.csv", "set/test.csv", "__MACOSX/set/._test.csv"], {"train": 1, "test": 1}),
+    ],
+)
+def test_a_zip_of_several_files_is_read_as_its_folder(members, sizes, tmp_path):
+    with zipfile.ZipFile(tmp_path / "log.zip", "w") as archive:
+        for name in members:
+            archive.writestr(name, ROWS)
+    for _ in range(2):
+        source = find_source(str(tmp_path / "log.zip"), tmp_path / "own")
+        assert {split: len(table.head(9)) for split, table in source.splits.items()} == sizes
