@@ -1,5 +1,6 @@
 """Finds the separator, the header and the first row of delimited text, from its first lines."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ _MANY_ROWS = 10
 
 @dataclass(frozen=True)
 class Layout:
+    """How a file of delimited text is laid out."""
+
     separator: str
     header: list[str] | None
     width: int
@@ -38,15 +41,17 @@ class _Row:
 
 
 def find_layout(text: bytes, schema: Schema | None) -> Layout:
-    """A model's columns settle which row is the header. Without them, the rows below it do."""
+    """Finds the header by a model's column names or, without them, by how it differs from the rows."""
     tops = {separator: _top_rows(text, separator) for separator in _candidates(text)}
     wanted = {name_key(column.name) for column in schema.features} if schema else set()
-    headers = {separator: _named_header(rows, wanted) for separator, rows in tops.items()}
-    named = [separator for separator in tops if headers[separator]]
-    separator = max(named or tops, key=lambda separator: _fit(tops[separator], headers[separator], separator))
+    headers = {separator: row for separator, rows in tops.items() if (row := _named_header(rows, wanted))}
+    if headers:
+        separator = max(headers, key=lambda separator: _fit_to_header(tops[separator], headers[separator]))
+    else:
+        separator = max(tops, key=lambda separator: _fit(tops[separator], separator))
     rows = tops[separator]
     width = _usual_width(rows)
-    header = headers[separator] or _guessed_header(rows, width, wanted)
+    header = headers.get(separator) or _guessed_header(rows, width, wanted)
     if header is None:
         # A row to score may be all but empty, so nothing is passed over as a title.
         return Layout(separator, None, width, 0 if schema else _first_full_row(_filled(rows), width).start)
@@ -55,7 +60,7 @@ def find_layout(text: bytes, schema: Schema | None) -> Layout:
 
 
 def _candidates(text: bytes) -> list[str]:
-    """Spaces separate cells only between quoted names, as R writes them."""
+    """The separators to try. A space counts only between quoted names, as R writes them."""
     found = [mark for mark in _SEPARATORS if mark == "," or mark.encode() in text]
     return [mark for mark in found if mark != " " or re.match(rb'"[^"\r\n]*" "', text)]
 
@@ -82,17 +87,21 @@ def _usual_width(rows: list[_Row]) -> int:
     return Counter(len(row.cells) for row in reversed(_filled(rows))).most_common(1)[0][0]
 
 
-def _fit(rows: list[_Row], header: _Row | None, separator: str) -> tuple[float, int]:
-    """The share of rows that the separator cuts to one width, and what settles a tie."""
-    width = len(header.cells) if header else _usual_width(rows)
+def _fit_to_header(rows: list[_Row], header: _Row) -> tuple[int, int]:
+    """The number of columns that a separator gives, and of the rows that have as many cells."""
+    width = len(header.cells)
+    return width, sum(len(row.cells) == width for row in rows)
+
+
+def _fit(rows: list[_Row], separator: str) -> tuple[float, float]:
+    """The share of rows that a separator cuts to one width, and a rank that settles a tie."""
+    width = _usual_width(rows)
+    if width == 1:
+        return 0, 1 if separator == "," else 0
     filled = _filled(rows)
     share = sum(len(row.cells) == width for row in filled) / len(filled)
-    if header:
-        return width, round(share * len(filled))
-    if width == 1:
-        return 0, int(separator == ",")
-    # Values often hold commas, semicolons and bars, and seldom tabs. Bars mostly join lists.
-    return share, {"\x01": 10**6, "\t": 10**6, "|": 0}.get(separator, width)
+    # Values seldom hold tabs, and bars mostly join lists. Between commas and semicolons, more cells win.
+    return share, {"\x01": math.inf, "\t": math.inf, "|": 0}.get(separator, width)
 
 
 def _named_header(rows: list[_Row], wanted: set[str]) -> _Row | None:
@@ -125,7 +134,7 @@ def _guessed_header(rows: list[_Row], width: int, wanted: set[str]) -> _Row | No
 
 
 def _first_full_row(rows: list[_Row], width: int) -> _Row:
-    """A title is narrower than the table, or fills few of its cells."""
+    """The row below any title, which is narrower than the table or fills few of its cells."""
     wide = [row for row in rows if len(row.cells) >= width]
     typical = sorted(row.n_filled for row in wide)[len(wide) // 2]
     for row in wide:
@@ -140,7 +149,7 @@ def _holds_label(row: _Row) -> bool:
 
 
 def _with_unnamed_column(header: _Row, body: list[_Row]) -> list[str]:
-    """R gives its row names no heading, and some writers end each row but the header with a separator."""
+    """The header, with an empty name for R's row names, or for a separator that ends each row below."""
     if body and all(len(row.cells) == len(header.cells) + 1 for row in body):
         row_names = {row.cells[0] for row in body}
         if not any(row.cells[-1] for row in body):
@@ -156,7 +165,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _is_header(first: list[str], body: list[list[str]], *, is_unlikely: bool) -> bool:
-    """Names are words that do not recur below. Where some are numbers, a word must be unlike its column."""
+    """Whether the cells are names: words that do not recur below, or that are unlike their columns."""
     n_recurring = 0
     has_odd_word = False
     for name, *cells in zip(first, *(row for row in body if len(row) == len(first)), strict=True):
