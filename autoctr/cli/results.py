@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from autoctr.cli.tables import console_on, print_line, table
-from autoctr.cli.tables import print_remarks as print_remarks
-from autoctr.cli.tables import print_section as print_section
+from autoctr.cli.tables import console_on, print_line, print_section, table
 from autoctr.report import tables
 from autoctr.report.outcomes import n_ended
 from autoctr.training.metrics import METRIC_TITLES, FinalScores, Scores

@@ -49,7 +49,7 @@ def gain_table(summary: Summary) -> TextTable:
 
 def split_table(facts: DataFacts) -> TextTable:
     """Return a row for each part of the split. A column that is empty for all of them is left out."""
-    columns = {
+    columns: dict[str, list[str]] = {
         "part": [part.name for part in facts.parts],
         ">rows": [f"{part.n_rows:,}" for part in facts.parts],
         ">click rate": [f"{part.click_rate:.2%}" for part in facts.parts],

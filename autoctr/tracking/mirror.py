@@ -117,7 +117,7 @@ class Mirror:
         self._parent.mark(_SCORES, content)
 
     def _upload_winner(self, model_folder: Path, summary: Summary) -> None:
-        # These import torch, which logging scores does not need.
+        # These import torch, which `autoctr ui` does not need.
         from autoctr.tracking.packaging import as_mlflow_model, winner_alone
         from autoctr.tracking.registry import log_model
 

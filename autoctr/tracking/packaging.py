@@ -12,7 +12,7 @@ import autoctr
 from autoctr.serving.folder import load_examples, load_model, write_models
 from autoctr.tracking.settings import mlflow_settings
 
-_NEEDED_TO_SCORE = (
+NEEDED_TO_SCORE = (
     "filelock",
     "google-crc32c",
     "mlflow",
@@ -46,7 +46,7 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
             code_paths=_code_paths(folder),
             signature=mlflow.models.ModelSignature(inputs, outputs),
             input_example=examples.as_json_frame()[:_N_EXAMPLES],
-            pip_requirements=[_requirement(name) for name in _NEEDED_TO_SCORE],
+            pip_requirements=[_requirement(name) for name in NEEDED_TO_SCORE],
         )
 
 
@@ -65,12 +65,6 @@ def winner_alone(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         write_models(Path(scratch) / "model", {"winner": load_model(folder)}, examples)
         yield Path(scratch) / "model"
-
-
-def register(folder: Path, name: str, home: Path) -> str:
-    from autoctr.tracking import registry
-
-    return registry.register(folder, name, home)
 
 
 def _code_paths(folder: Path) -> list[str]:

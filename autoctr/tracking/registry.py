@@ -70,7 +70,8 @@ def log_model(client: "MlflowClient", run_id: str, saved: Path) -> "LoggedModel"
     model = next((model for model in known if model.source_run_id == run_id), None)
     if model is None:
         model = client.create_logged_model(experiment_id, "model", run_id, {_CHECKSUM_TAG: checksum})
-    if all(output.model_id != model.model_id for output in run.outputs.model_outputs):
+    outputs = run.outputs.model_outputs if run.outputs else []
+    if all(output.model_id != model.model_id for output in outputs):
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=0)])
     if model.status != "READY":
         client.log_model_artifacts(model.model_id, str(saved))

@@ -1,3 +1,8 @@
+import re
+import sys
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -5,8 +10,21 @@ from autoctr.data.readers.table import ArrowTable
 from autoctr.models.network import Network
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Model, Part
-from autoctr.tracking.packaging import save_mlflow_model
+from autoctr.tracking.packaging import NEEDED_TO_SCORE, save_mlflow_model
+from tests.processes import run
+from tests.stored import stored_search
 from tests.support import prepare_data, real_data, spec_and_recipe
+
+SCORE_AND_LIST_FILES = """
+import sys, pandas, pathlib
+from autoctr.serving.folder import load_model
+
+folder = pathlib.Path(sys.argv[1])
+load_model(folder).predict(pandas.read_parquet(folder / "examples.parquet"))
+for name, module in list(sys.modules.items()):
+    if name.startswith("autoctr"):
+        print(module.__file__)
+"""
 
 
 @pytest.mark.parametrize(
@@ -32,3 +50,15 @@ def test_a_model_from_any_format_has_an_example_that_it_can_score(name, options,
     example = MlflowModel.load(tmp_path / "mlflow").load_input_example(str(tmp_path / "mlflow"))
     expected = model.predict_table(ArrowTable(prepared.examples.content[:3]))
     np.testing.assert_allclose(model.predict(example), expected)
+
+
+def test_the_requirements_hold_every_package_that_scoring_imports(tmp_path):
+    folder = stored_search(tmp_path).folder / "model"
+    imported = set()
+    for file in run("-c", SCORE_AND_LIST_FILES, folder, program=[sys.executable]).stdout.splitlines():
+        imported |= set(re.findall(r"^(?:from|import) (\w+)", Path(file).read_text(), re.MULTILINE))
+    distributions = packages_distributions()
+    for module in imported - sys.stdlib_module_names - {"autoctr"}:
+        assert {name.lower().replace("_", "-") for name in distributions[module]} & set(NEEDED_TO_SCORE), (
+            module
+        )
