@@ -13,6 +13,7 @@ import torch
 
 import autoctr
 from autoctr.api.observer import Observer
+from autoctr.config import Value
 from autoctr.data.prepared.folder import Prepared
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Model, Part
@@ -27,7 +28,13 @@ from benchmarks.scale import cost, log_of
 from benchmarks.tables import known, place_of, source_and_schema
 
 CROSSES = [("site_id", "C17"), ("app_id", "C17"), ("site_domain", "device_model"), ("device_ip", "C14")]
-DEEPFM = {"model": "deepfm", "mlp.width": 128, "min_count": 1, "n_crosses": len(CROSSES), "batch_size": 4096}
+DEEPFM: dict[str, Value] = {
+    "model": "deepfm",
+    "mlp.width": 128,
+    "min_count": 1,
+    "n_crosses": len(CROSSES),
+    "batch_size": 4096,
+}
 N_ROWS = 2_000_000
 SEEDS = range(3)
 

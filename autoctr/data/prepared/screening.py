@@ -44,7 +44,7 @@ def screen_columns(
     sampled = residuals[rows]
     scores = np.array([column_score(load(column)[rows], sampled) for column in candidates])
     ranked = [candidates[index] for index in np.argsort(-scores, kind="stable")]
-    n_clicks = np.count_nonzero(labels)
+    n_clicks = int(np.count_nonzero(labels))
     n_doubtful = min(n_clicks, len(labels) - n_clicks) // _ROWS_PER_DOUBTFUL_COLUMN
     n_kept = min(max(_count_discoveries(scores), n_doubtful), MAX_KEPT_COLUMNS)
 
@@ -52,7 +52,9 @@ def screen_columns(
     rows = rows[: int(2 * _PAIR_WORK / len(paired) ** 2)]
     groups = np.stack([coarse_groups(load(column)[rows]) for column in paired])
     kept = {paired[index].name for index in _columns_of_sure_pairs(groups, residuals[rows], random)}
-    kept = kept | {column.name for column in ranked[:n_kept]} or {ranked[0].name}
+    kept |= {column.name for column in ranked[:n_kept]}
+    if not kept:
+        kept = {ranked[0].name}
 
     left_out = {column.name for column in candidates} - kept
     if not left_out:

@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from autoctr.data.arrays import Ragged
 from autoctr.data.prepared.screening import MAX_NARROW_COLUMNS, screen_columns
+from autoctr.data.readers.frames import as_table
 from autoctr.data.schema import Column, Schema
+from tests.support import prepare_data
 
 N_ROWS = 1600
 
@@ -79,3 +82,16 @@ def test_a_narrow_table_and_a_search_of_format_1_keep_every_column():
     labels = random.integers(2, size=N_ROWS, dtype=np.uint8)
     assert len(kept_of(noise(MAX_NARROW_COLUMNS, random), labels)) == MAX_NARROW_COLUMNS
     assert len(kept_of(noise(300, random), labels, format=1)) == 300
+
+
+def test_a_wide_table_is_prepared_with_its_useful_column_and_scored_without_the_others(tmp_path):
+    random = np.random.default_rng(4)
+    frame = pd.DataFrame(random.integers(4, size=(600, 70))).add_prefix("c")
+    frame = frame.assign(empty=np.nan, click=(random.logistic(size=600) < frame["c9"] - 1.5).astype(int))
+    prepared = prepare_data(frame, tmp_path)
+    kept = [column.name for column in prepared.encoder.schema.features]
+    assert "c9" in kept
+    assert len(kept) <= 5
+    assert any("left out" in note for note in prepared.facts.notes)
+    [rows] = prepared.encoder.encode(as_table(frame[kept]), labelled=False)
+    assert len(rows) == 600
