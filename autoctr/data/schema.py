@@ -37,7 +37,7 @@ NUMBER_ROLES: tuple[Role, ...] = ("number", "weight", "impressions")
 
 
 class ParseOptions(Config):
-    """What a text file leaves open, settled by the user."""
+    """The user's options for reading text: its encoding, the order of its dates and its decimal mark."""
 
     encoding: str | None = None
     date_order: Literal["dmy", "mdy"] | None = None
@@ -61,7 +61,7 @@ class Column(Config):
     reason: str = ""
     """Why the role was chosen. It is shown to the user and changes nothing."""
     guessed: bool = False
-    """Whether the role was guessed from the first rows, so that all rows may still correct it."""
+    """Whether later rows are still to be checked against the role, or against a label's `positive`."""
     positive: tuple[str, ...] = ()
     """The label's positive values, where they are not 1, true or yes. All others are then negative."""
     hash_buckets: PositiveInt | None = None
@@ -96,14 +96,15 @@ class Column(Config):
 
     @field_validator("positive", mode="before")
     @classmethod
-    def _as_words(cls, values: Any) -> Any:
+    def _as_text(cls, values: Any) -> Any:
         """YAML reads `yes` and `5` as a boolean and a number."""
         return [str(value) for value in (values if isinstance(values, list | tuple) else [values])]
 
     @field_validator("role", mode="before")
     @classmethod
     def _is_known(cls, role: Any) -> str:
-        if (word := str(role).strip().lower()) not in get_args(Role):
+        word = str(role).strip().lower()
+        if word not in get_args(Role):
             raise ValueError(f"unknown role {role!r}; {suggest(word, get_args(Role))}")
         return word
 
@@ -180,19 +181,19 @@ class Schema(Config):
         return [column for column in self.columns if column.role in INPUT_ROLES]
 
     def to_yaml(self) -> str:
-        """What a user may edit and pass back, which then settles every role."""
+        """The schema as a file that a user may edit and pass back, which then settles every role."""
         internal: Any = {"format": True, "columns": {"__all__": {"guessed"}}}
         content = self.model_dump(mode="json", exclude=internal, exclude_defaults=True)
         return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Files of vectors are looked for beside the schema's."""
+        """Reads a schema file. The path of a file of vectors is relative to it."""
         schema = cls.from_user(read_yaml(path, "schema"), f"schema {path}")
         columns = [
-            column.replace(
-                vectors=column.vectors and str((path.parent / Path(column.vectors).expanduser()).resolve())
-            )
+            column.replace(vectors=str((path.parent / Path(column.vectors).expanduser()).resolve()))
+            if column.vectors
+            else column
             for column in schema.columns
         ]
         return schema.replace(columns=tuple(columns))

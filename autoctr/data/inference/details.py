@@ -15,7 +15,7 @@ from autoctr.data.values.notation import is_ambiguous, with_proven_notation
 from autoctr.data.values.numbers import DURATION_PATTERN, PLACEHOLDERS, is_duration
 from autoctr.data.values.numeric_times import UNIX_FORMAT, UNIX_SECONDS, calendar_seconds, look_like_dates
 from autoctr.data.values.text import is_list, matches, to_text, to_words
-from autoctr.data.values.times import DATE_PATTERN, is_time
+from autoctr.data.values.times import DATE_PATTERN, is_time, read_exact_times
 
 LIST_SEPARATORS = "|^\x02;, "
 MOSTLY = 0.9
@@ -23,6 +23,8 @@ MOSTLY = 0.9
 
 _MAX_DISTINCT_CHECKED = 5000
 _N_TRIED_FIRST = 20
+_MIN_SHORT_YEAR_DATES = 10
+_SHORT_YEAR_FORMATS = {8: "%y%m%d%H", 10: "%y%m%d%H%M", 12: "%y%m%d%H%M%S"}
 
 
 def with_details(column: Column, cells: pa.Array, table: Table) -> Column:
@@ -31,7 +33,9 @@ def with_details(column: Column, cells: pa.Array, table: Table) -> Column:
         column = column.replace(duration_unit=column.duration_unit or _duration_unit(cells))
         return _with_settled_notation(column, cells, table)
     if column.role == "time":
-        column = column.replace(time_format=column.time_format or _unix_format(cells))
+        column = column.replace(
+            time_format=column.time_format or short_year_format(cells) or _unix_format(cells)
+        )
         return _with_settled_notation(column, cells, table)
     if column.role in ("label", "ignored") or column.value_type:
         return column
@@ -64,11 +68,11 @@ def are_delimited(cells: pa.Array) -> bool:
     if is_list(cells):
         return True
     words = present_words(cells)
-    # Ids in braces and bins such as [0, 10] are no lists, and always have one length.
-    return share_matching(words, PRINTED_LIST) >= MOSTLY and (
-        share_matching(words, r"""^\[\s*['"]""") > 0
-        or pc.count_distinct(pc.count_substring_regex(words, r"[,\s]+")).as_py() > 1
-    )
+    if share_matching(words, PRINTED_LIST) < MOSTLY:
+        return False
+    # Ids in braces and bins such as [0, 10] are no lists. They have one length, of at most two.
+    n_gaps = pc.count_substring_regex(words, r"[,\s]+").unique().to_pylist()
+    return len(n_gaps) > 1 or n_gaps[0] > 1 or share_matching(words, r"""^\[\s*['"]""") > 0
 
 
 def unused_separator(cells: pa.Array) -> str:
@@ -80,6 +84,20 @@ def unused_separator(cells: pa.Array) -> str:
     in_long_lists = items.filter(np.bincount(rows)[rows] > 1)
     unused = (mark for mark in LIST_SEPARATORS if not pc.any(pc.match_substring(in_long_lists, mark)).as_py())
     return next(unused, "|")
+
+
+def short_year_format(cells: pa.Array) -> str | None:
+    """The format of digits such as 2403011200, if all of enough different cells are dates in it."""
+    words = present_words(cells).unique()
+    if len(words) < _MIN_SHORT_YEAR_DATES or share_matching(words, r"^\d+(\.0+)?$") < 1:
+        return None
+    digits = pc.replace_substring_regex(words, r"\.0+$", "")
+    time_format = _SHORT_YEAR_FORMATS.get(len(digits[0].as_py()))
+    # 2012030112 and 13032023 are dates with a long year, though they also fit a short one.
+    has_long_year = share_matching(digits, r"^(199|20[01])\d(0[1-9]|1[0-2])|^\d{4}(199|20[0-5])") == 1
+    if time_format is None or has_long_year or read_exact_times(digits, time_format) is None:
+        return None
+    return time_format
 
 
 def _with_settled_notation(column: Column, cells: pa.Array, table: Table) -> Column:

@@ -14,6 +14,7 @@ from autoctr.data.inference.details import (
     mostly_match,
     present_words,
     share_matching,
+    short_year_format,
     unused_separator,
     with_details,
 )
@@ -73,6 +74,8 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
         return Column(name=name, role="number", reason="durations, in seconds")
     if declared == "number" or _are_numbers(name, present):
         return _guess_numeric(name, cells, table, declared)
+    if share_matching(present, r"^(true|false)$") == 1:
+        return Column(name=name, role="category", reason="flags")
     if are_delimited(cells):
         return Column(name=name, role="list", separator=unused_separator(cells), reason="lists in brackets")
     return _guess_list(name, present) or _category(name, cells, "text")
@@ -99,7 +102,9 @@ def _guess_numeric(name: str, cells: pa.Array, table: Table, declared: Role | No
     values = values[~np.isnan(values)]
     if not len(values):
         return Column(name=name, role="category", reason="no finite numbers")
-    if is_named_like_a_time(name) and _are_times(values, may_be_days=kind == "time"):
+    if is_named_like_a_time(name) and (
+        _are_times(values, may_be_days=kind == "time") or short_year_format(cells)
+    ):
         return Column(name=name, role="time", reason="named and sized like times")
     if declared == "number":
         return number.replace(reason="as the format has it")

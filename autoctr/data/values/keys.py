@@ -16,6 +16,7 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n")
 
 _FNV_START = np.uint64(0xCBF29CE484222325)
 _FNV_PRIME = np.uint64(0x100000001B3)
+_LONGEST_WORD = 5
 _SPACE, _MINUS, _DOT, _COMMA, _ZERO, _NINE, _UPPER_A, _UPPER_Z = b" -.,09AZ"
 
 
@@ -25,18 +26,18 @@ def _hash_bytes(data: Array, start: int, end: int, fold_case: bool) -> np.uint64
     for position in range(start, end):
         byte = data[position]
         if fold_case and _UPPER_A <= byte <= _UPPER_Z:
-            byte += 32
+            byte += 32  # To lower case.
         key = (key ^ np.uint64(byte)) * _FNV_PRIME
     return key
 
 
 @kernel()
 def _end_of_whole_number(data: Array, start: int, end: int) -> int:
-    """Where `3.0` or `3,00` ends without its fraction; `end` for any other text, and for `3,000`."""
+    """Finds where `3.0` or `3,00` ends without its fraction. Other text, `3,000` too, ends at `end`."""
     dot = end - 1
     while dot > start and data[dot] == _ZERO:
         dot -= 1
-    first_digit = start + (data[start] == _MINUS)
+    first_digit = start + 1 if data[start] == _MINUS else start
     if (
         dot == end - 1
         or dot <= first_digit
@@ -54,7 +55,8 @@ def _end_of_whole_number(data: Array, start: int, end: int) -> int:
 def _hash_cells(offsets: Array, data: Array, words: Array, keys_of_words: Array) -> Array:
     keys = np.zeros(len(offsets) - 1, np.uint64)
     for row in range(len(keys)):
-        start, end = offsets[row], offsets[row + 1]
+        start = offsets[row]
+        end = offsets[row + 1]
         while start < end and data[start] <= _SPACE:
             start += 1
         while start < end and data[end - 1] <= _SPACE:
@@ -62,7 +64,8 @@ def _hash_cells(offsets: Array, data: Array, words: Array, keys_of_words: Array)
         if start == end:
             continue
         keys[row] = _hash_bytes(data, start, _end_of_whole_number(data, start, end), False)
-        if end - start <= 5 and data[end - 1] > _NINE:
+        may_be_known_word = end - start <= _LONGEST_WORD and data[end - 1] > _NINE
+        if may_be_known_word:
             folded = _hash_bytes(data, start, end, True)
             for index in range(len(words)):
                 if folded == words[index]:
@@ -84,7 +87,7 @@ _WORDS, _KEYS_OF_WORDS = np.array([list(_WORD_KEYS), list(_WORD_KEYS.values())],
 
 
 def text_keys(text: pa.StringArray) -> Array:
-    """One key a cell. Outer spaces do not count, and `3.0` is `3`; `007` and `1e5` stay what they are."""
+    """Returns one key for each cell. Outer spaces do not count, and `3.0` is `3`; `007` and `1e5` are kept."""
     if text.null_count:
         text = text.fill_null("")
     if not len(text):
@@ -93,7 +96,8 @@ def text_keys(text: pa.StringArray) -> Array:
     bounds = np.frombuffer(offsets, np.int32)[text.offset : text.offset + len(text) + 1]
     characters = np.frombuffer(data or b"", np.uint8)
     # Arrow's buffers are writable or not by their origin, and Numba would compile for each mix.
-    bounds.flags.writeable = characters.flags.writeable = False
+    bounds.flags.writeable = False
+    characters.flags.writeable = False
     return _hash_cells(bounds, characters, _WORDS, _KEYS_OF_WORDS)
 
 

@@ -4,8 +4,10 @@ Arrow alone takes a column's type from its first cells: text beside a list becom
 and a time beside a date loses its hour.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,14 +24,9 @@ _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def cells_of_series(column: pd.Series) -> pa.Array | pa.ChunkedArray:
-    values = column.values
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return pa.array(column.dt.to_timestamp())
     if column.dtype != object:
-        try:
-            return pa.array(values, from_pandas=True)
-        except _CONVERSION_ERRORS:  # Categories of mixed types, or a sparse column.
-            pass
+        with suppress(*_CONVERSION_ERRORS):  # Categories of mixed types, or a sparse column.
+            return pa.array(column.values, from_pandas=True)
     return cells_of(column.tolist())
 
 
@@ -47,7 +44,7 @@ def cells_of(objects: Sequence[Any]) -> pa.Array:
 
 
 def _is_nan(cell: Any) -> bool:
-    return isinstance(cell, float) and cell != cell
+    return isinstance(cell, float) and math.isnan(cell)
 
 
 def _converted(objects: Sequence[Any]) -> pa.Array:
@@ -56,9 +53,12 @@ def _converted(objects: Sequence[Any]) -> pa.Array:
     except _CONVERSION_ERRORS:  # Integers that no one type holds, or objects that Arrow does not know.
         if any(isinstance(cell, float) for cell in objects) and any(type(cell) is int for cell in objects):
             return _as_text(objects)
-        return pa.array(
-            [None if type(cell) in _MISSING_TYPES else str(cell) for cell in objects], pa.string()
-        )
+        return pa.array([_printed(cell) for cell in objects], pa.string())
+
+
+def _printed(cell: Any) -> str | None:
+    """Python's text may hold half of a surrogate pair, which Arrow's cannot."""
+    return None if type(cell) in _MISSING_TYPES else str(cell).encode(errors="replace").decode()
 
 
 def _as_text(objects: Sequence[Any]) -> pa.StringArray:
@@ -70,7 +70,7 @@ def _as_text(objects: Sequence[Any]) -> pa.StringArray:
     for rows in rows_by_type.values():
         own = [objects[row] for row in rows]
         cells = _converted(own)
-        text = pa.array(map(str, own)) if pa.types.is_nested(cells.type) else to_text(cells)
+        text = pa.array(map(_printed, own), pa.string()) if pa.types.is_nested(cells.type) else to_text(cells)
         if pa.types.is_floating(cells.type):
             # A fourth decimal shows that the dot in 1.234 does not group thousands.
             text = pc.replace_substring_regex(text, r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\10")

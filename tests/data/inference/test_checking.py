@@ -4,7 +4,7 @@ import pytest
 
 from autoctr.data.inference.checking import GuessCheck
 from autoctr.data.inference.roles import Roles, infer_schema
-from autoctr.data.readers.table import ArrowTable
+from autoctr.data.readers.frames import as_table
 from tests.support import click_log, prepare_data
 
 TOP, N = 400, 2000
@@ -60,7 +60,7 @@ def test_a_role_that_the_user_gave_stays(tmp_path):
 
 
 def test_an_ordinary_log_is_not_read_again():
-    table = ArrowTable.of_frame(click_log(N).assign(row=range(N), day=DAYS, app="ours", note=None))
+    table = as_table(click_log(N).assign(row=range(N), day=DAYS, app="ours", note=None))
     check = GuessCheck(table, infer_schema(table, Roles()))
     for batch in table.content.to_batches(300):
         check.add(batch)
@@ -68,5 +68,5 @@ def test_an_ordinary_log_is_not_read_again():
 
 
 def test_later_rows_prove_the_order_of_dates():
-    table = ArrowTable.of_frame(click_log(N).assign(day=below("01/02/2024", DAYS.dt.strftime("%m/%d/%Y"))))
+    table = as_table(click_log(N).assign(day=below("01/02/2024", DAYS.dt.strftime("%m/%d/%Y"))))
     assert infer_schema(table, Roles()).named("day").day_first is False

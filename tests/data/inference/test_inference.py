@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from autoctr.data.inference.roles import Roles, infer_schema
-from autoctr.data.readers.table import ArrowTable
+from autoctr.data.readers.frames import as_table
+from autoctr.data.readers.parsing import parse_table
 from autoctr.data.schema import Column, Schema
 from autoctr.errors import InputError
 from tests.support import click_log, shop_log
@@ -49,15 +50,12 @@ COLUMNS = {
 def test_roles(name, as_text):
     cells, role = COLUMNS[name]
     frame = pd.DataFrame({"click": np.arange(N) % 2, name: cells})
-    assert (
-        infer_schema(ArrowTable.of_frame(frame.astype(str) if as_text else frame), Roles()).columns[1].role
-        == role
-    )
+    assert infer_schema(as_table(frame.astype(str) if as_text else frame), Roles()).columns[1].role == role
 
 
 def test_options_and_a_given_schema_overrule_guesses():
     given = Schema(columns=[Column(name="AD", role="number")])
-    schema = infer_schema(ArrowTable.of_frame(click_log(100)), Roles(drop=[" Site"], given=given))
+    schema = infer_schema(as_table(click_log(100)), Roles(drop=[" Site"], given=given))
     assert [column.role for column in schema.columns] == [
         "label",
         "category",
@@ -85,7 +83,7 @@ def test_options_and_a_given_schema_overrule_guesses():
 )
 def test_wrong_names(options, message):
     with pytest.raises(InputError, match=message):
-        infer_schema(ArrowTable.of_frame(click_log(100)), Roles(**options))
+        infer_schema(as_table(click_log(100)), Roles(**options))
 
 
 def test_a_role_by_option_still_gets_its_details():
@@ -99,7 +97,7 @@ def test_a_role_by_option_still_gets_its_details():
         "seen": "history",
         "8": "label",
     }
-    schema = infer_schema(ArrowTable.of_frame(frame), Roles(others=others))
+    schema = infer_schema(as_table(frame), Roles(others=others))
     assert {name: schema.named(name).role for name in ("pair", "outcome")} == {
         "pair": "list",
         "outcome": "label",
@@ -113,17 +111,27 @@ def test_a_role_by_option_still_gets_its_details():
 
 def test_unix_seconds_that_may_pass_for_dates_are_settled_as_unix_seconds():
     frame = click_log(300).assign(ts=2_024_030_000 + np.arange(300) * 977)
-    assert infer_schema(ArrowTable.of_frame(frame), Roles()).named("ts").time_format == "%s"
+    assert infer_schema(as_table(frame), Roles()).named("ts").time_format == "%s"
 
 
 def test_versions_are_not_numbers():
     frame = click_log(300).assign(app=["1.1", "1.10", "1.2"] * 100)
-    schema = infer_schema(ArrowTable.of_frame(frame), Roles(others={"app": "category"}))
+    schema = infer_schema(as_table(frame), Roles(others={"app": "category"}))
     assert schema.named("app").value_type is None
 
 
 def test_a_request_may_be_a_historys_user():
     frame = shop_log(300).assign(ts=1_700_000_000 + np.arange(300))
     given = Schema(columns=[Column(name="past", role="history", of="item", user="USER", time="ts")])
-    schema = infer_schema(ArrowTable.of_frame(frame), Roles(request="user", given=given))
+    schema = infer_schema(as_table(frame), Roles(request="user", given=given))
     assert schema.named("past").user == "user"
+
+
+@pytest.mark.parametrize("year", ["2011", "2020", "2024"])
+@pytest.mark.parametrize("time_format", ["%y%m%d%H", "%y%m%d%H%M", "%Y%m%d%H", "%Y%m%d%H%M", "%y%m%d%H%M%S"])
+def test_digits_that_are_all_dates_are_not_unix_times(time_format, year):
+    hours = pd.date_range(f"{year}-03-01", periods=100, freq="7h")
+    table = as_table({"click": [0, 1] * 50, "hour": hours.strftime(time_format).astype(int)})
+    schema = infer_schema(table, Roles())
+    [values] = parse_table(table, schema, schema.features)
+    assert values["hour"].tolist() == [hour.timestamp() for hour in hours]

@@ -4,8 +4,8 @@ import pytest
 
 from autoctr.data.inference.checking import GuessCheck
 from autoctr.data.inference.roles import Roles, infer_schema
+from autoctr.data.readers.frames import as_table
 from autoctr.data.readers.parsing import parse_table
-from autoctr.data.readers.table import ArrowTable
 from autoctr.data.schema import Column, Schema
 from autoctr.errors import InputError
 
@@ -14,7 +14,7 @@ COUNTS = [0, 1, 3, 0, 2] * 8
 
 
 def log(labels, name="click", **columns):
-    return ArrowTable.of_frame(pd.DataFrame({"site": "news", name: labels} | columns))
+    return as_table(pd.DataFrame({"site": "news", name: labels} | columns))
 
 
 @pytest.mark.parametrize(

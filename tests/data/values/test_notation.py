@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 from autoctr.data.readers.formats import open_table
+from autoctr.data.readers.frames import as_table
 from autoctr.data.readers.parsing import parse_table
-from autoctr.data.readers.table import ArrowTable
 from autoctr.data.schema import FORMAT, Column, ParseOptions, Schema
 from autoctr.errors import InputError
 
@@ -17,7 +17,7 @@ def read(table, column):
 
 
 def frame(*cells):
-    return ArrowTable.of_frame(pd.DataFrame({"x": cells}))
+    return as_table(pd.DataFrame({"x": cells}))
 
 
 @pytest.fixture

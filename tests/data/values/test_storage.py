@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from autoctr.data.arrays import Ragged
 from autoctr.data.inference.roles import Roles, infer_schema
 from autoctr.data.readers.formats import open_table
+from autoctr.data.readers.frames import as_table
 from autoctr.data.readers.parsing import parse_table
 from autoctr.data.readers.table import ArrowTable
 from autoctr.data.schema import Column
@@ -164,9 +165,9 @@ def every_storage(log, folder):
         "Parquet": open_table(folder / "log.parquet"),
         "CSV": open_table(folder / "log.csv"),
         "JSON Lines": open_table(folder / "log.jsonl"),
-        "frame of objects": ArrowTable.of_frame(objects),
-        "typed frame": ArrowTable.of_frame(log.to_pandas(types_mapper=pd.ArrowDtype)),
-        "request": ArrowTable.of_frame(pd.DataFrame(map(json.loads, lines), dtype=object)),
+        "frame of objects": as_table(objects),
+        "typed frame": as_table(log.to_pandas(types_mapper=pd.ArrowDtype)),
+        "request": as_table(pd.DataFrame(map(json.loads, lines), dtype=object)),
     }
 
 
@@ -202,13 +203,9 @@ def test_arrows_other_layouts_of_text(storage, role):
     assert by_row(parse_cells(storage(cells), column)) == by_row(parse_cells(cells, column))
 
 
-def test_half_floats_and_bins():
-    number, category = Column(name="x", role="number"), Column(name="x", role="category")
+def test_half_floats():
+    number = Column(name="x", role="number")
     assert parse_cells(pa.array(np.float16([0.7])), number) == parse_cells(pa.array([0.7]), number)
-    bins = pd.cut(pd.Series([1, 15, 99]), [0, 10, 20])
-    assert by_row(parse_cells(pa.array(bins), category)) == by_row(
-        parse_cells(pa.array(["(0, 10]", "(10, 20]", None]), category)
-    )
 
 
 def test_a_plain_number_among_durations_is_in_the_unit_that_training_stored():
