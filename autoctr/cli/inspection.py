@@ -15,31 +15,40 @@ from autoctr.cli.tables import (
 
 if TYPE_CHECKING:
     from autoctr.api.inspect import Inspection
+    from autoctr.data.inference.profiles import ColumnProfile
+
+_MAX_SCREENED_SHOWN = 10
 
 
 def print_inspection(inspection: "Inspection") -> None:
     console = console_on(sys.stdout)
     facts = inspection.facts
     console.print(describe_rows(facts), soft_wrap=True)
-    rows = []
-    for profile in inspection.columns:
-        column = profile.column
-        auc = facts.column_aucs.get(column.name)
-        rows.append(
-            [
-                column.name,
-                describe_role(column.role),
-                "" if profile.n_distinct is None else f"{profile.n_distinct:,}",
-                "" if profile.missing_share is None else f"{profile.missing_share:.1%}",
-                column.reason,
-                "" if auc is None else f"{auc:.3f}",
-                profile.values,
-            ]
-        )
+    screened = [own.column.name for own in inspection.columns if own.column.reason.startswith("screened out")]
+    hidden = set(screened[_MAX_SCREENED_SHOWN:])
+    rows = [
+        _cells(profile, facts.column_aucs.get(profile.column.name))
+        for profile in inspection.columns
+        if profile.column.name not in hidden
+    ]
     print_section(console, table(["column", "role", ">distinct", ">missing", "why", ">AUC", "values"], rows))
+    if hidden:
+        console.print(f"{len(hidden):,} more columns are screened out; -o schema.yaml lists them.")
     if inspection.n_sampled < inspection.n_rows:
         console.print(
             f"Counts and values are those of {inspection.n_sampled:,} rows, drawn from {inspection.n_rows:,}."
         )
     print_split(console, facts)
     print_remarks(console, facts)
+
+
+def _cells(profile: "ColumnProfile", auc: float | None) -> list[str]:
+    return [
+        profile.column.name,
+        describe_role(profile.column.role),
+        "" if profile.n_distinct is None else f"{profile.n_distinct:,}",
+        "" if profile.missing_share is None else f"{profile.missing_share:.1%}",
+        profile.column.reason,
+        "" if auc is None else f"{auc:.3f}",
+        profile.values,
+    ]

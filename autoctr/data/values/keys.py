@@ -87,7 +87,7 @@ _WORDS, _KEYS_OF_WORDS = np.array([list(_WORD_KEYS), list(_WORD_KEYS.values())],
 
 
 def text_keys(text: pa.StringArray) -> Array:
-    """Returns one key for each cell. Outer spaces do not count, and `3.0` is `3`; `007` and `1e5` are kept."""
+    """Returns each cell's key. Outer spaces do not count, and `3.0` is `3`; `007` and `1e5` are kept."""
     if text.null_count:
         text = text.fill_null("")
     if not len(text):

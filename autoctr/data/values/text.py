@@ -26,7 +26,7 @@ class CellError(Exception):
 
 
 def is_list(cells: pa.Array) -> bool:
-    return isinstance(
+    return not isinstance(cells, pa.MapArray) and isinstance(
         cells,
         pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray | pa.ListViewArray | pa.LargeListViewArray,
     )
