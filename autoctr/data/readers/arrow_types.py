@@ -11,7 +11,7 @@ from autoctr.data.values.text import is_list, plain
 
 def plain_cells(cells: pa.Array) -> pa.Array:
     """The same values in their plain layout, inside lists too. UUIDs keep their type."""
-    if isinstance(cells.type, pa.UuidType) or pa.types.is_map(cells.type):
+    if isinstance(cells.type, pa.UuidType):
         return cells
     cells = plain(cells)
     if pa.types.is_binary_view(cells.type):

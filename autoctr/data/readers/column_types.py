@@ -57,7 +57,7 @@ def as_type(cells: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def as_text(cells: pa.Array) -> pa.Array:
     """The cells as text. Structs, maps and lists of them are written as JSON."""
-    if pa.types.is_map(cells.type) or pa.types.is_nested((cells.flatten() if is_list(cells) else cells).type):
+    if pa.types.is_nested((cells.flatten() if is_list(cells) else cells).type):
         texts = [None if cell is None else json.dumps(cell, default=str) for cell in cells.to_pylist()]
         return pa.array(texts, pa.string())
     return to_text(cells)

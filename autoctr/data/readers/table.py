@@ -188,7 +188,7 @@ def _joined(chunks: tuple[pa.Array, ...]) -> pa.Array:
     """Joins a column's chunks. The files of one table may store it in different types; as text they agree."""
     if len({chunk.type for chunk in chunks}) == 1:
         return pa.concat_arrays(chunks)
-    if any(is_list(chunk) and not pa.types.is_map(chunk.type) for chunk in chunks):
+    if any(map(is_list, chunks)):
         return pa.concat_arrays([_as_text_lists(chunk) for chunk in chunks])
     return pa.concat_arrays([_as_text(chunk) for chunk in chunks])
 

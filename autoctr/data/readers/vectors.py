@@ -127,8 +127,12 @@ def spread_vectors(table: Table, given: Schema, named: Collection[str] = ()) -> 
             added[name] = [str(place) for place in range(1, width + 1)]
     if not added:
         return table
+    vector = next(iter(added))
+    for wanted in sorted(settled - taken):
+        if wanted.isdecimal() and int(wanted) > table.names.index(vector) + 1:
+            raise InputError(f"give column {wanted} by its name: the vector {vector!r} shifts the columns")
     spread = NestedTable(table, added, keeps_sources=False)
-    checked_names(spread.names, f"{table.title}, with one column for each number in {next(iter(added))!r},")
+    checked_names(spread.names, f"{table.title}, with one column for each number in {vector!r},")
     return spread
 
 

@@ -77,3 +77,8 @@ def test_a_struct_serves_a_model_that_was_trained_on_json():
     table = as_table(pa.table({"user": [{"home": {"city": "Oslo"}}, None]}))
     rows = with_nested_columns(table, schema_of("user.home.city", role="category")).head(9)
     assert rows["user.home.city"].to_pylist() == ["Oslo", None]
+
+
+def test_a_column_after_a_vector_cannot_be_given_by_number():
+    with pytest.raises(InputError, match="give column 3 by its name"):
+        spread_vectors(as_table(FRAME.assign(site="a")), Schema(), ["3"])
