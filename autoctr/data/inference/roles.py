@@ -113,7 +113,7 @@ def _checked_label(
     if any(column.role == "impressions" for column in settled.values()):
         if positive or label.positive:
             raise InputError("with --impressions the label counts clicks, so leave out --positive")
-        return with_details(label.replace(role="impressions"), cells[label.name], table).replace(role="label")
+        return label
     if positive:
         # Unlike a schema file's, these values are checked against all rows.
         label = label.replace(positive=positive, guessed=True)

@@ -108,7 +108,9 @@ def locating_errors(
         if columns and isinstance(error, LabelError):
             problem += f"; {explain_label(name, error.row, columns, is_first_row=row == 1)}"
         elif columns and is_total_row(error.row, columns):
-            problem = "this row holds totals; remove it"
+            problem += ". If this row holds totals, remove it"
+        elif columns and row == 1 and not isinstance(table, ArrowTable):
+            problem += ". If this row holds units, remove it"
         raise InputError(f"{table.title}, data row {row}, column {name!r}: {problem}") from None
 
 

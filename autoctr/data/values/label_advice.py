@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from autoctr.data.arrays import Array
 from autoctr.data.schema import Column, name_key
 from autoctr.data.values.labels import NEGATIVE_WORDS, POSITIVE_WORDS, label_words
-from autoctr.data.values.numbers import PLACEHOLDERS, to_numbers
+from autoctr.data.values.numbers import PLACEHOLDERS, fits_decimal_mark, number_words, to_numbers
 from autoctr.data.values.text import CellError, is_list, matches
 
 _USUAL_LABELS = "labels are 0/1, -1/1, true/false or yes/no"
@@ -21,6 +21,8 @@ _COUNT_NAME = r"click|clk|count|conversions|^n_|^num"
 _MAX_CLASS_CODES = 4
 _MIN_ROWS_ABOVE_TOTAL = 10
 _MOSTLY = 0.9
+_RARE = 0.01
+_MAX_LISTED = 20
 
 
 def explain_label(name: str, row: int, columns: Mapping[str, pa.Array], is_first_row: bool) -> str:
@@ -33,31 +35,30 @@ def explain_label(name: str, row: int, columns: Mapping[str, pa.Array], is_first
         return "the header is repeated here, as when files are joined; remove this row"
     if word in PLACEHOLDERS:
         return "the label is missing; fill it in, or remove the row"
-    numbers = _numbers(columns[name])
-    if is_alone and is_total_row(row, columns, numbers):
+    is_number = fits_decimal_mark(number_words(words))["."] | is_label
+    numbers = _numbers(pc.if_else(is_number, words, None))
+    if is_total_row(row, columns) or (numbers is not None and _is_sum_of_others(row, numbers)):
         return "this row holds totals; remove it"
-    if numbers is not None:
+    if numbers is not None and is_number[row] and is_number.mean() >= _MOSTLY:
         return _explain_numbers(name, numbers, columns)
-    if is_first_row and is_alone and (is_label[1:].all() or _numbers(columns[name][1:]) is not None):
+    if is_first_row and is_alone and len(words) > 1 and is_number[1:].mean() >= _MOSTLY:
         return "this row looks like units or a second header; remove it"
-    if is_label.mean() >= _MOSTLY and len(set(words.filter(is_label).to_pylist())) > 1:
-        return f"{_USUAL_LABELS}, as in the other rows; correct this one, or remove it"
+    if is_number.mean() >= _MOSTLY and len(words.filter(is_number).drop_null().unique()) > 1:
+        return "it is unlike the other rows; correct this one, or remove it"
     seen = words.drop_null().unique().to_pylist()
-    if len(seen) > 20:
+    if len(seen) > _MAX_LISTED:
         return f"{_USUAL_LABELS}, and this column has {len(seen):,} values; name the right one with --label"
     return f"{_USUAL_LABELS}; say with --positive which of these count as a click: {', '.join(sorted(seen))}"
 
 
-def is_total_row(row: int, columns: Mapping[str, pa.Array], labels: Array | None = None) -> bool:
-    """Whether the row says that it is a total, or its label is the sum of the others."""
+def is_total_row(row: int, columns: Mapping[str, pa.Array]) -> bool:
+    """Whether a cell of the row says that it is a total, where few others of its column do."""
     for cells in columns.values():
-        if isinstance(cells, pa.StringArray) and matches(cells[row : row + 1], _TOTAL)[0]:
-            return pc.sum(pc.equal(cells, cells[row])).as_py() == 1 and len(cells) > 1
-    return (
-        labels is not None
-        and len(labels) > _MIN_ROWS_ABOVE_TOTAL
-        and 2 < labels[row] == np.nansum(labels) - labels[row]
-    )
+        if isinstance(cells, pa.StringArray) and re.search(_TOTAL, cells[row].as_py() or ""):
+            n_totals = matches(cells, _TOTAL).sum()
+            if n_totals < len(cells) and n_totals <= max(1, (1 - _MOSTLY) * len(cells)):
+                return True
+    return False
 
 
 def refuse_total_row(label: Column, columns: Mapping[str, pa.Array]) -> None:
@@ -66,7 +67,7 @@ def refuse_total_row(label: Column, columns: Mapping[str, pa.Array]) -> None:
     if numbers is None or len(numbers) < _MIN_ROWS_ABOVE_TOTAL or np.isnan(numbers).all():
         return
     row = int(np.nanargmax(numbers))
-    is_largest_by_far = numbers[row] > 2 and 2 * numbers[row] >= np.nansum(numbers)
+    is_largest_by_far = numbers[row] > 2 and numbers[row] >= np.nansum(numbers[numbers < numbers[row]]) / 2
     if is_largest_by_far and is_total_row(row, columns):
         raise CellError(row, "this row holds totals; remove it")
 
@@ -91,18 +92,27 @@ def refuse_reversed_counts(label: Column, columns: Mapping[str, pa.Array]) -> No
         )
 
 
+def _is_sum_of_others(row: int, numbers: Array) -> bool:
+    return len(numbers) > _MIN_ROWS_ABOVE_TOTAL and bool(
+        2 < numbers[row] == np.nansum(numbers) - numbers[row]
+    )
+
+
 def _explain_numbers(name: str, numbers: Array, columns: Mapping[str, pa.Array]) -> str:
     present = numbers[~np.isnan(numbers)]
+    are_few = np.mean(~np.isin(present, (-1, 0, 1))) < _RARE
     if not _are_counts(present):
+        if are_few:
+            return f"{_USUAL_LABELS}, as in nearly all rows; correct this one, or remove it"
         if ((present >= 0) & (present <= 1)).all():
             return "the column seems to hold rates; make a count of clicks the label, with --impressions"
         return f"{_USUAL_LABELS}, not amounts; add such a column, and name it with --label"
     impressions = _likely_impressions(name, numbers, columns)
     distinct = np.unique(present)
-    if not impressions and 0 not in distinct and len(distinct) <= 10:
+    if not impressions and 0 not in distinct and len(distinct) <= _MAX_LISTED:
         values = ", ".join(f"{value:g}" for value in distinct)
         return f"these seem to be grades or codes; list with --positive all that count as a click: {values}"
-    if not impressions and np.mean(present > 1) < 0.01:
+    if not impressions and are_few:
         return f"{_USUAL_LABELS}, as in nearly all rows; if it counts several clicks, make it 1"
     advice = _advise_impressions(impressions)
     if impressions or re.search(_COUNT_NAME, name.lower()):

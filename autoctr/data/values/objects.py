@@ -24,8 +24,12 @@ _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def cells_of_series(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        # Converted whole, the bins of `pd.cut` would lose their type.
+        codes = column.cat.codes.to_numpy()
+        return cells_of_series(pd.Series(column.cat.categories)).take(pa.array(codes, mask=codes < 0))
     if column.dtype != object:
-        with suppress(*_CONVERSION_ERRORS):  # Categories of mixed types, or a sparse column.
+        with suppress(*_CONVERSION_ERRORS):  # A sparse column, or complex numbers.
             return pa.array(column.values, from_pandas=True)
     return cells_of(column.tolist())
 
