@@ -10,8 +10,8 @@ import pandas as pd
 
 from autoctr.data.arrays import Array, Ragged
 from autoctr.data.encoding.fields import fields_of
-from autoctr.data.ranking import auc
 from autoctr.data.readers.parsing import Values, parse_table
+from autoctr.tasks.ranking import auc
 from autoctr.training.metrics import log_loss
 from benchmarks.tables import source_and_schema
 

@@ -11,12 +11,13 @@ from torch.nn import functional
 
 from autoctr.data.arrays import SIGNALS, FieldRows, Rows
 from autoctr.models.architecture import towers_of
-from autoctr.models.feed import CPU, Feed
+from autoctr.models.feed import CPU
 from autoctr.models.layers import LayerSettings
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.training.allocator import keep_freed_memory
+from autoctr.training.batches import ShuffledRows
 from autoctr.training.recipe import Recipe, Runtime
-from autoctr.training.schedule import Schedule
 from autoctr.training.stepper import Stepper
 from autoctr.training.team import Team
 
@@ -39,7 +40,7 @@ class Case:
 
     def __str__(self) -> str:
         model = f"DeepFM {'-'.join(map(str, self.mlp.widths))}" if self.mlp else "AutoFM, all pairs"
-        return model + ", whole-table L2" * bool(self.l2)
+        return f"{model}, whole-table L2" if self.l2 else model
 
     def rows(self, n_batches: int = 64) -> Rows:
         """Zipf's law: an id's share falls as one over its rank."""
@@ -63,9 +64,10 @@ class Case:
 def our_step(case: Case, network: Network, runtime: Runtime, device: torch.device = CPU) -> Step:
     """The product's own step, with its shuffling and batching."""
     rows, recipe = case.rows(), Recipe(batch_size=case.batch_rows, epochs=100, l2=case.l2)
-    stepper = Stepper(network.to(device), recipe, runtime, Team(), grda=None)
-    feed = Feed(rows, network.spec, device)
-    batches = enumerate(Schedule(recipe, len(rows), seed=0).batches(feed, 0), start=1)
+    stepper = Stepper(network.to(device), rows.task, recipe, runtime, Team(), grda=None)
+    keep_freed_memory()  # As a trial's process does.
+    source = ShuffledRows(rows, network.spec, recipe, 0, device)
+    batches = enumerate(source.batches(0, 100 * source.steps_per_epoch), start=1)
 
     def step() -> None:
         number, batch = next(batches)

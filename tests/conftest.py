@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from autoctr.tracking.client import LOCAL_ONLY
+from autoctr.tracking.settings import LOCAL_ONLY
 from tests.processes import Command, free_port
 from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data
 

@@ -1,19 +1,21 @@
 """Encoded rows, one array per field. Models and training see data only in this form."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from autoctr.tasks.binary import BINARY
+from autoctr.tasks.task import Array, Task
+
 FieldTuple = tuple[int, ...]
 
 MAX_LIST_LENGTH = 4096
 UNKNOWN_ID = 0
 """The id of every value that training rows did not hold."""
 
-RATE, COUNT, VALUE = SIGNALS = range(3)
+SIGNALS = range(3)
+RATE, COUNT, VALUE = SIGNALS
 """The numbers that come with an id: its click rate, its count, and a number's own size."""
 RANK_SPAN = 3
 """A number's size is its rank among training rows, on a scale of this length around zero."""
@@ -50,8 +52,9 @@ class Ragged:
         return self.latest(rows, None)
 
     def latest(self, rows: Array | slice, n_values: int | None) -> "Ragged":
-        """These rows' lists, each cut to its last values."""
-        starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
+        """Return these rows' lists, each cut to its last values."""
+        starts = self.offsets[:-1][rows]
+        ends = self.offsets[1:][rows]
         if n_values is not None:
             starts = np.maximum(starts, ends - n_values)
         elif isinstance(rows, slice) and rows.step in (None, 1) and len(starts):
@@ -62,9 +65,9 @@ class Ragged:
 @dataclass(frozen=True)
 class FieldRows:
     ids: Array
-    """int32, from 1 in order of falling count, so that a minimum count is one comparison."""
+    """Ids are int32 and run from 1 in order of falling count, so a minimum count is one comparison."""
     signals: Array
-    """float16, one column for each of `SIGNALS`."""
+    """Signals are float16, with one column for each of `SIGNALS`."""
     tokens: Ragged | None = None
     """The ids of a list's own values, or of a history's events."""
     vectors: Array | None = None
@@ -79,9 +82,9 @@ class FieldRows:
 class Rows:
     fields: tuple[FieldRows, ...]
     labels: Array
-    """uint8; all zero where the rows have no label."""
+    """They have the task's `label_type`, and are all zero where the rows have no label."""
     weights: Array | None = None
-    """float32; on training rows their mean is 1."""
+    """Weights are float32, and their mean on training rows is 1."""
     groups: Array | None = None
     """Ranking is scored among the rows that share a group: a request, or a value of the group column."""
     teacher_logits: Array | None = None
@@ -92,13 +95,14 @@ class Rows:
     """What each row's position adds to its logit. Training counts it, and a served model leaves it out."""
     impressions: Array | None = None
     """How many impressions each row stands for, where rows are counted."""
+    task: Task = BINARY
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Array | slice) -> "Rows":
         arrays = {name: array[rows] for name, array in self.arrays.items()}
-        return Rows(tuple(field[rows] for field in self.fields), **arrays)
+        return Rows(tuple(field[rows] for field in self.fields), task=self.task, **arrays)
 
     @property
     def arrays(self) -> dict[str, Array]:

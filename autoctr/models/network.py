@@ -24,10 +24,13 @@ class Network(nn.Module):
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         self.spec = spec
-        n_fields, size, n_signals = len(spec.fields), spec.embedding_size, len(spec.signals)
+        n_fields = len(spec.fields)
+        size = spec.embedding_size
+        n_signals = len(spec.signals)
         self.products = Products(n_fields, spec.pairs, spec.triples)
         # With no block to gate them, the chosen tuples' products join the flat input, as in IPNN.
-        self._n_flat_products = len(spec.tuples) * all("products" not in b.block.reads for b in spec.blocks)
+        is_gated = any("products" in block.block.reads for block in spec.blocks)
+        self._n_flat_products = 0 if is_gated else len(spec.tuples)
         width = n_fields * (size + n_signals) + size * len(spec.histories) + self._n_flat_products
         self.towers = nn.ModuleList(
             Tower(tower, Shape(n_fields, size, width, len(spec.tuples))) for tower in spec.towers
@@ -55,7 +58,8 @@ class Network(nn.Module):
     def features(self, batch: Batch) -> tuple[Features, dict[Block, Tensor], Tensor | None]:
         vectors, extras, linear = self.embedding(batch)
         triple_vectors, *own = extras.split(self._extra_widths, dim=2) if self._keepers else [extras]
-        flat, loss = [], None
+        flat = []
+        loss = None
         if self.pieces:
             vectors = self.pieces(vectors, batch)
         if self.items:
@@ -94,7 +98,7 @@ class Network(nn.Module):
                 norm.is_calibrating = False
 
     def to_bytes(self) -> bytes:
-        """A safetensors file that carries its own spec."""
+        """Return a safetensors file that carries its own spec."""
         weights = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
         weights["spec"] = torch.tensor(list(self.spec.model_dump_json().encode()), dtype=torch.uint8)
         return safetensors.torch.save(weights)

@@ -17,6 +17,7 @@ from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
 from autoctr.training.averaging import Average
+from autoctr.training.batches import BatchSource, ShuffledRows
 from autoctr.training.grda import Grda
 from autoctr.training.metrics import Metric, scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
@@ -66,31 +67,35 @@ class Training:
         run_options: RunOptions,
         gate_threshold: float | None = None,
         start: Network | None = None,
+        batch_source: type[BatchSource] = ShuffledRows,
     ) -> None:
-        self._recipe, self._run_options, self._team = recipe, run_options, run_options.team
+        self._recipe = recipe
+        self._run_options = run_options
+        self._team = run_options.team
         torch.manual_seed(run_options.seed)
         self.network = Network(spec)
-        click_rate = float(np.average(train.labels, weights=train.weights).clip(1e-6, 1 - 1e-6))
-        self.network.bias.data.fill_(math.log(click_rate / (1 - click_rate)))
+        self.network.bias.data.fill_(train.task.constant_logit(train))
         if start:
             self.network.load_state_dict(start.state_dict())
         self._device = _place(self.network, run_options.runtime)
-        self._train = Feed(train, spec, self._device)
+        self._source = batch_source(train, spec, recipe, run_options.seed, self._device)
         self._valid = Feed(valid[self._team.share(len(valid))], spec, self._device)
         self._valid_rows = valid
-        self._schedule = Schedule(recipe, len(train), run_options.seed)
-        gates, grda = self.network.gates, None
+        self._schedule = Schedule(recipe, self._source.steps_per_epoch)
+        gates = self.network.gates
+        grda = None
         if gates is not None and gate_threshold is not None:
             grda = Grda(gates.data, gate_threshold, self._schedule.n_steps)
         self._searches_gates = grda is not None
-        self._stepper = Stepper(self.network, recipe, run_options.runtime, self._team, grda)
+        self._stepper = Stepper(self.network, train.task, recipe, run_options.runtime, self._team, grda)
         self._average = Average(self.network, recipe.averaging, self._schedule.n_steps)
 
         self.step = 0
         self.history: list[Progress] = []
         self.gate_history: list[Tensor] = []
         self._best: dict[str, Tensor] = {}
-        self._rows_seen, self._seconds = 0, 0.0
+        self._rows_seen = 0
+        self._seconds = 0.0
         self._recent_losses: list[Tensor] = []
         self._saved_at = time.monotonic()
         if run_options.checkpoints and (checkpoint := run_options.checkpoints.read(_CHECKPOINT)):
@@ -128,7 +133,7 @@ class Training:
         if len(self.history) == N_VALIDATIONS:
             return
         started = time.perf_counter()
-        for batch in self._schedule.batches(self._train, self.step):
+        for batch in self._source.batches(self.step, self._schedule.n_steps):
             self._begin_step()
             rate = self._recipe.learning_rate * self._schedule.rate_factor(pace.position(self.step))
             self.step += 1
@@ -173,8 +178,7 @@ class Training:
 
     def _validate(self) -> None:
         started = time.perf_counter()
-        n_rows = min(len(self._train), _CALIBRATION_ROWS)
-        self.network.calibrate(self._train.take(np.linspace(0, len(self._train) - 1, n_rows, dtype=np.int64)))
+        self.network.calibrate(self._source.sample(_CALIBRATION_ROWS))
         logits = self.valid_logits()
         train_logloss = self._team.sum(torch.stack(self._recent_losses).mean()).item()
         self._recent_losses.clear()
@@ -220,7 +224,8 @@ class Training:
         self.network.load_state_dict(state["network"])
         for name, tensor in (self._stepper.state | self._average.state).items():
             tensor.copy_(state["optimiser"][name])
-        self._best, self.gate_history = state["best"], state["gate_history"]
+        self._best = state["best"]
+        self.gate_history = state["gate_history"]
         self.history = [Progress.model_validate(progress) for progress in state["history"]]
         self._recent_losses = list(state["recent_losses"].to(self._device))
         self.step, self._rows_seen, self._seconds = state["counters"]

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from autoctr.models.batch import Batch
 from autoctr.models.kernels import NO_SLOT
 from autoctr.models.network import Network
+from autoctr.tasks.task import Task
 from autoctr.training.grda import Grda
 from autoctr.training.optimisers import optimiser_named
 from autoctr.training.recipe import Recipe, Runtime
@@ -22,9 +22,13 @@ class Stepper:
     """Owns all optimiser state. Every worker is given the whole batch, and trains on its share."""
 
     def __init__(
-        self, network: Network, recipe: Recipe, runtime: Runtime, team: Team, grda: Grda | None
+        self, network: Network, task: Task, recipe: Recipe, runtime: Runtime, team: Team, grda: Grda | None
     ) -> None:
-        self._network, self._recipe, self._runtime, self._team = network, recipe, runtime, team
+        self._network = network
+        self._task = task
+        self._recipe = recipe
+        self._runtime = runtime
+        self._team = team
         self._table = network.embedding.table
         self._rule = optimiser_named(recipe.optimiser, recipe.l1)
         self._table_optimiser = table_optimiser(self._table.data, self._rule, recipe)
@@ -103,20 +107,21 @@ class Stepper:
         n_rows = len(own) if self._is_local else len(batch)
         # Batch normalisation needs two rows, and all workers must make the same number of passes.
         n_parts = max(1, min(self._runtime.accumulate, len(batch) // self._team.size // 2))
-        losses, rows, gradients = [], [], []
+        losses = []
+        rows = []
+        gradients = []
         for index in range(n_parts):
             part = own[even_part(len(own), index, n_parts)]
             with torch.autocast(part.labels.device.type, torch.bfloat16, self._runtime.precision == "bf16"):
                 logits, auxiliary = self._network.outputs(part)
             as_shown = logits if part.offsets is None else logits + part.offsets
-            loss = functional.binary_cross_entropy_with_logits(
-                as_shown.float(), part.labels, part.weights, reduction="sum"
-            )
+            loss = self._task.tensor_loss(as_shown.float(), part.labels, part.weights)
             total = loss if auxiliary is None else loss + auxiliary * len(part)
             if part.teacher_logits is not None:
                 total = total + DISTILLATION_WEIGHT * (logits - part.teacher_logits).square().sum()
             (total / n_rows).backward()
-            lookups, self._table.grad = self._table.grad, None
+            lookups = self._table.grad
+            self._table.grad = None
             assert lookups is not None
             losses.append(loss.detach() / n_rows)
             rows.append(lookups._indices()[0])
@@ -141,7 +146,7 @@ class Stepper:
         self._rule.step(weights, gradients, all_moments, rate, step)
 
     def _sum_over_workers(self, tensors: list[Tensor], scale: float = 1.0) -> None:
-        """In place, and in one exchange."""
+        """Replace each tensor by its sum over the workers, in one exchange."""
         totals = self._team.sum(torch.cat([tensor.flatten() for tensor in tensors])) * scale
         for tensor, total in zip(tensors, totals.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(total.view_as(tensor))

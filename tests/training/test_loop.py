@@ -10,9 +10,9 @@ import torch
 from autoctr.data.arrays import UNKNOWN_ID
 from autoctr.errors import TrainingError
 from autoctr.models.architecture import MODELS
-from autoctr.models.feed import Feed
 from autoctr.models.network import Network
 from autoctr.storage import Store
+from autoctr.training.batches import ShuffledRows
 from autoctr.training.loop import RunOptions, Training
 from autoctr.training.metrics import log_loss
 from autoctr.training.progress import N_VALIDATIONS
@@ -38,7 +38,7 @@ def test_only_models_with_interactions_learn_the_planted_pair(model, data):
 
 
 def test_the_rate_warms_up_and_then_falls_to_nothing():
-    schedule = Schedule(Recipe(batch_size=10, epochs=20), n_rows=100, seed=0)
+    schedule = Schedule(Recipe(batch_size=10, epochs=20), steps_per_epoch=10)
     factors = np.array([schedule.rate_factor(step) for step in range(schedule.n_steps)])
     np.testing.assert_allclose(factors[:10], np.arange(1, 11) / 10)
     assert (np.diff(factors[10:]) < 0).all()
@@ -47,10 +47,11 @@ def test_the_rate_warms_up_and_then_falls_to_nothing():
 
 @pytest.mark.parametrize("n_cached_rows", [10, 10**6])
 def test_each_epoch_holds_every_row_once_in_a_new_order(n_cached_rows, data, monkeypatch):
-    monkeypatch.setattr("autoctr.training.schedule._MAX_CACHED_ROWS", n_cached_rows)
+    monkeypatch.setattr("autoctr.training.batches._MAX_CACHED_ROWS", n_cached_rows)
     rows = replace(data.train, labels=np.arange(len(data.train)))[:3195]
     spec, recipe = spec_and_recipe(data, "lr", batch_size=97, epochs=2)
-    seen = torch.cat([batch.labels for batch in Schedule(recipe, len(rows), 0).batches(Feed(rows, spec), 0)])
+    source = ShuffledRows(rows, spec, recipe, 0, torch.device("cpu"))
+    seen = torch.cat([batch.labels for batch in source.batches(0, 2 * source.steps_per_epoch)])
     first, second = seen.view(2, -1)
     assert sorted(first.tolist()) == sorted(second.tolist()) == list(range(len(rows)))
     assert not torch.equal(first, second)
@@ -74,7 +75,7 @@ class _DyingStore(Store):
 def test_a_run_killed_mid_epoch_ends_exactly_as_an_unbroken_one(
     threshold, penalty, data, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("autoctr.training.schedule._CHUNK_ROWS", 1000)
+    monkeypatch.setattr("autoctr.training.batches._CHUNK_ROWS", 1000)
     parameters = {"batch_size": 128, "mlp.dropout": 0.3, "mlp.norm": "batch", penalty: 0.01}
     dying = replace(CPU, checkpoints=_DyingStore(tmp_path), checkpoint_seconds=0)
     with pytest.raises(_Killed):
@@ -183,3 +184,13 @@ def test_averaging_calms_a_constant_rate_and_survives_a_restart(data, tmp_path):
     assert averaged[-1].scores.logloss < plain[-1].scores.logloss - 0.01
     next(point for point in start(0.5, Store(tmp_path)).run() if point.validation == 6)
     assert list(start(0.5, Store(tmp_path)).run())[-1].scores == averaged[-1].scores
+
+
+def test_the_loop_trains_on_whatever_its_source_of_batches_gives(data):
+    class Reversed(ShuffledRows):
+        def batches(self, first_step, n_steps):
+            return (replace(batch, labels=1 - batch.labels) for batch in super().batches(first_step, n_steps))
+
+    training = Training(*spec_and_recipe(data, "lr"), data.train, data.valid, CPU, batch_source=Reversed)
+    training.finish()
+    assert training.history[-1].scores.auc < 0.4

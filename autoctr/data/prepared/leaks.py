@@ -8,10 +8,10 @@ import numpy as np
 from autoctr.data.arrays import RATE, Array, FieldRows, Ragged, Rows
 from autoctr.data.prepared.clock import words_of
 from autoctr.data.prepared.requests import keys_of
-from autoctr.data.ranking import auc
 from autoctr.data.readers.parsing import Values
 from autoctr.data.sampling import sampled_rows
 from autoctr.data.values.keys import MISSING_KEY
+from autoctr.tasks.ranking import auc
 
 _MAX_ROWS = 500_000
 _MIN_CLASS_ROWS = 10

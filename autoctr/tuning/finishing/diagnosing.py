@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Rows, to_probabilities
+from autoctr.data.arrays import Array, Rows
 from autoctr.data.sampling import sample_of
 from autoctr.models.block import BlockSpec
 from autoctr.serving.model import Model
@@ -42,7 +42,7 @@ def calibration_bins(rows: Rows, logits: Array) -> list[tuple[float, float, floa
             shares = weights / weights.sum()
             observed = min(1, shares @ rows.labels[part])
             error = np.sqrt(observed * (1 - observed) * (shares @ shares))
-            bins.append((shares @ to_probabilities(logits[part]), observed, error))
+            bins.append((shares @ rows.task.predictions(logits[part]), observed, error))
     return bins
 
 

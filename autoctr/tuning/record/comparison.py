@@ -4,7 +4,8 @@ from typing import Literal, Self
 
 from autoctr.config import Config
 from autoctr.data.arrays import Array, Rows
-from autoctr.training.metrics import METRIC_TITLES, RANKING_METRICS, Measurement, Metric, measurements
+from autoctr.tasks.measurement import Measurement
+from autoctr.training.metrics import METRIC_TITLES, RANKING_METRICS, Metric
 
 _ERRORS_TO_LEARN = {"test": 2.5, "validation": 4.0}
 """Validation rows chose the winner from many, so there it beats chance by more through luck alone."""
@@ -58,8 +59,8 @@ class Comparison(Config):
         cls, rows: Rows, split: Literal["test", "validation"], winner: Array, baseline: Array, metric: Metric
     ) -> Self:
         """Compare two models' logits, which must have been calibrated in the same way."""
-        own = measurements(rows, winner)
-        other = measurements(rows, baseline)
+        own = rows.task.measurements(rows, winner)
+        other = rows.task.measurements(rows, baseline)
         gains = {name: Interval.of(own[name] - other[name]) for name in own}
         gains["logloss"] = Interval.of(other["logloss"] - own["logloss"])
 

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from autoctr.data.arrays import Array
 from autoctr.jit import kernel
+from autoctr.tasks.task import Array
 
 
 @dataclass(frozen=True)

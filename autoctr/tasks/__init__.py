@@ -1,0 +1,1 @@
+"""What kind of label is predicted, and all that follows from it."""

@@ -1,0 +1,102 @@
+"""The task of predicting whether a row is clicked."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from autoctr.tasks.measurement import Measurement
+from autoctr.tasks.ranking import auc, auc_influences
+from autoctr.tasks.task import Array, Calibration, Labelled, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+POSITIVE_WORDS = ("1", "+1", "true", "yes", "t", "y")
+NEGATIVE_WORDS = ("0", "-1", "false", "no", "f", "n")
+
+
+@dataclass(frozen=True)
+class Binary(Task):
+    """Torch, Numba and scikit-learn are imported where they are used, since `show` needs none of them."""
+
+    label_type = np.uint8
+    baseline_model = "lr"
+
+    def label_of(self, word: str, positive: Sequence[str]) -> float | None:
+        if positive:
+            return int(word in positive)
+        if word in POSITIVE_WORDS + NEGATIVE_WORDS:
+            return int(word in POSITIVE_WORDS)
+        return None
+
+    def predictions(self, logits: Array) -> Array:
+        return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+
+    def tensor_predictions(self, logits: "Tensor") -> "Tensor":
+        return logits.sigmoid()
+
+    def constant_logit(self, rows: Labelled) -> float:
+        click_rate = float(np.average(rows.labels, weights=rows.weights).clip(1e-6, 1 - 1e-6))
+        return math.log(click_rate / (1 - click_rate))
+
+    def tensor_loss(self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
+        from torch.nn import functional
+
+        return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
+
+    def row_losses(self, labels: Array, logits: Array) -> Array:
+        margins = np.where(labels, -logits, logits).astype(np.float64)
+        return np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))
+
+    def derivatives(self, labels: Array, logits: Array) -> tuple[Array, Array]:
+        probabilities = 1 / (1 + np.exp(-logits.clip(-30, 30)))
+        return labels - probabilities, probabilities * (1 - probabilities)
+
+    def score(self, metric: str, rows: Labelled, logits: Array) -> float:
+        if metric == "logloss":
+            return float(np.average(self.row_losses(rows.labels, logits), weights=rows.weights))
+        if metric == "auc":
+            return auc(rows.labels, logits, rows.weights)
+        return _within_groups(rows, logits)[metric].value
+
+    def scores(self, rows: Labelled, logits: Array) -> dict[str, float]:
+        overall = {metric: self.score(metric, rows, logits) for metric in ("auc", "logloss")}
+        return overall | {metric: found.value for metric, found in _within_groups(rows, logits).items()}
+
+    def measurements(self, rows: Labelled, logits: Array) -> dict[str, Measurement]:
+        keys = [keys for keys in (rows.units, rows.groups) if keys is not None]
+        clusterings = tuple(np.unique(clusters, return_inverse=True)[1] for clusters in keys)
+        influences = auc_influences(rows.labels, logits, rows.weights)
+        return {
+            "auc": Measurement(auc(rows.labels, logits, rows.weights), influences, clusterings),
+            "logloss": Measurement.of_mean(self.row_losses(rows.labels, logits), rows.weights, clusterings),
+            **_within_groups(rows, logits),
+        }
+
+    def can_calibrate(self, rows: Labelled) -> bool:
+        counted = rows.labels if rows.weights is None else rows.labels[rows.weights > 0]
+        return bool(np.bincount(counted, minlength=2).min() >= 2)
+
+    def fit_calibration(self, rows: Labelled, logits: Array) -> Calibration:
+        """Platt scaling."""
+        from sklearn.linear_model import LogisticRegression
+
+        line = LogisticRegression().fit(logits[:, None], rows.labels, rows.weights)
+        return Calibration(scale=line.coef_.item(), shift=line.intercept_.item())
+
+
+BINARY = Binary()
+
+
+def _within_groups(rows: Labelled, logits: Array) -> dict[str, Measurement]:
+    if rows.groups is None:
+        return {}
+    from autoctr.tasks.group_ranking import GroupScores
+
+    by_group = GroupScores.of(rows.labels, logits, rows.groups, rows.weights)
+    if not len(by_group):
+        return {}
+    return {name: Measurement.of_mean(*terms) for name, terms in by_group.by_metric().items()}

@@ -1,0 +1,96 @@
+"""The contract of a task. Parsing, training, scoring and serving ask it, and assume nothing of the label."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from numpy.typing import NDArray
+
+from autoctr.config import Config
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from autoctr.tasks.measurement import Measurement
+
+Array = NDArray[Any]
+
+
+class Labelled(Protocol):
+    """The part of `Rows` that a task reads."""
+
+    @property
+    def labels(self) -> Array: ...
+    @property
+    def weights(self) -> Array | None: ...
+    @property
+    def groups(self) -> Array | None: ...
+    @property
+    def units(self) -> Array | None: ...
+
+
+class Calibration(Config):
+    """A straight line from a model's logits to better ones."""
+
+    scale: float = 1
+    shift: float = 0
+
+    def __call__(self, logits: Any) -> Any:
+        return self.scale * logits + self.shift
+
+
+class Task(ABC):
+    """A model gives each row a logit, and the task's link turns it into a prediction."""
+
+    label_type: type
+    """The NumPy type in which labels are stored."""
+    baseline_model: str
+    """The model that a search has to beat, as a space would name it."""
+
+    @abstractmethod
+    def label_of(self, word: str, positive: Sequence[str]) -> float | None:
+        """The label that a cell's lower-case text stands for, or None if it is no label."""
+
+    @abstractmethod
+    def predictions(self, logits: Array) -> Array:
+        """The link: what `predict` gives for these logits."""
+
+    @abstractmethod
+    def tensor_predictions(self, logits: "Tensor") -> "Tensor":
+        """The link in torch's operations, for an exported graph."""
+
+    @abstractmethod
+    def constant_logit(self, rows: Labelled) -> float:
+        """The best logit for a model that knows nothing of a row."""
+
+    @abstractmethod
+    def tensor_loss(self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
+        """The loss that training lowers, summed over the rows."""
+
+    @abstractmethod
+    def row_losses(self, labels: Array, logits: Array) -> Array:
+        """Each row's loss."""
+
+    @abstractmethod
+    def derivatives(self, labels: Array, logits: Array) -> tuple[Array, Array]:
+        """How fast each row's loss falls as its logit rises, and the loss's curvature."""
+
+    @abstractmethod
+    def score(self, metric: str, rows: Labelled, logits: Array) -> float:
+        """One metric's value."""
+
+    @abstractmethod
+    def scores(self, rows: Labelled, logits: Array) -> dict[str, float]:
+        """The value of every metric that these rows allow, by name."""
+
+    @abstractmethod
+    def measurements(self, rows: Labelled, logits: Array) -> "dict[str, Measurement]":
+        """The same metrics, each with its error."""
+
+    @abstractmethod
+    def can_calibrate(self, rows: Labelled) -> bool:
+        """Whether the rows hold enough variety to fit a calibration."""
+
+    @abstractmethod
+    def fit_calibration(self, rows: Labelled, logits: Array) -> Calibration:
+        """The line with the least loss on these rows."""

@@ -1,0 +1,95 @@
+"""Where the training loop gets its batches."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from autoctr.data.arrays import Array, Rows
+from autoctr.models.batch import HIDDEN, Batch
+from autoctr.models.feed import Feed
+from autoctr.models.spec import NetworkSpec
+from autoctr.training.recipe import Recipe
+
+_CHUNK_ROWS = 1 << 15
+"""About this many rows are gathered at once; batches are slices of them."""
+_MAX_CACHED_ROWS = 2_000_000
+_RUN_ROWS = 16
+
+
+class BatchSource(ABC):
+    """A step's batch must follow from the seed and the step's number alone.
+
+    So a run resumes, and workers agree, with no random state to save or share.
+    """
+
+    steps_per_epoch: int
+
+    @abstractmethod
+    def __init__(
+        self, rows: Rows, spec: NetworkSpec, recipe: Recipe, seed: int, device: torch.device
+    ) -> None: ...
+
+    @abstractmethod
+    def batches(self, first_step: int, n_steps: int) -> Iterator[Batch]:
+        """Yield the batch of each step from `first_step` up to `n_steps`."""
+
+    @abstractmethod
+    def sample(self, n_rows: int) -> Batch:
+        """Return up to this many typical rows, the same each time, for normalisation statistics."""
+
+
+class ShuffledRows(BatchSource):
+    """Gives every row once an epoch, in batches that differ in size by one row at most."""
+
+    def __init__(
+        self, rows: Rows, spec: NetworkSpec, recipe: Recipe, seed: int, device: torch.device
+    ) -> None:
+        self._feed = Feed(rows, spec, device)
+        self._recipe = recipe
+        self._seed = seed
+        self.steps_per_epoch = max(1, round(len(rows) / recipe.batch_size))
+
+    def batches(self, first_step: int, n_steps: int) -> Iterator[Batch]:
+        per_epoch = self.steps_per_epoch
+        per_chunk = max(1, _CHUNK_ROWS // self._recipe.batch_size)
+        bounds = np.arange(per_epoch + 1) * len(self._feed) // per_epoch
+        for epoch in range(first_step // per_epoch, math.ceil(n_steps / per_epoch)):
+            order = _shuffled_rows(len(self._feed), np.random.default_rng([self._seed, epoch]))
+            for start in range(0, per_epoch, per_chunk):
+                cuts = bounds[start : start + per_chunk + 1]
+                steps = epoch * per_epoch + start + np.arange(len(cuts) - 1)
+                if steps[-1] < first_step or steps[0] >= n_steps:
+                    continue
+                chunk = self._feed.take(order[cuts[0] : cuts[-1]])
+                self._hide_ids(chunk, np.random.default_rng([self._seed, epoch, start + 1]))
+                for step, (low, high) in zip(steps, pairwise(cuts - cuts[0]), strict=True):
+                    if first_step <= step < n_steps:
+                        yield chunk[low:high]
+
+    def sample(self, n_rows: int) -> Batch:
+        last = len(self._feed) - 1
+        return self._feed.take(np.linspace(0, last, min(n_rows, last + 1), dtype=np.int64))
+
+    def _hide_ids(self, chunk: Batch, random: np.random.Generator) -> None:
+        def places(ids: torch.Tensor) -> torch.Tensor:
+            n_hidden = random.binomial(ids.numel(), self._recipe.unknown_rate)
+            return torch.from_numpy(random.integers(ids.numel(), size=n_hidden)).to(ids.device)
+
+        hidden = places(chunk.ids)
+        chunk.ids.view(-1)[hidden] |= HIDDEN
+        chunk.signals.flatten(0, 1)[hidden] = 0
+        for tokens in chunk.tokens.values():
+            tokens.view(-1)[places(tokens)] |= HIDDEN  # Padding has all its bits set already.
+
+
+def _shuffled_rows(n_rows: int, random: np.random.Generator) -> Array:
+    """Beyond the CPU's cache, short runs of rows stay together: one memory read then serves them all."""
+    if n_rows <= _MAX_CACHED_ROWS:
+        return random.permutation(n_rows)
+    runs = random.permutation(math.ceil(n_rows / _RUN_ROWS))
+    rows = (runs[:, None] * _RUN_ROWS + np.arange(_RUN_ROWS)).ravel()
+    return rows[rows < n_rows]
