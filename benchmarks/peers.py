@@ -11,8 +11,8 @@ import pandas as pd
 from autoctr.data.arrays import Array, Ragged
 from autoctr.data.encoding.fields import fields_of
 from autoctr.data.readers.parsing import Values, parse_table
+from autoctr.tasks.binary import BINARY
 from autoctr.tasks.ranking import auc
-from autoctr.training.metrics import log_loss
 from benchmarks.tables import source_and_schema
 
 N_LIGHTGBM_TRIALS, LIGHTGBM_SECONDS = 50, 120
@@ -25,7 +25,10 @@ class Split:
     labels: Array
 
     def scores(self, logits: Array) -> dict[str, float]:
-        return {"auc": auc(self.labels, logits), "logloss": log_loss(self.labels, logits)}
+        return {
+            "auc": auc(self.labels, logits),
+            "logloss": float(BINARY.row_losses(self.labels, logits).mean()),
+        }
 
 
 def splits_of(table: str) -> dict[str, Split]:

@@ -50,7 +50,7 @@ def deepfm(table: str) -> Model:
         settings.network(data, Findings()), settings.recipe, data.train, data.valid[:2000], RunOptions()
     )
     training.finish()
-    model = Model(prepared.encoder, [Part(1, training.network, {})])
+    model = Model(prepared.encoder, [Part(1, training.predictor, {})])
     save_models(OUT / "deepfm", {"winner": model}, prepared.examples)
     return model
 
@@ -99,7 +99,10 @@ def raw_rows(table: str) -> pd.DataFrame:
 
 def latency(table: str) -> dict[str, float]:
     model = deepfm(table)
-    return {"ids": len(model.parts[0].network.embedding.table), "ms": milliseconds(model, raw_rows(table))}
+    return {
+        "ids": len(model.parts[0].predictor.network.embedding.table),
+        "ms": milliseconds(model, raw_rows(table)),
+    }
 
 
 def light_net() -> dict[str, Any]:
@@ -123,8 +126,8 @@ def light_net() -> dict[str, Any]:
         return scores(prepared.test, model.logits(prepared.test)).logloss
 
     def trained(teacher: Model | None, seed: int) -> Model:
-        network = train_light(prepared.dataset, light.parts[0].parameters, teacher, RunOptions(seed))
-        return Model(prepared.encoder, [Part(1, network, {})])
+        predictor = train_light(prepared.dataset, light.parts[0].parameters, teacher, RunOptions(seed))
+        return Model(prepared.encoder, [Part(1, predictor, {})])
 
     def timed(model: Model) -> list[float]:
         encoded = prepared.rows[:100]

@@ -10,7 +10,7 @@ import autoctr
 from autoctr.api.home import home, search_folder
 from autoctr.api.observer import Observer
 from autoctr.data.prepared.folder import Prepared
-from autoctr.models.network import Network
+from autoctr.models.predictor import Predictor
 from autoctr.serving.model import Model, Part
 from autoctr.training.metrics import scores
 from autoctr.tuning.record.folder import Record
@@ -52,7 +52,7 @@ class Watcher(Observer):
         data = self.data.with_crosses(self.record.findings().crosses.offered)
         points = []
         for seconds, weights in self.leaders.values():
-            model = Model(data.encoder, [Part(1, Network.from_bytes(weights), {})])
+            model = Model(data.encoder, [Part(1, Predictor.from_bytes(weights), {})])
             points.append({"seconds": seconds, "test": dict(scores(data.test, model.logits(data.test)))})
         return points
 

@@ -13,6 +13,7 @@ from autoctr.data.inference.roles import Roles, infer_schema
 from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
 from autoctr.data.readers.table import PLAIN
 from autoctr.data.sources.finding import find_source, store_frame
+from autoctr.tasks.binary import BINARY
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest, Problem
 from autoctr.tuning.record.trainer import Trainer
@@ -171,3 +172,7 @@ def assert_same_rows(ours, theirs):
     for field, other in zip(ours.fields, theirs.fields, strict=True):
         np.testing.assert_equal(field.ids, other.ids)
         np.testing.assert_equal(field.signals, other.signals)
+
+
+def log_loss(labels, logits):
+    return float(np.mean(BINARY.row_losses(labels, logits.astype(np.float64))))

@@ -26,7 +26,8 @@ def evaluate_file(model: Model, file: str, parse_options: ParseOptions) -> tuple
         batch_logits.append(model.corrected_logits(batch))
     if not batches:
         raise InputError(f"{file} is empty: it has no rows")
-    rows = Rows((), **{name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]})
+    arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+    rows = Rows((), task=model.task, **arrays)
     logits = np.concatenate(batch_logits)
     n_rows = len(rows)
     if rows.units is not None:

@@ -43,7 +43,7 @@ def resume(
     invocation = Invocation(observer, address, checked_registry_name(register) if register else None)
     options = _Options.from_user({"budget": budget}, "bad option")
     time_limit = None if time is None else parse_duration(time, "the time limit")
-    profile = Trainer.read(trainer) if trainer else None
+    profile = Trainer.read(str(trainer)) if trainer else None
     if storage is None:
         existing_search_folder(name)
     with (

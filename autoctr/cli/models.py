@@ -64,7 +64,7 @@ def evaluate(
     loaded = autoctr.load(model, _choice(single, light))
     scores, n_rows = evaluate_file(loaded, file, parse_options)
     if as_json:
-        print(json.dumps({"rows": n_rows, **dict(scores)}))
+        print(json.dumps({"rows": n_rows, **scores.model_dump(mode="json")}))
     else:
         print_scores(f"{n_rows:,} rows", {model: scores})
 

@@ -143,7 +143,3 @@ class Dataset:
     @property
     def has_history(self) -> bool:
         return any(counts.history_of is not None for counts in self.counts)
-
-
-def to_probabilities(logits: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))

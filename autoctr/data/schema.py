@@ -11,6 +11,8 @@ from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_vali
 from autoctr.config import Config, read_yaml
 from autoctr.data.arrays import MAX_LIST_LENGTH
 from autoctr.errors import InputError, suggest
+from autoctr.tasks.binary import BINARY
+from autoctr.tasks.task import Task
 
 FORMAT = 2
 
@@ -119,6 +121,11 @@ class Column(Config):
         return self
 
     @property
+    def task(self) -> Task:
+        """What is predicted when this column is the label."""
+        return BINARY
+
+    @property
     def is_built(self) -> bool:
         return self.user is not None
 
@@ -175,6 +182,10 @@ class Schema(Config):
     @property
     def label(self) -> Column:
         return self.with_role("label")[0]
+
+    @property
+    def task(self) -> Task:
+        return self.label.task
 
     @property
     def features(self) -> list[Column]:

@@ -2,7 +2,6 @@
 
 from typing import Self
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -97,15 +96,14 @@ class Network(nn.Module):
             for norm in norms:
                 norm.is_calibrating = False
 
-    def to_bytes(self) -> bytes:
-        """Return a safetensors file that carries its own spec."""
+    def to_tensors(self) -> dict[str, Tensor]:
+        """Return the weights, and the spec as the bytes of its JSON."""
         weights = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
         weights["spec"] = torch.tensor(list(self.spec.model_dump_json().encode()), dtype=torch.uint8)
-        return safetensors.torch.save(weights)
+        return weights
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        weights = safetensors.torch.load(content)
+    def from_tensors(cls, weights: dict[str, Tensor]) -> Self:
         with torch.random.fork_rng(devices=[]):
             network = cls(NetworkSpec.model_validate_json(weights.pop("spec").numpy().tobytes()))
         network.load_state_dict(weights)

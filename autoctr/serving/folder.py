@@ -15,11 +15,12 @@ from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.prepared.folder import EXAMPLES_FILE
 from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import AutoCTRError, InputError, suggest
-from autoctr.models.network import Network
+from autoctr.models.predictor import Predictor
 from autoctr.serving.concurrency import prepare_for_forks
-from autoctr.serving.model import Calibration, Model, Part
+from autoctr.serving.model import Model, Part
 from autoctr.serving.shares import Shares
 from autoctr.storage import file_checksum, staged
+from autoctr.tasks.task import Calibration
 
 FORMAT = 2
 MODEL_FILE = "model.json"
@@ -52,18 +53,18 @@ def save_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable)
 
 
 def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable) -> None:
-    """Write models to a new folder. They share the encoder, and any network that two of them hold."""
+    """Write models to a new folder. They share the encoder, and any predictor that two of them hold."""
     folder.mkdir()
     max((model.encoder for model in models.values()), key=lambda encoder: len(encoder.fields)).save(folder)
     pyarrow.parquet.write_table(examples.content, folder / EXAMPLES_FILE)
-    networks = dict.fromkeys(part.network for model in models.values() for part in model.parts)
-    files = {network: f"network-{index}.safetensors" for index, network in enumerate(networks)}
-    for network, name in files.items():
-        (folder / name).write_bytes(network.to_bytes())
+    predictors = dict.fromkeys(part.predictor for model in models.values() for part in model.parts)
+    files = {predictor: f"{predictor.kind}-{index}.safetensors" for index, predictor in enumerate(predictors)}
+    for predictor, name in files.items():
+        (folder / name).write_bytes(predictor.to_bytes())
     stored = {
         name: _StoredModel(
             parts=[
-                _StoredPart(file=files[p.network], weight=p.weight, parameters=p.parameters)
+                _StoredPart(file=files[p.predictor], weight=p.weight, parameters=p.parameters)
                 for p in model.parts
             ],
             calibration=model.calibration,
@@ -85,7 +86,7 @@ def load_model(folder: Path, choice: str | None = None) -> Model:
             if file_checksum(folder / name) != checksum:
                 raise ValueError(f"{name} has changed, or is cut short")
         parts = [
-            Part(p.weight, Network.from_bytes((folder / p.file).read_bytes()), p.parameters)
+            Part(p.weight, Predictor.from_bytes((folder / p.file).read_bytes()), p.parameters)
             for p in stored.parts
         ]
         model = Model(Encoder.load(folder), parts, stored.calibration, stored.expected_shares)

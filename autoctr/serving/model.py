@@ -1,4 +1,4 @@
-"""A finished model: an encoder, weighted networks and a calibration."""
+"""A finished model: an encoder, weighted predictors and a calibration."""
 
 import math
 import warnings
@@ -10,37 +10,29 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from autoctr.config import Config, Value
-from autoctr.data.arrays import Array, Rows, to_probabilities
+from autoctr.config import Value
+from autoctr.data.arrays import Array, Rows
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.readers.formats import open_rows
 from autoctr.data.readers.frames import Frame, as_table
 from autoctr.data.readers.table import BATCH_ROWS, ArrowTable, Table
 from autoctr.errors import InputError
-from autoctr.models.feed import logits_of
-from autoctr.models.network import Network
+from autoctr.models.predictor import Predictor
 from autoctr.serving.concurrency import lock_for
 from autoctr.serving.drift import DriftCheck, DriftWarning
 from autoctr.serving.onnx_layout import onnx_inputs
 from autoctr.serving.shares import Shares, column_counters, expected_shares
+from autoctr.tasks.task import Calibration
 
 RawRows: TypeAlias = Frame | str | PathLike[str]
 
 _CALLER_OF_PREDICT = 4
 
 
-class Calibration(Config):
-    scale: float = 1
-    shift: float = 0
-
-    def __call__(self, logits: Array) -> Array:
-        return self.scale * logits + self.shift
-
-
 @dataclass(frozen=True)
 class Part:
     weight: float
-    network: Network
+    predictor: Predictor
     parameters: dict[str, Value]
     """These are the trial's parameters, with which a refit trains it again."""
 
@@ -56,7 +48,8 @@ class Model:
         expected: Mapping[str, Shares] | None = None,
     ) -> None:
         """Without `expected`, from `expected_shares`, the shares are estimated from training counts."""
-        self.encoder = encoder.first(max(len(part.network.spec.fields) for part in parts))
+        self.encoder = encoder.first(max(part.predictor.n_fields for part in parts))
+        self.task = encoder.schema.task
         self.parts = list(parts)
         self.calibration = calibration or Calibration()
         self.expected = dict(expected or expected_shares(self.encoder))
@@ -80,7 +73,7 @@ class Model:
         logits = [np.zeros(0)]
         for _, rows in batches:
             logits.append(self.corrected_logits(rows))
-        return to_probabilities(np.concatenate(logits))
+        return self.task.predictions(np.concatenate(logits))
 
     def encode_checked(
         self, table: Table, *, labelled: bool = False
@@ -97,7 +90,7 @@ class Model:
         if not 0 < len(table.content) <= BATCH_ROWS:
             raise InputError(f"ONNX inputs are made for 1 to {BATCH_ROWS:,} rows, not {len(table.content):,}")
         [rows] = self.encoder.encode(ArrowTable(table.content.combine_chunks()), labelled=False)
-        return onnx_inputs(rows, [part.network.spec for part in self.parts])
+        return onnx_inputs(rows, [part.predictor for part in self.parts])
 
     def corrected_logits(self, rows: Rows) -> Array:
         """Return the logits for real traffic, in which no non-clicks were thinned out."""
@@ -106,5 +99,5 @@ class Model:
     def logits(self, rows: Rows) -> Array:
         total = np.zeros(len(rows))
         for part in self.parts:
-            total += part.weight * logits_of(part.network, rows)
+            total += part.weight * part.predictor.logits(rows)
         return self.calibration(total)

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from autoctr.data.arrays import Array
 from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import InputError
-from autoctr.models.batch import Batch
-from autoctr.models.feed import lists_read, shared_tensor
+from autoctr.models.feed import shared_tensor
 from autoctr.serving.model import Model
 from autoctr.serving.onnx_layout import list_input_name, write_layout
 
@@ -26,7 +25,7 @@ class _Graph(nn.Module):
         super().__init__()
         self._model = model
         self._names = names
-        self.networks = nn.ModuleList(part.network for part in model.parts)
+        self.predictors = nn.ModuleList(part.predictor.module for part in model.parts)
         self._stores = {
             n: shared_tensor(own.vectors)
             for n, own in enumerate(model.encoder.fields)
@@ -39,26 +38,23 @@ class _Graph(nn.Module):
         # An input that nothing used would be left out of the graph, and so out of the documented layout.
         total = 0 * inputs["signals"][:, 0, 0]
         for part in model.parts:
-            spec = part.network.spec
-            ids = inputs["ids"][:, : len(spec.fields)]
-            signals = inputs["signals"][:, : len(spec.fields)]
-            signals = signals.index_select(2, torch.tensor(spec.signals, dtype=torch.long))
-            tokens = {
+            predictor = part.predictor
+            ids = inputs["ids"][:, : predictor.n_fields].long()
+            signals = inputs["signals"][:, : predictor.n_fields]
+            lists = {
                 field: inputs[list_input_name(field, length)].long()
-                for field, length in lists_read(spec).items()
+                for field, length in predictor.lists.items()
             }
-            total = total + part.weight * part.network(
-                Batch(ids.long(), signals, tokens, total, side_vectors=self._stores)
-            )
+            total = total + part.weight * predictor.traced_logits(ids, signals, lists, self._stores)
         shift = model.calibration.shift + math.log(model.encoder.schema.negative_rate)
-        return (model.calibration.scale * total + shift).sigmoid()
+        return model.task.tensor_predictions(model.calibration.scale * total + shift)
 
 
 def write_onnx(model: Model, examples: ArrowTable, folder: Path) -> None:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError("ONNX export needs onnx and onnxruntime: install autoctr with its extra, `.[onnx]`")
     stores = [own.vectors.nbytes for own in model.encoder.fields if own.vectors is not None]
-    n_bytes = sum(part.network.n_bytes for part in model.parts) + sum(stores)
+    n_bytes = sum(part.predictor.n_bytes for part in model.parts) + sum(stores)
     if n_bytes > _MAX_BYTES:
         raise InputError(f"the model has {n_bytes / 1e9:.1f} GB, and an ONNX file holds 2; try --single")
     inputs = model.onnx_inputs_of(examples)

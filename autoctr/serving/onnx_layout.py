@@ -10,21 +10,21 @@ import pyarrow.parquet
 
 from autoctr.data.arrays import COUNT, RATE, Array, Rows
 from autoctr.data.encoding.encoder import Encoder
-from autoctr.models.feed import lists_read, padded
-from autoctr.models.spec import NetworkSpec
+from autoctr.models.feed import padded
+from autoctr.models.predictor import Predictor
 
 
 def list_input_name(field: int, length: int | None) -> str:
     return f"list_{field}" if length is None else f"history_{field}_{length}"
 
 
-def onnx_inputs(rows: Rows, specs: Sequence[NetworkSpec]) -> dict[str, Array]:
+def onnx_inputs(rows: Rows, predictors: Sequence[Predictor]) -> dict[str, Array]:
     inputs = {
         "ids": np.stack([field.ids for field in rows.fields], axis=1),
         "signals": np.stack([field.signals for field in rows.fields], axis=1).astype(np.float32),
     }
-    for spec in specs:
-        for field, length in lists_read(spec).items():
+    for predictor in predictors:
+        for field, length in predictor.lists.items():
             tokens = rows.fields[field].tokens
             assert tokens is not None
             inputs[list_input_name(field, length)] = padded(tokens.latest(slice(None), length), length)

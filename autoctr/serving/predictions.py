@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from autoctr.data.arrays import to_probabilities
 from autoctr.data.readers.column_types import as_type, column_types
 from autoctr.data.readers.parsing import column_positions, with_fields
 from autoctr.data.readers.table import Table
@@ -36,7 +35,7 @@ def predictions(
     for raw, rows in _read_ahead(model.encode_checked(table)):
         is_empty = False
         columns = [as_type(raw.column(position), kind) for position, kind in zip(kept, types, strict=True)]
-        probabilities = to_probabilities(model.corrected_logits(rows))
+        probabilities = model.task.predictions(model.corrected_logits(rows))
         yield pa.record_batch([*columns, pa.array(probabilities)], names=headings)
     if is_empty:
         yield pa.record_batch([pa.nulls(0, kind) for kind in (*types, pa.float64())], names=headings)

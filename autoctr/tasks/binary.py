@@ -48,7 +48,7 @@ class Binary(Task):
         return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
 
     def row_losses(self, labels: Array, logits: Array) -> Array:
-        margins = np.where(labels, -logits, logits).astype(np.float64)
+        margins = logits * (1 - 2 * labels.astype(logits.dtype))
         return np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))
 
     def derivatives(self, labels: Array, logits: Array) -> tuple[Array, Array]:
@@ -57,7 +57,9 @@ class Binary(Task):
 
     def score(self, metric: str, rows: Labelled, logits: Array) -> float:
         if metric == "logloss":
-            return float(np.average(self.row_losses(rows.labels, logits), weights=rows.weights))
+            return float(
+                np.average(self.row_losses(rows.labels, logits.astype(np.float64)), weights=rows.weights)
+            )
         if metric == "auc":
             return auc(rows.labels, logits, rows.weights)
         return _within_groups(rows, logits)[metric].value
@@ -69,10 +71,11 @@ class Binary(Task):
     def measurements(self, rows: Labelled, logits: Array) -> dict[str, Measurement]:
         keys = [keys for keys in (rows.units, rows.groups) if keys is not None]
         clusterings = tuple(np.unique(clusters, return_inverse=True)[1] for clusters in keys)
+        losses = self.row_losses(rows.labels, logits.astype(np.float64))
         influences = auc_influences(rows.labels, logits, rows.weights)
         return {
             "auc": Measurement(auc(rows.labels, logits, rows.weights), influences, clusterings),
-            "logloss": Measurement.of_mean(self.row_losses(rows.labels, logits), rows.weights, clusterings),
+            "logloss": Measurement.of_mean(losses, rows.weights, clusterings),
             **_within_groups(rows, logits),
         }
 

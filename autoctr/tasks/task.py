@@ -69,7 +69,7 @@ class Task(ABC):
 
     @abstractmethod
     def row_losses(self, labels: Array, logits: Array) -> Array:
-        """Each row's loss."""
+        """Each row's loss, in the precision of its logit."""
 
     @abstractmethod
     def derivatives(self, labels: Array, logits: Array) -> tuple[Array, Array]:

@@ -69,8 +69,8 @@ def winner_alone(folder: Path) -> Iterator[Path]:
 
 def _code_paths(folder: Path) -> list[str]:
     """Return where autoctr is, and where the user's own blocks are."""
-    blocks = [block for part in load_model(folder).parts for block in part.network.spec.blocks]
-    packages = {block.plugin.partition(".")[0] for block in blocks if block.plugin}
+    plugins = [plugin for part in load_model(folder).parts for plugin in part.predictor.plugins]
+    packages = {plugin.partition(".")[0] for plugin in plugins}
     modules = [autoctr, *(sys.modules[name] for name in packages)]
     return [str(getattr(module, "__path__", [module.__file__])[0]) for module in modules]
 

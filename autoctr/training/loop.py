@@ -15,6 +15,7 @@ from autoctr.data.arrays import Array, Rows
 from autoctr.errors import TrainingError
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
+from autoctr.models.predictor import NetworkPredictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.training.averaging import Average
 from autoctr.training.batches import BatchSource, ShuffledRows
@@ -124,6 +125,11 @@ class Training:
     def finish(self) -> None:
         for _ in self.run():
             pass
+
+    @property
+    def predictor(self) -> NetworkPredictor:
+        """The trained network, moved to the CPU. Ask for `valid_logits` first."""
+        return NetworkPredictor(self.network.cpu())
 
     def valid_logits(self) -> Array:
         return self._team.gather(score(self.network, self._valid)).cpu().numpy()

@@ -6,7 +6,6 @@ import numpy as np
 
 from autoctr.config import Config
 from autoctr.data.arrays import Array, Rows
-from autoctr.tasks.binary import BINARY
 
 RankingMetric = Literal["group_auc", "mrr", "ndcg"]
 Metric = Literal["logloss", "auc", RankingMetric]
@@ -66,11 +65,3 @@ def final_scores(rows: Rows, logits: Array) -> FinalScores:
         n_groups=len(found["group_auc"].influences) if "group_auc" in found else None,
         with_position=None if rows.offsets is None else scores(rows, logits),
     )
-
-
-def row_losses(labels: Array, logits: Array) -> Array:
-    return BINARY.row_losses(labels, logits)
-
-
-def log_loss(labels: Array, logits: Array, weights: Array | None = None) -> float:
-    return float(np.average(row_losses(labels, logits), weights=weights))

@@ -10,7 +10,7 @@ from autoctr.training.loop import RunOptions, Training
 from autoctr.training.recipe import Recipe
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.record.trial_files import TrialFiles
-from autoctr.tuning.sizing import is_large, logistic_regression
+from autoctr.tuning.sizing import baseline_network, is_large
 from autoctr.tuning.workers import Workers
 
 BASELINE_FILES = "baseline"
@@ -40,7 +40,7 @@ def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
     """The baseline as a trial would be given it."""
     recipe = baseline_recipe(baseline.l2, baseline.learning_rate, len(data.train))
     inputs: dict[str, Value] = {
-        "model": "lr",
+        "model": data.train.task.baseline_model,
         "min_count": 2 if is_large(data) else 1,
         "rates": False,
         "counts": False,
@@ -65,15 +65,16 @@ def tune_baseline(
     results = workers.map(_fit, shared, fits, trains=True)
     baseline = min(results, key=lambda result: result.valid.loss(run_options.metric))
     best = fits[results.index(baseline)]
-    TrialFiles(trials, BASELINE_FILES).save(best.files.network(), best.files.valid_logits())
+    TrialFiles(trials, BASELINE_FILES).save(best.files.predictor(), best.files.valid_logits())
     trials.delete("grid")
     return baseline.replace(was_cut_short=any(result.was_cut_short for result in results))
 
 
 def _fit(data: Dataset, fit: _Fit) -> Baseline:
-    training = Training(logistic_regression(data), fit.recipe, data.train, data.valid, fit.run_options)
+    training = Training(baseline_network(data), fit.recipe, data.train, data.valid, fit.run_options)
     training.finish()
-    fit.files.save(training.network, training.valid_logits())
+    logits = training.valid_logits()
+    fit.files.save(training.predictor, logits)
     return Baseline(
         l2=fit.recipe.l2,
         learning_rate=fit.recipe.learning_rate,

@@ -32,9 +32,9 @@ def is_large(data: Dataset) -> bool:
     return n_ids > _MAX_SMALL_IDS or len(data.train) > MAX_SMALL_ROWS
 
 
-def logistic_regression(data: Dataset) -> NetworkSpec:
+def baseline_network(data: Dataset) -> NetworkSpec:
     return NetworkSpec(
         fields=field_sizes(data, min_count=2 if is_large(data) else 1),
-        towers=towers_of("lr"),
+        towers=towers_of(data.train.task.baseline_model),
         embedding_size=0,
     )

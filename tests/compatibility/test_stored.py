@@ -14,7 +14,6 @@ from autoctr.api.report import write_report
 from autoctr.api.show import summarise
 from autoctr.data.prepared.folder import Prepared
 from autoctr.data.prepared.preparing import prepared_folder
-from autoctr.models.feed import logits_of
 from autoctr.serving.folder import TOLERANCE
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
@@ -45,7 +44,7 @@ def test_every_block_and_encoder_computes_what_it_did(stored):
     trials = record.summary().trials
     assert len(trials) == 6
     for files in (TrialFiles(record.trials, trial.number) for trial in trials):
-        np.testing.assert_allclose(logits_of(files.network(), valid), files.valid_logits(), atol=1e-4)
+        np.testing.assert_allclose(files.predictor().logits(valid), files.valid_logits(), atol=1e-4)
 
 
 def test_a_finished_search_is_shown_and_reported(stored):

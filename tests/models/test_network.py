@@ -11,6 +11,7 @@ from autoctr.models.feed import Feed, score
 from autoctr.models.inputs import Pieces
 from autoctr.models.layers import Dropout
 from autoctr.models.network import Network
+from autoctr.models.predictor import Predictor
 from autoctr.models.spec import FieldSize
 from autoctr.training.loop import RunOptions, Training
 from tests.support import spec_and_recipe
@@ -30,7 +31,7 @@ def test_every_model_trains_all_its_weights_and_survives_saving(model, data):
 
     logits = score(network, feed)
     torch.testing.assert_close(network(feed.take(slice(5, 6))), logits[5:6])
-    assert torch.equal(score(Network.from_bytes(network.to_bytes()), feed), logits)
+    assert torch.equal(score(Predictor.from_bytes(training.predictor.to_bytes()).network, feed), logits)
 
 
 def test_a_stack_feeds_the_joined_outputs_upwards_and_towers_add(data):

@@ -44,7 +44,7 @@ def model_folder(tmp_path_factory):
     training = Training(spec, recipe, data.train, data.valid, RunOptions())
     training.finish()
     expected = expected_shares(prepared.encoder, data.valid)
-    model = Model(prepared.encoder, [Part(1, training.network, {})], expected=expected)
+    model = Model(prepared.encoder, [Part(1, training.predictor, {})], expected=expected)
     save_models(folder / "model", {"winner": model}, prepared.examples)
     return folder / "model"
 

@@ -10,9 +10,11 @@ from autoctr.data.schema import Schema
 from autoctr.models.architecture import MODELS
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
+from autoctr.models.predictor import NetworkPredictor
 from autoctr.models.sequences import ENCODERS
-from autoctr.serving.model import Calibration, Model, Part
+from autoctr.serving.model import Model, Part
 from autoctr.serving.onnx_graph import run_onnx, write_onnx
+from autoctr.tasks.task import Calibration
 from tests.support import click_log, prepare_data, shop_log, spec_and_recipe
 
 pytest.importorskip("onnxruntime")
@@ -25,7 +27,7 @@ def untrained_part(prepared, model, **parameters):
     for weights in network.parameters():
         weights.data += 0.1 * torch.randn_like(weights)
     network.calibrate(Feed(prepared.dataset.train, network.spec).take(slice(500)))
-    return Part(0.5, network, {})
+    return Part(0.5, NetworkPredictor(network), {})
 
 
 def assert_onnx_agrees(model, prepared, frame, folder):

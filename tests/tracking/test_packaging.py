@@ -8,6 +8,7 @@ import pytest
 
 from autoctr.data.readers.table import ArrowTable
 from autoctr.models.network import Network
+from autoctr.models.predictor import NetworkPredictor
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Model, Part
 from autoctr.tracking.packaging import NEEDED_TO_SCORE, save_mlflow_model
@@ -41,7 +42,8 @@ for name, module in list(sys.modules.items()):
 )
 def test_a_model_from_any_format_has_an_example_that_it_can_score(name, options, tmp_path):
     prepared = prepare_data(real_data("formats") / name, tmp_path, **options)
-    model = Model(prepared.encoder, [Part(1, Network(spec_and_recipe(prepared.dataset, "lr")[0]).eval(), {})])
+    network = Network(spec_and_recipe(prepared.dataset, "lr")[0]).eval()
+    model = Model(prepared.encoder, [Part(1, NetworkPredictor(network), {})])
     save_models(tmp_path / "model", {"winner": model}, prepared.examples)
     save_mlflow_model(tmp_path / "model", tmp_path / "mlflow")
 

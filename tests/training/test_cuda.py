@@ -39,7 +39,7 @@ def test_a_gpu_learns_what_the_cpu_does_and_its_model_scores_on_the_cpu(model, p
     on_cpu = start(data, model, RunOptions(runtime=Runtime(device="cpu")), **{penalty: 1e-3})
     assert best_auc(on_gpu) == pytest.approx(best_auc(on_cpu), abs=0.02)
     assert on_gpu.network.embedding.table.is_cuda == (runtime.tables == "device")
-    loaded = Network.from_bytes(on_gpu.network.to_bytes())
+    loaded = Network.from_tensors(on_gpu.network.to_tensors())
     assert score(loaded, Feed(data.valid, loaded.spec)).numpy() == pytest.approx(
         on_gpu.valid_logits(), abs=1e-3
     )

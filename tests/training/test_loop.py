@@ -14,11 +14,10 @@ from autoctr.models.network import Network
 from autoctr.storage import Store
 from autoctr.training.batches import ShuffledRows
 from autoctr.training.loop import RunOptions, Training
-from autoctr.training.metrics import log_loss
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.schedule import Pace, Schedule
-from tests.support import click_log, prepare_data, spec_and_recipe
+from tests.support import click_log, log_loss, prepare_data, spec_and_recipe
 
 CPU = RunOptions(runtime=Runtime(device="cpu"))
 
@@ -90,7 +89,7 @@ def test_a_run_killed_mid_epoch_ends_exactly_as_an_unbroken_one(
     assert [r.replace(seconds=0, validation_seconds=0) for r in reports] == [
         r.replace(seconds=0, validation_seconds=0) for r in unbroken.history
     ]
-    assert resumed.network.to_bytes() == unbroken.network.to_bytes()
+    assert resumed.predictor.to_bytes() == unbroken.predictor.to_bytes()
 
 
 def test_the_best_weights_are_kept_and_not_the_last(tmp_path):

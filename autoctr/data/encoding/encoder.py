@@ -40,9 +40,10 @@ class Encoder:
     def encode_batches(self, table: Table, *, labelled: bool) -> Iterator[tuple[pa.RecordBatch, Rows]]:
         """Each batch of raw cells, with its rows. The labels of counted rows are their numbers of clicks."""
         columns = [_as_trained(column) for column in self.schema.features]
+        task = self.schema.task
         if not labelled:
             for raw, parsed in parse_batches(table, self.schema, columns):
-                yield raw, Rows(self._encode_fields(parsed), np.zeros(len(raw), np.uint8))
+                yield raw, Rows(self._encode_fields(parsed), np.zeros(len(raw), task.label_type), task=task)
             return
         present = column_positions(table, self.schema)
         scoring = {
@@ -55,7 +56,8 @@ class Encoder:
             arrays = {
                 _ARRAY_OF_ROLE[role]: np.asarray(parsed[column.name]) for role, column in scoring.items()
             }
-            yield raw, Rows(self._encode_fields(parsed), np.asarray(parsed[self.schema.label.name]), **arrays)
+            labels = np.asarray(parsed[self.schema.label.name])
+            yield raw, Rows(self._encode_fields(parsed), labels, task=task, **arrays)
 
     def _encode_fields(self, parsed: Mapping[str, Values]) -> tuple[FieldRows, ...]:
         encoded: list[FieldRows] = []

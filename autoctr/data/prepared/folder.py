@@ -49,7 +49,9 @@ class Prepared:
         check_format(facts, FORMAT, f"the prepared data in {folder}")
         encoder = Encoder.load(folder)
         arrays = {name: map_if_saved(folder, name) for name in _ROW_ARRAYS}
-        rows = Rows(load_fields(folder, encoder), map_array(folder, "labels"), **arrays)
+        rows = Rows(
+            load_fields(folder, encoder), map_array(folder, "labels"), task=encoder.schema.task, **arrays
+        )
         return cls(folder, DataFacts.model_validate(facts), encoder, rows)
 
     @cached_property

@@ -81,7 +81,7 @@ def read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_g
             return read_log(tables, revised, folder, checks_guesses=False)
 
     parts = np.repeat(np.arange(len(PARTS), dtype=np.int8), list(sizes.values()))
-    log = Log(schema, spool, columns, Rows((), spool.array(schema.label)), parts)
+    log = Log(schema, spool, columns, Rows((), spool.array(schema.label), task=schema.task), parts)
     log.with_arrays(weights=log.read("weight"), impressions=log.read("impressions"))
     return log
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from autoctr.data.readers.csv_syntax import syntax_of
 from autoctr.data.schema import Schema, name_key
 from autoctr.data.values.keys import MISSING_WORDS
-from autoctr.data.values.labels import NEGATIVE_WORDS, POSITIVE_WORDS
+from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
 
 _TOP_ROWS = 200
 _SEPARATORS = ("\x01", "\t", ";", ",", "|", " ")

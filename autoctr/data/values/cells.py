@@ -9,7 +9,7 @@ from autoctr.data.schema import FORMAT, Column
 from autoctr.data.values import format_1
 from autoctr.data.values.categories import to_categories, to_keys
 from autoctr.data.values.counts import to_counts
-from autoctr.data.values.labels import NEGATIVE_WORDS, POSITIVE_WORDS, label_words, to_labels
+from autoctr.data.values.labels import label_words, to_labels
 from autoctr.data.values.lists import LIST_LENGTH, to_lists
 from autoctr.data.values.numbers import to_model_numbers, to_numbers, to_weights
 from autoctr.data.values.text import CellError, is_list, plain, to_text, to_words
@@ -17,8 +17,6 @@ from autoctr.data.values.times import to_times
 
 __all__ = [
     "LIST_LENGTH",
-    "NEGATIVE_WORDS",
-    "POSITIVE_WORDS",
     "CellError",
     "Values",
     "is_list",

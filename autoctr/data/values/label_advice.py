@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from autoctr.data.arrays import Array
 from autoctr.data.schema import Column, name_key
-from autoctr.data.values.labels import NEGATIVE_WORDS, POSITIVE_WORDS, label_words
+from autoctr.data.values.labels import label_words
 from autoctr.data.values.numbers import PLACEHOLDERS, fits_decimal_mark, number_words, to_numbers
 from autoctr.data.values.text import CellError, is_list, matches
+from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
 
 _USUAL_LABELS = "labels are 0/1, -1/1, true/false or yes/no"
 _TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|totale|sum|summe|gesamt\w*)\b"

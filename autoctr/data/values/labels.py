@@ -1,4 +1,4 @@
-"""Reads labels as 0 or 1."""
+"""Reads labels."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +9,6 @@ from autoctr.data.schema import Column
 from autoctr.data.values.categories import respelled_numbers
 from autoctr.data.values.keys import MISSING_WORDS
 from autoctr.data.values.text import CellError, to_text
-
-POSITIVE_WORDS = ("1", "+1", "true", "yes", "t", "y")
-NEGATIVE_WORDS = ("0", "-1", "false", "no", "f", "n")
 
 
 class LabelError(CellError):
@@ -25,14 +22,17 @@ def label_words(cells: pa.Array) -> pa.StringArray:
 
 
 def to_labels(cells: pa.Array, column: Column) -> Array:
+    task = column.task
     distinct = to_text(cells).dictionary_encode(null_encoding="encode")
     words = label_words(distinct.dictionary).to_pylist()
-    positive = label_words(pa.array(column.positive)).to_pylist() if column.positive else POSITIVE_WORDS
+    positive = label_words(pa.array(column.positive)).to_pylist() if column.positive else []
     codes = distinct.indices.to_numpy()
+    labels = []
     for code, word in enumerate(words):
         # With --positive, `none` may be an outcome like any other.
         if word is None or (word in MISSING_WORDS and word != "none"):
             raise CellError(int(np.argmax(codes == code)), "the label is missing")
-        if not column.positive and word not in POSITIVE_WORDS + NEGATIVE_WORDS:
+        labels.append(task.label_of(word, positive))
+        if labels[-1] is None:
             raise LabelError(int(np.argmax(codes == code)), f"{word!r} is not a label")
-    return np.array([word in positive for word in words], np.uint8)[codes]
+    return np.array(labels, task.label_type)[codes]

@@ -6,7 +6,7 @@ import numpy as np
 
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.sampling import folds_of
-from autoctr.serving.model import Calibration
+from autoctr.tasks.task import Calibration
 from autoctr.tuning.record.findings import Saving
 
 _N_FOLDS = 5

@@ -7,6 +7,7 @@ import numpy as np
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.sampling import sample_of
 from autoctr.models.block import BlockSpec
+from autoctr.models.predictor import NetworkPredictor
 from autoctr.serving.model import Model
 from autoctr.training.metrics import loss
 from autoctr.tuning.record.summary import Diagram
@@ -47,7 +48,10 @@ def calibration_bins(rows: Rows, logits: Array) -> list[tuple[float, float, floa
 
 
 def diagram(model: Model) -> Diagram:
-    spec = model.parts[0].network.spec
+    predictor = model.parts[0].predictor
+    if not isinstance(predictor, NetworkPredictor):
+        return Diagram(inputs=[f"{predictor.n_fields} fields"], towers=[[[(predictor.kind, "")]]])
+    spec = predictor.network.spec
     n_crosses = sum(own.field.kind == "cross" for own in model.encoder.fields)
     inputs = {
         f"{len(spec.fields) - n_crosses} fields": True,

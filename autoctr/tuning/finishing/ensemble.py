@@ -7,7 +7,8 @@ import numpy as np
 from autoctr.data.arrays import Array, Rows
 from autoctr.training.metrics import Metric, loss
 
-_ROUNDS, _MAX_MEMBERS = 24, 8
+_ROUNDS = 24
+_MAX_MEMBERS = 8
 
 
 def ensemble_weights(
@@ -18,8 +19,10 @@ def ensemble_weights(
 ) -> Array:
     """Weights that sum to 1, and never do worse on these rows than the best allowed candidate alone."""
     candidates = [candidate.astype(np.float64) for candidate in logits]
-    times_chosen, total = np.zeros(len(candidates)), np.zeros(len(rows))
-    best_loss, best_weights = np.inf, times_chosen
+    times_chosen = np.zeros(len(candidates))
+    total = np.zeros(len(rows))
+    best_loss = np.inf
+    best_weights = times_chosen
     members: set[int] = set()
     for size in range(1, _ROUNDS + 1):
         losses = {
@@ -27,9 +30,11 @@ def ensemble_weights(
             for index, candidate in enumerate(candidates)
             if len(members | {index}) <= _MAX_MEMBERS and allows(members | {index})
         }
-        members.add(chosen := min(losses, key=losses.__getitem__))
+        chosen = min(losses, key=losses.__getitem__)
+        members.add(chosen)
         times_chosen[chosen] += 1
         total += candidates[chosen]
         if losses[chosen] < best_loss - 1e-7:
-            best_loss, best_weights = losses[chosen], times_chosen / size
+            best_loss = losses[chosen]
+            best_weights = times_chosen / size
     return best_weights

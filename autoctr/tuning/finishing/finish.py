@@ -9,11 +9,11 @@ from autoctr.config import Value
 from autoctr.data.arrays import Array
 from autoctr.data.prepared.folder import Prepared
 from autoctr.errors import InputError
-from autoctr.models.feed import logits_of
-from autoctr.models.network import Network
+from autoctr.models.predictor import Predictor
 from autoctr.serving.folder import save_models
-from autoctr.serving.model import Calibration, Model, Part
+from autoctr.serving.model import Model, Part
 from autoctr.serving.shares import expected_shares
+from autoctr.tasks.task import Calibration
 from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import Metric, final_scores, loss
 from autoctr.training.recipe import Runtime
@@ -38,14 +38,14 @@ from autoctr.tuning.record.summary import (
 from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.trials.finalists import finalists
-from autoctr.tuning.trials.footprints import Footprints, network_footprint
+from autoctr.tuning.trials.footprints import Footprints, own_footprint
 
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
     trial: int | None
     parameters: dict[str, Value]
-    network: Network
+    predictor: Predictor
     valid_logits: Array
 
 
@@ -58,11 +58,11 @@ class _Finisher:
         self._footprints = footprints
         self._valid = prepared.dataset.valid
         self._expected = expected_shares(prepared.encoder, self._valid)
-        self._own_footprint = cache(lambda candidate: network_footprint(candidate.network, self._valid))
-        self._test_logits = cache(lambda candidate: logits_of(candidate.network, prepared.test))
+        self._own_footprint = cache(lambda candidate: own_footprint(candidate.predictor, self._valid))
+        self._test_logits = cache(lambda candidate: candidate.predictor.logits(prepared.test))
 
     def footprint(self, members: list[_Candidate]) -> Footprint:
-        n_fields = max(len(member.network.spec.fields) for member in members)
+        n_fields = max(member.predictor.n_fields for member in members)
         return self._footprints.with_encoder(list(map(self._own_footprint, members)), n_fields)
 
     def allows(self, members: list[_Candidate]) -> bool:
@@ -80,7 +80,7 @@ class _Finisher:
         return {"winner": winner, "single": {single: 1.0}}
 
     def model(self, mix: _Mix) -> Model:
-        parts = [Part(weight, member.network, member.parameters) for member, weight in mix.items()]
+        parts = [Part(weight, member.predictor, member.parameters) for member, weight in mix.items()]
         calibration = calibration_for(self._valid, _valid_logits(mix))
         return Model(self._prepared.encoder, parts, calibration, expected=self._expected)
 
@@ -116,8 +116,8 @@ def finish(
     [single] = mixes["single"]
     parameters = light_parameters(data, single.parameters)
     run_options = RunOptions(problem.seed, problem.metric, Runtime(device="cpu"), deadline=deadline)
-    network = train_light(data, parameters, models["winner"], run_options)
-    mixes["light"] = {_Candidate(None, parameters, network, logits_of(network, data.valid)): 1.0}
+    light = train_light(data, parameters, models["winner"], run_options)
+    mixes["light"] = {_Candidate(None, parameters, light, light.logits(data.valid)): 1.0}
     models["light"] = finisher.model(mixes["light"])
     save_models(record.folder / MODEL, models, prepared.examples)
     record.push(MODEL)
@@ -167,7 +167,7 @@ def _caveats(prepared: Prepared, is_baseline: bool) -> list[str]:
 
 
 def _candidates(record: Record, prepared: Prepared, trials: list[TrialSummary]) -> list[_Candidate]:
-    """The trained networks of these trials, and last of all the baseline."""
+    """The predictors of these trials, and last of all the baseline."""
     baseline = record.read(Baseline)
     assert baseline is not None
     parameters: dict[int | None, dict[str, Value]] = {trial.number: trial.params for trial in trials}
@@ -176,7 +176,7 @@ def _candidates(record: Record, prepared: Prepared, trials: list[TrialSummary]) 
         number: TrialFiles(record.trials, BASELINE_FILES if number is None else number)
         for number in parameters
     }
-    return [_Candidate(n, parameters[n], files[n].network(), files[n].valid_logits()) for n in parameters]
+    return [_Candidate(n, parameters[n], files[n].predictor(), files[n].valid_logits()) for n in parameters]
 
 
 def _valid_logits(mix: _Mix) -> Array:

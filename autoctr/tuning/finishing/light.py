@@ -6,14 +6,15 @@ from dataclasses import replace
 from autoctr.config import Value
 from autoctr.data.arrays import Dataset
 from autoctr.data.sampling import sample_of
-from autoctr.models.network import Network
+from autoctr.models.predictor import Predictor
 from autoctr.serving.model import Model
 from autoctr.training.loop import RunOptions, Training
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.settings import TrialSettings
 
-_MAX_ROWS, _ROWS_SEEN = 300_000, 400_000
+_MAX_ROWS = 300_000
+_ROWS_SEEN = 400_000
 _MAX_CROSSES = 4
 
 
@@ -42,11 +43,11 @@ def light_parameters(data: Dataset, best: Mapping[str, Value]) -> dict[str, Valu
 
 def train_light(
     data: Dataset, parameters: Mapping[str, Value], teacher: Model | None, run_options: RunOptions
-) -> Network:
+) -> Predictor:
     settings = TrialSettings.from_parameters(parameters)
     rows = sample_of(data.train, _MAX_ROWS)
     if teacher:
         rows = replace(rows, teacher_logits=teacher.logits(rows).astype("float32"))
     training = Training(settings.network(data, Findings()), settings.recipe, rows, data.valid, run_options)
     training.finish()
-    return training.network
+    return training.predictor

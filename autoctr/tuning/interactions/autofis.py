@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from autoctr.data.arrays import Array, FieldTuple, Rows, to_probabilities
+from autoctr.data.arrays import Array, FieldTuple, Rows
 from autoctr.models.architecture import towers_of
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
 from autoctr.training.loop import RunOptions
-from autoctr.training.metrics import row_losses
 from autoctr.tuning.interactions.gate_search import search_gates
 from autoctr.tuning.interactions.sample import Sample
 from autoctr.tuning.interactions.savings import mean_saving
@@ -79,7 +78,7 @@ def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[C
 
     def measure(fields: FieldTuple) -> tuple[Saving, Array]:
         lifted = logits + _fitted_lift(terms[fields], logits, rows)
-        saved = row_losses(rows.labels, logits) - row_losses(rows.labels, lifted)
+        saved = rows.task.row_losses(rows.labels, logits) - rows.task.row_losses(rows.labels, lifted)
         return mean_saving(saved, rows.weights, rows.units), lifted
 
     candidates = []
@@ -93,9 +92,9 @@ def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[C
 
 def _fitted_lift(term: Array, logits: Array, rows: Rows) -> Array:
     """Rescale a term, which may have shared its work with others. It is never turned around."""
-    probabilities = to_probabilities(logits)
     weights = 1 if rows.weights is None else rows.weights
-    slopes = weights * (rows.labels - probabilities)
-    curvatures = weights * probabilities * (1 - probabilities)
+    slopes, curvatures = rows.task.derivatives(rows.labels, logits.astype(np.float64))
+    slopes = weights * slopes
+    curvatures = weights * curvatures
     term = term - np.average(term, weights=curvatures)
     return term * max(0.0, slopes @ term / (curvatures @ term**2 + 1e-12))

@@ -7,7 +7,7 @@ import numpy as np
 
 from autoctr.data.arrays import Array, FieldTuple
 from autoctr.jit import kernel
-from autoctr.training.metrics import row_losses
+from autoctr.tasks.task import Task
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample
 from autoctr.tuning.interactions.savings import mean_saving
 from autoctr.tuning.record.findings import Saving
@@ -33,7 +33,8 @@ class Residuals:
     """[rows, 2 * folds]: the loss's slopes and then curvatures, zero where a row is held out."""
     held_out: Array
     """[4, rows]: each row's slope, curvature, logit and loss under the model that held it out."""
-    units: Array | None = None
+    units: Array | None
+    task: Task
 
     @classmethod
     def of_sample(cls, sample: Sample, logits: Array) -> Self:
@@ -42,26 +43,25 @@ class Residuals:
         unset = np.zeros(0)
         sizes = ids.max(axis=1).astype(np.int64) + 1
         return cls(
-            ids, sizes, rows.labels, rows.weights, sample.folds, unset, unset, unset, rows.units
+            ids, sizes, rows.labels, rows.weights, sample.folds, unset, unset, unset, rows.units, rows.task
         )._with_logits(logits)
 
     def _with_logits(self, logits: Array) -> Self:
-        probabilities = 1 / (1 + np.exp(-logits.clip(-30, 30)))
         weights = 1 if self.weights is None else self.weights[:, None]
-        slopes = weights * (self.labels[:, None] - probabilities)
-        curvatures = weights * probabilities * (1 - probabilities)
+        slopes, curvatures = self.task.derivatives(self.labels[:, None], logits)
+        slopes = weights * slopes
+        curvatures = weights * curvatures
         is_held_out = self.folds[:, None] == np.arange(N_FOLDS)
         own = [values[is_held_out] for values in (slopes, curvatures, logits)]
         fitted = np.hstack([np.where(is_held_out, 0, part) for part in (slopes, curvatures)]).astype(
             np.float32
         )
-        held_out = np.stack([*own, row_losses(self.labels, own[_LOGIT])]).astype(np.float32)
+        held_out = np.stack([*own, self.task.row_losses(self.labels, own[_LOGIT])]).astype(np.float32)
         return replace(self, logits=logits, fitted=fitted, held_out=held_out)
 
     def saving(self, cross: FieldTuple) -> Saving:
         _, _, lifts = self._fit(cross)
-        margins = (self.held_out[_LOGIT] + lifts) * (1 - 2 * self.labels.astype(np.float32))
-        losses = np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins)))
+        losses = self.task.row_losses(self.labels, self.held_out[_LOGIT] + lifts)
         saving = mean_saving(self.held_out[_LOSS] - losses, self.weights, self.units)
         # Two rows of one cell each lift the other, so every chance agreement is counted twice.
         return saving.replace(standard_error=saving.standard_error * 2**0.5)

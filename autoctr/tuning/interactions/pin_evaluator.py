@@ -3,7 +3,6 @@
 It is hundreds of times slower than the LR evaluator, but shares what it learns between a field's values.
 """
 
-from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -61,6 +60,7 @@ def _saving(residuals: Residuals, cross: FieldTuple) -> float:
     labels = torch.tensor(residuals.labels).float()
     fitted_rows = torch.tensor(np.flatnonzero(~is_held_out))
     weights = torch.ones_like(labels) if residuals.weights is None else torch.tensor(residuals.weights)
+    loss_of = residuals.task.tensor_loss
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         network = Pin(len(columns), n_ids)
@@ -69,12 +69,11 @@ def _saving(residuals: Residuals, cross: FieldTuple) -> float:
         for rows in fitted_rows[torch.randint(len(fitted_rows), (_STEPS, _BATCH_ROWS))]:
             optimiser.zero_grad()
             logits = base[rows] + network(ids[:, rows])
-            functional.binary_cross_entropy_with_logits(logits, labels[rows], weights[rows]).backward()
+            (loss_of(logits, labels[rows], weights[rows]) / _BATCH_ROWS).backward()
             optimiser.step()
             decay.step()
     with torch.no_grad():
         lifts = network(ids[:, is_held_out])
-    loss_of = partial(
-        functional.binary_cross_entropy_with_logits, target=labels[is_held_out], weight=weights[is_held_out]
-    )
-    return float(loss_of(base[is_held_out]) - loss_of(base[is_held_out] + lifts))
+    held_out = (labels[is_held_out], weights[is_held_out])
+    saved = loss_of(base[is_held_out], *held_out) - loss_of(base[is_held_out] + lifts, *held_out)
+    return float(saved / len(lifts))

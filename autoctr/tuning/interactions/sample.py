@@ -10,7 +10,7 @@ from autoctr.data.sampling import folds_of, sampled_rows
 from autoctr.models.feed import Feed, score
 from autoctr.training.loop import RunOptions, Training
 from autoctr.training.recipe import Recipe
-from autoctr.tuning.sizing import logistic_regression
+from autoctr.tuning.sizing import baseline_network
 
 N_FOLDS = 4
 MAX_ROWS = 200_000
@@ -43,7 +43,7 @@ def base_logits(sample: Sample, task: tuple[int, Recipe, RunOptions]) -> Array:
     """Every row's logit under a logistic regression that did not see the rows of this fold."""
     fold, recipe, run_options = task
     data = sample.split(fold)
-    training = Training(logistic_regression(data), recipe, data.train, data.valid, run_options)
+    training = Training(baseline_network(data), recipe, data.train, data.valid, run_options)
     training.finish()
     network = training.network.cpu()
     return sample.rows.with_position(score(network, Feed(sample.rows, network.spec)).numpy())

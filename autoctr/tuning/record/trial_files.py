@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 
 from autoctr.data.arrays import Array
 from autoctr.errors import DamagedFileError
-from autoctr.models.network import Network
+from autoctr.models.predictor import Predictor
 from autoctr.storage import Store
 
 CHECKPOINTS = "checkpoints"
@@ -22,17 +22,17 @@ class TrialFiles:
         self._store = trials / str(name)
         self.checkpoints = self._store / CHECKPOINTS
 
-    def save(self, network: Network, valid_logits: Array) -> None:
+    def save(self, predictor: Predictor, valid_logits: Array) -> None:
         buffer = io.BytesIO()
         np.save(buffer, valid_logits)
         self._store.write(_LOGITS, buffer.getvalue())
-        self._store.write(_WEIGHTS, network.to_bytes())
+        self._store.write(_WEIGHTS, predictor.to_bytes())
 
-    def network(self) -> Network:
+    def predictor(self) -> Predictor:
         content = self._read(_WEIGHTS)
         try:
-            return Network.from_bytes(content)
-        except (SafetensorError, ValueError):
+            return Predictor.from_bytes(content)
+        except (SafetensorError, ValueError, KeyError):
             raise DamagedFileError.unreadable(self._store.place_of(_WEIGHTS)) from None
 
     def valid_logits(self) -> Array:
@@ -45,7 +45,7 @@ class TrialFiles:
     def check(self) -> None:
         """Raise `DamagedFileError` unless the files of an ended trial can be read."""
         self.valid_logits()
-        self.network()
+        self.predictor()
 
     def _read(self, name: str) -> bytes:
         content = self._store.read(name)

@@ -8,8 +8,8 @@ import torch
 
 from autoctr.data.arrays import Rows
 from autoctr.data.prepared.folder import N_EXAMPLES, Prepared
-from autoctr.models.feed import logits_of
 from autoctr.models.network import Network
+from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.tuning.record.manifest import Limits
 from autoctr.tuning.record.summary import Footprint
@@ -32,14 +32,14 @@ def milliseconds(work: Callable[[], object]) -> float:
     return 1000 * min(times)
 
 
-def network_footprint(network: Network, rows: Rows) -> Footprint:
+def own_footprint(predictor: Predictor, rows: Rows) -> Footprint:
     batch = rows[:N_EXAMPLES]
-    latency = milliseconds(lambda: logits_of(network, batch))
-    return Footprint(latency_ms=latency, size_mb=network.n_bytes / 1e6)
+    latency = milliseconds(lambda: predictor.logits(batch))
+    return Footprint(latency_ms=latency, size_mb=predictor.n_bytes / 1e6)
 
 
 class Footprints:
-    """Adds the encoder's part to networks' footprints, and holds them to the limits."""
+    """Adds the encoder's part to predictors' footprints, and holds them to the limits."""
 
     def __init__(self, prepared: Prepared, limits: Limits) -> None:
         self._prepared = prepared
@@ -47,8 +47,8 @@ class Footprints:
         self._of_encoder = cache(self._measure_encoder)
         self.has_limits = limits != Limits()
 
-    def with_encoder(self, networks: Sequence[Footprint], n_fields: int) -> Footprint:
-        parts = [self._of_encoder(n_fields), *networks]
+    def with_encoder(self, predictors: Sequence[Footprint], n_fields: int) -> Footprint:
+        parts = [self._of_encoder(n_fields), *predictors]
         return Footprint(
             latency_ms=round(sum(part.latency_ms for part in parts), 3),
             size_mb=round(sum(part.size_mb for part in parts), 3),
@@ -61,7 +61,8 @@ class Footprints:
         table = network.embedding.table
         n_missing_rows = sum(field.ids + field.tokens for field in spec.fields) - len(table)
         missing = Footprint(latency_ms=0, size_mb=n_missing_rows * table[0].nbytes / 1e6)
-        return self.with_encoder([network_footprint(network, self._prepared.rows), missing], len(fields))
+        own = own_footprint(NetworkPredictor(network), self._prepared.rows)
+        return self.with_encoder([own, missing], len(fields))
 
     def allows(self, footprint: Footprint) -> bool:
         pairs = ((footprint.latency_ms, self._limits.max_latency), (footprint.size_mb, self._limits.max_size))

@@ -97,7 +97,7 @@ class Study:
 
     def _on_completed(self, number: int, event: Completed) -> None:
         n_fields = self._setup.data.n_plain_fields + int(self.trials[number].params.get("n_crosses", 0))
-        footprint = self._setup.footprints.with_encoder([event.network], n_fields)
+        footprint = self._setup.footprints.with_encoder([event.footprint], n_fields)
         metrics = {"n_pairs": event.n_pairs, "n_triples": event.n_triples} | dict(footprint)
         self._log.complete(number, metrics, "cut short by the time limit" if event.was_cut_short else None)
 

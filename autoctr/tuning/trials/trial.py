@@ -19,7 +19,7 @@ from autoctr.tuning.interactions.gate_search import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.summary import Footprint
 from autoctr.tuning.record.trial_files import TrialFiles
-from autoctr.tuning.trials.footprints import network_footprint
+from autoctr.tuning.trials.footprints import own_footprint
 
 _MAX_TRACEBACK_LENGTH = 20_000
 
@@ -37,8 +37,8 @@ class Completed(Config):
     n_pairs: int
     n_triples: int
     was_cut_short: bool
-    network: Footprint
-    """The network's own footprint, without the encoder's part."""
+    footprint: Footprint
+    """The predictor's own footprint, without the encoder's part."""
 
 
 class Failed(Config):
@@ -75,7 +75,7 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
         if np.ptp(logits) < 1e-6:
             raise TrainingError("the model is constant: it gives every validation row the same probability")
         if run_options.team.rank == 0:
-            files.save(training.network, logits)
+            files.save(training.predictor, logits)
     except (TrainingError, StorageError) as error:
         yield Failed.of(error)
         return
@@ -83,7 +83,7 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
         n_pairs=len(spec.pairs),
         n_triples=len(spec.triples),
         was_cut_short=training.was_cut_short,
-        network=network_footprint(training.network.cpu(), data.valid),
+        footprint=own_footprint(training.predictor, data.valid),
     )
 
 

@@ -9,14 +9,15 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from autoctr.data.arrays import Rows
+from autoctr.tasks.task import Calibration
 from autoctr.training.loop import RunOptions, Training
-from autoctr.training.metrics import final_scores, log_loss
-from autoctr.tuning.finishing.calibrating import Calibration, calibration_for
+from autoctr.training.metrics import final_scores
+from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.record.comparison import Comparison
 from autoctr.tuning.record.summary import TrialSummary
 from autoctr.tuning.trials.finalists import contenders, finalists
-from tests.support import spec_and_recipe
+from tests.support import log_loss, spec_and_recipe
 
 
 def world(n_rows=5000, seed=0):

@@ -6,7 +6,7 @@ import torch
 
 from autoctr.data.sources.generators import planted_log
 from autoctr.training.loop import RunOptions
-from autoctr.training.metrics import Scores, log_loss
+from autoctr.training.metrics import Scores
 from autoctr.tuning.interactions.crosses import CrossSearch, reduce_cross
 from autoctr.tuning.interactions.elites import N_ACTION_FEATURES
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
@@ -20,7 +20,7 @@ from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.workers import Workers
-from tests.support import click_log, prepare_data
+from tests.support import click_log, log_loss, prepare_data
 
 BASELINE = Baseline(l2=1e-4, learning_rate=0.05, valid=Scores(auc=0.5, logloss=1))
 LOG = planted_log(40_000, n_fields=10, seed=0)

@@ -48,7 +48,7 @@ def run_trials(record, prepared, budget):
         progress = Progress(validation=1, rows_seen=1, seconds=1, train_logloss=1, scores=SCORES)
         study.on_trial_event(plan.number, progress)
         study.on_trial_event(
-            plan.number, Completed(n_pairs=0, n_triples=0, was_cut_short=False, network=footprint)
+            plan.number, Completed(n_pairs=0, n_triples=0, was_cut_short=False, footprint=footprint)
         )
     return [setup.plan_of(trial) for trial in study.trials]
 

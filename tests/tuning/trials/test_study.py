@@ -16,7 +16,7 @@ from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Completed, Failed, run_trial
 from tests.support import QUICK_SPACE, manifest_for
 
-DONE = Completed(n_pairs=0, n_triples=0, was_cut_short=False, network=Footprint(latency_ms=1, size_mb=1))
+DONE = Completed(n_pairs=0, n_triples=0, was_cut_short=False, footprint=Footprint(latency_ms=1, size_mb=1))
 
 
 @pytest.fixture

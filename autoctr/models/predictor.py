@@ -1,0 +1,116 @@
+"""What an ensemble holds: a trained model that can score rows, be saved and join an exported graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from autoctr.data.arrays import Array, Rows
+from autoctr.models.batch import Batch
+from autoctr.models.feed import lists_read, logits_of
+from autoctr.models.network import Network
+
+_KINDS: dict[str, type["Predictor"]] = {}
+
+
+class Predictor(ABC):
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str) -> None:
+        """Register the class under the name by which its files are known."""
+        cls.kind = kind
+        _KINDS[kind] = cls
+
+    @property
+    @abstractmethod
+    def n_fields(self) -> int:
+        """It reads this many of the encoder's first fields."""
+
+    @property
+    def lists(self) -> dict[int, int | None]:
+        """The fields whose own values it reads: a history with its number of events, a list with None."""
+        return {}
+
+    @property
+    def plugins(self) -> set[str]:
+        """The user's modules that it needs in order to load."""
+        return set()
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.module.state_dict().values())
+
+    @abstractmethod
+    def logits(self, rows: Rows) -> Array:
+        """Return each row's logit. Several threads may call this at once."""
+
+    @property
+    @abstractmethod
+    def module(self) -> nn.Module:
+        """It holds the tensors that `traced_logits` reads."""
+
+    @abstractmethod
+    def traced_logits(
+        self, ids: Tensor, signals: Tensor, lists: Mapping[int, Tensor], side_vectors: dict[int, Tensor]
+    ) -> Tensor:
+        """Return the logits by operations that ONNX has, from the ids and signals of its own fields."""
+
+    @abstractmethod
+    def to_tensors(self) -> dict[str, Tensor]: ...
+
+    @classmethod
+    @abstractmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self: ...
+
+    def to_bytes(self) -> bytes:
+        """Return a safetensors file that needs nothing else to be loaded."""
+        kind = torch.tensor(list(self.kind.encode()), dtype=torch.uint8)
+        return safetensors.torch.save(self.to_tensors() | {"kind": kind})
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Predictor":
+        tensors = safetensors.torch.load(content)
+        # The files of format 1 name no kind.
+        kind = tensors.pop("kind").numpy().tobytes().decode() if "kind" in tensors else "network"
+        return _KINDS[kind].from_tensors(tensors)
+
+
+class NetworkPredictor(Predictor, kind="network"):
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    @property
+    def n_fields(self) -> int:
+        return len(self.network.spec.fields)
+
+    @property
+    def lists(self) -> dict[int, int | None]:
+        return lists_read(self.network.spec)
+
+    @property
+    def plugins(self) -> set[str]:
+        return {block.plugin for block in self.network.spec.blocks if block.plugin}
+
+    def logits(self, rows: Rows) -> Array:
+        return logits_of(self.network, rows)
+
+    @property
+    def module(self) -> nn.Module:
+        return self.network
+
+    def traced_logits(
+        self, ids: Tensor, signals: Tensor, lists: Mapping[int, Tensor], side_vectors: dict[int, Tensor]
+    ) -> Tensor:
+        used = signals.index_select(2, torch.tensor(self.network.spec.signals, dtype=torch.long))
+        no_labels = 0 * signals[:, 0, 0]
+        return self.network(Batch(ids, used, dict(lists), no_labels, side_vectors=side_vectors))
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        return self.network.to_tensors()
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
+        return cls(Network.from_tensors(tensors))
