@@ -40,7 +40,7 @@ class Config(BaseModel):
 
 
 def key_of(registry: Mapping[str, Any]) -> AfterValidator:
-    """For a setting that names one of a registry's entries."""
+    """Return a validator for a setting that names one of a registry's entries."""
 
     def check(name: str) -> str:
         if name not in registry:

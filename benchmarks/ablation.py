@@ -32,7 +32,9 @@ from autoctr.tuning.workers import Workers
 from benchmarks.cache import measured, print_table
 from benchmarks.tables import known
 
-TABLES, SEEDS, BUDGET = ("criteo", "frappe"), (0, 1), 20
+TABLES = ("criteo", "frappe")
+SEEDS = (0, 1)
+BUDGET = 20
 DEFAULT = Space.read("default")
 
 
@@ -54,7 +56,8 @@ SPACES = {
 
 
 def opened(folder: str, table: str, space: Space, seed: int) -> tuple[Record, Manifest]:
-    schema, content = known(table).encoder.schema, space.model_dump(mode="json", exclude_defaults=True)
+    schema = known(table).encoder.schema
+    content = space.model_dump(mode="json", exclude_defaults=True)
     problem = Problem(files={}, columns=schema, space=content, metric="logloss", seed=seed)
     blanks = dict.fromkeys(["id", "name", "data", "data_key"], "") | dict.fromkeys(["time_limit", "storage"])
     manifest = Manifest(**blanks, created_at=0, problem=problem, budget=BUDGET, trainer=Trainer())

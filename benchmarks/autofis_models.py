@@ -72,7 +72,8 @@ def best_settings(table: str, model: str, seeds: Sequence[int]) -> tuple[float, 
 
 
 def on_test_rows(table: str, model: str, l2: float, threshold: float | None, seed: int) -> dict[str, float]:
-    network, test = train(table, model, l2, threshold, seed).network, prepared_table(table).test
+    network = train(table, model, l2, threshold, seed).network
+    test = prepared_table(table).test
     logits = score(network, Feed(test, network.spec)).numpy()
     return dict(scores(test, logits)) | {"kept": share_kept(table, model, threshold, seed)}
 

@@ -17,7 +17,8 @@ NUMBERED |= {"C16": 9, "C17": 435, "C18": 4, "C19": 68, "C20": 172, "C21": 60}
 HEXADECIMAL = {"site_id": 4700, "site_domain": 7700, "site_category": 26, "app_id": 8500, "app_domain": 560}
 HEXADECIMAL |= {"app_category": 36, "device_id": 3_500_000, "device_ip": 25_000_000, "device_model": 8200}
 PAIRS = [("site_category", "C18"), ("app_category", "banner_pos"), ("C21", "device_conn_type")]
-_CHUNK_ROWS, _N_HOURS = 500_000, 240
+_CHUNK_ROWS = 500_000
+_N_HOURS = 240
 
 
 def write_log(path: Path, n_rows: int) -> None:

@@ -42,7 +42,8 @@ LEADERBOARD = {
 def row_of(name: str, summary: Summary) -> list[str]:
     assert summary.rows is not None
     assert summary.baseline is not None
-    published, title = LEADERBOARD[name], KNOWN_SETS[name].archive
+    published = LEADERBOARD[name]
+    title = KNOWN_SETS[name].archive
     ours = [
         f"{scores.auc:.4f} / {scores.logloss:.4f}" if scores else "no test rows"
         for scores in (summary.test, summary.choices["single"].test, summary.baseline.test)

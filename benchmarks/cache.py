@@ -13,7 +13,8 @@ OUT = Path(__file__).parent / "out"
 
 def measured(case: str, measure: Callable[[], Any]) -> Any:
     """Delete `benchmarks/out` to measure afresh."""
-    store, name = Store(OUT), f"{case}.json"
+    store = Store(OUT)
+    name = f"{case}.json"
     if store.read(name) is None:
         print(f"measuring {case}", file=sys.stderr, flush=True)
         store.write(name, json.dumps(measure()))

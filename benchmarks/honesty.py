@@ -57,7 +57,7 @@ def kuairand() -> dict[str, Any]:
 
 
 def beauty() -> dict[str, Any]:
-    """As above. Each user's last event is among the later rows, and the search must cut a shuffled file."""
+    """The search gets the training and validation files as one log. Each user's last event comes later."""
     train, valid, test = (pd.read_csv(Path(place_of("beauty"), f"{part}.csv.gz")) for part in _PARTS)
     return judged(pd.concat([train, valid]), test, "clicked")
 

@@ -80,7 +80,8 @@ def _outcome_column(n_rows: int, week: int) -> pd.DataFrame:
     """A third of the clicks lead to `c9`, which later rows cannot know yet."""
     random = np.random.default_rng([4, week])
     frame = _independent(random, random.integers(_N_ADS, size=n_rows))
-    return frame.assign(c9=frame["click"] * (random.random(n_rows) < 1 / 3) if week == 0 else 0)
+    outcomes = np.where(random.random(n_rows) < 1 / 3, frame["click"], 0)
+    return frame.assign(c9=outcomes if week == 0 else 0)
 
 
 def _position_effect(n_rows: int, week: int) -> pd.DataFrame:

@@ -52,7 +52,8 @@ def baseline(prepared: Prepared) -> Baseline:
 def recovery(kind: str, space: str, seed: int) -> dict[str, int]:
     """Runs the first stage of a built-in space, and reads what `show` would list."""
     prepared, log = generated(kind, seed)
-    data, settings = prepared.dataset, Space.read(space).interactions
+    data = prepared.dataset
+    settings = Space.read(space).interactions
     with tempfile.TemporaryDirectory() as folder:
         record = Record(Path(folder))
         find_interactions(
@@ -73,15 +74,13 @@ def sample_and_residuals(table: str, seed: int) -> tuple[Sample, Residuals]:
 
 def set_saving(table: str, method: str, seed: int) -> dict[str, float]:
     sample, residuals = sample_and_residuals(table, seed)
-    hints: Sequence[Candidate] = ()
+    known_tuples: Sequence[Candidate] = ()
     if method == WARM:
         held_out = residuals.logits[sample.folds == HELD_OUT_FOLD, HELD_OUT_FOLD]
-        method, hints = (
-            "rl",
-            find_tuples(sample, AutoFisTask(AutoFisSettings(), held_out, RunOptions(seed))).tuples,
-        )
+        method = "rl"
+        known_tuples = find_tuples(sample, AutoFisTask(AutoFisSettings(), held_out, RunOptions(seed))).tuples
     settings = CrossSettings(method=method, evaluations=EVALUATIONS[table], max_crosses=SET_SIZE)
-    found = CrossSearch(residuals, settings, Workers(), seed).run(hints)
+    found = CrossSearch(residuals, settings, Workers(), seed).run(known_tuples)
     return {"saved": sum(cross.saving.loss_saved for cross in found.crosses), "n": found.n_evaluations}
 
 
@@ -116,7 +115,8 @@ def main() -> None:
         rows.append([table, n_evaluations])
         for method in METHODS:
             runs = over_seeds(set_saving, table, method)
-            saved, n_used = [run["saved"] for run in runs], statistics.mean(run["n"] for run in runs)
+            saved = [run["saved"] for run in runs]
+            n_used = statistics.mean(run["n"] for run in runs)
             rows[-1].append(f"{statistics.mean(saved):.4f} ± {statistics.stdev(saved):.4f} ({n_used:.0f})")
     title = f"Log loss saved by {SET_SIZE} crosses: mean ± deviation (evaluations used)"
     print_table(title, ["log", "evaluations", *METHODS], rows)

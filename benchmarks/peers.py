@@ -15,7 +15,8 @@ from autoctr.tasks.binary import BINARY
 from autoctr.tasks.ranking import auc
 from benchmarks.tables import source_and_schema
 
-N_LIGHTGBM_TRIALS, LIGHTGBM_SECONDS = 50, 120
+N_LIGHTGBM_TRIALS = 50
+LIGHTGBM_SECONDS = 120
 _MAX_INDICATORS = 64
 
 
@@ -51,7 +52,8 @@ def splits_of(table: str) -> dict[str, Split]:
         if isinstance(values, Ragged):
             for token in pd.Series(values[: sizes[0]].values).value_counts().index[:_MAX_INDICATORS]:
                 columns[f"f{len(columns)}"] = values.sums((values.values == token).astype(np.uint64))
-    frame, labels = pd.DataFrame(columns), np.concatenate([batch[schema.label.name] for batch in everything])
+    frame = pd.DataFrame(columns)
+    labels = np.concatenate([batch[schema.label.name] for batch in everything])
     return {
         name: Split(frame[start:end], labels[start:end])
         for name, start, end in zip(batches, [0, *sizes], sizes, strict=False)
@@ -62,12 +64,15 @@ def catboost(table: str) -> list[dict[str, Any]]:
     """Its default settings. The curve has the best model so far, at every 50 trees."""
     from catboost import CatBoostClassifier
 
-    started, splits = time.time(), splits_of(table)
-    train, valid = splits["train"], splits["valid"]
+    started = time.time()
+    splits = splits_of(table)
+    train = splits["train"]
+    valid = splits["valid"]
     categories = list(train.frame.select_dtypes("category"))
     model = CatBoostClassifier(cat_features=categories, verbose=False, allow_writing_files=False)
     model.fit(train.frame, train.labels, eval_set=(valid.frame, valid.labels))
-    seconds, losses = time.time() - started, model.evals_result_["validation"]["Logloss"]
+    seconds = time.time() - started
+    losses = model.evals_result_["validation"]["Logloss"]
     curve = []
     for n_trees in range(50, len(losses) + 1, 50):
         best = 1 + int(np.argmin(losses[:n_trees]))
@@ -83,7 +88,8 @@ def lightgbm(table: str) -> list[dict[str, Any]]:
     """Tuned by Optuna. The curve has the best model so far, after each trial."""
     import lightgbm
 
-    started, splits = time.time(), splits_of(table)
+    started = time.time()
+    splits = splits_of(table)
     train = lightgbm.Dataset(
         splits["train"].frame, splits["train"].labels, params={"feature_pre_filter": False}
     )

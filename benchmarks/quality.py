@@ -46,7 +46,7 @@ def print_scores(searches: dict[str, list[Run]], peers: dict[str, dict[str, Curv
             *(
                 cell(
                     [pick(run)["test"] for run in runs],
-                    is_timed * statistics.mean(r["seconds"] for r in runs),
+                    statistics.mean(run["seconds"] for run in runs) if is_timed else None,
                 )
                 for runs in searches.values()
             ),

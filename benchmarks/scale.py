@@ -13,7 +13,8 @@ from typing import Any
 from autoctr.api.show import summarise
 from benchmarks.cache import OUT, measured, print_table
 
-SMALL, LARGE = 4_000_000, 40_000_000
+SMALL = 4_000_000
+LARGE = 40_000_000
 TIME_LIMIT = "20m"
 HOME = OUT / "scale-home"
 AUTOCTR = ["-m", "autoctr"]

@@ -39,17 +39,21 @@ CASES = {
     "few_ids_small": Case(SMALL_MLP, FEW_IDS),
     "few_ids_l2": Case(SMALL_MLP, FEW_IDS, l2=1e-3),
 }
-N_TURNS, OUR_STEPS, PEER_STEPS = 7, 16, 2
+N_TURNS = 7
+OUR_STEPS = 16
+PEER_STEPS = 2
 
 
 class PeerModel(BaseModel):
     """The case's model from FuxiCTR's layers, trained by its own `train_step`."""
 
     def __init__(self, case: Case) -> None:
-        fields, n_fields = FeatureMap("benchmark", tempfile.gettempdir()), len(case.field_sizes)
+        fields = FeatureMap("benchmark", tempfile.gettempdir())
+        n_fields = len(case.field_sizes)
         for index, size in enumerate(case.field_sizes):
             fields.features[f"f{index}"] = {"type": "categorical", "source": "", "vocab_size": size}
-        fields.labels, fields.num_fields = ["click"], n_fields
+        fields.labels = ["click"]
+        fields.num_fields = n_fields
         super().__init__(
             fields,
             verbose=0,
@@ -57,13 +61,15 @@ class PeerModel(BaseModel):
             metrics=["AUC"],
             embedding_regularizer=case.l2 or None,
         )
-        self.embedding, self.is_deep = FeatureEmbedding(fields, EMBEDDING_SIZE), bool(case.mlp)
+        self.embedding = FeatureEmbedding(fields, EMBEDDING_SIZE)
+        self.is_deep = bool(case.mlp)
         if case.mlp:
             self.fm = FactorizationMachine(fields)
             self.mlp = MLP_Block(n_fields * EMBEDDING_SIZE, case.mlp.widths, output_dim=1)
         else:
             products = InnerProductInteraction(n_fields, "inner_product")
-            n_pairs, self.linear = products.interaction_units, LogisticRegression(fields)
+            n_pairs = products.interaction_units
+            self.linear = LogisticRegression(fields)
             self.gated = nn.Sequential(products, nn.BatchNorm1d(n_pairs, affine=False), nn.Linear(n_pairs, 1))
         self._max_gradient_norm = 10.0
         self.compile("adam", "binary_crossentropy", 1e-3)
@@ -81,7 +87,8 @@ class PeerModel(BaseModel):
 
 def peer_step(case: Case) -> Step:
     """Fed ready-made tensors, so that its data loader costs it nothing."""
-    model, rows = PeerModel(case), case.rows()
+    model = PeerModel(case)
+    rows = case.rows()
     columns = {f"f{index}": torch.tensor(field.ids).long() for index, field in enumerate(rows.fields)}
     columns["click"] = torch.tensor(rows.labels)
     batches = cycle(zip(*(column.split(case.batch_rows) for column in columns.values()), strict=True))
@@ -99,7 +106,8 @@ def rows_per_second(case: Case) -> list[float]:
 def main() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    table, results = [], {}
+    table = []
+    results = {}
     for name, case in CASES.items():
         ours, peer, *dense = rows_per_second(case)
         ceiling = "".join(f"{rate:,.0f} ({rate / peer:.1f})" for rate in dense)

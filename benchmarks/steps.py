@@ -23,8 +23,10 @@ from autoctr.training.team import Team
 
 # In the proportions of Avazu's 24 fields.
 _SMALLER_FIELDS = (7500, 6000, 6000, 4500, 2600, 500, 430, 170, 70, 60, 35, 26, 24, 9, 8, 7, 7, 7, 5, 4, 4, 2)
-MANY_IDS, FEW_IDS = (2_650_000, 1_020_000, *_SMALLER_FIELDS), (16_000, 6032, *_SMALLER_FIELDS)
-LARGE_MLP, SMALL_MLP = LayerSettings(width=400, depth=3, taper=False), LayerSettings(width=128, depth=2)
+MANY_IDS = (2_650_000, 1_020_000, *_SMALLER_FIELDS)
+FEW_IDS = (16_000, 6032, *_SMALLER_FIELDS)
+LARGE_MLP = LayerSettings(width=400, depth=3, taper=False)
+SMALL_MLP = LayerSettings(width=128, depth=2)
 EMBEDDING_SIZE = 16
 
 Step = Callable[[], object]
@@ -33,7 +35,7 @@ Step = Callable[[], object]
 @dataclass(frozen=True)
 class Case:
     mlp: LayerSettings | None
-    """Of a DeepFM. Without one, it is an AutoFM with a gate for every pair."""
+    """These are a DeepFM's layers. Without them, the case is an AutoFM with a gate for every pair."""
     field_sizes: tuple[int, ...] = MANY_IDS
     l2: float = 0
     batch_rows: int = 4096
@@ -44,7 +46,8 @@ class Case:
 
     def rows(self, n_batches: int = 64) -> Rows:
         """Zipf's law: an id's share falls as one over its rank."""
-        random, n_rows = np.random.default_rng(0), self.batch_rows * n_batches
+        random = np.random.default_rng(0)
+        n_rows = self.batch_rows * n_batches
         signals = np.zeros((n_rows, len(SIGNALS)), np.float16)
         ids = ((size ** random.random(n_rows)).astype(np.int32) for size in self.field_sizes)
         labels = (random.random(n_rows) < 0.17).astype(np.uint8)
@@ -63,7 +66,8 @@ class Case:
 
 def our_step(case: Case, network: Network, runtime: Runtime, device: torch.device = CPU) -> Step:
     """The product's own step, with its shuffling and batching."""
-    rows, recipe = case.rows(), Recipe(batch_size=case.batch_rows, epochs=100, l2=case.l2)
+    rows = case.rows()
+    recipe = Recipe(batch_size=case.batch_rows, epochs=100, l2=case.l2)
     stepper = Stepper(network.to(device), rows.task, recipe, runtime, Team(), grda=None)
     keep_freed_memory()  # As a trial's process does.
     source = ShuffledRows(rows, network.spec, recipe, 0, device)

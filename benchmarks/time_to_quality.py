@@ -12,8 +12,9 @@ _COLOURS = ("#1f5fbf", "#d9822b", "#6b7280")
 
 
 def seconds_to_reach(curve: Curve, peer: Curve) -> float | None:
-    """From when on the curve's model stays at least as good as the peer's last."""
-    goal, reached = peer[-1]["test"]["logloss"], None
+    """Return the time from which the curve's model stays at least as good as the peer's last."""
+    goal = peer[-1]["test"]["logloss"]
+    reached = None
     for point in reversed(curve):
         if point["test"]["logloss"] > goal:
             break

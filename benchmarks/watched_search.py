@@ -23,7 +23,8 @@ class Watcher(Observer):
 
     def __init__(self, name: str, started_at: float) -> None:
         super().__init__()
-        self.started_at, self.record = started_at, Record(search_folder(name))
+        self.started_at = started_at
+        self.record = Record(search_folder(name))
         self.stages: dict[str, float] = {}
         self.leaders: dict[object, tuple[float, bytes]] = {}
 

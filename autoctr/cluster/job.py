@@ -14,6 +14,6 @@ class Job:
     """A reference to the `Dataset`. Each node fetches it once, and its trials map it with no copy."""
     trials: Store
     scratch: Store
-    """For the files that Tune and Train insist on. Nothing reads them back."""
+    """It takes the files that Tune and Train insist on. Nothing reads them back."""
     trainer: Trainer
     run_options: RunOptions

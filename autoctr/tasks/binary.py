@@ -84,7 +84,7 @@ class Binary(Task):
         return bool(np.bincount(counted, minlength=2).min() >= 2)
 
     def fit_calibration(self, rows: Labelled, logits: Array) -> Calibration:
-        """Platt scaling."""
+        """Fit the line by logistic regression, which is known as Platt scaling."""
         from sklearn.linear_model import LogisticRegression
 
         line = LogisticRegression().fit(logits[:, None], rows.labels, rows.weights)

@@ -51,12 +51,18 @@ def _score_groups(is_click: Array, predictions: Array, weights: Array, bounds: A
     for group in range(len(bounds) - 1):
         start, end = bounds[group : group + 2]
         n_clicks = 0
-        click_weight = other_weight = pairs_won = reciprocal_rank = gain = 0.0
+        click_weight = 0.0
+        other_weight = 0.0
+        pairs_won = 0.0
+        reciprocal_rank = 0.0
+        gain = 0.0
         first = start
         while first < end:
             last = first
             n_tied_clicks = 0
-            tied_clicks = tied_others = discounts = 0.0
+            tied_clicks = 0.0
+            tied_others = 0.0
+            discounts = 0.0
             while last < end and (last == first or predictions[last] == predictions[first]):
                 if is_click[last]:
                     n_tied_clicks += 1

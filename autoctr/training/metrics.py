@@ -6,6 +6,7 @@ import numpy as np
 
 from autoctr.config import Config
 from autoctr.data.arrays import Array, Rows
+from autoctr.errors import InputError
 
 RankingMetric = Literal["group_auc", "mrr", "ndcg"]
 Metric = Literal["logloss", "auc", RankingMetric]
@@ -39,6 +40,21 @@ class FinalScores(Scores):
     """How many groups the ranking scores are from."""
     with_position: Scores | None = None
     """The scores when each row's logged position is counted too."""
+
+
+def require_measurable(metric: Metric, valid: Rows) -> None:
+    if metric not in RANKING_METRICS:
+        return
+    if valid.groups is None:
+        raise InputError(
+            f"the metric {metric} ranks rows within groups, and the data has none; "
+            "name the rows that were shown together with --request COLUMN, or pass --group COLUMN"
+        )
+    if metric not in valid.task.scores(valid, np.zeros(len(valid))):
+        raise InputError(
+            f"the metric {metric} needs groups with both a click and a non-click, and the validation rows "
+            "have none; choose a --group with fewer values, or another --metric"
+        )
 
 
 def scores(rows: Rows, logits: Array) -> Scores:

@@ -100,7 +100,8 @@ def test_mlflow_has_one_parent_with_the_results_and_a_child_for_each_trial(ads, 
     for child, trial in zip(children, ads.trials, strict=True):
         assert child.data.params == {name: str(value) for name, value in trial.params.items()}
         curve = client.get_metric_history(child.info.run_id, "valid_auc")
-        assert [point.value for point in curve] == [point.scores.auc for point in trial.curve]
+        assert [point.value for point in curve[: len(trial.curve)]] == [p.scores.auc for p in trial.curve]
+        assert curve[-1].value == trial.scores.auc
         assert [file.path for file in client.list_artifacts(child.info.run_id)] == ["trial.json"]
 
 

@@ -8,7 +8,6 @@ from rich.console import Console
 import autoctr
 from autoctr.cli.display import Display
 from autoctr.cli.main import app
-from autoctr.training.metrics import Scores
 from autoctr.tuning.record.summary import Summary, TrialSummary
 from tests.processes import run
 from tests.support import click_log
@@ -56,7 +55,7 @@ def test_bad_input_exits_2_before_ray_starts_and_leaves_no_search(arguments, cau
     ("options", "cause"),
     [
         ({"budget": 0}, "budget: input should be greater than 0"),
-        ({"metric": "f1"}, "'logloss' or 'auc'"),
+        ({"metric": "f1"}, "'logloss', 'auc', 'group_auc'"),
         ({"time": "soon"}, "not a duration"),
         ({"time": "5ms"}, "not a duration"),
         ({"name": "../up"}, "cannot name a search"),
@@ -82,7 +81,7 @@ def test_the_live_display_has_progress_time_left_and_a_leaderboard():
         "interactions": (),
     }
     display.searched(Summary(name="ads", state="running", budget=4, trials=(), **fixed))
-    metrics = dict(Scores(auc=0.75, logloss=0.4)) | {"rows_per_second": 12345}
+    metrics = {"auc": 0.75, "logloss": 0.4, "rows_per_second": 12345}
     trial = {"params": {"model": "fm"}, "curve": (), "reason": None, "started_at": 0, "finished_at": 1}
     display.trials((TrialSummary(number=0, state="complete", metrics=metrics, **trial),))
     console.print(display)

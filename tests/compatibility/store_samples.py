@@ -42,7 +42,8 @@ NOT_STORED = ("*.lock", "driver.id", "report.html", "mlflow.db*", "artifacts", "
 
 
 def write_inputs():
-    clicks, shop = click_log(N_ROWS), shop_log(N_ROWS)
+    clicks = click_log(N_ROWS)
+    shop = shop_log(N_ROWS)
     times = pd.date_range("2026-01-01", periods=N_ROWS, freq="17min")
     clicks.assign(item=shop["item"], history=shop["history"], time=times).to_csv("log.csv", index=False)
     vectors = pd.DataFrame(np.eye(6).repeat(10, axis=0), index=[f"i{item}" for item in range(60)])

@@ -22,6 +22,8 @@ from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings
 
 LISTING = Path(__file__).with_name("public_api.txt")
+STORED_ONLY = ("schema format", "schema columns.guessed")
+"""A search stores these, and a schema file never holds them."""
 OWN_BLOCKS = {kind: block for kind, block in BLOCKS.items() if block.__module__.startswith("autoctr.")}
 
 
@@ -75,7 +77,7 @@ def commands():
 
 def yaml_keys():
     for title, config in {"schema": Schema, "trainer": Trainer, "space": Space}.items():
-        yield from keys(f"{title} ", config, set())
+        yield from (key for key in keys(f"{title} ", config, set()) if key not in STORED_ONLY)
     yield from (f"space {key}" for key in FILE_KEYS)
     yield from (key for key in keys("parameter ", TrialSettings, set()) if key != "parameter blocks")
     for kind, block in OWN_BLOCKS.items():
@@ -96,7 +98,8 @@ def built_in_names():
 
 
 def test_the_public_api_is_as_listed():
-    found, listed = {*python_names(), *commands(), *yaml_keys(), *built_in_names()}, LISTING.read_text()
+    found = {*python_names(), *commands(), *yaml_keys(), *built_in_names()}
+    listed = LISTING.read_text()
     assert not set(listed.splitlines()) - found, "programs rely on these, so they must stay"
     new = sorted(found - set(listed.splitlines()))
     assert not new, f"if these are meant to last, add them to {LISTING.name}:\n" + "\n".join(new)

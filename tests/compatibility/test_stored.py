@@ -1,6 +1,7 @@
 """Searches and models that each released format stored must open, whole, and go on."""
 
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -16,12 +17,12 @@ from autoctr.data.prepared.folder import Prepared
 from autoctr.data.prepared.preparing import prepared_folder
 from autoctr.serving.folder import TOLERANCE
 from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.trial_files import TrialFiles
 from tests.support import mlflow_runs
 
 
-@pytest.fixture(params=[1], ids="format {}".format)
+@pytest.fixture(params=range(1, FORMAT + 1), ids="format {}".format)
 def stored(request, tmp_path):
     """It holds `home`, which is the test's own, and the files that the searches began with."""
     with zipfile.ZipFile(Path(__file__).with_name(f"format-{request.param}.zip")) as archive:
@@ -54,7 +55,8 @@ def test_a_finished_search_is_shown_and_reported(stored):
 
 
 def test_a_model_is_exported_again(stored):
-    folder, rows = autoctr.export("refitted", stored / "again"), stored / "log.csv"
+    folder = autoctr.export("refitted", stored / "again")
+    rows = stored / "log.csv"
     np.testing.assert_equal(autoctr.load(folder).predict(rows), autoctr.load("refitted").predict(rows))
 
 
@@ -67,3 +69,26 @@ def test_a_search_goes_on(stored, home, name, budget):
     for old, new in zip(before.trials, after.trials, strict=False):
         assert (new.params, new.curve[: len(old.curve)]) == (old.params, old.curve)
     assert len(mlflow_runs(home, name)[2]) == budget
+
+
+@pytest.mark.slow
+def test_the_first_command_goes_on_with_a_search_whose_cache_is_lost(stored):
+    def cached_rows():
+        manifest = Record(search_folder("killed")).read(Manifest)
+        rows = Prepared.load(prepared_folder(cache_folder(), manifest.data_key)).rows
+        return [np.array(array) for field in rows.fields for array in (field.ids, field.signals, rows.labels)]
+
+    _move_inputs("killed", stored)
+    before = cached_rows()
+    shutil.rmtree(cache_folder())
+    options = {"space": stored / "slow.yaml", "schema": stored / "schema.yaml"}
+    assert autoctr.search(stored / "log.csv", name="killed", **options).state == "finished"
+    np.testing.assert_equal(cached_rows(), before)
+
+
+def _move_inputs(name, folder):
+    """Point the search at the unpacked files, in place of the folder in which it was stored."""
+    path = search_folder(name) / "search.json"
+    old = Path(json.loads(path.read_text())["data"]).parent
+    for copy in search_folder(name).rglob("search.json"):
+        copy.write_text(copy.read_text().replace(str(old), str(folder)))

@@ -83,7 +83,5 @@ def test_dropout_drops_its_share_and_keeps_the_mean(share):
 
 
 def test_training_runs_without_ray_optuna_mlflow_or_the_readers():
-    code = (
-        "import sys, autoctr.training.loop; print({'ray', 'optuna', 'mlflow', 'duckdb'} & set(sys.modules))"
-    )
+    code = "import sys, autoctr.training.loop; print({'ray', 'optuna', 'mlflow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -13,6 +13,7 @@ from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.finding import Source, find_source
 from autoctr.errors import InputError
 from autoctr.storage import Store, staged
+from autoctr.training.metrics import require_measurable
 from autoctr.tuning.record.folder import DATA, DataRecord, Record
 from autoctr.tuning.record.manifest import Manifest
 
@@ -32,6 +33,7 @@ def prepared_data(
             raise InputError(f"the search {manifest.name!r} needs its data, but {manifest.data} is gone")
         prepare(source, manifest.problem.columns, manifest.problem.seed, folder)
     prepared = Prepared.load(folder)
+    require_measurable(manifest.problem.metric, prepared.dataset.valid)
     if stored and not (record.has_begun and stored.sizes() == Store(folder).sizes()):
         _upload(Store(folder), stored)
     names = [encoder.field.name for encoder in prepared.encoder.fields]

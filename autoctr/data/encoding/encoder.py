@@ -68,7 +68,7 @@ class Encoder:
         return tuple(encoded)
 
     def cross_keys(self, cross: Field, encoded: Sequence[FieldRows]) -> Array:
-        """From the parts' keys, since their ids change when a model is refitted."""
+        """Make a cross's keys from its parts' keys, since their ids change when a model is refitted."""
         return cross_keys([self.fields[part].vocabulary.keys_of(encoded[part].ids) for part in cross.parts])
 
     def first(self, n_fields: int) -> Self:

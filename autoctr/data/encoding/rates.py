@@ -113,7 +113,9 @@ def _slope(signals: Array, labels: Array, weights: Array | None = None) -> tuple
 @kernel(nogil=True)
 def _centred_sums(signals: Array, labels: Array, weights: Array) -> tuple[float, float]:
     """The sums of signal times label and of the signal's square, with the signal centred."""
-    total = mean = covariance = 0.0
+    total = 0.0
+    mean = 0.0
+    covariance = 0.0
     squares = 1e-12
     for row, signal in enumerate(signals):
         weight = weights[row] if len(weights) else 1.0

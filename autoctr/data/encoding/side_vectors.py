@@ -57,7 +57,7 @@ class SideVectors:
         )
 
     def by_id(self, vocabulary: Vocabulary, path: Path) -> Array:
-        """Scaled to a mean square of 1. An id with no vector gets zeros."""
+        """Return each id's vector, scaled to a mean square of 1. An id with no vector gets zeros."""
         ids = vocabulary.lookup(self.values.keys)
         width = self.vectors.shape[1]
         ordered = np.lib.format.open_memmap(path, "w+", np.float32, (len(vocabulary) + 1, width))
@@ -109,7 +109,7 @@ def _table_batches(path: Path, column: Column) -> Iterator[tuple[pa.Array, Array
 
 
 def _numbers(cells: pa.Array, column: Column, may_be_joined: bool) -> Array:
-    """[rows, numbers in a cell]"""
+    """Return the cells' numbers as [rows, numbers in a cell]."""
     if not is_list(cells):
         if not may_be_joined:
             return to_numbers(cells, column)[:, None]

@@ -48,7 +48,7 @@ def guess_column(name: str, cells: pa.Array, table: Table, declared: Role | None
 
 
 def find_separator(cells: pa.Array) -> str:
-    """For a column that is known to hold lists."""
+    """Return the separator of a column that is known to hold lists."""
     if are_delimited(cells):
         return unused_separator(cells)
     words = present_words(cells)

@@ -22,15 +22,16 @@ _TIME_UNITS = {"ms", "millis", "msec", "sec", "secs", "seconds", "micros", "nano
 
 def kind_of_name(name: str) -> NameKind | None:
     """The last telling word decides: `user_age` is a quantity, and `price_id` an id."""
-    return _last_kind(_words(name))
+    return _last_kind(words_of(name))
 
 
 def is_named_like_a_time(name: str) -> bool:
     """A unit may follow, as in `event_time_ms`."""
-    return _last_kind([word for word in _words(name) if word not in _TIME_UNITS]) == "time"
+    return _last_kind([word for word in words_of(name) if word not in _TIME_UNITS]) == "time"
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
+    """Return the lower-case words of a name such as `user_id` or `userID`."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 

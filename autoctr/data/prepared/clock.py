@@ -1,6 +1,5 @@
 """Finds the column that says when each event happened."""
 
-import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from autoctr.data.arrays import Array
+from autoctr.data.inference.names import words_of
 from autoctr.data.prepared.spool import Spool
 from autoctr.data.schema import Column, Schema
 
@@ -53,16 +53,12 @@ class Clock:
         return moment.replace("T", " ").removesuffix(" 00:00")
 
 
-def words_of(name: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
-
-
 def find_clock(schema: Schema, spool: Spool) -> Clock | None:
     """The time of the event, as opposed to a date that belongs to a user, an ad or a campaign."""
     ranks: dict[Column, tuple[bool, bool, bool, int]] = {}
     for column in schema.with_role("time"):
         times = spool.array(column)
-        words = words_of(column.name)
+        words = set(words_of(column.name))
         is_named = not words.isdisjoint(_EVENT_TIME.split())
         is_in_order = bool((np.diff(times) >= 0).all() or (np.diff(times) <= 0).all())
         n_distinct = len(np.unique(times[:: max(1, len(times) // _SAMPLE_ROWS)]))

@@ -7,8 +7,9 @@ import pandas as pd
 
 from autoctr.data.arrays import Array
 from autoctr.data.inference.guessing import guess_column
+from autoctr.data.inference.names import words_of
 from autoctr.data.prepared import format_1
-from autoctr.data.prepared.clock import Clock, find_clock, words_of
+from autoctr.data.prepared.clock import Clock, find_clock
 from autoctr.data.prepared.facts import PART_TITLES
 from autoctr.data.prepared.log import PARTS, Log
 from autoctr.data.prepared.requests import find_requests, is_id, keys_of, units_of
@@ -101,7 +102,7 @@ class HoldOut:
         guess = guess_column(column.name, cells, table, None)
         if guess.role == "time":
             return Clock(guess, np.asarray(self._read(guess)))
-        if words_of(column.name).isdisjoint(_COUNTS_TIME.split()) and not self.log.schema.split.at:
+        if set(words_of(column.name)).isdisjoint(_COUNTS_TIME.split()) and not self.log.schema.split.at:
             return None
         number = Column(name=column.name, role="number")
         try:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from autoctr.data.arrays import RATE, Array, FieldRows, Ragged, Rows
-from autoctr.data.prepared.clock import words_of
+from autoctr.data.inference.names import words_of
 from autoctr.data.prepared.requests import keys_of
 from autoctr.data.readers.parsing import Values
 from autoctr.data.sampling import sampled_rows
@@ -45,11 +45,12 @@ class Leaks:
         areas = [auc(labels, rates, self._rows.weights) for rates in predictions]
         if not isinstance(values, Ragged) and is_number:
             areas.append(0.5 + abs(auc(labels, np.nan_to_num(values), self._rows.weights) - 0.5))
-        self.column_aucs[name] = best = max([0.5, *areas])
+        best = max([0.5, *areas])
+        self.column_aucs[name] = best
         if min(labels.sum(), len(labels) - labels.sum()) < _MIN_CLASS_ROWS:
             return
         keys = keys_of(values)
-        words = words_of(name)
+        words = set(words_of(name))
         is_named = not words.isdisjoint(_OUTCOME_WORDS.split()) and words.isdisjoint(_PAST_WORDS.split())
         if abs(auc(labels, keys == MISSING_KEY) - 0.5) >= _LEAK_AUC - 0.5:
             self._causes[name] = f"whether column {name!r} is missing predicts the label almost perfectly"

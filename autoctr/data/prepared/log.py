@@ -64,7 +64,7 @@ class Log:
 
 
 def read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_guesses: bool) -> Log:
-    """`folder` takes the spool."""
+    """Read every table once, into a spool in `folder`."""
     spool = Spool(folder)
     columns = _columns_to_read(tables, schema)
     check = GuessCheck(tables["train"], schema) if checks_guesses else None

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from autoctr.data.arrays import Array, Ragged, Rows
-from autoctr.data.prepared.clock import Clock, words_of
+from autoctr.data.inference.names import words_of
+from autoctr.data.prepared.clock import Clock
 from autoctr.data.prepared.spool import Spool
 from autoctr.data.readers.parsing import Values
 from autoctr.data.schema import Column, name_key
@@ -22,8 +23,9 @@ _NEARLY_ALL = 0.95
 _SECONDS_TOGETHER = 60
 _SURE_ERRORS = 5
 _REQUEST_NAME = (
-    r"(request|req|impression|imp|query|search|srch|auction|page_?view|pv|slate)_?(id|key|uuid|no|token)$"
-    r"|^(request|impression|qid|auction|slate)$"
+    r"(request|req|impression|imp|query|search|srch|auction|page_?view|pv|slate|session|visit)"
+    r"_?(id|key|uuid|no|token)$"
+    r"|^(request|impression|qid|auction|slate|session)$"
 )
 _LASTING_WORDS = (
     "user userid uid customer member visitor account device cookie ip item itemid ad adid product sku movie "
@@ -132,7 +134,7 @@ def _is_named_request(column: Column) -> bool:
 
 def _is_named_lasting(column: Column) -> bool:
     """Whether the name is that of something which outlives a request, such as a user or an item."""
-    return not _is_named_request(column) and not words_of(column.name).isdisjoint(_LASTING_WORDS.split())
+    return not _is_named_request(column) and not set(words_of(column.name)).isdisjoint(_LASTING_WORDS.split())
 
 
 def _evidence(column: Column, sharing: _Sharing, is_lasting: bool) -> str | None:

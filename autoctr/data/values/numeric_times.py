@@ -9,7 +9,7 @@ from autoctr.data.schema import Column
 UNIX_FORMAT = "%s"
 """The `time_format` of a column whose numbers are all Unix times, also those that look like dates."""
 UNIX_SECONDS = (6.3e8, 2.9e9)
-"""From 1990 to 2060."""
+"""These ranges run from 1990 to 2060."""
 SPREADSHEET_DAYS = (32_874, 58_441)
 """From 1990 to 2060, as a spreadsheet saves dates that have lost their format."""
 

@@ -28,6 +28,8 @@ def cells_of_series(column: pd.Series) -> pa.Array | pa.ChunkedArray:
         # Converted whole, the bins of `pd.cut` would lose their type.
         codes = column.cat.codes.to_numpy()
         return cells_of_series(pd.Series(column.cat.categories)).take(pa.array(codes, mask=codes < 0))
+    if isinstance(column.dtype, pd.IntervalDtype | pd.PeriodDtype):
+        return pa.array(column)
     if column.dtype != object:
         with suppress(*_CONVERSION_ERRORS):  # A sparse column, or complex numbers.
             return pa.array(column.values, from_pandas=True)

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -39,8 +40,12 @@ def plain(cells: pa.Array) -> pa.Array:
         return cells
     if isinstance(cells, pa.DictionaryArray):
         return plain(cells.dictionary).take(cells.indices)
-    if isinstance(kind, pa.UuidType):
-        return spell_each(cells.storage, lambda value: str(UUID(bytes=value)))
+    if isinstance(cells, pa.RunEndEncodedArray):
+        return plain(pc.run_end_decode(cells))
+    if isinstance(cells, pa.ExtensionArray):
+        return _from_extension(cells)
+    if isinstance(cells, pa.StructArray) and kind.names == ["left", "right"]:
+        return _spell_intervals(cells, "right")
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return cells.cast(pa.string())
     if pa.types.is_float16(kind):
@@ -96,6 +101,31 @@ def plain_digits(number: str) -> str:
     if "." in digits:
         digits = digits.rstrip("0").removesuffix(".")
     return "0" if digits == "-0" else digits
+
+
+def _from_extension(cells: pa.ExtensionArray) -> pa.Array:
+    match cells.type.extension_name:
+        case "arrow.uuid":
+            return spell_each(cells.storage, lambda value: str(UUID(bytes=value)))
+        case "arrow.bool8":
+            return cells.storage.cast(pa.bool_())
+        case "pandas.interval":
+            return _spell_intervals(cells.storage, cells.type.closed)
+        case "pandas.period":
+            return pa.array(pd.Series(cells.to_pandas()).dt.to_timestamp())
+        case _:
+            return plain(cells.storage)
+
+
+def _spell_intervals(cells: pa.StructArray, closed: str) -> pa.StringArray:
+    """The bins of `pd.cut`, as pandas writes them: `(0, 10]`."""
+    opening = "[" if closed in ("left", "both") else "("
+    closing = "]" if closed in ("right", "both") else ")"
+    spelled = [
+        f"{opening}{ends['left']}, {ends['right']}{closing}" if ends and ends["left"] is not None else None
+        for ends in cells.to_pylist()
+    ]
+    return pa.array(spelled, pa.string())
 
 
 def _spell_lists(cells: pa.Array) -> pa.StringArray:

@@ -22,13 +22,13 @@ class Residuals:
     """Holds what the base model and the crosses chosen so far leave unexplained, for each fold's model."""
 
     ids: Array
-    """[fields, rows]"""
+    """The ids are laid out as [fields, rows]."""
     sizes: Array
     labels: Array
     weights: Array | None
     folds: Array
     logits: Array
-    """[rows, folds]"""
+    """The logits are laid out as [rows, folds]."""
     fitted: Array
     """[rows, 2 * folds]: the loss's slopes and then curvatures, zero where a row is held out."""
     held_out: Array

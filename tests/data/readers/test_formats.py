@@ -284,7 +284,7 @@ def test_libsvm_rows_with_no_label_may_start_at_index_0_or_1(write):
     assert "label" not in open_table(write("new.libsvm", "0:1 5:1\n1:1 6:1")).names
 
 
-def test_libsvm_queries_are_groups(write, tmp_path):
+def test_libsvm_queries_are_requests(write, tmp_path):
     lines = [f"{row % 2} qid:{row // 4} {2 + row % 3}:1" for row in range(200)]
-    schema = prepare_data(write("queries.libsvm", "\n".join(lines)), tmp_path).encoder.schema
-    assert schema.named("qid").role == "group"
+    prepared = prepare_data(write("queries.libsvm", "\n".join(lines)), tmp_path)
+    assert (prepared.encoder.schema.named("qid").role, prepared.facts.ranked_within) == ("request", "qid")
