@@ -1,4 +1,4 @@
-"""Decides which rows belong together and which are held out, and puts the log in the order of its parts."""
+"""Decides which rows are held out, and puts the log in the order of its parts."""
 
 from dataclasses import dataclass, field
 
@@ -12,8 +12,8 @@ from autoctr.data.prepared import format_1
 from autoctr.data.prepared.clock import Clock, find_clock
 from autoctr.data.prepared.facts import PART_TITLES
 from autoctr.data.prepared.log import PARTS, Log
-from autoctr.data.prepared.requests import find_requests, is_id, keys_of, units_of
 from autoctr.data.prepared.splitting import LEFT_OUT, cut_at_random, cut_by_time, is_usable
+from autoctr.data.prepared.units import Units
 from autoctr.data.readers.parsing import Values, column_positions, parse_table, with_fields
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Split, find_column
@@ -40,10 +40,12 @@ class HoldOut:
         """Cut these parts from the training rows. Returns how the rows were split."""
         log = self.log
         self._choose_clock()
-        self._join_requests(may_change_roles)
+        units = Units(log, self.notes, self._whole, self._is_by_time)
+        units.join_requests(may_change_roles)
         if self._whole:
-            self._join_values(self._whole)
-        self._check_given_parts()
+            spooled = next((own for own in log.spooled if own.name == self._whole.name), self._whole)
+            units.join_values(self._whole, self._read(spooled))
+        self._check_given_parts(units.marker)
         if log.clock and log.rows.units is not None and not self._whole:
             log.clock = log.clock.by_unit(log.rows.units)
         if log.rows.impressions is not None:
@@ -119,76 +121,18 @@ class HoldOut:
         )
         return np.concatenate([np.asarray(batch[column.name]) for batch in batches])
 
-    def _join_requests(self, may_change_roles: bool) -> None:
-        log = self.log
-        keys = log.read("request")
-        if keys is None and log.rows.impressions is None:
-            keys = self._found_requests(may_change_roles)
-        units = None if keys is None else units_of(keys)
-        groups = log.read("group")
-        if groups is None and log.read("request") is not None:
-            groups = units
-        log.with_arrays(units=units, groups=groups)
-        if units is not None and log.rows.impressions is None:
-            clicks = np.bincount(units, log.rows.labels)[np.unique(units)]
-            if not np.ptp(clicks):
-                self.notes.append(
-                    f"Every request has exactly {clicks[0]:.0f} click(s), as when negatives are sampled. "
-                    "Probabilities then hold for such requests, and not for all traffic."
-                )
-
-    def _found_requests(self, may_change_roles: bool) -> Array | None:
-        log = self.log
-        inputs = log.schema.features
-        sources = {name for history in log.schema.with_role("history") for name in (history.of, history.user)}
-
-        def is_open(column: Column) -> bool:
-            if column.name in sources or column.vectors or column.hash_buckets or column == self._whole:
-                return False
-            if column not in inputs:
-                return column.role in ("id", "ignored")
-            return not is_id(column) or (may_change_roles and (column.guessed or column.role == "group"))
-
-        found = find_requests(filter(is_open, log.spooled), log.spool, log.rows, log.clock)
-        if found is None or (log.clock and found.column == log.clock.column and not log.schema.split.by):
-            return None
-        keys = keys_of(log.spool.load(found.column))
-        if is_id(found.column):
-            log.change(Column(name=found.column.name, role="request", reason=found.reason))
-        else:
-            self.notes.append(f"Rows with the same {found.column.name!r} stay together: {found.reason}.")
-        return keys
-
-    def _join_values(self, column: Column) -> None:
-        log = self.log
-        spooled = next((own for own in log.spooled if own.name == column.name), column)
-        units = units_of(keys_of(self._read(spooled)))
-        requests = log.rows.units
-        if requests is not None and log.read("request") is not None:
-            of_first_row = pd.Series(units).groupby(requests).transform("first").to_numpy()
-            is_torn = of_first_row != units
-            if is_torn.mean() > 0.05:
-                n_torn = len(np.unique(requests[is_torn]))
-                raise InputError(
-                    f"the rows cannot be split by {column.name!r}: {n_torn:,} requests hold several of its "
-                    "values, and a request's rows must stay together"
-                )
-            units = of_first_row
-        log.with_arrays(units=units)
-
-    def _check_given_parts(self) -> None:
+    def _check_given_parts(self, marker: str | None) -> None:
         """Warn where the user's own files cut through units, or are not in the order of time."""
         log = self.log
         is_held_out = log.parts > 0
         if not is_held_out.any():
             return
-        marker = self._whole or log.schema.single("request")
         if marker and log.rows.units is not None:
             by_unit = pd.Series(log.parts).groupby(log.rows.units)
             if n_cut := int((by_unit.min() != by_unit.max()).sum()):
                 what = "values" if self._whole else "requests"
                 self.warnings.append(
-                    f"The files cut through {n_cut:,} {what} ({marker.name!r}). Held-out rows then have kin "
+                    f"The files cut through {n_cut:,} {what} ({marker}). Held-out rows then have kin "
                     "among the training rows, as new traffic will not. Give one file, and autoctr splits it."
                 )
         if self._is_by_time and log.clock:

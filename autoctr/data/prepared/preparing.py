@@ -11,6 +11,7 @@ import pyarrow.parquet
 from filelock import FileLock
 
 from autoctr.data.encoding.array_files import save_array
+from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.rates import Outcomes, periods_of
 from autoctr.data.prepared.describing import describe_parts
 from autoctr.data.prepared.facts import FORMAT, DataFacts
@@ -27,6 +28,7 @@ from autoctr.data.prepared.folder import (
 from autoctr.data.prepared.holding_out import HoldOut
 from autoctr.data.prepared.log import PARTS, correct_row_ids, read_log
 from autoctr.data.prepared.positions import position_offsets
+from autoctr.data.prepared.requests import doubt_of_lasting
 from autoctr.data.prepared.screening import screen_columns
 from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import Table
@@ -126,6 +128,8 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     parts = describe_parts(log, encoder, fields)
     ranked_within = log.schema.single("group") or log.schema.single("request")
     repeats = None if schema.single("impressions") else fitter.repeats.warning(n_train)
+    is_cut_by_rows = method.startswith("at random") and log.rows.units is None
+    doubts = _doubts_of_lasting(encoder, fitter.leaks.column_aucs) if is_cut_by_rows else []
     facts = DataFacts(
         format=1 if is_format_1 else FORMAT,
         n_train=n_train,
@@ -138,11 +142,19 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,
         column_aucs=fitter.leaks.column_aucs,
         notes=notes,
-        warnings=[*fitter.leaks.warnings, *hold_out.warnings, *filter(None, [repeats])],
+        warnings=[*fitter.leaks.warnings, *hold_out.warnings, *filter(None, [repeats, *doubts])],
     )
     shutil.rmtree(log.spool.folder)
     (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
     list_sizes(folder)
+
+
+def _doubts_of_lasting(encoder: Encoder, aucs: dict[str, float]) -> list[str | None]:
+    return [
+        doubt_of_lasting(encoder.schema.named(own.field.column), own.vocabulary.counts, aucs[own.field.name])
+        for own in encoder.fields
+        if own.field.kind == "category"
+    ]
 
 
 def _examples(table: Table, schema: Schema) -> pa.Table:

@@ -1,6 +1,7 @@
 """Finds the column whose values mark rows that were shown together."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -17,11 +18,12 @@ from autoctr.data.schema import Column, name_key
 from autoctr.data.values.keys import MISSING_KEY, scramble
 
 _SAMPLE_ROWS = 200_000
-_MIN_REQUESTS = 30
-_MAX_MEAN_SIZE = 300
+MIN_REQUESTS = 30
+MAX_MEAN_SIZE = 300
 _NEARLY_ALL = 0.95
 _SECONDS_TOGETHER = 60
 _SURE_ERRORS = 5
+_TELLING_AUC = 0.65
 _REQUEST_NAME = (
     r"(request|req|impression|imp|query|search|srch|auction|page_?view|pv|slate|session|visit)"
     r"_?(id|key|uuid|no|token)$"
@@ -61,7 +63,7 @@ class _Sharing:
         codes, distinct = pd.factorize(keys[rows])
         sizes = np.bincount(codes)
         is_repeated = sizes > 1
-        if is_repeated.sum() < _MIN_REQUESTS or sizes.mean() > _MAX_MEAN_SIZE:
+        if is_repeated.sum() < MIN_REQUESTS or sizes.mean() > MAX_MEAN_SIZE:
             return None
         if sizes[is_repeated].sum() * thinning < len(keys) / 4:
             return None
@@ -91,19 +93,35 @@ def find_requests(
     """The likeliest of these columns: an id before a number or a list, and then the one with most values."""
     found: dict[tuple[bool, int], Requests] = {}
     lasting_sizes: list[int] = []
-    for column in sorted(columns, key=_is_named_lasting, reverse=True):
+    for column in sorted(columns, key=is_named_lasting, reverse=True):
         is_timed = clock is not None and clock.column.role == "time" and clock.column != column
         times = clock.times if clock and is_timed else None
         sharing = _Sharing.of(keys_of(spool.load(column)), rows.labels, times)
         if sharing is None:
             continue
-        if _is_named_lasting(column):
+        if is_named_lasting(column):
             lasting_sizes.append(sharing.n_values)
         # A column with as many values as there are users, say, is likely a trait of theirs.
         is_lasting = any(abs(sharing.n_values - size) <= 0.02 * size for size in lasting_sizes)
         if reason := _evidence(column, sharing, is_lasting):
             found.setdefault((is_id(column), sharing.n_values), Requests(column, reason))
     return found[max(found)] if found else None
+
+
+def doubt_of_lasting(column: Column, counts: Array, auc: float) -> str | None:
+    """Return a warning if the column might mark sessions, which a random split would let the model memorise.
+
+    `counts` has the rows of each value. Lasting ids, unlike sessions, mostly have a long tail.
+    """
+    mean_size = counts.mean()
+    is_even = len(counts) >= MIN_REQUESTS and 2 <= mean_size <= 50 and counts.max() <= 10 * mean_size
+    if auc < _TELLING_AUC or not is_even or is_named_lasting(column):
+        return None
+    return (
+        f"Column {column.name!r} has an AUC of {auc:.3f}, with about {mean_size:.0f} rows for each value. If "
+        "its values will not come back, as a session's id does not, the scores are too good; then pass: "
+        f"--request {shlex.quote(column.name)}"
+    )
 
 
 def is_id(column: Column) -> bool:
@@ -132,7 +150,7 @@ def _is_named_request(column: Column) -> bool:
     return is_id(column) and bool(re.search(_REQUEST_NAME, name_key(column.name)))
 
 
-def _is_named_lasting(column: Column) -> bool:
+def is_named_lasting(column: Column) -> bool:
     """Whether the name is that of something which outlives a request, such as a user or an item."""
     return not _is_named_request(column) and not set(words_of(column.name)).isdisjoint(_LASTING_WORDS.split())
 
