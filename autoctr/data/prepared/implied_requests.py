@@ -96,7 +96,8 @@ def _rivalry(groups: Array, residuals: Array) -> float:
     sizes = np.bincount(groups)
     sums = np.bincount(groups, residuals)
     agreement = (sums @ sums - residuals @ residuals) / 2
-    return float(-agreement / np.sqrt(max(1, sizes @ (sizes - 1) / 2)))
+    n_pairs = int(sizes @ (sizes - 1)) // 2
+    return float(-agreement / np.sqrt(max(1, n_pairs)))
 
 
 def _stickiness(codes: Array) -> float:
