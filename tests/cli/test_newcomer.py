@@ -108,7 +108,7 @@ def test_the_mlflow_ui_shows_the_search_and_its_trials(demo):
         links = page.get_by_role("link", name=re.compile(r"^trial \d"))
         expected = [re.compile(f"^trial {trial['number']}:") for trial in trials]
         expect(links).to_have_text(expected, timeout=120_000)
-        expect(page.get_by_role("columnheader", name="valid_logloss")).to_be_visible()
+        expect(page.get_by_role("columnheader", name="valid_logloss").first).to_be_visible()
         page.get_by_role("link", name="demo", exact=True).click()
         expect(page.get_by_text("test_auc", exact=True).first).to_be_visible(timeout=120_000)
         expect(page.get_by_text("trial 2: mlp + autofm").first).to_be_visible(timeout=120_000)
