@@ -11,6 +11,7 @@ from autoctr.data.inference.names import words_of
 from autoctr.data.prepared import format_1
 from autoctr.data.prepared.clock import Clock, find_clock
 from autoctr.data.prepared.facts import PART_TITLES
+from autoctr.data.prepared.history_order import clock_of_history, given_history
 from autoctr.data.prepared.log import PARTS, Log
 from autoctr.data.prepared.splitting import LEFT_OUT, cut_at_random, cut_by_time, is_usable
 from autoctr.data.prepared.units import Units
@@ -172,9 +173,26 @@ class HoldOut:
             why = f" ({name} has too few distinct times)"
         elif not split.by and log.schema.with_role("time"):
             why = f" ({log.schema.with_role('time')[0].name} has missing times, or is not the event's own)"
+        if history := given_history(log):
+            parts = self._cut_by_history(history, len(to_cut))
+            if parts is not None:
+                return parts, to_cut, f"by each user's latest rows (the longest {history.name})"
+            self.warnings.append(
+                f"The split is random, so if {history.name!r} grows with each click, training rows hold "
+                "held-out clicks and the scores are too good. Pass --split-by with a time or the user."
+            )
         if not why and rows.units is not None and rows.impressions is None:
             why = ", by request"
         return cut_at_random(rows, len(to_cut), self.seed), to_cut, f"at random{why}"
+
+    def _cut_by_history(self, history: Column, n_cuts: int) -> Array | None:
+        log = self.log
+        clock = None if log.schema.split.by else clock_of_history(log, history, self.seed)
+        if clock is None:
+            return None
+        is_training = log.parts == 0
+        parts = cut_by_time(clock.at(is_training), n_cuts, Split())
+        return parts if parts is not None and is_usable(parts, log.rows.labels[is_training], n_cuts) else None
 
     def _note_time_split(self, clock: Clock, parts: Array) -> None:
         schema = self.log.schema

@@ -118,3 +118,42 @@ def test_a_built_history_is_cut_at_the_same_length_in_training_and_prediction(tm
     history = next(prepared.encoder.encode(row, labelled=False)).fields[-1]
     assert history.tokens.lengths[0] == prepared.rows.fields[-1].tokens.lengths[-1] == 64
     assert history.ids[0] == prepared.rows.fields[-1].ids[-1]
+
+
+def growing_histories(n_users=400):
+    """Each user's clicks, in a shuffled file. A row's history holds all the clicks before it."""
+    random = np.random.default_rng(0)
+    rows = []
+    for user in range(n_users):
+        clicks = [f"i{item}" for item in random.integers(60, size=random.integers(3, 12))]
+        for step in range(1, len(clicks)):
+            for click, item in ((1, clicks[step]), (0, f"i{random.integers(60)}")):
+                rows.append((click, f"u{user}", item, "|".join(clicks[:step])))
+    return pd.DataFrame(rows, columns=["click", "userID", "item", "history"]).sample(frac=1, random_state=0)
+
+
+def test_with_no_time_each_users_longest_histories_are_held_out(tmp_path):
+    prepared = prepare_data(growing_histories(), tmp_path)
+    facts, rows = prepared.facts, prepared.rows
+    assert facts.split == "by each user's latest rows (the longest history)"
+    assert facts.warnings == ()
+    assert facts.n_valid / len(rows) == pytest.approx(0.1, abs=0.01)
+    assert facts.n_test / len(rows) == pytest.approx(0.1, abs=0.01)
+    parts = np.repeat([0, 1, 2], [facts.n_train, facts.n_valid, facts.n_test])
+    placed = pd.DataFrame(
+        {"user": rows.fields[0].ids, "length": rows.fields[-1].tokens.lengths, "part": parts}
+    )
+    known = placed[placed["user"].isin(placed["user"][parts == 0])].sort_values(["length", "part"])
+    assert known.groupby("user")["part"].is_monotonic_increasing.all()
+    assert known.groupby(["user", "length"])["part"].nunique().max() == 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "split"), [({"userID": "who"}, {}), ({}, {"by": "random"})], ids=["no user", "asked for"]
+)
+def test_a_random_split_of_given_histories_is_warned_of(columns, split, tmp_path):
+    facts = prepare_data(
+        growing_histories().rename(columns=columns), tmp_path, given=Schema(split=split)
+    ).facts
+    assert facts.split.startswith("at random")
+    assert "if 'history' grows with each click" in facts.warnings[0]
