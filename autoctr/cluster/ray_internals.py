@@ -1,10 +1,12 @@
 """Every private name of Ray's that we use. They are why `pyproject.toml` bounds Ray's version."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
-from ray._private import ray_constants, utils
+from ray._private import ray_constants, services, utils
 
 from autoctr.host import environment
 
@@ -20,6 +22,16 @@ def embedded_options(folder: str) -> dict[str, Any]:
 def loopback_only() -> AbstractContextManager[None]:
     """Make a new Ray listen on 127.0.0.1 alone."""
     return _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False)
+
+
+def in_own_process_groups() -> AbstractContextManager[None]:
+    """Keep a signal to our whole group from a new Ray: a driver whose raylet dies first exits on the spot.
+
+    On Linux, Ray's processes still end with the driver. Elsewhere Ray needs the shared group for that.
+    """
+    if sys.platform != "linux":
+        return nullcontext()
+    return _replaced(services, "ConsolePopen", partial(services.ConsolePopen, process_group=0))
 
 
 def ignoring_uv() -> AbstractContextManager[None]:

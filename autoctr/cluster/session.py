@@ -74,7 +74,7 @@ def _embedded() -> Iterator[None]:
         # The head probes cloud metadata addresses unless its HOME holds this file. No setting stops it.
         (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
         real_home = str(Path.home())
-        with environment(local_only), ray_internals.loopback_only():
+        with environment(local_only), ray_internals.loopback_only(), ray_internals.in_own_process_groups():
             try:
                 with environment({"HOME": folder}), warnings.catch_warnings(action="ignore"):
                     ray.init(

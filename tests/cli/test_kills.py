@@ -74,17 +74,19 @@ def test_kills_at_every_stage_lose_and_repeat_nothing(log_file, home, tmp_path):
     assert [run.info.status for run in parents + children] == ["FINISHED"] * 5
 
 
-@pytest.mark.parametrize("stage", ["Starting Ray", "trials"])
-def test_ctrl_c_exits_130_with_the_resume_command_and_leaves_no_process(stage, log_file, long_space):
+@pytest.mark.parametrize(("stage", "stop"), [("Starting Ray", signal.SIGINT), ("trials", signal.SIGTERM)])
+def test_a_signal_exits_130_with_the_resume_command_and_leaves_no_process(stage, stop, log_file, long_space):
     with Command("search", log_file, "--space", long_space) as driver:
         if stage == "trials":
             driver.wait_until(lambda: is_mid_trial("clicks"), "a trial")
             assert summarise("clicks").state == "running"
             assert "already running" in run("resume", "clicks", status=2).stderr
+            (raylet,) = (process for process in driver.descendants() if process.name() == "raylet")
+            assert os.getpgid(raylet.pid) != driver.process.pid
         else:
             driver.wait_until(lambda: len(driver.descendants()) >= 3, "Ray's first processes")
         started = driver.descendants()
-        os.killpg(driver.process.pid, signal.SIGINT)
+        os.killpg(driver.process.pid, stop)
         assert driver.wait() == 130
         assert [process for process in started if is_alive(process)] == []
     assert driver.stderr.endswith("Go on with: autoctr resume clicks\n")
