@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import io
 import os
 import sys
 import warnings
@@ -49,6 +50,8 @@ def main() -> None:
         interrupts.listen()
         keep_freed_memory()
         warnings.formatwarning = _format_warning
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         status = _run_command()
         sys.stdout.flush()
         sys.stderr.flush()
