@@ -1,5 +1,6 @@
 """Starts a private Ray that calls nobody, or joins a cluster."""
 
+import gc
 import logging
 import os
 import secrets
@@ -97,7 +98,7 @@ def _shut_down(folder: str) -> None:
             if any(folder in argument for argument in process.cmdline()):
                 own += [process, *process.children(recursive=True)]
     try:
-        ray.shutdown()
+        _disconnect()
     finally:
         for process in own:
             with suppress(psutil.Error):
@@ -130,5 +131,14 @@ def _joined(address: str) -> Iterator[None]:
         raise InputError(f"cannot join a Ray cluster at {address}: {error}") from None
     try:
         yield
+    finally:
+        _disconnect()
+
+
+def _disconnect() -> None:
+    # Tune leaves object references in cycles. If another thread frees one while Ray shuts down, Ray ends
+    # the process without a word.
+    try:
+        gc.collect()
     finally:
         ray.shutdown()
