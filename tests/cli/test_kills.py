@@ -74,7 +74,10 @@ def test_kills_at_every_stage_lose_and_repeat_nothing(log_file, home, tmp_path):
     assert [run.info.status for run in parents + children] == ["FINISHED"] * 5
 
 
-@pytest.mark.parametrize(("stage", "stop"), [("Starting Ray", signal.SIGINT), ("trials", signal.SIGTERM)])
+@pytest.mark.parametrize(
+    ("stage", "stop"),
+    [("Starting Ray", signal.SIGINT), ("trials", signal.SIGINT), ("trials", signal.SIGTERM)],
+)
 def test_a_signal_exits_130_with_the_resume_command_and_leaves_no_process(stage, stop, log_file, long_space):
     with Command("search", log_file, "--space", long_space) as driver:
         if stage == "trials":
