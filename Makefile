@@ -4,6 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: install demo lint test test-slow bench-quality bench-ablation bench-histories bench-serving
 .PHONY: bench-honesty bench-wide bench-speed bench-interactions bench-kills bench-scale bench-gpu bench-bars
+.PHONY: bench-portfolio
 
 install: .venv/installed
 
@@ -18,8 +19,14 @@ install: .venv/installed
 
 # Peers are not dependencies, so they live apart. Of FuxiCTR, only the layers are imported.
 .venv/peers: .venv/installed Makefile
-	$(PIP) --upgrade --no-deps --target $@ fuxictr==2.3.10 h5py catboost==1.2.10 lightgbm==4.7.0
+	$(PIP) --upgrade --no-deps --target $@ fuxictr==2.3.10 h5py catboost==1.2.10
 	$(PIP) --upgrade --target $@ polars graphviz plotly
+	touch $@
+
+# AutoGluon pins other versions of most of our dependencies.
+.venv/autogluon: .venv/installed
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet 'autogluon.tabular[lightgbm,catboost,xgboost,fastai,ray]==1.6.*'
 	touch $@
 
 demo: install
@@ -37,12 +44,12 @@ test: .venv/dev-installed
 test-slow: .venv/dev-installed
 	$(BIN)/pytest -m slow
 
-bench-quality: .venv/peers
-	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.quality
+bench-quality: .venv/peers .venv/autogluon
+	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.quality $(ARGS)
 
 bench-speed: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.speed
 
 bench-honesty bench-wide bench-ablation bench-histories bench-serving bench-interactions bench-kills bench-scale \
-bench-gpu bench-bars: install
+bench-gpu bench-bars bench-portfolio: install
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)

@@ -169,6 +169,17 @@ def staged(target: Path) -> Iterator[Path]:
         _remove(replaced)
 
 
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """An empty folder that goes with the block, or with the other drafts if its maker is killed."""
+    draft = _draft_of(folder / "scratch")
+    draft.mkdir()
+    try:
+        yield draft
+    finally:
+        _remove(draft)
+
+
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import scores
+from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.interactions.stage import find_interactions

@@ -12,9 +12,10 @@ from autoctr.data.arrays import FieldTuple
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
 from autoctr.training.metrics import scores
 from autoctr.training.recipe import Recipe
+from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.gate_search import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.findings import Findings

@@ -1,24 +1,40 @@
 """Keeps each finished case of a long benchmark, so that running it again goes on where it stopped."""
 
+import hashlib
 import json
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from autoctr.storage import Store
 
-OUT = Path(__file__).parent / "out"
+ROOT = Path(__file__).parents[1]
+OUT = ROOT / "benchmarks" / "out"
+ALL_CODE = (
+    "autoctr/**/*.py",
+    "search_spaces/*.yaml",
+    "benchmarks/*.py",
+    "benchmarks/*.yaml",
+    "constraints.txt",
+)
 
 
-def measured(case: str, measure: Callable[[], Any]) -> Any:
-    """Delete `benchmarks/out` to measure afresh."""
+def measured(case: str, measure: Callable[[], Any], code: tuple[str, ...] = ALL_CODE) -> Any:
+    """A case is measured afresh once any file that matches `code` has changed."""
     store = Store(OUT)
-    name = f"{case}.json"
+    name = f"{case}-{_checksum(code)}.json"
     if store.read(name) is None:
         print(f"measuring {case}", file=sys.stderr, flush=True)
         store.write(name, json.dumps(measure()))
     return json.loads(store.read(name) or "")
+
+
+@cache
+def _checksum(patterns: tuple[str, ...]) -> str:
+    paths = sorted(path for pattern in patterns for path in ROOT.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 
 def print_table(title: str, headings: list[str], rows: list[list[Any]]) -> None:

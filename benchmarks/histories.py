@@ -6,7 +6,8 @@ from functools import partial
 import torch
 
 from autoctr.models.sequences import ENCODERS
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
+from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.settings import TrialSettings

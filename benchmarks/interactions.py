@@ -13,7 +13,7 @@ import torch
 
 from autoctr.data.prepared.folder import Prepared
 from autoctr.storage import Store
-from autoctr.training.loop import RunOptions
+from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
 from autoctr.tuning.interactions.crosses import CrossSearch

@@ -17,8 +17,9 @@ from autoctr.config import Value
 from autoctr.data.prepared.folder import Prepared
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Model, Part
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
 from autoctr.training.metrics import scores
+from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.light import train_light
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings

@@ -12,14 +12,24 @@ from autoctr.data.schema import Schema
 from autoctr.data.sources.finding import Source, find_source, store_frame
 from autoctr.data.sources.generators import GeneratedLog, pattern_log, planted_log
 from benchmarks.cache import OUT
+from benchmarks.derived_tables import DERIVED, derived_folder
 
-LABELS = {"movielens": "liked", "beauty": "clicked"}
+QUALITY_TABLES = ("avazu", "criteo", "frappe", "movielens", *DERIVED)
+LABELS = {
+    "movielens": "liked",
+    "beauty": "clicked",
+    "kuairand-clicks": "is_click",
+    "kuairand-likes": "is_like",
+    "census": "high_income",
+}
 N_GENERATED_ROWS = 100_000
 N_PLANTED_FIELDS = (14, 17, 20, 22, 24)
 
 
 def place_of(table: str) -> str:
-    """A folder in `AUTOCTR_DATA`, or else what `autoctr search` makes of the name."""
+    """A derived table's folder, one in `AUTOCTR_DATA`, or else what `autoctr search` makes of the name."""
+    if table in DERIVED:
+        return str(derived_folder(table))
     folder = Path(os.environ.get("AUTOCTR_DATA", "")) / table
     return str(folder) if folder.is_dir() else table
 

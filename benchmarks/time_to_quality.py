@@ -3,12 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
 Curve = list[dict[str, Any]]
 """Each point has `seconds` and `test` scores. Validation rows decide which model is the best so far."""
 
-_COLOURS = ("#1f5fbf", "#d9822b", "#6b7280")
+_COLOURS = ("#1f5fbf", "#d9822b", "#6b7280", "#2f9e62")
 
 
 def seconds_to_reach(curve: Curve, peer: Curve) -> float | None:
@@ -23,8 +21,10 @@ def seconds_to_reach(curve: Curve, peer: Curve) -> float | None:
 
 
 def draw(tables: dict[str, dict[str, Curve]], path: Path) -> None:
-    figure = Figure(figsize=(10, 6), layout="constrained")
-    for axes, (table, curves) in zip(figure.subplots(2, 2).flat, tables.items(), strict=True):
+    from matplotlib.figure import Figure  # A timed search imports this module.
+
+    figure = Figure(figsize=(13, 6), layout="constrained")
+    for axes, (table, curves) in zip(figure.subplots(2, 4).flat, tables.items(), strict=False):
         for colour, (name, curve) in zip(_COLOURS, curves.items(), strict=True):
             seconds, losses = zip(*((p["seconds"], p["test"]["logloss"]) for p in curve), strict=True)
             axes.step(seconds, losses, where="post", color=colour, label=name, marker="o", markevery=[-1])
@@ -33,7 +33,9 @@ def draw(tables: dict[str, dict[str, Curve]], path: Path) -> None:
         axes.set(title=table, xlim=(0, None), ylim=(min(finals) - 0.1 * span, max(finals) + 0.5 * span))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.2)
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(_COLOURS)
+    )
     figure.supxlabel("seconds")
     figure.supylabel("test log loss of the best model so far")
     figure.savefig(path, dpi=100)

@@ -4,67 +4,63 @@ import json
 import os
 import sys
 import time
-from typing import Any
 
 import autoctr
 from autoctr.api.home import home, search_folder
 from autoctr.api.observer import Observer
 from autoctr.data.prepared.folder import Prepared
 from autoctr.models.predictor import Predictor
-from autoctr.serving.model import Model, Part
 from autoctr.training.metrics import scores
 from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
-from benchmarks.tables import LABELS, place_of
+from autoctr.tuning.record.summary import Blend, TrialSummary, latest_blend
+from benchmarks.tables import LABELS
+from benchmarks.time_to_quality import Curve
 
 
 class Watcher(Observer):
-    """Keeps each leader's weights. They meet the test rows only after the search has ended."""
+    """Keeps each running ensemble and its members' weights. They meet the test rows only after the search."""
 
     def __init__(self, name: str, started_at: float) -> None:
         super().__init__()
         self.started_at = started_at
         self.record = Record(search_folder(name))
         self.stages: dict[str, float] = {}
-        self.leaders: dict[object, tuple[float, bytes]] = {}
+        self.blends: list[tuple[float, Blend]] = []
+        self.members: dict[int, bytes] = {}
 
     def stage(self, text: str) -> None:
-        self.stages.setdefault(text, time.time() - self.started_at)
+        self.stages.setdefault(text.partition(",")[0], time.time() - self.started_at)
 
     def prepared(self, data: Prepared) -> None:
         self.data = data
 
-    def searched(self, summary: Summary) -> None:
-        if summary.baseline:
-            self._keep("baseline")
-
     def trials(self, trials: tuple[TrialSummary, ...]) -> None:
-        for leader in ranked(trials, "logloss")[:1]:
-            self._keep(leader.number)
+        blend = latest_blend(trials)
+        if blend and not (self.blends and blend == self.blends[-1][1]):
+            self.blends.append((time.time() - self.started_at, blend))
+            for number in blend.weights.keys() - self.members.keys():
+                self.members[number] = self.record.trials.read(f"{number}/weights.safetensors") or b""
 
-    def _keep(self, name: object) -> None:
-        if name not in self.leaders:
-            self.leaders[name] = (
-                time.time() - self.started_at,
-                self.record.trials.read(f"{name}/weights.safetensors") or b"",
-            )
-
-    def curve(self) -> list[dict[str, Any]]:
-        data = self.data.with_crosses(self.record.findings().crosses.offered)
-        points = []
-        for seconds, weights in self.leaders.values():
-            model = Model(data.encoder, [Part(1, Predictor.from_bytes(weights), {})])
-            points.append({"seconds": seconds, "test": dict(scores(data.test, model.logits(data.test)))})
-        return points
+    def curve(self) -> Curve:
+        test = self.data.with_crosses(self.record.findings().crosses.offered).test
+        logits = {number: Predictor.from_bytes(own).logits(test) for number, own in self.members.items()}
+        return [
+            {
+                "seconds": seconds,
+                "test": dict(scores(test, sum(w * logits[n] for n, w in blend.weights.items()))),
+            }
+            for seconds, blend in self.blends
+        ]
 
 
-def main(table: str, seed: int, budget: int, started_at: float) -> None:
+def main(table: str, place: str, seed: int, budget: int, started_at: float) -> None:
     watcher = Watcher(table, started_at)
     summary = autoctr.search(
-        place_of(table), name=table, label=LABELS.get(table), seed=seed, budget=budget, _observer=watcher
+        place, name=table, label=LABELS.get(table), seed=seed, budget=budget, _observer=watcher
     )
     seconds = time.time() - started_at
-    busy = sum(trial.curve[-1].busy_seconds for trial in summary.trials if trial.curve)
+    trials_began_at = started_at + watcher.stages["Running trials"]
+    busy = sum(t.curve[-1].busy_seconds for t in summary.trials if t.curve and t.started_at > trials_began_at)
     trial_stage = watcher.stages["Choosing the winner"] - watcher.stages["Running trials"]
     watched = summary.model_dump(mode="json") | {
         "seconds": seconds,
@@ -79,4 +75,4 @@ def main(table: str, seed: int, budget: int, started_at: float) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), float(sys.argv[5]))

@@ -9,7 +9,7 @@ strategy:
 block_spaces: true
 
 parameters:
-  model: [mlp, dcnv2, cross > mlp, masknet, finalmlp, ipnn, kpnn, pin, fibinet, autoint, ccpm, lr]
+  model: [mlp, dcnv2, cross > mlp, masknet, finalmlp, ipnn, kpnn, pin, fibinet, autoint, ccpm, lr, trees]
   beside: [none, linear, autofm, fm, fwfm, ffm, kfm, nifm, afm, cin]
   optimiser: [adam, adagrad, ftrl, sgd, rmsprop, lamb]
   embedding_size: [4, 8, 16]
@@ -27,6 +27,12 @@ parameters:
   averaging: [0, 0.5]
   epochs: {low: 2, high: 16, log: true}
   l2: {low: 0, high: 0.1, log: true}
+  trees.leaves: {low: 4, high: 96, log: true}
+  trees.learning_rate: {low: 0.04, high: 0.15, log: true}
+  trees.min_rows: {low: 10, high: 200, log: true}
+  trees.column_share: {low: 0.1, high: 0.7, log: true}
+  trees.l2: {low: 1, high: 200, log: true}
+  trees.random_splits: [false, true]
 
 with_history:
   history.encoder: [recent, mean, sum, din, dien, transformer]

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
-from autoctr.api.home import home, model_folder
+from autoctr.api.finding_models import model_folder
+from autoctr.api.home import home
 from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
@@ -36,14 +37,19 @@ def export(
 
     `choice` is `winner`, `single` or `light`. `format` is `folder`, `onnx` or `mlflow`.
     """
-    source = model_folder(model)
     target = Path(folder).expanduser().resolve()
     format = format.lower()
     if format not in _FORMATS:
         raise InputError(f"unknown format {format!r}; {suggest(format, _FORMATS)}")
-    _require_free(target, source)
+    with model_folder(model, choice) as source, leaving_host_alone():
+        _require_free(target, source)
+        _write_checked(source, choice, format, target)
+    return target
+
+
+def _write_checked(source: Path, choice: str | None, format: str, target: Path) -> None:
     examples, expected = load_examples(source, choice)
-    with leaving_host_alone(), staged(target) as draft:
+    with staged(target) as draft:
         if format == "mlflow":
             from autoctr.tracking.packaging import save_mlflow_model
 
@@ -61,11 +67,10 @@ def export(
             # Traced on other rows than it is checked on, so that a size baked into the graph shows.
             write_onnx(loaded, ArrowTable(examples.content[:7]), draft)
             require_agreement(run_onnx(draft, loaded.onnx_inputs_of(examples)), expected, "the ONNX graph")
-    return target
 
 
 def register_model(model: str | PathLike[str], name: str, choice: str | None = None) -> str:
-    with leaving_host_alone(), _alone(model_folder(model), choice) as alone:
+    with model_folder(model, choice) as source, leaving_host_alone(), _alone(source, choice) as alone:
         return register(alone, checked_registry_name(name), home())
 
 

@@ -58,26 +58,6 @@ def existing_search_folder(name: str) -> Path:
     return search_folder(name)
 
 
-def model_folder(model: str | os.PathLike[str]) -> Path:
-    """The folder of the model that this names: a search, a refit, or the path of an export."""
-    path = Path(model).expanduser()
-    name = str(model)
-    for folder in (path, path / "artifacts" / "model"):
-        if (folder / "model.json").is_file():
-            return folder
-    if name in refit_names():
-        return refit_folder(name)
-    if name not in search_names():
-        if path.is_dir():
-            raise InputError(f"{path} is not a model folder, or is damaged: it has no model.json")
-        raise InputError(
-            f"no search named {name!r} in {home()}, nor such a folder; {suggest(name, known_names())}"
-        )
-    if not (search_folder(name) / "model").is_dir():
-        raise InputError(f"the search {name!r} has no model yet; finish it with: autoctr resume {name}")
-    return search_folder(name) / "model"
-
-
 @contextmanager
 def explaining_full_disk() -> Iterator[None]:
     """Turn the error of a full disk into a message that says so."""

@@ -1,8 +1,8 @@
-"""Loads a finished model."""
+"""Loads a model."""
 
 from os import PathLike
 
-from autoctr.api.home import model_folder
+from autoctr.api.finding_models import model_folder
 from autoctr.serving.folder import load_model
 from autoctr.serving.model import Model
 
@@ -11,5 +11,7 @@ def load(model: str | PathLike[str], choice: str | None = None) -> Model:
     """Load the winner of the search with this name, a refitted model, or the model in this folder.
 
     `choice` picks a search's best `single` model or its `light` net instead.
+    A search that has not finished gives its best model so far, with a warning.
     """
-    return load_model(model_folder(model), choice)
+    with model_folder(model, choice) as folder:
+        return load_model(folder, choice)

@@ -10,18 +10,24 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from autoctr.api.home import cache_folder, explaining_full_disk, model_folder, refit_folder, search_names
+from autoctr.api.finding_models import model_folder, prepared_rows_of
+from autoctr.api.home import cache_folder, explaining_full_disk, refit_folder, search_names
 from autoctr.api.observer import Observer
 from autoctr.api.reading import PathName, parse_options_of, source_of
+from autoctr.api.show import summarise
 from autoctr.config import Config
+from autoctr.data.prepared.extending import can_extend
 from autoctr.data.prepared.fitting import Layout
+from autoctr.data.prepared.folder import Prepared
 from autoctr.data.prepared.preparing import prepare
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.serving.folder import choices_in, load_model, save_models
-from autoctr.training.loop import RunOptions
+from autoctr.serving.model import Model
 from autoctr.training.metrics import FinalScores, final_scores
-from autoctr.tuning.finishing.refitting import calibrated, refit_part
+from autoctr.training.run import RunOptions
+from autoctr.tuning.finishing.refitting import refitted
+from autoctr.tuning.finishing.relearning import on_all_rows
 
 
 class Refit(Config):
@@ -29,14 +35,15 @@ class Refit(Config):
     """The name by which `load`, `predict` and `export` know the new model."""
     model: str
     """The new model's folder."""
-    valid: FinalScores
+    valid: FinalScores | None
     test: FinalScores | None
+    """A model that has learned from all of its search's rows has no scores."""
 
 
 @leaving_host_alone()
 def refit(
     model: PathName,
-    data: pd.DataFrame | PathName,
+    data: pd.DataFrame | PathName | None = None,
     *,
     warm: bool = False,
     name: str | None = None,
@@ -47,28 +54,50 @@ def refit(
 ) -> Refit:
     """Train a model's recipe on new data, which has its columns and is split as for a search.
 
+    With no `data`, a finished search's model is trained on all of that search's rows, test rows included.
     With `warm`, training goes on from the old weights and click counts, and adds the new values.
     """
     observer = _observer or Observer()
-    folder = model_folder(model)
-    old = load_model(folder, choice)
-    schema = old.encoder.schema
-    crosses = [own.field.parts for own in old.encoder.fields if own.field.kind == "cross"]
+    with model_folder(model, choice) as folder:
+        old = load_model(folder, choice)
+        choice = choice or choices_in(folder)[0]
+    run_options = RunOptions(seed)
+    valid = test = None
     with explaining_full_disk(), _reserved_name(name, Path(model).name) as name, _scratch() as scratch:
         observer.stage("Preparing the data")
-        _, source = source_of(data, parse_options_of(encoding or schema.encoding, None, None), observer)
-        prepared = prepare(source, schema, seed, Path(scratch) / "data", Layout(old.encoder, warm))
-        prepared = prepared.with_crosses(crosses, old.encoder if warm else None)
-        observer.prepared(prepared)
-        parts = []
-        for number, part in enumerate(old.parts, start=1):
-            observer.stage(f"Training network {number} of {len(old.parts)}")
-            parts.append(refit_part(part, old.encoder, prepared, warm, RunOptions(seed + number)))
-        new = calibrated(parts, prepared)
-        save_models(refit_folder(name), {choice or choices_in(folder)[0]: new}, prepared.examples)
-        valid = final_scores(prepared.dataset.valid, new.logits(prepared.dataset.valid))
-        test = final_scores(prepared.test, new.logits(prepared.test)) if len(prepared.test) else None
+        if data is None:
+            prepared, n_learned = _rows_of_search(str(model), old)
+            observer.stage(f"Training on all {len(prepared.rows):,} rows")
+            new = on_all_rows(old, prepared, n_learned if warm else None, Path(scratch) / "data", run_options)
+        else:
+            schema = old.encoder.schema
+            _, source = source_of(data, parse_options_of(encoding or schema.encoding, None, None), observer)
+            prepared = prepare(source, schema, seed, Path(scratch) / "data", Layout(old.encoder, warm))
+            prepared = prepared.with_crosses(old.encoder.crosses, old.encoder if warm else None)
+            observer.prepared(prepared)
+            new = refitted(old, prepared, warm, run_options, observer.stage)
+            valid = final_scores(prepared.dataset.valid, new.logits(prepared.dataset.valid))
+            test = final_scores(prepared.test, new.logits(prepared.test)) if len(prepared.test) else None
+        save_models(refit_folder(name), {choice: new}, prepared.examples)
     return Refit(name=name, model=str(refit_folder(name)), valid=valid, test=test)
+
+
+def _rows_of_search(name: str, model: Model) -> tuple[Prepared, int]:
+    """The search's rows, and how many of the first of them its model has learned from."""
+    if name not in search_names():
+        raise InputError(
+            f"{name!r} is not a search, and so has no rows of its own; name the data to train on"
+        )
+    summary = summarise(name)
+    prepared = prepared_rows_of(name)
+    if summary.state != "finished" or prepared is None:
+        raise InputError(f"the search {name!r} must be finished on this machine first: autoctr resume {name}")
+    if not can_extend(prepared):
+        raise InputError(f"an earlier release prepared the rows of {name!r}; name the data to train on")
+    n_learned = prepared.facts.n_train + (prepared.facts.n_valid if summary.relearning else 0)
+    if n_learned == len(prepared.rows):
+        raise InputError(f"the search {name!r} has no test rows, and its model has learned from all others")
+    return prepared.with_crosses(model.encoder.crosses), n_learned
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:

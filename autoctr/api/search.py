@@ -2,7 +2,7 @@
 
 import time as clock
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic import Field, PositiveInt
@@ -28,6 +28,7 @@ from autoctr.tuning.record.manifest import Limits, Manifest, Problem
 from autoctr.tuning.record.summary import Summary
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.files import built_in_checksum
 
 DEFAULT_BUDGET = 50
 
@@ -132,16 +133,17 @@ def search(
                 time_limit=time_limit,
                 trainer=profile,
                 storage=storage_address,
+                built_in_spaces=built_in_checksum(),
             )
             if earlier := record.read(Manifest):
-                manifest = _continuing(record, earlier, manifest).replace(
+                manifest = _continuing(record, earlier, manifest, observer.warn).replace(
                     budget=options.budget or earlier.budget,
                     trainer=earlier.trainer if trainer is None else profile,
                 )
             return drive(record, manifest, reading.source, invocation)
 
 
-def _continuing(record: Record, earlier: Manifest, asked: Manifest) -> Manifest:
+def _continuing(record: Record, earlier: Manifest, asked: Manifest, warn: Callable[[str], None]) -> Manifest:
     """The request as one for the search that exists, which must be of the same problem."""
     asked = asked.replace(id=earlier.id, created_at=earlier.created_at)
     if record.read(DataRecord) is None:
@@ -149,8 +151,16 @@ def _continuing(record: Record, earlier: Manifest, asked: Manifest) -> Manifest:
     problem = asked.problem
     if earlier.problem.columns.format < problem.columns.format:
         problem = problem.replace(columns=_as_guessed_before(problem.columns, earlier.problem.columns))
+    if earlier.built_in_spaces != asked.built_in_spaces and problem.space != earlier.problem.space:
+        warn(
+            "Another release began this search, and its built-in spaces differ. The search goes on in the "
+            "space that it began with; for a new search in today's, pass --name."
+        )
+        problem = problem.replace(space=earlier.problem.space)
     require_same_problem(record, earlier, problem)
-    return asked.replace(problem=earlier.problem, data_key=earlier.data_key)
+    return asked.replace(
+        problem=earlier.problem, data_key=earlier.data_key, built_in_spaces=earlier.built_in_spaces
+    )
 
 
 def _as_guessed_before(schema: Schema, earlier: Schema) -> Schema:

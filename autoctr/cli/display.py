@@ -92,6 +92,15 @@ class Display(Observer):
         self._summary = self._summary.replace(trials=trials)
         ended = _ended(self._summary)
         for trial in ended:
+            if (
+                trial.number not in known
+                and trial.state == "complete"
+                and not (known or self._summary.baseline)
+            ):
+                scores = trial.scores
+                self._line(
+                    f"A first model is ready: validation AUC {scores.auc:.4f}, log loss {scores.logloss:.4f}"
+                )
             if trial.number not in known and not self._console.is_terminal:
                 outcome = f"{model_name(trial)} {trial.state}"
                 if trial.metrics:

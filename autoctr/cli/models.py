@@ -91,7 +91,7 @@ def export(
 @app.command(epilog="Example: autoctr refit avazu this-week.csv --warm")
 def refit(
     model: options.Model,
-    data: options.Data,
+    data: options.RefitData = None,
     warm: options.Warm = False,
     name: options.RefitName = None,
     single: options.Single = False,

@@ -23,6 +23,10 @@ Data = Annotated[
 ]
 Name = Annotated[str, _argument("NAME", "A search's name.")]
 Model = Annotated[str, _argument("MODEL", "A search's or a refit's name, or an exported folder.")]
+RefitData = Annotated[
+    str | None,
+    _argument("[DATA]", "As for `search`. Without it: all of the search's own rows, test rows included."),
+]
 File = Annotated[str, _argument("FILE", "Raw rows, in any format that `search` reads.")]
 
 Label = Annotated[list[str] | None, _option("--label", "COLUMN", "The label's name, or its number from 1.")]

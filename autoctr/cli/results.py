@@ -31,6 +31,11 @@ def print_result(summary: "Summary") -> None:
     commands = [
         [f"autoctr predict {name} FILE -o out.csv", "score new rows"],
         [f"autoctr report {name}", "the result as a page"],
+        *(
+            [[f"autoctr refit {name}", "learn from the test rows too"]]
+            if summary.test and summary.relearning
+            else []
+        ),
         [f"autoctr export {name} DIR", "a folder to ship"],
         [f"autoctr show {name}", "the split and the best trials"],
         [f"autoctr resume {name} --budget {2 * summary.budget}", "search on"],
@@ -53,8 +58,10 @@ def print_scores(heading: str, models: Mapping[str, Scores | None]) -> None:
 
 def print_refit(result: "Refit") -> None:
     print(f"The new model is {result.name}, in {result.model}\n")
-    heading = "test rows" if result.test else "validation rows"
-    print_scores(heading, {result.name: result.test or result.valid})
+    if scores := result.test or result.valid:
+        print_scores("test rows" if result.test else "validation rows", {result.name: scores})
+    else:
+        print("It has learned from all of the search's rows, so none is left to score it.")
     print(f"\nScore rows with: autoctr predict {result.name} FILE -o out.csv")
 
 

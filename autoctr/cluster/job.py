@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from autoctr.storage import Store
-from autoctr.training.loop import RunOptions
+from autoctr.training.run import RunOptions
 from autoctr.tuning.record.trainer import Trainer
 
 

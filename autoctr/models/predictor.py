@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr.data.arrays import Array, Rows
+from autoctr.discovery import import_modules_of
 from autoctr.models.batch import Batch
 from autoctr.models.feed import lists_read, logits_of
 from autoctr.models.network import Network
@@ -75,6 +76,8 @@ class Predictor(ABC):
         tensors = safetensors.torch.load(content)
         # The files of format 1 name no kind.
         kind = tensors.pop("kind").numpy().tobytes().decode() if "kind" in tensors else "network"
+        if kind not in _KINDS:
+            import_modules_of("autoctr.models")
         return _KINDS[kind].from_tensors(tensors)
 
 

@@ -31,6 +31,7 @@ class _StoredPart(Config):
     file: str
     weight: float
     parameters: dict[str, Value]
+    validation: int | None = None
 
 
 class _StoredModel(Config):
@@ -64,7 +65,9 @@ def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable
     stored = {
         name: _StoredModel(
             parts=[
-                _StoredPart(file=files[p.predictor], weight=p.weight, parameters=p.parameters)
+                _StoredPart(
+                    file=files[p.predictor], weight=p.weight, parameters=p.parameters, validation=p.validation
+                )
                 for p in model.parts
             ],
             calibration=model.calibration,
@@ -86,7 +89,7 @@ def load_model(folder: Path, choice: str | None = None) -> Model:
             if file_checksum(folder / name) != checksum:
                 raise ValueError(f"{name} has changed, or is cut short")
         parts = [
-            Part(p.weight, Predictor.from_bytes((folder / p.file).read_bytes()), p.parameters)
+            Part(p.weight, Predictor.from_bytes((folder / p.file).read_bytes()), p.parameters, p.validation)
             for p in stored.parts
         ]
         model = Model(Encoder.load(folder), parts, stored.calibration, stored.expected_shares)

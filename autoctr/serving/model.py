@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TypeAlias
 
@@ -35,6 +35,11 @@ class Part:
     predictor: Predictor
     parameters: dict[str, Value]
     """These are the trial's parameters, with which a refit trains it again."""
+    validation: int | None = None
+    """The validation whose state was kept, if known. A run that has no rows to judge it stops there."""
+
+    def weighted(self, weight: float) -> "Part":
+        return replace(self, weight=weight)
 
 
 class Model:
@@ -54,6 +59,10 @@ class Model:
         self.calibration = calibration or Calibration()
         self.expected = dict(expected or expected_shares(self.encoder))
         self._counters = column_counters(self.encoder)
+
+    @property
+    def n_bytes(self) -> int:
+        return self.encoder.n_bytes + sum(part.predictor.n_bytes for part in self.parts)
 
     def predict(self, rows: RawRows) -> Array:
         """Return the click probability of each row of a frame, an Arrow table, records or a file, in order.

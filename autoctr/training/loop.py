@@ -4,8 +4,7 @@ import io
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,39 +19,18 @@ from autoctr.models.spec import NetworkSpec
 from autoctr.training.averaging import Average
 from autoctr.training.batches import BatchSource, ShuffledRows
 from autoctr.training.grda import Grda
-from autoctr.training.metrics import Metric, scores
+from autoctr.training.metrics import scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.training.recipe import Recipe, Runtime
+from autoctr.training.run import Run, RunOptions
 from autoctr.training.schedule import Pace, Schedule
 from autoctr.training.stepper import Stepper
-from autoctr.training.team import Team
 
 _CALIBRATION_ROWS = 4096
 _CHECKPOINT = "checkpoint.pt"
 
 
-class Files(Protocol):
-    def read(self, name: str) -> bytes | None: ...
-    def write(self, name: str, content: bytes) -> None: ...
-    def __truediv__(self, name: str) -> "Files": ...
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """What a run is given besides its network, recipe and rows."""
-
-    seed: int = 0
-    metric: Metric = "logloss"
-    runtime: Runtime = field(default_factory=Runtime)
-    team: Team = field(default_factory=Team)
-    checkpoints: Files | None = None
-    checkpoint_seconds: float = 60
-    """The longest time between checkpoints. Each validation writes one too."""
-    deadline: float = math.inf
-    """A run that would not end by this Unix time hurries through its schedule, and so still anneals."""
-
-
-class Training:
+class Training(Run):
     """One run, which goes on from its checkpoint if there is one.
 
     With `gate_threshold` it is an AutoFIS search: GRDA trains the gates, and the last state is kept.
@@ -70,8 +48,8 @@ class Training:
         start: Network | None = None,
         batch_source: type[BatchSource] = ShuffledRows,
     ) -> None:
+        super().__init__(run_options)
         self._recipe = recipe
-        self._run_options = run_options
         self._team = run_options.team
         torch.manual_seed(run_options.seed)
         self.network = Network(spec)
@@ -92,7 +70,6 @@ class Training:
         self._average = Average(self.network, recipe.averaging, self._schedule.n_steps)
 
         self.step = 0
-        self.history: list[Progress] = []
         self.gate_history: list[Tensor] = []
         self._best: dict[str, Tensor] = {}
         self._rows_seen = 0
@@ -103,12 +80,9 @@ class Training:
             self._restore(torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True))
 
     @property
-    def best(self) -> Progress:
-        return min(self.history, key=lambda progress: progress.scores.loss(self._run_options.metric))
-
-    @property
     def was_cut_short(self) -> bool:
-        return self.step < self._schedule.n_steps
+        share = (self._run_options.last_validation or N_VALIDATIONS) / N_VALIDATIONS
+        return self.step < share * self._schedule.n_steps
 
     def run(self) -> Iterator[Progress]:
         """Yields each validation, the restored ones too: their first report may have been lost."""
@@ -122,13 +96,8 @@ class Training:
             self.network.load_state_dict(self._best)
         self.network.eval()
 
-    def finish(self) -> None:
-        for _ in self.run():
-            pass
-
     @property
     def predictor(self) -> NetworkPredictor:
-        """The trained network, moved to the CPU. Ask for `valid_logits` first."""
         return NetworkPredictor(self.network.cpu())
 
     def valid_logits(self) -> Array:
@@ -159,7 +128,7 @@ class Training:
                 yield self.history[-1]
             elif wants_checkpoint:
                 self._save()
-            if share_done >= 1:
+            if share_done >= 1 or len(self.history) == self._run_options.last_validation:
                 return
             started = time.perf_counter()
 
@@ -204,7 +173,7 @@ class Training:
         )
         if self._searches_gates and self.network.gates is not None:
             self.gate_history.append(self.network.gates.detach().cpu().clone())
-        elif self.best is self.history[-1]:
+        elif self._run_options.last_validation or self.best is self.history[-1]:
             self._best = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
 
     def _save(self) -> None:

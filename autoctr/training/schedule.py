@@ -6,7 +6,7 @@ import time
 from autoctr.training.recipe import Recipe
 
 _WARM_UP_SHARE = 0.05
-_MIN_STEPS = 48
+MIN_STEPS = 48
 """A pass over a few hundred rows is one step, and a few steps teach nothing."""
 _GRACE = 0.05
 """The share of its time that a run may lag before it hurries; first steps are slow."""
@@ -15,7 +15,7 @@ _GRACE = 0.05
 class Schedule:
     def __init__(self, recipe: Recipe, steps_per_epoch: int) -> None:
         self._recipe = recipe
-        self.n_steps = max(_MIN_STEPS, round(recipe.epochs * steps_per_epoch))
+        self.n_steps = max(MIN_STEPS, round(recipe.epochs * steps_per_epoch))
 
     def rate_factor(self, step: float) -> float:
         n_warm = _WARM_UP_SHARE * self.n_steps

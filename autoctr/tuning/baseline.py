@@ -6,8 +6,9 @@ from itertools import product
 from autoctr.config import Value
 from autoctr.data.arrays import Dataset
 from autoctr.storage import Store
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe
+from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.sizing import baseline_network, is_large
@@ -80,4 +81,5 @@ def _fit(data: Dataset, fit: _Fit) -> Baseline:
         learning_rate=fit.recipe.learning_rate,
         was_cut_short=training.was_cut_short,
         valid=training.best.scores,
+        validation=training.best.validation,
     )

@@ -8,6 +8,8 @@ from autoctr.models.spec import FieldSize, NetworkSpec
 
 _MAX_SMALL_IDS = 300_000
 MAX_SMALL_ROWS = 2_000_000
+MAX_MEMBERS = 8
+_MAX_LARGE_MEMBERS = 3
 
 
 def field_sizes(data: Dataset, min_count: int, n_crosses: int = 0) -> tuple[FieldSize, ...]:
@@ -30,6 +32,11 @@ def is_large(data: Dataset) -> bool:
     """Whether many epochs, each step of which updates the whole table, would cost too much."""
     n_ids = sum(field.ids + field.tokens for field in field_sizes(data, min_count=2))
     return n_ids > _MAX_SMALL_IDS or len(data.train) > MAX_SMALL_ROWS
+
+
+def max_members(data: Dataset) -> int:
+    """The size of an ensemble. Large models are few, since each costs much wherever it is served."""
+    return _MAX_LARGE_MEMBERS if is_large(data) else MAX_MEMBERS
 
 
 def baseline_network(data: Dataset) -> NetworkSpec:

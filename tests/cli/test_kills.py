@@ -10,8 +10,8 @@ import pytest
 from autoctr.api.show import summarise
 from autoctr.data.prepared.folder import Prepared
 from autoctr.storage import Store
-from autoctr.training.loop import RunOptions
 from autoctr.training.progress import Progress
+from autoctr.training.run import RunOptions
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.trials.setup import SearchSetup

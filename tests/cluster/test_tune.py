@@ -9,7 +9,7 @@ import yaml
 from autoctr.cluster.job import Job
 from autoctr.cluster.session import ray_session
 from autoctr.cluster.tune import run_trials
-from autoctr.training.loop import RunOptions
+from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.trainer import Trainer

@@ -13,7 +13,8 @@ from autoctr.models.layers import Dropout
 from autoctr.models.network import Network
 from autoctr.models.predictor import Predictor
 from autoctr.models.spec import FieldSize
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
+from autoctr.training.run import RunOptions
 from tests.support import spec_and_recipe
 
 

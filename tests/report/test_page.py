@@ -2,7 +2,7 @@ import yaml
 
 from autoctr.report import charts
 from autoctr.report.page import render_report
-from autoctr.training.loop import RunOptions
+from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import DataRecord, Record

@@ -6,7 +6,8 @@ import autoctr
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Model, Part
 from autoctr.serving.shares import expected_shares
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
+from autoctr.training.run import RunOptions
 from tests.support import prepare_data, spec_and_recipe
 
 CITIES = ["zürich", "são paulo", "oslo", "bern", "rome", "lima", "cairo", "paris"]

@@ -8,8 +8,9 @@ from autoctr.models.architecture import MODELS
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
 from autoctr.storage import Store
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
 from autoctr.training.recipe import Runtime
+from autoctr.training.run import RunOptions
 from autoctr.training.team import DistributedTeam
 from tests.support import spec_and_recipe
 

@@ -13,9 +13,10 @@ from autoctr.models.architecture import MODELS
 from autoctr.models.network import Network
 from autoctr.storage import Store
 from autoctr.training.batches import ShuffledRows
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe, Runtime
+from autoctr.training.run import RunOptions
 from autoctr.training.schedule import Pace, Schedule
 from tests.support import click_log, log_loss, prepare_data, spec_and_recipe
 

@@ -12,8 +12,9 @@ from autoctr.data.prepared.folder import Prepared
 from autoctr.data.schema import Schema
 from autoctr.models.sequences import ENCODERS
 from autoctr.storage import Store
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
 from autoctr.training.recipe import Runtime
+from autoctr.training.run import RunOptions
 from autoctr.training.team import DistributedTeam
 from tests.support import prepare_data, shop_log, spec_and_recipe
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from autoctr.api.driver.invocation import Invocation
+from autoctr.api.driver.publishing import Publisher
 from autoctr.api.driver.timing import Timing
 from autoctr.api.home import home
 from autoctr.api.observer import Observer
@@ -19,6 +20,7 @@ from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findi
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Baseline
+from autoctr.tuning.trials.opening import Opening
 
 _TRACKER_PATIENCE = 120.0
 _TRACKER_PATIENCE_WHEN_STOPPED = 2.0
@@ -38,9 +40,15 @@ def run_search(record: Record, manifest: Manifest, prepared: Prepared, invocatio
     can_complete = any(is_due(stage, timing.seconds_allowed) for stage in _hurried_stages(record))
     with _tracking(record, manifest, deadline, observer) as tracker:
         if summary.state != "finished" or has_trials_left or can_complete:
+            publisher = Publisher(record, manifest.problem.metric, tracker, observer)
+            opening = Opening(record, manifest, prepared, timing.trials_end_at, publisher.show_trials)
+            if opening.has_first_model_to_train:
+                observer.stage("Training a first model")
+                observer.searched(summary)
+                opening.train_first_model()
             from autoctr.api.driver.stages import Stages  # Ray is imported only when there is work for it.
 
-            Stages(record, manifest, timing, tracker, observer).run(prepared, invocation.address)
+            Stages(record, manifest, timing, observer, publisher, opening).run(prepared, invocation.address)
         if _hurried_stages(record):
             observer.note(
                 "The time limit cut the baseline or the interaction search short. To complete them, run "

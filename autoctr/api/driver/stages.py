@@ -4,6 +4,7 @@ import shutil
 import time
 from dataclasses import dataclass, replace
 
+from autoctr.api.driver.publishing import Publisher
 from autoctr.api.driver.timing import Timing
 from autoctr.api.observer import Observer
 from autoctr.cluster.job import Job
@@ -14,8 +15,7 @@ from autoctr.cluster.tasks import RayWorkers
 from autoctr.cluster.tune import run_trials
 from autoctr.data.prepared.folder import Prepared
 from autoctr.errors import DamagedFileError
-from autoctr.tracking.tracker import Tracker
-from autoctr.training.loop import RunOptions
+from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BASELINE_FILES, tune_baseline
 from autoctr.tuning.finishing.finish import finish
 from autoctr.tuning.interactions.stage import find_interactions
@@ -27,6 +27,7 @@ from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.record.trial_log import Trials
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.trials.estimate import estimate
+from autoctr.tuning.trials.opening import Opening
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.upkeep import (
@@ -46,8 +47,9 @@ class Stages:
     record: Record
     manifest: Manifest
     timing: Timing
-    tracker: Tracker
     observer: Observer
+    publisher: Publisher
+    opening: Opening
 
     def run(self, prepared: Prepared, address: str | None) -> None:
         problem = self.manifest.problem
@@ -65,7 +67,7 @@ class Stages:
                 problem.seed, problem.metric, workers.trainer, deadline=self.timing.trials_end_at
             )
             baseline = self._baseline(prepared, workers, _part_of(run_options, _BASELINE_SHARE))
-            self._publish()  # Not sooner: MLflow's start-up would hold up the first model.
+            self.publisher.show_search()  # Not sooner: MLflow's start-up would hold up the baseline.
             find_interactions(
                 space.interactions,
                 prepared.dataset,
@@ -75,13 +77,15 @@ class Stages:
                 _part_of(run_options, _INTERACTIONS_SHARE),
                 self.observer.stage,
                 self.timing.seconds_allowed,
+                meanwhile=self.opening.run_another,
             )
-            self._publish()
+            self.publisher.show_search()
             setup = self._set_up_trials(space, prepared)
             trials = self._trials(setup, workers, run_options)
-            self.observer.stage("Choosing the winner")
-        self.record.forget(Result)  # It describes the model that is about to be replaced.
-        finish(self.record, self.manifest, setup.prepared, trials, self.timing.training_ends_at)
+            self.observer.stage("Choosing the winner, and training it on the validation rows too")
+            self.record.forget(Result)  # It describes the model that is about to be replaced.
+            finishing = replace(run_options, deadline=self.timing.training_ends_at)
+            finish(self.record, self.manifest, setup.prepared, trials, workers, finishing)
 
     def _baseline(self, prepared: Prepared, workers: RayWorkers, run_options: RunOptions) -> Baseline:
         record = self.record
@@ -96,7 +100,7 @@ class Stages:
                 if findings:
                     record.save(findings.replace(was_cut_short=True, seconds_allowed=earlier.seconds_allowed))
         record.forget(Baseline)
-        shared = _shared(prepared, workers)
+        shared = workers.share_rows(prepared)
         baseline = tune_baseline(prepared.dataset, shared, workers, record.trials, run_options)
         record.save(baseline.made_within(self.timing.seconds_allowed))
         return baseline
@@ -110,39 +114,23 @@ class Stages:
         return True
 
     def _set_up_trials(self, space: Space, prepared: Prepared) -> SearchSetup:
-        findings = self.record.findings()
-        fitted = space.fitted(prepared.dataset, findings)
-        if left_out := space.left_out(fitted):
+        setup = SearchSetup.of(self.manifest, prepared, self.record.findings())
+        if left_out := space.left_out(setup.space):
             self.observer.note(f"Left out as too costly for this data: {', '.join(left_out)}")
-        if crosses := findings.crosses.offered[: fitted.max_crosses]:
+        if setup.space.max_crosses:
             self.observer.stage("Encoding the crosses")
-            prepared = prepared.with_crosses(crosses)
-        return SearchSetup(self.manifest, prepared, findings, fitted)
+        return setup.with_crosses()
 
     def _trials(self, setup: SearchSetup, workers: RayWorkers, run_options: RunOptions) -> Trials:
         self.observer.stage("Running trials")
         store = self.record.trials
         concurrency = fair_concurrency(workers.trainer)
-        study = Study(self.record, setup, run_options.deadline, concurrency, self._show_trials)
-        shared = _shared(setup.prepared, workers)
+        study = Study(self.record, setup, run_options.deadline, concurrency, self.publisher.show_trials)
+        shared = workers.share_rows(setup.prepared)
         damaged = plans_of_damaged_finalists(store, study.trials, setup, self.observer.warn)
         workers.map(retrain, shared, [Retraining(plan, store, run_options) for plan in damaged], trains=True)
         run_trials(study, Job(shared, store, self.record.shared / "ray", workers.trainer, run_options))
         return study.trials
-
-    def _publish(self) -> None:
-        summary = self.record.summary().replace(state="running")
-        self.tracker.show_search(summary, self.record.findings())
-        self.observer.searched(summary)
-
-    def _show_trials(self, trials: Trials) -> None:
-        self.tracker.show_trials(trials)
-        self.observer.trials(trials)
-
-
-def _shared(prepared: Prepared, workers: RayWorkers) -> object:
-    """On one machine, workers map the prepared files. Other nodes get the rows through Ray."""
-    return workers.share(prepared.dataset_by_reference if is_embedded() else prepared.dataset)
 
 
 def _part_of(run_options: RunOptions, share: float) -> RunOptions:

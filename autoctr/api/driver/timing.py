@@ -9,6 +9,8 @@ from autoctr.data.prepared.facts import DataFacts
 _FINISHING_SECONDS = 20
 _SCORING_ROWS_PER_SECOND = 30_000
 """For a whole ensemble; on the slow side, since it sets the time kept for finishing."""
+_RELEARNING_SHARE = 0.1
+"""This share of the time is kept for learning from the validation rows."""
 _NEGLIGIBLE_SECONDS = 10
 """Ray alone takes about this long to start."""
 
@@ -19,13 +21,15 @@ class Timing:
     """The time for the stages before finishing. A hurried stage runs again when there is much more of it."""
     trials_end_at: float
     training_ends_at: float
-    """Finishing trains the light net until then."""
+    """Finishing trains until then."""
 
     @classmethod
     def until(cls, deadline: float, facts: DataFacts) -> Self:
         reserve = _FINISHING_SECONDS + facts.n_test / _SCORING_ROWS_PER_SECOND
+        now = time.time()
+        seconds = deadline - reserve - now
         return cls(
-            seconds_allowed=max(_NEGLIGIBLE_SECONDS, deadline - reserve - time.time()),
-            trials_end_at=deadline - reserve,
+            seconds_allowed=max(_NEGLIGIBLE_SECONDS, seconds),
+            trials_end_at=now + (1 - _RELEARNING_SHARE) * seconds,
             training_ends_at=deadline - reserve / 2,
         )

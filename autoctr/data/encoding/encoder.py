@@ -71,6 +71,10 @@ class Encoder:
         """Make a cross's keys from its parts' keys, since their ids change when a model is refitted."""
         return cross_keys([self.fields[part].vocabulary.keys_of(encoded[part].ids) for part in cross.parts])
 
+    @property
+    def crosses(self) -> list[tuple[int, ...]]:
+        return [own.field.parts for own in self.fields if own.field.kind == "cross"]
+
     def first(self, n_fields: int) -> Self:
         return replace(self, fields=self.fields[:n_fields])
 

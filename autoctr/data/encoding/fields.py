@@ -1,7 +1,7 @@
 """A field is one input of a model: a column, a part of a time, or a cross of other fields."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -119,39 +119,50 @@ class FieldEncoder:
         The values of `also` get ids too. An `earlier` encoder's buckets, values and clicks are kept.
         """
         train = slice(len(outcomes))
-        impressions = outcomes.rows.impressions
         if earlier:
             field = earlier.field
             also = [*also, earlier.vocabulary]
         elif field.kind == "number" and not isinstance(values, Ragged):
             field = _with_buckets(field, values[train])
         keys = field.keys(values)
-        vocabulary = sum(also, start=Vocabulary.fit(keys[train], impressions))
+        vocabulary = sum(also, start=Vocabulary.fit(keys[train], outcomes.rows.impressions))
         if field.kind == "cross":
             vocabulary = vocabulary.head(MAX_CROSS_VALUES)
         if field.kind == "list" and isinstance(values, Ragged):
             tokens = Vocabulary.fit(values[train].values)
             tokens = tokens + earlier.tokens if earlier and earlier.tokens else tokens
-        ids = vocabulary.lookup(keys)
+        encoder, rows = cls.tally(field, vocabulary, keys, outcomes, earlier)
+        encoder = replace(encoder, tokens=tokens)
+        return encoder, encoder._completed(rows, values)
 
+    @classmethod
+    def tally(
+        cls, field: Field, vocabulary: Vocabulary, keys: Array, outcomes: Outcomes, earlier: Self | None
+    ) -> tuple[Self, FieldRows]:
+        """Add the rows that have outcomes to any `earlier` tallies, and give every row its signals."""
+        train = slice(len(outcomes))
+        ids = vocabulary.lookup(keys)
         tallies = np.zeros((len(vocabulary) + 1, 3))
         if earlier:
             tallies[vocabulary.lookup(earlier.vocabulary.keys)] = earlier.tallies[1:]
-        tallies[:, 0] += np.bincount(ids[train], impressions, len(tallies))
+        tallies[:, 0] += np.bincount(ids[train], outcomes.rows.impressions, len(tallies))
         tallies[UNKNOWN_ID, 0] = 0
         rates, train_rates = outcomes.rates(ids, tallies[:, 1:])
-        encoder = cls(field, vocabulary, tallies.astype(np.float32), rates.astype(np.float16), tokens)
-        rows = encoder._rows(ids, values)
-        rows.signals[train, RATE] = train_rates
+        if earlier and not earlier.rates.any():  # The earlier model has not learned to read them.
+            rates[:] = train_rates[:] = 0
+        encoder = cls(field, vocabulary, tallies.astype(np.float32), rates.astype(np.float16))
+        signals = encoder.signals_by_id.take(ids, axis=0)
+        signals[train, RATE] = train_rates
         # A training row does not count itself, so that a lone value looks as an unseen one will.
         if outcomes.own_impressions is None:
-            rows.signals[train, COUNT] = count_signal(tallies[:, 0] - 1).astype(np.float16)[ids[train]]
+            signals[train, COUNT] = count_signal(tallies[:, 0] - 1).astype(np.float16)[ids[train]]
         else:
-            rows.signals[train, COUNT] = count_signal(tallies[ids[train], 0] - outcomes.own_impressions)
-        return encoder, rows
+            signals[train, COUNT] = count_signal(tallies[ids[train], 0] - outcomes.own_impressions)
+        return encoder, FieldRows(ids, signals)
 
     def encode(self, values: Array | Ragged) -> FieldRows:
-        return self._rows(self.vocabulary.lookup(self.field.keys(values)), values)
+        ids = self.vocabulary.lookup(self.field.keys(values))
+        return self._completed(FieldRows(ids, self.signals_by_id.take(ids, axis=0)), values)
 
     @property
     def counts(self) -> FieldCounts:
@@ -181,16 +192,18 @@ class FieldEncoder:
         signals[:, COUNT] = count_signal(self.tallies[:, 0])
         return signals
 
-    def _rows(self, ids: Array, values: Array | Ragged) -> FieldRows:
-        signals = self.signals_by_id.take(ids, axis=0)
+    def _completed(self, rows: FieldRows, values: Array | Ragged) -> FieldRows:
+        """Add what does not follow from the id: a list's own values, or a number's size."""
         if isinstance(values, Ragged):
             assert self.tokens is not None
-            return FieldRows(ids, signals, Ragged(values.offsets, self.tokens.lookup(values.values)))
+            return FieldRows(
+                rows.ids, rows.signals, Ragged(values.offsets, self.tokens.lookup(values.values))
+            )
         if self.field.edges:
-            signals[:, VALUE] = np.where(
+            rows.signals[:, VALUE] = np.where(
                 np.isnan(values), 0, np.interp(values, self.field.edges, self.field.ranks)
             )
-        return FieldRows(ids, signals, vectors=self.vectors)
+        return FieldRows(rows.ids, rows.signals, vectors=self.vectors)
 
 
 def _with_buckets(field: Field, values: Array) -> Field:

@@ -19,6 +19,10 @@ def count_signal(counts: Array) -> Array:
     return np.log1p(np.maximum(counts, 0)) / 4
 
 
+def count_of_signal(signals: Array) -> Array:
+    return np.expm1(4 * signals)
+
+
 def periods_of(times: Array) -> Array:
     """Numbers short spans of time in their order. Equal times share one, and missing times come first."""
     times = np.nan_to_num(times, nan=-np.inf)
@@ -51,6 +55,15 @@ class Outcomes:
         so where rates run backward both signals are zero.
         """
         ids, later_ids = np.split(ids, [len(self)])
+        by_id, by_row = self.unchecked_rates(ids, tallies)
+        slope, _ = _slope(by_row, self.rows.labels, self.rows.impressions)
+        if slope <= 0 and not self._was_kept_by_format_1(by_id, later_ids, slope):
+            by_id[:] = 0
+            by_row[:] = 0
+        return by_id, by_row
+
+    def unchecked_rates(self, ids: Array, tallies: Array) -> tuple[Array, Array]:
+        """As `rates`, from the training rows' ids alone, and whichever way the rates run."""
         labels = self.rows.labels
         if self.periods is None:
             # A huge table gets single precision, which counts to 16 million rows of a value in a fold.
@@ -59,12 +72,7 @@ class Outcomes:
             by_row = _from_other_folds(ids, tallies, by_fold, labels, self._weights, self._folds)
         else:
             by_row = _from_earlier_periods(ids, tallies, labels, self._weights, self.periods, self._by_time)
-        by_id = _signals(tallies)
-        slope, _ = _slope(by_row, labels, self.rows.impressions)
-        if slope <= 0 and not self._was_kept_by_format_1(by_id, later_ids, slope):
-            by_id[:] = 0
-            by_row[:] = 0
-        return by_id, by_row
+        return _signals(tallies), by_row
 
     @cached_property
     def own_impressions(self) -> Array | None:

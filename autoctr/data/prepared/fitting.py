@@ -13,6 +13,7 @@ from autoctr.data.encoding.rates import Outcomes
 from autoctr.data.encoding.side_vectors import SideVectors
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.prepared.clock import Clock
+from autoctr.data.prepared.extending import save_unseen_keys
 from autoctr.data.prepared.folder import save_field
 from autoctr.data.prepared.histories import build_history
 from autoctr.data.prepared.leaks import Leaks
@@ -99,6 +100,7 @@ class Fitter:
                 encoder = _with_vectors(encoder, side, column, scratch / f"vectors-{len(self._encoders)}.npy")
             if self._layout or events or tokens or len(encoder.vocabulary) > 1:
                 save_field(self._folder, len(self._encoders), rows)
+                save_unseen_keys(self._folder, len(self._encoders), encoder.field, values, rows)
                 self._encoders.append(encoder)
                 kept.append(rows)
         return kept

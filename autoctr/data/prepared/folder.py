@@ -14,7 +14,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 
 from autoctr.config import check_format
-from autoctr.data.arrays import Dataset, FieldRows, Ragged, Rows
+from autoctr.data.arrays import Array, Dataset, FieldRows, Ragged, Rows
 from autoctr.data.encoding.array_files import map_array, map_if_saved, save_array
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.fields import Field, FieldEncoder
@@ -63,19 +63,28 @@ class Prepared:
             train=self.rows[: self.facts.n_train],
             valid=sample_of(valid, MAX_VALID_ROWS),
             counts=tuple(encoder.counts for encoder in self.encoder.fields),
-            n_crosses=sum(encoder.field.kind == "cross" for encoder in self.encoder.fields),
+            n_crosses=len(self.encoder.crosses),
         )
 
     @property
     def test(self) -> Rows:
         return self.rows[self.facts.n_train + self.facts.n_valid :]
 
+    @cached_property
+    def periods(self) -> Array | None:
+        """Each row's span of time, if the split is by time."""
+        return map_if_saved(self.folder, "periods")
+
+    @property
+    def is_split_by_time(self) -> bool:
+        return self.periods is not None or self.facts.split.startswith("by time")
+
     @property
     def outcomes(self) -> Outcomes:
         return Outcomes(
             self.rows[: self.facts.n_train],
             self.facts.seed,
-            map_if_saved(self.folder, "periods"),
+            None if self.periods is None else self.periods[: self.facts.n_train],
             self._all_valid.labels if self.facts.format == 1 else None,
         )
 
@@ -91,9 +100,7 @@ class Prepared:
     @property
     def dataset_by_reference(self) -> object:
         """Unpickles as `dataset`, mapped from the same files: for processes that share this disk."""
-        return _Reference(
-            self.folder, [e.field.parts for e in self.encoder.fields if e.field.kind == "cross"]
-        )
+        return _Reference(self.folder, self.encoder.crosses)
 
     def with_crosses(self, crosses: Sequence[tuple[int, ...]], earlier: Encoder | None = None) -> Self:
         """The same data with a field for each cross. They are stored apart, so nothing is copied."""

@@ -104,7 +104,8 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     periods = None
     if log.clock and log.clock.holds_out_later_rows(n_train):
         periods = periods_of(log.clock.times[:n_train])
-        save_array(folder, "periods", periods)
+        later = periods.max() + 1 + periods_of(log.clock.times[n_train:])
+        save_array(folder, "periods", np.concatenate([periods, later]))
 
     if layout is None:
         train = log.rows[:n_train]

@@ -8,6 +8,7 @@ from autoctr.data.arrays import Array, Rows
 from autoctr.data.sampling import sample_of
 from autoctr.models.block import BlockSpec
 from autoctr.models.predictor import NetworkPredictor
+from autoctr.models.trees import TreesPredictor
 from autoctr.serving.model import Model
 from autoctr.training.metrics import loss
 from autoctr.tuning.record.summary import Diagram
@@ -50,7 +51,8 @@ def calibration_bins(rows: Rows, logits: Array) -> list[tuple[float, float, floa
 def diagram(model: Model) -> Diagram:
     predictor = model.parts[0].predictor
     if not isinstance(predictor, NetworkPredictor):
-        return Diagram(inputs=[f"{predictor.n_fields} fields"], towers=[[[(predictor.kind, "")]]])
+        size = f"{predictor.forest.n_trees} of them" if isinstance(predictor, TreesPredictor) else ""
+        return Diagram(inputs=[f"{predictor.n_fields} fields"], towers=[[[(predictor.kind, size)]]])
     spec = predictor.network.spec
     n_crosses = sum(own.field.kind == "cross" for own in model.encoder.fields)
     inputs = {

@@ -6,9 +6,9 @@ import numpy as np
 
 from autoctr.data.arrays import Array, Rows
 from autoctr.training.metrics import Metric, loss
+from autoctr.tuning.sizing import MAX_MEMBERS
 
 _ROUNDS = 24
-_MAX_MEMBERS = 8
 
 
 def ensemble_weights(
@@ -28,7 +28,7 @@ def ensemble_weights(
         losses = {
             index: loss(rows, (total + candidate) / size, metric)
             for index, candidate in enumerate(candidates)
-            if len(members | {index}) <= _MAX_MEMBERS and allows(members | {index})
+            if len(members | {index}) <= MAX_MEMBERS and allows(members | {index})
         }
         chosen = min(losses, key=losses.__getitem__)
         members.add(chosen)

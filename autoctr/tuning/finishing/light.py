@@ -8,7 +8,8 @@ from autoctr.data.arrays import Dataset
 from autoctr.data.sampling import sample_of
 from autoctr.models.predictor import Predictor
 from autoctr.serving.model import Model
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
+from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.settings import TrialSettings

@@ -1,17 +1,24 @@
-"""Trains a model's networks again on new rows, with no search."""
+"""Trains a model's members again on other rows, with no search."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
+from autoctr.data.arrays import COUNT, Dataset
 from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.encoding.rates import count_of_signal, count_signal
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.prepared.folder import Prepared
 from autoctr.models.network import Network
-from autoctr.models.predictor import NetworkPredictor
+from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
+from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
 from autoctr.serving.model import Model, Part
 from autoctr.serving.shares import expected_shares
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
+from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.sizing import field_sizes
 from autoctr.tuning.space.settings import TrialSettings
@@ -19,29 +26,60 @@ from autoctr.tuning.space.settings import TrialSettings
 _WARM_RATE_SHARE = 0.3
 
 
-def refit_part(part: Part, old: Encoder, prepared: Prepared, is_warm: bool, run_options: RunOptions) -> Part:
-    assert isinstance(part.predictor, NetworkPredictor)
-    network = part.predictor.network
-    data = prepared.dataset
-    settings = TrialSettings.from_parameters(part.parameters)
-    n_crosses = len(network.spec.fields) - data.n_plain_fields
-    spec = network.spec.replace(fields=field_sizes(data, settings.min_count, n_crosses))
-    recipe = settings.recipe
-    start = None
-    if is_warm:
-        # A penalty on the table would erase every value that the new rows lack.
-        rate = _WARM_RATE_SHARE * recipe.learning_rate
-        recipe = recipe.replace(l2=0, row_decay=0, learning_rate=rate, epochs=min(1, recipe.epochs))
-        start = grown(network, spec, old, prepared.encoder)
-    training = Training(spec, recipe, data.train, data.valid, run_options, start=start)
-    training.finish()
-    return Part(part.weight, training.predictor, part.parameters)
-
-
-def calibrated(parts: list[Part], prepared: Prepared) -> Model:
+def refitted(
+    old: Model, prepared: Prepared, is_warm: bool, run_options: RunOptions, announce: Callable[[str], None]
+) -> Model:
+    """The model's members, with the weights that they had, trained and calibrated on other data."""
+    members = old.parts if is_warm else without_copies(old.parts)
+    parts = []
+    for number, part in enumerate(members, start=1):
+        announce(f"Training model {number} of {len(members)}")
+        own = replace(run_options, seed=run_options.seed + number)
+        parts.append(_refit_part(part, old.encoder, prepared, is_warm, own))
     valid = prepared.dataset.valid
     calibration = calibration_for(valid, Model(prepared.encoder, parts).logits(valid))
-    return Model(prepared.encoder, parts, calibration, expected=expected_shares(prepared.encoder, valid))
+    return Model(prepared.encoder, parts, calibration, expected_shares(prepared.encoder, valid))
+
+
+def _refit_part(part: Part, old: Encoder, prepared: Prepared, is_warm: bool, run_options: RunOptions) -> Part:
+    """The part trained on the new training rows, as far as the new validation rows say."""
+    data = prepared.dataset
+    learner = learner_of(part, data)
+    start = None
+    if is_warm:
+        start = carried_over(part.predictor, learner, old, prepared.encoder)
+        learner = learner.going_on(_WARM_RATE_SHARE)
+    run = learner.run_on(data.train, data.valid, run_options, start)
+    run.finish()
+    return replace(part, predictor=run.predictor, validation=run.best.validation)
+
+
+def without_copies(parts: Sequence[Part]) -> list[Part]:
+    """One part for each recipe, with the weight of all its folds."""
+    merged: dict[str, Part] = {}
+    for part in parts:
+        first = merged.setdefault(str(part.parameters), part.weighted(0))
+        merged[str(part.parameters)] = first.weighted(first.weight + part.weight)
+    return list(merged.values())
+
+
+def learner_of(part: Part, data: Dataset) -> Learner:
+    """What trains a model like this one, with the same interactions, on other data."""
+    settings = TrialSettings.from_parameters(part.parameters)
+    predictor = part.predictor
+    if isinstance(predictor, NetworkPredictor):
+        fields = field_sizes(data, settings.min_count, predictor.n_fields - data.n_plain_fields)
+        return NetworkLearner(spec=predictor.network.spec.replace(fields=fields), recipe=settings.recipe)
+    return TreeLearner(inputs=TreeInputs.of(data.counts[: predictor.n_fields]), recipe=settings.trees)
+
+
+def carried_over(predictor: Predictor, learner: Learner, old: Encoder, new: Encoder) -> Predictor:
+    """The same function of the values, for an encoder that has counted more rows."""
+    if isinstance(predictor, TreesPredictor):
+        return _with_new_counts(predictor, old, new)
+    assert isinstance(predictor, NetworkPredictor)
+    assert isinstance(learner, NetworkLearner)
+    return NetworkPredictor(grown(predictor.network, learner.spec, old, new).eval())
 
 
 @torch.no_grad()
@@ -62,3 +100,19 @@ def _sections(encoder: Encoder, spec: NetworkSpec) -> list[Vocabulary]:
     fields = encoder.fields[: len(spec.fields)]
     lists = [own.tokens for own in fields if own.tokens is not None and own.field.kind == "list"]
     return [own.vocabulary for own in fields] + lists
+
+
+def _with_new_counts(trees: TreesPredictor, old: Encoder, new: Encoder) -> TreesPredictor:
+    """Thresholds on counts grow with the rows, and tokens get their new ids."""
+    growth = new.fields[0].tallies[:, 0].sum(dtype=float) / old.fields[0].tallies[:, 0].sum(dtype=float)
+    arrays = {name: tensor.numpy().copy() for name, tensor in trees.forest.state_dict().items()}
+    counts = [place for place, (_, signal) in enumerate(trees.inputs.signals) if signal == COUNT]
+    is_count = np.isin(arrays["columns"], counts)
+    arrays["thresholds"][is_count] = count_signal(growth * count_of_signal(arrays["thresholds"][is_count]))
+    tokens = []
+    for field, token in trees.inputs.tokens:
+        before, after = old.fields[field].tokens, new.fields[field].tokens
+        assert before is not None
+        assert after is not None
+        tokens.append((field, int(after.lookup(before.keys_of(np.array([token])))[0])))
+    return TreesPredictor(trees.inputs.replace(tokens=tuple(tokens)), Forest(**arrays))

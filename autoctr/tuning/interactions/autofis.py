@@ -10,8 +10,8 @@ from autoctr.models.architecture import towers_of
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
-from autoctr.training.loop import RunOptions
-from autoctr.tuning.interactions.gate_search import search_gates
+from autoctr.training.run import RunOptions
+from autoctr.tuning.interactions.gate_search import MAX_FIELDS, search_gates
 from autoctr.tuning.interactions.sample import Sample
 from autoctr.tuning.interactions.savings import mean_saving
 from autoctr.tuning.interactions.settings import AutoFisSettings
@@ -22,6 +22,7 @@ HELD_OUT_FOLD = 0
 _MAX_KEPT = 400
 """This many tuples of each order are kept, by the size of their gates."""
 _N_CURVES = 12
+_BRIEF_MAX_FIELDS = MAX_FIELDS | {3: 24}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class AutoFisTask:
     base_logits: Array
     """These are the base model's logits of the held-out rows."""
     run_options: RunOptions
+    is_brief: bool = False
+    """Whether a search for crosses follows. That tries triples of any fields, at far less cost."""
 
 
 def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
@@ -37,7 +40,8 @@ def find_tuples(sample: Sample, task: AutoFisTask) -> AutoFisFindings:
     spec = NetworkSpec(
         fields=field_sizes(data, min_count=1), towers=towers_of("autofm"), embedding_size=8, rates=True
     )
-    searches, training = search_gates(spec, data, task.settings, task.run_options)
+    max_fields = _BRIEF_MAX_FIELDS if task.is_brief else MAX_FIELDS
+    searches, training = search_gates(spec, data, task.settings, task.run_options, max_fields)
     if training is None:
         return AutoFisFindings()
     search = searches[-1]

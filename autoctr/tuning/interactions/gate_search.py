@@ -1,5 +1,6 @@
 """The search half of AutoFIS: train a gate for every tuple under GRDA, and keep those left open."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
 
@@ -8,8 +9,9 @@ import numpy as np
 from autoctr.config import Config
 from autoctr.data.arrays import RATE, Dataset, FieldTuple, Rows
 from autoctr.models.spec import NetworkSpec
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe
+from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.sizing import field_sizes, is_large
 
@@ -35,7 +37,11 @@ class GateSearch(Config):
 
 
 def search_gates(
-    spec: NetworkSpec, data: Dataset, settings: AutoFisSettings, run_options: RunOptions
+    spec: NetworkSpec,
+    data: Dataset,
+    settings: AutoFisSettings,
+    run_options: RunOptions,
+    max_fields: Mapping[int, int] = MAX_FIELDS,
 ) -> tuple[list[GateSearch], Training | None]:
     """Search all pairs; then, at order 3, the open pairs beside all triples. Also returns the last run."""
     spec = spec.replace(fields=field_sizes(data, _MIN_COUNT, len(spec.fields) - data.n_plain_fields))
@@ -45,7 +51,7 @@ def search_gates(
     training = None
     for size in range(2, min(settings.order, len(fields)) + 1):
         tuples = sorted(searches[-1].open_tuples) if searches else []
-        tuples += combinations(sorted(fields[: MAX_FIELDS[size]]), size)
+        tuples += combinations(sorted(fields[: max_fields[size]]), size)
         files = run_options.checkpoints and run_options.checkpoints / f"gates-{size}"
         own_options = replace(run_options, checkpoints=files)
         training = Training(

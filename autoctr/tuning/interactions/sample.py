@@ -8,8 +8,9 @@ from autoctr.data.arrays import Array, Dataset, FieldCounts, FieldRows, Ragged, 
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.sampling import folds_of, sampled_rows
 from autoctr.models.feed import Feed, score
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe
+from autoctr.training.run import RunOptions
 from autoctr.tuning.sizing import baseline_network
 
 N_FOLDS = 4

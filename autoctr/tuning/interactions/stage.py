@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from autoctr.data.arrays import Array, Dataset
-from autoctr.training.loop import RunOptions
+from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import baseline_recipe
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
 from autoctr.tuning.interactions.crosses import CrossSearch
@@ -33,8 +33,12 @@ def find_interactions(
     run_options: RunOptions,
     announce: Callable[[str], None],
     seconds_allowed: float = math.inf,
+    meanwhile: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Run each search that has no findings, or whose findings were hurried by less than `seconds_allowed`."""
+    """Run each search that has no findings, or whose findings were hurried by less than `seconds_allowed`.
+
+    AutoFIS keeps one worker busy, and `meanwhile` may use another.
+    """
     autofis = settings.autofis if is_due(record.read(AutoFisFindings), seconds_allowed) else None
     crosses = settings.crosses if is_due(record.read(CrossFindings), seconds_allowed) else None
     if not (autofis or crosses):
@@ -55,8 +59,10 @@ def find_interactions(
             deadline=halfway if crosses else run_options.deadline,
             checkpoints=record.trials / _CHECKPOINTS,
         )
-        task = AutoFisTask(autofis, logits[sample.folds == HELD_OUT_FOLD, HELD_OUT_FOLD], own)
-        [tuples] = workers.map(find_tuples, shared, [task], trains=True)
+        task = AutoFisTask(
+            autofis, logits[sample.folds == HELD_OUT_FOLD, HELD_OUT_FOLD], own, is_brief=bool(crosses)
+        )
+        [tuples] = workers.map(find_tuples, shared, [task], trains=True, meanwhile=meanwhile)
         pinned = earlier.tuples(2)[: _n_used(record, "n_pairs")]
         pinned += earlier.tuples(3)[: _n_used(record, "n_triples")]
         record.save(tuples.replace(pinned=tuple(pinned)).made_within(seconds_allowed))

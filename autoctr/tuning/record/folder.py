@@ -157,6 +157,7 @@ class Record:
             test=winner.test,
             comparison=result.comparison,
             choices=result.choices,
+            relearning=result.relearning,
             model=str(self.folder / MODEL),
         )
 

@@ -78,3 +78,5 @@ class Manifest(Config):
     time_limit: float | None
     trainer: Trainer
     storage: str | None
+    built_in_spaces: str | None = None
+    """A checksum of the built-in spaces of the release that began the search."""

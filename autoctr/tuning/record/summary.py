@@ -14,6 +14,8 @@ from autoctr.tuning.record.findings import Interaction, StageOutcome
 
 NOTHING = "none"
 """The value of `beside` that adds no block."""
+TREES = "trees"
+"""The value of `model` that stands for boosted trees, and not for a network."""
 _STATES = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "complete",
@@ -25,6 +27,18 @@ _STATES = {
 def architecture_of(parameters: Mapping[str, Value]) -> str:
     beside = parameters.get("beside", NOTHING)
     return f"{parameters['model']}" + ("" if beside == NOTHING else f" + {beside}")
+
+
+Relearning = Literal["bag", "afresh", "warm"]
+"""How the models learned from the validation rows, after all choices."""
+
+
+class Blend(Config):
+    """A weighted mean of trials' logits."""
+
+    weights: dict[int, float]
+    loss: float
+    """The search's metric on validation rows, as something to minimise."""
 
 
 class TrialSummary(Config):
@@ -44,6 +58,8 @@ class TrialSummary(Config):
     """The trial on a sample that this one repeats on all rows."""
     traceback: str | None = None
     """Python's account of the error that failed the trial."""
+    blend: Blend | None = None
+    """The running ensemble when the trial was complete. It holds the trial if that added to the others."""
 
     @classmethod
     def of(cls, trial: FrozenTrial, metric: Metric) -> Self:
@@ -69,6 +85,7 @@ class TrialSummary(Config):
             sample_rows=notes["sample_rows"],
             promoted_from=notes["promoted_from"],
             traceback=notes.get("traceback"),
+            blend=notes.get("blend"),
         )
 
     @property
@@ -87,6 +104,8 @@ class Baseline(StageOutcome):
     learning_rate: float
     valid: Scores
     test: FinalScores | None = None
+    validation: int | None = None
+    """The validation whose weights were kept."""
 
 
 class Member(Config):
@@ -137,6 +156,7 @@ class Result(Config):
     """The baseline's scores, once it is calibrated as the winner is."""
     comparison: Comparison
     diagnostics: Diagnostics
+    relearning: Relearning | None = None
 
     def is_up_to_date(self, budget: int, trials: Sequence[TrialSummary]) -> bool:
         return self.budget == budget and self.n_trials == len(trials)
@@ -163,6 +183,8 @@ class Summary(Config):
     """The winner against the baseline, on the test rows if there are any."""
     choices: dict[str, Choice] = {}  # noqa: RUF012
     """The `winner`, the best `single` model and the `light` net."""
+    relearning: Relearning | None = None
+    """How those models learned from the validation rows. Their `valid` scores are from before that."""
     model: str | None = None
     """The winner's folder."""
     damage: tuple[str, ...] = ()
@@ -190,3 +212,18 @@ def ranked(trials: Iterable[TrialSummary], metric: Metric) -> list[TrialSummary]
     """The complete trials, best first."""
     complete = [trial for trial in trials if trial.state == "complete"]
     return sorted(complete, key=lambda trial: trial.scores.loss(metric))
+
+
+def in_order_of_ending(trials: Iterable[TrialSummary]) -> list[TrialSummary]:
+    """The trials that have ended."""
+    return sorted((trial for trial in trials if trial.finished_at), key=lambda trial: trial.finished_at or 0)
+
+
+def latest_blend(trials: Iterable[TrialSummary]) -> Blend | None:
+    return next((trial.blend for trial in reversed(in_order_of_ending(trials)) if trial.blend), None)
+
+
+def blended(trials: Sequence[TrialSummary]) -> list[TrialSummary]:
+    """The members of the running ensemble."""
+    blend = latest_blend(trials)
+    return [trial for trial in trials if blend and trial.number in blend.weights]

@@ -12,7 +12,7 @@ from autoctr.training.metrics import Metric
 from autoctr.training.progress import Progress
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.journal import Journal
-from autoctr.tuning.record.summary import TrialSummary
+from autoctr.tuning.record.summary import Blend, TrialSummary
 
 Trials = tuple[TrialSummary, ...]
 
@@ -49,9 +49,12 @@ class TrialLog:
         else:
             self._commit(number)
 
-    def complete(self, number: int, metrics: dict[str, float], reason: str | None) -> None:
+    def complete(
+        self, number: int, metrics: dict[str, float], reason: str | None, blend: Blend | None
+    ) -> None:
         loss = self.trials[number].scores.loss(self._metric)
-        self._end(number, TrialState.COMPLETE, {"metrics": metrics, "reason": reason}, loss)
+        notes = {"metrics": metrics, "reason": reason, "blend": blend and blend.model_dump()}
+        self._end(number, TrialState.COMPLETE, notes, loss)
 
     def fail(self, number: int, reason: str, traceback: str | None) -> None:
         self._end(number, TrialState.FAIL, {"reason": reason, "traceback": traceback})

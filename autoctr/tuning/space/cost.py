@@ -11,7 +11,7 @@ from autoctr.models.batch import Batch
 from autoctr.models.blocks.pairs import PairBlock
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec
-from autoctr.tuning.record.summary import NOTHING
+from autoctr.tuning.record.summary import NOTHING, TREES
 
 _WORK_OF_ACTIVATION = 30
 """Writing a number to memory and reading it back takes about as long as this many multiplications."""
@@ -24,7 +24,8 @@ _MAX_PAIRED_FIELDS = 100
 def affordable(models: list[str], data: Dataset, max_cost: float) -> list[str]:
     """Return the models that need at most `max_cost` times a DeepFM's work, or else the cheapest."""
     works = {model: _estimated_work(model, data.n_plain_fields) for model in models}
-    limit = max(_affordable_work(data, max_cost), min(works.values()))
+    cheapest = min((work for model, work in works.items() if model != TREES), default=0)
+    limit = max(_affordable_work(data, max_cost), cheapest)
     return [model for model in models if works[model] <= limit]
 
 
@@ -41,7 +42,7 @@ def _affordable_work(data: Dataset, max_cost: float) -> float:
 
 def _estimated_work(model: str, n_fields: int) -> float:
     """Return a model's usual work. On a wide table it is not built if it has weights for every pair."""
-    if model == NOTHING:
+    if model in (NOTHING, TREES):
         return 0
     blocks = [block.block for tower in towers_of(model) for block in tower.blocks]
     if n_fields > _MAX_PAIRED_FIELDS and any(issubclass(block, PairBlock) for block in blocks):

@@ -1,6 +1,7 @@
 """Search spaces: checked, fitted to the data, and drawn from."""
 
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -130,13 +131,7 @@ class Space(Config):
 
     def fitted(self, data: Dataset, findings: Findings) -> "Space":
         """Fit the space to the data: no more interactions than were found, and no block too costly."""
-        parameters = self.parameters | (self.with_history if data.has_history else {})
-        parameters |= self.large_data if is_large(data) else {}
-        parameters = {name: entry for name, entry in parameters.items() if suits(name, data)}
-        for name in _ARCHITECTURE:
-            if name in parameters and self.strategy.max_cost:
-                choices = affordable(list(map(str, parameters[name].choices)), data, self.strategy.max_cost)
-                parameters[name] = parameters[name].replace(choices=tuple(choices))
+        parameters, first_trials = self._suited(data)
         n_found = {
             "n_pairs": len(findings.tuples(2)),
             "n_triples": len(findings.tuples(3)),
@@ -149,7 +144,6 @@ class Space(Config):
         parameters = {
             name: parameter.convert(partial(capped, name)) for name, parameter in parameters.items()
         }
-        first_trials = self.start_with_history if data.has_history and self.start_with_history else self.start
         start = [
             {
                 name: capped(name, value)
@@ -159,6 +153,35 @@ class Space(Config):
             for trial in first_trials
         ]
         return Space.model_construct(strategy=self.strategy, parameters=parameters, start=tuple(start))
+
+    def n_opening_trials(self, data: Dataset) -> int:
+        """How many of the first trials name their model and ask for no interaction, and so need not wait."""
+        parameters, first_trials = self._suited(data)
+
+        def is_free(trial: dict[str, Value]) -> bool:
+            needed = [name for name in ("model", *_STAGE_OF) if name in parameters and applies(name, trial)]
+            return all(
+                name in trial
+                and parameters[name].allows(trial[name])
+                and (name == "model" or not trial[name])
+                for name in needed
+            )
+
+        return len(list(takewhile(is_free, first_trials))) if "model" in parameters else 0
+
+    def _suited(self, data: Dataset) -> tuple[dict[str, Parameter], tuple[dict[str, Value], ...]]:
+        """The parameters and the first trials for data of this kind."""
+        parameters = self.parameters | (self.with_history if data.has_history else {})
+        parameters |= self.large_data if is_large(data) else {}
+        parameters = {name: entry for name, entry in parameters.items() if suits(name, data)}
+        for name in _ARCHITECTURE:
+            if name in parameters and self.strategy.max_cost:
+                choices = affordable(list(map(str, parameters[name].choices)), data, self.strategy.max_cost)
+                parameters[name] = parameters[name].replace(choices=tuple(choices))
+        return (
+            parameters,
+            self.start_with_history if data.has_history and self.start_with_history else self.start,
+        )
 
     def left_out(self, fitted: "Space") -> list[str]:
         """Return the models and blocks that would cost too much."""

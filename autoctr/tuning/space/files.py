@@ -1,13 +1,15 @@
 """Reads a space's YAML file together with those that it extends. `Space` validates it."""
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from autoctr.config import find_yaml, read_yaml
+from autoctr.config import built_in_yaml, find_yaml, read_yaml
 from autoctr.errors import InputError
 from autoctr.models.block import import_plugin
 
+_BUILT_IN = "autoctr.search_spaces"
 SECTIONS = ("parameters", "with_history", "large_data")
 FILE_KEYS = ("extends", "block_spaces")
 """These are spent in reading the file, and are no part of the space."""
@@ -52,6 +54,11 @@ def without_removed(content: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
+def built_in_checksum() -> str:
+    contents = (path.read_bytes() for path in built_in_yaml(_BUILT_IN).values())
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
+
+
 def _find(name: str | Path, children: tuple[Path, ...]) -> Path:
     if children and (sibling := children[-1].parent / name).is_file():
         return sibling
@@ -59,4 +66,4 @@ def _find(name: str | Path, children: tuple[Path, ...]) -> Path:
     if mark and all(map(str.isidentifier, package.split("."))) and not Path(name).exists():
         import_plugin(package)
         return find_yaml(own_name, package, "space")
-    return find_yaml(name, "autoctr.search_spaces", "space")
+    return find_yaml(name, _BUILT_IN, "space")

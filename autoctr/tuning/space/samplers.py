@@ -9,13 +9,13 @@ import optuna
 
 from autoctr.config import Value
 from autoctr.training.metrics import Metric
-from autoctr.tuning.record.summary import TrialSummary, ranked
+from autoctr.tuning.record.summary import TrialSummary, blended, ranked
 from autoctr.tuning.space.parameter import Parameter
 
 SAMPLERS: dict[str, type["Sampler"]] = {}
 
 _N_RANDOM_TRIALS = 10
-_N_PARENTS = 5
+_N_BEST_PARENTS = 3
 _N_REDRAWN = (3, 6)
 
 
@@ -52,7 +52,7 @@ class Tpe(Sampler, name="tpe"):
 
 
 class Local(Tpe, name="local"):
-    """Keeps most of the parameters of one of the best trials.
+    """Keeps most of the parameters of a trial that is among the best, or that adds to the others.
 
     Over all of some thirty parameters at once, fifty trials teach TPE too little to come near a portfolio.
     """
@@ -60,11 +60,11 @@ class Local(Tpe, name="local"):
     def kept(
         self, parameters: dict[str, Parameter], trials: Sequence[TrialSummary], metric: Metric
     ) -> dict[str, Value]:
-        best = ranked(trials, metric)[:_N_PARENTS]
+        parents = ranked(trials, metric)[:_N_BEST_PARENTS] + blended(trials)
         random = np.random.default_rng(self.seed)
-        if len(trials) < _N_RANDOM_TRIALS or not best:
+        if len(trials) < _N_RANDOM_TRIALS or not parents:
             return {}
-        parent = best[random.integers(len(best))].params
+        parent = parents[random.integers(len(parents))].params
         varied = [name for name in parent if name in parameters and len(parameters[name].choices) != 1]
         redrawn = random.permutation(varied)[: random.integers(*_N_REDRAWN, endpoint=True)]
         return {name: parent[name] for name in varied if name not in redrawn}

@@ -1,4 +1,4 @@
-"""The parameters that a space can set, and the network and recipe that they stand for."""
+"""The parameters that a space can set, and the model and recipe that they stand for."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -11,10 +11,13 @@ from autoctr.data.arrays import Dataset
 from autoctr.models.architecture import towers_of
 from autoctr.models.block import BLOCKS, block_class
 from autoctr.models.spec import HistorySpec, NetworkSpec
+from autoctr.models.trees import TreeInputs
+from autoctr.training.boosting import TreeRecipe
+from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
 from autoctr.training.recipe import Recipe
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.summary import NOTHING, architecture_of
+from autoctr.tuning.record.summary import NOTHING, TREES, architecture_of
 from autoctr.tuning.sizing import field_sizes
 
 _EMBEDDED = frozenset({"vectors", "flat", "products"})
@@ -53,13 +56,14 @@ class TrialSettings(Recipe):
     n_triples: NonNegativeInt = 0
     gates: AutoFisSettings = AutoFisSettings(order=2)
     history: HistorySpec = HistorySpec()
+    trees: TreeRecipe = TreeRecipe()
     blocks: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
     @field_validator("model", "beside")
     @classmethod
     def _is_known(cls, model: str, context: Any) -> str:
         model = " ".join(model.lower().split())
-        if (context.field_name, model) != ("beside", NOTHING):
+        if (context.field_name, model) not in (("beside", NOTHING), ("model", TREES)):
             towers_of(model)
         return model
 
@@ -76,12 +80,12 @@ class TrialSettings(Recipe):
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Value]) -> Self:
-        nested: dict[str, Any] = {"gates": {"order": 2}, "history": {}, "blocks": {}}
+        nested: dict[str, Any] = {"gates": {"order": 2}, "history": {}, "trees": {}, "blocks": {}}
         for name, value in parameters.items():
             group, _, key = name.rpartition(".")
             if not group:
                 nested[key] = value
-            elif group in ("gates", "history"):
+            elif group in ("gates", "history", "trees"):
                 nested[group][key] = value
             else:
                 nested["blocks"].setdefault(group, {})[key] = value
@@ -105,6 +109,12 @@ class TrialSettings(Recipe):
     def searches_gates(self) -> bool:
         return "gates" in kinds_of(self.architecture) and self.n_pairs is None
 
+    def learner(self, data: Dataset, findings: Findings) -> Learner:
+        if self.model == TREES:
+            inputs = TreeInputs.of(data.counts[: data.n_plain_fields + self.n_crosses])
+            return TreeLearner(inputs=inputs, recipe=self.trees)
+        return NetworkLearner(spec=self.network(data, findings), recipe=self.recipe)
+
     def network(self, data: Dataset, findings: Findings) -> NetworkSpec:
         tuples = findings.tuples(2)[: self.n_pairs or 0] + findings.tuples(3)[: self.n_triples]
         is_embedded = not _reads(self.architecture).isdisjoint(_EMBEDDED)
@@ -126,7 +136,7 @@ class TrialSettings(Recipe):
 def parameter_names() -> list[str]:
     """Return every name that a space can set, such as `learning_rate` and `mlp.width`."""
     groups: dict[str, type[Config]] = {kind: block.Settings for kind, block in BLOCKS.items()}
-    groups |= {"gates": AutoFisSettings, "history": HistorySpec}
+    groups |= {"gates": AutoFisSettings, "history": HistorySpec, "trees": TreeRecipe}
     names = [name for name in TrialSettings.model_fields if name not in (*groups, "blocks")]
     return names + [f"{group}.{key}" for group, settings in groups.items() for key in settings.model_fields]
 
@@ -135,6 +145,8 @@ def applies(parameter: str, drawn: Mapping[str, Value]) -> bool:
     """Whether the parameter changes anything after these choices; if not, the trial is not asked for it."""
     architecture = architecture_of({"model": TrialSettings.model_fields["model"].default, **drawn})
     group = parameter.partition(".")[0]
+    if architecture == TREES:
+        return group in ("model", TREES, "n_crosses")
     if parameter in _NEEDS_CHOICE:
         deciding, needed = _NEEDS_CHOICE[parameter]
         if drawn.get(deciding) != needed:
@@ -156,6 +168,8 @@ def suits(parameter: str, data: Dataset) -> bool:
 
 @cache
 def kinds_of(architecture: str) -> tuple[str, ...]:
+    if architecture == TREES:
+        return ()
     return tuple(block.kind for tower in towers_of(architecture) for block in tower.blocks)
 
 

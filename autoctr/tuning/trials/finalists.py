@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from autoctr.training.metrics import Metric
-from autoctr.tuning.record.summary import TrialSummary, ranked
+from autoctr.tuning.record.summary import TrialSummary, blended, ranked
 
 N_BEST = 12
 N_DIFFERENT = 8
@@ -11,18 +11,19 @@ N_LARGE = 3
 
 
 def finalists(trials: Sequence[TrialSummary], metric: Metric, is_large: bool) -> list[TrialSummary]:
-    return contenders(trials, metric, is_large)[: N_BEST + N_DIFFERENT]
+    """The contenders, best first, but only a few of those that are merely different."""
+    first = contenders(trials, metric, is_large)[: N_BEST + N_DIFFERENT]
+    return first + [trial for trial in blended(trials) if trial not in first]
 
 
 def contenders(trials: Sequence[TrialSummary], metric: Metric, is_large: bool) -> list[TrialSummary]:
-    """The best trials, and the best of each other architecture: a weak model may err where no other does.
+    """The best trials, those that add to the others, and the best of each other architecture.
 
+    A weak model may err where no other does. Of large models, which cost much disk, fewer are kept.
     A trial that has dropped out of these never comes back, so its weights can go.
-    Large models are few, since each costs much memory and time wherever it is served.
     """
     best = ranked(trials, metric)
-    if is_large:
-        return best[:N_LARGE]
-    first_of_kind = {trial.architecture: trial for trial in reversed(best)}
-    different = [trial for trial in best[N_BEST:] if first_of_kind[trial.architecture] is trial]
-    return best[:N_BEST] + different
+    kept = {trial.number for trial in (*best[: N_LARGE if is_large else N_BEST], *blended(trials))}
+    if not is_large:
+        kept.update({trial.architecture: trial.number for trial in reversed(best)}.values())
+    return [trial for trial in best if trial.number in kept]

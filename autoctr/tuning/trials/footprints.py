@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache
 
-import torch
-
 from autoctr.data.arrays import Rows
 from autoctr.data.prepared.folder import N_EXAMPLES, Prepared
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
+from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.manifest import Limits
 from autoctr.tuning.record.summary import Footprint
 
@@ -19,16 +18,12 @@ _N_TIMINGS = 7
 
 def milliseconds(work: Callable[[], object]) -> float:
     """The least CPU time of a few runs on one thread, which other work on the machine hardly changes."""
-    n_threads = torch.get_num_threads()
     times = []
-    torch.set_num_threads(1)
-    try:
+    with torch_threads(1):
         for _ in range(_N_TIMINGS):
             started = time.thread_time()
             work()
             times.append(time.thread_time() - started)
-    finally:
-        torch.set_num_threads(n_threads)
     return 1000 * min(times)
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from autoctr.training.metrics import Metric
-from autoctr.tuning.record.summary import TrialSummary, ranked
+from autoctr.tuning.record.summary import TREES, TrialSummary, ranked
 from autoctr.tuning.sizing import MAX_SMALL_ROWS
 
 SAMPLE_ROWS = 1_000_000
@@ -33,7 +33,9 @@ class Promotion:
     def take_due(self, trials: Sequence[TrialSummary]) -> TrialSummary | None:
         """The trial that the next one should repeat on all rows, if it is time for that."""
         promoted = {trial.promoted_from for trial in trials}
-        waiting = [t for t in ranked(trials, self._metric) if t.sample_rows and t.number not in promoted]
+        # Trees grow on a sample in any case.
+        networks = [trial for trial in ranked(trials, self._metric) if trial.architecture != TREES]
+        waiting = [trial for trial in networks if trial.sample_rows and trial.number not in promoted]
         if not waiting:
             return None
         best = waiting[0]

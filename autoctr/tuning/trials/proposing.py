@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import optuna
 from optuna.distributions import BaseDistribution
 
+from autoctr.training.learners import NetworkLearner
 from autoctr.tuning.record.journal import quiet_optuna
 from autoctr.tuning.record.summary import Footprint, TrialSummary
 from autoctr.tuning.space.cost import expense
@@ -65,10 +66,15 @@ class TrialProposer:
         }
 
     def _expense_of(self, parameters: Draw) -> float:
-        settings = TrialSettings.from_parameters(parameters)
+        learner = self._setup.learner_of(TrialSettings.from_parameters(parameters))
+        if not isinstance(learner, NetworkLearner):
+            return 0
         max_cost = self._space.strategy.max_cost or math.inf
-        return expense(self._setup.network_of(settings), settings.epochs, self._setup.data, max_cost)
+        return expense(learner.spec, learner.recipe.epochs, self._setup.data, max_cost)
 
     def _footprint_of(self, parameters: Draw) -> Footprint:
-        spec = self._setup.network_of(TrialSettings.from_parameters(parameters))
-        return self._setup.footprints.of_spec(spec)
+        learner = self._setup.learner_of(TrialSettings.from_parameters(parameters))
+        if isinstance(learner, NetworkLearner):
+            return self._setup.footprints.of_spec(learner.spec)
+        # How many trees there will be is not known yet. Finishing holds them to the limits.
+        return self._setup.footprints.with_encoder([], learner.inputs.n_fields)

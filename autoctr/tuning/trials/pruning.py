@@ -6,7 +6,7 @@ import numpy as np
 
 from autoctr.training.metrics import Metric
 from autoctr.training.progress import N_VALIDATIONS, Progress
-from autoctr.tuning.record.summary import TrialSummary
+from autoctr.tuning.record.summary import TREES, TrialSummary
 
 MIN_AGREEMENT = 0.7
 _MIN_TRIALS = 8
@@ -35,8 +35,13 @@ def is_hopeless(curve: Sequence[Progress], trials: Sequence[TrialSummary], metri
     return _best(curve, metric) > max(float(np.median(early)), *early[: len(early) // 3])
 
 
+def is_comparable(trial: TrialSummary) -> bool:
+    """Trees stop by themselves, and report only then. A promoted trial has other rows than the rest."""
+    return trial.architecture != TREES and trial.promoted_from is None
+
+
 def _complete_curves(trials: Sequence[TrialSummary]) -> list[Sequence[Progress]]:
-    complete = (trial for trial in trials if trial.state == "complete" and trial.promoted_from is None)
+    complete = (trial for trial in trials if trial.state == "complete" and is_comparable(trial))
     return [trial.curve for trial in complete if len(trial.curve) == N_VALIDATIONS]
 
 

@@ -1,6 +1,6 @@
 """All that the trials of one search have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from autoctr.data.arrays import Dataset
 from autoctr.data.prepared.folder import Prepared
-from autoctr.models.spec import NetworkSpec
+from autoctr.training.learners import Learner
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
@@ -34,6 +34,11 @@ class SearchSetup:
         space = Space.model_validate(manifest.problem.space)
         return cls(manifest, prepared, findings, space.fitted(prepared.dataset, findings))
 
+    def with_crosses(self) -> Self:
+        """The setup once the crosses that its trials may use are encoded."""
+        crosses = self.findings.crosses.offered[: self.space.max_crosses]
+        return replace(self, prepared=self.prepared.with_crosses(crosses))
+
     @cached_property
     def data(self) -> Dataset:
         return self.prepared.dataset
@@ -49,8 +54,8 @@ class SearchSetup:
     def seed_of(self, number: int) -> int:
         return int(np.random.SeedSequence([self.manifest.problem.seed, number]).generate_state(1)[0])
 
-    def network_of(self, settings: TrialSettings) -> NetworkSpec:
-        return settings.network(self.data, self.findings)
+    def learner_of(self, settings: TrialSettings) -> Learner:
+        return settings.learner(self.data, self.findings)
 
     def plan_of(self, trial: TrialSummary) -> TrialPlan:
         """What a worker needs to run this trial. It is the same whenever it is made."""
@@ -62,8 +67,7 @@ class SearchSetup:
         return TrialPlan(
             number=trial.number,
             seed=self.seed_of(trial.number),
-            network=self.network_of(settings),
-            recipe=settings.recipe,
+            learner=self.learner_of(settings),
             gate_search=settings.gates if settings.searches_gates else None,
             sample_rows=trial.sample_rows,
         )

@@ -5,13 +5,16 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from autoctr.errors import AutoCTRError, StorageError
+from autoctr.errors import AutoCTRError, DamagedFileError, StorageError
 from autoctr.training.progress import Progress
 from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.record.trial_log import TrialLog, Trials
+from autoctr.tuning.sizing import max_members
 from autoctr.tuning.trials.promotion import Promotion
 from autoctr.tuning.trials.proposing import TrialProposer
-from autoctr.tuning.trials.pruning import is_hopeless
+from autoctr.tuning.trials.pruning import is_comparable, is_hopeless
+from autoctr.tuning.trials.running_ensemble import RunningEnsemble
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.trial import Completed, Event, Failed, TrialPlan
 from autoctr.tuning.trials.upkeep import delete_needless_files
@@ -37,6 +40,12 @@ class Study:
         self._proposer = TrialProposer(setup)
         self._promotion = Promotion(len(setup.data.train), self._budget, setup.metric, deadline, concurrency)
         self._log = TrialLog(record, setup.metric, self._proposer.distributions(), on_change)
+        self._ensemble = RunningEnsemble(
+            setup.data.valid,
+            setup.metric,
+            max_members(setup.data),
+            lambda number: TrialFiles(self._files, number).valid_logits(),
+        )
         self._to_reissue = [trial.number for trial in self.trials if trial.state == "running"]
         self._failures: Counter[str] = Counter()
         delete_needless_files(self._files, self.trials, setup)
@@ -91,7 +100,7 @@ class Study:
         trial = self.trials[number]
         if progress.validation <= len(trial.curve):
             return  # A trial that goes on from a checkpoint reports its earlier validations again.
-        may_prune = self._setup.space.strategy.prune and trial.promoted_from is None
+        may_prune = self._setup.space.strategy.prune and is_comparable(trial)
         is_pruned = may_prune and is_hopeless((*trial.curve, progress), self.trials, self._setup.metric)
         self._log.report(number, progress, is_pruned)
 
@@ -99,7 +108,13 @@ class Study:
         n_fields = self._setup.data.n_plain_fields + int(self.trials[number].params.get("n_crosses", 0))
         footprint = self._setup.footprints.with_encoder([event.footprint], n_fields)
         metrics = {"n_pairs": event.n_pairs, "n_triples": event.n_triples} | dict(footprint)
-        self._log.complete(number, metrics, "cut short by the time limit" if event.was_cut_short else None)
+        try:
+            blend = self._ensemble.after(number, self.trials)
+        except DamagedFileError:  # Finishing names the file, if it still matters then.
+            blend = None
+        self._log.complete(
+            number, metrics, "cut short by the time limit" if event.was_cut_short else None, blend
+        )
 
     def _stop_if_all_fail_alike(self) -> None:
         n_failed = self._failures.total()

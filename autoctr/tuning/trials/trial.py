@@ -10,11 +10,10 @@ from autoctr.config import Config
 from autoctr.data.arrays import Dataset
 from autoctr.data.sampling import sample_of
 from autoctr.errors import AutoCTRError, StorageError, TrainingError
-from autoctr.models.spec import NetworkSpec
 from autoctr.storage import Store
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.learners import Learner, NetworkLearner
 from autoctr.training.progress import Progress
-from autoctr.training.recipe import Recipe
+from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.gate_search import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.summary import Footprint
@@ -27,8 +26,7 @@ _MAX_TRACEBACK_LENGTH = 20_000
 class TrialPlan(Config):
     number: int
     seed: int
-    network: NetworkSpec
-    recipe: Recipe
+    learner: Learner
     gate_search: AutoFisSettings | None = None
     sample_rows: int | None = None
 
@@ -68,8 +66,8 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
         # The same rows for every trial, so that their scores can be compared.
         data = replace(data, train=sample_of(data.train, plan.sample_rows))
     try:
-        spec = _select_tuples(plan, data, run_options)
-        training = Training(spec, plan.recipe, data.train, data.valid, run_options)
+        learner = _with_selected_tuples(plan, data, run_options)
+        training = learner.run_on(data.train, data.valid, run_options)
         yield from training.run()
         logits = training.valid_logits()
         if np.ptp(logits) < 1e-6:
@@ -79,16 +77,20 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
     except (TrainingError, StorageError) as error:
         yield Failed.of(error)
         return
+    spec = learner.spec if isinstance(learner, NetworkLearner) else None
     yield Completed(
-        n_pairs=len(spec.pairs),
-        n_triples=len(spec.triples),
+        n_pairs=len(spec.pairs) if spec else 0,
+        n_triples=len(spec.triples) if spec else 0,
         was_cut_short=training.was_cut_short,
         footprint=own_footprint(training.predictor, data.valid),
     )
 
 
-def _select_tuples(plan: TrialPlan, data: Dataset, run_options: RunOptions) -> NetworkSpec:
-    if plan.gate_search is None:
-        return plan.network
-    searches, _ = search_gates(plan.network, data, plan.gate_search, run_options)
-    return plan.network.with_tuples(sorted(searches[-1].open_tuples) if searches else [])
+def _with_selected_tuples(plan: TrialPlan, data: Dataset, run_options: RunOptions) -> Learner:
+    learner = plan.learner
+    if plan.gate_search is None or not isinstance(learner, NetworkLearner):
+        return learner
+    searches, _ = search_gates(learner.spec, data, plan.gate_search, run_options)
+    return learner.replace(
+        spec=learner.spec.with_tuples(sorted(searches[-1].open_tuples) if searches else [])
+    )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from autoctr.data.arrays import Dataset
 from autoctr.errors import AutoCTRError, DamagedFileError
 from autoctr.storage import Store
-from autoctr.training.loop import RunOptions
+from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import TrialSummary
 from autoctr.tuning.record.trial_files import CHECKPOINTS, TrialFiles
 from autoctr.tuning.sizing import is_large

@@ -10,8 +10,9 @@ from sklearn.metrics import roc_auc_score
 
 from autoctr.data.arrays import Rows
 from autoctr.tasks.task import Calibration
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
 from autoctr.training.metrics import final_scores
+from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.record.comparison import Comparison

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from autoctr.data.sources.generators import planted_log
-from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import Scores
+from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.crosses import CrossSearch, reduce_cross
 from autoctr.tuning.interactions.elites import N_ACTION_FEATURES
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import Scores
 from autoctr.training.progress import Progress
+from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.record.findings import AutoFisFindings, Candidate, CrossFindings, Saving
 from autoctr.tuning.record.folder import Record
@@ -78,4 +78,4 @@ def test_with_time_to_spare_it_is_completed_and_earlier_trials_keep_their_meanin
 
     after = run_trials(record, prepared, budget=24)
     assert after[:10] == before
-    assert any(USER_AND_AD in plan.network.pairs for plan in after[10:])
+    assert any(USER_AND_AD in plan.learner.spec.pairs for plan in after[10:])

@@ -11,7 +11,8 @@ import numpy as np
 from autoctr.data.arrays import FieldRows, Rows
 from autoctr.models.architecture import towers_of
 from autoctr.models.spec import FieldSize, NetworkSpec
-from autoctr.training.loop import RunOptions, Training
+from autoctr.training.loop import Training
+from autoctr.training.run import RunOptions
 from autoctr.training.recipe import Recipe, Runtime
 
 random, n = np.random.default_rng(0), 8192

@@ -3,7 +3,7 @@ from unittest.mock import Mock
 import pytest
 import yaml
 
-from autoctr.training.loop import RunOptions
+from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.summary import ranked

@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from autoctr.errors import AutoCTRError, StorageError
-from autoctr.training.loop import RunOptions
 from autoctr.training.metrics import Scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.summary import Footprint
@@ -106,7 +106,7 @@ def test_proposals_are_the_same_however_often_the_search_restarts(open_study):
 
 def test_starting_points_come_first(open_study):
     study, _ = open_study(space=QUICK_SPACE + "start: [{model: lr, learning_rate: 0.0123}]")
-    assert study.next_plan().recipe.learning_rate == 0.0123
+    assert study.next_plan().learner.recipe.learning_rate == 0.0123
 
 
 def test_no_trial_starts_after_the_deadline(open_study):

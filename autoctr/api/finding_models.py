@@ -1,0 +1,90 @@
+"""Finds the model that a user names. A search that has not finished gives its best so far."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+
+from autoctr.api.home import (
+    cache_folder,
+    home,
+    known_names,
+    refit_folder,
+    refit_names,
+    search_folder,
+    search_names,
+)
+from autoctr.data.prepared.folder import Prepared, is_intact
+from autoctr.data.prepared.preparing import prepared_folder
+from autoctr.errors import InputError, suggest
+from autoctr.serving.folder import MODEL_FILE, write_models
+from autoctr.storage import Store
+
+
+@contextmanager
+def model_folder(model: str | PathLike[str], choice: str | None = None) -> Iterator[Path]:
+    """Yield the folder of the model that this names: a search, a refit, or the path of an export."""
+    if folder := _stored_folder(model):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        _write_best_so_far(str(model), choice, Path(scratch) / "model")
+        yield Path(scratch) / "model"
+
+
+def prepared_rows_of(name: str) -> Prepared | None:
+    """A search's prepared data, if this machine has it."""
+    from autoctr.tuning.record.folder import Record
+    from autoctr.tuning.record.manifest import Manifest
+
+    manifest = Record(search_folder(name)).read(Manifest)
+    folder = prepared_folder(cache_folder(), manifest.data_key) if manifest else None
+    return Prepared.load(folder) if folder and is_intact(folder) else None
+
+
+def _stored_folder(model: str | PathLike[str]) -> Path | None:
+    """None for a search that has stored no model yet."""
+    path = Path(model).expanduser()
+    name = str(model)
+    for folder in (path, path / "artifacts" / "model"):
+        if (folder / MODEL_FILE).is_file():
+            return folder
+    if name in refit_names():
+        return refit_folder(name)
+    if name not in search_names():
+        if path.is_dir():
+            raise InputError(f"{path} is not a model folder, or is damaged: it has no {MODEL_FILE}")
+        raise InputError(
+            f"no search named {name!r} in {home()}, nor such a folder; {suggest(name, known_names())}"
+        )
+    folder = search_folder(name) / "model"
+    return folder if folder.is_dir() else None
+
+
+def _write_best_so_far(name: str, choice: str | None, folder: Path) -> None:
+    # A finished model loads without the search's code, and so without Optuna.
+    from autoctr.tuning.finishing.so_far import models_so_far
+    from autoctr.tuning.record.folder import Record
+    from autoctr.tuning.record.manifest import Manifest
+
+    record = Record(search_folder(name))
+    summary = record.summary()
+    advice = "wait for it" if summary.state == "running" else f"finish it with: autoctr resume {name}"
+    if choice == "light":
+        raise InputError(f"the search {name!r} gets its light net only at its end; {advice}")
+    manifest = record.read(Manifest)
+    assert manifest is not None
+    record.remote = Store(manifest.storage) / name if manifest.storage else None
+    prepared = None if summary.damage else prepared_rows_of(name)
+    models = models_so_far(record, summary, manifest, prepared) if prepared else {}
+    if not (prepared and models):
+        raise InputError(f"the search {name!r} has no model yet; {advice}")
+    write_models(folder, models, prepared.examples)
+    n_ended = sum(trial.state != "running" for trial in summary.trials)
+    warnings.warn(
+        f"The search {name!r} has not finished. This is its best model after {n_ended} of "
+        f"{summary.budget} trials, and has not learned from the validation rows.",
+        stacklevel=5,
+    )

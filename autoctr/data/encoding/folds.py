@@ -1,0 +1,26 @@
+"""Folds of the training rows, for bagging. A fold's labels are in no click rate that its model sees."""
+
+import numpy as np
+
+from autoctr.data.arrays import RATE, Array, Dataset, Rows
+from autoctr.data.encoding.rates import Outcomes
+from autoctr.data.sampling import folds_of
+
+N_BAG_FOLDS = 5
+
+
+def bag_folds(rows: Rows) -> Array:
+    return folds_of(rows, N_BAG_FOLDS)
+
+
+def split_off_fold(data: Dataset, fold: int) -> tuple[Rows, Rows]:
+    """The other folds' rows, and this fold's. Ids and counts stay those of all rows, as when serving."""
+    is_held_out = bag_folds(data.train) == fold
+    rows = data.train[np.argsort(is_held_out, kind="stable")]
+    n_train = np.count_nonzero(~is_held_out)
+    outcomes = Outcomes(rows[:n_train], seed=fold)
+    for field, counts in zip(rows.fields, data.counts, strict=True):
+        if field.signals[:, RATE].any():
+            by_id, by_row = outcomes.unchecked_rates(field.ids[:n_train], np.zeros((len(counts.ids) + 1, 2)))
+            field.signals[:, RATE] = np.concatenate([by_row, by_id[field.ids[n_train:]]])
+    return rows[:n_train], rows[n_train:]

@@ -1,0 +1,167 @@
+"""Boosted trees as flat arrays, which are scored and exported without the library that grew them."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from autoctr.config import Config
+from autoctr.data.arrays import COUNT, RATE, SIGNALS, Array, FieldCounts, Rows
+from autoctr.jit import kernel
+from autoctr.models.predictor import Predictor
+
+_N_TOKENS = 32
+_BLOCK_ROWS = 256
+_SCORING_ROWS = 1 << 14
+_ARRAY_TYPES = {
+    "columns": torch.int32,
+    "thresholds": torch.float32,
+    "lefts": torch.int32,
+    "values": torch.float32,
+    "roots": torch.int32,
+    "depths": torch.int32,
+}
+
+
+class TreeInputs(Config):
+    """The columns that trees split on: first the signals, and then how often lists hold each token."""
+
+    n_fields: int
+    signals: tuple[tuple[int, int], ...]
+    """Each is a field and one of its `SIGNALS`."""
+    tokens: tuple[tuple[int, int], ...] = ()
+    """Each is a list field and the id of one of its values."""
+
+    @classmethod
+    def of(cls, fields: tuple[FieldCounts, ...]) -> Self:
+        signals = []
+        tokens = []
+        for index, field in enumerate(fields):
+            signals += [(index, signal) for signal in (SIGNALS if field.is_number else (RATE, COUNT))]
+            if field.tokens is not None:
+                tokens += [(index, token) for token in range(1, 1 + min(len(field.tokens), _N_TOKENS))]
+        return cls(n_fields=len(fields), signals=signals, tokens=tokens)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.signals) + len(self.tokens)
+
+    def columns(self, rows: Rows) -> Array:
+        """Return [columns, rows]."""
+        columns = np.empty((self.n_columns, len(rows)), np.float32)
+        for place, (field, signal) in enumerate(self.signals):
+            columns[place] = rows.fields[field].signals[:, signal]
+        for place, (field, token) in enumerate(self.tokens, start=len(self.signals)):
+            lists = rows.fields[field].tokens
+            assert lists is not None
+            columns[place] = lists.sums((lists.values == token).astype(np.uint64))
+        return columns
+
+
+class Forest(nn.Module):
+    """The nodes of all trees, in flat arrays.
+
+    A row goes on to `lefts[node]`, or to the node after that if its column exceeds the threshold.
+    A leaf leads to itself, so every row can take the same number of steps.
+    """
+
+    columns: Tensor
+    thresholds: Tensor
+    lefts: Tensor
+    values: Tensor
+    roots: Tensor
+    depths: Tensor
+
+    def __init__(self, **arrays: Any) -> None:
+        super().__init__()
+        for name, kind in _ARRAY_TYPES.items():
+            self.register_buffer(name, torch.as_tensor(arrays[name], dtype=kind))
+
+    @classmethod
+    def constant(cls, logit: float) -> Self:
+        return cls(columns=[0], thresholds=[np.inf], lefts=[0], values=[logit], roots=[0], depths=[0])
+
+    @property
+    def n_trees(self) -> int:
+        """The first root is a constant, and no tree."""
+        return len(self.roots) - 1
+
+    def __add__(self, other: "Forest") -> "Forest":
+        n_nodes = len(self.lefts)
+        later = other.state_dict() | {"lefts": other.lefts + n_nodes, "roots": other.roots + n_nodes}
+        return Forest(**{name: torch.cat([own, later[name]]) for name, own in self.state_dict().items()})
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Sum the trees for inputs of [rows, columns]."""
+        nodes = self.roots.long() + torch.zeros_like(inputs[:, :1], dtype=torch.long)
+        for _ in range(int(self.depths.max())):
+            found = inputs.gather(1, self.columns[nodes].long())
+            nodes = self.lefts[nodes].long() + (found > self.thresholds[nodes]).long()
+        return self.values[nodes].sum(dim=1)
+
+
+class TreesPredictor(Predictor, kind="trees"):
+    def __init__(self, inputs: TreeInputs, forest: Forest) -> None:
+        self.inputs = inputs
+        self.forest = forest
+        self._arrays = [tensor.numpy() for tensor in forest.state_dict().values()]
+
+    @property
+    def n_fields(self) -> int:
+        return self.inputs.n_fields
+
+    @property
+    def lists(self) -> dict[int, int | None]:
+        return dict.fromkeys(field for field, _ in self.inputs.tokens)
+
+    def logits(self, rows: Rows) -> Array:
+        if len(rows) <= _SCORING_ROWS:
+            return _walk(self.inputs.columns(rows), *self._arrays)
+        starts = range(0, len(rows), _SCORING_ROWS)
+        return np.concatenate([self.logits(rows[start : start + _SCORING_ROWS]) for start in starts])
+
+    @property
+    def module(self) -> nn.Module:
+        return self.forest
+
+    def traced_logits(
+        self, ids: Tensor, signals: Tensor, lists: Mapping[int, Tensor], side_vectors: dict[int, Tensor]
+    ) -> Tensor:
+        places = [len(SIGNALS) * field + signal for field, signal in self.inputs.signals]
+        columns = [signals.flatten(1).index_select(1, torch.tensor(places, dtype=torch.long))]
+        for field, tokens in lists.items():
+            wanted = torch.tensor([token for own, token in self.inputs.tokens if own == field])
+            columns.append((tokens.unsqueeze(2) == wanted).float().sum(dim=1))
+        return self.forest(torch.cat(columns, dim=1))
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        inputs = torch.tensor(list(self.inputs.model_dump_json().encode()), dtype=torch.uint8)
+        return self.forest.state_dict() | {"inputs": inputs}
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
+        return cls(TreeInputs.model_validate_json(tensors["inputs"].numpy().tobytes()), Forest(**tensors))
+
+
+@kernel(nogil=True)
+def _walk(
+    inputs: Array, columns: Array, thresholds: Array, lefts: Array, values: Array, roots: Array, depths: Array
+) -> Array:
+    """Many rows take each step together, so the processor has no branch to guess and no load to wait for."""
+    n_rows = inputs.shape[1]
+    logits = np.zeros(n_rows)
+    nodes = np.empty(_BLOCK_ROWS, np.uint32)
+    for start in range(0, n_rows, _BLOCK_ROWS):
+        size = min(_BLOCK_ROWS, n_rows - start)
+        block = inputs[:, start : start + size].copy()
+        for tree, root in enumerate(roots):
+            nodes[:size] = root
+            for _ in range(depths[tree]):
+                for row in range(size):
+                    node = nodes[row]
+                    nodes[row] = lefts[node] + (block[np.uint32(columns[node]), row] > thresholds[node])
+            for row in range(size):
+                logits[start + row] += values[nodes[row]]
+    return logits

@@ -1,0 +1,47 @@
+"""All that decides a model but its rows and its seed, as data that can be sent to a worker."""
+
+from autoctr.config import Config
+from autoctr.data.arrays import Rows
+from autoctr.models.predictor import NetworkPredictor, Predictor
+from autoctr.models.spec import NetworkSpec
+from autoctr.models.trees import TreeInputs, TreesPredictor
+from autoctr.training.boosting import Boosting, TreeRecipe
+from autoctr.training.loop import Training
+from autoctr.training.recipe import Recipe
+from autoctr.training.run import RunOptions
+
+
+class NetworkLearner(Config):
+    spec: NetworkSpec
+    recipe: Recipe
+
+    def run_on(
+        self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None
+    ) -> Training:
+        network = start.network if isinstance(start, NetworkPredictor) else None
+        return Training(self.spec, self.recipe, train, valid, options, start=network)
+
+    def going_on(self, rate_share: float) -> "NetworkLearner":
+        """For a warm start. A penalty on the table would erase every value that the new rows lack."""
+        rate = rate_share * self.recipe.learning_rate
+        epochs = min(1, self.recipe.epochs)
+        return self.replace(recipe=self.recipe.replace(l2=0, row_decay=0, learning_rate=rate, epochs=epochs))
+
+
+class TreeLearner(Config):
+    inputs: TreeInputs
+    recipe: TreeRecipe
+
+    def run_on(
+        self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None
+    ) -> Boosting:
+        if isinstance(start, TreesPredictor):
+            return Boosting(start.inputs, self.recipe, train, valid, options, start.forest)
+        return Boosting(self.inputs, self.recipe, train, valid, options)
+
+    def going_on(self, rate_share: float) -> "TreeLearner":
+        """For a warm start."""
+        return self.replace(recipe=self.recipe.replace(learning_rate=rate_share * self.recipe.learning_rate))
+
+
+Learner = NetworkLearner | TreeLearner

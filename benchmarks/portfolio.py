@@ -1,0 +1,129 @@
+"""Learns the default space's first trials from validation rows, and judges them with each table left out."""
+
+import multiprocessing
+import time
+from collections.abc import Sequence
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+import torch
+
+from autoctr.config import Value
+from autoctr.data.arrays import Dataset
+from autoctr.training.allocator import keep_freed_memory
+from autoctr.training.metrics import loss
+from autoctr.training.run import RunOptions
+from autoctr.tuning.finishing.ensemble import ensemble_weights
+from autoctr.tuning.record.journal import quiet_optuna
+from autoctr.tuning.record.summary import Blend
+from autoctr.tuning.sizing import MAX_MEMBERS
+from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.settings import TrialSettings, applies
+from autoctr.tuning.trials.running_ensemble import RunningEnsemble
+from benchmarks.ablation import findings_of
+from benchmarks.cache import measured, print_table
+from benchmarks.tables import QUALITY_TABLES, known
+
+N_DRAWS = 12
+OPENING = ()
+SIZES = (4, 8, 12)
+N_RANDOM_PORTFOLIOS = 20
+
+Recipe = dict[str, Value]
+
+
+@cache
+def pool() -> list[Recipe]:
+    space = Space.read(Path(__file__).with_name("portfolio_pool.yaml"))
+    with quiet_optuna():
+        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+        recipes = [*space.start, *(space.draw(study.ask()) for _ in range(N_DRAWS))]
+    return [{name: value for name, value in own.items() if applies(name, own)} for own in recipes]
+
+
+@cache
+def data_of(table: str) -> Dataset:
+    return known(table).with_crosses(findings_of(table).crosses.offered).dataset
+
+
+def train(table: str, number: int) -> dict[str, Any]:
+    data = data_of(table)
+    settings = TrialSettings.from_parameters(pool()[number])
+    settings = settings.replace(n_crosses=min(settings.n_crosses, data.n_crosses))
+    started = time.process_time()
+    run = settings.learner(data, findings_of(table)).run_on(data.train, data.valid, RunOptions(number))
+    run.finish()
+    return {"logits": run.valid_logits().round(4).tolist(), "seconds": time.process_time() - started}
+
+
+def trained(table: str, number: int) -> dict[str, Any]:
+    return measured(f"portfolio-{table}-{number}", partial(train, table, number))
+
+
+class Outcomes:
+    """What ensembles of the pool's recipes score on one table's validation rows."""
+
+    def __init__(self, table: str) -> None:
+        logits = np.array([trained(table, number)["logits"] for number in range(len(pool()))])
+        rows = known(table).dataset.valid
+        self._ensemble = RunningEnsemble(rows, "logloss", MAX_MEMBERS, logits.__getitem__)
+        self._of_pool = loss(rows, ensemble_weights(logits, rows, "logloss") @ logits, "logloss")
+        self._blend = cache(self._blend_of)
+
+    def regret(self, recipes: Sequence[int]) -> float:
+        """How many per cent these recipes' running ensemble loses more than the whole pool's ensemble."""
+        return 100 * (self._blend(tuple(recipes)).loss / self._of_pool - 1)
+
+    def _blend_of(self, recipes: tuple[int, ...]) -> Blend:
+        return self._ensemble.joined(self._blend(recipes[:-1]).weights if recipes[:-1] else {}, recipes[-1])
+
+
+def greedy_portfolio(tables: Sequence[Outcomes]) -> list[int]:
+    """Keep adding the recipe that most lowers the mean regret, as in TabRepo (Salinas and Erickson)."""
+    chosen = list(OPENING)
+    while len(chosen) < max(SIZES):
+        regrets = {
+            recipe: np.mean([table.regret([*chosen, recipe]) for table in tables])
+            for recipe in range(len(pool()))
+            if recipe not in chosen
+        }
+        chosen.append(min(regrets, key=regrets.__getitem__))
+    return chosen
+
+
+def start_worker() -> None:
+    torch.set_num_threads(1)
+    keep_freed_memory()
+
+
+def main() -> None:
+    numbers = range(len(pool()))
+    with multiprocessing.get_context("spawn").Pool(initializer=start_worker) as workers:
+        workers.map(findings_of, QUALITY_TABLES)
+        workers.starmap(trained, product(QUALITY_TABLES, numbers), chunksize=1)
+    tables = {name: Outcomes(name) for name in QUALITY_TABLES}
+    random = np.random.default_rng(0)
+    shuffled = [random.permutation(numbers).tolist() for _ in range(N_RANDOM_PORTFOLIOS)]
+    rows = []
+    for name, table in tables.items():
+        # Tables that share their rows are left out together.
+        others = [own for other, own in tables.items() if other.split("-")[0] != name.split("-")[0]]
+        learned = greedy_portfolio(others)
+        regrets = [table.regret(learned[:size]) for size in SIZES]
+        regrets += [np.mean([table.regret(own[:size]) for own in shuffled]) for size in SIZES]
+        rows.append([name, *(f"{regret:.2f}" for regret in regrets)])
+    headings = [f"{size} {how}" for how in ("learned", "at random") for size in SIZES]
+    print_table(
+        "Per cent of validation log loss above the whole pool's ensemble", ["left out", *headings], rows
+    )
+    print("\nThe portfolio of all tables:")
+    for number in greedy_portfolio(list(tables.values())):
+        print(f"  - {pool()[number]}")
+
+
+if __name__ == "__main__":
+    main()

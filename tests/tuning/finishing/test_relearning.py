@@ -1,0 +1,196 @@
+"""Finishing and the best model so far, with the trials run in this process."""
+
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import autoctr
+from autoctr.api.home import home, search_folder
+from autoctr.api.report import write_report
+from autoctr.data.encoding.folds import N_BAG_FOLDS
+from autoctr.data.prepared.extending import extended
+from autoctr.models.trees import TreeInputs, TreesPredictor
+from autoctr.serving.onnx_graph import run_onnx
+from autoctr.training.boosting import TreeRecipe
+from autoctr.training.learners import TreeLearner
+from autoctr.training.run import RunOptions
+from autoctr.tuning import sizing
+from autoctr.tuning.baseline import tune_baseline
+from autoctr.tuning.finishing import shipping
+from autoctr.tuning.finishing.finish import finish
+from autoctr.tuning.finishing.refitting import carried_over
+from autoctr.tuning.record.documents import DataRecord
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.trials.opening import Opening
+from autoctr.tuning.trials.setup import SearchSetup
+from autoctr.tuning.trials.study import Study
+from autoctr.tuning.trials.trial import run_trial
+from autoctr.tuning.workers import Workers
+from tests.support import click_log, log_loss, manifest_for, prepare_data, write_splits
+
+pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning")
+SPACE = yaml.safe_load("""
+parameters: {model: [trees, deepfm], mlp.width: 16, epochs: 3, learning_rate: 0.02, l2: 0.001}
+start: [{model: trees}, {model: deepfm}]
+""")
+
+
+def log_with_news(is_timed=False):
+    """A third of the validation and test rows have one of two sites that training lacks."""
+    frame = click_log(3000)
+    is_new = (frame.index >= 2000) & (frame.index % 3 == 0)
+    is_clicked = np.random.default_rng(0).random(3000) < np.where(frame.index % 2, 0.95, 0.05)
+    frame.loc[is_new, "site"] = np.where(frame.index[is_new] % 2, "hot", "cold")
+    frame.loc[is_new, "click"] = is_clicked[is_new].astype(int)
+    return frame.assign(time=pd.date_range("2026-01-01", periods=3000, freq="h")) if is_timed else frame
+
+
+class Search:
+    def __init__(self, frame, tmp_path):
+        parts = {"train": frame[:2000], "valid": frame[2000:2500], "test": frame[2500:]}
+        self.test = parts["test"]
+        self.prepared = prepare_data(write_splits(tmp_path / "log", **parts), home())
+        self.manifest = manifest_for(self.prepared, SPACE, budget=2).replace(
+            data_key=self.prepared.folder.parent.name
+        )
+        self.record = Record(search_folder("clicks"))
+        self.record.save(self.manifest)
+        names = [own.field.name for own in self.prepared.encoder.fields]
+        self.record.save(
+            DataRecord(facts=self.prepared.facts, columns=self.prepared.encoder.schema, field_names=names)
+        )
+
+    def finish(self, deadline=np.inf):
+        record, data = self.record, self.prepared.dataset
+        record.save(tune_baseline(data, data, Workers(), record.trials, RunOptions()))
+        study = Study(record, SearchSetup.of(self.manifest, self.prepared, Findings()))
+        while plan := study.next_plan():
+            all(
+                study.on_trial_event(plan.number, e)
+                for e in run_trial(plan, data, record.trials, RunOptions())
+            )
+        finish(record, self.manifest, self.prepared, study.trials, Workers(), RunOptions(deadline=deadline))
+        return record.summary()
+
+    def loss_of(self, model):
+        probabilities = model.predict(self.test)
+        return log_loss(self.test["click"].to_numpy(), np.log(probabilities / (1 - probabilities)))
+
+
+@pytest.fixture(autouse=True)
+def quick_baseline(monkeypatch):
+    monkeypatch.setattr("autoctr.tuning.baseline._PENALTIES", (3,))
+    monkeypatch.setattr("autoctr.tuning.baseline._RATES", (0.1,))
+
+
+def gap_between_new_sites(model, frame):
+    return (model.predict(frame.assign(site="hot")) - model.predict(frame.assign(site="cold"))).mean()
+
+
+@pytest.mark.parametrize(
+    ("is_timed", "may_bag", "is_large", "expected"),
+    [
+        (False, True, False, "bag"),
+        (True, True, False, "afresh"),
+        (False, False, False, "afresh"),
+        (True, True, True, "warm"),
+    ],
+)
+def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
+    is_timed, may_bag, is_large, expected, tmp_path, monkeypatch
+):
+    if may_bag:
+        monkeypatch.setattr(shipping, "_TRIALS_PER_BAGGED", 1)
+    if is_large:
+        monkeypatch.setattr(sizing, "_MAX_SMALL_IDS", 1)
+    search = Search(log_with_news(is_timed), tmp_path)
+    summary = search.finish()
+    assert summary.relearning == expected
+    for name, choice in summary.choices.items():
+        model = autoctr.load("clicks", name)
+        assert search.loss_of(model) == pytest.approx(choice.test.logloss, abs=1e-6)
+        assert gap_between_new_sites(model, search.test) > 0.2
+    n_copies = N_BAG_FOLDS if expected == "bag" else 1
+    assert len(autoctr.load("clicks").parts) == n_copies * len(summary.winner)
+    assert summary.baseline.test.logloss < summary.baseline.valid.logloss
+    assert not list(search.record.folder.glob("*scratch"))
+
+
+def test_with_no_time_left_the_trials_ship_as_they_are_and_the_result_says_so(tmp_path):
+    search = Search(log_with_news(), tmp_path)
+    summary = search.finish(deadline=time.time())
+    assert summary.relearning is None
+    assert "The models have not learned from the validation rows." in summary.comparison.notes
+    assert gap_between_new_sites(autoctr.load("clicks"), search.test) == 0
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_refit_with_no_data_takes_in_the_test_rows(warm, tmp_path):
+    frame = log_with_news()
+    frame.loc[2000:2499] = click_log(500, seed=4).to_numpy()
+    search = Search(frame, tmp_path)
+    search.finish()
+    refit = autoctr.refit("clicks", warm=warm)
+    assert (refit.valid, refit.test) == (None, None)
+    assert gap_between_new_sites(autoctr.load("clicks"), search.test) == 0
+    assert gap_between_new_sites(autoctr.load(refit.name), search.test) > 0.2
+    with pytest.raises(autoctr.InputError, match="no rows of its own"):
+        autoctr.refit(refit.name)
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_bag_with_trees_is_refitted_and_exported(warm, tmp_path, monkeypatch):
+    monkeypatch.setattr(shipping, "_TRIALS_PER_BAGGED", 1)
+    search = Search(click_log(3000), tmp_path)
+    summary = search.finish()
+    refit = autoctr.refit("clicks", log_with_news().sample(frac=1, random_state=0), warm=warm)
+    model = autoctr.load(refit.name)
+    assert len(model.parts) == len(summary.winner) * (N_BAG_FOLDS if warm else 1)
+    assert sum(part.weight for part in model.parts) == pytest.approx(1)
+    assert any(isinstance(part.predictor, TreesPredictor) for part in model.parts)
+    assert gap_between_new_sites(model, search.test) > 0.2
+    folder = autoctr.export(refit.name, tmp_path / "onnx", format="onnx")
+    rows = search.test.assign(tags=["a|a|new", None] * 250)
+    np.testing.assert_allclose(run_onnx(folder, model.onnx_inputs(rows)), model.predict(rows), atol=1e-5)
+
+
+def test_an_unfinished_search_gives_its_best_so_far(tmp_path):
+    search = Search(click_log(3000), tmp_path)
+    with pytest.raises(autoctr.InputError, match="no model yet; finish it with: autoctr resume clicks"):
+        autoctr.load("clicks")
+    opening = Opening(search.record, search.manifest, search.prepared, np.inf, print)
+    assert opening.has_first_model_to_train
+    opening.train_first_model()
+    assert not opening.has_first_model_to_train
+    with pytest.warns(UserWarning, match="best model after 1 of 2 trials"):
+        model = autoctr.load("clicks")
+    with pytest.warns(UserWarning, match="has not finished"):
+        exported = autoctr.load(autoctr.export("clicks", tmp_path / "early"))
+    assert search.loss_of(model) == search.loss_of(exported) < 0.6
+    assert f"{search.record.summary().best.scores.auc:.4f}" in write_report("clicks").read_text()
+    with pytest.raises(autoctr.InputError, match="light net only at its end"):
+        autoctr.load("clicks", "light")
+    with (
+        pytest.warns(UserWarning, match="has not finished"),
+        pytest.raises(autoctr.InputError, match="resume"),
+    ):
+        autoctr.refit("clicks")
+
+
+def test_trees_that_are_carried_over_read_the_same_tokens_and_shares(tmp_path):
+    frame = click_log()
+    valid = frame[3200:3600].assign(tags="b|c")
+    log = write_splits(tmp_path / "log", train=frame[:3200], valid=valid, test=frame[3600:])
+    prepared = prepare_data(log, tmp_path)
+    data = prepared.dataset
+    learner = TreeLearner(inputs=TreeInputs.of(data.counts), recipe=TreeRecipe())
+    run = learner.run_on(data.train, data.valid, RunOptions())
+    run.finish()
+    new = extended(prepared, range(3600), tmp_path / "new")
+    carried = carried_over(run.predictor, learner, prepared.encoder, new.encoder)
+    assert carried.inputs.tokens != run.predictor.inputs.tokens
+    assert np.corrcoef(carried.logits(new.test), run.predictor.logits(prepared.test))[0, 1] > 0.9

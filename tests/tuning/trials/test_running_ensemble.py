@@ -1,0 +1,61 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from autoctr.data.arrays import Rows
+from autoctr.tuning.record.plateau import describe_plateau
+from autoctr.tuning.record.summary import Blend, TrialSummary
+from autoctr.tuning.trials.finalists import N_BEST, contenders, finalists
+from autoctr.tuning.trials.running_ensemble import RunningEnsemble
+from tests.support import log_loss
+
+
+def ended(number, loss, blend):
+    blanks = {"state": "complete", "curve": (), "reason": None, "started_at": 0, "params": {"model": "mlp"}}
+    metrics = {"auc": 0.5, "logloss": loss}
+    return TrialSummary(number=number, metrics=metrics, finished_at=1 + number, blend=blend, **blanks)
+
+
+def played(logits, labels, max_members=8):
+    ensemble = RunningEnsemble(Rows((), labels), "logloss", max_members, logits.__getitem__)
+    trials = []
+    for number, own in enumerate(logits):
+        trials.append(ended(number, log_loss(labels, own), ensemble.after(number, trials)))
+    return trials
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_weak_trial_that_knows_something_else_stays_while_better_copies_go(is_large):
+    random = np.random.default_rng(0)
+    main, other = random.normal(size=(2, 20_000))
+    labels = (random.logistic(size=20_000) < 2 * main + other).astype(np.uint8)
+    copies = [1.7 * main + 0.001 * random.normal(size=20_000) for _ in range(2 * N_BEST)]
+    trials = played([copies[0], main + 2 * other, *copies[1:]], labels)
+    assert trials[1] == max(trials, key=lambda trial: trial.scores.logloss)
+    assert trials[1] in finalists(trials, "logloss", is_large)
+    assert len(contenders(trials, "logloss", is_large)) < len(trials)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_its_loss_never_rises_and_no_trial_comes_back(seed):
+    random = np.random.default_rng(seed)
+    truth = random.normal(size=2000)
+    labels = (random.logistic(size=2000) < truth).astype(np.uint8)
+    logits = [truth + random.uniform(0.5, 2) * random.normal(size=2000) for _ in range(30)]
+    trials = played(logits, labels, max_members=3)
+    for before, after in pairwise(trials):
+        assert after.blend.loss <= min(before.blend.loss, after.scores.logloss)
+        assert after.blend.weights.keys() <= {*before.blend.weights, after.number}
+        assert len(after.blend.weights) <= 3
+        assert sum(after.blend.weights.values()) == pytest.approx(1)
+
+
+def test_a_plateau_is_named_only_after_many_trials_with_next_to_no_gain():
+    def sentence(losses):
+        trials = [ended(n, loss, Blend(weights={n: 1}, loss=loss)) for n, loss in enumerate(losses)]
+        return describe_plateau(trials, "logloss")
+
+    assert sentence([0.4] * 20) is None
+    assert sentence([0.4] * 20 + [0.39]) is None
+    assert "the last 20 improved the validation log loss by 0.0002" in sentence([0.5] + [0.4] * 20 + [0.3998])
