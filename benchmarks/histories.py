@@ -42,7 +42,7 @@ def main() -> None:
         for case, r in results.items()
     ]
     print_table("Encoders", ["encoder", "contrast", "validation AUC", "log loss", "rows/s"], rows)
-    found = measured("histories-search", partial(search, "beauty", 0, 30))
+    found = search("beauty", 0, 30)
     print(f"\nThe search: {cell([found['test']], found['seconds'])}")
     print(f"Its tuned LR: {cell([found['baseline']['test']])}")
 

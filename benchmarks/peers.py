@@ -162,7 +162,7 @@ def _target_encoded(train: Split, *others: Split) -> list[Array]:
 
 
 def autogluon(table: str, seconds: float) -> Curve:
-    """`best_quality` for `seconds`. It bags over training and validation rows, in an environment of its own."""
+    """`best_quality` for `seconds`. It bags over training and validation rows, in its own environment."""
     started = time.time()
     train, valid, test = splits_of(table)
     with tempfile.TemporaryDirectory() as scratch:

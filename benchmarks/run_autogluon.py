@@ -1,4 +1,4 @@
-"""Fits AutoGluon to a folder's `train.parquet`, and scores its `test.parquet`. It needs nothing of autoctr."""
+"""Fits AutoGluon to a folder's `train.parquet`, and scores its `test.parquet`. It needs no autoctr."""
 
 import json
 import os

@@ -28,8 +28,15 @@ FEW_IDS = (16_000, 6032, *_SMALLER_FIELDS)
 LARGE_MLP = LayerSettings(width=400, depth=3, taper=False)
 SMALL_MLP = LayerSettings(width=128, depth=2)
 EMBEDDING_SIZE = 16
+LEARNING_RATE = 3e-3
 
 Step = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Contestant:
+    step: Step
+    logits: Callable[[Rows], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -44,13 +51,14 @@ class Case:
         model = f"DeepFM {'-'.join(map(str, self.mlp.widths))}" if self.mlp else "AutoFM, all pairs"
         return f"{model}, whole-table L2" if self.l2 else model
 
-    def rows(self, n_batches: int = 64) -> Rows:
-        """Zipf's law: an id's share falls as one over its rank."""
-        random = np.random.default_rng(0)
+    def rows(self, n_batches: int = 64, seed: int = 0) -> Rows:
+        """Zipf's law: an id's share falls as one over its rank. Each id has an effect on the label."""
+        random = np.random.default_rng(seed)
         n_rows = self.batch_rows * n_batches
         signals = np.zeros((n_rows, len(SIGNALS)), np.float16)
-        ids = ((size ** random.random(n_rows)).astype(np.int32) for size in self.field_sizes)
-        labels = (random.random(n_rows) < 0.17).astype(np.uint8)
+        ids = [(size ** random.random(n_rows)).astype(np.int32) for size in self.field_sizes]
+        logits = sum(0.3 * np.sin(field + 7.0 * own) for field, own in enumerate(ids)) - 2
+        labels = (random.logistic(size=n_rows) < logits).astype(np.uint8)
         return Rows(tuple(FieldRows(own, signals) for own in ids), labels)
 
     def network(self) -> Network:
@@ -75,7 +83,7 @@ def our_step(case: Case, network: Network, runtime: Runtime, device: torch.devic
 
     def step() -> None:
         number, batch = next(batches)
-        stepper.step(batch, 1e-3, number)
+        stepper.step(batch, LEARNING_RATE, number)
 
     return step
 
