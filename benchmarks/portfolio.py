@@ -29,8 +29,9 @@ from benchmarks.cache import measured, print_table
 from benchmarks.tables import QUALITY_TABLES, known
 
 N_DRAWS = 12
-OPENING = ()
-SIZES = (4, 8, 12)
+OPENING = (18, 12, 13)
+"""These recipes need no interactions, so a search runs them while it looks for those."""
+SIZES = (5, 10, 15)
 N_RANDOM_PORTFOLIOS = 20
 
 Recipe = dict[str, Value]
@@ -107,7 +108,9 @@ def main() -> None:
         workers.starmap(trained, product(QUALITY_TABLES, numbers), chunksize=1)
     tables = {name: Outcomes(name) for name in QUALITY_TABLES}
     random = np.random.default_rng(0)
-    shuffled = [random.permutation(numbers).tolist() for _ in range(N_RANDOM_PORTFOLIOS)]
+    shuffled = [
+        [*OPENING, *random.permutation(np.setdiff1d(numbers, OPENING))] for _ in range(N_RANDOM_PORTFOLIOS)
+    ]
     rows = []
     for name, table in tables.items():
         # Tables that share their rows are left out together.

@@ -53,8 +53,18 @@ large_data:
   l2: 0
   row_decay: {low: 0.001, high: 1, log: true}
 
+# `make bench-portfolio` chose these, in this order. The first three need not wait for the interactions.
 start:
-  - &first
+  - &quick_trees
+    model: trees
+    n_crosses: 0
+    trees.leaves: 16
+    trees.learning_rate: 0.15
+    trees.min_rows: 50
+    trees.column_share: 0.4
+    trees.l2: 20
+    trees.random_splits: false
+  - &plain
     model: dcnv2
     beside: none
     optimiser: adam
@@ -63,7 +73,7 @@ start:
     rates: true
     numbers: ranks
     input_dropout: 0
-    n_crosses: 13
+    n_crosses: 0
     n_pairs: 0
     n_triples: 0
     mlp.width: 128
@@ -83,30 +93,79 @@ start:
     averaging: 0
     epochs: 5
     l2: 0.01
-  - &gated
-    <<: *first
+  - &wide
+    <<: *plain
     model: mlp
-    beside: autofm
+    beside: fm
     embedding_size: 16
-    n_pairs: 32
+    min_count: 2
     learning_rate: 0.006
     batch_size: 1024
     epochs: 8
-    l2: 0.02
-  - {<<: *first, model: mlp, beside: autofm, n_pairs: 8, n_triples: 4, n_crosses: 4}
-  - {<<: *first, model: lr, beside: autofm, n_pairs: 8, n_triples: 4, learning_rate: 0.01, l2: 0.0003}
-  - {<<: *gated, min_count: 2, n_triples: 16, mlp.norm: none, epochs: 16, l2: 0.006}
-  - {<<: *first, model: masknet, learning_rate: 0.006, numbers: piecewise}
-  - {<<: *first, model: mlp, beside: fm, min_count: 2, l2: 0.0003}
-  - {<<: *gated, beside: none, min_count: 1, n_crosses: 0, n_triples: 16, epochs: 10, l2: 0.03}
-  - {<<: *first, model: finalmlp, schedule: constant, averaging: 0.5, numbers: piecewise}
-  - {<<: *first, model: lr, min_count: 1, learning_rate: 0.01, l2: 0.001}
-  - {<<: *first, numbers: piecewise, input_dropout: 0.2}
-  - {<<: *gated, model: finalmlp, schedule: constant, averaging: 0.5, epochs: 10, l2: 0.01}
+    l2: 0.006
+  - <<: *wide
+    model: finalmlp
+    beside: autofm
+    min_count: 5
+    n_crosses: 13
+    n_pairs: 32
+    schedule: constant
+    averaging: 0.5
+    epochs: 10
+    l2: 0.01
+  - <<: *wide
+    embedding_size: 8
+    min_count: 5
+    rates: false
+    n_pairs: 32
+    n_triples: 4
+    mlp.depth: 1
+    learning_rate: 0.0043
+    schedule: constant
+    epochs: 4.7
+  - {<<: *plain, model: masknet, n_crosses: 13, learning_rate: 0.006, numbers: piecewise}
+  - {<<: *wide, beside: autofm, n_crosses: 13, n_pairs: 32, n_triples: 16, mlp.norm: none, epochs: 16}
+  - &trees {<<: *quick_trees, n_crosses: 13, trees.learning_rate: 0.06}
+  - {<<: *wide, beside: autofm, n_crosses: 13, n_pairs: 32, rates: false, min_count: 1, epochs: 10, l2: 0.003}
+  - &gated {<<: *plain, model: mlp, beside: autofm, n_crosses: 4, n_pairs: 8, n_triples: 4}
+  - {<<: *gated, model: lr, n_crosses: 13, learning_rate: 0.01, l2: 0.0003}
+  - {<<: *trees, trees.leaves: 32, trees.learning_rate: 0.1, trees.column_share: 0.7, trees.random_splits: true}
+  - <<: *gated
+    model: cross > mlp
+    embedding_size: 4
+    min_count: 1
+    numbers: piecewise
+    n_crosses: 13
+    n_triples: 16
+    cross.depth: 3
+    mlp.width: 64
+    mlp.depth: 1
+    mlp.dropout: 0.26
+    mlp.norm: layer
+    learning_rate: 0.0036
+    schedule: linear
+    epochs: 5.5
+    l2: 0.008
+  - <<: *plain
+    model: finalmlp
+    beside: linear
+    min_count: 2
+    rates: false
+    numbers: piecewise
+    n_crosses: 3
+    streams.width: 128
+    streams.dropout: 0.46
+    learning_rate: 0.0084
+    batch_size: 1024
+    schedule: linear
+    epochs: 7
+    l2: 0.0003
+  - {<<: *trees, trees.leaves: 48, trees.learning_rate: 0.04, trees.column_share: 0.15, trees.l2: 100}
 
 start_with_history:
+  - *quick_trees
   - &reader
-    <<: *first
+    <<: *plain
     model: mlp
     history.encoder: recent
     history.length: 16
@@ -114,7 +173,6 @@ start_with_history:
     history.softmax: true
     embedding_size: 64
     min_count: 2
-    n_crosses: 0
     mlp.width: 64
     learning_rate: 0.01
     batch_size: 1024

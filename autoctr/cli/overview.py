@@ -15,6 +15,7 @@ from autoctr.cli.tables import console_on, describe_rows, leaderboard, print_lin
 from autoctr.report.outcomes import best_first, failures, n_ended
 from autoctr.report.tables import score_text, setting_text
 from autoctr.training.metrics import METRIC_TITLES
+from autoctr.tuning.record.plateau import describe_plateau
 from autoctr.tuning.record.summary import Summary
 
 _N_TRIALS = 10
@@ -36,6 +37,8 @@ def print_search(summary: Summary, show_all: bool = False) -> None:
         console.print()
         print_winner(console, summary)
     print_warnings(console, summary)
+    if summary.state != "finished" and (plateau := describe_plateau(summary.trials, summary.metric)):
+        print_line(console, plateau)
     if summary.state == "interrupted":
         console.print(f"\nGo on with: autoctr resume {summary.name}")
     _print_damage(console, summary)

@@ -52,12 +52,12 @@ def progress(summary: Summary, width: int = WIDE) -> Figure:
     axes.scatter(minutes[is_complete], values[is_complete], 22, _BLUE, alpha=0.55, lw=0, label="trial")
     if not is_complete.all():
         axes.scatter(minutes[~is_complete], values[~is_complete], 18, _GREY, marker="x", lw=1, label="pruned")
-    better_of = np.minimum if metric == "logloss" else np.maximum
-    best = better_of.accumulate(values[is_complete])
+    losses = [t.blend.loss if t.blend else t.scores.loss(metric) for t in ended if t.state == "complete"]
+    best = np.abs(np.minimum.accumulate(losses))  # The loss of any other metric is its negative.
     steps = np.append(minutes[is_complete], minutes[-1])
     axes.step(steps, np.append(best, best[-1]), where="post", color=_BLUE, label="best so far")
 
-    references = []
+    references = [best[-1]]
     baseline = summary.baseline.valid if summary.baseline else None
     for scores, colour, label in ((baseline, _GREY, "tuned LR"), (summary.valid, _ORANGE, "winner")):
         if scores:

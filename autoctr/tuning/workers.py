@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from autoctr.data.prepared.folder import Prepared
+from autoctr.training.threads import torch_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,4 +39,5 @@ class Workers:
 
         If the tasks leave this process idle, it calls `meanwhile` for as long as that finds something to do.
         """
-        return [task(shared, item) for item in items]
+        with torch_threads(1):  # As on a worker, so that the results are the same.
+            return [task(shared, item) for item in items]

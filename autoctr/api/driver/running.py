@@ -13,8 +13,6 @@ from autoctr.api.home import home
 from autoctr.api.observer import Observer
 from autoctr.data.prepared.folder import Prepared
 from autoctr.errors import AutoCTRError
-from autoctr.report.figures import draw_interactions
-from autoctr.report.page import REPORT_FILE, render_report
 from autoctr.tracking.tracker import Tracker
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings, StageOutcome, is_due
 from autoctr.tuning.record.folder import Record
@@ -55,7 +53,13 @@ def run_search(record: Record, manifest: Manifest, prepared: Prepared, invocatio
                 f"`autoctr resume {manifest.name}` with a longer --time."
             )
         observer.stage("Writing the report")
-        record.local.write(REPORT_FILE, render_report(record, record.summary()))
+        _write_report(record)
+
+
+def _write_report(record: Record) -> None:
+    from autoctr.report.page import REPORT_FILE, render_report  # Matplotlib would hold up the first model.
+
+    record.local.write(REPORT_FILE, render_report(record, record.summary()))
 
 
 def _hurried_stages(record: Record) -> list[StageOutcome]:
@@ -66,6 +70,9 @@ def _hurried_stages(record: Record) -> list[StageOutcome]:
 @contextmanager
 def _tracking(record: Record, manifest: Manifest, deadline: float, observer: Observer) -> Iterator[Tracker]:
     def draw(findings: Findings, folder: Path) -> None:
+        from autoctr.report.figures import draw_interactions
+        from autoctr.report.page import REPORT_FILE
+
         draw_interactions(findings, folder)
         shutil.copy(record.folder / REPORT_FILE, folder)
 

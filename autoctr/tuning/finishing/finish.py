@@ -16,6 +16,7 @@ from autoctr.tasks.task import Calibration
 from autoctr.training.metrics import final_scores
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
+from autoctr.tuning.finishing.bagging import finalists_to_bag
 from autoctr.tuning.finishing.choosing import Candidate, Chooser, Mix, valid_logits_of
 from autoctr.tuning.finishing.diagnosing import calibration_bins, diagram, importances
 from autoctr.tuning.finishing.light import light_parameters, train_light
@@ -71,7 +72,8 @@ def finish(
     mixes["light"] = _light(prepared, chooser, mixes, replace(run_options, runtime=Runtime(device="cpu")))
     # The baseline gets the winner's rows and calibration, so that neither passes for a gain.
     mixes[_BASELINE] = {candidates[-1]: 1.0}
-    shipper = Shipper(prepared, chooser, candidates, manifest.budget, workers, run_options)
+    to_bag = finalists_to_bag(prepared, chooser, candidates, manifest.budget)
+    shipper = Shipper(prepared, chooser, to_bag, workers, run_options)
     with scratch_in(record.folder) as scratch:
         shipment = shipper.ship(mixes, scratch)
         names = [name for name in shipment.models if name != _BASELINE]

@@ -19,7 +19,7 @@ from autoctr.training.learners import TreeLearner
 from autoctr.training.run import RunOptions
 from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline
-from autoctr.tuning.finishing import shipping
+from autoctr.tuning.finishing import bagging
 from autoctr.tuning.finishing.finish import finish
 from autoctr.tuning.finishing.refitting import carried_over
 from autoctr.tuning.record.documents import DataRecord
@@ -104,7 +104,7 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
     is_timed, may_bag, is_large, expected, tmp_path, monkeypatch
 ):
     if may_bag:
-        monkeypatch.setattr(shipping, "_TRIALS_PER_BAGGED", 1)
+        monkeypatch.setattr(bagging, "_TRIALS_PER_FINALIST", 1)
     if is_large:
         monkeypatch.setattr(sizing, "_MAX_SMALL_IDS", 1)
     search = Search(log_with_news(is_timed), tmp_path)
@@ -144,7 +144,7 @@ def test_a_refit_with_no_data_takes_in_the_test_rows(warm, tmp_path):
 
 @pytest.mark.parametrize("warm", [False, True])
 def test_a_bag_with_trees_is_refitted_and_exported(warm, tmp_path, monkeypatch):
-    monkeypatch.setattr(shipping, "_TRIALS_PER_BAGGED", 1)
+    monkeypatch.setattr(bagging, "_TRIALS_PER_FINALIST", 1)
     search = Search(click_log(3000), tmp_path)
     summary = search.finish()
     refit = autoctr.refit("clicks", log_with_news().sample(frac=1, random_state=0), warm=warm)
