@@ -15,7 +15,7 @@ from benchmarks.cache import measured, print_table
 from benchmarks.quality import cell, search
 from benchmarks.tables import known
 
-FIXED = Space.read("default").start_with_history[0] | {"embedding_size": 32, "epochs": 2}
+FIXED = Space.read("default").start_with_history[1] | {"embedding_size": 32, "epochs": 2}
 CASES = [*((encoder, 3) for encoder in ENCODERS), ("mean", 0)]
 
 

@@ -16,6 +16,7 @@ from autoctr.models.trees import TreesPredictor
 from autoctr.serving.model import Model, Part
 from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
 from autoctr.training.progress import N_VALIDATIONS
+from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
 from autoctr.training.schedule import MIN_STEPS
 from autoctr.tuning.finishing.refitting import carried_over, learner_of, without_copies
@@ -64,6 +65,8 @@ class Relearner:
         if isinstance(part.predictor, TreesPredictor) and isinstance(learner, TreeLearner):
             learner = learner.replace(recipe=learner.recipe.replace(max_trees=part.predictor.forest.n_trees))
             validation = N_VALIDATIONS
+        elif isinstance(learner, NetworkLearner):
+            learner = learner.replace(recipe=_steadied(learner.recipe, validation / N_VALIDATIONS))
         return Repeat(learner, replace(self._run_options, last_validation=validation), fold=fold)
 
     def warm(self, part: Part) -> Repeat | None:
@@ -113,6 +116,13 @@ def on_all_rows(
     return Model(
         new.encoder, list(map(relearner.part_from, members, outcomes)), old.calibration, old.expected
     )
+
+
+def _steadied(recipe: Recipe, share: float) -> Recipe:
+    """A run that stops while its rate is high ends on a random swing, so its last quarter is averaged."""
+    if share == 1 and recipe.schedule != "constant":
+        return recipe
+    return recipe.replace(averaging=max(recipe.averaging, 1 - 0.75 * share))
 
 
 def _repeat(data: Dataset, task: Repeat | None) -> Repeated | None:

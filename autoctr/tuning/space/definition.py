@@ -14,7 +14,7 @@ from autoctr.errors import InputError, suggest
 from autoctr.models.block import BLOCKS, import_plugin
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.summary import NOTHING
+from autoctr.tuning.record.summary import NOTHING, TREES
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.cost import affordable
 from autoctr.tuning.space.files import FILE_KEYS, SECTIONS, read_with_parents, without_removed
@@ -178,10 +178,10 @@ class Space(Config):
             if name in parameters and self.strategy.max_cost:
                 choices = affordable(list(map(str, parameters[name].choices)), data, self.strategy.max_cost)
                 parameters[name] = parameters[name].replace(choices=tuple(choices))
-        return (
-            parameters,
-            self.start_with_history if data.has_history and self.start_with_history else self.start,
-        )
+        first_trials = self.start_with_history if data.has_history and self.start_with_history else self.start
+        if "model" not in parameters or not parameters["model"].allows(TREES):
+            first_trials = tuple(trial for trial in first_trials if trial.get("model") != TREES)
+        return parameters, first_trials
 
     def left_out(self, fitted: "Space") -> list[str]:
         """Return the models and blocks that would cost too much."""

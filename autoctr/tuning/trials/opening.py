@@ -35,9 +35,8 @@ class Opening:
         self._setup = SearchSetup.of(manifest, prepared, Findings())
         self._run_options = RunOptions(problem.seed, problem.metric, Runtime(device="cpu"), deadline=deadline)
         self._on_change = on_change
-        # The budget's last trial is kept for the interactions.
         self._size = min(
-            Space.model_validate(problem.space).n_opening_trials(prepared.dataset), manifest.budget - 1
+            Space.model_validate(problem.space).n_opening_trials(prepared.dataset), manifest.budget
         )
 
     @property

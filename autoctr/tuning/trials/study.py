@@ -100,7 +100,9 @@ class Study:
         trial = self.trials[number]
         if progress.validation <= len(trial.curve):
             return  # A trial that goes on from a checkpoint reports its earlier validations again.
-        may_prune = self._setup.space.strategy.prune and is_comparable(trial)
+        space = self._setup.space
+        # A first trial may be there for what it adds to the others, however it scores alone.
+        may_prune = space.strategy.prune and is_comparable(trial) and number >= len(space.start)
         is_pruned = may_prune and is_hopeless((*trial.curve, progress), self.trials, self._setup.metric)
         self._log.report(number, progress, is_pruned)
 
