@@ -68,7 +68,7 @@ def refit(
         if data is None:
             prepared, n_learned = _rows_of_search(str(model), old)
             observer.stage(f"Training on all {len(prepared.rows):,} rows")
-            new = on_all_rows(old, prepared, n_learned if warm else None, Path(scratch) / "data", run_options)
+            new = on_all_rows(old, prepared, n_learned, warm, Path(scratch), run_options)
         else:
             schema = old.encoder.schema
             _, source = source_of(data, parse_options_of(encoding or schema.encoding, None, None), observer)

@@ -41,7 +41,7 @@ def test_the_reported_scores_are_those_of_later_requests(quick_space, tmp_path):
     probabilities = autoctr.load("ads").predict(later[["user", "ad"]].assign(user=later["user"] % 800))
     assert 0.65 < low < roc_auc_score(later["click"], probabilities) < high
     assert probabilities.mean() == pytest.approx(0.5, abs=0.02)
-    assert result.test.with_position.mrr > result.test.mrr
+    assert result.test.with_position.logloss < result.test.logloss
 
     later.to_csv(tmp_path / "later.csv", index=False)
     scores = json.loads(run("evaluate", "ads", tmp_path / "later.csv", "--json").stdout)

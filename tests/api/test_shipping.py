@@ -187,8 +187,9 @@ def test_a_history_with_side_vectors_is_searched_resumed_exported_and_refitted(t
     )
     (tmp_path / "schema.yaml").write_text("columns: [{name: item, role: category, vectors: items.parquet}]")
     autoctr.search(shop_log(), name="shop", budget=1, schema=tmp_path / "schema.yaml")
-    result, rows = autoctr.resume("shop", budget=5), shop_log(500, seed=1)
-    assert [trial.params["history.encoder"] for trial in result.trials] == [
+    result, rows = autoctr.resume("shop", budget=6), shop_log(500, seed=1)
+    assert [trial.params.get("history.encoder", "trees") for trial in result.trials] == [
+        "trees",
         "recent",
         "mean",
         "din",

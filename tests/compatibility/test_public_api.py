@@ -15,6 +15,7 @@ from autoctr.data.sources.catalog import KNOWN_SETS
 from autoctr.models.architecture import MODELS
 from autoctr.models.block import BLOCKS
 from autoctr.tuning.interactions.proposers import PROPOSERS
+from autoctr.tuning.record.summary import TREES
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.files import FILE_KEYS
@@ -87,7 +88,7 @@ def yaml_keys():
 def built_in_names():
     registries = {
         "block": OWN_BLOCKS,
-        "model": MODELS,
+        "model": [*MODELS, TREES],
         "sampler": SAMPLERS,
         "method": PROPOSERS,
         "data": KNOWN_SETS,

@@ -137,7 +137,12 @@ class FieldEncoder:
 
     @classmethod
     def tally(
-        cls, field: Field, vocabulary: Vocabulary, keys: Array, outcomes: Outcomes, earlier: Self | None
+        cls,
+        field: Field,
+        vocabulary: Vocabulary,
+        keys: Array,
+        outcomes: Outcomes,
+        earlier: Self | None = None,
     ) -> tuple[Self, FieldRows]:
         """Add the rows that have outcomes to any `earlier` tallies, and give every row its signals."""
         train = slice(len(outcomes))

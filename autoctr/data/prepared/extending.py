@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from shutil import copyfile
 
 import numpy as np
 
@@ -10,9 +9,8 @@ from autoctr.data.arrays import UNKNOWN_ID, VALUE, Array, FieldRows, Ragged
 from autoctr.data.encoding.array_files import map_array, map_if_saved, save_array
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.fields import Field, FieldEncoder
-from autoctr.data.encoding.rates import Outcomes
 from autoctr.data.encoding.vocabulary import Vocabulary
-from autoctr.data.prepared.folder import EXAMPLES_FILE, FACTS_FILE, Prepared, save_field
+from autoctr.data.prepared.folder import FACTS_FILE, Prepared, save_field
 
 
 def save_unseen_keys(folder: Path, index: int, field: Field, values: Array | Ragged, rows: FieldRows) -> None:
@@ -27,65 +25,49 @@ def can_extend(prepared: Prepared) -> bool:
     return prepared.facts.format > 1 and map_if_saved(prepared.folder, "0.unseen") is not None
 
 
-def extended(prepared: Prepared, train: range, folder: Path, earlier: Encoder | None = None) -> Prepared:
-    """Write data whose training rows are these, and whose test rows are all later ones.
-
-    `earlier` is the encoder of the rows before `train`, if there are any. Numbers keep their buckets.
-    """
+def extended(prepared: Prepared, n_train: int, folder: Path) -> Prepared:
+    """Write the same rows, with this many for training and the rest for tests. Numbers keep their buckets."""
     folder.mkdir()
-    rows = prepared.rows[train.start :]
-    periods = None if prepared.periods is None else prepared.periods[train.start :]
-    outcomes = Outcomes(
-        rows[: len(train)], prepared.facts.seed, None if periods is None else periods[: len(train)]
-    )
-    fields = _Fields(prepared, train, outcomes, earlier)
+    periods = prepared.periods
+    fields = _Fields(prepared, n_train)
     for index in range(prepared.dataset.n_plain_fields):
         save_field(folder, index, fields.add(index))
     Encoder(prepared.encoder.schema, tuple(fields.encoders)).save(folder)
-    for name, array in (rows.arrays | ({} if periods is None else {"periods": periods})).items():
+    for name, array in (prepared.rows.arrays | ({} if periods is None else {"periods": periods})).items():
         save_array(folder, name, array)
-    copyfile(prepared.folder / EXAMPLES_FILE, folder / EXAMPLES_FILE)
-    facts = prepared.facts.replace(n_train=len(train), n_valid=0, n_test=len(rows) - len(train))
+    facts = prepared.facts.replace(n_train=n_train, n_valid=0, n_test=len(prepared.rows) - n_train)
     (folder / FACTS_FILE).write_text(facts.model_dump_json())
-    return Prepared.load(folder).with_crosses(prepared.encoder.crosses, earlier)
+    return Prepared.load(folder).with_crosses(prepared.encoder.crosses)
 
 
 class _Fields:
     """Encodes one field after another anew."""
 
-    def __init__(self, prepared: Prepared, train: range, outcomes: Outcomes, earlier: Encoder | None) -> None:
+    def __init__(self, prepared: Prepared, n_train: int) -> None:
         self._prepared = prepared
-        self._start = train.start
-        self._outcomes = outcomes
-        self._is_warm = earlier is not None
-        self._known = earlier or prepared.encoder
-        self._added = slice(train.start if earlier else prepared.facts.n_train, train.stop)
-        """The rows that the known vocabularies have not counted."""
+        self._outcomes = prepared.outcomes_of_first(n_train)
+        self._added = slice(prepared.facts.n_train, n_train)
         self.encoders: list[FieldEncoder] = []
 
     def add(self, index: int) -> FieldRows:
-        known = self._known.fields[index]
+        old = self._prepared.encoder.fields[index]
         keys = self._keys(index)
-        vocabulary = known.vocabulary + Vocabulary.fit(
-            keys[self._added], self._prepared.rows[self._added].impressions
-        )
+        impressions = self._prepared.rows[self._added].impressions
+        vocabulary = old.vocabulary + Vocabulary.fit(keys[self._added], impressions)
         for history, own in enumerate(self._prepared.encoder.fields):
             if own.field.kind == "history" and own.field.parts == (index,):
                 vocabulary += Vocabulary.fit(self._lists(history)[self._added].values)
-        encoder, rows = FieldEncoder.tally(
-            known.field, vocabulary, keys[self._start :], self._outcomes, known if self._is_warm else None
-        )
-        rows.signals[:, VALUE] = self._prepared.rows.fields[index].signals[self._start :, VALUE]
-        if known.vectors is not None:
-            old_ids = np.append(UNKNOWN_ID, known.vocabulary.lookup(vocabulary.keys))
-            encoder = replace(encoder, vectors=known.vectors[old_ids])
-        if known.tokens is not None:
+        encoder, rows = FieldEncoder.tally(old.field, vocabulary, keys, self._outcomes)
+        rows.signals[:, VALUE] = self._prepared.rows.fields[index].signals[:, VALUE]
+        if old.vectors is not None:
+            old_ids = np.append(UNKNOWN_ID, old.vocabulary.lookup(vocabulary.keys))
+            encoder = replace(encoder, vectors=old.vectors[old_ids])
+        if old.tokens is not None:
             lists = self._lists(index)
-            if known.field.kind == "history":
-                tokens = self.encoders[known.field.parts[0]].vocabulary
+            if old.field.kind == "history":
+                tokens = self.encoders[old.field.parts[0]].vocabulary
             else:
-                tokens = known.tokens + Vocabulary.fit(lists[self._added].values)
-            lists = lists[self._start :]
+                tokens = old.tokens + Vocabulary.fit(lists[self._added].values)
             encoder = replace(encoder, tokens=tokens)
             rows = replace(rows, tokens=Ragged(lists.offsets, tokens.lookup(lists.values)))
         self.encoders.append(encoder)

@@ -81,10 +81,13 @@ class Prepared:
 
     @property
     def outcomes(self) -> Outcomes:
+        return self.outcomes_of_first(self.facts.n_train)
+
+    def outcomes_of_first(self, n_rows: int) -> Outcomes:
         return Outcomes(
-            self.rows[: self.facts.n_train],
+            self.rows[:n_rows],
             self.facts.seed,
-            None if self.periods is None else self.periods[: self.facts.n_train],
+            None if self.periods is None else self.periods[:n_rows],
             self._all_valid.labels if self.facts.format == 1 else None,
         )
 

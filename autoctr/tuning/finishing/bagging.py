@@ -48,9 +48,9 @@ def bag_tasks(finalists: Sequence[Candidate], relearner: Relearner) -> list[Repe
 
 
 def bag_of(
-    finalists: Sequence[Candidate], outcomes: Sequence[Repeated | None], relearner: Relearner, metric: Metric
+    finalists: Sequence[Candidate], outcomes: Sequence[Repeated | None], rows: Rows, metric: Metric
 ) -> Bag | None:
-    """Weigh and calibrate by out-of-fold logits. A finalist that diverged on any fold is left out."""
+    """Weigh and calibrate by out-of-fold logits. A finalist that failed on any fold is left out."""
     runs = {}
     for place, finalist in enumerate(finalists):
         own = list(filter(None, outcomes[place * N_BAG_FOLDS :][:N_BAG_FOLDS]))
@@ -58,12 +58,11 @@ def bag_of(
             runs[finalist] = own
     if not runs:
         return None
-    rows = relearner.new.dataset.train
     logits = [_out_of_fold_logits(rows, own) for own in runs.values()]
     weights = ensemble_weights(logits, rows, metric)
     mix = mix_of(list(runs), weights)
     parts = [
-        relearner.part_from(member.part, run).weighted(weight / N_BAG_FOLDS)
+        run.as_part(member.part).weighted(weight / N_BAG_FOLDS)
         for member, weight in mix.items()
         for run in runs[member]
     ]

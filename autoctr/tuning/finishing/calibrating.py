@@ -19,9 +19,14 @@ def calibration_for(rows: Rows, logits: Array) -> Calibration:
     if rows.offsets is None:
         return calibration
     # A served row has no position, and gets the one at which the model expects as many clicks as there were.
+    return with_mean_of(rows.labels, calibration, rows, logits)
+
+
+def with_mean_of(targets: Array, calibration: Calibration, rows: Rows, logits: Array) -> Calibration:
+    """The calibration, shifted until its predictions for these rows have the targets' mean."""
     weights = 1 if rows.weights is None else rows.weights
     for _ in range(_NEWTON_STEPS):
-        slopes, curvatures = rows.task.derivatives(rows.labels, calibration(logits))
+        slopes, curvatures = rows.task.derivatives(targets, calibration(logits))
         step = np.sum(weights * slopes) / np.sum(weights * curvatures)
         calibration = calibration.replace(shift=calibration.shift + float(np.clip(step, -1, 1)))
     return calibration

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr.data.arrays import Array, Dataset
-from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.folds import split_off_fold
 from autoctr.data.prepared.extending import extended
 from autoctr.data.prepared.folder import Prepared
-from autoctr.data.sampling import sample_of
+from autoctr.data.sampling import sample_of, sampled_rows
 from autoctr.errors import TrainingError
 from autoctr.models.predictor import Predictor
 from autoctr.models.trees import TreesPredictor
@@ -19,10 +18,12 @@ from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
 from autoctr.training.schedule import MIN_STEPS
+from autoctr.tuning.finishing.calibrating import with_mean_of
 from autoctr.tuning.finishing.refitting import carried_over, learner_of, without_copies
 from autoctr.tuning.workers import Workers
 
 _WARM_RATE_SHARE = 0.1
+_CENTRING_ROWS = 10_000
 _WATCHED_ROWS = 1000
 """A run scores this many of its own rows, only to notice if it diverges."""
 
@@ -45,16 +46,16 @@ class Repeated:
     predictor: bytes
     held_out_logits: Array | None
 
+    def as_part(self, old: Part) -> Part:
+        return replace(old, predictor=Predictor.from_bytes(self.predictor))
+
 
 class Relearner:
-    """`new` is the data with more training rows, of which the last `n_added` are new to `old`."""
+    """`old` and `new` hold the same rows, of which `new` has more for training."""
 
-    def __init__(
-        self, old: Encoder, new: Prepared, n_added: int, workers: Workers, run_options: RunOptions
-    ) -> None:
+    def __init__(self, old: Prepared, new: Prepared, workers: Workers, run_options: RunOptions) -> None:
         self.new = new
         self._old = old
-        self._n_added = n_added
         self._workers = workers
         self._run_options = replace(run_options, metric="logloss")
 
@@ -69,53 +70,65 @@ class Relearner:
             learner = learner.replace(recipe=_steadied(learner.recipe, validation / N_VALIDATIONS))
         return Repeat(learner, replace(self._run_options, last_validation=validation), fold=fold)
 
-    def warm(self, part: Part) -> Repeat | None:
-        """Go on over the added rows at a low rate. Trees need no run: they gain by the new click rates."""
+    def warm(self, part: Part) -> Repeat:
+        """Go on over the added rows at a low rate. Trees start afresh: their splits suit the old rates."""
         learner = learner_of(part, self.new.dataset)
         if not isinstance(learner, NetworkLearner):
-            return None
+            return self.afresh(part)
+        start = carried_over(part.predictor, learner, self._old.encoder, self.new.encoder)
         learner = learner.going_on(_WARM_RATE_SHARE)
-        batch_size = min(learner.recipe.batch_size, max(2, self._n_added // MIN_STEPS))
+        n_added = self.new.facts.n_train - self._old.facts.n_train
+        batch_size = min(learner.recipe.batch_size, max(2, n_added // MIN_STEPS))
+        recipe = learner.recipe.replace(batch_size=batch_size, schedule="cosine", averaging=0)
         return Repeat(
-            learner.replace(
-                recipe=learner.recipe.replace(batch_size=batch_size, schedule="cosine", averaging=0)
-            ),
+            learner.replace(recipe=recipe),
             replace(self._run_options, last_validation=N_VALIDATIONS),
-            start=self.carried_over(part).to_bytes(),
-            first_row=self.new.facts.n_train - self._n_added,
+            start=start.to_bytes(),
+            first_row=self._old.facts.n_train,
         )
 
-    def carried_over(self, part: Part) -> Predictor:
-        return carried_over(part.predictor, learner_of(part, self.new.dataset), self._old, self.new.encoder)
-
-    def run(self, repeats: Sequence[Repeat | None]) -> list[Repeated | None]:
-        """The outcome of each task, each with a seed of its own. It is None for a run that diverged."""
+    def run(self, repeats: Sequence[Repeat]) -> list[Repeated | None]:
+        """Run each task with a seed of its own. An outcome is None if the run diverged or was late."""
         seed = self._run_options.seed
         tasks = [
-            task and replace(task, run_options=replace(task.run_options, seed=seed + number))
+            replace(task, run_options=replace(task.run_options, seed=seed + number))
             for number, task in enumerate(repeats, start=1)
         ]
         return self._workers.map(_repeat, self._workers.share_rows(self.new), tasks, trains=True)
 
-    def part_from(self, part: Part, outcome: Repeated | None) -> Part:
-        predictor = Predictor.from_bytes(outcome.predictor) if outcome else self.carried_over(part)
-        return replace(part, predictor=predictor)
+    def model(self, parts: list[Part], like: Model) -> Model:
+        """A model that expects as many clicks as the one that it repeats: in a log, on the newest rows.
+
+        Each run has an offset of its own by chance, so the old calibration's shift would not suit the new.
+        """
+        old = self._old
+        n_train = old.facts.n_train
+        span = slice(n_train, self.new.facts.n_train) if old.is_split_by_time else slice(n_train)
+        places = sampled_rows(old.rows[span], _CENTRING_ROWS)
+        targets = like.task.predictions(like.logits(old.rows[span][places]))
+        rows = self.new.rows[span][places]
+        logits = Model(self.new.encoder, parts).logits(rows)
+        return Model(
+            self.new.encoder, parts, with_mean_of(targets, like.calibration, rows, logits), like.expected
+        )
 
 
 def on_all_rows(
-    old: Model, prepared: Prepared, n_learned: int | None, folder: Path, run_options: RunOptions
+    old: Model, prepared: Prepared, n_learned: int, is_warm: bool, scratch: Path, run_options: RunOptions
 ) -> Model:
-    """The model trained on every prepared row: afresh, or going on after the first `n_learned`."""
-    rows = range(n_learned or 0, len(prepared.rows))
-    new = extended(prepared, rows, folder, old.encoder if n_learned else None)
-    relearner = Relearner(old.encoder, new, len(rows), Workers(), run_options)
-    members = old.parts if n_learned else without_copies(old.parts)
-    outcomes = relearner.run(
-        [relearner.warm(part) if n_learned else relearner.afresh(part) for part in members]
+    """A model that has learned from the first `n_learned` prepared rows, trained on all of them."""
+    before = (
+        extended(prepared, n_learned, scratch / "before") if n_learned > prepared.facts.n_train else prepared
     )
-    return Model(
-        new.encoder, list(map(relearner.part_from, members, outcomes)), old.calibration, old.expected
+    relearner = Relearner(
+        before, extended(prepared, len(prepared.rows), scratch / "all"), Workers(), run_options
     )
+    members = old.parts if is_warm else without_copies(old.parts)
+    outcomes = relearner.run(list(map(relearner.warm if is_warm else relearner.afresh, members)))
+    parts = [outcome.as_part(member) for member, outcome in zip(members, outcomes, strict=True) if outcome]
+    if len(parts) < len(members):
+        raise TrainingError("training diverged on these rows; try another --seed")
+    return relearner.model(parts, like=old)
 
 
 def _steadied(recipe: Recipe, share: float) -> Recipe:
@@ -125,9 +138,7 @@ def _steadied(recipe: Recipe, share: float) -> Recipe:
     return recipe.replace(averaging=max(recipe.averaging, 1 - 0.75 * share))
 
 
-def _repeat(data: Dataset, task: Repeat | None) -> Repeated | None:
-    if task is None:
-        return None
+def _repeat(data: Dataset, task: Repeat) -> Repeated | None:
     train = data.train[task.first_row :]
     held_out = None
     if task.fold is not None:
@@ -137,6 +148,8 @@ def _repeat(data: Dataset, task: Repeat | None) -> Repeated | None:
     try:
         run.finish()
     except TrainingError:
+        return None
+    if run.was_cut_short:
         return None
     predictor = run.predictor
     return Repeated(predictor.to_bytes(), None if held_out is None else predictor.logits(held_out))

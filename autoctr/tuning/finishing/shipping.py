@@ -9,8 +9,7 @@ from autoctr.data.arrays import Rows
 from autoctr.data.encoding.folds import N_BAG_FOLDS
 from autoctr.data.prepared.extending import can_extend, extended
 from autoctr.data.prepared.folder import Prepared
-from autoctr.serving.model import Model, Part
-from autoctr.tasks.task import Calibration
+from autoctr.serving.model import Model
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.bagging import bag_of, bag_tasks
@@ -22,7 +21,7 @@ from autoctr.tuning.workers import Workers
 
 _WORKER_START_SECONDS = 8
 _SLOWDOWN = 1.5
-_ENCODED_CELLS_PER_SECOND = 2e6
+_ENCODED_CELLS_PER_SECOND = 4e6
 
 
 @dataclass(frozen=True)
@@ -65,36 +64,29 @@ class Shipper:
     def _how(self, mixes: dict[str, Mix]) -> Relearning | None:
         """The best way that suits the data, and for which there is time."""
         prepared = self.prepared
-        n_held_out_cells = (prepared.facts.n_valid + prepared.facts.n_test) * len(prepared.rows.fields)
-        seconds_left = self.run_options.deadline - time.time() - n_held_out_cells / _ENCODED_CELLS_PER_SECOND
+        n_cells = len(prepared.rows) * len(prepared.rows.fields)
+        seconds_left = self.run_options.deadline - time.time() - n_cells / _ENCODED_CELLS_PER_SECOND
         if not can_extend(prepared) or seconds_left < 0:
             return None
-        if is_large(prepared.dataset):
-            return "warm"
 
         def fits(runs: Sequence[Candidate]) -> bool:
             seconds = [run.seconds for run in (*runs, *mixes["single"])]
             longest = max(sum(seconds) / self.workers.n_trainers, *seconds)
             return _WORKER_START_SECONDS + _SLOWDOWN * longest < seconds_left
 
-        if self.to_bag and fits(N_BAG_FOLDS * list(self.to_bag)):
-            return "bag"
-        return "afresh" if fits(list(mixes["winner"])) else "warm"
+        if is_large(prepared.dataset) or not fits(list(mixes["winner"])):
+            return "warm"
+        return "bag" if self.to_bag and fits(N_BAG_FOLDS * list(self.to_bag)) else "afresh"
 
     def _relearner(self, mixes: dict[str, Mix], how: Relearning, scratch: Path) -> Relearner:
-        prepared = self.prepared
-        added = range(prepared.facts.n_train, prepared.facts.n_train + prepared.facts.n_valid)
+        old = self.prepared
+        new = extended(old, old.facts.n_train + old.facts.n_valid, scratch / "data")
         seconds = sum(member.seconds for member in mixes["winner"])
-        if how == "warm":
-            new = extended(prepared, added, scratch / "data", prepared.encoder)
-            is_brief = not is_large(prepared.dataset)
-        else:
-            new = extended(prepared, range(added.stop), scratch / "data")
-            is_brief = how == "afresh" and seconds < _WORKER_START_SECONDS
-        if is_brief:  # The driver is done before a worker would have started.
-            on_cpu = replace(self.run_options, runtime=Runtime(device="cpu"))
-            return Relearner(prepared.encoder, new, len(added), Workers(), on_cpu)
-        return Relearner(prepared.encoder, new, len(added), self.workers, self.run_options)
+        if how == "bag" or is_large(old.dataset) or (how == "afresh" and seconds > _WORKER_START_SECONDS):
+            return Relearner(old, new, self.workers, self.run_options)
+        # The driver is done before a worker would have started.
+        on_cpu = replace(self.run_options, runtime=Runtime(device="cpu"))
+        return Relearner(old, new, Workers(), on_cpu)
 
     def _relearned(
         self, chosen: dict[str, Shipped], how: Relearning, relearner: Relearner
@@ -109,24 +101,24 @@ class Shipper:
         }
         outcomes = relearner.run([*tasks.values(), *bag_tasks(to_bag, relearner)])
         parts = {
-            member: relearner.part_from(member.part, own)
-            for member, own in zip(tasks, outcomes, strict=False)
+            member: own.as_part(member.part) for member, own in zip(tasks, outcomes, strict=False) if own
         }
+        if len(parts) < len(tasks):
+            return None
 
-        def shipped(mix: Mix, parts: list[Part], calibration: Calibration) -> Shipped:
-            model = Model(relearner.new.encoder, parts, calibration, self.chooser.expected)
-            footprint = self.chooser.footprint(len(parts) // len(mix) * list(mix))
-            return Shipped(mix, model, footprint.replace(size_mb=round(model.n_bytes / 1e6, 3)))
-
-        models = {
-            name: shipped(
-                own.mix, [parts[member].weighted(w) for member, w in own.mix.items()], own.model.calibration
-            )
-            for name, own in unbagged.items()
-        }
+        models = {}
         if to_bag:
-            bag = bag_of(to_bag, outcomes[len(tasks) :], relearner, self.run_options.metric)
+            bag = bag_of(to_bag, outcomes[len(tasks) :], relearner.new.dataset.train, self.run_options.metric)
             if bag is None:
                 return None
-            models = {"winner": shipped(bag.mix, bag.parts, bag.calibration)} | models
+            model = Model(relearner.new.encoder, bag.parts, bag.calibration, self.chooser.expected)
+            models["winner"] = self._measured(bag.mix, model)
+        for name, own in unbagged.items():
+            weighted = [parts[member].weighted(weight) for member, weight in own.mix.items()]
+            models[name] = self._measured(own.mix, relearner.model(weighted, like=own.model))
         return Shipment(models, relearner.new.test, how)
+
+    def _measured(self, mix: Mix, model: Model) -> Shipped:
+        """A member takes as long to score as its trial did, once for each fold."""
+        footprint = self.chooser.footprint(len(model.parts) // len(mix) * list(mix))
+        return Shipped(mix, model, footprint.replace(size_mb=round(model.n_bytes / 1e6, 3)))

@@ -38,6 +38,7 @@ def estimate(prepared: Prepared, budget: int, concurrency: int) -> Estimate | No
     return Estimate(
         seconds=n_rows * len(data.counts) / _CELLS_PER_SECOND,
         n_bytes=n_promoted * table_bytes * (2 + _CHECKPOINT_TABLES)
-        + _N_CROSSES * (field.ids.nbytes + field.signals.nbytes),
+        # Finishing encodes all fields and crosses once more.
+        + (len(data.counts) + 2 * _N_CROSSES) * (field.ids.nbytes + field.signals.nbytes),
         n_promoted=n_promoted,
     )

@@ -27,25 +27,19 @@ def log(request, tmp_path):
     return frame, prepare_data(write_splits(tmp_path / "log", **parts), tmp_path).with_crosses([(0, 1)])
 
 
-@pytest.mark.parametrize("is_warm", [False, True])
-def test_the_new_encoder_reads_raw_rows_as_the_new_arrays_hold_them(log, is_warm, tmp_path):
+def test_the_new_encoder_reads_raw_rows_as_the_new_arrays_hold_them(log, tmp_path):
     frame, prepared = log
-    new = extended(
-        prepared, range(900 * is_warm, 1200), tmp_path / "new", prepared.encoder if is_warm else None
-    )
+    new = extended(prepared, 1200, tmp_path / "new")
     [encoded] = new.encoder.encode(ArrowTable.of_frame(frame[1200:]), labelled=True)
     assert_same_rows(encoded, new.test)
     for ours, theirs in zip(encoded.fields, new.test.fields, strict=True):
         assert ours.tokens is None or np.array_equal(ours.tokens.values, theirs.tokens.values)
-    assert len(new.dataset.train) == (300 if is_warm else 1200)
+    assert len(new.dataset.train) == 1200
 
 
-@pytest.mark.parametrize("is_warm", [False, True])
-def test_values_and_clicks_are_those_of_both_parts_and_of_no_test_row(log, is_warm, tmp_path):
+def test_values_and_clicks_are_those_of_both_parts_and_of_no_test_row(log, tmp_path):
     frame, prepared = log
-    new = extended(
-        prepared, range(900 * is_warm, 1200), tmp_path / "new", prepared.encoder if is_warm else None
-    )
+    new = extended(prepared, 1200, tmp_path / "new")
     merged = write_splits(tmp_path / "merged", train=frame[:1200], valid=frame[1200:])
     expected = prepare_data(merged, tmp_path, given=prepared.encoder.schema).with_crosses([(0, 1)])
     for ours, theirs in zip(new.encoder.fields, expected.encoder.fields, strict=True):
@@ -61,7 +55,7 @@ def test_side_vectors_follow_their_values(tmp_path):
     vectors.to_parquet(tmp_path / "v.parquet")
     given = Schema(columns=[{"name": "item", "role": "category", "vectors": str(tmp_path / "v.parquet")}])
     prepared = prepare_data(shop_log(600), tmp_path, given=given)
-    before, after = prepared.test.fields[1], extended(prepared, range(540), tmp_path / "new").test.fields[1]
+    before, after = prepared.test.fields[1], extended(prepared, 540, tmp_path / "new").test.fields[1]
     assert not np.array_equal(before.ids[-50:], after.ids[-50:])
     np.testing.assert_equal(before.vectors[before.ids[-50:]], after.vectors[after.ids[-50:]])
 
@@ -71,7 +65,7 @@ def test_in_a_log_no_rate_holds_a_later_click(tmp_path):
     flipped = frame.assign(click=np.where(frame.index < 1700, frame["click"], 1 - frame["click"]))
     rates = []
     for name, log in {"a": frame, "b": flipped}.items():
-        new = extended(prepare_data(log, tmp_path / name), range(1800), tmp_path / name / "new")
+        new = extended(prepare_data(log, tmp_path / name), 1800, tmp_path / name / "new")
         rates.append(new.dataset.train.fields[2].signals[:, RATE])
     np.testing.assert_equal(rates[0][:1701], rates[1][:1701])
     assert (rates[0][1750:] != rates[1][1750:]).any()

@@ -13,15 +13,18 @@ from autoctr.api.report import write_report
 from autoctr.data.encoding.folds import N_BAG_FOLDS
 from autoctr.data.prepared.extending import extended
 from autoctr.models.trees import TreeInputs, TreesPredictor
+from autoctr.serving.model import Model, Part
 from autoctr.serving.onnx_graph import run_onnx
+from autoctr.tasks.task import Calibration
 from autoctr.training.boosting import TreeRecipe
-from autoctr.training.learners import TreeLearner
+from autoctr.training.learners import NetworkLearner, TreeLearner
 from autoctr.training.run import RunOptions
 from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.finishing import bagging
 from autoctr.tuning.finishing.finish import finish
 from autoctr.tuning.finishing.refitting import carried_over
+from autoctr.tuning.finishing.relearning import Relearner
 from autoctr.tuning.record.documents import DataRecord
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
@@ -30,7 +33,7 @@ from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from autoctr.tuning.workers import Workers
-from tests.support import click_log, log_loss, manifest_for, prepare_data, write_splits
+from tests.support import click_log, log_loss, manifest_for, prepare_data, spec_and_recipe, write_splits
 
 pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning")
 SPACE = yaml.safe_load("""
@@ -181,16 +184,39 @@ def test_an_unfinished_search_gives_its_best_so_far(tmp_path):
         autoctr.refit("clicks")
 
 
-def test_trees_that_are_carried_over_read_the_same_tokens_and_shares(tmp_path):
+def test_trees_that_are_carried_over_read_the_same_tokens_and_shares_of_rows(tmp_path):
     frame = click_log()
-    valid = frame[3200:3600].assign(tags="b|c")
-    log = write_splits(tmp_path / "log", train=frame[:3200], valid=valid, test=frame[3600:])
-    prepared = prepare_data(log, tmp_path)
-    data = prepared.dataset
-    learner = TreeLearner(inputs=TreeInputs.of(data.counts), recipe=TreeRecipe())
-    run = learner.run_on(data.train, data.valid, RunOptions())
+    first = write_splits(tmp_path / "first", train=frame[:3200], valid=frame[3200:])
+    # The same rows three times over, with a list's values in another order of frequency.
+    more = pd.concat([frame[:3200]] * 3 + [frame[:1].assign(tags="|".join("b" * 400))])
+    old = prepare_data(first, tmp_path)
+    second = write_splits(tmp_path / "second", train=more, valid=frame[3200:])
+    new = prepare_data(second, tmp_path, given=old.encoder.schema)
+    learner = TreeLearner(inputs=TreeInputs.of(old.dataset.counts), recipe=TreeRecipe())
+    run = learner.run_on(old.dataset.train, old.dataset.valid, RunOptions())
     run.finish()
-    new = extended(prepared, range(3600), tmp_path / "new")
-    carried = carried_over(run.predictor, learner, prepared.encoder, new.encoder)
+    carried = carried_over(run.predictor, learner, old.encoder, new.encoder)
     assert carried.inputs.tokens != run.predictor.inputs.tokens
-    assert np.corrcoef(carried.logits(new.test), run.predictor.logits(prepared.test))[0, 1] > 0.9
+
+    def agreement(trees):
+        return np.corrcoef(trees.logits(new.dataset.valid), run.valid_logits())[0, 1]
+
+    assert agreement(carried) > 0.85 > agreement(run.predictor)
+
+
+def test_a_repeat_expects_as_many_clicks_as_the_first_run_whatever_its_own_offset(prepared, tmp_path):
+    data = prepared.dataset
+    spec, recipe = spec_and_recipe(data, "lr")
+    run = NetworkLearner(spec=spec, recipe=recipe).run_on(data.train, data.valid, RunOptions())
+    run.finish()
+    first = Model(
+        prepared.encoder, [Part(1, run.predictor, {"model": "lr"})], Calibration(scale=0.9, shift=0.5)
+    )
+    relearner = Relearner(prepared, extended(prepared, 3600, tmp_path / "new"), Workers(), RunOptions())
+    [outcome] = relearner.run([relearner.afresh(first.parts[0])])
+    part = outcome.as_part(first.parts[0])
+    part.predictor.network.bias.data -= 2
+    second = relearner.model([part], like=first)
+    rows = click_log(3000, seed=9)
+    assert second.calibration.scale == 0.9
+    assert second.predict(rows).mean() == pytest.approx(first.predict(rows).mean(), abs=0.01)

@@ -49,14 +49,16 @@ def test_every_draw_of_a_built_in_space_is_valid(name, is_large, draws, data):
         settings = TrialSettings.from_parameters(drawn)
         assert settings.l2 == 0 or not is_large
         assert settings.n_crosses <= 2
-        assert Network(settings.network(data, Findings())).n_bytes
+        learner = settings.learner(data, Findings())
+        assert learner.inputs.n_columns if drawn["model"] == "trees" else Network(learner.spec).n_bytes
         assert settings.searches_gates == (name == "autofis")
 
 
 def test_a_trial_is_asked_only_what_its_model_reads(draws):
     for drawn in draws(Space.read("default")):
         assert ("cross.depth" in drawn) == (drawn["model"] in ("dcnv2", "cross > mlp"))
-        assert ("embedding_size" in drawn) == (
+        assert ("trees.leaves" in drawn) == (drawn["model"] == "trees") == ("epochs" not in drawn)
+        assert ("embedding_size" in drawn) == (drawn["model"] != "trees") * (
             drawn["model"] != "lr" or drawn["beside"] not in ("none", "linear", "ffm")
         )
         assert not any(name.startswith("history") for name in drawn)
