@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 
 import autoctr
+from autoctr.api.home import search_folder
 from autoctr.api.observer import Observer
 from autoctr.config import Value
 from autoctr.data.prepared.folder import Prepared
@@ -21,7 +22,10 @@ from autoctr.training.loop import Training
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.light import train_light
+from autoctr.tuning.finishing.so_far import models_so_far
 from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.trials.footprints import milliseconds as least_milliseconds
 from benchmarks.cache import OUT, measured, print_table
@@ -113,21 +117,21 @@ def light_net() -> dict[str, Any]:
 
     os.environ["AUTOCTR_HOME"] = str(OUT / "serving-home")
     keeper = Keeper()
-    autoctr.search(place_of("avazu"), budget=12, _observer=keeper)
-    winner = autoctr.load("avazu")
-    light = autoctr.load("avazu", "light")
+    summary = autoctr.search(place_of("avazu"), budget=12, _observer=keeper)
+    record = Record(search_folder("avazu"))
+    manifest = record.read(Manifest)
+    # The light net's teacher is the winner from before the validation rows were learned.
+    winner = models_so_far(record, summary, manifest, keeper.data)["winner"]
+    parameters = autoctr.load("avazu", "light").parts[0].parameters
     frame = raw_rows("avazu")
-    widest = max(winner, light, key=lambda model: len(model.encoder.fields))
-    prepared = keeper.data.with_crosses(
-        [own.field.parts for own in widest.encoder.fields if own.field.kind == "cross"]
-    )
+    prepared = keeper.data.with_crosses(record.findings().crosses.offered)
     torch.set_num_threads(1)
 
     def test_loss(model: Model) -> float:
         return scores(prepared.test, model.logits(prepared.test)).logloss
 
     def trained(teacher: Model | None, seed: int) -> Model:
-        predictor = train_light(prepared.dataset, light.parts[0].parameters, teacher, RunOptions(seed))
+        predictor = train_light(prepared.dataset, parameters, teacher, RunOptions(seed))
         return Model(prepared.encoder, [Part(1, predictor, {})])
 
     def timed(model: Model) -> list[float]:
@@ -137,6 +141,7 @@ def light_net() -> dict[str, Any]:
             least_milliseconds(lambda: model.logits(encoded)),
         ]
 
+    light = trained(winner, seed=0)
     # In turns, since a machine's speed drifts.
     turns = np.min([[timed(winner), timed(light)] for _ in range(5)], axis=0).tolist()
     times = dict(zip(("winner", "light"), turns, strict=True))

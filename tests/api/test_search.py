@@ -14,6 +14,7 @@ from autoctr.api.observer import Observer
 from autoctr.cli.results import print_result
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.summary import Result
+from autoctr.tuning.space.definition import Space
 from tests.processes import free_port, run
 from tests.support import click_log, mlflow_runs
 
@@ -136,6 +137,14 @@ def test_repeating_a_finished_search_changes_nothing(ads, ads_folder):
 def test_a_changed_problem_is_refused_with_the_difference(options, difference, ads, ads_folder):
     with pytest.raises(autoctr.InputError, match=difference):
         autoctr.search(**{"data": ads_folder} | options)
+
+
+def test_a_search_keeps_its_space_when_a_release_changes_the_default(ads, ads_folder, monkeypatch, caplog):
+    later_default = Space.read("crosses")
+    monkeypatch.setattr(Space, "read", lambda name: later_default)
+    monkeypatch.setattr("autoctr.api.search.built_in_checksum", lambda: "of a later release")
+    assert autoctr.search(ads_folder, budget=4) == ads
+    assert "goes on in the space that it began with" in caplog.text
 
 
 def test_a_second_driver_is_refused(ads):
