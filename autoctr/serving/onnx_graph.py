@@ -36,7 +36,7 @@ class _Graph(nn.Module):
         inputs = dict(zip(self._names, tensors, strict=True))
         model = self._model
         # An input that nothing used would be left out of the graph, and so out of the documented layout.
-        total = 0 * inputs["signals"][:, 0, 0]
+        total = 0 * torch.cat([tensor.flatten(1)[:, :1].float() for tensor in tensors], dim=1).sum(dim=1)
         for part in model.parts:
             predictor = part.predictor
             ids = inputs["ids"][:, : predictor.n_fields].long()

@@ -12,9 +12,12 @@ from autoctr.models.feed import Feed
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor
 from autoctr.models.sequences import ENCODERS
+from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
 from autoctr.serving.model import Model, Part
 from autoctr.serving.onnx_graph import run_onnx, write_onnx
 from autoctr.tasks.task import Calibration
+from autoctr.training.boosting import Boosting, TreeRecipe
+from autoctr.training.run import RunOptions
 from tests.support import click_log, prepare_data, shop_log, spec_and_recipe
 
 pytest.importorskip("onnxruntime")
@@ -68,6 +71,18 @@ def test_every_encoder_with_side_vectors_in_an_ensemble(encoder, tmp_path):
         untrained_part(prepared, "lr"),
     ]
     assert_onnx_agrees(Model(prepared.encoder, parts), prepared, frame, tmp_path)
+
+
+def test_trees_alone_keep_the_inputs_that_they_do_not_read(prepared, tmp_path):
+    data, frame = prepared.dataset, click_log(200, seed=5)
+    inputs = TreeInputs.of(data.counts)
+    run = Boosting(inputs, TreeRecipe(max_trees=20), data.train, data.valid, RunOptions())
+    run.finish()
+    for trees in (run.predictor, TreesPredictor(inputs, Forest.constant(-1))):
+        model = Model(prepared.encoder, [Part(1, trees, {})])
+        write_onnx(model, prepared.examples, tmp_path)
+        found = run_onnx(tmp_path, model.onnx_inputs(frame))
+        np.testing.assert_allclose(found, model.predict(frame), atol=1e-5)
 
 
 def test_the_documented_files_are_enough_to_make_the_inputs(prepared, tmp_path):
