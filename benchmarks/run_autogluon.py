@@ -13,7 +13,8 @@ from autogluon.tabular import TabularPredictor
 def main(folder: Path, seconds: float, categories: list[str]) -> None:
     # AutoGluon starts Ray, whose head probes cloud metadata addresses unless its HOME holds this file.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.update(HOME=str(folder), RAY_USAGE_STATS_ENABLED="0")
+    # In the usual folder, Ray would find the address of the last cluster that ran here, and try to join it.
+    os.environ.update(HOME=str(folder), RAY_TMPDIR=str(folder), RAY_USAGE_STATS_ENABLED="0")
     train, test = (
         pd.read_parquet(folder / f"{part}.parquet").astype(dict.fromkeys(categories, "category"))
         for part in ("train", "test")
