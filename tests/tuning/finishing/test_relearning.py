@@ -12,6 +12,9 @@ from autoctr.api.home import home, search_folder
 from autoctr.api.report import write_report
 from autoctr.data.encoding.folds import N_BAG_FOLDS
 from autoctr.data.prepared.extending import extended
+from autoctr.data.prepared.fitting import Layout
+from autoctr.data.prepared.preparing import prepare
+from autoctr.data.sources.finding import find_source
 from autoctr.models.trees import TreeInputs, TreesPredictor
 from autoctr.serving.model import Model, Part
 from autoctr.serving.onnx_graph import run_onnx
@@ -191,7 +194,8 @@ def test_trees_that_are_carried_over_read_the_same_tokens_and_shares_of_rows(tmp
     more = pd.concat([frame[:3200]] * 3 + [frame[:1].assign(tags="|".join("b" * 400))])
     old = prepare_data(first, tmp_path)
     second = write_splits(tmp_path / "second", train=more, valid=frame[3200:])
-    new = prepare_data(second, tmp_path, given=old.encoder.schema)
+    source = find_source(str(second), tmp_path)
+    new = prepare(source, old.encoder.schema, 0, tmp_path / "new", Layout(old.encoder, is_warm=True))
     learner = TreeLearner(inputs=TreeInputs.of(old.dataset.counts), recipe=TreeRecipe())
     run = learner.run_on(old.dataset.train, old.dataset.valid, RunOptions())
     run.finish()
