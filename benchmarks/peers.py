@@ -88,6 +88,10 @@ def catboost(table: str, seconds: float) -> Curve:
     )
     first_seconds = time.time() - started
     known = train + valid
+    # Asked for few trees, CatBoost would lower these defaults, and so stop crossing categories.
+    settings |= {
+        name: model.get_all_params()[name] for name in ("max_ctr_complexity", "leaf_estimation_iterations")
+    }
     final = CatBoostClassifier(model.tree_count_, model.learning_rate_, **settings).fit(
         known.frame, known.labels
     )

@@ -29,7 +29,7 @@ def draw(tables: dict[str, dict[str, Curve]], path: Path) -> None:
             seconds, losses = zip(*((p["seconds"], p["test"]["logloss"]) for p in curve), strict=True)
             axes.step(seconds, losses, where="post", color=colour, label=name, marker="o", markevery=[-1])
         finals = [curve[-1]["test"]["logloss"] for curve in curves.values()]
-        span = max(finals) - min(finals)
+        span = max(max(finals) - min(finals), 0.02 * min(finals))
         axes.set(title=table, xlim=(0, None), ylim=(min(finals) - 0.1 * span, max(finals) + 0.5 * span))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.2)

@@ -111,7 +111,7 @@ def test_the_mlflow_ui_shows_the_search_and_its_trials(demo):
         expect(page.get_by_role("columnheader", name="valid_logloss").first).to_be_visible()
         page.get_by_role("link", name="demo", exact=True).click()
         expect(page.get_by_text("test_auc", exact=True).first).to_be_visible(timeout=120_000)
-        expect(page.get_by_text("trial 2: mlp + autofm").first).to_be_visible(timeout=120_000)
+        expect(page.get_by_text("trial 0: trees").first).to_be_visible(timeout=120_000)
         server = ui.descendants()
         ui.process.send_signal(signal.SIGINT)
         assert ui.wait() == 130
