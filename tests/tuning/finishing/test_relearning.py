@@ -205,7 +205,8 @@ def test_trees_that_are_carried_over_read_the_same_tokens_and_shares_of_rows(tmp
     def agreement(trees):
         return np.corrcoef(trees.logits(new.dataset.valid), run.valid_logits())[0, 1]
 
-    assert agreement(carried) > 0.85 > agreement(run.predictor)
+    assert agreement(carried) > 0.9
+    assert agreement(run.predictor) < 0.85
 
 
 def test_a_repeat_expects_as_many_clicks_as_the_first_run_whatever_its_own_offset(prepared, tmp_path):
