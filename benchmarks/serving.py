@@ -141,13 +141,13 @@ def light_net() -> dict[str, Any]:
             least_milliseconds(lambda: model.logits(encoded)),
         ]
 
-    light = trained(winner, seed=0)
+    lights = [trained(winner, seed) for seed in SEEDS]
     # In turns, since a machine's speed drifts.
-    turns = np.min([[timed(winner), timed(light)] for _ in range(5)], axis=0).tolist()
+    turns = np.min([[timed(winner), timed(lights[0])] for _ in range(5)], axis=0).tolist()
     times = dict(zip(("winner", "light"), turns, strict=True))
     return {
         f"ensemble of {len(winner.parts)}": [*times["winner"], [test_loss(winner)]],
-        "light net": [*times["light"], [test_loss(trained(winner, seed)) for seed in SEEDS]],
+        "light net": [*times["light"], list(map(test_loss, lights))],
         "the same net, trained alone": [*times["light"], [test_loss(trained(None, seed)) for seed in SEEDS]],
     }
 

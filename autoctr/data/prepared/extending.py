@@ -47,13 +47,13 @@ class _Fields:
         self._prepared = prepared
         self._outcomes = prepared.outcomes_of_first(n_train)
         self._added = slice(prepared.facts.n_train, n_train)
+        self._added_impressions = prepared.rows[self._added].impressions
         self.encoders: list[FieldEncoder] = []
 
     def add(self, index: int) -> FieldRows:
         old = self._prepared.encoder.fields[index]
         keys = self._keys(index)
-        impressions = self._prepared.rows[self._added].impressions
-        vocabulary = old.vocabulary + Vocabulary.fit(keys[self._added], impressions)
+        vocabulary = old.vocabulary + Vocabulary.fit(keys[self._added], self._added_impressions)
         for history, own in enumerate(self._prepared.encoder.fields):
             if own.field.kind == "history" and own.field.parts == (index,):
                 vocabulary += Vocabulary.fit(self._lists(history)[self._added].values)
