@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from autoctr.api.compare import compare
+    from autoctr.api.evaluate import evaluate
     from autoctr.api.export import export
     from autoctr.api.load import load
-    from autoctr.api.refit import Refit, refit
+    from autoctr.api.refit import refit
     from autoctr.api.resume import resume
     from autoctr.api.search import search
     from autoctr.errors import AutoCTRError, InputError
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from autoctr.models.block import Block
     from autoctr.serving.drift import DriftWarning
     from autoctr.serving.model import Model
+    from autoctr.tuning.record.refits import Refit
     from autoctr.tuning.record.summary import Summary
 
 __version__ = "0.1.0"
@@ -27,6 +30,8 @@ __all__ = [
     "Refit",
     "Shape",
     "Summary",
+    "compare",
+    "evaluate",
     "export",
     "load",
     "refit",
@@ -41,9 +46,11 @@ _MODULES = {
     "Features": "autoctr.models.batch",
     "InputError": "autoctr.errors",
     "Model": "autoctr.serving.model",
-    "Refit": "autoctr.api.refit",
+    "Refit": "autoctr.tuning.record.refits",
     "Shape": "autoctr.models.batch",
     "Summary": "autoctr.tuning.record.summary",
+    "compare": "autoctr.api.compare",
+    "evaluate": "autoctr.api.evaluate",
     "export": "autoctr.api.export",
     "load": "autoctr.api.load",
     "refit": "autoctr.api.refit",

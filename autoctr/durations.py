@@ -30,3 +30,9 @@ def parse_duration(text: str | float, what: str) -> float:
         if seconds > 0:
             return seconds
     raise InputError(f"{what} {text!r} is not a duration such as 90s, 45m, 1h30m or 2d")
+
+
+def describe_duration(seconds: float) -> str:
+    """The one spelling of a duration, in the largest unit that gives a whole number."""
+    unit = max((unit for unit in _UNITS if seconds % unit == 0), default=1)
+    return f"{seconds / unit:f}".rstrip("0").rstrip(".") + _UNITS[unit][0]

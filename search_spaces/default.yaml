@@ -15,6 +15,7 @@ parameters:
   embedding_size: [4, 8, 16]
   min_count: [1, 2, 5, 20]
   rates: [true, false]
+  past: [false, true]
   numbers: [ranks, piecewise]
   side_vectors: true
   input_dropout: [0, 0.2]
@@ -27,6 +28,7 @@ parameters:
   averaging: [0, 0.5]
   epochs: {low: 2, high: 16, log: true}
   l2: {low: 0, high: 0.1, log: true}
+  listwise: [0, 1, 4]
   trees.leaves: {low: 4, high: 96, log: true}
   trees.learning_rate: {low: 0.04, high: 0.15, log: true}
   trees.min_rows: {low: 10, high: 200, log: true}
@@ -57,6 +59,8 @@ large_data:
 start:
   - &quick_trees
     model: trees
+    past: false
+    listwise: 0
     n_crosses: 0
     trees.leaves: 16
     trees.learning_rate: 0.15
@@ -71,6 +75,8 @@ start:
     embedding_size: 8
     min_count: 5
     rates: true
+    past: false
+    listwise: 0
     numbers: ranks
     input_dropout: 0
     n_crosses: 0
@@ -105,6 +111,7 @@ start:
     l2: 0.006
   - <<: *wide
     model: finalmlp
+    past: true
     beside: autofm
     min_count: 5
     n_crosses: 13
@@ -123,13 +130,13 @@ start:
     learning_rate: 0.0043
     schedule: constant
     epochs: 4.7
-  - {<<: *plain, model: masknet, n_crosses: 13, learning_rate: 0.006, numbers: piecewise}
+  - {<<: *plain, model: masknet, past: true, listwise: 1, n_crosses: 13, learning_rate: 0.006, numbers: piecewise}
   - {<<: *wide, beside: autofm, n_crosses: 13, n_pairs: 32, n_triples: 16, mlp.norm: none, epochs: 16}
   - &trees {<<: *quick_trees, n_crosses: 13, trees.learning_rate: 0.06}
   - {<<: *wide, beside: autofm, n_crosses: 13, n_pairs: 32, rates: false, min_count: 1, epochs: 10, l2: 0.003}
   - &gated {<<: *plain, model: mlp, beside: autofm, n_crosses: 4, n_pairs: 8, n_triples: 4}
   - {<<: *gated, model: lr, n_crosses: 13, learning_rate: 0.01, l2: 0.0003}
-  - {<<: *trees, trees.leaves: 32, trees.learning_rate: 0.1, trees.column_share: 0.7, trees.random_splits: true}
+  - {<<: *trees, past: true, listwise: 1, trees.leaves: 32, trees.learning_rate: 0.1, trees.column_share: 0.7, trees.random_splits: true}
   - <<: *gated
     model: cross > mlp
     embedding_size: 4

@@ -1,42 +1,73 @@
-"""Measures a model on a labelled file."""
-
-from dataclasses import replace
+"""Measures a model on labelled rows: as a whole, by segment, and for drift."""
 
 import numpy as np
 
-from autoctr.api.home import data_folder
-from autoctr.data.arrays import Rows
-from autoctr.data.encoding.outcomes import expand
-from autoctr.data.prepared.requests import units_of
-from autoctr.data.readers.formats import open_rows
-from autoctr.data.schema import ParseOptions
-from autoctr.data.sources.finding import local_path
-from autoctr.errors import InputError
-from autoctr.serving.model import Model
+from autoctr.api.load import ModelName, as_model
+from autoctr.api.reading import opened_for, parse_options_of
+from autoctr.api.scoring import Scored, has_both_classes, n_impressions
+from autoctr.api.segments import segments_of
+from autoctr.config import Config
+from autoctr.data.arrays import Array, Rows
+from autoctr.data.prepared.facts import ColumnDrift
+from autoctr.serving.model import RawRows
 from autoctr.training.metrics import FinalScores, final_scores
 
 
-def evaluate_file(model: Model, file: str, parse_options: ParseOptions) -> tuple[FinalScores, int]:
-    """The model's scores, and the number of rows or counted impressions that they are from."""
-    table = open_rows(local_path(file, data_folder()), model.encoder.schema, parse_options, labelled=True)
-    batches = []
-    batch_logits = []
-    for _, batch in model.encode_checked(table, labelled=True):
-        batches.append(batch.arrays)
-        batch_logits.append(model.corrected_logits(batch))
-    if not batches:
-        raise InputError(f"{file} is empty: it has no rows")
-    arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-    rows = Rows((), task=model.task, **arrays)
-    logits = np.concatenate(batch_logits)
-    n_rows = len(rows)
-    if rows.units is not None:
-        requests = units_of(rows.units)
-        rows = replace(rows, units=requests, groups=requests if rows.groups is None else rows.groups)
-    if rows.impressions is not None:
-        n_rows = int(rows.impressions.sum())
-        sources, rows = expand(rows)
-        logits = logits[sources]
-    if len(np.unique(rows.labels if rows.weights is None else rows.labels[rows.weights > 0])) < 2:
-        raise InputError(f"the label has only one class in {file}, so there is no AUC")
-    return final_scores(rows, logits), n_rows
+class Segment(Config):
+    name: str
+    rows: int
+    click_rate: float
+    predicted: float
+    """The mean probability. In a calibrated segment it is the click rate."""
+    logloss: float
+    scores: FinalScores | None
+    """A segment with only one class has no AUC, and none of these."""
+
+
+class Evaluation(FinalScores):
+    rows: int
+    """Where rows are counted, the number of impressions."""
+    drift: tuple[ColumnDrift, ...]
+    segments: tuple[Segment, ...] = ()
+
+
+def evaluate(
+    model: ModelName,
+    data: RawRows,
+    *,
+    by: str | None = None,
+    encoding: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+) -> Evaluation:
+    """Score a model, or the one that `load` finds by this name, on a labelled frame or file.
+
+    `by` adds the scores for each value of a column, for each tenth of a number, or for each day of a time.
+    A model with a feedback delay goes through the rows in order of time, and stays as it was.
+    """
+    parse_options = parse_options_of(encoding, date_order, decimal)
+    loaded = as_model(model)
+    table = opened_for(loaded.encoder, data, parse_options, labelled=True)
+    scored = Scored.of(loaded, [table])
+    logits = scored.logits
+    segments = []
+    if by is not None:
+        codes, names = segments_of(table, loaded.encoder.schema, str(by))
+        for code, name in enumerate(names):
+            own = np.flatnonzero(codes[scored.places] == code)
+            rows = scored.rows[own]
+            if len(rows) and (rows.weights is None or rows.weights.any()):
+                segments.append(_segment(name, rows, logits[own]))
+    scores = final_scores(scored.rows, logits)
+    return Evaluation(**dict(scores), rows=n_impressions(scored.rows), drift=scored.drift, segments=segments)
+
+
+def _segment(name: str, rows: Rows, logits: Array) -> Segment:
+    return Segment(
+        name=name,
+        rows=n_impressions(rows),
+        click_rate=np.average(rows.labels, weights=rows.weights),
+        predicted=np.average(rows.task.predictions(logits), weights=rows.weights),
+        logloss=rows.task.score("logloss", rows, logits),
+        scores=final_scores(rows, logits) if has_both_classes(rows) else None,
+    )

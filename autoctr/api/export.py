@@ -8,6 +8,7 @@ from pathlib import Path
 
 from autoctr.api.finding_models import model_folder
 from autoctr.api.home import home
+from autoctr.api.load import ModelName
 from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
@@ -19,6 +20,8 @@ from autoctr.serving.folder import (
     require_agreement,
     write_models,
 )
+from autoctr.serving.model import Model
+from autoctr.serving.observed import OBSERVED_FILE
 from autoctr.storage import staged
 from autoctr.tracking.registry import checked_registry_name as checked_registry_name
 from autoctr.tracking.registry import register
@@ -27,7 +30,7 @@ _FORMATS = ("folder", "onnx", "mlflow")
 
 
 def export(
-    model: str | PathLike[str],
+    model: ModelName,
     folder: str | PathLike[str],
     *,
     choice: str | None = None,
@@ -36,19 +39,37 @@ def export(
     """Write a model to a folder that can be moved, and check that it predicts as the search did.
 
     `choice` is `winner`, `single` or `light`. `format` is `folder`, `onnx` or `mlflow`.
+    A loaded model is written with the outcomes that it has observed.
     """
     target = Path(folder).expanduser().resolve()
     format = format.lower()
     if format not in _FORMATS:
         raise InputError(f"unknown format {format!r}; {suggest(format, _FORMATS)}")
-    with model_folder(model, choice) as source, leaving_host_alone():
+    with _folder_of(model, choice) as source, leaving_host_alone():
         _require_free(target, source)
         _write_checked(source, choice, format, target)
     return target
 
 
+@contextmanager
+def _folder_of(model: ModelName, choice: str | None) -> Iterator[Path]:
+    if not isinstance(model, Model):
+        with model_folder(model, choice) as folder:
+            yield folder
+        return
+    if choice or model.examples is None:
+        raise InputError("a model is exported as `autoctr.load` gave it, so pass `choice` to that")
+    with tempfile.TemporaryDirectory() as scratch:
+        write_models(Path(scratch) / "model", {"winner": model}, model.examples)
+        yield Path(scratch) / "model"
+
+
 def _write_checked(source: Path, choice: str | None, format: str, target: Path) -> None:
     examples, expected = load_examples(source, choice)
+    if (source / OBSERVED_FILE).exists():  # Its stored probabilities are from before those outcomes.
+        with _alone(source, choice) as alone:
+            _write_checked(alone, None, format, target)
+        return
     with staged(target) as draft:
         if format == "mlflow":
             from autoctr.tracking.packaging import save_mlflow_model

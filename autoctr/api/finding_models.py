@@ -26,7 +26,7 @@ from autoctr.storage import Store
 @contextmanager
 def model_folder(model: str | PathLike[str], choice: str | None = None) -> Iterator[Path]:
     """Yield the folder of the model that this names: a search, a refit, or the path of an export."""
-    if folder := _stored_folder(model):
+    if folder := stored_folder(model):
         yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
@@ -44,7 +44,13 @@ def prepared_rows_of(name: str) -> Prepared | None:
     return Prepared.load(folder) if folder and is_intact(folder) else None
 
 
-def _stored_folder(model: str | PathLike[str]) -> Path | None:
+def is_model(model: str | PathLike[str]) -> bool:
+    path = Path(model).expanduser()
+    is_export = any((folder / MODEL_FILE).is_file() for folder in (path, path / "artifacts" / "model"))
+    return is_export or str(model) in known_names()
+
+
+def stored_folder(model: str | PathLike[str]) -> Path | None:
     """None for a search that has stored no model yet."""
     path = Path(model).expanduser()
     name = str(model)

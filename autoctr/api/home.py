@@ -38,6 +38,11 @@ def refit_folder(name: str) -> Path:
     return home() / "models" / checked_name(name)
 
 
+def refit_rows_folder(name: str) -> Path:
+    """Where a refit's prepared rows wait, in case it is to take in the held-out ones."""
+    return cache_folder() / f"refit-{checked_name(name)}" / "data"
+
+
 def search_names() -> list[str]:
     folders = {path.parent for path in home().glob("searches/*/search.json")}
     folders |= {path.parent.parent for path in home().glob("searches/*/backup/search.json")}
@@ -54,7 +59,7 @@ def known_names() -> list[str]:
 
 def existing_search_folder(name: str) -> Path:
     if name not in search_names():
-        raise InputError(f"no search named {name!r} in {home()}; {suggest(name, search_names())}")
+        raise InputError(f"no search named {name!r} in {home()}; {suggest(name, known_names())}")
     return search_folder(name)
 
 

@@ -1,10 +1,13 @@
 """Loads a model."""
 
 from os import PathLike
+from typing import TypeAlias
 
 from autoctr.api.finding_models import model_folder
 from autoctr.serving.folder import load_model
 from autoctr.serving.model import Model
+
+ModelName: TypeAlias = Model | str | PathLike[str]
 
 
 def load(model: str | PathLike[str], choice: str | None = None) -> Model:
@@ -15,3 +18,7 @@ def load(model: str | PathLike[str], choice: str | None = None) -> Model:
     """
     with model_folder(model, choice) as folder:
         return load_model(folder, choice)
+
+
+def as_model(model: ModelName) -> Model:
+    return model if isinstance(model, Model) else load(model)

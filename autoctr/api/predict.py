@@ -4,14 +4,13 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from autoctr.api.home import data_folder
+from autoctr.api.reading import opened_for
 from autoctr.data.readers.compression import compressing
-from autoctr.data.readers.formats import open_rows
 from autoctr.data.schema import ParseOptions
-from autoctr.data.sources.finding import local_path
 from autoctr.errors import InputError
 from autoctr.serving.model import Model
 from autoctr.serving.prediction_files import output_format
@@ -26,19 +25,21 @@ def predict_file(
     output: Path | None,
     keep: Sequence[str],
     for_kaggle: bool,
+    replays: bool = False,
 ) -> int:
     """Writes the kept columns and a probability for each row, and returns the number of rows."""
     written_as = output_format(output)
-    table = open_rows(local_path(file, data_folder()), model.encoder.schema, parse_options)
+    table = opened_for(model.encoder, file, parse_options, labelled=replays)
     source = Path(file).expanduser()
     if output and output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"the output would overwrite the input {file}")
+    predicted = partial(predictions, model, table, typed=written_as.is_typed, replays=replays)
     if not for_kaggle:
-        batches = predictions(model, table, keep, "probability", typed=written_as.is_typed)
+        batches = predicted(keep, "probability")
     elif len(keep) > 1:
         raise InputError("a Kaggle submission has one column of ids; name only that one with --keep")
     else:
-        batches = predictions(model, table, keep or ["id"], "click", typed=written_as.is_typed)
+        batches = predicted(keep or ["id"], "click")
         batches = (batch.rename_columns(["id", "click"]) for batch in batches)
     with _open_output(output) as stream:
         return written_as.write(batches, stream)

@@ -8,11 +8,14 @@ from typing import Any
 
 from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
+from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.inference.roles import Roles, infer_schema
+from autoctr.data.readers.formats import open_rows
 from autoctr.data.readers.frames import Frame, is_path
+from autoctr.data.readers.table import Table
 from autoctr.data.schema import ParseOptions, Schema, Split
-from autoctr.data.sources.finding import Source, find_source, store_frame
-from autoctr.durations import parse_duration
+from autoctr.data.sources.finding import Source, find_source, local_path, store_frame
+from autoctr.durations import describe_duration, parse_duration
 from autoctr.errors import InputError
 
 PathName = str | PathLike[str]
@@ -35,6 +38,7 @@ class DataOptions:
     split_at: Any = None
     split_gap: str | float | None = None
     negative_rate: float | None = None
+    feedback_delay: str | float | None = None
     schema: PathName | None = None
     encoding: str | None = None
     date_order: str | None = None
@@ -51,6 +55,9 @@ class Reading:
 def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) -> Reading:
     observer.stage("Reading the data")
     given = Schema.read(Path(options.schema)) if options.schema else Schema()
+    if options.feedback_delay is not None:
+        seconds = parse_duration(options.feedback_delay, "the feedback delay")
+        given = given.replace(feedback_delay=describe_duration(seconds))
     if isinstance(options.label, list | tuple):
         raise InputError(f"a search has one label, and these are {len(options.label)}: {options.label}")
     roles = {
@@ -75,6 +82,14 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
 def source_of(data: Frame | PathName, parse_options: ParseOptions, observer: Observer) -> tuple[str, Source]:
     place = str(data if is_path(data) else store_frame(data, data_folder()))
     return place, find_source(place, data_folder(), parse_options, observer.progress_bar)
+
+
+def opened_for(
+    encoder: Encoder, rows: Frame | PathName, parse_options: ParseOptions, *, labelled: bool
+) -> Table:
+    """A frame, or a file wherever it is, as this encoder reads it."""
+    rows = local_path(str(rows), data_folder()) if is_path(rows) else rows
+    return open_rows(rows, encoder.schema, parse_options, labelled=labelled)
 
 
 def parse_options_of(encoding: str | None, date_order: str | None, decimal: str | None) -> ParseOptions:

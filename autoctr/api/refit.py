@@ -1,49 +1,56 @@
 """Trains a finished model's recipe on new data, and keeps the result beside the old model."""
 
+import math
 import re
-import tempfile
-from collections.abc import Iterator
+import time
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 from filelock import FileLock, Timeout
 
 from autoctr.api.finding_models import model_folder, prepared_rows_of
-from autoctr.api.home import cache_folder, explaining_full_disk, refit_folder, search_names
+from autoctr.api.home import (
+    cache_folder,
+    explaining_full_disk,
+    home,
+    refit_folder,
+    refit_names,
+    refit_rows_folder,
+    search_names,
+)
 from autoctr.api.observer import Observer
 from autoctr.api.reading import PathName, parse_options_of, source_of
+from autoctr.api.scoring import Scored, n_impressions
 from autoctr.api.show import summarise
-from autoctr.config import Config
+from autoctr.data.encoding.array_files import map_array
 from autoctr.data.prepared.extending import can_extend
 from autoctr.data.prepared.fitting import Layout
-from autoctr.data.prepared.folder import Prepared
-from autoctr.data.prepared.preparing import prepare
+from autoctr.data.prepared.folder import Prepared, is_intact
+from autoctr.data.prepared.preparing import labelled_tables, prepare
+from autoctr.data.readers.frames import Frame
+from autoctr.data.sources.finding import Source, lasting_name
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
-from autoctr.serving.folder import choices_in, load_model, save_models
+from autoctr.serving.folder import choices_in, load_model, write_models
 from autoctr.serving.model import Model
-from autoctr.training.metrics import FinalScores, final_scores
+from autoctr.storage import scratch_in, staged
+from autoctr.training.metrics import Metric, final_scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.refitting import refitted
 from autoctr.tuning.finishing.relearning import on_all_rows
-
-
-class Refit(Config):
-    name: str
-    """The name by which `load`, `predict` and `export` know the new model."""
-    model: str
-    """The new model's folder."""
-    valid: FinalScores | None
-    test: FinalScores | None
-    """A model that has learned from all of its search's rows has no scores."""
+from autoctr.tuning.record.comparison import Contender, HeadToHead
+from autoctr.tuning.record.refits import REFIT_FILE, Refit
 
 
 @leaving_host_alone()
 def refit(
     model: PathName,
-    data: pd.DataFrame | PathName | None = None,
+    data: Frame | PathName | None = None,
     *,
     warm: bool = False,
     name: str | None = None,
@@ -52,57 +59,142 @@ def refit(
     encoding: str | None = None,
     _observer: Observer | None = None,
 ) -> Refit:
-    """Train a model's recipe on new data, which has its columns and is split as for a search.
+    """Train a model's recipe on new data, which is split as for a search, and compare the two models.
 
-    With no `data`, a finished search's model is trained on all of that search's rows, test rows included.
+    With no `data`, the model of a search or a refit takes in the rows that were held out from it.
     With `warm`, training goes on from the old weights and click counts, and adds the new values.
     """
     observer = _observer or Observer()
     with model_folder(model, choice) as folder:
-        old = load_model(folder, choice)
+        # What it has observed since may hold the outcomes of the very rows that are to be learned.
+        old = load_model(folder, choice, as_trained=True)
         choice = choice or choices_in(folder)[0]
-    run_options = RunOptions(seed)
-    valid = test = None
-    with explaining_full_disk(), _reserved_name(name, Path(model).name) as name, _scratch() as scratch:
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with explaining_full_disk(), _reserved_name(name, Path(model).name) as name:
+        begun = Refit(
+            name=name,
+            model=str(refit_folder(name)),
+            valid=None,
+            test=None,
+            parent=str(model),
+            warm=warm,
+            metric=_metric_of(str(model)),
+            created_at=time.time(),
+        )
+        job = _Job(old, choice, begun, RunOptions(seed), observer)
         observer.stage("Preparing the data")
-        if data is None:
-            prepared, n_learned = _rows_of_search(str(model), old)
-            observer.stage(f"Training on all {len(prepared.rows):,} rows")
-            new = on_all_rows(old, prepared, n_learned, warm, Path(scratch), run_options)
-        else:
-            schema = old.encoder.schema
-            _, source = source_of(data, parse_options_of(encoding or schema.encoding, None, None), observer)
-            prepared = prepare(source, schema, seed, Path(scratch) / "data", Layout(old.encoder, warm))
-            prepared = prepared.with_crosses(old.encoder.crosses, old.encoder if warm else None)
-            observer.prepared(prepared)
-            new = refitted(old, prepared, warm, run_options, observer.stage)
-            valid = final_scores(prepared.dataset.valid, new.logits(prepared.dataset.valid))
-            test = final_scores(prepared.test, new.logits(prepared.test)) if len(prepared.test) else None
-        save_models(refit_folder(name), {choice: new}, prepared.examples)
-    return Refit(name=name, model=str(refit_folder(name)), valid=valid, test=test)
+        result = job.on_held_out_rows() if data is None else job.on_new_rows(data, encoding)
+    observer.stage("Logging to MLflow")
+    from autoctr.tracking.refits import log_refit  # Scoring a refitted model needs no MLflow.
+
+    log_refit(home(), result, observer.warn)
+    return result
 
 
-def _rows_of_search(name: str, model: Model) -> tuple[Prepared, int]:
-    """The search's rows, and how many of the first of them its model has learned from."""
+@dataclass(frozen=True)
+class _Job:
+    old: Model
+    choice: str
+    begun: Refit
+    run_options: RunOptions
+    observer: Observer
+
+    def on_new_rows(self, data: Frame | PathName, encoding: str | None) -> Refit:
+        old = self.old
+        schema = old.encoder.schema
+        parse_options = parse_options_of(encoding or schema.encoding, None, None)
+        place, source = source_of(data, parse_options, self.observer)
+        with staged(refit_rows_folder(self.begun.name).parent) as draft:
+            layout = Layout(old.encoder, self.begun.warm)
+            prepared = prepare(source, schema, self.run_options.seed, draft / "data", layout)
+            prepared = prepared.with_crosses(old.encoder.crosses)
+            self.observer.prepared(prepared)
+            new = refitted(old, prepared, self.begun.warm, self.run_options, self.observer.stage)
+            self.observer.stage("Comparing it with the old model")
+            result = self._measured(new, prepared, source).replace(data=lasting_name(place))
+            self._save(new, prepared, result)
+        return result
+
+    def on_held_out_rows(self) -> Refit:
+        prepared, n_learned = _own_rows(str(self.begun.parent), self.old)
+        self.observer.stage(f"Training on all {len(prepared.rows):,} rows")
+        # Trained afresh, a warm refit would forget all that came before its own rows.
+        result = self.begun.replace(warm=self.begun.warm or prepared.earlier is not None)
+        with scratch_in(cache_folder()) as scratch:
+            new = on_all_rows(self.old, prepared, n_learned, result.warm, scratch, self.run_options)
+            self._save(new, prepared, result)
+        return result
+
+    def _measured(self, new: Model, prepared: Prepared, source: Source) -> Refit:
+        facts = prepared.facts
+        valid = prepared.dataset.valid
+        held_out = slice(facts.n_train + (facts.n_valid if facts.n_test else 0), None)
+        rows = prepared.rows[held_out]
+        with warnings.catch_warnings(action="ignore"):  # New data is expected to have drifted.
+            scored = Scored.of(self.old, labelled_tables(source, prepared.encoder.schema).values())
+        # These rows are thinned out as the training rows are.
+        old_logits = scored.table_logits[map_array(prepared.folder, "places")[held_out]]
+        old = Contender(
+            Path(str(self.begun.parent)).name, old_logits - math.log(new.encoder.schema.negative_rate)
+        )
+        logits = new.logits(rows)
+        comparison = HeadToHead.of(
+            replace(rows, fields=(), offsets=None),
+            n_impressions(rows),
+            old,
+            Contender(self.begun.name, logits),
+            self.begun.metric,
+        )
+        return self.begun.replace(
+            valid=final_scores(valid, new.logits(valid)),
+            test=final_scores(rows, logits) if facts.n_test else None,
+            rows=facts,
+            comparison=comparison.replace(notes=(*comparison.notes, *self._caveats(prepared, held_out))),
+            drift=tuple(scored.drift),
+        )
+
+    def _caveats(self, prepared: Prepared, held_out: slice) -> Sequence[str]:
+        notes = []
+        if not prepared.facts.n_test:
+            notes.append("There are no test rows. These rows calibrated the new model, so they flatter it.")
+        if prepared.encoder.timeline and np.any(prepared.times[held_out] < self.old.encoder.latest_outcome):
+            notes.append("Some of these rows are older than the old model's latest, so they may flatter it.")
+        elif not prepared.is_split_by_time:
+            notes.append("If the old model has learned from any of these rows, they flatter it.")
+        return notes
+
+    def _save(self, new: Model, prepared: Prepared, result: Refit) -> None:
+        with staged(Path(result.model)) as draft:
+            write_models(draft, {self.choice: new}, prepared.examples)
+            (draft / REFIT_FILE).write_text(result.model_dump_json(indent=1))
+
+
+def _metric_of(name: str) -> Metric:
+    """A refit is judged as its search was."""
+    return summarise(name).metric if name in (*search_names(), *refit_names()) else "logloss"
+
+
+def _own_rows(name: str, model: Model) -> tuple[Prepared, int]:
+    """The rows of a search or a refit, and how many of the first of them its model has learned from."""
+    if name in refit_names():
+        if not is_intact(refit_rows_folder(name)):
+            raise InputError(f"the cache has no held-out rows of {name!r}; name the data to train on")
+        prepared = Prepared.load(refit_rows_folder(name))
+        return prepared.with_crosses(model.encoder.crosses), prepared.facts.n_train
     if name not in search_names():
         raise InputError(
             f"{name!r} is not a search, and so has no rows of its own; name the data to train on"
         )
     summary = summarise(name)
-    prepared = prepared_rows_of(name)
-    if summary.state != "finished" or prepared is None:
+    rows = prepared_rows_of(name)
+    if summary.state != "finished" or rows is None:
         raise InputError(f"the search {name!r} must be finished on this machine first: autoctr resume {name}")
-    if not can_extend(prepared):
+    if not can_extend(rows):
         raise InputError(f"an earlier release prepared the rows of {name!r}; name the data to train on")
-    n_learned = prepared.facts.n_train + (prepared.facts.n_valid if summary.relearning else 0)
-    if n_learned == len(prepared.rows):
+    n_learned = rows.facts.n_train + (rows.facts.n_valid if summary.relearning else 0)
+    if n_learned == len(rows.rows):
         raise InputError(f"the search {name!r} has no test rows, and its model has learned from all others")
-    return prepared.with_crosses(model.encoder.crosses), n_learned
-
-
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=cache_folder())
+    return rows.with_crosses(model.encoder.crosses), n_learned
 
 
 @contextmanager

@@ -1,19 +1,23 @@
-"""Writes a search's report, whether or not the search has finished."""
+"""Writes the report of a refit or a search, whether or not the search has finished."""
 
 from pathlib import Path
 
-from autoctr.api.home import existing_search_folder
+from autoctr.api.home import existing_search_folder, refit_folder, refit_names
 from autoctr.errors import InputError
-from autoctr.report.page import REPORT_FILE, render_report
+from autoctr.report.page import REPORT_FILE, render_refit, render_report
 from autoctr.storage import staged
 from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.refits import Refit
 
 
 def write_report(name: str, output: Path | None = None) -> Path:
-    record = Record(existing_search_folder(name))
-    path = output or record.folder / REPORT_FILE
+    is_refit = name in refit_names()
+    folder = refit_folder(name) if is_refit else existing_search_folder(name)
+    path = output or folder / REPORT_FILE
     if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report is one HTML page, so {path} must be a file that ends in .html")
+    record = Record(folder)
+    page = render_refit(Refit.read(folder)) if is_refit else render_report(record, record.summary())
     with staged(path) as draft:
-        draft.write_text(render_report(record, record.summary()), encoding="utf-8")
+        draft.write_text(page, encoding="utf-8")
     return path

@@ -7,7 +7,7 @@ from autoctr.api.driver.invocation import Invocation
 from autoctr.api.driver.opening import open_record
 from autoctr.api.driver.preparing import unchanged_source
 from autoctr.api.export import checked_registry_name
-from autoctr.api.home import existing_search_folder, explaining_full_disk
+from autoctr.api.home import existing_search_folder, explaining_full_disk, refit_names
 from autoctr.api.observer import Observer
 from autoctr.api.reading import PathName
 from autoctr.config import Config
@@ -44,6 +44,8 @@ def resume(
     options = _Options.from_user({"budget": budget}, "bad option")
     time_limit = None if time is None else parse_duration(time, "the time limit")
     profile = Trainer.read(str(trainer)) if trainer else None
+    if name in refit_names():
+        raise InputError(f"{name!r} is a refitted model, which has no trials to go on with")
     if storage is None:
         existing_search_folder(name)
     with (

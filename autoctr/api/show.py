@@ -1,12 +1,15 @@
 """Reads searches without disturbing them. It imports neither torch nor Ray, so it is instant."""
 
-from autoctr.api.home import existing_search_folder, search_names
+from autoctr.api.home import existing_search_folder, known_names, refit_folder, refit_names
 from autoctr.errors import AutoCTRError, DamagedFileError
 from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.refits import Refit
 from autoctr.tuning.record.summary import Summary
 
 
 def summarise(name: str) -> Summary:
+    if name in refit_names():
+        return Summary.of_refit(Refit.read(refit_folder(name)))
     try:
         return Record(existing_search_folder(name)).summary()
     except DamagedFileError as error:
@@ -15,9 +18,9 @@ def summarise(name: str) -> Summary:
 
 
 def summarise_all() -> list[Summary]:
-    """A summary of every search. One that cannot be read at all is listed with only its name and why."""
+    """A summary of every search and refit. One that cannot be read has only its name and why."""
     summaries = []
-    for name in search_names():
+    for name in known_names():
         try:
             summaries.append(summarise(name))
         except (AutoCTRError, OSError) as error:

@@ -15,8 +15,7 @@ ShowAll = Annotated[bool, typer.Option("--all", help="Print every trial and inte
 
 @app.command("list", epilog="Example: autoctr list")
 def list_searches(as_json: options.AsJson = False) -> None:
-    """List the searches in AUTOCTR_HOME."""
-    from autoctr.api.home import refit_names
+    """List the searches and refits in AUTOCTR_HOME."""
     from autoctr.api.show import summarise_all
     from autoctr.cli.overview import print_searches
 
@@ -25,7 +24,7 @@ def list_searches(as_json: options.AsJson = False) -> None:
         briefs = [summary.model_dump(mode="json", exclude={"trials"}) for summary in summaries]
         print(json.dumps(briefs, indent=2))
     else:
-        print_searches(summaries, refit_names())
+        print_searches(summaries)
 
 
 @app.command(epilog="Example: autoctr show avazu --json")

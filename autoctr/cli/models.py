@@ -1,6 +1,5 @@
 """The commands that use a finished model."""
 
-import json
 import sys
 
 import typer
@@ -10,6 +9,8 @@ from autoctr.cli import options
 from autoctr.errors import InputError
 
 app = typer.Typer()
+
+_STATUS_OF_VERDICT = {"better": 0, "tie": 3, "worse": 4}
 
 
 def _choice(single: bool, light: bool) -> str | None:
@@ -27,6 +28,7 @@ def predict(
     output: options.Output = None,
     keep: options.Keep = None,
     kaggle: options.Kaggle = False,
+    replay: options.Replay = False,
     single: options.Single = False,
     light: options.Light = False,
     encoding: options.Encoding = None,
@@ -39,7 +41,7 @@ def predict(
 
     parse_options = parse_options_of(encoding, date_order, decimal)
     loaded = autoctr.load(model, _choice(single, light))
-    n_rows = predict_file(loaded, file, parse_options, output, keep or [], kaggle)
+    n_rows = predict_file(loaded, file, parse_options, output, keep or [], kaggle, replay)
     if output:
         print(f"Wrote {n_rows:,} probabilities to {output}", file=sys.stderr)
 
@@ -48,6 +50,7 @@ def predict(
 def evaluate(
     model: options.Model,
     file: options.File,
+    by: options.By = None,
     as_json: options.AsJson = False,
     single: options.Single = False,
     light: options.Light = False,
@@ -55,18 +58,57 @@ def evaluate(
     date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
 ) -> None:
-    """Print a model's scores on a labelled file."""
-    from autoctr.api.evaluate import evaluate_file
-    from autoctr.api.reading import parse_options_of
-    from autoctr.cli.results import print_scores
+    """Print a model's scores on a labelled file, and how far its columns have drifted."""
+    from autoctr.cli.judging import print_evaluation
 
-    parse_options = parse_options_of(encoding, date_order, decimal)
     loaded = autoctr.load(model, _choice(single, light))
-    scores, n_rows = evaluate_file(loaded, file, parse_options)
+    evaluation = autoctr.evaluate(
+        loaded, file, by=by, encoding=encoding, date_order=date_order, decimal=decimal
+    )
     if as_json:
-        print(json.dumps({"rows": n_rows, **scores.model_dump(mode="json")}))
+        print(evaluation.model_dump_json())
     else:
-        print_scores(f"{n_rows:,} rows", {model: scores})
+        print_evaluation(model, evaluation, by)
+
+
+@app.command(epilog="Example: autoctr compare clicks clicks-refit-1 --on last-day.csv")
+def compare(
+    old: options.Old,
+    new: options.New,
+    on: options.On,
+    metric: options.Verdict = "logloss",
+    as_json: options.AsJson = False,
+    encoding: options.Encoding = None,
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Say whether NEW should replace OLD. The exit status is 0 if it is better, 3 for a tie, 4 if worse."""
+    from autoctr.cli.judging import print_comparison
+
+    comparison = autoctr.compare(
+        old, new, on, metric=metric, encoding=encoding, date_order=date_order, decimal=decimal
+    )
+    if as_json:
+        print(comparison.model_dump_json())
+    else:
+        print_comparison(comparison)
+    raise typer.Exit(_STATUS_OF_VERDICT[comparison.verdict])
+
+
+@app.command(epilog="Example: autoctr observe news last-hour.csv")
+def observe(
+    model: options.Model,
+    file: options.File,
+    encoding: options.Encoding = None,
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Give a stored model the outcomes in a labelled file, without training."""
+    from autoctr.api.observe import observe_file
+    from autoctr.api.reading import parse_options_of
+
+    n_rows, latest = observe_file(model, file, parse_options_of(encoding, date_order, decimal))
+    print(f"{model} has taken in {n_rows:,} rows. Its latest outcome is from {latest}.")
 
 
 @app.command(epilog="Example: autoctr export avazu avazu-model --single --format onnx")
@@ -98,9 +140,9 @@ def refit(
     seed: options.Seed = 0,
     encoding: options.Encoding = None,
 ) -> None:
-    """Train a model's recipe on new data, with no search. The old model stays."""
+    """Train a model's recipe on new data, with no search, and compare it with the old model."""
     from autoctr.cli.display import displaying
-    from autoctr.cli.results import print_refit
+    from autoctr.cli.judging import print_refit
 
     with displaying() as display:
         choice = _choice(single, light=False)

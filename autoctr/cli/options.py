@@ -21,11 +21,11 @@ Data = Annotated[
         "A file, a pattern, a folder, an s3:// address, or demo, avazu, criteo, frappe or movielens-tag.",
     ),
 ]
-Name = Annotated[str, _argument("NAME", "A search's name.")]
+Name = Annotated[str, _argument("NAME", "A search's or a refit's name.")]
 Model = Annotated[str, _argument("MODEL", "A search's or a refit's name, or an exported folder.")]
 RefitData = Annotated[
     str | None,
-    _argument("[DATA]", "As for `search`. Without it: all of the search's own rows, test rows included."),
+    _argument("[DATA]", "As for `search`. Without it: all of MODEL's own rows, held-out ones included."),
 ]
 File = Annotated[str, _argument("FILE", "Raw rows, in any format that `search` reads.")]
 
@@ -58,6 +58,10 @@ SplitGap = Annotated[
 ]
 NegativeRate = Annotated[
     float | None, _option("--negative-rate", "SHARE", "The share of non-clicks that the log kept.")
+]
+FeedbackDelay = Annotated[
+    str | None,
+    _option("--feedback-delay", "DURATION", "Outcomes reach the served model this long after an event."),
 ]
 Schema = Annotated[Path | None, _option("--schema", "FILE", "Columns' roles, as `inspect -o` writes them.")]
 Encoding = Annotated[str | None, _option("--encoding", "NAME", "For text that is not UTF-8.")]
@@ -93,6 +97,14 @@ Output = Annotated[
     _option("-o --output", "OUT", "A .csv, .tsv, .jsonl or .parquet file, perhaps .gz; or else stdout."),
 ]
 Keep = Annotated[list[str] | None, _option("--keep", "COLUMN", "Copy this column to the output. Repeatable.")]
+Replay = Annotated[
+    bool, _option("--replay", None, "Let each row know the file's own outcomes, after the feedback delay.")
+]
+By = Annotated[str | None, _option("--by", "COLUMN", "Also score each of its values, or each day of a time.")]
+Old = Annotated[str, _argument("OLD", "The model in use, or the column of FILE that holds its scores.")]
+New = Annotated[str, _argument("NEW", "The model that would replace it, or such a column.")]
+On = Annotated[str, _option("--on", "FILE", "Labelled rows that neither has learned from.")]
+Verdict = Annotated[str, _option("--metric", "METRIC", "What decides: logloss, auc, group_auc, mrr or ndcg.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")]
 Kaggle = Annotated[bool, _option("--kaggle", None, "Write a submission, with the columns id and click.")]
 Single = Annotated[bool, _option("--single", None, "Take the best single model, not the ensemble.")]

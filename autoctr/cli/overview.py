@@ -1,9 +1,11 @@
 """What `show` and `list` print."""
 
 import sys
+from pathlib import Path
 
 from rich.console import Console
 
+from autoctr.cli.judging import print_refit
 from autoctr.cli.results import (
     print_heading,
     print_interactions,
@@ -16,6 +18,7 @@ from autoctr.report.outcomes import best_first, failures, n_ended
 from autoctr.report.tables import score_text, setting_text
 from autoctr.training.metrics import METRIC_TITLES
 from autoctr.tuning.record.plateau import describe_plateau
+from autoctr.tuning.record.refits import Refit
 from autoctr.tuning.record.summary import Summary
 
 _N_TRIALS = 10
@@ -25,6 +28,9 @@ _N_FAILURES = 2
 
 def print_search(summary: Summary, show_all: bool = False) -> None:
     """Print a search. The result comes last, so that it is what stays on the screen."""
+    if summary.refit:
+        print_refit(summary.refit, show_all)
+        return
     console = console_on(sys.stdout)
     print_heading(console, summary)
     if summary.rows:
@@ -44,14 +50,14 @@ def print_search(summary: Summary, show_all: bool = False) -> None:
     _print_damage(console, summary)
 
 
-def print_searches(summaries: list[Summary], refits: list[str]) -> None:
-    if not (summaries or refits):
+def print_searches(summaries: list[Summary]) -> None:
+    if not summaries:
         print("There are no searches yet. Try: autoctr search demo --budget 8")
         return
     rows = [
         [
             summary.name,
-            summary.state,
+            _describe_refit(summary.refit) if summary.refit else summary.state,
             f"{n_ended(summary)}/{summary.budget}" if summary.budget else "",
             _highest_auc(summary),
             score_text(summary.test, "auc"),
@@ -59,12 +65,19 @@ def print_searches(summaries: list[Summary], refits: list[str]) -> None:
         ]
         for summary in summaries
     ]
-    rows += [[name, "refitted model"] for name in refits]
     headings = ["name", "state", ">trials", ">trials' best valid AUC", ">test AUC", ">test log loss"]
     console = console_on(sys.stdout)
     console.print(table(headings, rows))
     for summary in summaries:
         _print_damage(console, summary)
+
+
+def _describe_refit(refit: Refit) -> str:
+    if refit.parent is None:
+        return "refitted model"
+    return f"refit of {Path(refit.parent).name}" + (
+        f": {refit.comparison.verdict}" if refit.comparison else ""
+    )
 
 
 def _highest_auc(summary: Summary) -> str:

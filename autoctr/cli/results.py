@@ -1,4 +1,4 @@
-"""Prints the result of a search, a refit or an evaluation."""
+"""Prints the result of a search."""
 
 import sys
 from collections import Counter
@@ -14,7 +14,6 @@ from autoctr.training.metrics import METRIC_TITLES, FinalScores, Scores
 from autoctr.tuning.record.names import member_name
 
 if TYPE_CHECKING:
-    from autoctr.api.refit import Refit
     from autoctr.tuning.record.summary import Summary
 
 _N_MEMBERS = 3
@@ -54,15 +53,6 @@ def print_scores(heading: str, models: Mapping[str, Scores | None]) -> None:
         rows = [[METRIC_TITLES[name], tables.score_with_interval(first, name)] for name in names]
         print_section(console, table(["with 95% intervals", ""], rows))
         print_line(console, tables.describe_groups(first, None))
-
-
-def print_refit(result: "Refit") -> None:
-    print(f"The new model is {result.name}, in {result.model}\n")
-    if scores := result.test or result.valid:
-        print_scores("test rows" if result.test else "validation rows", {result.name: scores})
-    else:
-        print("It has learned from all of the search's rows, so none is left to score it.")
-    print(f"\nScore rows with: autoctr predict {result.name} FILE -o out.csv")
 
 
 def print_heading(console: Console, summary: "Summary") -> None:

@@ -19,6 +19,9 @@ RATE, COUNT, VALUE = SIGNALS
 """The numbers that come with an id: its click rate, its count, and a number's own size."""
 RANK_SPAN = 3
 """A number's size is its rank among training rows, on a scale of this length around zero."""
+N_HALF_LIVES = 5
+N_PAST_SIGNALS = 2 * N_HALF_LIVES + 2
+"""A value's past: a count at each half-life, a click rate at each, its age and its recency."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +75,13 @@ class FieldRows:
     """The ids of a list's own values, or of a history's events."""
     vectors: Array | None = None
     """The side vector of each id, not of each row."""
+    past: Array | None = None
+    """What each row knew of its value's earlier outcomes, as float16, if the field is followed."""
 
     def __getitem__(self, rows: Array | slice) -> "FieldRows":
         tokens = None if self.tokens is None else self.tokens[rows]
-        return FieldRows(self.ids[rows], self.signals[rows], tokens, self.vectors)
+        past = None if self.past is None else self.past[rows]
+        return FieldRows(self.ids[rows], self.signals[rows], tokens, self.vectors, past)
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,11 @@ class Rows:
         """The labels and whichever other arrays are set, by name."""
         return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
 
+    @property
+    def group_numbers(self) -> Array | None:
+        """The groups, numbered from 0."""
+        return None if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+
     def with_position(self, logits: Array) -> Array:
         return logits if self.offsets is None else logits + self.offsets
 
@@ -124,6 +135,8 @@ class FieldCounts:
     history_of: int | None = None
     """The field whose ids this one's events are."""
     vector_width: int = 0
+    has_past: bool = False
+    is_short_lived: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,10 +148,16 @@ class Dataset:
     counts: tuple[FieldCounts, ...]
     n_crosses: int = 0
     """How many of the last fields are crosses, strongest first."""
+    is_live: bool = False
+    """Whether outcomes reach the model after a delay, so that the past is not frozen."""
 
     @property
     def n_plain_fields(self) -> int:
         return len(self.counts) - self.n_crosses
+
+    @property
+    def has_past(self) -> bool:
+        return any(counts.has_past for counts in self.counts)
 
     @property
     def has_history(self) -> bool:

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_vali
 
 from autoctr.config import Config, read_yaml
 from autoctr.data.arrays import MAX_LIST_LENGTH
+from autoctr.durations import describe_duration, parse_duration
 from autoctr.errors import InputError, suggest
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.task import Task
@@ -161,6 +162,15 @@ class Schema(Config):
     encoding: str | None = None
     negative_rate: float = Field(1.0, gt=0, le=1)
     """The share of non-clicks that the log kept. Probabilities are corrected for it."""
+    feedback_delay: str | None = None
+    """A duration. Outcomes reach the model this long after their event."""
+
+    @field_validator("feedback_delay", mode="before")
+    @classmethod
+    def _is_duration(cls, delay: Any) -> str | None:
+        if delay is None:
+            return None
+        return describe_duration(parse_duration(delay, "the feedback delay"))
 
     @model_validator(mode="after")
     def _has_single_roles_once(self) -> Self:

@@ -24,6 +24,10 @@ class Batch:
     """For each field that has them: the vectors of all its ids, not only of this batch's."""
     offsets: Tensor | None = None
     """What each row's position adds to the network's logit in the loss."""
+    past: Tensor | None = None
+    """[rows, followed fields * signals from the past]"""
+    groups: Tensor | None = None
+    """For a listwise loss: each row's group. The rows of a group are next to each other."""
 
     def __len__(self) -> int:
         return len(self.labels)

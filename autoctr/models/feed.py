@@ -24,6 +24,7 @@ class Feed:
     def __init__(self, rows: Rows, spec: NetworkSpec, device: torch.device = CPU) -> None:
         fields = rows.fields[: len(spec.fields)]
         n_bytes = len(fields) * (fields[0].ids.nbytes + fields[0].signals.nbytes)
+        n_bytes += sum(signals.nbytes for signals in spec.past.signals_of(rows)) if spec.past else 0
         fits = device.type == "cuda" and n_bytes < torch.cuda.mem_get_info(device)[0] / 4
         self.device = device
         self._used_signals = list(spec.signals)
@@ -33,6 +34,7 @@ class Feed:
 
         self._ids = [kept(field.ids) for field in fields]
         self._signals = [kept(field.signals) for field in fields] if spec.signals else []
+        self._past = [kept(signals) for signals in spec.past.signals_of(rows)] if spec.past else []
         self._labels = kept(rows.labels)
         self._optional = {name: kept(array) for name, array in rows.arrays.items() if name in _OPTIONAL}
         self._lists = {
@@ -71,6 +73,8 @@ class Feed:
         }
         labels = stacked([self._labels])[0].float()
         optional = {name: stacked([array])[0] for name, array in self._optional.items()}
+        if self._past:
+            optional["past"] = stacked(self._past).transpose(0, 1).flatten(1).float()
         return Batch(ids, signals, tokens, labels, side_vectors=self._side_vectors, **optional)
 
     def in_order(self) -> Iterator[Batch]:

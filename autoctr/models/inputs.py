@@ -1,4 +1,6 @@
-"""What adds to a field's embedding: a number's size, a side vector, or a history's events."""
+"""What comes with a field's id: a number's size, its past, a side vector, or a history's events."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,7 @@ from autoctr.data.arrays import RANK_SPAN
 from autoctr.models.batch import HIDDEN, Batch
 from autoctr.models.embedding import Embedding, Places, add_to_fields
 from autoctr.models.sequences import ENCODERS
-from autoctr.models.spec import NetworkSpec
+from autoctr.models.spec import NetworkSpec, PastSpec
 
 _N_PIECES = 8
 _TOWER_WIDTH = 64
@@ -35,6 +37,27 @@ class Pieces(nn.Module):
     def forward(self, vectors: Tensor, batch: Batch) -> Tensor:
         ranks = batch.signals[:, :, -1].index_select(1, self.fields).transpose(0, 1)
         return add_to_fields(vectors, self.fields, (self.code(ranks) @ self.matrices).transpose(0, 1))
+
+
+class FromPast(nn.Module):
+    """Hides what the signals from the past replace, and holds their weights in the linear term."""
+
+    is_short_lived: Tensor
+    is_kept: Tensor
+
+    def __init__(self, spec: NetworkSpec, past: PastSpec) -> None:
+        super().__init__()
+        fields = range(len(spec.fields))
+        is_kept = [[past.keeps(field, signal) for signal in spec.signals] for field in fields]
+        self.register_buffer(
+            "is_short_lived", torch.tensor([n in past.short_lived for n in fields]), persistent=False
+        )
+        self.register_buffer("is_kept", torch.tensor(is_kept).float(), persistent=False)
+        self.weights = nn.Parameter(torch.zeros(past.width))
+
+    def forward(self, batch: Batch) -> Batch:
+        ids = torch.where(self.is_short_lived, batch.ids % HIDDEN + HIDDEN, batch.ids)
+        return replace(batch, ids=ids, signals=batch.signals * self.is_kept)
 
 
 class SideTower(nn.Module):

@@ -10,7 +10,7 @@ from autoctr.models.batch import Batch, Features, Shape
 from autoctr.models.block import Block
 from autoctr.models.blocks.simple import Gates
 from autoctr.models.embedding import Embedding
-from autoctr.models.inputs import Items, Pieces
+from autoctr.models.inputs import FromPast, Items, Pieces
 from autoctr.models.layers import Dropout
 from autoctr.models.normalisation import BatchNorm
 from autoctr.models.products import Products
@@ -31,6 +31,7 @@ class Network(nn.Module):
         is_gated = any("products" in block.block.reads for block in spec.blocks)
         self._n_flat_products = 0 if is_gated else len(spec.tuples)
         width = n_fields * (size + n_signals) + size * len(spec.histories) + self._n_flat_products
+        width += spec.past.width if spec.past else 0
         self.towers = nn.ModuleList(
             Tower(tower, Shape(n_fields, size, width, len(spec.tuples))) for tower in spec.towers
         )
@@ -41,6 +42,7 @@ class Network(nn.Module):
             self.embedding.table[:, size:-1].normal_(std=_INITIAL_EXTRA_SPREAD)
         self.pieces = Pieces(spec) if spec.numbers == "piecewise" else None
         self.items = Items(spec) if spec.histories or spec.with_vectors else None
+        self.from_past = FromPast(spec, spec.past) if spec.past else None
         self.input_dropout = Dropout(spec.input_dropout)
         self.signal_weights = nn.Parameter(torch.zeros(n_fields * n_signals))
         self.bias = nn.Parameter(torch.zeros(()))
@@ -55,6 +57,8 @@ class Network(nn.Module):
         return sum((tower(features, own) for tower in self.towers), start=self.bias).squeeze(1), loss
 
     def features(self, batch: Batch) -> tuple[Features, dict[Block, Tensor], Tensor | None]:
+        if self.from_past:
+            batch = self.from_past(batch)
         vectors, extras, linear = self.embedding(batch)
         triple_vectors, *own = extras.split(self._extra_widths, dim=2) if self._keepers else [extras]
         flat = []
@@ -66,6 +70,9 @@ class Network(nn.Module):
         if self.spec.signals:
             flat.append(batch.signals.flatten(1))
             linear = linear + flat[-1] @ self.signal_weights if self._reads_linear else linear
+        if self.from_past and batch.past is not None:
+            flat.append(batch.past)
+            linear = linear + batch.past @ self.from_past.weights if self._reads_linear else linear
         products = self.products(vectors, triple_vectors)
         if self._n_flat_products:
             flat.append(products)

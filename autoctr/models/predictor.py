@@ -1,7 +1,7 @@
 """What an ensemble holds: a trained model that can score rows, be saved and join an exported graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import safetensors.torch
@@ -13,6 +13,7 @@ from autoctr.discovery import import_modules_of
 from autoctr.models.batch import Batch
 from autoctr.models.feed import lists_read, logits_of
 from autoctr.models.network import Network
+from autoctr.models.spec import PastSpec
 
 _KINDS: dict[str, type["Predictor"]] = {}
 
@@ -36,6 +37,11 @@ class Predictor(ABC):
         return {}
 
     @property
+    def past(self) -> PastSpec | None:
+        """What it reads from the past, if anything."""
+        return None
+
+    @property
     def plugins(self) -> set[str]:
         """The user's modules that it needs in order to load."""
         return set()
@@ -54,10 +60,8 @@ class Predictor(ABC):
         """It holds the tensors that `traced_logits` reads."""
 
     @abstractmethod
-    def traced_logits(
-        self, ids: Tensor, signals: Tensor, lists: Mapping[int, Tensor], side_vectors: dict[int, Tensor]
-    ) -> Tensor:
-        """Return the logits by operations that ONNX has, from the ids and signals of its own fields."""
+    def traced_logits(self, batch: Batch) -> Tensor:
+        """Return the logits by operations that ONNX has. The batch has its own fields, with all signals."""
 
     @abstractmethod
     def to_tensors(self) -> dict[str, Tensor]: ...
@@ -94,6 +98,10 @@ class NetworkPredictor(Predictor, kind="network"):
         return lists_read(self.network.spec)
 
     @property
+    def past(self) -> PastSpec | None:
+        return self.network.spec.past
+
+    @property
     def plugins(self) -> set[str]:
         return {block.plugin for block in self.network.spec.blocks if block.plugin}
 
@@ -104,12 +112,9 @@ class NetworkPredictor(Predictor, kind="network"):
     def module(self) -> nn.Module:
         return self.network
 
-    def traced_logits(
-        self, ids: Tensor, signals: Tensor, lists: Mapping[int, Tensor], side_vectors: dict[int, Tensor]
-    ) -> Tensor:
-        used = signals.index_select(2, torch.tensor(self.network.spec.signals, dtype=torch.long))
-        no_labels = 0 * signals[:, 0, 0]
-        return self.network(Batch(ids, used, dict(lists), no_labels, side_vectors=side_vectors))
+    def traced_logits(self, batch: Batch) -> Tensor:
+        used = batch.signals.index_select(2, torch.tensor(self.network.spec.signals, dtype=torch.long))
+        return self.network(replace(batch, signals=used))
 
     def to_tensors(self) -> dict[str, Tensor]:
         return self.network.to_tensors()

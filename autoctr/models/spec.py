@@ -1,11 +1,22 @@
 """A network as data. It is saved with the weights, and is all that is needed to rebuild them."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from autoctr.config import Config
-from autoctr.data.arrays import COUNT, MAX_LIST_LENGTH, RATE, VALUE, FieldTuple
+from autoctr.data.arrays import (
+    COUNT,
+    MAX_LIST_LENGTH,
+    N_PAST_SIGNALS,
+    RATE,
+    VALUE,
+    Array,
+    FieldCounts,
+    FieldTuple,
+    Rows,
+)
 from autoctr.models.architecture import TowerSpec
 from autoctr.models.block import BlockSpec
 
@@ -37,6 +48,32 @@ class HistorySpec(Config):
     """The Transformer reads `segment` events at a time, and sees this many before them."""
 
 
+class PastSpec(Config):
+    """What a model reads from the past, and what it leaves out in return."""
+
+    followed: tuple[int, ...]
+    """These fields' signals from the past replace their click rates from training."""
+    short_lived: tuple[int, ...] = ()
+    """These fields' values all count as unseen: a model would learn them by heart, and then miss them."""
+
+    @classmethod
+    def of(cls, fields: Sequence[FieldCounts]) -> Self | None:
+        followed = [index for index, field in enumerate(fields) if field.has_past]
+        short_lived = [index for index, field in enumerate(fields) if field.is_short_lived]
+        return cls(followed=followed, short_lived=short_lived) if followed else None
+
+    @property
+    def width(self) -> int:
+        return len(self.followed) * N_PAST_SIGNALS
+
+    def keeps(self, field: int, signal: int) -> bool:
+        return field not in self.short_lived and not (signal == RATE and field in self.followed)
+
+    def signals_of(self, rows: Rows) -> list[Array]:
+        signals = [field.past for field in rows.fields if field.past is not None]
+        return signals[: len(self.followed)]
+
+
 class NetworkSpec(Config):
     fields: tuple[FieldSize, ...]
     towers: tuple[TowerSpec, ...]
@@ -49,6 +86,7 @@ class NetworkSpec(Config):
     input_dropout: float = 0
     history: HistorySpec | None = None
     side_vectors: bool = False
+    past: PastSpec | None = None
     pairs: tuple[FieldTuple, ...] = ()
     triples: tuple[FieldTuple, ...] = ()
 

@@ -1,6 +1,5 @@
 """Boosted trees as flat arrays, which are scored and exported without the library that grew them."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +9,9 @@ from torch import Tensor, nn
 from autoctr.config import Config
 from autoctr.data.arrays import COUNT, RATE, SIGNALS, Array, FieldCounts, Rows
 from autoctr.jit import kernel
+from autoctr.models.batch import Batch
 from autoctr.models.predictor import Predictor
+from autoctr.models.spec import PastSpec
 
 _N_TOKENS = 32
 _BLOCK_ROWS = 256
@@ -26,27 +27,29 @@ _ARRAY_TYPES = {
 
 
 class TreeInputs(Config):
-    """The columns that trees split on: first the signals, and then how often lists hold each token."""
+    """The columns that trees split on: the signals, how often lists hold each token, and the past."""
 
     n_fields: int
     signals: tuple[tuple[int, int], ...]
     """Each is a field and one of its `SIGNALS`."""
     tokens: tuple[tuple[int, int], ...] = ()
     """Each is a list field and the id of one of its values."""
+    past: PastSpec | None = None
 
     @classmethod
-    def of(cls, fields: tuple[FieldCounts, ...]) -> Self:
+    def of(cls, fields: tuple[FieldCounts, ...], past: PastSpec | None = None) -> Self:
         signals = []
         tokens = []
         for index, field in enumerate(fields):
             signals += [(index, signal) for signal in (SIGNALS if field.is_number else (RATE, COUNT))]
             if field.tokens is not None:
                 tokens += [(index, token) for token in range(1, 1 + min(len(field.tokens), _N_TOKENS))]
-        return cls(n_fields=len(fields), signals=signals, tokens=tokens)
+        kept = [(field, signal) for field, signal in signals if past is None or past.keeps(field, signal)]
+        return cls(n_fields=len(fields), signals=kept, tokens=tokens, past=past)
 
     @property
     def n_columns(self) -> int:
-        return len(self.signals) + len(self.tokens)
+        return len(self.signals) + len(self.tokens) + (self.past.width if self.past else 0)
 
     def columns(self, rows: Rows) -> Array:
         """Return [columns, rows]."""
@@ -57,6 +60,8 @@ class TreeInputs(Config):
             lists = rows.fields[field].tokens
             assert lists is not None
             columns[place] = lists.sums((lists.values == token).astype(np.uint64))
+        if self.past:
+            columns[-self.past.width :] = np.hstack(self.past.signals_of(rows)).T
         return columns
 
 
@@ -116,6 +121,10 @@ class TreesPredictor(Predictor, kind="trees"):
     def lists(self) -> dict[int, int | None]:
         return dict.fromkeys(field for field, _ in self.inputs.tokens)
 
+    @property
+    def past(self) -> PastSpec | None:
+        return self.inputs.past
+
     def logits(self, rows: Rows) -> Array:
         if len(rows) <= _SCORING_ROWS:
             return _walk(self.inputs.columns(rows), *self._arrays)
@@ -126,14 +135,14 @@ class TreesPredictor(Predictor, kind="trees"):
     def module(self) -> nn.Module:
         return self.forest
 
-    def traced_logits(
-        self, ids: Tensor, signals: Tensor, lists: Mapping[int, Tensor], side_vectors: dict[int, Tensor]
-    ) -> Tensor:
+    def traced_logits(self, batch: Batch) -> Tensor:
         places = [len(SIGNALS) * field + signal for field, signal in self.inputs.signals]
-        columns = [signals.flatten(1).index_select(1, torch.tensor(places, dtype=torch.long))]
-        for field, tokens in lists.items():
+        columns = [batch.signals.flatten(1).index_select(1, torch.tensor(places, dtype=torch.long))]
+        for field, tokens in batch.tokens.items():
             wanted = torch.tensor([token for own, token in self.inputs.tokens if own == field])
             columns.append((tokens.unsqueeze(2) == wanted).float().sum(dim=1))
+        if batch.past is not None:
+            columns.append(batch.past)
         return self.forest(torch.cat(columns, dim=1))
 
     def to_tensors(self) -> dict[str, Tensor]:

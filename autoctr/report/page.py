@@ -18,6 +18,7 @@ from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.journal import Journal
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.refits import Refit
 from autoctr.tuning.record.summary import Result, Summary
 from autoctr.tuning.trials.pruning import MIN_AGREEMENT, agreement
 
@@ -43,6 +44,10 @@ def render_report(record: Record, summary: Summary) -> str:
         version=autoctr.__version__,
         written_at=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
     )
+
+
+def render_refit(refit: Refit) -> str:
+    return _templates().get_template("refit.html").render(refit=refit, version=autoctr.__version__)
 
 
 def _templates() -> Environment:

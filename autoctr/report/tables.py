@@ -1,11 +1,14 @@
 """Tables of text that both the terminal and the report show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from autoctr.config import Value
-from autoctr.data.prepared.facts import DataFacts, PartFacts
+from autoctr.data.prepared.facts import ColumnDrift, DataFacts, PartFacts
 from autoctr.training.metrics import METRIC_TITLES, RANKING_METRICS, FinalScores, Scores
+from autoctr.tuning.record.comparison import HeadToHead
+from autoctr.tuning.record.refits import Refit
 from autoctr.tuning.record.summary import Summary
 
 METRICS = ("auc", "logloss", *RANKING_METRICS)
@@ -45,6 +48,52 @@ def gain_table(summary: Summary) -> TextTable:
         if gain is not None:
             rows.append([METRIC_TITLES[name], score_with_interval(winner, name), str(gain)])
     return TextTable(["with 95% intervals", ">winner", ">better than the tuned LR by"], rows)
+
+
+def head_to_head_table(comparison: HeadToHead) -> TextTable:
+    rows = [
+        [
+            METRIC_TITLES[name],
+            f"{comparison.old_scores[name]:.4f}",
+            f"{comparison.new_scores[name]:.4f}",
+            str(gain),
+        ]
+        for name, gain in comparison.gains.items()
+    ]
+    headings = [f">{comparison.old}", f">{comparison.new}", ">better by, with 95% interval"]
+    return TextTable([f"{comparison.rows:,} rows", *headings], rows)
+
+
+def drift_table(columns: Sequence[ColumnDrift]) -> TextTable:
+    def shares(found: float | None, trained: float | None) -> str:
+        return "" if found is None else f"{found:.1%} ({trained:.1%})"
+
+    def number(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    rows = [
+        [
+            own.column,
+            shares(own.unseen, own.unseen_in_training),
+            shares(own.missing, own.missing_in_training),
+            number(own.psi, ".3f"),
+            number(own.importance, ".0%"),
+            number(own.weighted, ".3f"),
+        ]
+        for own in columns
+    ]
+    headings = ["drift", ">unseen (training)", ">missing (training)", ">PSI", ">importance", ">weighted PSI"]
+    return TextTable(headings, rows)
+
+
+def describe_refit(refit: Refit) -> str:
+    if refit.parent is None:
+        return "An earlier release refitted it, and kept no scores."
+    if refit.rows is None:
+        return f"It is {refit.parent} with its held-out rows taken in, so no row is left to score it."
+    how = "went on from" if refit.warm else "has the recipe of"
+    data = Path(refit.data or "").name
+    return f"It {how} {refit.parent}, and learned from {refit.rows.n_train:,} rows of {data}."
 
 
 def split_table(facts: DataFacts) -> TextTable:

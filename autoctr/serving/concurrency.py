@@ -8,6 +8,8 @@ from functools import cache
 
 import torch
 
+from autoctr.data.encoding.past import LOCK
+
 SMALL_BATCH_ROWS = 2048
 """Up to here most of a call is spent in Python, which runs one thread at a time."""
 
@@ -29,6 +31,8 @@ def prepare_for_forks() -> None:
     """Make a forked process score on one thread: it would wait forever for its parent's OpenMP threads."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_start_child)
+        # A child must not begin with a past that another thread has half changed.
+        os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 
 def _start_child() -> None:

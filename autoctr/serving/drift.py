@@ -122,6 +122,8 @@ class DriftCheck:
             counts.n_unseen, counts.n_values, expected, lost, _SUSPICIOUS
         ):
             return FLOATS
+        if encoder.field.is_short_lived and self._schema.feedback_delay:
+            return None  # The model knows such values by their past alone.
         if counts.n_rows <= _MAX_REQUEST_ROWS:
             vocabulary = encoder.vocabulary if encoder.tokens is None else encoder.tokens
             if counts.n_rows < MIN_ROWS or len(cells.unique()) < min(_MIN_NEW_VALUES, len(vocabulary) / 2):

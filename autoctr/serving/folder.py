@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from autoctr.errors import AutoCTRError, InputError, suggest
 from autoctr.models.predictor import Predictor
 from autoctr.serving.concurrency import prepare_for_forks
 from autoctr.serving.model import Model, Part
+from autoctr.serving.observed import with_observed
 from autoctr.serving.shares import Shares
 from autoctr.storage import file_checksum, staged
 from autoctr.tasks.task import Calibration
@@ -39,6 +41,7 @@ class _StoredModel(Config):
     calibration: Calibration
     example_probabilities: tuple[float, ...]
     expected_shares: dict[str, Shares] | None = None
+    importances: dict[str, float] = {}  # noqa: RUF012
 
 
 class _Contents(Config):
@@ -56,7 +59,10 @@ def save_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable)
 def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable) -> None:
     """Write models to a new folder. They share the encoder, and any predictor that two of them hold."""
     folder.mkdir()
-    max((model.encoder for model in models.values()), key=lambda encoder: len(encoder.fields)).save(folder)
+    models = {name: model.copy() for name, model in models.items()}  # Another thread may be observing.
+    encoders = sorted((model.encoder for model in models.values()), key=lambda encoder: len(encoder.fields))
+    followed = max(encoders, key=lambda encoder: len(encoder.pasts))
+    replace(encoders[-1], timeline=followed.timeline).with_pasts(followed.pasts).save(folder)
     pyarrow.parquet.write_table(examples.content, folder / EXAMPLES_FILE)
     predictors = dict.fromkeys(part.predictor for model in models.values() for part in model.parts)
     files = {predictor: f"{predictor.kind}-{index}.safetensors" for index, predictor in enumerate(predictors)}
@@ -73,6 +79,7 @@ def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable
             calibration=model.calibration,
             example_probabilities=model.predict_table(examples).tolist(),
             expected_shares=model.expected,
+            importances=model.importances,
         )
         for name, model in models.items()
     }
@@ -80,22 +87,31 @@ def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable
     (folder / MODEL_FILE).write_text(_Contents(models=stored, checksums=checksums).model_dump_json(indent=1))
 
 
-def load_model(folder: Path, choice: str | None = None) -> Model:
+def load_model(folder: Path, choice: str | None = None, *, as_trained: bool = False) -> Model:
+    """`as_trained` leaves out the outcomes that the folder has observed since."""
     prepare_for_forks()
+    encoder = load_encoder(folder)
+    encoder = encoder if as_trained else with_observed(encoder, folder)
     with _naming_damage(folder):
-        contents = _contents(folder)
-        stored = _chosen(contents, choice, folder)
-        for name, checksum in contents.checksums.items():
-            if file_checksum(folder / name) != checksum:
-                raise ValueError(f"{name} has changed, or is cut short")
+        stored = _chosen(_contents(folder), choice, folder)
         parts = [
             Part(p.weight, Predictor.from_bytes((folder / p.file).read_bytes()), p.parameters, p.validation)
             for p in stored.parts
         ]
-        model = Model(Encoder.load(folder), parts, stored.calibration, stored.expected_shares)
+        model = Model(encoder, parts, stored.calibration, stored.expected_shares, stored.importances)
+    model.examples, _ = load_examples(folder, choice)
     # Kernels are compiled and look-up tables built now, and not in each worker at its first request.
-    model.predict_table(load_examples(folder, choice)[0])
+    model.predict_table(model.examples)
     return model
+
+
+def load_encoder(folder: Path) -> Encoder:
+    """The encoder of all the folder's models, once every file has been checked."""
+    with _naming_damage(folder):
+        for name, checksum in _contents(folder).checksums.items():
+            if file_checksum(folder / name) != checksum:
+                raise ValueError(f"{name} has changed, or is cut short")
+        return Encoder.load(folder)
 
 
 def load_examples(folder: Path, choice: str | None = None) -> tuple[ArrowTable, Array]:

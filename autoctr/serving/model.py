@@ -1,11 +1,12 @@
 """A finished model: an encoder, weighted predictors and a calibration."""
 
+import copy
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ import pyarrow as pa
 from autoctr.config import Value
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.encoding.feedback import observe, replay
+from autoctr.data.encoding.past import LOCK
 from autoctr.data.readers.formats import open_rows
 from autoctr.data.readers.frames import Frame, as_table
 from autoctr.data.readers.table import BATCH_ROWS, ArrowTable, Table
@@ -21,6 +24,7 @@ from autoctr.models.predictor import Predictor
 from autoctr.serving.concurrency import lock_for
 from autoctr.serving.drift import DriftCheck, DriftWarning
 from autoctr.serving.onnx_layout import onnx_inputs
+from autoctr.serving.ranking import encode_request
 from autoctr.serving.shares import Shares, column_counters, expected_shares
 from autoctr.tasks.task import Calibration
 
@@ -43,7 +47,10 @@ class Part:
 
 
 class Model:
-    """Scores raw rows. Get one from `autoctr.load`; `predict` and `onnx_inputs` are public."""
+    """Scores raw rows. Get one from `autoctr.load`.
+
+    `predict`, `rank`, `observe` and `onnx_inputs` are public.
+    """
 
     def __init__(
         self,
@@ -51,14 +58,28 @@ class Model:
         parts: Sequence[Part],
         calibration: Calibration | None = None,
         expected: Mapping[str, Shares] | None = None,
+        importances: Mapping[str, float] | None = None,
     ) -> None:
         """Without `expected`, from `expected_shares`, the shares are estimated from training counts."""
-        self.encoder = encoder.first(max(part.predictor.n_fields for part in parts))
+        encoder = encoder.first(max(part.predictor.n_fields for part in parts))
+        is_past_unread = encoder.pasts and not (encoder.is_live or any(part.predictor.past for part in parts))
+        self.encoder = encoder.with_pasts({}) if is_past_unread else encoder
         self.task = encoder.schema.task
         self.parts = list(parts)
         self.calibration = calibration or Calibration()
         self.expected = dict(expected or expected_shares(self.encoder))
+        self.importances = dict(importances or {})
+        """How much the log loss on validation rows rose when each column was shuffled."""
+        self.examples: ArrowTable | None = None
+        """A stored model's raw example rows."""
         self._counters = column_counters(self.encoder)
+
+    def copy(self) -> Self:
+        """The same model, with a past of its own."""
+        twin = copy.copy(self)
+        with LOCK:
+            twin.encoder = self.encoder.with_pasts({n: past.copy() for n, past in self.encoder.pasts.items()})
+        return twin
 
     @property
     def n_bytes(self) -> int:
@@ -73,6 +94,22 @@ class Model:
         with lock_for(rows):
             return self.predict_table(open_rows(rows, self.encoder.schema), warns=True)
 
+    def rank(self, context: Frame, candidates: Frame) -> Array:
+        """Return each candidate's click probability, in their order, for the one row of `context`.
+
+        It gives what `predict` would for the two together, but reads the context once and checks no drift.
+        """
+        with lock_for(candidates):
+            rows = encode_request(self.encoder, context, candidates)
+            return self.task.predictions(self.corrected_logits(rows) if len(rows) else np.zeros(0))
+
+    def observe(self, rows: RawRows) -> None:
+        """Take in the outcomes of labelled rows, without training. Other threads may go on predicting.
+
+        Later predictions know them. They stay in memory, unless the model is given to `autoctr.export`.
+        """
+        observe(self.encoder, open_rows(rows, self.encoder.schema, labelled=True))
+
     def onnx_inputs(self, frame: Frame) -> dict[str, Array]:
         """Turn raw rows into the inputs of the graph that `export` writes with the format `onnx`."""
         return self.onnx_inputs_of(as_table(frame))
@@ -85,11 +122,15 @@ class Model:
         return self.task.predictions(np.concatenate(logits))
 
     def encode_checked(
-        self, table: Table, *, labelled: bool = False
+        self, table: Table, *, labelled: bool = False, replays: bool = False
     ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
-        """Yield each raw batch with its encoded rows, and at the end warn of the columns that drifted."""
+        """Yield each raw batch with its encoded rows, and at the end warn of the columns that drifted.
+
+        With `replays`, each row knows the table's own earlier outcomes, and so from then on does the model.
+        """
+        replayed = replay(self.encoder, table) if replays else None
         check = DriftCheck(table, self.encoder.schema, self._counters, self.expected)
-        for raw, rows in self.encoder.encode_batches(table, labelled=labelled):
+        for raw, rows in self.encoder.encode_batches(table, labelled=labelled, replayed=replayed):
             check.add(raw, rows)
             yield raw, rows
         for message in check.messages():

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from autoctr.data.arrays import Array
 from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import InputError
+from autoctr.models.batch import Batch
 from autoctr.models.feed import shared_tensor
 from autoctr.serving.model import Model
 from autoctr.serving.onnx_layout import list_input_name, write_layout
@@ -45,7 +46,9 @@ class _Graph(nn.Module):
                 field: inputs[list_input_name(field, length)].long()
                 for field, length in predictor.lists.items()
             }
-            total = total + part.weight * predictor.traced_logits(ids, signals, lists, self._stores)
+            past = inputs["past"][:, : len(predictor.past.followed)].flatten(1) if predictor.past else None
+            batch = Batch(ids, signals, lists, labels=0 * total, side_vectors=self._stores, past=past)
+            total = total + part.weight * predictor.traced_logits(batch)
         shift = model.calibration.shift + math.log(model.encoder.schema.negative_rate)
         return model.task.tensor_predictions(model.calibration.scale * total + shift)
 

@@ -23,6 +23,8 @@ def onnx_inputs(rows: Rows, predictors: Sequence[Predictor]) -> dict[str, Array]
         "ids": np.stack([field.ids for field in rows.fields], axis=1),
         "signals": np.stack([field.signals for field in rows.fields], axis=1).astype(np.float32),
     }
+    if past := [field.past for field in rows.fields if field.past is not None]:
+        inputs["past"] = np.stack(past, axis=1).astype(np.float32)
     for predictor in predictors:
         for field, length in predictor.lists.items():
             tokens = rows.fields[field].tokens
@@ -40,6 +42,8 @@ def write_layout(encoder: Encoder, inputs: dict[str, Array], folder: Path) -> No
         "inputs": {name: {"type": array.dtype.name, "shape": shapes[name]} for name, array in inputs.items()},
         "fields": [own.field.model_dump(exclude_defaults=True) for own in encoder.fields],
     }
+    if encoder.timeline:
+        layout["past"] = {"fields": list(encoder.pasts), "half_lives": encoder.timeline.half_lives}
     (folder / "inputs.json").write_text(json.dumps(layout, indent=1))
     parts = []
     for field, own in enumerate(encoder.fields):

@@ -7,7 +7,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from autoctr.data.readers.column_types import as_type, column_types
-from autoctr.data.readers.parsing import column_positions, with_fields
+from autoctr.data.readers.parsing import column_names, with_fields
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import find_column
 from autoctr.errors import InputError
@@ -17,14 +17,20 @@ Item = TypeVar("Item")
 
 
 def predictions(
-    model: Model, table: Table, keep: Sequence[str], heading: str, *, typed: bool = False
+    model: Model,
+    table: Table,
+    keep: Sequence[str],
+    heading: str,
+    *,
+    typed: bool = False,
+    replays: bool = False,
 ) -> Iterator[pa.RecordBatch]:
     """Gives the kept columns and then the probabilities, in at least one batch.
 
     With `typed`, each kept column has one type in all batches, which may take another pass over the table.
     """
     table = with_fields(table, model.encoder.schema)
-    names = table.names if table.has_header else list(column_positions(table, model.encoder.schema))
+    names = column_names(table, model.encoder.schema)
     kept = list(dict.fromkeys(find_column(name, names, "column to keep") for name in keep))
     headings = [*(names[position] for position in kept), heading]
     if heading in headings[:-1]:
@@ -32,7 +38,7 @@ def predictions(
     types = column_types(table, kept) if typed else [pa.string()] * len(kept)
 
     is_empty = True
-    for raw, rows in _read_ahead(model.encode_checked(table)):
+    for raw, rows in _read_ahead(model.encode_checked(table, replays=replays)):
         is_empty = False
         columns = [as_type(raw.column(position), kind) for position, kind in zip(kept, types, strict=True)]
         probabilities = model.task.predictions(model.corrected_logits(rows))

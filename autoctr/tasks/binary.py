@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 POSITIVE_WORDS = ("1", "+1", "true", "yes", "t", "y")
 NEGATIVE_WORDS = ("0", "-1", "false", "no", "f", "n")
+_TINY = 1e-20
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,31 @@ class Binary(Task):
         from torch.nn import functional
 
         return functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
+
+    def tensor_list_loss(
+        self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None", groups: "Tensor"
+    ) -> "Tensor":
+        """Each click's cross-entropy under its row's share of the group's probabilities (Bai et al., 2023).
+
+        The true probabilities minimise it too, so it does not pull against the log loss as a softmax would.
+        """
+        from torch.nn import functional
+
+        places = groups.unique_consecutive(return_inverse=True)[1]
+        logs = functional.logsigmoid(logits)
+        masses = logs.exp() if weights is None else weights * logs.exp()
+        totals = masses.new_full(masses.shape, _TINY).index_add(0, places, masses)
+        clicks = labels if weights is None else weights * labels
+        return (clicks * (totals[places].log() - logs)).sum()
+
+    def list_derivatives(self, rows: Labelled, logits: Array, groups: Array) -> tuple[Array, Array]:
+        probabilities = 1 / (1 + np.exp(-logits.clip(-30, 30)))
+        weights = 1 if rows.weights is None else rows.weights
+        masses = weights * probabilities
+        shares = masses / (np.bincount(groups, masses) + _TINY)[groups]
+        expected = shares * np.bincount(groups, weights * rows.labels)[groups]
+        slopes = (weights * rows.labels - expected) * (1 - probabilities)
+        return slopes, expected * (1 - shares) * (1 - probabilities) ** 2
 
     def row_losses(self, labels: Array, logits: Array) -> Array:
         margins = logits * (1 - 2 * labels.astype(logits.dtype))

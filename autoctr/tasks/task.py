@@ -67,6 +67,16 @@ class Task(ABC):
     def tensor_loss(self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
         """The loss that training lowers, summed over the rows."""
 
+    def tensor_list_loss(
+        self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None", groups: "Tensor"
+    ) -> "Tensor":
+        """A loss for the order within groups, whose rows are next to each other. It is summed over them."""
+        raise NotImplementedError
+
+    def list_derivatives(self, rows: Labelled, logits: Array, groups: Array) -> tuple[Array, Array]:
+        """As `derivatives`, for that loss and with the rows' weights. Groups are numbered from 0."""
+        raise NotImplementedError
+
     @abstractmethod
     def row_losses(self, labels: Array, logits: Array) -> Array:
         """Each row's loss, in the precision of its logit."""

@@ -9,6 +9,7 @@ from mlflow.entities import Metric
 from autoctr.training.metrics import FinalScores, Scores
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.names import model_name
+from autoctr.tuning.record.refits import Refit
 from autoctr.tuning.record.summary import Summary, TrialSummary
 
 
@@ -99,6 +100,14 @@ def baseline_scores(summary: Summary) -> dict[str, float]:
         return {}
     baseline = summary.baseline
     return _prefixed("baseline_valid", baseline.valid) | _prefixed("baseline_test", baseline.test)
+
+
+def refit_metrics(refit: Refit) -> list[Metric]:
+    scores = _prefixed("valid", refit.valid) | _prefixed("test", refit.test)
+    if refit.comparison:
+        scores |= {f"parent_{name}": value for name, value in refit.comparison.old_scores.items()}
+        scores |= {f"gain_{name}": gain.gain for name, gain in refit.comparison.gains.items()}
+    return [metric_point(name, value, refit.created_at) for name, value in scores.items()]
 
 
 def interaction_metrics(findings: Findings, when: float) -> list[Metric]:

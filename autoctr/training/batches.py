@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -43,7 +44,10 @@ class BatchSource(ABC):
 
 
 class ShuffledRows(BatchSource):
-    """Gives every row once an epoch, in batches that differ in size by one row at most."""
+    """Gives every row once an epoch, in batches that differ in size by one row at most.
+
+    For a listwise loss, the rows of a group come together. A group that a batch cuts counts as two.
+    """
 
     def __init__(
         self, rows: Rows, spec: NetworkSpec, recipe: Recipe, seed: int, device: torch.device
@@ -51,6 +55,7 @@ class ShuffledRows(BatchSource):
         self._feed = Feed(rows, spec, device)
         self._recipe = recipe
         self._seed = seed
+        self._groups = rows.group_numbers if recipe.listwise else None
         self.steps_per_epoch = max(1, round(len(rows) / recipe.batch_size))
 
     def batches(self, first_step: int, n_steps: int) -> Iterator[Batch]:
@@ -58,13 +63,13 @@ class ShuffledRows(BatchSource):
         per_chunk = max(1, _CHUNK_ROWS // self._recipe.batch_size)
         bounds = np.arange(per_epoch + 1) * len(self._feed) // per_epoch
         for epoch in range(first_step // per_epoch, math.ceil(n_steps / per_epoch)):
-            order = _shuffled_rows(len(self._feed), np.random.default_rng([self._seed, epoch]))
+            order = self._order(np.random.default_rng([self._seed, epoch]))
             for start in range(0, per_epoch, per_chunk):
                 cuts = bounds[start : start + per_chunk + 1]
                 steps = epoch * per_epoch + start + np.arange(len(cuts) - 1)
                 if steps[-1] < first_step or steps[0] >= n_steps:
                     continue
-                chunk = self._feed.take(order[cuts[0] : cuts[-1]])
+                chunk = self._take(order[cuts[0] : cuts[-1]])
                 self._hide_ids(chunk, np.random.default_rng([self._seed, epoch, start + 1]))
                 for step, (low, high) in zip(steps, pairwise(cuts - cuts[0]), strict=True):
                     if first_step <= step < n_steps:
@@ -73,6 +78,17 @@ class ShuffledRows(BatchSource):
     def sample(self, n_rows: int) -> Batch:
         last = len(self._feed) - 1
         return self._feed.take(np.linspace(0, last, min(n_rows, last + 1), dtype=np.int64))
+
+    def _order(self, random: np.random.Generator) -> Array:
+        if self._groups is None:
+            return _shuffled_rows(len(self._feed), random)
+        return np.argsort(random.permutation(self._groups.max() + 1)[self._groups], kind="stable")
+
+    def _take(self, rows: Array) -> Batch:
+        batch = self._feed.take(rows)
+        if self._groups is None:
+            return batch
+        return replace(batch, groups=torch.from_numpy(self._groups[rows]).to(self._feed.device))
 
     def _hide_ids(self, chunk: Batch, random: np.random.Generator) -> None:
         def places(ids: torch.Tensor) -> torch.Tensor:

@@ -55,12 +55,15 @@ class Boosting(Run):
         valid: Rows,
         run_options: RunOptions,
         start: Forest | None = None,
+        listwise: float = 0,
     ) -> None:
         super().__init__(run_options)
         self._inputs = inputs
         self._recipe = recipe
         self._train = sample_of(train, _MAX_CELLS // inputs.n_columns)
         self._sample = sample_of(self._train, _SAMPLE_ROWS)
+        self._listwise = listwise
+        self._groups = self._train.group_numbers if listwise else None
         self._valid = valid
         self._forest = start or Forest.constant(train.task.constant_logit(train))
         self._was_cut_short = False
@@ -157,9 +160,14 @@ class Boosting(Run):
 
     def _derivatives(self, logits: Array, _: object) -> tuple[Array, Array]:
         rows = self._train
-        slopes, curvatures = rows.task.derivatives(rows.labels, rows.with_position(logits.astype(np.float32)))
+        logits = rows.with_position(logits.astype(np.float32))
         weights = 1 if rows.weights is None else rows.weights
-        return -weights * slopes, weights * curvatures
+        slopes, curvatures = (weights * terms for terms in rows.task.derivatives(rows.labels, logits))
+        if self._groups is not None:
+            list_slopes, list_curvatures = rows.task.list_derivatives(rows, logits, self._groups)
+            slopes = slopes + self._listwise * list_slopes
+            curvatures = curvatures + self._listwise * list_curvatures
+        return -slopes, curvatures
 
     def _valid_loss(self, logits: Array, _: object) -> tuple[str, float, bool]:
         return "loss", loss(self._valid, logits, self._run_options.metric), False

@@ -31,13 +31,14 @@ class NetworkLearner(Config):
 class TreeLearner(Config):
     inputs: TreeInputs
     recipe: TreeRecipe
+    listwise: float = 0
 
     def run_on(
         self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None
     ) -> Boosting:
         if isinstance(start, TreesPredictor):
-            return Boosting(start.inputs, self.recipe, train, valid, options, start.forest)
-        return Boosting(self.inputs, self.recipe, train, valid, options)
+            return Boosting(start.inputs, self.recipe, train, valid, options, start.forest, self.listwise)
+        return Boosting(self.inputs, self.recipe, train, valid, options, listwise=self.listwise)
 
     def going_on(self, rate_share: float) -> "TreeLearner":
         """For a warm start."""

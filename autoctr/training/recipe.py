@@ -27,6 +27,8 @@ class Recipe(Config):
     """Under FTRL, a weight is exactly zero until its gradients add up to more than this."""
     unknown_rate: float = Field(0.01, gt=0, lt=1)
     """The share of ids hidden at random, which trains the embedding that unseen values get."""
+    listwise: NonNegativeFloat = 0
+    """The weight of a loss for the order within each request or group, beside the log loss."""
 
 
 class Runtime(Config):

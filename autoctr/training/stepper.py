@@ -117,6 +117,11 @@ class Stepper:
             as_shown = logits if part.offsets is None else logits + part.offsets
             loss = self._task.tensor_loss(as_shown.float(), part.labels, part.weights)
             total = loss if auxiliary is None else loss + auxiliary * len(part)
+            if part.groups is not None:
+                in_lists = self._task.tensor_list_loss(
+                    as_shown.float(), part.labels, part.weights, part.groups
+                )
+                total = total + self._recipe.listwise * in_lists
             if part.teacher_logits is not None:
                 total = total + DISTILLATION_WEIGHT * (logits - part.teacher_logits).square().sum()
             (total / n_rows).backward()

@@ -45,6 +45,7 @@ def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
         "min_count": 2 if is_large(data) else 1,
         "rates": False,
         "counts": False,
+        "past": False,
         "numbers": "buckets",
     }
     return inputs | recipe.model_dump(exclude_defaults=True)

@@ -50,7 +50,7 @@ def test_list_gives_the_highest_auc_and_names_damage(record, capsys):
     other = next(trial for trial in summary.trials if trial != summary.best)
     summary = with_trial(summary, other.number, metrics=other.metrics | {"auc": 0.9876})
     damaged = summary.replace(name="broken", state="damaged", test=None, damage=("result.json is empty.",))
-    print_searches([summary, damaged], [])
+    print_searches([summary, damaged])
     lines = capsys.readouterr().out.splitlines()
     assert lines[1].split()[:4] == ["finished", "finished", "6/6", "0.9876"]
     assert lines[-2:] == ["result.json is empty.", "Repair it with: autoctr resume broken"]

@@ -1,8 +1,10 @@
 """Turns raw rows into ids and signals, the same way in training and in prediction."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +17,8 @@ from autoctr.data.arrays import Array, FieldRows, Rows
 from autoctr.data.encoding.array_files import map_array, save_array
 from autoctr.data.encoding.fields import Field, FieldEncoder
 from autoctr.data.encoding.outcomes import parse_labelled
+from autoctr.data.encoding.past import LOCK, Past
+from autoctr.data.encoding.timeline import Timeline
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.readers.parsing import Values, column_positions, parse_batches
 from autoctr.data.readers.table import Table
@@ -32,40 +36,114 @@ _ARRAY_OF_ROLE = {"weight": "weights", "group": "groups", "request": "units", "i
 class Encoder:
     schema: Schema
     fields: tuple[FieldEncoder, ...]
-    """Crosses come last, and histories just before them: both need earlier fields."""
+    """Histories, pairs and crosses come last, in that order: they need earlier fields."""
+    timeline: Timeline | None = None
+    """Set if any field has a past."""
 
     def encode(self, table: Table, *, labelled: bool) -> Iterator[Rows]:
         return (rows for _, rows in self.encode_batches(table, labelled=labelled))
 
-    def encode_batches(self, table: Table, *, labelled: bool) -> Iterator[tuple[pa.RecordBatch, Rows]]:
-        """Each batch of raw cells, with its rows. The labels of counted rows are their numbers of clicks."""
-        columns = [_as_trained(column) for column in self.schema.features]
-        task = self.schema.task
-        if not labelled:
-            for raw, parsed in parse_batches(table, self.schema, columns):
-                yield raw, Rows(self._encode_fields(parsed), np.zeros(len(raw), task.label_type), task=task)
-            return
-        present = column_positions(table, self.schema)
-        scoring = {
-            column.role: column
-            for column in self.schema.columns
-            if column.role in _ARRAY_OF_ROLE and column.name in present
-        }
-        columns += [column for column in scoring.values() if column not in columns]
-        for raw, parsed in parse_labelled(table, self.schema, columns):
-            arrays = {
-                _ARRAY_OF_ROLE[role]: np.asarray(parsed[column.name]) for role, column in scoring.items()
-            }
-            labels = np.asarray(parsed[self.schema.label.name])
-            yield raw, Rows(self._encode_fields(parsed), labels, task=task, **arrays)
+    def encode_batches(
+        self, table: Table, *, labelled: bool, replayed: Mapping[int, Array] | None = None
+    ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
+        """Each batch of raw cells, with its rows. The labels of counted rows are their numbers of clicks.
 
-    def _encode_fields(self, parsed: Mapping[str, Values]) -> tuple[FieldRows, ...]:
+        `replayed` has the whole table's signals from the past. Without it, they are as of now.
+        """
+        task = self.schema.task
+        scoring = self._scoring_columns(table) if labelled else {}
+        columns = self.columns + [column for column in scoring.values() if column not in self.columns]
+        n_before = 0
+        for raw, parsed in (parse_labelled if labelled else parse_batches)(table, self.schema, columns):
+            arrays = {name: np.asarray(parsed[column.name]) for name, column in scoring.items()}
+            labels = parsed[self.schema.label.name] if labelled else np.zeros(len(raw), task.label_type)
+            past = replayed and {n: signals[n_before:][: len(raw)] for n, signals in replayed.items()}
+            yield (
+                raw,
+                Rows(self.encode_fields(parsed, len(raw), past), np.asarray(labels), task=task, **arrays),
+            )
+            n_before += len(raw)
+
+    def encode_fields(
+        self, parsed: Mapping[str, Values], n_rows: int, past: Mapping[int, Array] | None = None
+    ) -> tuple[FieldRows, ...]:
+        """A column that has a single value is encoded once, and holds for all rows."""
+        if self.pasts and not past:
+            keys = {index: self.keys(index, parsed) for index in self.pasts}
+            with LOCK:
+                past = {index: own.read(keys[index]) for index, own in self.pasts.items()}
         encoded: list[FieldRows] = []
+        everywhere = np.zeros(n_rows, np.intp)
         for encoder in self.fields:
             field = encoder.field
             values = self.cross_keys(field, encoded) if field.column is None else parsed[field.column]
-            encoded.append(encoder.encode(values))
+            rows = encoder.encode(values)
+            encoded.append(rows if len(values) == n_rows else rows[everywhere])
+        for index, signals in (past or {}).items():
+            encoded[index] = replace(
+                encoded[index], past=signals if len(signals) == n_rows else signals[everywhere]
+            )
         return tuple(encoded)
+
+    def keys(self, index: int, parsed: Mapping[str, Values]) -> Array:
+        """A field's keys, which tell its values apart even if training saw none of them."""
+        field = self.fields[index].field
+        if field.column is None:
+            return cross_keys(np.broadcast_arrays(*(self.keys(part, parsed) for part in field.parts)))
+        return field.keys(parsed[field.column])
+
+    def _scoring_columns(self, table: Table) -> dict[str, Column]:
+        """The table's columns that weigh or group its rows, by the array of `Rows` that each fills."""
+        present = column_positions(table, self.schema)
+        return {
+            _ARRAY_OF_ROLE[column.role]: column
+            for column in self.schema.columns
+            if column.role in _ARRAY_OF_ROLE and column.name in present
+        }
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """The columns that a row to score must hold."""
+        return [_as_trained(column) for column in self.schema.features]
+
+    @cached_property
+    def pasts(self) -> dict[int, Past]:
+        return {index: own.past for index, own in enumerate(self.fields) if own.past is not None}
+
+    @property
+    def followed_columns(self) -> list[Column]:
+        parts = [part for index in self.pasts for part in self.fields[index].field.parts or [index]]
+        names = {self.fields[part].field.column for part in parts}
+        return [column for column in self.columns if column.name in names]
+
+    @property
+    def latest_outcome(self) -> float:
+        return max((past.latest for past in self.pasts.values()), default=-math.inf)
+
+    @property
+    def is_live(self) -> bool:
+        return self.timeline is not None and self.timeline.delay is not None
+
+    def with_pasts(self, pasts: Mapping[int, Past]) -> Self:
+        """The encoder with these pasts in place of its own."""
+        fields = tuple(replace(own, past=pasts.get(index)) for index, own in enumerate(self.fields))
+        return replace(self, fields=fields, timeline=self.timeline if pasts else None)
+
+    def past_arrays(self) -> dict[str, Array]:
+        with LOCK:
+            pasts = {index: past.copy() for index, past in self.pasts.items()}
+        return {f"{n}.past.{name}": array for n, past in pasts.items() for name, array in past.arrays.items()}
+
+    def with_stored_pasts(self, arrays: Mapping[str, Array]) -> Self:
+        """The encoder with the pasts that `past_arrays` gave."""
+        if self.timeline is None:
+            return self
+        pasts = {
+            n: Past(self.timeline.half_lives, arrays[f"{n}.past.keys"], arrays[f"{n}.past.tallies"])
+            for n in range(len(self.fields))
+            if f"{n}.past.keys" in arrays
+        }
+        return self.with_pasts(pasts)
 
     def cross_keys(self, cross: Field, encoded: Sequence[FieldRows]) -> Array:
         """Make a cross's keys from its parts' keys, since their ids change when a model is refitted."""
@@ -81,10 +159,11 @@ class Encoder:
     @property
     def n_bytes(self) -> int:
         arrays = [array for field in self.fields for array in (*field.arrays.values(), field.vectors)]
+        arrays += [array for past in self.pasts.values() for array in past.arrays.values()]
         return sum(array.nbytes for array in arrays if array is not None)
 
     def save(self, folder: Path) -> None:
-        arrays: dict[str, Array] = {}
+        arrays = self.past_arrays()
         for index, encoder in enumerate(self.fields):
             arrays |= {f"{index}.{name}": array for name, array in encoder.arrays.items()}
             if encoder.vectors is not None:
@@ -95,6 +174,8 @@ class Encoder:
             "schema": self.schema.model_dump(exclude_defaults=True),
             "fields": [encoder.field.model_dump(exclude_defaults=True) for encoder in self.fields],
         }
+        if self.timeline:
+            description["timeline"] = self.timeline.model_dump(exclude_defaults=True)
         (folder / "encoder.json").write_text(json.dumps(description, indent=1))
 
     @classmethod
@@ -121,7 +202,8 @@ class Encoder:
                     map_array(folder, f"vectors-{index}") if has_vectors else None,
                 )
             )
-        return cls(schema, tuple(fields))
+        timeline = Timeline.model_validate(description["timeline"]) if "timeline" in description else None
+        return cls(schema, tuple(fields), timeline).with_stored_pasts(arrays)
 
 
 def _as_trained(column: Column) -> Column:

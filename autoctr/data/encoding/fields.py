@@ -20,6 +20,7 @@ from autoctr.data.arrays import (
     FieldRows,
     Ragged,
 )
+from autoctr.data.encoding.past import Past
 from autoctr.data.encoding.rates import Outcomes, count_signal
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.schema import Column
@@ -35,14 +36,19 @@ _DAY = 86_400
 
 class Field(Config):
     name: str
-    kind: Literal["category", "number", "exact", "span", "hour", "weekday", "list", "history", "cross"]
+    kind: Literal[
+        "category", "number", "exact", "span", "hour", "weekday", "list", "history", "pair", "cross"
+    ]
+    """A `pair` is two categories together, as a cross is, but it has only a past and no ids."""
     column: str | None = None
     parts: tuple[int, ...] = ()
-    """The fields that a cross combines, or the one whose values a history holds."""
+    """The fields that a cross or a pair combines, or the one whose values a history holds."""
     edges: tuple[float, ...] = ()
     """Where a number's buckets start."""
     ranks: tuple[float, ...] = ()
     """The centred rank of each edge among training rows; a number's size is read off between them."""
+    is_short_lived: bool = False
+    """Whether its values soon give way to new ones, as a news site's articles do."""
 
     def keys(self, values: Array | Ragged) -> Array:
         if isinstance(values, Ragged):
@@ -102,6 +108,8 @@ class FieldEncoder:
     tokens: Vocabulary | None = None
     """A list's own values. A history has the vocabulary of the field that it holds."""
     vectors: Array | None = None
+    past: Past | None = None
+    """The one part that changes after training: it can take in outcomes."""
 
     @classmethod
     def fit(
@@ -165,6 +173,11 @@ class FieldEncoder:
             signals[train, COUNT] = count_signal(tallies[ids[train], 0] - outcomes.own_impressions)
         return encoder, FieldRows(ids, signals)
 
+    @classmethod
+    def of_pair(cls, field: Field) -> Self:
+        no_values = Vocabulary(np.zeros(0, np.uint64), np.zeros(0, np.int64))
+        return cls(field, no_values, np.zeros((1, 3), np.float32), np.zeros(1, np.float16))
+
     def encode(self, values: Array | Ragged) -> FieldRows:
         ids = self.vocabulary.lookup(self.field.keys(values))
         return self._completed(FieldRows(ids, self.signals_by_id.take(ids, axis=0)), values)
@@ -179,11 +192,13 @@ class FieldEncoder:
             is_number=field.kind == "number",
             history_of=field.parts[0] if field.kind == "history" else None,
             vector_width=0 if self.vectors is None else self.vectors.shape[1],
+            has_past=self.past is not None,
+            is_short_lived=field.is_short_lived,
         )
 
     @property
     def arrays(self) -> dict[str, Array]:
-        """All that must be stored, but for side vectors."""
+        """All that must be stored, but for side vectors and the past."""
         arrays = {"tallies": self.tallies, "rates": self.rates}
         arrays |= {"values.keys": self.vocabulary.keys, "values.counts": self.vocabulary.counts}
         if self.tokens is not None and self.field.kind == "list":

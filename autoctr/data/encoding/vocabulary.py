@@ -45,15 +45,20 @@ class Vocabulary:
     @cached_property
     def _slots(self) -> Array:
         """A hash table of ids. pandas has one too, but spends longer on each call than we do on 100 rows."""
-        return _fill(np.zeros(2 << len(self).bit_length(), np.int32), self._keys_by_id)
+        return slots_for(self._keys_by_id, len(self))
 
     @cached_property
     def _keys_by_id(self) -> Array:
         return np.concatenate([[~np.uint64(0)], self.keys.astype(np.uint64, copy=False)])
 
 
+def slots_for(keys_by_id: Array, capacity: int) -> Array:
+    """A hash table of these ids, with room for `capacity` in all."""
+    return _fill(np.zeros(2 << capacity.bit_length(), np.int32), keys_by_id)
+
+
 @kernel(nogil=True, inline="always")
-def _slot_of(slots: Array, keys_by_id: Array, key: np.uint64) -> np.uint64:
+def slot_of(slots: Array, keys_by_id: Array, key: np.uint64) -> np.uint64:
     """Where the key's id is, or the free slot where it would be."""
     mask = np.uint64(len(slots) - 1)
     slot = (key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
@@ -65,7 +70,7 @@ def _slot_of(slots: Array, keys_by_id: Array, key: np.uint64) -> np.uint64:
 @kernel(nogil=True)
 def _fill(slots: Array, keys_by_id: Array) -> Array:
     for value in range(UNKNOWN_ID + 1, len(keys_by_id)):
-        slots[_slot_of(slots, keys_by_id, keys_by_id[value])] = value
+        slots[slot_of(slots, keys_by_id, keys_by_id[value])] = value
     return slots
 
 
@@ -73,5 +78,5 @@ def _fill(slots: Array, keys_by_id: Array) -> Array:
 def _find(slots: Array, keys_by_id: Array, keys: Array) -> Array:
     ids = np.empty(len(keys), np.int32)
     for row, key in enumerate(keys):
-        ids[row] = slots[_slot_of(slots, keys_by_id, key)]
+        ids[row] = slots[slot_of(slots, keys_by_id, key)]
     return ids

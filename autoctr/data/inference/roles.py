@@ -49,7 +49,9 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
 
     rate = roles.given.negative_rate if roles.negative_rate is None else roles.negative_rate
     settings = {"columns": columns, "encoding": table.parse_options.encoding, "negative_rate": rate}
-    return Schema.from_user(settings, "bad option").replace(format=FORMAT, split=roles.given.split)
+    return Schema.from_user(settings, "bad option").replace(
+        format=FORMAT, split=roles.given.split, feedback_delay=roles.given.feedback_delay
+    )
 
 
 def _refuse_taken_names(built: Sequence[Column], names: Sequence[str]) -> None:

@@ -47,10 +47,12 @@ class Clock:
         return bool(first < last <= np.nanmin(self.times[n_train:], initial=np.inf))
 
     def describe(self, time: float) -> str:
-        if self.column.role != "time":
-            return f"{time:.12g}"
-        moment = np.datetime_as_string(np.datetime64(int(time), "s"), unit="m")
-        return moment.replace("T", " ").removesuffix(" 00:00")
+        return describe_time(time) if self.column.role == "time" else f"{time:.12g}"
+
+
+def describe_time(seconds: float) -> str:
+    moment = np.datetime_as_string(np.datetime64(int(seconds), "s"), unit="m")
+    return moment.replace("T", " ").removesuffix(" 00:00")
 
 
 def find_clock(schema: Schema, spool: Spool) -> Clock | None:

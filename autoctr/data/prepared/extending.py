@@ -1,23 +1,19 @@
 """Makes held-out rows into training rows, from the prepared arrays alone."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from autoctr.data.arrays import UNKNOWN_ID, VALUE, Array, FieldRows, Ragged
-from autoctr.data.encoding.array_files import map_array, map_if_saved, save_array
-from autoctr.data.encoding.encoder import Encoder
-from autoctr.data.encoding.fields import Field, FieldEncoder
+from autoctr.data.arrays import UNKNOWN_ID, VALUE, FieldRows, Ragged
+from autoctr.data.encoding.array_files import map_if_saved, save_array
+from autoctr.data.encoding.fields import FieldEncoder
+from autoctr.data.encoding.timeline import TimedParts
 from autoctr.data.encoding.vocabulary import Vocabulary
-from autoctr.data.prepared.folder import FACTS_FILE, Prepared, save_field
-
-
-def save_unseen_keys(folder: Path, index: int, field: Field, values: Array | Ragged, rows: FieldRows) -> None:
-    """Keep the keys that have no id. With those of the vocabulary, they give back every row's key."""
-    save_array(folder, f"{index}.unseen", field.keys(values[np.flatnonzero(rows.ids == UNKNOWN_ID)]))
-    if isinstance(values, Ragged) and rows.tokens is not None:
-        save_array(folder, f"{index}.unseen_tokens", values.values[rows.tokens.values == UNKNOWN_ID])
+from autoctr.data.prepared.facts import DataFacts
+from autoctr.data.prepared.field_files import restored_keys, save_field
+from autoctr.data.prepared.folder import EARLIER, FACTS_FILE, Prepared
 
 
 def can_extend(prepared: Prepared) -> bool:
@@ -28,14 +24,17 @@ def can_extend(prepared: Prepared) -> bool:
 def extended(prepared: Prepared, n_train: int, folder: Path) -> Prepared:
     """Write the same rows, with this many for training and the rest for tests. Numbers keep their buckets."""
     folder.mkdir()
-    periods = prepared.periods
-    fields = _Fields(prepared, n_train)
+    facts = prepared.facts.replace(n_train=n_train, n_valid=0, n_test=len(prepared.rows) - n_train)
+    fields = _Fields(prepared, facts, folder)
     for index in range(prepared.dataset.n_plain_fields):
         save_field(folder, index, fields.add(index))
-    Encoder(prepared.encoder.schema, tuple(fields.encoders)).save(folder)
-    for name, array in (prepared.rows.arrays | ({} if periods is None else {"periods": periods})).items():
-        save_array(folder, name, array)
-    facts = prepared.facts.replace(n_train=n_train, n_valid=0, n_test=len(prepared.rows) - n_train)
+    replace(prepared.encoder, fields=tuple(fields.encoders)).save(folder)
+    by_time = {name: map_if_saved(prepared.folder, name) for name in ("periods", "times")}
+    for name, array in (prepared.rows.arrays | by_time).items():
+        if array is not None:
+            save_array(folder, name, array)
+    if prepared.earlier:
+        shutil.copytree(prepared.folder / EARLIER, folder / EARLIER)
     (folder / FACTS_FILE).write_text(facts.model_dump_json())
     return Prepared.load(folder).with_crosses(prepared.encoder.crosses)
 
@@ -43,21 +42,28 @@ def extended(prepared: Prepared, n_train: int, folder: Path) -> Prepared:
 class _Fields:
     """Encodes one field after another anew."""
 
-    def __init__(self, prepared: Prepared, n_train: int) -> None:
+    def __init__(self, prepared: Prepared, facts: DataFacts, folder: Path) -> None:
         self._prepared = prepared
-        self._outcomes = prepared.outcomes_of_first(n_train)
-        self._added = slice(prepared.facts.n_train, n_train)
+        self._folder = folder
+        self._outcomes = prepared.outcomes_of_first(facts.n_train)
+        self._added = slice(prepared.facts.n_train, facts.n_train)
         self._added_impressions = prepared.rows[self._added].impressions
+        timeline = prepared.encoder.timeline
+        self._timed = timeline and TimedParts.of(timeline, prepared.times, prepared.rows, facts.sizes)
         self.encoders: list[FieldEncoder] = []
 
     def add(self, index: int) -> FieldRows:
         old = self._prepared.encoder.fields[index]
-        keys = self._keys(index)
-        vocabulary = old.vocabulary + Vocabulary.fit(keys[self._added], self._added_impressions)
+        earlier = self._prepared.earlier.fields[index] if self._prepared.earlier else None
+        keys = self._prepared.keys(index)
+        vocabulary = old.vocabulary
+        if old.field.kind != "pair":
+            vocabulary += Vocabulary.fit(keys[self._added], self._added_impressions)
         for history, own in enumerate(self._prepared.encoder.fields):
             if own.field.kind == "history" and own.field.parts == (index,):
                 vocabulary += Vocabulary.fit(self._lists(history)[self._added].values)
-        encoder, rows = FieldEncoder.tally(old.field, vocabulary, keys, self._outcomes)
+        encoder, rows = FieldEncoder.tally(old.field, vocabulary, keys, self._outcomes, earlier)
+        save_array(self._folder, f"{index}.unseen", keys[rows.ids == UNKNOWN_ID])
         rows.signals[:, VALUE] = self._prepared.rows.fields[index].signals[:, VALUE]
         if old.vectors is not None:
             old_ids = np.append(UNKNOWN_ID, old.vocabulary.lookup(vocabulary.keys))
@@ -70,21 +76,17 @@ class _Fields:
                 tokens = old.tokens + Vocabulary.fit(lists[self._added].values)
             encoder = replace(encoder, tokens=tokens)
             rows = replace(rows, tokens=Ragged(lists.offsets, tokens.lookup(lists.values)))
+        if self._timed and old.past is not None:
+            past, signals = self._timed.fit(keys, earlier.past if earlier else None)
+            encoder = replace(encoder, past=past)
+            rows = replace(rows, past=signals)
         self.encoders.append(encoder)
         return rows
-
-    def _keys(self, index: int) -> Array:
-        vocabulary = self._prepared.encoder.fields[index].vocabulary
-        return self._restored(vocabulary, self._prepared.rows.fields[index].ids, f"{index}.unseen")
 
     def _lists(self, index: int) -> Ragged:
         vocabulary = self._prepared.encoder.fields[index].tokens
         lists = self._prepared.rows.fields[index].tokens
         assert vocabulary is not None
         assert lists is not None
-        return Ragged(lists.offsets, self._restored(vocabulary, lists.values, f"{index}.unseen_tokens"))
-
-    def _restored(self, vocabulary: Vocabulary, ids: Array, unseen: str) -> Array:
-        keys = vocabulary.keys_of(ids)
-        keys[ids == UNKNOWN_ID] = map_array(self._prepared.folder, unseen)
-        return keys
+        keys = restored_keys(self._prepared.folder, f"{index}.unseen_tokens", vocabulary, lists.values)
+        return Ragged(lists.offsets, keys)

@@ -22,6 +22,25 @@ class PartFacts(Config):
     """The column with the most of those ids."""
 
 
+class ColumnDrift(Config):
+    """A column of some rows, beside the same column of the training rows."""
+
+    column: str
+    unseen: float | None
+    unseen_in_training: float | None
+    """The share of unseen values that more rows like the training rows would have. Numbers have neither."""
+    missing: float
+    missing_in_training: float
+    psi: float | None
+    """The population stability index: under 0.1 is usually called stable, and over 0.25 a large shift."""
+    importance: float | None
+    """The column's share of what the model needs from all columns."""
+
+    @property
+    def weighted(self) -> float | None:
+        return None if self.psi is None or self.importance is None else self.psi * self.importance
+
+
 class DataFacts(Config):
     format: int = FORMAT
     n_train: int
@@ -38,3 +57,7 @@ class DataFacts(Config):
     """The AUC that each input column reaches alone, on training rows."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return self.n_train, self.n_valid, self.n_test

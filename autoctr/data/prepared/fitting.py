@@ -13,8 +13,7 @@ from autoctr.data.encoding.rates import Outcomes
 from autoctr.data.encoding.side_vectors import SideVectors
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.prepared.clock import Clock
-from autoctr.data.prepared.extending import save_unseen_keys
-from autoctr.data.prepared.folder import save_field
+from autoctr.data.prepared.field_files import save_field, save_unseen_keys
 from autoctr.data.prepared.histories import build_history
 from autoctr.data.prepared.leaks import Leaks
 from autoctr.data.prepared.log import Log

@@ -14,19 +14,23 @@ from filelock import FileLock
 from safetensors import SafetensorError
 
 from autoctr.config import check_format
-from autoctr.data.arrays import Array, Dataset, FieldRows, Ragged, Rows
-from autoctr.data.encoding.array_files import map_array, map_if_saved, save_array
+from autoctr.data.arrays import Array, Dataset, Rows
+from autoctr.data.encoding.array_files import map_array, map_if_saved
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.fields import Field, FieldEncoder
 from autoctr.data.encoding.rates import Outcomes
+from autoctr.data.encoding.timeline import TimedParts
 from autoctr.data.prepared.facts import FORMAT, DataFacts
+from autoctr.data.prepared.field_files import load_fields, restored_keys, save_field
 from autoctr.data.readers.table import ArrowTable
 from autoctr.data.sampling import sample_of
+from autoctr.data.values.keys import cross_keys
 from autoctr.errors import InputError
 from autoctr.storage import staged
 
 FACTS_FILE = "prepared.json"
 EXAMPLES_FILE = "examples.parquet"
+EARLIER = "earlier"
 N_EXAMPLES = 100
 MAX_VALID_ROWS = 200_000
 """Trials validate often, so of more rows they use a sample."""
@@ -64,6 +68,7 @@ class Prepared:
             valid=sample_of(valid, MAX_VALID_ROWS),
             counts=tuple(encoder.counts for encoder in self.encoder.fields),
             n_crosses=len(self.encoder.crosses),
+            is_live=self.encoder.is_live,
         )
 
     @property
@@ -105,7 +110,22 @@ class Prepared:
         """Unpickles as `dataset`, mapped from the same files: for processes that share this disk."""
         return _Reference(self.folder, self.encoder.crosses)
 
-    def with_crosses(self, crosses: Sequence[tuple[int, ...]], earlier: Encoder | None = None) -> Self:
+    @cached_property
+    def times(self) -> Array:
+        """Each row's time, if the encoder has a timeline."""
+        return map_array(self.folder, "times")
+
+    @cached_property
+    def earlier(self) -> Encoder | None:
+        """For a warm refit: the encoder whose counts and clicks this one adds to."""
+        return Encoder.load(self.folder / EARLIER) if (self.folder / EARLIER).exists() else None
+
+    def keys(self, index: int) -> Array:
+        """Each row's key in a field. Unlike its id, that tells unseen values apart."""
+        own = self.encoder.fields[index]
+        return restored_keys(self.folder, f"{index}.unseen", own.vocabulary, self.rows.fields[index].ids)
+
+    def with_crosses(self, crosses: Sequence[tuple[int, ...]]) -> Self:
         """The same data with a field for each cross. They are stored apart, so nothing is copied."""
         if not crosses:
             return self
@@ -114,7 +134,7 @@ class Prepared:
         with FileLock(f"{folder}.lock"):
             if not _has_whole_fields(folder):
                 with staged(folder) as draft:
-                    self._write_crosses(crosses, earlier, draft)
+                    self._write_crosses(crosses, draft)
         added = Encoder.load(folder)
         return replace(
             self,
@@ -122,21 +142,33 @@ class Prepared:
             rows=replace(self.rows, fields=self.rows.fields + load_fields(folder, added)),
         )
 
-    def _write_crosses(
-        self, crosses: Sequence[tuple[int, ...]], earlier: Encoder | None, folder: Path
-    ) -> None:
+    def _write_crosses(self, crosses: Sequence[tuple[int, ...]], folder: Path) -> None:
         folder.mkdir()
         outcomes = self.outcomes
+        timeline = self.encoder.timeline
+        timed = timeline and TimedParts.of(timeline, self.times, self.rows, self.facts.sizes)
+        pairs = [own.field.parts for own in self.encoder.fields if own.field.kind == "pair"]
         encoders = []
         for index, parts in enumerate(crosses):
-            name = " x ".join(self.encoder.fields[part].field.name for part in parts)
-            field = Field(name=name, kind="cross", parts=parts)
+            own = [self.encoder.fields[part].field for part in parts]
+            field = Field(
+                name=" x ".join(part.name for part in own),
+                kind="cross",
+                parts=parts,
+                is_short_lived=any(part.is_short_lived for part in own),
+            )
             keys = self.encoder.cross_keys(field, self.rows.fields)
-            before = earlier.fields[len(self.encoder.fields) + index] if earlier else None
+            before = self.earlier.fields[len(self.encoder.fields) + index] if self.earlier else None
             encoder, rows = FieldEncoder.fit(field, keys, outcomes, earlier=before)
+            if timed and index < timed.timeline.n_crosses and tuple(sorted(parts)) not in pairs:
+                past, signals = timed.fit(
+                    cross_keys(list(map(self.keys, parts))), before.past if before else None
+                )
+                encoder = replace(encoder, past=past)
+                rows = replace(rows, past=signals)
             save_field(folder, index, rows)
             encoders.append(encoder)
-        Encoder(self.encoder.schema, tuple(encoders)).save(folder)
+        replace(self.encoder, fields=tuple(encoders)).save(folder)
         list_sizes(folder)
 
 
@@ -155,7 +187,7 @@ def _load_dataset(folder: Path, crosses: list[tuple[int, ...]]) -> Dataset:
 
 def list_sizes(folder: Path) -> None:
     """Note how long each file is, so that one which is later lost or cut short shows."""
-    sizes = {path.name: path.stat().st_size for path in sorted(folder.iterdir())}
+    sizes = {path.name: path.stat().st_size for path in sorted(folder.iterdir()) if path.is_file()}
     (folder / _SIZES_FILE).write_text(json.dumps(sizes))
 
 
@@ -183,25 +215,3 @@ def _succeeds(read: Callable[[], object]) -> bool:
     except (OSError, EOFError, ValueError, LookupError, SafetensorError):
         return False
     return True
-
-
-def save_field(folder: Path, index: int, rows: FieldRows) -> None:
-    save_array(folder, f"{index}.ids", rows.ids)
-    save_array(folder, f"{index}.signals", rows.signals)
-    if rows.tokens is not None:
-        save_array(folder, f"{index}.offsets", rows.tokens.offsets)
-        save_array(folder, f"{index}.tokens", rows.tokens.values)
-
-
-def load_fields(folder: Path, encoder: Encoder) -> tuple[FieldRows, ...]:
-    return tuple(
-        FieldRows(
-            map_array(folder, f"{index}.ids"),
-            map_array(folder, f"{index}.signals"),
-            Ragged(map_array(folder, f"{index}.offsets"), map_array(folder, f"{index}.tokens"))
-            if field.tokens is not None
-            else None,
-            field.vectors,
-        )
-        for index, field in enumerate(encoder.fields)
-    )

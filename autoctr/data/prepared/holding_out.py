@@ -45,7 +45,7 @@ class HoldOut:
         units.join_requests(may_change_roles)
         if self._whole:
             spooled = next((own for own in log.spooled if own.name == self._whole.name), self._whole)
-            units.join_values(self._whole, self._read(spooled))
+            units.join_values(self._whole, self.read(spooled))
         self._check_given_parts(units.marker)
         if log.clock and log.rows.units is not None and not self._whole:
             log.clock = log.clock.by_unit(log.rows.units)
@@ -104,23 +104,24 @@ class HoldOut:
         cells = table.head(_GUESSING_ROWS).column(column_positions(table, self.log.schema)[column.name])
         guess = guess_column(column.name, cells, table, None)
         if guess.role == "time":
-            return Clock(guess, np.asarray(self._read(guess)))
+            return Clock(guess, np.asarray(self.read(guess)))
         if set(words_of(column.name)).isdisjoint(_COUNTS_TIME.split()) and not self.log.schema.split.at:
             return None
         number = Column(name=column.name, role="number")
         try:
-            return Clock(number, np.asarray(self._read(number)))
+            return Clock(number, np.asarray(self.read(number)))
         except InputError:  # Names such as `Monday` have no order that we know.
             return None
 
-    def _read(self, column: Column) -> Values:
-        """A column that the spool lacks, or holds in another form."""
+    def read(self, column: Column) -> Values:
+        """A column in the log's order, even if the spool lacks it or holds it in another form."""
         if column in self.log.spooled:
             return self.log.spool.load(column)
         batches = (
             batch for table in self.tables.values() for batch in parse_table(table, self.log.schema, [column])
         )
-        return np.concatenate([np.asarray(batch[column.name]) for batch in batches])
+        values = np.concatenate([np.asarray(batch[column.name]) for batch in batches])
+        return values if self.log.spool.order is None else values[self.log.spool.order]
 
     def _check_given_parts(self, marker: str | None) -> None:
         """Warn where the user's own files cut through units, or are not in the order of time."""

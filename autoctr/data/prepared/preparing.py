@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,23 +11,27 @@ import pyarrow as pa
 import pyarrow.parquet
 from filelock import FileLock
 
+from autoctr.data.arrays import FieldRows
 from autoctr.data.encoding.array_files import save_array
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.rates import Outcomes, periods_of
+from autoctr.data.encoding.timeline import TimedParts
 from autoctr.data.prepared.describing import describe_parts
 from autoctr.data.prepared.facts import FORMAT, DataFacts
+from autoctr.data.prepared.field_files import load_fields
 from autoctr.data.prepared.fitting import Fitter, Layout
 from autoctr.data.prepared.folder import (
+    EARLIER,
     EXAMPLES_FILE,
     FACTS_FILE,
     N_EXAMPLES,
     Prepared,
     is_intact,
     list_sizes,
-    load_fields,
 )
+from autoctr.data.prepared.following import Follower, fit_timeline
 from autoctr.data.prepared.holding_out import HoldOut
-from autoctr.data.prepared.log import PARTS, correct_row_ids, read_log
+from autoctr.data.prepared.log import PARTS, Log, correct_row_ids, read_log
 from autoctr.data.prepared.positions import position_offsets
 from autoctr.data.prepared.requests import doubt_of_lasting
 from autoctr.data.prepared.screening import screen_columns
@@ -78,15 +83,24 @@ def prepare(
     return Prepared.load(folder)
 
 
+def labelled_tables(source: Source, schema: Schema) -> dict[str, Table]:
+    """The source's tables, less a test file that has no label."""
+    return {
+        part: table
+        for part, table in source.splits.items()
+        if part != "test" or schema.label.name in column_positions(table, schema)
+    }
+
+
 def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None) -> None:
     # A refit is split by today's rules, however its model reads values.
     is_format_1 = schema.format == 1 and layout is None
     if layout:
         schema = schema.replace(split=schema.split.replace(at=()))  # Those dates were the old rows'.
-    tables = dict(source.splits)
+    tables = labelled_tables(source, schema)
     notes = [source.note] if source.note else []
-    if "test" in tables and schema.label.name not in column_positions(tables["test"], schema):
-        notes.append(f"{Path(tables.pop('test').title).name} has no label, so it is not used.")
+    if tables.keys() != source.splits.keys():
+        notes.append(f"{Path(source.splits['test'].title).name} has no label, so it is not used.")
     log = read_log(tables, schema, folder / "spool", checks_guesses=layout is None)
     if layout is None:
         correct_row_ids(log)
@@ -117,8 +131,12 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     valid_labels = log.rows.labels[n_train : n_train + n_valid] if is_format_1 else None
     fitter = Fitter(log, Outcomes(log.rows[:n_train], seed, periods, valid_labels), folder, layout)
     encoder = fitter.fit()
-    encoder.save(folder)
     fields = load_fields(folder, encoder)
+    if schema.format > 1:
+        encoder = _with_past(encoder, fields, hold_out, folder, layout)
+    encoder.save(folder)
+    if layout:
+        _save_for_refit(log, layout, folder)
     positions = log.read("position")
     if positions is not None:
         log.with_arrays(offsets=position_offsets(positions, fields, log.rows[:n_train]))
@@ -126,7 +144,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         save_array(folder, name, array)
     pyarrow.parquet.write_table(_examples(tables["train"], log.schema), folder / EXAMPLES_FILE)
 
-    parts = describe_parts(log, encoder, fields)
+    parts = describe_parts(log, encoder.first(len(fields)), fields)
     ranked_within = log.schema.single("group") or log.schema.single("request")
     repeats = None if schema.single("impressions") else fitter.repeats.warning(n_train)
     is_cut_by_rows = method.startswith("at random") and log.rows.units is None
@@ -148,6 +166,28 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     shutil.rmtree(log.spool.folder)
     (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
     list_sizes(folder)
+
+
+def _with_past(
+    encoder: Encoder, fields: Sequence[FieldRows], hold_out: HoldOut, folder: Path, layout: Layout | None
+) -> Encoder:
+    log = hold_out.log
+    timeline = layout.encoder.timeline if layout else fit_timeline(log)
+    if timeline is None:
+        return encoder
+    times = np.asarray(hold_out.read(timeline.column))
+    save_array(folder, "times", times)
+    parts = TimedParts.of(timeline, times, log.rows, log.sizes)
+    follower = Follower(encoder, fields, parts, folder, hold_out.notes, hold_out.warnings)
+    return follower.follow_as(layout.encoder, layout.is_warm) if layout else follower.follow_best()
+
+
+def _save_for_refit(log: Log, layout: Layout, folder: Path) -> None:
+    """Keep each row's place in the files, where the old model scores it, and what a warm start adds to."""
+    save_array(folder, "places", np.arange(len(log.rows)) if log.spool.order is None else log.spool.order)
+    if layout.is_warm:
+        (folder / EARLIER).mkdir()
+        layout.encoder.save(folder / EARLIER)
 
 
 def _doubts_of_lasting(encoder: Encoder, aucs: dict[str, float]) -> list[str | None]:

@@ -18,6 +18,7 @@ from autoctr.errors import InputError, suggest
 
 __all__ = [
     "Values",
+    "column_names",
     "column_positions",
     "locating_errors",
     "parse_batches",
@@ -50,6 +51,11 @@ def column_positions(table: Table, schema: Schema) -> dict[str, int]:
             f"but the training data has {len(schema.columns)}; add a header row"
         )
     return {name: position for position, name in enumerate(names)}
+
+
+def column_names(table: Table, schema: Schema) -> list[str]:
+    """The names that a user knows the columns by: the header's, or else those of training."""
+    return table.names if table.has_header else list(column_positions(table, schema))
 
 
 def parse_table(table: Table, schema: Schema, columns: Sequence[Column]) -> Iterator[dict[str, Values]]:

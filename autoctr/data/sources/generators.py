@@ -22,6 +22,9 @@ _DEMO_FIELDS = {
 _DEMO_INTERACTIONS = (("user_segment", "ad_topic"), ("site", "ad_format"), ("ad_format", "device", "daypart"))
 _DEMO_SPLITS = {"train": slice(0, 20_000), "valid": slice(20_000, 25_000), "test": slice(25_000, 30_000)}
 
+_ARTICLES_A_DAY = 80
+_N_TOPICS = 6
+
 
 @dataclass(frozen=True)
 class GeneratedLog:
@@ -64,6 +67,39 @@ def pattern_log(n_rows: int, seed: int, n_patterns: int = 4, noise: float = 0.05
     columns = {f"f{index:02}": values[:, index] for index in range(len(sizes))}
     interactions = tuple(tuple(f"f{index:02}" for index in pattern) for pattern in fields)
     return _draw_clicks(columns, np.where(matches, 1 - noise, noise), interactions, random)
+
+
+def news_log(n_requests: int, n_days: float, seed: int, n_shown: int = 8) -> GeneratedLog:
+    """Generates requests for articles that live for a day. Each one's appeal drifts, and fades with its age.
+
+    Editors give some articles more room than others, and tend to be right.
+    """
+    random = np.random.default_rng(seed)
+    n_articles = round((n_days + 1) * _ARTICLES_A_DAY)
+    born = np.linspace(-1, n_days, n_articles)
+    quality = random.normal(0, 0.7, n_articles)
+    room = 0.5 * quality + random.normal(0, 0.7, n_articles)
+    swings = random.normal(0, 0.12, (n_articles, 25)).cumsum(axis=1)
+    topics = random.integers(_N_TOPICS, size=n_articles)
+    tastes = random.normal(0, 0.5, (max(2, n_requests // 25), _N_TOPICS))
+
+    days = np.sort(random.uniform(0, n_days, n_requests))
+    alive = np.searchsorted(born, days)[:, None] - 1 - np.arange(_ARTICLES_A_DAY - 1)
+    shown = np.argsort(-room[alive] - random.gumbel(size=alive.shape), axis=1)[:, :n_shown]
+    articles = np.take_along_axis(alive, shown, axis=1).ravel()
+    requests = np.repeat(np.arange(n_requests), n_shown)
+    users = random.integers(len(tastes), size=n_requests)[requests]
+    ages = days[requests] - born[articles]
+    appeal = quality[articles] + swings[articles, (24 * ages).astype(int)] - 1.2 * ages
+    logits = appeal + tastes[users, topics[articles]] + random.normal(-2, 0.3, n_requests)[requests]
+    columns = {
+        "time": np.datetime64("2026-03-02") + (86_400 * days[requests]).astype("timedelta64[s]"),
+        "request_id": requests,
+        "user_id": users,
+        "article_id": articles,
+        "topic": np.char.add("t", topics[articles].astype(str)),
+    }
+    return _draw_clicks(columns, 1 / (1 + np.exp(-logits)), (("user_id", "topic"),), random)
 
 
 def write_demo(folder: Path) -> str:

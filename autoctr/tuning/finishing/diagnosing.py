@@ -1,15 +1,20 @@
 """What the report says about a finished model: which columns it needs, and whether its odds are right."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from autoctr.data.arrays import Array, Rows
+from autoctr.data.prepared.extending import can_extend
+from autoctr.data.prepared.facts import ColumnDrift
+from autoctr.data.prepared.folder import Prepared
 from autoctr.data.sampling import sample_of
 from autoctr.models.block import BlockSpec
 from autoctr.models.predictor import NetworkPredictor
 from autoctr.models.trees import TreesPredictor
 from autoctr.serving.model import Model
+from autoctr.serving.stability import Stability
 from autoctr.training.metrics import loss
 from autoctr.tuning.record.summary import Diagram
 
@@ -30,10 +35,22 @@ def importances(model: Model, rows: Rows) -> dict[str, float]:
         for index, own in enumerate(encoder.fields):
             if own.field.column == column:
                 fields[index] = fields[index][order]
-            elif own.field.kind == "cross":
-                fields[index] = own.encode(encoder.cross_keys(own.field, fields))
+            elif own.field.column is None and any(fields[n] is not rows.fields[n] for n in own.field.parts):
+                crossed = own.encode(encoder.cross_keys(own.field, fields))
+                fields[index] = replace(crossed, past=fields[index][order].past)
         rises[column] = loss(rows, model.logits(replace(rows, fields=tuple(fields))), "logloss") - intact
     return dict(sorted(rises.items(), key=lambda entry: -entry[1]))
+
+
+def drift(prepared: Prepared, importances: Mapping[str, float]) -> list[ColumnDrift]:
+    """The test rows beside the training rows, or the validation rows if there are none."""
+    if not can_extend(prepared):
+        return []
+    facts = prepared.facts
+    rows = slice(len(prepared.rows) - (facts.n_test or facts.n_valid), None)
+    stability = Stability(prepared.encoder)
+    stability.add(prepared.rows[rows], lambda field: prepared.keys(field)[rows])
+    return stability.columns(importances)
 
 
 def calibration_bins(rows: Rows, logits: Array) -> list[tuple[float, float, float]]:
@@ -61,6 +78,7 @@ def diagram(model: Model) -> Diagram:
         f"embeddings of {spec.embedding_size}": spec.embedding_size,
         "click rates": spec.rates,
         "counts": spec.counts,
+        f"the past of {spec.past and len(spec.past.followed)} fields": spec.past,
         "piecewise-linear numbers": spec.numbers == "piecewise",
         f"history by {spec.history and spec.history.encoder}": spec.history,
         "side vectors": spec.with_vectors,

@@ -18,7 +18,7 @@ from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.bagging import finalists_to_bag
 from autoctr.tuning.finishing.choosing import Candidate, Chooser, Mix, valid_logits_of
-from autoctr.tuning.finishing.diagnosing import calibration_bins, diagram, importances
+from autoctr.tuning.finishing.diagnosing import calibration_bins, diagram, drift, importances
 from autoctr.tuning.finishing.light import light_parameters, train_light
 from autoctr.tuning.finishing.shipping import Shipment, Shipped, Shipper
 from autoctr.tuning.record.comparison import Comparison
@@ -74,9 +74,13 @@ def finish(
     mixes[_BASELINE] = {candidates[-1]: 1.0}
     to_bag = finalists_to_bag(prepared, chooser, candidates, manifest.budget)
     shipper = Shipper(prepared, chooser, to_bag, workers, run_options)
+    single = chooser.model(mixes["single"])
+    needs = importances(single, data.valid)
     with scratch_in(record.folder) as scratch:
         shipment = shipper.ship(mixes, scratch)
         names = [name for name in shipment.models if name != _BASELINE]
+        for name in names:
+            shipment.models[name].model.importances = needs
         save_models(record.folder / MODEL, {n: shipment.models[n].model for n in names}, prepared.examples)
         record.push(MODEL)
 
@@ -93,7 +97,6 @@ def finish(
         _RELEARNING_NOTES[shipment.relearning],
         *filter(None, [describe_plateau(trials, problem.metric)]),
     ]
-    single = chooser.model(mixes["single"])
     result = Result(
         budget=manifest.budget,
         n_trials=len(trials),
@@ -102,7 +105,7 @@ def finish(
         baseline_test=choices[_BASELINE].test,
         comparison=comparison.replace(notes=tuple(notes)),
         diagnostics=Diagnostics(
-            importances=importances(single, data.valid), calibration=calibration, diagram=diagram(single)
+            importances=needs, calibration=calibration, diagram=diagram(single), drift=drift(prepared, needs)
         ),
         relearning=shipment.relearning,
     )

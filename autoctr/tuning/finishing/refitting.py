@@ -14,10 +14,10 @@ from autoctr.data.prepared.folder import Prepared
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
-from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
+from autoctr.models.trees import Forest, TreesPredictor
 from autoctr.serving.model import Model, Part
 from autoctr.serving.shares import expected_shares
-from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
+from autoctr.training.learners import Learner, NetworkLearner
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.sizing import field_sizes
@@ -38,7 +38,9 @@ def refitted(
         parts.append(_refit_part(part, old.encoder, prepared, is_warm, own))
     valid = prepared.dataset.valid
     calibration = calibration_for(valid, Model(prepared.encoder, parts).logits(valid))
-    return Model(prepared.encoder, parts, calibration, expected_shares(prepared.encoder, valid))
+    return Model(
+        prepared.encoder, parts, calibration, expected_shares(prepared.encoder, valid), old.importances
+    )
 
 
 def _refit_part(part: Part, old: Encoder, prepared: Prepared, is_warm: bool, run_options: RunOptions) -> Part:
@@ -70,7 +72,7 @@ def learner_of(part: Part, data: Dataset) -> Learner:
     if isinstance(predictor, NetworkPredictor):
         fields = field_sizes(data, settings.min_count, predictor.n_fields - data.n_plain_fields)
         return NetworkLearner(spec=predictor.network.spec.replace(fields=fields), recipe=settings.recipe)
-    return TreeLearner(inputs=TreeInputs.of(data.counts[: predictor.n_fields]), recipe=settings.trees)
+    return settings.tree_learner(data.counts[: predictor.n_fields], predictor.past)
 
 
 def carried_over(predictor: Predictor, learner: Learner, old: Encoder, new: Encoder) -> Predictor:

@@ -32,7 +32,8 @@ _WATCHED_ROWS = 1000
 class Repeat:
     """A task that trains one model."""
 
-    learner: Learner
+    learner: Learner | None
+    """Without one, the model stays as it starts."""
     run_options: RunOptions
     start: bytes | None = None
     """The predictor to go on from."""
@@ -71,11 +72,16 @@ class Relearner:
         return Repeat(learner, replace(self._run_options, last_validation=validation), fold=fold)
 
     def warm(self, part: Part) -> Repeat:
-        """Go on over the added rows at a low rate. Trees start afresh: their splits suit the old rates."""
+        """Go on over the added rows at a low rate. Trees start afresh: their splits suit the old rates.
+
+        The trees of a warm refit stay, since they know rows that are no longer here.
+        """
         learner = learner_of(part, self.new.dataset)
-        if not isinstance(learner, NetworkLearner):
+        if not isinstance(learner, NetworkLearner) and not self._old.earlier:
             return self.afresh(part)
         start = carried_over(part.predictor, learner, self._old.encoder, self.new.encoder)
+        if not isinstance(learner, NetworkLearner):
+            return Repeat(None, self._run_options, start=start.to_bytes())
         learner = learner.going_on(_WARM_RATE_SHARE)
         n_added = self.new.facts.n_train - self._old.facts.n_train
         batch_size = min(learner.recipe.batch_size, max(2, n_added // MIN_STEPS))
@@ -108,9 +114,8 @@ class Relearner:
         targets = like.task.predictions(like.logits(old.rows[span][places]))
         rows = self.new.rows[span][places]
         logits = Model(self.new.encoder, parts).logits(rows)
-        return Model(
-            self.new.encoder, parts, with_mean_of(targets, like.calibration, rows, logits), like.expected
-        )
+        calibration = with_mean_of(targets, like.calibration, rows, logits)
+        return Model(self.new.encoder, parts, calibration, like.expected, like.importances)
 
 
 def on_all_rows(
@@ -139,6 +144,8 @@ def _steadied(recipe: Recipe, share: float) -> Recipe:
 
 
 def _repeat(data: Dataset, task: Repeat) -> Repeated | None:
+    if task.learner is None:
+        return Repeated(task.start or b"", None)
     train = data.train[task.first_row :]
     held_out = None
     if task.fold is not None:

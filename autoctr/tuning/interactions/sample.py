@@ -1,6 +1,7 @@
 """The training rows on which interactions are judged, and the model that they must improve."""
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -36,7 +37,8 @@ def draw_sample(data: Dataset, seed: int) -> Sample:
     random = np.random.default_rng([seed, N_FOLDS])
     rows = data.train[sampled_rows(data.train, MAX_ROWS, random)]
     folds = folds_of(rows, N_FOLDS, random)
-    fields, counts = zip(*map(_renumbered, rows.fields, data.counts[: data.n_plain_fields]), strict=True)
+    with_ids = takewhile(lambda counts: len(counts.ids), data.counts[: data.n_plain_fields])
+    fields, counts = zip(*map(_renumbered, rows.fields, with_ids), strict=True)
     return Sample(replace(rows, fields=fields), counts, folds)
 
 

@@ -1,5 +1,6 @@
-"""How sure it is that the winner beats the baseline, and that it learned anything at all."""
+"""How sure it is that one model beats another on the same rows."""
 
+from dataclasses import dataclass
 from typing import Literal, Self
 
 from autoctr.config import Config
@@ -20,7 +21,7 @@ _VERDICTS = {
 
 
 class Interval(Config):
-    """A gain over the baseline on the same rows, with its 95% interval."""
+    """A gain over another model on the same rows, with its 95% interval."""
 
     gain: float
     low: float
@@ -60,9 +61,7 @@ class Comparison(Config):
     ) -> Self:
         """Compare two models' logits, which must have been calibrated in the same way."""
         own = rows.task.measurements(rows, winner)
-        other = rows.task.measurements(rows, baseline)
-        gains = {name: Interval.of(own[name] - other[name]) for name in own}
-        gains["logloss"] = Interval.of(other["logloss"] - own["logloss"])
+        gains = _gains(own, rows.task.measurements(rows, baseline))
 
         def beats_chance(name: str) -> bool:
             return name in own and own[name].value - 0.5 > _ERRORS_TO_LEARN[split] * own[name].standard_error
@@ -73,7 +72,7 @@ class Comparison(Config):
             metric = "auc"
         if not beats_chance("group_auc" if metric in RANKING_METRICS else "auc"):
             return cls(verdict="nothing learned", rows=split, notes=notes, **gains)
-        notes += _disagreements(gains, metric)
+        notes += _disagreements(gains, metric, "the winner")
         if "group_auc" in own and not beats_chance("group_auc"):
             notes.append("Within a request or group, the winner ranks no better than chance.")
         return cls(verdict=gains[metric].verdict, rows=split, notes=notes, **gains)
@@ -83,7 +82,67 @@ class Comparison(Config):
         return _VERDICTS[self.verdict]
 
 
-def _disagreements(gains: dict[str, Interval], metric: Metric) -> list[str]:
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    logits: Array
+    has_probabilities: bool = True
+    """Without them, `logits` are scores that only put the rows in order."""
+
+
+class HeadToHead(Config):
+    """A new model against the one that it would replace."""
+
+    verdict: Literal["better", "tie", "worse"]
+    """The verdict on the new model."""
+    metric: Metric
+    rows: int
+    old: str
+    new: str
+    old_scores: dict[str, float]
+    new_scores: dict[str, float]
+    gains: dict[str, Interval]
+    """By how much each of the new model's scores is better."""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, rows: Rows, n_rows: int, old: Contender, new: Contender, metric: Metric) -> Self:
+        before = rows.task.measurements(rows, old.logits)
+        after = rows.task.measurements(rows, new.logits)
+        gains = _gains(after, before)
+        notes = []
+        for side in (old, new):
+            if not side.has_probabilities:
+                notes.append(f"{side.name!r} is not between 0 and 1, so only its order counts.")
+                del gains["logloss"]
+        if metric not in gains:
+            notes.append(f"There is no {METRIC_TITLES[metric]} to compare, so the verdict is by AUC.")
+            metric = "auc"
+        return cls(
+            verdict=gains[metric].verdict,
+            metric=metric,
+            rows=n_rows,
+            old=old.name,
+            new=new.name,
+            old_scores={name: before[name].value for name in gains},
+            new_scores={name: after[name].value for name in gains},
+            gains=gains,
+            notes=notes + _disagreements(gains, metric, new.name),
+        )
+
+    @property
+    def sentence(self) -> str:
+        words = {"better": "beats", "tie": "ties with", "worse": "is worse than"}[self.verdict]
+        why = ": these rows cannot tell them apart" if self.verdict == "tie" else ""
+        return f"By {METRIC_TITLES[self.metric]}, {self.new} {words} {self.old}{why}."
+
+
+def _gains(own: dict[str, Measurement], other: dict[str, Measurement]) -> dict[str, Interval]:
+    gains = {name: Interval.of(own[name] - other[name]) for name in own}
+    return gains | {"logloss": Interval.of(other["logloss"] - own["logloss"])}
+
+
+def _disagreements(gains: dict[str, Interval], metric: Metric, subject: str) -> list[str]:
     """A sentence that names the scores which do not bear out the verdict, if there are any."""
     words = {"better": "is better", "tie": "ties", "worse": "is worse"}
     deciding = gains[metric].verdict
@@ -94,5 +153,5 @@ def _disagreements(gains: dict[str, Interval], metric: Metric) -> list[str]:
     ]
     if not others:
         return []
-    verdict = f"by {METRIC_TITLES[metric]} the winner {words[deciding]}"
+    verdict = f"by {METRIC_TITLES[metric]} {subject} {words[deciding]}"
     return [f"The scores disagree: {verdict}, but {', and '.join(others)}."]

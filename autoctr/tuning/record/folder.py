@@ -158,6 +158,7 @@ class Record:
             comparison=result.comparison,
             choices=result.choices,
             relearning=result.relearning,
+            diagnostics=result.diagnostics,
             model=str(self.folder / MODEL),
         )
 

@@ -52,6 +52,8 @@ class Problem(Config):
         yield "seed", self.seed
         yield from ((name.replace("_", " "), limit) for name, limit in self.limits if limit)
         yield "negative rate", self.columns.negative_rate
+        if self.columns.feedback_delay:
+            yield "feedback delay", self.columns.feedback_delay
         yield from ((f"split {name}", value) for name, value in self.columns.split if value)
         yield "encoding", self.columns.encoding
         for split, digest in self.files.items():

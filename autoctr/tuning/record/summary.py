@@ -6,11 +6,12 @@ from typing import Literal, Self
 from optuna.trial import FrozenTrial, TrialState
 
 from autoctr.config import Config, Value
-from autoctr.data.prepared.facts import DataFacts
+from autoctr.data.prepared.facts import ColumnDrift, DataFacts
 from autoctr.training.metrics import FinalScores, Metric, Scores
 from autoctr.training.progress import Progress
 from autoctr.tuning.record.comparison import Comparison
 from autoctr.tuning.record.findings import Interaction, StageOutcome
+from autoctr.tuning.record.refits import Refit
 
 NOTHING = "none"
 """The value of `beside` that adds no block."""
@@ -143,6 +144,8 @@ class Diagnostics(Config):
     """For each tenth of the winner's predictions: their mean, the click rate, and its standard error."""
     diagram: Diagram
     """The blocks of the best single model."""
+    drift: tuple[ColumnDrift, ...] = ()
+    """The last held-out part beside the training rows."""
 
 
 class Result(Config):
@@ -189,6 +192,15 @@ class Summary(Config):
     """The winner's folder."""
     damage: tuple[str, ...] = ()
     """A sentence for each damaged file, which names it. `resume` repairs them."""
+    diagnostics: Diagnostics | None = None
+    refit: Refit | None = None
+    """Set if this is no search but a refitted model, which has no trials."""
+
+    @classmethod
+    def of_refit(cls, refit: Refit) -> Self:
+        shared = {name: getattr(refit, name) for name in ("metric", "rows", "valid", "test", "model")}
+        blank = cls.unreadable(refit.name, "")
+        return blank.replace(state="finished", damage=(), data=refit.data or "", refit=refit, **shared)
 
     @classmethod
     def unreadable(cls, name: str, reason: str) -> Self:

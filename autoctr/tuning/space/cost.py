@@ -70,8 +70,9 @@ def work(spec: NetworkSpec) -> float:
 
         ids = torch.zeros(n_rows, len(spec.fields), dtype=torch.int32)
         signals = torch.zeros(*ids.shape, len(spec.signals))
+        past = torch.zeros(n_rows, spec.past.width) if spec.past else None
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            network(Batch(ids, signals, {}, torch.zeros(n_rows)))
+            network(Batch(ids, signals, {}, torch.zeros(n_rows), past=past))
         return sum(sizes)
 
     n_activations = n_kept(3) - n_kept(2) + network.embedding.table.numel()

@@ -174,6 +174,8 @@ class Space(Config):
         parameters = self.parameters | (self.with_history if data.has_history else {})
         parameters |= self.large_data if is_large(data) else {}
         parameters = {name: entry for name, entry in parameters.items() if suits(name, data)}
+        if data.is_live and "past" in parameters and parameters["past"].allows(True):
+            parameters["past"] = parameters["past"].replace(choices=(True,))
         for name in _ARCHITECTURE:
             if name in parameters and self.strategy.max_cost:
                 choices = affordable(list(map(str, parameters[name].choices)), data, self.strategy.max_cost)

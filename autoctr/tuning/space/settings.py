@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 
 from autoctr.config import Config, Value, describe_problem
-from autoctr.data.arrays import Dataset
+from autoctr.data.arrays import Dataset, FieldCounts
 from autoctr.models.architecture import towers_of
 from autoctr.models.block import BLOCKS, block_class
-from autoctr.models.spec import HistorySpec, NetworkSpec
+from autoctr.models.spec import HistorySpec, NetworkSpec, PastSpec
 from autoctr.models.trees import TreeInputs
 from autoctr.training.boosting import TreeRecipe
 from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
@@ -25,7 +25,7 @@ _NEEDS_READER_OF = {
     **dict.fromkeys(["embedding_size", "history", "side_vectors"], _EMBEDDED),
     "input_dropout": frozenset({"flat"}),
     **dict.fromkeys(["n_pairs", "n_triples"], frozenset({"flat", "products"})),
-    **dict.fromkeys(["rates", "counts", "numbers"], frozenset({"flat", "linear"})),
+    **dict.fromkeys(["rates", "counts", "numbers", "past"], frozenset({"flat", "linear"})),
 }
 _NEEDS_CHOICE = {
     "l1": ("optimiser", "ftrl"),
@@ -49,6 +49,8 @@ class TrialSettings(Recipe):
     counts: bool = True
     numbers: Literal["buckets", "ranks", "piecewise"] = "ranks"
     side_vectors: bool = True
+    past: bool | None = None
+    """Whether values' recent outcomes are read. Unless it is set, they are if there is a feedback delay."""
     input_dropout: float = Field(0, ge=0, lt=1)
     n_crosses: NonNegativeInt = 0
     n_pairs: NonNegativeInt | None = None
@@ -111,9 +113,15 @@ class TrialSettings(Recipe):
 
     def learner(self, data: Dataset, findings: Findings) -> Learner:
         if self.model == TREES:
-            inputs = TreeInputs.of(data.counts[: data.n_plain_fields + self.n_crosses])
-            return TreeLearner(inputs=inputs, recipe=self.trees)
+            return self.tree_learner(data.counts[: data.n_plain_fields + self.n_crosses], self._past(data))
         return NetworkLearner(spec=self.network(data, findings), recipe=self.recipe)
+
+    def tree_learner(self, fields: tuple[FieldCounts, ...], past: PastSpec | None) -> TreeLearner:
+        return TreeLearner(inputs=TreeInputs.of(fields, past), recipe=self.trees, listwise=self.listwise)
+
+    def _past(self, data: Dataset) -> PastSpec | None:
+        is_read = data.is_live if self.past is None else self.past
+        return PastSpec.of(data.counts[: data.n_plain_fields + self.n_crosses]) if is_read else None
 
     def network(self, data: Dataset, findings: Findings) -> NetworkSpec:
         tuples = findings.tuples(2)[: self.n_pairs or 0] + findings.tuples(3)[: self.n_triples]
@@ -129,6 +137,7 @@ class TrialSettings(Recipe):
             input_dropout=self.input_dropout,
             history=self.history if is_embedded and data.has_history else None,
             side_vectors=self.side_vectors and is_embedded,
+            past=None if _reads(self.architecture).isdisjoint(_NEEDS_READER_OF["past"]) else self._past(data),
         )
         return spec.with_tuples(sorted(tuples))
 
@@ -146,7 +155,7 @@ def applies(parameter: str, drawn: Mapping[str, Value]) -> bool:
     architecture = architecture_of({"model": TrialSettings.model_fields["model"].default, **drawn})
     group = parameter.partition(".")[0]
     if architecture == TREES:
-        return group in ("model", TREES, "n_crosses")
+        return group in ("model", TREES, "n_crosses", "past", "listwise")
     if parameter in _NEEDS_CHOICE:
         deciding, needed = _NEEDS_CHOICE[parameter]
         if drawn.get(deciding) != needed:
@@ -160,6 +169,8 @@ def suits(parameter: str, data: Dataset) -> bool:
     """Whether the data has what the parameter is about."""
     has = {
         "history": data.has_history,
+        "past": data.has_past,
+        "listwise": data.train.groups is not None,
         "numbers": any(counts.is_number for counts in data.counts),
         "side_vectors": any(counts.vector_width for counts in data.counts),
     }

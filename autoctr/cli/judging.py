@@ -1,0 +1,72 @@
+"""Prints an evaluation, a comparison or a refit."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from autoctr.cli.results import print_scores
+from autoctr.cli.tables import console_on, print_line, print_section, table
+from autoctr.data.prepared.facts import ColumnDrift
+from autoctr.report import tables
+from autoctr.training.metrics import METRIC_TITLES
+from autoctr.tuning.record.comparison import HeadToHead
+from autoctr.tuning.record.refits import Refit
+
+if TYPE_CHECKING:
+    from autoctr.api.evaluate import Evaluation
+
+_N_COLUMNS = 6
+
+
+def print_evaluation(name: str, evaluation: "Evaluation", by: str | None) -> None:
+    console = console_on(sys.stdout)
+    print_scores(f"{evaluation.rows:,} rows", {name: evaluation})
+    if by is not None:
+        metrics = ["auc"] if evaluation.group_auc is None else ["auc", "group_auc"]
+        headings = [by, ">rows", ">click rate", ">predicted", ">log loss"]
+        rows = [
+            [
+                *(
+                    own.name,
+                    f"{own.rows:,}",
+                    f"{own.click_rate:.2%}",
+                    f"{own.predicted:.2%}",
+                    f"{own.logloss:.4f}",
+                ),
+                *(tables.score_with_interval(own.scores, name) if own.scores else "" for name in metrics),
+            ]
+            for own in evaluation.segments
+        ]
+        print_section(console, table([*headings, *(f">{METRIC_TITLES[name]}" for name in metrics)], rows))
+    _print_drift(console, evaluation.drift, _N_COLUMNS, "--json")
+
+
+def print_comparison(comparison: HeadToHead) -> None:
+    console = console_on(sys.stdout)
+    console.print(table(*tables.head_to_head_table(comparison)))
+    console.print()
+    print_line(console, comparison.sentence, "bold")
+    for note in comparison.notes:
+        print_line(console, note)
+
+
+def print_refit(refit: Refit, show_all: bool = False) -> None:
+    console = console_on(sys.stdout)
+    print_line(console, f"The new model is {refit.name}, in {refit.model}")
+    print_line(console, tables.describe_refit(refit))
+    _print_drift(console, refit.drift, None if show_all else _N_COLUMNS, f"autoctr show {refit.name} --all")
+    commands = [[f"autoctr predict {refit.name} FILE -o out.csv", "score new rows"]]
+    if refit.comparison:
+        console.print()
+        print_comparison(refit.comparison)
+        commands.append([f"autoctr refit {refit.name}", "learn from the held-out rows too"])
+    print_section(console, table(["next", ""], commands))
+
+
+def _print_drift(console: Console, columns: Sequence[ColumnDrift], limit: int | None, rest: str) -> None:
+    if columns:
+        print_section(console, table(*tables.drift_table(columns[:limit])))
+    if n_left_out := len(columns) - len(columns[:limit]):
+        print_line(console, f"  and {n_left_out} more: {rest}", "dim")

@@ -1,0 +1,185 @@
+"""Chooses the fields whose past is followed, and finds those whose values soon give way to new ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from autoctr.data.arrays import Array, FieldRows, FieldTuple
+from autoctr.data.encoding.array_files import save_array
+from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.encoding.fields import Field, FieldEncoder
+from autoctr.data.encoding.past import Past
+from autoctr.data.encoding.timeline import TimedParts, Timeline
+from autoctr.data.prepared.field_files import restored_keys, save_field, save_unseen_keys
+from autoctr.data.prepared.log import Log
+from autoctr.data.prepared.past_selection import PastSelection
+from autoctr.data.values.keys import cross_keys
+from autoctr.durations import parse_duration
+from autoctr.errors import InputError
+
+_MAX_CANDIDATES = 32
+_REPLAYED_ROWS = 200_000
+_TWO_WEEKS = 14 * 86_400
+_N_PAIRED = (3, 14)
+_MIN_TURNOVER = 0.2
+_MIN_VALID_ROWS = 100
+_MAX_CELLS = 50_000_000
+
+
+def _max_followed(n_rows: int) -> int:
+    """How many columns may be followed. Each takes 24 bytes a row on disk, so a large log gets few."""
+    return int(np.clip(_MAX_CELLS // n_rows, 2, 8))
+
+
+def fit_timeline(log: Log) -> Timeline | None:
+    """The log's timeline, if it has the time of each event and later rows are held out."""
+    n_train, n_valid, _ = log.sizes
+    text = log.schema.feedback_delay
+    clock = log.clock
+    if clock is None or clock.column.role != "time":
+        problem = "a column with the date and time of each event; name it with --split-by"
+    elif not clock.holds_out_later_rows(n_train):
+        problem = f"validation and test rows with a later {clock.column.name!r} than the training rows"
+    else:
+        delay = parse_duration(text, "the feedback delay") if text else None
+        train, valid, _ = np.split(clock.times, [n_train, n_train + n_valid])
+        return Timeline.fit(clock.column, train, valid, delay, _max_followed(len(log.rows)) // 2)
+    if text:
+        raise InputError(f"--feedback-delay needs {problem}")
+    return None
+
+
+@dataclass(frozen=True)
+class Follower:
+    """Gives an encoder's fields their past, and writes the rows' signals beside their ids."""
+
+    encoder: Encoder
+    fields: Sequence[FieldRows]
+    parts: TimedParts
+    folder: Path
+    notes: list[str]
+    warnings: list[str]
+
+    def follow_best(self) -> Encoder:
+        timeline = self.parts.timeline
+        categories = [n for n, own in enumerate(self.encoder.fields) if own.field.kind == "category"]
+        if timeline.delay and not categories:
+            raise InputError("--feedback-delay follows the values of categories, and the data has none")
+        categories.sort(key=lambda index: -len(self.encoder.fields[index].vocabulary))
+        short_lived = [index for index in categories if self._turnover(index) >= _MIN_TURNOVER]
+        needed = short_lived[:1] or (categories[:1] if timeline.delay else [])
+        limit = _max_followed(len(self.fields[0].ids))
+        rows = self.parts.parts[0].order[-_REPLAYED_ROWS:]
+        keys = {index: self._keys((index,))[rows] for index in {*needed, *categories[:_MAX_CANDIDATES]}}
+        selection = PastSelection(timeline, self.parts.parts[0][rows], keys)
+        chosen = selection.extend([(n,) for n in needed], [(n,) for n in categories[:_MAX_CANDIDATES]], limit)
+        if timeline.delay:
+            chosen = selection.extend(chosen, _likely_pairs(categories), len(chosen) + limit // 2)
+        encoder = self._following(dict.fromkeys(chosen), short_lived + self._dates())
+        self._remark(encoder, short_lived)
+        return encoder
+
+    def follow_as(self, old: Encoder, is_warm: bool) -> Encoder:
+        """Follow the fields that an older model does. A warm start goes on from their past."""
+        plain = old.first(len(old.fields) - len(old.crosses))
+        short_lived = [
+            n for n, own in enumerate(plain.fields) if own.field.is_short_lived and own.field.column
+        ]
+        earlier = {
+            plain.fields[n].field.parts or (n,): past if is_warm else None for n, past in plain.pasts.items()
+        }
+        return self._following(earlier, short_lived)
+
+    def _following(self, earlier: dict[FieldTuple, Past | None], short_lived: list[int]) -> Encoder:
+        """`earlier` has each field or pair to follow, with the past to go on from."""
+        if not earlier:
+            return self.encoder
+        encoders = list(self.encoder.fields)
+        for index in short_lived:
+            encoders[index] = replace(
+                encoders[index], field=encoders[index].field.replace(is_short_lived=True)
+            )
+        for parts, start in earlier.items():
+            keys = self._keys(parts)
+            index = parts[0] if len(parts) == 1 else self._add_pair(encoders, parts, keys)
+            past, signals = self.parts.fit(keys, start)
+            save_array(self.folder, f"{index}.past", signals)
+            encoders[index] = replace(encoders[index], past=past)
+        return Encoder(self.encoder.schema, tuple(encoders), self.parts.timeline)
+
+    def _add_pair(self, encoders: list[FieldEncoder], parts: FieldTuple, keys: Array) -> int:
+        name = " x ".join(encoders[part].field.name for part in parts)
+        index = len(encoders)
+        encoders.append(FieldEncoder.of_pair(Field(name=name, kind="pair", parts=parts, is_short_lived=True)))
+        rows = encoders[index].encode(keys)
+        save_field(self.folder, index, rows)
+        save_unseen_keys(self.folder, index, encoders[index].field, keys, rows)
+        return index
+
+    def _keys(self, parts: FieldTuple) -> Array:
+        keys = [
+            restored_keys(self.folder, f"{n}.unseen", self.encoder.fields[n].vocabulary, self.fields[n].ids)
+            for n in parts
+        ]
+        return keys[0] if len(parts) == 1 else cross_keys(keys)
+
+    def _dates(self) -> list[int]:
+        """The fields that only say which training day it was. With one week of rows, so does the weekday."""
+        times = self.parts.parts[0].times
+        kinds = ["number"] if np.nanmax(times) - np.nanmin(times) > _TWO_WEEKS else ["number", "weekday"]
+        name = self.parts.timeline.column.name
+        return [
+            n
+            for n, own in enumerate(self.encoder.fields)
+            if own.field.column == name and own.field.kind in kinds
+        ]
+
+    def _unseen_share(self, index: int) -> float:
+        train, valid, *_ = self.parts.parts
+        ids = self.fields[index].ids[len(train) :][: len(valid)]
+        return float(np.mean(self.encoder.fields[index].tallies[ids, 0] == 0))
+
+    def _turnover(self, index: int) -> float:
+        """The share of validation rows with an unseen value, beyond what rare values account for."""
+        if len(self.parts.parts[1]) < _MIN_VALID_ROWS:
+            return 0
+        return self._unseen_share(index) - _share_seen_once(self.encoder.fields[index])
+
+    def _remark(self, encoder: Encoder, short_lived: list[int]) -> None:
+        timeline = self.parts.timeline
+        names = [repr(own.field.name) for own in encoder.fields]
+        if timeline.delay:
+            delay = self.encoder.schema.feedback_delay
+            self.notes.append(
+                f"Each row knows the outcomes from {delay} before it and earlier, by "
+                f"{', '.join(names[index] for index in encoder.pasts)}. "
+                "A served model needs them too: see `autoctr observe`."
+            )
+            train = self.parts.parts[0]
+            steps = np.diff(train.times[train.order])
+            if (step := steps[steps > 0].min()) > timeline.delay:
+                self.warnings.append(
+                    f"{timeline.column.name!r} moves in steps of {step:,.0f} s or more. If it is rounded, "
+                    f"rows know outcomes sooner than after {delay}, and the scores are too good."
+                )
+        elif short_lived:
+            self.notes.append(
+                f"The values of {names[short_lived[0]]} turn over quickly: "
+                f"{self._unseen_share(short_lived[0]):.0%} of the validation rows have a new one. "
+                "If outcomes can reach the model while it serves, say how soon, as in --feedback-delay 1h."
+            )
+
+
+def _share_seen_once(encoder: FieldEncoder) -> float:
+    """Good's estimate of the share of unseen values, were the rows drawn at random."""
+    counts = encoder.tallies[:, 0]
+    return np.count_nonzero(counts == 1) / counts.sum(dtype=float)
+
+
+def _likely_pairs(by_falling_size: list[int]) -> list[FieldTuple]:
+    """The largest categories, which are the user and the item, each with each of the others."""
+    pairs = product(*(by_falling_size[:size] for size in _N_PAIRED))
+    return list(dict.fromkeys(tuple(sorted(pair)) for pair in pairs if pair[0] != pair[1]))

@@ -1,0 +1,52 @@
+"""Finds the fields and pairs whose past says most about a click, by forward selection and least squares."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from autoctr.data.arrays import N_PAST_SIGNALS, Array, FieldTuple
+from autoctr.data.encoding.past import Events, Past
+from autoctr.data.encoding.timeline import Timeline
+from autoctr.data.values.keys import cross_keys
+
+_JUDGED_ROWS = 80_000
+_MIN_CHI_SQUARE = 40
+"""Signals that explain nothing reach this once in some 10,000 tries."""
+
+
+class PastSelection:
+    def __init__(self, timeline: Timeline, events: Events, keys: Mapping[int, Array]) -> None:
+        """The events are in order of time, and `keys` has each candidate field's."""
+        self._timeline = timeline
+        self._events = events
+        self._keys = keys
+        # The first rows know too little to judge by.
+        self._judged = slice(max(len(events) // 4, len(events) - _JUDGED_ROWS), None)
+
+    def extend(
+        self, chosen: Sequence[FieldTuple], candidates: Sequence[FieldTuple], limit: int
+    ) -> list[FieldTuple]:
+        """Add the candidate that explains most of what is left, for as long as that is beyond chance."""
+        chosen = list(chosen)
+        everything = list(dict.fromkeys([*chosen, *candidates]))
+        labels = self._events.clicks[self._judged] > 0
+        columns = np.column_stack([*map(self._signals, everything), labels]).astype(np.float64)
+        columns -= columns.mean(axis=0)
+        products = columns.T @ columns
+        places = {own: N_PAST_SIGNALS * n + np.arange(N_PAST_SIGNALS) for n, own in enumerate(everything)}
+
+        def unexplained(fields: list[FieldTuple]) -> float:
+            used = np.array([places[own] for own in fields], int).ravel()
+            ridged = products[np.ix_(used, used)] + np.eye(len(used))
+            return products[-1, -1] - products[used, -1] @ np.linalg.solve(ridged, products[used, -1])
+
+        while len(chosen) < min(limit, len(everything)):
+            left, best = min((unexplained([*chosen, own]), own) for own in everything if own not in chosen)
+            if len(labels) * (unexplained(chosen) - left) <= _MIN_CHI_SQUARE * left:
+                break
+            chosen.append(best)
+        return chosen
+
+    def _signals(self, parts: FieldTuple) -> Array:
+        keys = cross_keys([self._keys[part] for part in parts])
+        return self._timeline.learn(Past(self._timeline.half_lives), keys, self._events)[self._judged]
