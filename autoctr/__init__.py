@@ -5,22 +5,27 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autoctr.api.compare import compare
+    from autoctr.api.estimator import AutoCTRClassifier
     from autoctr.api.evaluate import evaluate
     from autoctr.api.export import export
+    from autoctr.api.inspect import inspect
     from autoctr.api.load import load
     from autoctr.api.refit import refit
+    from autoctr.api.report import report
     from autoctr.api.resume import resume
     from autoctr.api.search import search
+    from autoctr.api.show import list_searches, show
+    from autoctr.api.summary import Summary
     from autoctr.errors import AutoCTRError, InputError
     from autoctr.models.batch import Features, Shape
     from autoctr.models.block import Block
     from autoctr.serving.drift import DriftWarning
     from autoctr.serving.model import Model
     from autoctr.tuning.record.refits import Refit
-    from autoctr.tuning.record.summary import Summary
 
 __version__ = "0.1.0"
 __all__ = [
+    "AutoCTRClassifier",
     "AutoCTRError",
     "Block",
     "DriftWarning",
@@ -33,13 +38,18 @@ __all__ = [
     "compare",
     "evaluate",
     "export",
+    "inspect",
+    "list_searches",
     "load",
     "refit",
+    "report",
     "resume",
     "search",
+    "show",
 ]
 
 _MODULES = {
+    "AutoCTRClassifier": "autoctr.api.estimator",
     "AutoCTRError": "autoctr.errors",
     "Block": "autoctr.models.block",
     "DriftWarning": "autoctr.serving.drift",
@@ -48,14 +58,18 @@ _MODULES = {
     "Model": "autoctr.serving.model",
     "Refit": "autoctr.tuning.record.refits",
     "Shape": "autoctr.models.batch",
-    "Summary": "autoctr.tuning.record.summary",
+    "Summary": "autoctr.api.summary",
     "compare": "autoctr.api.compare",
     "evaluate": "autoctr.api.evaluate",
     "export": "autoctr.api.export",
+    "inspect": "autoctr.api.inspect",
+    "list_searches": "autoctr.api.show",
     "load": "autoctr.api.load",
     "refit": "autoctr.api.refit",
+    "report": "autoctr.api.report",
     "resume": "autoctr.api.resume",
     "search": "autoctr.api.search",
+    "show": "autoctr.api.show",
 }
 
 

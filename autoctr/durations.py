@@ -1,6 +1,7 @@
 """Reads durations such as `90s`, `1h30m` or `2 days`."""
 
 import re
+from datetime import timedelta
 
 from autoctr.errors import InputError
 
@@ -16,12 +17,14 @@ _NUMBER = r"\d+(?:\.\d+)?"
 _PART = rf"({_NUMBER})([a-z]+)"
 
 
-def parse_duration(text: str | float, what: str) -> float:
+def parse_duration(text: str | float | timedelta, what: str) -> float:
     """The seconds in a duration. A bare number counts seconds, and `what` names the option in an error.
 
     pandas' `Timedelta` would read `90` as nanoseconds and `5ms` as a duration that nobody means here.
     """
-    compact = str(text).lower().replace(" ", "")
+    compact = (
+        (f"{text.total_seconds():f}" if isinstance(text, timedelta) else str(text)).lower().replace(" ", "")
+    )
     if re.fullmatch(_NUMBER, compact):
         compact += "s"
     parts = re.findall(_PART, compact)
@@ -36,3 +39,9 @@ def describe_duration(seconds: float) -> str:
     """The one spelling of a duration, in the largest unit that gives a whole number."""
     unit = max((unit for unit in _UNITS if seconds % unit == 0), default=1)
     return f"{seconds / unit:f}".rstrip("0").rstrip(".") + _UNITS[unit][0]
+
+
+def as_clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(max(0, seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"

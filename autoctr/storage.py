@@ -191,6 +191,15 @@ def remove_drafts(folder: Path) -> None:
         _remove(draft)
 
 
+def remove_folder(folder: Path) -> None:
+    """It is renamed first, so that a kill leaves no half of it under its name."""
+    _remove(folder.rename(_draft_of(folder)))
+
+
+def is_draft(path: Path) -> bool:
+    return path.name.startswith(_UNFINISHED)
+
+
 def _draft_of(target: Path) -> Path:
     return target.with_name(f"{_UNFINISHED}{uuid.uuid4().hex[:8]}-{target.name}")
 

@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser
 from dataclasses import dataclass
 
-from autoctr.api.show import summarise
+from autoctr.api.show import show
 from autoctr.data.sources.catalog import KNOWN_SETS
 from autoctr.tuning.record.summary import Summary
 from benchmarks.cache import OUT, print_table
@@ -63,7 +63,7 @@ def main() -> None:
         command = [sys.executable, "-m", "autoctr", "search", name, *options]
         if status := subprocess.run(command, stdout=sys.stderr).returncode:
             raise SystemExit(status)
-        rows.append(row_of(name, summarise(name)))
+        rows.append(row_of(name, show(name)))
     headings = ["set", "autoctr", "its best single model", "its LR", "BARS: top", "DCNv2", "DeepFM", "LR"]
     print_table("Test AUC / log loss", headings, rows)
 

@@ -26,7 +26,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from autoctr.api.show import summarise
+from autoctr.api.show import show
 from autoctr.tracking.client import connect
 from autoctr.tracking.settings import mlflow_settings
 from autoctr.tuning.record.summary import TrialSummary
@@ -109,7 +109,7 @@ class Search:
 
     def finish(self) -> dict[str, Any]:
         status = subprocess.run(self._command, capture_output=True, check=False).returncode
-        summary = summarise("clicks")
+        summary = show("clicks")
         trials = dict(enumerate(summary.trials))
         with mlflow_settings:
             client = connect(self.home)
@@ -124,7 +124,7 @@ class Search:
 
     def _note_finished_trials(self) -> None:
         if (self.home / "searches" / "clicks" / "search.json").exists():
-            for trial in summarise("clicks").trials:
+            for trial in show("clicks").trials:
                 if trial.state != "running":
                     self.finished.setdefault(trial.number, trial)
 

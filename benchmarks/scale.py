@@ -1,4 +1,4 @@
-"""Preparing, searching and predicting on generated logs of 4 and 40 million rows. Needs 40 GB of disk."""
+"""Preparing, searching and predicting on generated logs of 4 and 40 million rows. Needs 50 GB of disk."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from autoctr.api.show import summarise
+from autoctr.api.show import show
 from benchmarks.cache import OUT, measured, print_table
 
 SMALL = 4_000_000
@@ -44,9 +44,16 @@ def with_nothing_cached(command: str, n_rows: int, *options: str) -> dict[str, f
     return cost(*AUTOCTR, command, log_of(n_rows), *options)
 
 
+def with_side_tables(n_rows: int) -> dict[str, float]:
+    paths = [OUT / f"{column}.csv" for column in ("site_id", "device_id")]
+    for path in paths:
+        cost("-m", "benchmarks.avazu_like", path)
+    return with_nothing_cached("inspect", n_rows, *(f"--join={path}" for path in paths))
+
+
 def search() -> dict[str, Any]:
     seconds = with_nothing_cached("search", LARGE, "--name", "large", "--time", TIME_LIMIT)["seconds"]
-    summary = summarise("large")
+    summary = show("large")
     return {
         "seconds": round(seconds),
         "trials": len(summary.trials),
@@ -61,6 +68,7 @@ def main() -> None:
         ("pandas", SMALL, lambda: cost("-c", PANDAS, log_of(SMALL))),
         ("prepare", SMALL, partial(with_nothing_cached, "inspect", SMALL)),
         ("prepare", LARGE, partial(with_nothing_cached, "inspect", LARGE)),
+        ("prepare-joined", LARGE, partial(with_side_tables, LARGE)),
     ]
     costs = [(name, n_rows, measured(f"{name}-{n_rows}", step)) for name, n_rows, step in steps]
     searched = measured(f"search-{LARGE}", search)

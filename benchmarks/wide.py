@@ -15,7 +15,7 @@ import psutil
 from sklearn.metrics import roc_auc_score
 
 import autoctr
-from autoctr.api.show import summarise
+from autoctr.api.show import show
 from benchmarks.cache import OUT, measured, print_table
 
 N_ROWS = 2000
@@ -68,7 +68,7 @@ def search(n_columns: int, planted: str) -> dict[str, Any]:
         "seconds": round(seconds),
         "peak GB": round(peak, 1),
         "columns kept": len(model.encoder.schema.features),
-        "first trial's validation AUC": round(summarise("wide").trials[0].metrics["auc"], 3),
+        "first trial's validation AUC": round(show("wide").trials[0].metrics["auc"], 3),
         "winner's AUC on new rows": round(roc_auc_score(fresh["click"], model.predict(fresh)), 3),
         "best possible": round(roc_auc_score(fresh["click"], logits), 3),
     }

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 from autoctr.api.home import search_names
-from autoctr.api.show import summarise
+from autoctr.api.show import show
+from autoctr.cli.main import app
 from autoctr.data.inference.roles import Roles, infer_schema
 from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
 from autoctr.data.readers.table import PLAIN
@@ -157,7 +159,7 @@ parameters:
 
 
 def trials_of(name):
-    return summarise(name).trials if name in search_names() else ()
+    return show(name).trials if name in search_names() else ()
 
 
 def is_mid_trial(name, n_finished=0, n_running=1):
@@ -172,6 +174,13 @@ def assert_same_rows(ours, theirs):
     for field, other in zip(ours.fields, theirs.fields, strict=True):
         np.testing.assert_equal(field.ids, other.ids)
         np.testing.assert_equal(field.signals, other.signals)
+
+
+def command(*words, status=0, input=None):
+    """Runs a command in this process, and returns what it printed."""
+    done = CliRunner().invoke(app, list(map(str, words)), input, catch_exceptions=False)
+    assert done.exit_code == status
+    return done.stdout
 
 
 def log_loss(labels, logits):

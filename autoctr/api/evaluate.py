@@ -1,6 +1,8 @@
 """Measures a model on labelled rows: as a whole, by segment, and for drift."""
 
 import numpy as np
+import pandas as pd
+from pydantic import Field
 
 from autoctr.api.load import ModelName, as_model
 from autoctr.api.reading import opened_for, parse_options_of
@@ -9,6 +11,9 @@ from autoctr.api.segments import segments_of
 from autoctr.config import Config
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.prepared.facts import ColumnDrift
+from autoctr.errors import InputError
+from autoctr.reporting.frames import drift_frame
+from autoctr.reporting.tables import METRICS
 from autoctr.serving.model import RawRows
 from autoctr.training.metrics import FinalScores, final_scores
 
@@ -27,8 +32,20 @@ class Segment(Config):
 class Evaluation(FinalScores):
     rows: int
     """Where rows are counted, the number of impressions."""
-    drift: tuple[ColumnDrift, ...]
-    segments: tuple[Segment, ...] = ()
+    drift: tuple[ColumnDrift, ...] = Field(repr=False)
+    segments: tuple[Segment, ...] = Field((), repr=False)
+
+    def frame(self, table: str = "segments") -> pd.DataFrame:
+        """The `segments` or the `drift`, as a pandas frame."""
+        if table == "drift":
+            return drift_frame(self.drift)
+        if table != "segments":
+            raise InputError(f"unknown table {table!r}; choose from segments, drift")
+        return pd.DataFrame(
+            own.model_dump(exclude={"scores"})
+            | (own.scores.model_dump(include=set(METRICS), exclude_none=True) if own.scores else {})
+            for own in self.segments
+        )
 
 
 def evaluate(

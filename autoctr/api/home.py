@@ -44,8 +44,8 @@ def refit_rows_folder(name: str) -> Path:
 
 
 def search_names() -> list[str]:
-    folders = {path.parent for path in home().glob("searches/*/search.json")}
-    folders |= {path.parent.parent for path in home().glob("searches/*/backup/search.json")}
+    folders = {path.parent for path in home().glob("searches/[!.]*/search.json")}
+    folders |= {path.parent.parent for path in home().glob("searches/[!.]*/backup/search.json")}
     return sorted(folder.name for folder in folders)
 
 

@@ -2,30 +2,67 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
 
 from autoctr.api.home import cache_folder
+from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
-from autoctr.api.reading import Reading
+from autoctr.api.reading import DataOptions, PathName, read_data
 from autoctr.data.inference.profiles import ColumnProfile, profile_columns
 from autoctr.data.inference.sampling import RowSample
 from autoctr.data.prepared.facts import DataFacts
 from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
+from autoctr.data.readers.frames import Frame
 from autoctr.errors import InputError
+from autoctr.host import leaving_host_alone
 from autoctr.storage import staged
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Inspection:
     facts: DataFacts
+    """The split, with its `notes` and `warnings`."""
+    schema: dict[str, Any]
+    """The columns' roles. Edit it, and pass it to `search`."""
     n_sampled: int
     """The profiles are of this many rows, drawn from the whole training table."""
     n_rows: int
     columns: list[ColumnProfile]
 
+    def frame(self) -> pd.DataFrame:
+        """A row for each column."""
+        rows = [
+            (
+                *(own.column.name, own.column.role, own.n_distinct, own.missing_share, own.column.reason),
+                *(self.facts.column_aucs.get(own.column.name), own.values),
+            )
+            for own in self.columns
+        ]
+        names = ["column", "role", "distinct", "missing", "why", "auc", "values"]
+        return pd.DataFrame(rows, columns=names).astype({"distinct": "Int64"})
 
-def inspect_data(reading: Reading, seed: int, output: Path | None, observer: Observer) -> Inspection:
+    def __repr__(self) -> str:
+        warnings = [f"Warning: {warning}" for warning in self.facts.warnings]
+        columns = self.frame().drop(columns="values").set_index("column").round(3)
+        return "\n".join([self.facts.sentence, repr(columns), *self.facts.notes, *warnings])
+
+
+@leaving_host_alone()
+def inspect(data: Frame | PathName, *, seed: int = 0, **options: Any) -> Inspection:
+    """Find each column's role, the split and any leaks. `options` are those of `search` about the data."""
+    with observing(None) as observer:
+        return inspect_data(data, DataOptions.of(options), seed, None, observer)
+
+
+def inspect_data(
+    data: Frame | PathName, options: DataOptions, seed: int, output: Path | None, observer: Observer
+) -> Inspection:
     if output and output.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"the schema is YAML, so {output} must end in .yaml")
+    reading = read_data(data, options, observer)
     observer.stage("Preparing the data")
     folder = prepared_folder(cache_folder(), data_key(reading.source, reading.schema, seed))
     prepared = prepare(reading.source, reading.schema, seed, folder)
@@ -34,4 +71,7 @@ def inspect_data(reading: Reading, seed: int, output: Path | None, observer: Obs
         with staged(output) as draft:
             draft.write_text(schema.to_yaml(), encoding="utf-8")
     sample = RowSample.of_table(reading.source.splits["train"], schema)
-    return Inspection(prepared.facts, len(sample.rows), sample.n_rows, profile_columns(sample, schema))
+    profiles = profile_columns(sample, schema)
+    return Inspection(
+        prepared.facts, yaml.safe_load(schema.to_yaml()), len(sample.rows), sample.n_rows, profiles
+    )

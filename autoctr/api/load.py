@@ -1,24 +1,45 @@
-"""Loads a model."""
+"""Loads a model. Neither Ray nor MLflow is imported."""
 
 from os import PathLike
 from typing import TypeAlias
 
 from autoctr.api.finding_models import model_folder
+from autoctr.api.home import data_folder
+from autoctr.data.encoding.newer_tables import with_newer_table
+from autoctr.data.readers.formats import open_table
+from autoctr.data.readers.frames import as_table, is_path
+from autoctr.data.readers.table import PLAIN
+from autoctr.data.schema import ParseOptions
+from autoctr.data.sources.finding import lasting_name, local_path
+from autoctr.data.sources.side_tables import Joins, named_tables
 from autoctr.serving.folder import load_model
 from autoctr.serving.model import Model
 
 ModelName: TypeAlias = Model | str | PathLike[str]
 
 
-def load(model: str | PathLike[str], choice: str | None = None) -> Model:
+def load(model: str | PathLike[str], choice: str | None = None, *, join: Joins = None) -> Model:
     """Load the winner of the search with this name, a refitted model, or the model in this folder.
 
     `choice` picks a search's best `single` model or its `light` net instead.
+    `join` gives newer side tables, in place of those that the model carries.
     A search that has not finished gives its best model so far, with a warning.
     """
     with model_folder(model, choice) as folder:
-        return load_model(folder, choice)
+        return with_newer_tables(load_model(folder, choice), join)
 
 
 def as_model(model: ModelName) -> Model:
     return model if isinstance(model, Model) else load(model)
+
+
+def with_newer_tables(model: Model, join: Joins, parse_options: ParseOptions = PLAIN) -> Model:
+    """Give a model that has just been loaded these side tables."""
+    for rows, columns in named_tables(join):
+        on = columns and columns.partition("=")[0].strip()
+        if is_path(rows):
+            table = open_table(local_path(str(rows), data_folder()), parse_options)
+            model.encoder = with_newer_table(model.encoder, table, lasting_name(str(rows)), on)
+        else:
+            model.encoder = with_newer_table(model.encoder, as_table(rows), "frame-newer.parquet", on)
+    return model

@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from autoctr.api.reading import opened_for
 from autoctr.data.readers.compression import compressing
+from autoctr.data.readers.joining import describe_unmatched, unmatched_shares
 from autoctr.data.schema import ParseOptions
 from autoctr.errors import InputError
 from autoctr.serving.model import Model
@@ -26,14 +27,20 @@ def predict_file(
     keep: Sequence[str],
     for_kaggle: bool,
     replays: bool = False,
+    explains: bool = False,
+    note: Callable[[str], None] = lambda text: None,
 ) -> int:
     """Writes the kept columns and a probability for each row, and returns the number of rows."""
+    if explains and (replays or for_kaggle):
+        raise InputError("--explain goes with neither --replay nor --kaggle")
     written_as = output_format(output)
     table = opened_for(model.encoder, file, parse_options, labelled=replays)
     source = Path(file).expanduser()
     if output and output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"the output would overwrite the input {file}")
-    predicted = partial(predictions, model, table, typed=written_as.is_typed, replays=replays)
+    predicted = partial(
+        predictions, model, table, typed=written_as.is_typed, replays=replays, explains=explains
+    )
     if not for_kaggle:
         batches = predicted(keep, "probability")
     elif len(keep) > 1:
@@ -41,8 +48,13 @@ def predict_file(
     else:
         batches = predicted(keep or ["id"], "click")
         batches = (batch.rename_columns(["id", "click"]) for batch in batches)
+    n_numbers = 1 + len(model.explainer().names) if explains else 1
     with _open_output(output) as stream:
-        return written_as.write(batches, stream)
+        n_rows = written_as.write(batches, stream, n_numbers)
+    for side, share in unmatched_shares(table).items():
+        if share:
+            note(describe_unmatched(side.join, share))
+    return n_rows
 
 
 @contextmanager

@@ -1,10 +1,9 @@
 """What `search` and `inspect` do first: find the data, and settle what its columns mean."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
@@ -14,17 +13,23 @@ from autoctr.data.readers.formats import open_rows
 from autoctr.data.readers.frames import Frame, is_path
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import ParseOptions, Schema, Split
-from autoctr.data.sources.finding import Source, find_source, local_path, store_frame
+from autoctr.data.sources.finding import Source, find_source, local_path, store_frame, store_frames
+from autoctr.data.sources.side_tables import Joins, joins_of, with_joins
 from autoctr.durations import describe_duration, parse_duration
-from autoctr.errors import InputError
+from autoctr.errors import InputError, suggest
 
 PathName = str | PathLike[str]
+Settings = PathName | Mapping[str, Any]
+"""A built-in name, a YAML file, or what such a file holds."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
     """What a user says about the data, as `search` and `inspect` take it."""
 
+    valid: Frame | None = None
+    test: Frame | None = None
+    join: Joins = None
     label: str | int | None = None
     positive: str | Sequence[Any] = ()
     drop: str | Sequence[str] = ()
@@ -39,10 +44,17 @@ class DataOptions:
     split_gap: str | float | None = None
     negative_rate: float | None = None
     feedback_delay: str | float | None = None
-    schema: PathName | None = None
+    schema: Settings | None = None
     encoding: str | None = None
     date_order: str | None = None
     decimal: str | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in options.keys() - known:
+            raise InputError(f"unknown option {name!r}; {suggest(name, known)}")
+        return cls(**options)
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,7 @@ class Reading:
 
 def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) -> Reading:
     observer.stage("Reading the data")
-    given = Schema.read(Path(options.schema)) if options.schema else Schema()
+    given = Schema.read(options.schema or {})
     if options.feedback_delay is not None:
         seconds = parse_duration(options.feedback_delay, "the feedback delay")
         given = given.replace(feedback_delay=describe_duration(seconds))
@@ -75,8 +87,23 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
     }
     checked_roles = Roles.from_user(roles, "bad option")
     parse_options = parse_options_of(options.encoding or given.encoding, options.date_order, options.decimal)
-    place, source = source_of(data, parse_options, observer)
-    return Reading(place, source, infer_schema(source.splits["train"], checked_roles))
+    place, source = source_of(_with_held_out(data, options), parse_options, observer)
+    joins = joins_of(options.join, data_folder()) or given.joins
+    source = with_joins(source, joins, data_folder(), parse_options)
+    schema = infer_schema(source.splits["train"], checked_roles)
+    return Reading(place, source, schema.replace(joins=tuple(side.join for side in source.sides)))
+
+
+def _with_held_out(data: Frame | PathName, options: DataOptions) -> Frame | PathName:
+    splits: dict[str, Any] = {"train": data, "valid": options.valid, "test": options.test}
+    splits = {split: frame for split, frame in splits.items() if frame is not None}
+    if len(splits) == 1:
+        return data
+    if any(map(is_path, splits.values())):
+        raise InputError(
+            "`valid` and `test` go with frames; name files train.*, valid.* and test.* in one folder"
+        )
+    return store_frames(splits, data_folder())
 
 
 def source_of(data: Frame | PathName, parse_options: ParseOptions, observer: Observer) -> tuple[str, Source]:
@@ -89,7 +116,7 @@ def opened_for(
 ) -> Table:
     """A frame, or a file wherever it is, as this encoder reads it."""
     rows = local_path(str(rows), data_folder()) if is_path(rows) else rows
-    return open_rows(rows, encoder.schema, parse_options, labelled=labelled)
+    return encoder.joined(open_rows(rows, encoder.schema, parse_options, labelled=labelled))
 
 
 def parse_options_of(encoding: str | None, date_order: str | None, decimal: str | None) -> ParseOptions:

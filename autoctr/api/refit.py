@@ -3,8 +3,9 @@
 import math
 import re
 import time
+import uuid
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
@@ -23,22 +24,29 @@ from autoctr.api.home import (
     refit_rows_folder,
     search_names,
 )
+from autoctr.api.load import with_newer_tables
+from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
 from autoctr.api.reading import PathName, parse_options_of, source_of
 from autoctr.api.scoring import Scored, n_impressions
-from autoctr.api.show import summarise
+from autoctr.api.show import show
+from autoctr.data.arrays import Array, Ragged
 from autoctr.data.encoding.array_files import map_array
 from autoctr.data.prepared.extending import can_extend
 from autoctr.data.prepared.fitting import Layout
 from autoctr.data.prepared.folder import Prepared, is_intact
 from autoctr.data.prepared.preparing import labelled_tables, prepare
 from autoctr.data.readers.frames import Frame
+from autoctr.data.readers.table import Table
+from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.finding import Source, lasting_name
+from autoctr.data.sources.side_tables import Joins, named_tables, with_sides
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.serving.folder import choices_in, load_model, write_models
 from autoctr.serving.model import Model
 from autoctr.storage import scratch_in, staged
+from autoctr.tracking.refits import log_refit
 from autoctr.training.metrics import Metric, final_scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.refitting import refitted
@@ -53,6 +61,7 @@ def refit(
     data: Frame | PathName | None = None,
     *,
     warm: bool = False,
+    join: Joins = None,
     name: str | None = None,
     choice: str | None = None,
     seed: int = 0,
@@ -63,15 +72,24 @@ def refit(
 
     With no `data`, the model of a search or a refit takes in the rows that were held out from it.
     With `warm`, training goes on from the old weights and click counts, and adds the new values.
+    `join` gives newer side tables, in place of those that the model carries.
     """
-    observer = _observer or Observer()
+    if data is None and named_tables(join):
+        raise InputError("the model's own rows are joined already; name the data to join newer tables to")
     with model_folder(model, choice) as folder:
         # What it has observed since may hold the outcomes of the very rows that are to be learned.
         old = load_model(folder, choice, as_trained=True)
         choice = choice or choices_in(folder)[0]
+    parse_options = parse_options_of(encoding or old.encoder.schema.encoding, None, None)
+    old = with_newer_tables(old, join, parse_options)
     cache_folder().mkdir(parents=True, exist_ok=True)
-    with explaining_full_disk(), _reserved_name(name, Path(model).name) as name:
+    with (
+        explaining_full_disk(),
+        observing(_observer) as observer,
+        _reserved_name(name, Path(model).name) as name,
+    ):
         begun = Refit(
+            id=uuid.uuid4().hex,
             name=name,
             model=str(refit_folder(name)),
             valid=None,
@@ -83,11 +101,9 @@ def refit(
         )
         job = _Job(old, choice, begun, RunOptions(seed), observer)
         observer.stage("Preparing the data")
-        result = job.on_held_out_rows() if data is None else job.on_new_rows(data, encoding)
-    observer.stage("Logging to MLflow")
-    from autoctr.tracking.refits import log_refit  # Scoring a refitted model needs no MLflow.
-
-    log_refit(home(), result, observer.warn)
+        result = job.on_held_out_rows() if data is None else job.on_new_rows(data, parse_options)
+        observer.stage("Logging to MLflow")
+        log_refit(home(), result, observer.warn)
     return result
 
 
@@ -99,11 +115,11 @@ class _Job:
     run_options: RunOptions
     observer: Observer
 
-    def on_new_rows(self, data: Frame | PathName, encoding: str | None) -> Refit:
+    def on_new_rows(self, data: Frame | PathName, parse_options: ParseOptions) -> Refit:
         old = self.old
         schema = old.encoder.schema
-        parse_options = parse_options_of(encoding or schema.encoding, None, None)
         place, source = source_of(data, parse_options, self.observer)
+        source = with_sides(source, old.encoder.sides)
         with staged(refit_rows_folder(self.begun.name).parent) as draft:
             layout = Layout(old.encoder, self.begun.warm)
             prepared = prepare(source, schema, self.run_options.seed, draft / "data", layout)
@@ -130,10 +146,12 @@ class _Job:
         valid = prepared.dataset.valid
         held_out = slice(facts.n_train + (facts.n_valid if facts.n_test else 0), None)
         rows = prepared.rows[held_out]
+        places = map_array(prepared.folder, "places")
+        tables = labelled_tables(source, prepared.encoder.schema).values()
         with warnings.catch_warnings(action="ignore"):  # New data is expected to have drifted.
-            scored = Scored.of(self.old, labelled_tables(source, prepared.encoder.schema).values())
+            scored = Scored.of(self.old, tables, _built_histories(prepared, places, tables))
         # These rows are thinned out as the training rows are.
-        old_logits = scored.table_logits[map_array(prepared.folder, "places")[held_out]]
+        old_logits = scored.table_logits[places[held_out]]
         old = Contender(
             Path(str(self.begun.parent)).name, old_logits - math.log(new.encoder.schema.negative_rate)
         )
@@ -169,14 +187,28 @@ class _Job:
             (draft / REFIT_FILE).write_text(result.model_dump_json(indent=1))
 
 
+def _built_histories(prepared: Prepared, places: Array, tables: Iterable[Table]) -> dict[str, Ragged]:
+    """The histories that no column holds, in the tables' order. A row that no part has gets the first's."""
+    schema = prepared.encoder.schema
+    columns = [own.field.column for own in prepared.encoder.fields]
+    built = [column.name for column in schema.features if column.is_built]
+    if not built:
+        return {}
+    rows = np.zeros(sum(len(batch) for table in tables for batch in table.batches()), np.intp)
+    rows[places] = np.arange(len(places))
+    return {name: prepared.lists(columns.index(name))[rows] for name in built}
+
+
 def _metric_of(name: str) -> Metric:
     """A refit is judged as its search was."""
-    return summarise(name).metric if name in (*search_names(), *refit_names()) else "logloss"
+    return show(name).metric if name in (*search_names(), *refit_names()) else "logloss"
 
 
 def _own_rows(name: str, model: Model) -> tuple[Prepared, int]:
     """The rows of a search or a refit, and how many of the first of them its model has learned from."""
     if name in refit_names():
+        if show(name).rows is None:
+            raise InputError(f"{name!r} has no held-out rows; name the data to train on")
         if not is_intact(refit_rows_folder(name)):
             raise InputError(f"the cache has no held-out rows of {name!r}; name the data to train on")
         prepared = Prepared.load(refit_rows_folder(name))
@@ -185,7 +217,7 @@ def _own_rows(name: str, model: Model) -> tuple[Prepared, int]:
         raise InputError(
             f"{name!r} is not a search, and so has no rows of its own; name the data to train on"
         )
-    summary = summarise(name)
+    summary = show(name)
     rows = prepared_rows_of(name)
     if summary.state != "finished" or rows is None:
         raise InputError(f"the search {name!r} must be finished on this machine first: autoctr resume {name}")

@@ -8,14 +8,15 @@ from autoctr.api.driver.opening import open_record
 from autoctr.api.driver.preparing import unchanged_source
 from autoctr.api.export import checked_registry_name
 from autoctr.api.home import existing_search_folder, explaining_full_disk, refit_names
+from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
-from autoctr.api.reading import PathName
+from autoctr.api.reading import PathName, Settings
+from autoctr.api.summary import Summary
 from autoctr.config import Config
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.summary import Summary
 from autoctr.tuning.record.trainer import Trainer
 
 
@@ -29,7 +30,7 @@ def resume(
     *,
     budget: int | None = None,
     time: str | float | None = None,
-    trainer: PathName | None = None,
+    trainer: Settings | None = None,
     address: str | None = None,
     storage: PathName | None = None,
     register: str | None = None,
@@ -39,17 +40,17 @@ def resume(
 
     With `storage`, the search need not be on this machine. What is not given stays as it was.
     """
-    observer = _observer or Observer()
-    invocation = Invocation(observer, address, checked_registry_name(register) if register else None)
+    register = register and checked_registry_name(register)
     options = _Options.from_user({"budget": budget}, "bad option")
     time_limit = None if time is None else parse_duration(time, "the time limit")
-    profile = Trainer.read(str(trainer)) if trainer else None
+    profile = None if trainer is None else Trainer.read(trainer)
     if name in refit_names():
         raise InputError(f"{name!r} is a refitted model, which has no trials to go on with")
     if storage is None:
         existing_search_folder(name)
     with (
         explaining_full_disk(),
+        observing(_observer) as observer,
         open_record(name, str(storage) if storage else None, observer) as (record, storage_address),
     ):
         earlier = record.read(Manifest)
@@ -61,4 +62,5 @@ def resume(
             trainer=profile or earlier.trainer,
             storage=storage_address,
         )
-        return drive(record, manifest, unchanged_source(record, manifest), invocation)
+        invocation = Invocation(observer, address, register)
+        return Summary.of(drive(record, manifest, unchanged_source(record, manifest), invocation))

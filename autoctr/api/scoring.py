@@ -1,6 +1,6 @@
 """Scores labelled tables, as `evaluate`, `compare` and `refit` do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -8,7 +8,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from autoctr.data.arrays import Array, Rows
+from autoctr.data.arrays import Array, Ragged, Rows
+from autoctr.data.encoding.encoder import Known
+from autoctr.data.encoding.feedback import replay
 from autoctr.data.encoding.outcomes import expand
 from autoctr.data.prepared.facts import ColumnDrift
 from autoctr.data.prepared.requests import units_of
@@ -31,15 +33,17 @@ class Scored:
     drift: list[ColumnDrift]
 
     @classmethod
-    def of(cls, model: Model, tables: Iterable[Table]) -> Self:
+    def of(cls, model: Model, tables: Iterable[Table], histories: Mapping[str, Ragged] | None = None) -> Self:
         """A model with a feedback delay goes through the rows in order of time, and stays as it was."""
         is_live = model.encoder.is_live
         model = model.copy() if is_live else model
         stability = Stability(model.encoder)
         batches = []
-        logits = []
+        logits: list[Array] = []
         for table in tables:
-            for raw, batch in model.encode_checked(table, labelled=True, replays=is_live):
+            rest = Known({}, histories or {})[sum(map(len, logits)) :]
+            known = replace(rest, past=replay(model.encoder, table)) if is_live else rest
+            for raw, batch in model.encode_checked(table, labelled=True, known=known):
                 batches.append(batch.arrays)
                 logits.append(model.corrected_logits(batch))
                 stability.add(batch, partial(_keys, model, table, raw))

@@ -12,20 +12,22 @@ from autoctr.api.driver.invocation import Invocation
 from autoctr.api.driver.opening import open_record, require_same_problem
 from autoctr.api.export import checked_registry_name
 from autoctr.api.home import explaining_full_disk, refit_names
+from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, PathName, read_data
+from autoctr.api.reading import DataOptions, PathName, Settings, read_data
+from autoctr.api.summary import Summary
 from autoctr.config import Config
 from autoctr.data.prepared.preparing import data_key, input_digests
 from autoctr.data.readers.frames import Frame
 from autoctr.data.schema import Schema
 from autoctr.data.sources.finding import data_name, lasting_name
+from autoctr.data.sources.side_tables import Joins
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.folder import DataRecord, Record
 from autoctr.tuning.record.manifest import Limits, Manifest, Problem
-from autoctr.tuning.record.summary import Summary
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.files import built_in_checksum
@@ -43,11 +45,14 @@ class _Options(Config):
 def search(
     data: Frame | PathName,
     *,
+    valid: Frame | None = None,
+    test: Frame | None = None,
+    join: Joins = None,
     budget: int | None = None,
     time: str | float | None = None,
     name: str | None = None,
-    space: PathName = "default",
-    trainer: PathName | None = None,
+    space: Settings = "default",
+    trainer: Settings | None = None,
     metric: str = "logloss",
     max_latency: float | None = None,
     max_size: float | None = None,
@@ -65,7 +70,7 @@ def search(
     split_gap: str | float | None = None,
     negative_rate: float | None = None,
     feedback_delay: str | float | None = None,
-    schema: PathName | None = None,
+    schema: Settings | None = None,
     encoding: str | None = None,
     date_order: str | None = None,
     decimal: str | None = None,
@@ -78,19 +83,24 @@ def search(
     """Search for the best model of `data`, or go on with the search of this name.
 
     `data` is a frame, a file, a pattern, a folder with `train.*`, or a known name such as `avazu`.
+    With frames as `valid` or `test`, `data` holds the training rows.
+    `join` adds side tables: a frame or a file, a list of them, or a dict from each key column to its table.
+    `space`, `schema` and `trainer` are each a name, a YAML file, or its content as a dict.
     `budget` counts trials (50 for a new search), and `time` (`"90m"`, or seconds) covers the whole call.
     `roles` maps columns to roles, and `split_at` is one time or two.
     The other arguments are the options of `autoctr search`. `autoctr.load(result.name)` gives the model.
     """
-    observer = _observer or Observer()
     time_limit = None if time is None else parse_duration(time, "the time limit")
     metric = metric.lower().replace("-", "_")
     options = _Options.from_user({"budget": budget, "metric": metric, "seed": seed}, "bad option")
     limits = Limits.from_user({"max_latency": max_latency, "max_size": max_size}, "bad option")
-    invocation = Invocation(observer, address, register and checked_registry_name(register))
-    searched = Space.read(str(space)).model_dump(mode="json", exclude_defaults=True)
-    profile = Trainer.read(str(trainer or "auto"))
+    register = register and checked_registry_name(register)
+    searched = Space.read(space).model_dump(mode="json", exclude_defaults=True)
+    profile = Trainer.read("auto" if trainer is None else trainer)
     data_options = DataOptions(
+        valid=valid,
+        test=test,
+        join=join,
         label=label,
         positive=positive,
         drop=drop,
@@ -110,7 +120,7 @@ def search(
         date_order=date_order,
         decimal=decimal,
     )
-    with explaining_full_disk():
+    with explaining_full_disk(), observing(_observer) as observer:
         reading = read_data(data, data_options, observer)
         problem = Problem(
             files=input_digests(reading.source, reading.schema),
@@ -142,7 +152,9 @@ def search(
                     budget=options.budget or earlier.budget,
                     trainer=earlier.trainer if trainer is None else profile,
                 )
-            return drive(record, manifest, reading.source, invocation)
+            return Summary.of(
+                drive(record, manifest, reading.source, Invocation(observer, address, register))
+            )
 
 
 def _continuing(record: Record, earlier: Manifest, asked: Manifest, warn: Callable[[str], None]) -> Manifest:

@@ -45,7 +45,7 @@ def segments_of(table: Table, schema: Schema, wanted: str) -> Segments:
     )
     if column.role == "category":
         return _by_value(values, (batch.column(position) for batch in table.batches()))
-    return _in_order(_days(values) if column.role == "time" else _ranges(values))
+    return _days(values) if column.role == "time" else _ranges(values)
 
 
 def _by_value(keys: Array, batches: Iterator[pa.Array]) -> Segments:
@@ -68,24 +68,26 @@ def _by_value(keys: Array, batches: Iterator[pa.Array]) -> Segments:
     return segments[codes], [*names, _OTHERS] if len(distinct) > len(shown) else names
 
 
-def _days(seconds: Array) -> pd.Categorical:
+def _days(seconds: Array) -> Segments:
     """Days in UTC, or months where the days are too many to read."""
     moments = pd.to_datetime(seconds, unit="s")
     days = moments.to_period("D")
-    return pd.Categorical(days if days.nunique() <= _MAX_DAYS else moments.to_period("M"))
+    periods = pd.Categorical(days if days.nunique() <= _MAX_DAYS else moments.to_period("M"))
+    return _with_missing(periods.codes, list(map(str, periods.categories)))
 
 
-def _ranges(numbers: Array) -> pd.Categorical:
+def _ranges(numbers: Array) -> Segments:
     own = pd.Series(numbers)
-    tenths = (
-        own if own.nunique() <= MAX_SEGMENTS else pd.qcut(own, _N_QUANTILES, labels=False, duplicates="drop")
-    )
-    bounds = own.groupby(tenths).agg(["min", "max"])
-    names = [f"{low:.7g}" if low == high else f"{low:.7g} to {high:.7g}" for low, high in bounds.to_numpy()]
-    return pd.Categorical(tenths).rename_categories(names)
+    is_few = own.nunique() <= MAX_SEGMENTS
+    tenths = own if is_few else pd.qcut(own, _N_QUANTILES, labels=False, duplicates="drop")
+    bounds = own.groupby(tenths).agg(["min", "max"]).to_numpy()
+    names = [" to ".join(dict.fromkeys(map(_digits, pair))) for pair in bounds]
+    return _with_missing(pd.Categorical(tenths).codes, names)
 
 
-def _in_order(values: pd.Categorical) -> Segments:
-    names = [str(name) for name in values.categories]
-    is_missing = values.codes < 0
-    return np.where(is_missing, len(names), values.codes), [*names, _MISSING] if is_missing.any() else names
+def _digits(number: float) -> str:
+    return f"{number:.0f}" if number.is_integer() else f"{number:.7g}"
+
+
+def _with_missing(codes: Array, names: list[str]) -> Segments:
+    return np.where(codes < 0, len(names), codes), [*names, _MISSING]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from autoctr.api.home import home, search_folder
-from autoctr.api.show import summarise_all
+from autoctr.api.show import list_searches
 from autoctr.tracking.ui import serve_ui
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.summary import Summary
@@ -11,7 +11,7 @@ from autoctr.tuning.record.summary import Summary
 
 def open_ui(port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until interrupted. `on_ready` gets the address of the search that ran a trial last."""
-    whole = [summary for summary in summarise_all() if summary.state != "damaged" and not summary.refit]
+    whole = [summary for summary in list_searches() if summary.state != "damaged" and not summary.refit]
     latest_first = sorted(whole, key=_last_trial_at, reverse=True)
     serve_ui(home(), [Record(search_folder(summary.name)) for summary in latest_first], port, on_ready)
 

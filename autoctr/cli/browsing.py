@@ -10,18 +10,18 @@ from autoctr.cli import options
 
 app = typer.Typer()
 
-ShowAll = Annotated[bool, typer.Option("--all", help="Print every trial and interaction, not only the best.")]
+ShowAll = Annotated[bool, typer.Option("--all", help="Print all: the split, every trial, the interactions.")]
 
 
 @app.command("list", epilog="Example: autoctr list")
 def list_searches(as_json: options.AsJson = False) -> None:
     """List the searches and refits in AUTOCTR_HOME."""
-    from autoctr.api.show import summarise_all
+    from autoctr.api import show as reading
     from autoctr.cli.overview import print_searches
 
-    summaries = summarise_all()
+    summaries = reading.list_searches()
     if as_json:
-        briefs = [summary.model_dump(mode="json", exclude={"trials"}) for summary in summaries]
+        briefs = [summary.model_dump(mode="json", exclude={"trials", "diagnostics"}) for summary in summaries]
         print(json.dumps(briefs, indent=2))
     else:
         print_searches(summaries)
@@ -29,11 +29,11 @@ def list_searches(as_json: options.AsJson = False) -> None:
 
 @app.command(epilog="Example: autoctr show avazu --json")
 def show(name: options.Name, as_json: options.AsJson = False, show_all: ShowAll = False) -> None:
-    """Show a search's best trials, interactions and result, also while it runs."""
-    from autoctr.api.show import summarise
+    """Show a search's result and its best trials, also while it runs."""
+    from autoctr.api import show as reading
     from autoctr.cli.overview import print_search
 
-    summary = summarise(name)
+    summary = reading.show(name)
     if as_json:
         print(summary.model_dump_json(indent=2))
     else:
@@ -43,7 +43,7 @@ def show(name: options.Name, as_json: options.AsJson = False, show_all: ShowAll 
 @app.command(epilog="Example: autoctr report avazu -o avazu.html")
 def report(name: options.Name, output: options.ReportOutput = None) -> None:
     """Write a search's report as one HTML page, also while it runs."""
-    from autoctr.api.report import write_report
+    from autoctr.api.report import report as write_report
 
     print(write_report(name, output))
 

@@ -23,10 +23,10 @@ from autoctr.cli.tables import (
     console_on,
     describe_role,
     describe_rows,
-    duration,
     leaderboard,
     table,
 )
+from autoctr.durations import as_clock
 from autoctr.errors import StorageError
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ class Display(Observer):
                 self._line(f"{len(ended)}/{self._summary.budget}  trial {trial.number}: {outcome}")
 
     def __rich__(self) -> RenderableType:
-        self._spinner.update(text=Text(f"{self._stage}  {duration(time.time() - self.started_at)}"))
+        self._spinner.update(text=Text(f"{self._stage}  {as_clock(time.time() - self.started_at)}"))
         parts: list[RenderableType] = [self._spinner]
         if self._download.total:
             done = self._download.done
@@ -133,10 +133,10 @@ class Display(Observer):
         if n_ended > self._ended_before:
             pace = (now - self._trials_began_at) / (n_ended - self._ended_before)
             left = min(left, pace * (summary.budget - n_ended))
-        return f", about {duration(left)} left" if math.isfinite(left) else ""
+        return f", about {as_clock(left)} left" if math.isfinite(left) else ""
 
     def _line(self, text: str) -> None:
-        self.note(f"[{duration(time.time() - self.started_at)}] {text}")
+        self.note(f"[{as_clock(time.time() - self.started_at)}] {text}")
 
 
 class _Download:

@@ -9,7 +9,7 @@ from rich.console import Console
 from autoctr.cli.results import print_scores
 from autoctr.cli.tables import console_on, print_line, print_section, table
 from autoctr.data.prepared.facts import ColumnDrift
-from autoctr.report import tables
+from autoctr.reporting import tables
 from autoctr.training.metrics import METRIC_TITLES
 from autoctr.tuning.record.comparison import HeadToHead
 from autoctr.tuning.record.refits import Refit

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import autoctr
-from autoctr.cli import browsing, models, searching
+from autoctr.cli import browsing, cleaning, models, searching
 from autoctr.cli.interrupts import interrupts
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.training.allocator import keep_freed_memory
@@ -43,6 +43,7 @@ def _options(
 app.add_typer(searching.app)
 app.add_typer(browsing.app)
 app.add_typer(models.app)
+app.add_typer(cleaning.app)
 
 
 def main() -> None:

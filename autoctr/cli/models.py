@@ -1,6 +1,7 @@
 """The commands that use a finished model."""
 
 import sys
+from functools import partial
 
 import typer
 
@@ -29,6 +30,8 @@ def predict(
     keep: options.Keep = None,
     kaggle: options.Kaggle = False,
     replay: options.Replay = False,
+    explain: options.Explain = False,
+    join: options.NewerJoin = None,
     single: options.Single = False,
     light: options.Light = False,
     encoding: options.Encoding = None,
@@ -36,12 +39,14 @@ def predict(
     decimal: options.Decimal = None,
 ) -> None:
     """Write one probability for each row of a file, in order."""
+    from autoctr.api.load import with_newer_tables
     from autoctr.api.predict import predict_file
     from autoctr.api.reading import parse_options_of
 
     parse_options = parse_options_of(encoding, date_order, decimal)
-    loaded = autoctr.load(model, _choice(single, light))
-    n_rows = predict_file(loaded, file, parse_options, output, keep or [], kaggle, replay)
+    loaded = with_newer_tables(autoctr.load(model, _choice(single, light)), join, parse_options)
+    note = partial(print, file=sys.stderr)
+    n_rows = predict_file(loaded, file, parse_options, output, keep or [], kaggle, replay, explain, note)
     if output:
         print(f"Wrote {n_rows:,} probabilities to {output}", file=sys.stderr)
 
@@ -51,6 +56,7 @@ def evaluate(
     model: options.Model,
     file: options.File,
     by: options.By = None,
+    join: options.NewerJoin = None,
     as_json: options.AsJson = False,
     single: options.Single = False,
     light: options.Light = False,
@@ -59,9 +65,12 @@ def evaluate(
     decimal: options.Decimal = None,
 ) -> None:
     """Print a model's scores on a labelled file, and how far its columns have drifted."""
+    from autoctr.api.load import with_newer_tables
+    from autoctr.api.reading import parse_options_of
     from autoctr.cli.judging import print_evaluation
 
-    loaded = autoctr.load(model, _choice(single, light))
+    parse_options = parse_options_of(encoding, date_order, decimal)
+    loaded = with_newer_tables(autoctr.load(model, _choice(single, light)), join, parse_options)
     evaluation = autoctr.evaluate(
         loaded, file, by=by, encoding=encoding, date_order=date_order, decimal=decimal
     )
@@ -135,6 +144,7 @@ def refit(
     model: options.Model,
     data: options.RefitData = None,
     warm: options.Warm = False,
+    join: options.NewerJoin = None,
     name: options.RefitName = None,
     single: options.Single = False,
     seed: options.Seed = 0,
@@ -147,6 +157,14 @@ def refit(
     with displaying() as display:
         choice = _choice(single, light=False)
         result = autoctr.refit(
-            model, data, warm=warm, name=name, choice=choice, seed=seed, encoding=encoding, _observer=display
+            model,
+            data,
+            warm=warm,
+            join=join,
+            name=name,
+            choice=choice,
+            seed=seed,
+            encoding=encoding,
+            _observer=display,
         )
     print_refit(result)

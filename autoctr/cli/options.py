@@ -30,8 +30,17 @@ RefitData = Annotated[
 File = Annotated[str, _argument("FILE", "Raw rows, in any format that `search` reads.")]
 
 Label = Annotated[list[str] | None, _option("--label", "COLUMN", "The label's name, or its number from 1.")]
+Join = Annotated[
+    list[str] | None,
+    _option("--join", "FILE[:COLUMN]", "A side table, joined on the shared or the named column. Repeatable."),
+]
+NewerJoin = Annotated[
+    list[str] | None,
+    _option("--join", "FILE", "A newer version of one of the model's side tables. Repeatable."),
+]
+Explain = Annotated[bool, _option("--explain", None, "Add what each column adds to the logit. It is slow.")]
 Positive = Annotated[str | None, _option("--positive", "A,B", "The label values that count as a click.")]
-Drop = Annotated[list[str] | None, _option("--drop", "COLUMN", "Leave this column out. Repeatable.")]
+Drop = Annotated[list[str] | None, _option("--drop", "A,B", "Leave these columns out. Repeatable.")]
 Weight = Annotated[str | None, _option("--weight", "COLUMN", "Each row's weight.")]
 Roles = Annotated[
     list[str] | None, _option("--role", "COLUMN=ROLE", "Settle a role, such as price=number. Repeatable.")
@@ -96,7 +105,7 @@ Output = Annotated[
     Path | None,
     _option("-o --output", "OUT", "A .csv, .tsv, .jsonl or .parquet file, perhaps .gz; or else stdout."),
 ]
-Keep = Annotated[list[str] | None, _option("--keep", "COLUMN", "Copy this column to the output. Repeatable.")]
+Keep = Annotated[list[str] | None, _option("--keep", "A,B", "Copy these columns to the output. Repeatable.")]
 Replay = Annotated[
     bool, _option("--replay", None, "Let each row know the file's own outcomes, after the feedback delay.")
 ]

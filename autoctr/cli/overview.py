@@ -1,56 +1,95 @@
 """What `show` and `list` print."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 
 from autoctr.cli.judging import print_refit
 from autoctr.cli.results import (
+    describe_winner,
     print_heading,
     print_interactions,
-    print_rest,
     print_warnings,
     print_winner,
 )
-from autoctr.cli.tables import console_on, describe_rows, leaderboard, print_line, print_split, table
-from autoctr.report.outcomes import best_first, failures, n_ended
-from autoctr.report.tables import score_text, setting_text
+from autoctr.cli.tables import (
+    console_on,
+    describe_rows,
+    leaderboard,
+    print_line,
+    print_section,
+    print_split,
+    table,
+)
+from autoctr.reporting.outcomes import best_first, describe_progress, failures, n_ended
+from autoctr.reporting.tables import result_notes, score_text, setting_text, shipped_table
 from autoctr.training.metrics import METRIC_TITLES
 from autoctr.tuning.record.plateau import describe_plateau
 from autoctr.tuning.record.refits import Refit
 from autoctr.tuning.record.summary import Summary
 
-_N_TRIALS = 10
-_N_INTERACTIONS = 10
+_N_TRIALS = 5
+_N_RUNNING = 3
 _N_FAILURES = 2
 
 
 def print_search(summary: Summary, show_all: bool = False) -> None:
-    """Print a search. The result comes last, so that it is what stays on the screen."""
     if summary.refit:
         print_refit(summary.refit, show_all)
         return
     console = console_on(sys.stdout)
+    (_print_all if show_all else _print_one_screen)(console, summary)
+    print_warnings(console, summary)
+    if summary.state != "finished" and (plateau := describe_plateau(summary.trials, summary.metric)):
+        print_line(console, plateau)
+    _print_damage(console, summary)
+    name = summary.name
+    commands = {
+        "finished": [f"autoctr predict {name} FILE -o out.csv"],
+        "interrupted": [f"autoctr resume {name}"],
+    }.get(summary.state, [])
+    commands.append(f"autoctr report {name}" if show_all else f"autoctr show {name} --all")
+    print_line(console, f"Next: {', or '.join(commands)}")
+
+
+def _print_one_screen(console: Console, summary: Summary) -> None:
+    print_line(console, describe_progress(summary), "bold")
+    if comparison := summary.comparison:
+        metric = summary.metric if getattr(comparison, summary.metric) else "auc"
+        print_line(console, describe_winner(summary))
+        console.print(table(*shipped_table(summary)))
+        print_line(console, comparison.sentence, "bold")
+        print_line(console, f"Its {METRIC_TITLES[metric]} is better by {getattr(comparison, metric)}.")
+        for note in result_notes(summary):
+            print_line(console, note)
+    trials = best_first(summary)
+    running = [trial for trial in trials[_N_TRIALS:] if trial.state == "running"]
+    if trials:
+        print_section(console, leaderboard(trials[:_N_TRIALS] + running[:_N_RUNNING], summary.metric))
+    for title, traceback in list(failures(summary).items())[:_N_FAILURES]:
+        print_line(console, f"{title}: {traceback.splitlines()[-1]}", "red")
+
+
+def _print_all(console: Console, summary: Summary) -> None:
+    """The result comes last, so that it is what stays on the screen."""
     print_heading(console, summary)
     if summary.rows:
         print_line(console, describe_rows(summary.rows))
         print_split(console, summary.rows)
-    _print_trials(console, summary, show_all)
-    _print_failures(console, summary, show_all)
-    print_interactions(console, summary, None if show_all else _N_INTERACTIONS)
+    _print_trials(console, summary)
+    for title, traceback in failures(summary).items():
+        console.print(f"\n{title}:", style="red")
+        for line in traceback.splitlines():
+            print_line(console, f"  {line}")
+    print_interactions(console, summary, None)
     if summary.state == "finished":
         console.print()
         print_winner(console, summary)
-    print_warnings(console, summary)
-    if summary.state != "finished" and (plateau := describe_plateau(summary.trials, summary.metric)):
-        print_line(console, plateau)
-    if summary.state == "interrupted":
-        console.print(f"\nGo on with: autoctr resume {summary.name}")
-    _print_damage(console, summary)
 
 
-def print_searches(summaries: list[Summary]) -> None:
+def print_searches(summaries: Sequence[Summary]) -> None:
     if not summaries:
         print("There are no searches yet. Try: autoctr search demo --budget 8")
         return
@@ -86,28 +125,13 @@ def _highest_auc(summary: Summary) -> str:
     return f"{max(aucs):.4f}" if aucs else ""
 
 
-def _print_trials(console: Console, summary: Summary, show_all: bool) -> None:
-    trials = best_first(summary)
-    if not trials:
-        return
-    if not show_all:
-        trials = trials[:_N_TRIALS] + [trial for trial in trials[_N_TRIALS:] if trial.state == "running"]
-    console.print(f"\nTrials, best first by {METRIC_TITLES[summary.metric]} on validation rows:")
-    console.print(leaderboard(trials, summary.metric))
-    print_rest(console, summary, len(summary.trials) - len(trials))
+def _print_trials(console: Console, summary: Summary) -> None:
+    if summary.trials:
+        console.print(f"\nTrials, best first by {METRIC_TITLES[summary.metric]} on validation rows:")
+        console.print(leaderboard(best_first(summary), summary.metric))
     if summary.best:
         settings = " ".join(f"{name}={setting_text(value)}" for name, value in summary.best.params.items())
         console.print(f"\nSettings of trial {summary.best.number}: {settings}")
-
-
-def _print_failures(console: Console, summary: Summary, show_all: bool) -> None:
-    tracebacks = list(failures(summary).items())
-    shown = tracebacks if show_all else tracebacks[:_N_FAILURES]
-    for title, traceback in shown:
-        console.print(f"\n{title}:", style="red")
-        for line in traceback.splitlines():
-            print_line(console, f"  {line}")
-    print_rest(console, summary, len(tracebacks) - len(shown))
 
 
 def _print_damage(console: Console, summary: Summary) -> None:

@@ -1,15 +1,14 @@
 """Prints the result of a search."""
 
 import sys
-from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from autoctr.cli.tables import console_on, print_line, print_section, table
-from autoctr.report import tables
-from autoctr.report.outcomes import n_ended
+from autoctr.reporting import tables
+from autoctr.reporting.outcomes import describe_progress
 from autoctr.training.metrics import METRIC_TITLES, FinalScores, Scores
 from autoctr.tuning.record.names import member_name
 
@@ -36,7 +35,7 @@ def print_result(summary: "Summary") -> None:
             else []
         ),
         [f"autoctr export {name} DIR", "a folder to ship"],
-        [f"autoctr show {name}", "the split and the best trials"],
+        [f"autoctr show {name}", "the best trials"],
         [f"autoctr resume {name} --budget {2 * summary.budget}", "search on"],
         ["autoctr ui", "browse the runs in MLflow"],
     ]
@@ -46,7 +45,7 @@ def print_result(summary: "Summary") -> None:
 def print_scores(heading: str, models: Mapping[str, Scores | None]) -> None:
     """Print the models' scores, and the 95% intervals of the first model's."""
     console = console_on(sys.stdout)
-    console.print(table(*tables.score_table(heading, _with_position_rows(models))))
+    console.print(table(*tables.score_table(heading, models)))
     first = next(iter(models.values()))
     if isinstance(first, FinalScores) and first.intervals:
         names = [name for name in tables.METRICS if name in first.intervals]
@@ -56,11 +55,7 @@ def print_scores(heading: str, models: Mapping[str, Scores | None]) -> None:
 
 
 def print_heading(console: Console, summary: "Summary") -> None:
-    counts = Counter(trial.state for trial in summary.trials)
-    heading = f"Search {summary.name}: {summary.state}, {n_ended(summary)} of {summary.budget} trials"
-    if counts:
-        heading += f" ({', '.join(f'{count} {state}' for state, count in counts.items())})"
-    print_line(console, heading, "bold")
+    print_line(console, describe_progress(summary), "bold")
     if summary.rows:
         for note in summary.rows.notes:
             print_line(console, note)
@@ -74,16 +69,9 @@ def print_warnings(console: Console, summary: "Summary") -> None:
 
 
 def print_winner(console: Console, summary: "Summary") -> None:
-    assert summary.baseline is not None
     assert summary.comparison is not None
-    print_line(console, f"Winner: {_describe_winner(summary)}")
-    models: dict[str, Scores | None] = {
-        f"{name} ({choice.latency_ms:.1f} ms, {choice.size_mb:.3g} MB)": choice.test or choice.valid
-        for name, choice in summary.choices.items()
-    }
-    models["tuned LR"] = summary.baseline.test or summary.baseline.valid
-    heading = "test rows" if summary.test else "validation rows"
-    print_section(console, table(*tables.score_table(heading, _with_position_rows(models))))
+    print_line(console, describe_winner(summary))
+    print_section(console, table(*tables.shipped_table(summary)))
     print_section(console, table(*tables.gain_table(summary)))
     console.print()
     print_line(console, summary.comparison.sentence, "bold")
@@ -112,18 +100,9 @@ def print_rest(console: Console, summary: "Summary", n_left_out: int) -> None:
         print_line(console, f"  and {n_left_out} more: autoctr show {summary.name} --all", "dim")
 
 
-def _describe_winner(summary: "Summary") -> str:
+def describe_winner(summary: "Summary") -> str:
     members = [member_name(member, summary.trials) for member in summary.winner]
     if len(members) == 1:
-        return members[0]
+        return f"Winner: {members[0]}"
     more = f" and {len(members) - _N_MEMBERS} more" if len(members) > _N_MEMBERS else ""
-    return f"an ensemble of {', '.join(members[:_N_MEMBERS])}{more}"
-
-
-def _with_position_rows(models: Mapping[str, Scores | None]) -> dict[str, Scores | None]:
-    """Add a row under the first model, with its scores when the logged position is counted too."""
-    (name, scores), *others = models.items()
-    rows = {name: scores}
-    if isinstance(scores, FinalScores) and scores.with_position:
-        rows["  with the logged position"] = scores.with_position
-    return rows | dict(others)
+    return f"Winner: an ensemble of {', '.join(members[:_N_MEMBERS])}{more}"

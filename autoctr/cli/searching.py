@@ -49,6 +49,7 @@ def search(
     label: options.Label = None,
     positive: options.Positive = None,
     drop: options.Drop = None,
+    join: options.Join = None,
     roles: options.Roles = None,
     weight: options.Weight = None,
     impressions: options.Impressions = None,
@@ -106,6 +107,7 @@ def inspect(
     label: options.Label = None,
     positive: options.Positive = None,
     drop: options.Drop = None,
+    join: options.Join = None,
     roles: options.Roles = None,
     weight: options.Weight = None,
     impressions: options.Impressions = None,
@@ -129,9 +131,9 @@ def inspect(
 
     with displaying() as display:
         from autoctr.api.inspect import inspect_data
-        from autoctr.api.reading import DataOptions, read_data
+        from autoctr.api.reading import DataOptions
 
-        inspection = inspect_data(read_data(data, DataOptions(**given), display), seed, output, display)
+        inspection = inspect_data(data, DataOptions(**given), seed, output, display)
     print_inspection(inspection)
     if output:
         print(f"Wrote {output}. Edit it, and pass it to `search` with --schema.", file=sys.stderr)

@@ -61,7 +61,7 @@ def print_section(console: Console, content: Table) -> None:
 
 def print_split(console: Console, facts: "DataFacts") -> None:
     """Print each part's rows, click rate, dates and share of unseen ids."""
-    from autoctr.report.tables import split_table  # Imported here, so that `--help` does not wait for it.
+    from autoctr.reporting.tables import split_table  # Imported here, so that `--help` does not wait for it.
 
     if facts.parts:
         print_section(console, table(*split_table(facts)))
@@ -75,10 +75,7 @@ def print_remarks(console: Console, facts: "DataFacts") -> None:
 
 
 def describe_rows(facts: "DataFacts") -> str:
-    return (
-        f"{facts.n_train:,} training, {facts.n_valid:,} validation and {facts.n_test:,} test rows, "
-        f"split {printable(facts.split)}; {facts.click_rate:.1%} clicked"
-    )
+    return printable(facts.sentence)
 
 
 def describe_role(role: str) -> str:
@@ -86,27 +83,6 @@ def describe_role(role: str) -> str:
 
 
 def leaderboard(trials: "Iterable[TrialSummary]", metric: "Metric" = "logloss") -> Table:
-    """Return a row for each trial, with its validation AUC, its log loss and the search's own metric."""
-    # Imported here, so that `--help` does not wait for them.
-    from autoctr.training.metrics import METRIC_TITLES
-    from autoctr.tuning.record.names import describe_state, model_name
+    from autoctr.reporting.tables import trial_table  # Imported here, so that `--help` does not wait for it.
 
-    names = list(dict.fromkeys(["auc", "logloss", metric]))
-    rows = [
-        [
-            str(trial.number),
-            model_name(trial),
-            *(f"{trial.metrics[name]:.4f}" if name in trial.metrics else "" for name in names),
-            f"{trial.metrics['rows_per_second']:,.0f}" if trial.metrics else "",
-            describe_state(trial),
-        ]
-        for trial in trials
-    ]
-    scores = [">valid AUC", *(f">{METRIC_TITLES[name]}" for name in names[1:])]
-    return table([">trial", "model", *scores, ">rows/s", "state"], rows)
-
-
-def duration(seconds: float) -> str:
-    minutes, seconds = divmod(round(max(0, seconds)), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+    return table(*trial_table(trials, metric))

@@ -1,5 +1,6 @@
 """Ray Tune runs what the study proposes. Each start is a fresh Tuner: the journal holds all state."""
 
+import sys
 import uuid
 import warnings
 from pathlib import Path
@@ -126,6 +127,16 @@ class _Scheduler(_DriverOnly, FIFOScheduler):
         return TrialScheduler.CONTINUE
 
 
+class _Silence(tune.ProgressReporter):
+    """In a notebook, Tune's own reporter wipes the cell's output, even when it has nothing to show."""
+
+    def should_report(self, trials: list[Any], done: bool = False) -> bool:
+        return False
+
+    def report(self, trials: list[Any], done: bool, *sys_info: Any) -> None:
+        pass
+
+
 class _DeathWatch(_DriverOnly, tune.Callback):
     """Fails a trial once Tune has given up restarting it."""
 
@@ -156,6 +167,7 @@ def _run_tuner(study: Study, job: Job, concurrency: int) -> None:
             name=name,
             storage_path=job.scratch.address,
             verbose=0,
+            progress_reporter=_Silence() if "ipykernel" in sys.modules else None,
             callbacks=[_DeathWatch(study)],
             failure_config=tune.FailureConfig(max_failures=_MAX_RESTARTS),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

@@ -1,7 +1,8 @@
 """What each column of a click log means: the one contract between files and models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -154,11 +155,32 @@ class Split(Config):
         return [str(time).strip() for time in (times if isinstance(times, list | tuple) else [times])]
 
 
+class Join(Config):
+    """A side table, with one row for each value of a column."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    file: str
+    column: str | None = None
+    """The data's column. Without it, the one column that both tables have."""
+    key: str | None = None
+    """The side table's column, if it has another name."""
+
+    @property
+    def title(self) -> str:
+        return "the side frame" if self.is_frame else Path(self.file).name
+
+    @property
+    def is_frame(self) -> bool:
+        return Path(self.file).match("frame-*.parquet")
+
+
 class Schema(Config):
     format: int = 1
     """The format whose rules read the cells. A model keeps those that it was trained with."""
     columns: tuple[Column, ...] = ()
     split: Split = Split()
+    joins: tuple[Join, ...] = ()
     encoding: str | None = None
     negative_rate: float = Field(1.0, gt=0, le=1)
     """The share of non-clicks that the log kept. Probabilities are corrected for it."""
@@ -208,22 +230,33 @@ class Schema(Config):
         return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        """Reads a schema file. The path of a file of vectors is relative to it."""
-        schema = cls.from_user(read_yaml(path, "schema"), f"schema {path}")
-        columns = [
-            column.replace(vectors=str((path.parent / Path(column.vectors).expanduser()).resolve()))
-            if column.vectors
-            else column
-            for column in schema.columns
-        ]
-        return schema.replace(columns=tuple(columns))
+    def read(cls, source: str | PathLike[str] | Mapping[str, Any]) -> Self:
+        """Reads a schema file, or the same as a dict. The paths that a file holds are relative to it."""
+        if isinstance(source, Mapping):
+            schema = cls.from_user(dict(source), "the schema")
+        else:
+            schema = cls.from_user(read_yaml(Path(source), "schema"), f"schema {source}")
+        folder = Path() if isinstance(source, Mapping) else Path(source).parent
+
+        def placed(file: str) -> str:
+            return file if "://" in file else str((folder / Path(file).expanduser()).resolve())
+
+        columns = [own.replace(vectors=placed(own.vectors)) if own.vectors else own for own in schema.columns]
+        joins = [join.replace(file=placed(join.file)) for join in schema.joins]
+        return schema.replace(columns=tuple(columns), joins=tuple(joins))
 
 
 @lru_cache(maxsize=20_000)
 def name_key(name: str) -> str:
     """Column names match whatever their letter case and spacing: ` Item ID` is `item_id`."""
     return "_".join(name.casefold().split())
+
+
+def split_at_commas(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    """`a,b` stands for two columns, unless one has that very name."""
+    keys = set(map(name_key, names))
+    parts = (part for text in wanted for part in ([text] if name_key(text) in keys else text.split(",")))
+    return [part.strip() for part in parts if part.strip()]
 
 
 def find_column(wanted: str, names: Sequence[str], what: str = "column") -> int:

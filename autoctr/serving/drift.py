@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from autoctr.data.arrays import UNKNOWN_ID, FieldRows, Ragged, Rows
+from autoctr.data.readers.joining import describe_unmatched, unmatched_shares
 from autoctr.data.readers.parsing import column_positions, parse_cells
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Schema
@@ -73,8 +74,13 @@ class DriftCheck:
 
     def messages(self) -> list[str]:
         """Return one message for each drifted column. None holds a value, so they are safe to log."""
-        problems = {name: self._problem(name) for name in self._worst}
-        return [f"column {name!r} has drifted: {problem}" for name, problem in problems.items() if problem]
+        problems = {name: problem for name in self._worst if (problem := self._problem(name))}
+        messages = []
+        for side, share in unmatched_shares(self._table).items():
+            if share >= _SMALL_RISE and not problems.keys().isdisjoint(side.names):
+                messages.append(f"{describe_unmatched(side.join, share)} Give a newer table with --join.")
+                problems = {name: problem for name, problem in problems.items() if name not in side.names}
+        return [*(f"column {name!r} has drifted: {problem}" for name, problem in problems.items()), *messages]
 
     def _problem(self, name: str) -> str | None:
         counts = self._counts[name]

@@ -1,4 +1,4 @@
-"""The folder that holds a model: JSON, safetensors, NumPy and Parquet, with no pickle."""
+"""The folder that holds a model: JSON, safetensors, NumPy, Arrow and Parquet, with no pickle."""
 
 import json
 from collections.abc import Iterator, Mapping

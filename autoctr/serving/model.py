@@ -9,12 +9,13 @@ from os import PathLike
 from typing import Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from autoctr.config import Value
 from autoctr.data.arrays import Array, Rows
-from autoctr.data.encoding.encoder import Encoder
-from autoctr.data.encoding.feedback import observe, replay
+from autoctr.data.encoding.encoder import NOTHING_KNOWN, Encoder, Known
+from autoctr.data.encoding.feedback import observe
 from autoctr.data.encoding.past import LOCK
 from autoctr.data.readers.formats import open_rows
 from autoctr.data.readers.frames import Frame, as_table
@@ -23,6 +24,7 @@ from autoctr.errors import InputError
 from autoctr.models.predictor import Predictor
 from autoctr.serving.concurrency import lock_for
 from autoctr.serving.drift import DriftCheck, DriftWarning
+from autoctr.serving.explaining import Explainer
 from autoctr.serving.onnx_layout import onnx_inputs
 from autoctr.serving.ranking import encode_request
 from autoctr.serving.shares import Shares, column_counters, expected_shares
@@ -49,7 +51,7 @@ class Part:
 class Model:
     """Scores raw rows. Get one from `autoctr.load`.
 
-    `predict`, `rank`, `observe` and `onnx_inputs` are public.
+    `predict`, `explain`, `rank`, `observe` and `onnx_inputs` are public.
     """
 
     def __init__(
@@ -78,7 +80,8 @@ class Model:
         """The same model, with a past of its own."""
         twin = copy.copy(self)
         with LOCK:
-            twin.encoder = self.encoder.with_pasts({n: past.copy() for n, past in self.encoder.pasts.items()})
+            pasts = {index: past.copy() for index, past in self.encoder.pasts.items()}
+        twin.encoder = self.encoder.with_pasts(pasts) if pasts else self.encoder
         return twin
 
     @property
@@ -93,6 +96,20 @@ class Model:
         """
         with lock_for(rows):
             return self.predict_table(open_rows(rows, self.encoder.schema), warns=True)
+
+    def explain(self, rows: RawRows) -> pd.DataFrame:
+        """Return what each column adds to each row's logit, beside a typical row's logit in `(base)`.
+
+        A row's parts sum to its logit. Each row is scored some 32 times for each column.
+        """
+        explainer = self.explainer()
+        batches = explainer.batches(open_rows(rows, self.encoder.schema))
+        parts = np.concatenate([np.zeros((0, len(explainer.names))), *batches])
+        return pd.DataFrame(parts, rows.index if isinstance(rows, pd.DataFrame) else None, explainer.names)
+
+    def explainer(self) -> Explainer:
+        assert self.examples is not None
+        return Explainer(self.encoder, self.corrected_logits, self.examples)
 
     def rank(self, context: Frame, candidates: Frame) -> Array:
         """Return each candidate's click probability, in their order, for the one row of `context`.
@@ -122,15 +139,12 @@ class Model:
         return self.task.predictions(np.concatenate(logits))
 
     def encode_checked(
-        self, table: Table, *, labelled: bool = False, replays: bool = False
+        self, table: Table, *, labelled: bool = False, known: Known = NOTHING_KNOWN
     ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
-        """Yield each raw batch with its encoded rows, and at the end warn of the columns that drifted.
-
-        With `replays`, each row knows the table's own earlier outcomes, and so from then on does the model.
-        """
-        replayed = replay(self.encoder, table) if replays else None
+        """Yield each raw batch with its encoded rows, and at the end warn of the columns that drifted."""
+        table = self.encoder.joined(table)
         check = DriftCheck(table, self.encoder.schema, self._counters, self.expected)
-        for raw, rows in self.encoder.encode_batches(table, labelled=labelled, replayed=replayed):
+        for raw, rows in self.encoder.encode_batches(table, labelled=labelled, known=known):
             check.add(raw, rows)
             yield raw, rows
         for message in check.messages():

@@ -22,8 +22,8 @@ from autoctr.errors import InputError
 
 @dataclass(frozen=True)
 class OutputFormat:
-    write: Callable[[Iterator[pa.RecordBatch], BinaryIO], int]
-    """Writes batches whose last column is the probability, and returns the number of rows."""
+    write: Callable[[Iterator[pa.RecordBatch], BinaryIO, int], int]
+    """Writes batches that end in this many of the model's numbers, and returns the number of rows."""
     is_typed: bool
 
 
@@ -43,27 +43,29 @@ def output_format(name: PurePath | None) -> OutputFormat:
     )
 
 
-def _write_delimited(batches: Iterator[pa.RecordBatch], stream: BinaryIO, separator: str) -> int:
+def _write_delimited(
+    batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_numbers: int, separator: str
+) -> int:
     n_rows = 0
     for batch in batches:
         text = io.StringIO()
         writer = csv.writer(text, delimiter=separator, lineterminator="\n")
         if n_rows == 0:
             writer.writerow(_without_formulas(pa.array(batch.column_names)))
-        *kept, probabilities = batch.columns
-        writer.writerows(zip(*map(_without_formulas, kept), _digits(probabilities), strict=True))
+        kept, numbers = batch.columns[:-n_numbers], batch.columns[-n_numbers:]
+        writer.writerows(zip(*map(_without_formulas, kept), *map(_digits, numbers), strict=True))
         stream.write(text.getvalue().encode())
         n_rows += len(batch)
     return n_rows
 
 
-def _write_json_lines(batches: Iterator[pa.RecordBatch], stream: BinaryIO) -> int:
+def _write_json_lines(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_numbers: int) -> int:
     n_rows = 0
     for batch in batches:
         keys = [_json(name) for name in batch.column_names]
-        *kept, probabilities = batch.columns
+        kept, numbers = batch.columns[:-n_numbers], batch.columns[-n_numbers:]
         lines = []
-        for values in zip(*map(_json_cells, kept), _digits(probabilities), strict=True):
+        for values in zip(*map(_json_cells, kept), *map(_digits, numbers), strict=True):
             pairs = (f"{key}: {value}" for key, value in zip(keys, values, strict=True))
             lines.append("{" + ", ".join(pairs) + "}\n")
         stream.write("".join(lines).encode())
@@ -71,7 +73,7 @@ def _write_json_lines(batches: Iterator[pa.RecordBatch], stream: BinaryIO) -> in
     return n_rows
 
 
-def _write_parquet(batches: Iterator[pa.RecordBatch], stream: BinaryIO) -> int:
+def _write_parquet(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_numbers: int) -> int:
     first = next(batches)
     n_rows = len(first)
     with pyarrow.parquet.ParquetWriter(stream, first.schema) as writer:
@@ -82,8 +84,8 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], stream: BinaryIO) -> int:
     return n_rows
 
 
-def _digits(probabilities: pa.Array) -> list[str]:
-    return [f"{value:.9g}" for value in probabilities.to_numpy().tolist()]
+def _digits(numbers: pa.Array) -> list[str]:
+    return [f"{value:.9g}" for value in numbers.to_numpy().tolist()]
 
 
 def _without_formulas(text: pa.Array) -> list[str | None]:

@@ -6,10 +6,12 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from autoctr.data.encoding.encoder import Known
+from autoctr.data.encoding.feedback import replay
 from autoctr.data.readers.column_types import as_type, column_types
 from autoctr.data.readers.parsing import column_names, with_fields
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import find_column
+from autoctr.data.schema import find_column, split_at_commas
 from autoctr.errors import InputError
 from autoctr.serving.model import Model
 
@@ -24,27 +26,37 @@ def predictions(
     *,
     typed: bool = False,
     replays: bool = False,
+    explains: bool = False,
 ) -> Iterator[pa.RecordBatch]:
-    """Gives the kept columns and then the probabilities, in at least one batch.
+    """Gives the kept columns the probabilities and any parts of the logit, in at least one batch.
 
     With `typed`, each kept column has one type in all batches, which may take another pass over the table.
     """
     table = with_fields(table, model.encoder.schema)
     names = column_names(table, model.encoder.schema)
-    kept = list(dict.fromkeys(find_column(name, names, "column to keep") for name in keep))
-    headings = [*(names[position] for position in kept), heading]
-    if heading in headings[:-1]:
-        raise InputError(f"the column {heading!r} cannot be kept: the output has one of that name")
+    kept = list(
+        dict.fromkeys(find_column(name, names, "column to keep") for name in split_at_commas(keep, names))
+    )
+    explainer = model.explainer() if explains else None
+    own = [heading, *(f"logit.{name}" for name in explainer.names)] if explainer else [heading]
+    if clash := next((names[position] for position in kept if names[position] in own), None):
+        raise InputError(f"the column {clash!r} cannot be kept: the output has one of that name")
+    headings = [*(names[position] for position in kept), *own]
+    parts = explainer.batches(table) if explainer else None
     types = column_types(table, kept) if typed else [pa.string()] * len(kept)
 
+    known = Known(replay(model.encoder, table) if replays else {}, {})
     is_empty = True
-    for raw, rows in _read_ahead(model.encode_checked(table, replays=replays)):
+    for raw, rows in _read_ahead(model.encode_checked(table, known=known)):
         is_empty = False
         columns = [as_type(raw.column(position), kind) for position, kind in zip(kept, types, strict=True)]
         probabilities = model.task.predictions(model.corrected_logits(rows))
-        yield pa.record_batch([*columns, pa.array(probabilities)], names=headings)
+        numbers = [probabilities, *next(parts).T] if parts else [probabilities]
+        yield pa.record_batch([*columns, *map(pa.array, numbers)], names=headings)
     if is_empty:
-        yield pa.record_batch([pa.nulls(0, kind) for kind in (*types, pa.float64())], names=headings)
+        yield pa.record_batch(
+            [pa.nulls(0, kind) for kind in (*types, *[pa.float64()] * len(own))], names=headings
+        )
 
 
 def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:

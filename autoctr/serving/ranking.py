@@ -42,7 +42,7 @@ def _titled(frame: Frame, title: str) -> ArrowTable:
 
 def _parsed(encoder: Encoder, context: Table, candidates: Table) -> dict[str, Values]:
     parsed: dict[str, Values] = {}
-    for table in (candidates, context):
+    for table in map(encoder.joined, (candidates, context)):
         present = column_positions(table, encoder.schema)
         columns = [own for own in encoder.columns if own.name in present and own.name not in parsed]
         parsed |= next(parse_table(table, encoder.schema, columns))

@@ -39,7 +39,7 @@ class RequestScorer:
         table.omits_empty_columns = True
         schema = self._model.encoder.schema
         names = [column.name for column in schema.features]
-        if column_positions(table, schema).keys().isdisjoint(names):
+        if column_positions(self._model.encoder.joined(table), schema).keys().isdisjoint(names):
             raise InputError(f"rows need the columns {names}")
         return table
 

@@ -10,7 +10,7 @@ from autoctr.tuning.record.manifest import Manifest
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Experiment
+    from mlflow.entities import Experiment, Run
 
 SEARCH_TAG = "autoctr.search"
 """Every run of a search has the search's id under this tag."""
@@ -39,6 +39,16 @@ def open_experiment(client: "MlflowClient", home: Path, title: str, folder: str)
     # A server has its own place for artifacts; a database would use the working directory.
     location = None if uses_server() else f"{artifact_root(home)}/{folder}"
     return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
+
+
+def runs_of(client: "MlflowClient", experiment_id: str, search_id: str) -> "list[Run]":
+    query = f"tags.`{SEARCH_TAG}` = '{search_id}'"
+    page = client.search_runs([experiment_id], query)
+    runs = list(page)
+    while page.token:
+        page = client.search_runs([experiment_id], query, page_token=page.token)
+        runs += page
+    return runs
 
 
 def save_view(client: "MlflowClient", experiment_id: str, manifest: Manifest) -> None:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import yaml
 from mlflow import MlflowClient
-from mlflow.entities import Run
 
 from autoctr.tracking import contents
-from autoctr.tracking.experiments import SEARCH_TAG, open_experiment, save_view
+from autoctr.tracking.experiments import SEARCH_TAG, open_experiment, runs_of, save_view
 from autoctr.tracking.runs import TrackedRun
 from autoctr.tracking.settings import mlflow_settings
 from autoctr.tuning.record.findings import Findings
@@ -37,7 +36,7 @@ class Mirror:
         self._experiment_id = open_experiment(client, home, manifest.name, manifest.id)
         self._trial_runs: dict[int, TrackedRun] = {}
         parent = None
-        for run in self._existing_runs():
+        for run in runs_of(client, self._experiment_id, manifest.id):
             if _TRIAL_TAG in run.data.tags:
                 self._trial_runs[int(run.data.tags[_TRIAL_TAG])] = TrackedRun(client, run)
             else:
@@ -132,15 +131,6 @@ class Mirror:
         ]
         linked = [contents.of_model(point, model.model_id) for point in points]
         self._parent.log({}, {}, linked)
-
-    def _existing_runs(self) -> list[Run]:
-        query = f"tags.`{SEARCH_TAG}` = '{self._manifest.id}'"
-        page = self._client.search_runs([self._experiment_id], query)
-        runs = list(page)
-        while page.token:
-            page = self._client.search_runs([self._experiment_id], query, page_token=page.token)
-            runs += page
-        return runs
 
     def _create_run(self, name: str, started_at: float, tags: dict[str, str]) -> TrackedRun:
         tags = tags | {SEARCH_TAG: self._manifest.id}

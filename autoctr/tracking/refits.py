@@ -1,11 +1,10 @@
 """Logs a refit as a run with its scores, its verdict and its model."""
 
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 
 from autoctr.tracking.client import connect, describe_failure
-from autoctr.tracking.experiments import open_experiment
+from autoctr.tracking.experiments import SEARCH_TAG, open_experiment
 from autoctr.tracking.settings import mlflow_settings
 from autoctr.tuning.record.refits import Refit
 
@@ -27,9 +26,10 @@ def _log(home: Path, refit: Refit) -> None:
     from autoctr.tracking.registry import log_model
     from autoctr.tracking.runs import TrackedRun
 
-    experiment_id = open_experiment(client, home, refit.name, uuid.uuid4().hex)
+    experiment_id = open_experiment(client, home, refit.name, refit.id)
     run = TrackedRun(
-        client, client.create_run(experiment_id, int(1000 * refit.created_at), run_name=refit.name)
+        client,
+        client.create_run(experiment_id, int(1000 * refit.created_at), {SEARCH_TAG: refit.id}, refit.name),
     )
     params = {
         "parent": refit.parent,

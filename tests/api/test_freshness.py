@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from typer.testing import CliRunner
 
 import autoctr
-from autoctr.cli.main import app
 from autoctr.data.sources.generators import news_log
 from autoctr.serving.onnx_graph import run_onnx
 from autoctr.tasks.ranking import auc
-from tests.support import mlflow_runs
+from tests.support import command, mlflow_runs
 
 LOG = news_log(n_requests=5000, n_days=10, seed=0).frame
 DAYS = (LOG["time"] - pd.Timestamp("2026-03-02")).dt.days
@@ -52,12 +50,6 @@ def searched(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_copy(searched, home):
     shutil.copytree(searched[0] / "home", home, ignore=shutil.ignore_patterns("artifacts", "mlflow.db"))
-
-
-def command(*words, status=0):
-    done = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert done.exit_code == status
-    return done.stdout
 
 
 def replayed(rows, folder, model="live"):
@@ -261,3 +253,12 @@ def test_a_refit_is_compared_with_its_parent_shown_like_a_search_and_takes_in_th
     assert whole.encoder.latest_outcome == week["time"].max().timestamp()
     assert whole.encoder.fields[0].tallies[:, 0].sum() == len(week) + warm * (DAYS < 6).sum()
     assert autoctr.evaluate(whole, LOG[DAYS == 9]).group_auc > 0.6
+
+
+def test_a_refit_gives_its_parent_the_histories_that_are_built_from_the_log():
+    history = {"name": "read", "role": "history", "of": "topic", "user": "user_id", "time": "time"}
+    space = {"parameters": {"model": "mlp", "mlp.width": 8, "epochs": 1, "past": True}}
+    rows = LOG[DAYS < 3]
+    result = autoctr.search(rows, schema={"columns": [history]}, space=space, budget=1, split_gap="1h")
+    refit = autoctr.refit(result.name, rows.sample(frac=1, random_state=0))
+    assert refit.comparison.old_scores["logloss"] == pytest.approx(result.test.logloss, abs=1e-4)

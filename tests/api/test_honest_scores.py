@@ -34,13 +34,14 @@ def test_one_random_click_a_request_teaches_nothing(quick_space):
 
 
 def test_the_reported_scores_are_those_of_later_requests(quick_space, tmp_path):
-    log = requests_log(1, week=0)
+    log = requests_log(1, week=0, n_requests=25_000)
     result = autoctr.search(log, name="ads", position="slot", metric="mrr", budget=2, space=quick_space)
     later = requests_log(1, week=1, n_requests=20_000)
     low, high = result.test.intervals["auc"]
     probabilities = autoctr.load("ads").predict(later[["user", "ad"]].assign(user=later["user"] % 800))
     assert 0.65 < low < roc_auc_score(later["click"], probabilities) < high
     assert probabilities.mean() == pytest.approx(0.5, abs=0.02)
+    assert result.test.with_position.mrr > result.test.mrr
     assert result.test.with_position.logloss < result.test.logloss
 
     later.to_csv(tmp_path / "later.csv", index=False)

@@ -6,7 +6,7 @@ import pytest
 import autoctr
 from autoctr.api.home import cache_folder, refit_names, search_folder
 from autoctr.api.observer import Observer
-from autoctr.api.show import summarise
+from autoctr.api.show import show
 
 SPACE = """
 interactions: {crosses: {max_crosses: 1, evaluations: 20}}
@@ -60,7 +60,7 @@ def test_the_cache_the_weights_and_the_model_are_rebuilt(completed, log_file):
     damaged = [search_folder("clicks") / name for name in names]
     for path in [*damaged, *cache_folder().rglob("0.ids.npy")]:
         path.write_bytes(path.read_bytes()[:200])
-    assert summarise("clicks").state == "damaged"
+    assert show("clicks").state == "damaged"
 
     listener = Listener()
     repaired = autoctr.resume("clicks", _observer=listener)

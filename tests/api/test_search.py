@@ -109,7 +109,7 @@ def test_mlflow_has_one_parent_with_the_results_and_a_child_for_each_trial(ads, 
 def test_the_commands_that_read_a_search(ads, ads_folder, tmp_path):
     shown = json.loads(run("show", "ads", "--json").stdout)
     assert (shown["state"], shown["test"]["auc"], len(shown["trials"])) == ("finished", ads.test.auc, 4)
-    assert f"user x {ODD_NAME}" in run("show", "ads").stdout
+    assert f"user x {ODD_NAME}" in run("show", "ads", "--all").stdout
     assert [entry["test"] for entry in json.loads(run("list", "--json").stdout)] == [shown["test"]]
     assert run("list").stdout.split()[-6:-3] == ["ads", "finished", "4/4"]
     assert f"{ads.test.auc:.4f}" in run("evaluate", "ads", ads_folder / "test.csv").stdout

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from autoctr.api.show import summarise
+from autoctr.api.show import show
 from autoctr.data.prepared.folder import Prepared
 from autoctr.storage import Store
 from autoctr.training.progress import Progress
@@ -47,7 +47,7 @@ def test_kills_at_every_stage_lose_and_repeat_nothing(log_file, home, tmp_path):
                 driver.process.terminate()
                 assert driver.wait() == 130
                 assert driver.stderr.endswith("Go on with: autoctr resume clicks\n")
-        assert summarise("clicks").state == "interrupted"
+        assert show("clicks").state == "interrupted"
         finished.update({t.number: t for t in trials_of("clicks") if t.state != "running"} | finished)
         return driver
 
@@ -64,7 +64,7 @@ def test_kills_at_every_stage_lose_and_repeat_nothing(log_file, home, tmp_path):
     kill_when(["resume", "clicks"], lambda output: "Choosing the winner" in output, "finishing", gently=True)
     run(*search)
 
-    summary = summarise("clicks")
+    summary = show("clicks")
     assert (summary.state, [trial.state for trial in summary.trials]) == ("finished", ["complete"] * 4)
     assert {trial.number: trial for trial in summary.trials} == finished
     resumed = summary.trials[caught.number]
@@ -82,7 +82,7 @@ def test_a_signal_exits_130_with_the_resume_command_and_leaves_no_process(stage,
     with Command("search", log_file, "--space", long_space) as driver:
         if stage == "trials":
             driver.wait_until(lambda: is_mid_trial("clicks"), "a trial")
-            assert summarise("clicks").state == "running"
+            assert show("clicks").state == "running"
             assert "already running" in run("resume", "clicks", status=2).stderr
             (raylet,) = (process for process in driver.descendants() if process.name() == "raylet")
             assert os.getpgid(raylet.pid) != driver.process.pid
@@ -94,13 +94,13 @@ def test_a_signal_exits_130_with_the_resume_command_and_leaves_no_process(stage,
         assert [process for process in started if is_alive(process)] == []
     assert driver.stderr.endswith("Go on with: autoctr resume clicks\n")
     assert "Traceback" not in driver.stderr
-    assert summarise("clicks").state == "interrupted"
+    assert show("clicks").state == "interrupted"
 
 
 def test_a_time_limit_cuts_running_trials_short_and_still_finishes(log_file, tmp_path):
     (tmp_path / "endless.yaml").write_text("parameters: {epochs: 100000, l2: 0.01}")
     run("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "90s")
-    summary = summarise("clicks")
+    summary = show("clicks")
     assert summary.state == "finished"
     assert {trial.reason for trial in summary.trials} == {"cut short by the time limit"}
 

@@ -4,7 +4,7 @@ import pytest
 
 from autoctr.cli.overview import print_search, print_searches
 from autoctr.data.prepared.facts import PartFacts
-from autoctr.report.page import render_report
+from autoctr.reporting.page import render_report
 from autoctr.tuning.record.names import model_name
 from tests.stored import stored_search, with_many_trials, with_trial
 
@@ -18,16 +18,17 @@ def trial_numbers(text):
     return [int(number) for number in re.findall(r"^ +(\d+) .*complete$", text, re.MULTILINE)]
 
 
-def test_show_prints_the_best_trials_and_ends_on_the_result(record, capsys):
+def test_show_fits_one_screen_with_the_result_and_the_best_trials(record, capsys):
     summary = with_many_trials(record.summary())
     print_search(summary)
     short = capsys.readouterr().out
     print_search(summary, show_all=True)
     everything = trial_numbers(capsys.readouterr().out)
     assert (sorted(everything), everything[0]) == (list(range(50)), summary.best.number)
-    assert trial_numbers(short) == everything[:10]
-    assert "and 40 more: autoctr show finished --all" in short
-    assert short.endswith(summary.comparison.sentence + "\n")
+    assert trial_numbers(short) == everything[:5]
+    assert short.endswith("autoctr show finished --all\n")
+    assert summary.comparison.sentence in short
+    assert sum(1 + len(line) // 80 for line in short.splitlines()) <= 24
 
 
 def test_show_and_the_report_give_the_split_the_warnings_and_each_traceback_once(record, capsys):
@@ -39,6 +40,10 @@ def test_show_and_the_report_give_the_split_the_warnings_and_each_traceback_once
     )
     summary = summary.replace(rows=summary.rows.replace(parts=(part,), warnings=("Possible leak",)))
     print_search(summary)
+    short = capsys.readouterr().out
+    assert "Trials 1, 2 failed: KeyError" in short
+    assert "Possible leak" in short
+    print_search(summary, show_all=True)
     for text in (capsys.readouterr().out, render_report(record, summary)):
         for expected in ("Trials 1, 2 failed", "in loop.py", "12.50%", "2024-03-09", "40.0%, mostly in ad"):
             assert text.count(expected) == 1

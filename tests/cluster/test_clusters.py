@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from autoctr.api.show import summarise
+from autoctr.api.show import show
 from tests.processes import Command, free_port, run, wait_until
 from tests.support import is_mid_trial, mlflow_runs, trials_of
 
@@ -46,7 +46,7 @@ def test_a_search_outlives_a_node_and_then_its_drivers_machine(
     data.unlink()
     monkeypatch.setenv("AUTOCTR_HOME", str(tmp_path / "empty"))
     run("resume", "clicks", "--storage", s3, env={"RAY_ADDRESS": cluster.address})
-    summary = summarise("clicks")
+    summary = show("clicks")
     assert (summary.state, [trial.state for trial in summary.trials]) == ("finished", ["complete"] * 4)
     assert [summary.trials[trial.number] for trial in finished] == finished
     assert len(mlflow_runs(tmp_path / "empty", "clicks")[2]) == 4

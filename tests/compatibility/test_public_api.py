@@ -25,6 +25,11 @@ from autoctr.tuning.space.settings import TrialSettings
 LISTING = Path(__file__).with_name("public_api.txt")
 STORED_ONLY = ("schema format", "schema columns.guessed")
 """A search stores these, and a schema file never holds them."""
+PUBLIC_METHODS = (
+    *(f"Model.{name}" for name in ("predict", "onnx_inputs", "rank", "observe", "explain")),
+    *(f"Summary.{name}" for name in ("predict", "frame")),
+    *(f"AutoCTRClassifier.{name}" for name in ("__init__", "fit", "predict", "predict_proba")),
+)
 OWN_BLOCKS = {kind: block for kind, block in BLOCKS.items() if block.__module__.startswith("autoctr.")}
 
 
@@ -64,7 +69,7 @@ def python_names():
         elif issubclass(value, Config):
             yield from keys(f"python {name}.", value, set())
     yield from (f"python Block.{name}" for name in vars(autoctr.Block) if not name.startswith("_"))
-    for method in ("Model.predict", "Model.onnx_inputs", "Block.__init__", "Block.forward"):
+    for method in (*PUBLIC_METHODS, "Block.__init__", "Block.forward"):
         owner, name = method.split(".")
         yield from arguments(method, getattr(getattr(autoctr, owner), name))
 

@@ -11,8 +11,8 @@ import pytest
 
 import autoctr
 from autoctr.api.home import cache_folder, search_folder
-from autoctr.api.report import write_report
-from autoctr.api.show import summarise
+from autoctr.api.report import report as write_report
+from autoctr.api.show import show
 from autoctr.data.prepared.folder import Prepared
 from autoctr.data.prepared.preparing import prepared_folder
 from autoctr.serving.folder import TOLERANCE
@@ -49,7 +49,7 @@ def test_every_block_and_encoder_computes_what_it_did(stored):
 
 
 def test_a_finished_search_is_shown_and_reported(stored):
-    summary = summarise("finished")
+    summary = show("finished")
     assert (summary.state, summary.interactions[0].fields) == ("finished", ("user", "ad"))
     assert f"{summary.test.auc:.4f}" in Path(write_report("finished", None)).read_text()
 
@@ -63,7 +63,7 @@ def test_a_model_is_exported_again(stored):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "budget"), [("killed", 3), ("finished", 7)])
 def test_a_search_goes_on(stored, home, name, budget):
-    before = summarise(name)
+    before = show(name)
     after = autoctr.resume(name, budget=budget)
     assert (after.state, [trial.state for trial in after.trials]) == ("finished", ["complete"] * budget)
     for old, new in zip(before.trials, after.trials, strict=False):

@@ -11,6 +11,7 @@ from autoctr.data.prepared.folder import FACTS_FILE, Prepared, is_intact
 from autoctr.data.prepared.preparing import input_digests, prepare, prepared_folder
 from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.finding import Source, find_source
+from autoctr.data.sources.side_tables import with_joins
 from autoctr.errors import InputError
 from autoctr.storage import Store, staged
 from autoctr.training.metrics import require_measurable
@@ -64,6 +65,7 @@ def unchanged_source(record: Record, manifest: Manifest) -> Source | None:
     try:
         parse_options = ParseOptions(encoding=manifest.problem.columns.encoding)
         source = find_source(manifest.data, data_folder(), parse_options, may_download=False)
+        source = with_joins(source, manifest.problem.columns.joins, data_folder(), parse_options)
         digests = input_digests(source, manifest.problem.columns)
     except InputError:
         return None

@@ -57,7 +57,7 @@ def run_search(record: Record, manifest: Manifest, prepared: Prepared, invocatio
 
 
 def _write_report(record: Record) -> None:
-    from autoctr.report.page import REPORT_FILE, render_report  # Matplotlib would hold up the first model.
+    from autoctr.reporting.page import REPORT_FILE, render_report  # Matplotlib would hold up the first model.
 
     record.local.write(REPORT_FILE, render_report(record, record.summary()))
 
@@ -70,8 +70,8 @@ def _hurried_stages(record: Record) -> list[StageOutcome]:
 @contextmanager
 def _tracking(record: Record, manifest: Manifest, deadline: float, observer: Observer) -> Iterator[Tracker]:
     def draw(findings: Findings, folder: Path) -> None:
-        from autoctr.report.figures import draw_interactions
-        from autoctr.report.page import REPORT_FILE
+        from autoctr.reporting.figures import draw_interactions
+        from autoctr.reporting.page import REPORT_FILE
 
         draw_interactions(findings, folder)
         shutil.copy(record.folder / REPORT_FILE, folder)

@@ -13,13 +13,14 @@ import pyarrow as pa
 import safetensors.numpy
 
 from autoctr.config import check_format
-from autoctr.data.arrays import Array, FieldRows, Rows
+from autoctr.data.arrays import Array, FieldRows, Ragged, Rows
 from autoctr.data.encoding.array_files import map_array, save_array
 from autoctr.data.encoding.fields import Field, FieldEncoder
 from autoctr.data.encoding.outcomes import parse_labelled
 from autoctr.data.encoding.past import LOCK, Past
 from autoctr.data.encoding.timeline import Timeline
 from autoctr.data.encoding.vocabulary import Vocabulary
+from autoctr.data.readers.joining import SideTable, joined
 from autoctr.data.readers.parsing import Values, column_positions, parse_batches
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Schema
@@ -33,36 +34,55 @@ _ARRAY_OF_ROLE = {"weight": "weights", "group": "groups", "request": "units", "i
 
 
 @dataclass(frozen=True)
+class Known:
+    """What a table's rows know of earlier rows. It takes the whole table to work out."""
+
+    past: Mapping[int, Array]
+    """Each followed field's signals. Without them, they are as of now."""
+    histories: Mapping[str, Ragged]
+    """The histories that are built from the log, and so are in no column."""
+
+    def __getitem__(self, rows: slice) -> "Known":
+        past = {index: signals[rows] for index, signals in self.past.items()}
+        return Known(past, {name: lists[rows] for name, lists in self.histories.items()})
+
+
+NOTHING_KNOWN = Known({}, {})
+
+
+@dataclass(frozen=True)
 class Encoder:
     schema: Schema
     fields: tuple[FieldEncoder, ...]
     """Histories, pairs and crosses come last, in that order: they need earlier fields."""
     timeline: Timeline | None = None
     """Set if any field has a past."""
+    sides: tuple[SideTable, ...] = ()
+    """One for each of the schema's joins, with the columns that are read."""
+
+    def joined(self, table: Table) -> Table:
+        return joined(table, self.sides)
 
     def encode(self, table: Table, *, labelled: bool) -> Iterator[Rows]:
         return (rows for _, rows in self.encode_batches(table, labelled=labelled))
 
     def encode_batches(
-        self, table: Table, *, labelled: bool, replayed: Mapping[int, Array] | None = None
+        self, table: Table, *, labelled: bool, known: Known = NOTHING_KNOWN
     ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
-        """Each batch of raw cells, with its rows. The labels of counted rows are their numbers of clicks.
-
-        `replayed` has the whole table's signals from the past. Without it, they are as of now.
-        """
+        """Each batch of raw cells, with its rows. The labels of counted rows are their numbers of clicks."""
+        table = self.joined(table)
         task = self.schema.task
         scoring = self._scoring_columns(table) if labelled else {}
-        columns = self.columns + [column for column in scoring.values() if column not in self.columns]
-        n_before = 0
+        columns = [column for column in self.columns if column.name not in known.histories]
+        columns += [column for column in scoring.values() if column not in columns]
+        start = 0
         for raw, parsed in (parse_labelled if labelled else parse_batches)(table, self.schema, columns):
+            own = known[start : start + len(raw)]
+            fields = self.encode_fields({**parsed, **own.histories}, len(raw), own.past)
             arrays = {name: np.asarray(parsed[column.name]) for name, column in scoring.items()}
             labels = parsed[self.schema.label.name] if labelled else np.zeros(len(raw), task.label_type)
-            past = replayed and {n: signals[n_before:][: len(raw)] for n, signals in replayed.items()}
-            yield (
-                raw,
-                Rows(self.encode_fields(parsed, len(raw), past), np.asarray(labels), task=task, **arrays),
-            )
-            n_before += len(raw)
+            yield raw, Rows(fields, np.asarray(labels), task=task, **arrays)
+            start += len(raw)
 
     def encode_fields(
         self, parsed: Mapping[str, Values], n_rows: int, past: Mapping[int, Array] | None = None
@@ -160,6 +180,7 @@ class Encoder:
     def n_bytes(self) -> int:
         arrays = [array for field in self.fields for array in (*field.arrays.values(), field.vectors)]
         arrays += [array for past in self.pasts.values() for array in past.arrays.values()]
+        arrays += [part for side in self.sides for part in (side.keys, side.cells)]
         return sum(array.nbytes for array in arrays if array is not None)
 
     def save(self, folder: Path) -> None:
@@ -168,6 +189,8 @@ class Encoder:
             arrays |= {f"{index}.{name}": array for name, array in encoder.arrays.items()}
             if encoder.vectors is not None:
                 save_array(folder, f"vectors-{index}", encoder.vectors)
+        for index, side in enumerate(self.sides):
+            side.save(folder / f"table-{index}.arrow")
         (folder / "encoder.safetensors").write_bytes(safetensors.numpy.save(arrays))
         description = {
             "format": FORMAT,
@@ -203,7 +226,8 @@ class Encoder:
                 )
             )
         timeline = Timeline.model_validate(description["timeline"]) if "timeline" in description else None
-        return cls(schema, tuple(fields), timeline).with_stored_pasts(arrays)
+        sides = [SideTable.load(folder / f"table-{n}.arrow", join) for n, join in enumerate(schema.joins)]
+        return cls(schema, tuple(fields), timeline, tuple(sides)).with_stored_pasts(arrays)
 
 
 def _as_trained(column: Column) -> Column:

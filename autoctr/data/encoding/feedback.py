@@ -30,6 +30,7 @@ class Feedback:
     @classmethod
     def read(cls, encoder: Encoder, table: Table) -> Self:
         """Read the time, the label and the followed columns. The table needs no other."""
+        table = encoder.joined(table)
         schema = encoder.schema
         clock = timeline_of(encoder).column
         present = column_positions(table, schema)

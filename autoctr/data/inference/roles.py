@@ -13,7 +13,7 @@ from autoctr.data.readers.parsing import locating_errors, with_fields
 from autoctr.data.readers.sparse import find_fields, sparse_pair
 from autoctr.data.readers.table import Table
 from autoctr.data.readers.vectors import spread_vectors
-from autoctr.data.schema import FORMAT, SINGLE_ROLES, Column, Schema, name_key
+from autoctr.data.schema import FORMAT, SINGLE_ROLES, Column, Schema, name_key, split_at_commas
 from autoctr.data.sources.catalog import known_schema
 from autoctr.data.values.label_advice import refuse_reversed_counts
 from autoctr.data.values.labels import label_words, to_labels
@@ -24,6 +24,7 @@ __all__ = ["Roles", "infer_schema"]
 
 
 def infer_schema(table: Table, roles: Roles) -> Schema:
+    roles = roles.replace(drop=tuple(split_at_commas(roles.drop, table.names)))
     table = spread_vectors(table, roles.given, [*roles.drop, *(name for name, _ in roles.chosen)])
     sample = sample_of(table)
     pair = sparse_pair(table.names)

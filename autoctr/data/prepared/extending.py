@@ -12,7 +12,7 @@ from autoctr.data.encoding.fields import FieldEncoder
 from autoctr.data.encoding.timeline import TimedParts
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.prepared.facts import DataFacts
-from autoctr.data.prepared.field_files import restored_keys, save_field
+from autoctr.data.prepared.field_files import save_field
 from autoctr.data.prepared.folder import EARLIER, FACTS_FILE, Prepared
 
 
@@ -61,7 +61,7 @@ class _Fields:
             vocabulary += Vocabulary.fit(keys[self._added], self._added_impressions)
         for history, own in enumerate(self._prepared.encoder.fields):
             if own.field.kind == "history" and own.field.parts == (index,):
-                vocabulary += Vocabulary.fit(self._lists(history)[self._added].values)
+                vocabulary += Vocabulary.fit(self._prepared.lists(history)[self._added].values)
         encoder, rows = FieldEncoder.tally(old.field, vocabulary, keys, self._outcomes, earlier)
         save_array(self._folder, f"{index}.unseen", keys[rows.ids == UNKNOWN_ID])
         rows.signals[:, VALUE] = self._prepared.rows.fields[index].signals[:, VALUE]
@@ -69,7 +69,7 @@ class _Fields:
             old_ids = np.append(UNKNOWN_ID, old.vocabulary.lookup(vocabulary.keys))
             encoder = replace(encoder, vectors=old.vectors[old_ids])
         if old.tokens is not None:
-            lists = self._lists(index)
+            lists = self._prepared.lists(index)
             if old.field.kind == "history":
                 tokens = self.encoders[old.field.parts[0]].vocabulary
             else:
@@ -82,11 +82,3 @@ class _Fields:
             rows = replace(rows, past=signals)
         self.encoders.append(encoder)
         return rows
-
-    def _lists(self, index: int) -> Ragged:
-        vocabulary = self._prepared.encoder.fields[index].tokens
-        lists = self._prepared.rows.fields[index].tokens
-        assert vocabulary is not None
-        assert lists is not None
-        keys = restored_keys(self._prepared.folder, f"{index}.unseen_tokens", vocabulary, lists.values)
-        return Ragged(lists.offsets, keys)

@@ -59,5 +59,12 @@ class DataFacts(Config):
     warnings: tuple[str, ...] = ()
 
     @property
+    def sentence(self) -> str:
+        return (
+            f"{self.n_train:,} training, {self.n_valid:,} validation and {self.n_test:,} test rows, "
+            f"split {self.split}; {self.click_rate:.1%} clicked"
+        )
+
+    @property
     def sizes(self) -> tuple[int, int, int]:
         return self.n_train, self.n_valid, self.n_test

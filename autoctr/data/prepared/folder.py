@@ -14,7 +14,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 
 from autoctr.config import check_format
-from autoctr.data.arrays import Array, Dataset, Rows
+from autoctr.data.arrays import Array, Dataset, Ragged, Rows
 from autoctr.data.encoding.array_files import map_array, map_if_saved
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.fields import Field, FieldEncoder
@@ -102,7 +102,7 @@ class Prepared:
 
     @property
     def examples(self) -> ArrowTable:
-        """The first raw training rows, on which a model is timed and checked."""
+        """Some raw rows from the top of the data, on which a model is timed and checked."""
         return ArrowTable(pyarrow.parquet.read_table(self.folder / EXAMPLES_FILE))
 
     @property
@@ -124,6 +124,16 @@ class Prepared:
         """Each row's key in a field. Unlike its id, that tells unseen values apart."""
         own = self.encoder.fields[index]
         return restored_keys(self.folder, f"{index}.unseen", own.vocabulary, self.rows.fields[index].ids)
+
+    def lists(self, index: int) -> Ragged:
+        """The keys in each row's list or history."""
+        vocabulary = self.encoder.fields[index].tokens
+        lists = self.rows.fields[index].tokens
+        assert vocabulary is not None
+        assert lists is not None
+        return Ragged(
+            lists.offsets, restored_keys(self.folder, f"{index}.unseen_tokens", vocabulary, lists.values)
+        )
 
     def with_crosses(self, crosses: Sequence[tuple[int, ...]]) -> Self:
         """The same data with a field for each cross. They are stored apart, so nothing is copied."""
@@ -160,7 +170,9 @@ class Prepared:
             keys = self.encoder.cross_keys(field, self.rows.fields)
             before = self.earlier.fields[len(self.encoder.fields) + index] if self.earlier else None
             encoder, rows = FieldEncoder.fit(field, keys, outcomes, earlier=before)
-            if timed and index < timed.timeline.n_crosses and tuple(sorted(parts)) not in pairs:
+            # An outcome comes without its history, and a pair has the same past already.
+            can_follow = all(part.kind != "history" for part in own) and tuple(sorted(parts)) not in pairs
+            if timed and index < timed.timeline.n_crosses and can_follow:
                 past, signals = timed.fit(
                     cross_keys(list(map(self.keys, parts))), before.past if before else None
                 )
@@ -168,7 +180,7 @@ class Prepared:
                 rows = replace(rows, past=signals)
             save_field(folder, index, rows)
             encoders.append(encoder)
-        replace(self.encoder, fields=tuple(encoders)).save(folder)
+        Encoder(self.encoder.schema.replace(joins=()), tuple(encoders), timeline).save(folder)
         list_sizes(folder)
 
 

@@ -1,4 +1,4 @@
-"""Chooses the fields whose past is followed, and finds those whose values soon give way to new ones."""
+"""Chooses the fields whose past is followed, and gives the rows their signals from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from autoctr.data.encoding.timeline import TimedParts, Timeline
 from autoctr.data.prepared.field_files import restored_keys, save_field, save_unseen_keys
 from autoctr.data.prepared.log import Log
 from autoctr.data.prepared.past_selection import PastSelection
+from autoctr.data.prepared.turnover import categories_by_size
 from autoctr.data.values.keys import cross_keys
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
@@ -24,9 +25,9 @@ _MAX_CANDIDATES = 32
 _REPLAYED_ROWS = 200_000
 _TWO_WEEKS = 14 * 86_400
 _N_PAIRED = (3, 14)
-_MIN_TURNOVER = 0.2
-_MIN_VALID_ROWS = 100
 _MAX_CELLS = 50_000_000
+MAX_FROZEN_ROWS = 10_000_000
+"""A past would double the memory that a larger log needs, which only a live one repays."""
 
 
 def _max_followed(n_rows: int) -> int:
@@ -60,16 +61,12 @@ class Follower:
     fields: Sequence[FieldRows]
     parts: TimedParts
     folder: Path
-    notes: list[str]
-    warnings: list[str]
 
-    def follow_best(self) -> Encoder:
+    def follow_best(self, short_lived: list[int]) -> Encoder:
         timeline = self.parts.timeline
-        categories = [n for n, own in enumerate(self.encoder.fields) if own.field.kind == "category"]
+        categories = categories_by_size(self.encoder)
         if timeline.delay and not categories:
             raise InputError("--feedback-delay follows the values of categories, and the data has none")
-        categories.sort(key=lambda index: -len(self.encoder.fields[index].vocabulary))
-        short_lived = [index for index in categories if self._turnover(index) >= _MIN_TURNOVER]
         needed = short_lived[:1] or (categories[:1] if timeline.delay else [])
         limit = _max_followed(len(self.fields[0].ids))
         rows = self.parts.parts[0].order[-_REPLAYED_ROWS:]
@@ -78,9 +75,7 @@ class Follower:
         chosen = selection.extend([(n,) for n in needed], [(n,) for n in categories[:_MAX_CANDIDATES]], limit)
         if timeline.delay:
             chosen = selection.extend(chosen, _likely_pairs(categories), len(chosen) + limit // 2)
-        encoder = self._following(dict.fromkeys(chosen), short_lived + self._dates())
-        self._remark(encoder, short_lived)
-        return encoder
+        return self._following(dict.fromkeys(chosen), short_lived + self._dates())
 
     def follow_as(self, old: Encoder, is_warm: bool) -> Encoder:
         """Follow the fields that an older model does. A warm start goes on from their past."""
@@ -137,49 +132,28 @@ class Follower:
             if own.field.column == name and own.field.kind in kinds
         ]
 
-    def _unseen_share(self, index: int) -> float:
-        train, valid, *_ = self.parts.parts
-        ids = self.fields[index].ids[len(train) :][: len(valid)]
-        return float(np.mean(self.encoder.fields[index].tallies[ids, 0] == 0))
-
-    def _turnover(self, index: int) -> float:
-        """The share of validation rows with an unseen value, beyond what rare values account for."""
-        if len(self.parts.parts[1]) < _MIN_VALID_ROWS:
-            return 0
-        return self._unseen_share(index) - _share_seen_once(self.encoder.fields[index])
-
-    def _remark(self, encoder: Encoder, short_lived: list[int]) -> None:
-        timeline = self.parts.timeline
-        names = [repr(own.field.name) for own in encoder.fields]
-        if timeline.delay:
-            delay = self.encoder.schema.feedback_delay
-            self.notes.append(
-                f"Each row knows the outcomes from {delay} before it and earlier, by "
-                f"{', '.join(names[index] for index in encoder.pasts)}. "
-                "A served model needs them too: see `autoctr observe`."
-            )
-            train = self.parts.parts[0]
-            steps = np.diff(train.times[train.order])
-            if (step := steps[steps > 0].min()) > timeline.delay:
-                self.warnings.append(
-                    f"{timeline.column.name!r} moves in steps of {step:,.0f} s or more. If it is rounded, "
-                    f"rows know outcomes sooner than after {delay}, and the scores are too good."
-                )
-        elif short_lived:
-            self.notes.append(
-                f"The values of {names[short_lived[0]]} turn over quickly: "
-                f"{self._unseen_share(short_lived[0]):.0%} of the validation rows have a new one. "
-                "If outcomes can reach the model while it serves, say how soon, as in --feedback-delay 1h."
-            )
-
-
-def _share_seen_once(encoder: FieldEncoder) -> float:
-    """Good's estimate of the share of unseen values, were the rows drawn at random."""
-    counts = encoder.tallies[:, 0]
-    return np.count_nonzero(counts == 1) / counts.sum(dtype=float)
-
 
 def _likely_pairs(by_falling_size: list[int]) -> list[FieldTuple]:
-    """The largest categories, which are the user and the item, each with each of the others."""
+    """The largest categories, among which are the user and the item, each with each of the others."""
     pairs = product(*(by_falling_size[:size] for size in _N_PAIRED))
     return list(dict.fromkeys(tuple(sorted(pair)) for pair in pairs if pair[0] != pair[1]))
+
+
+def describe_feedback(encoder: Encoder) -> str:
+    names = ", ".join(repr(encoder.fields[index].field.name) for index in encoder.pasts)
+    return (
+        f"Each row knows the outcomes from {encoder.schema.feedback_delay} before it and earlier, "
+        f"by {names}. A served model needs them too: see `autoctr observe`."
+    )
+
+
+def warning_of_coarse_times(parts: TimedParts) -> str | None:
+    train = parts.parts[0]
+    steps = np.diff(train.times[train.order])
+    step = steps[steps > 0].min()
+    if step <= (parts.timeline.delay or np.inf):
+        return None
+    return (
+        f"{parts.timeline.column.name!r} moves in steps of {step:,.0f} s or more. If it is rounded, "
+        "rows know outcomes sooner than the feedback delay allows, and the scores are too good."
+    )

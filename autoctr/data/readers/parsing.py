@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from autoctr.data.readers.sparse import FieldsTable
-from autoctr.data.readers.table import ArrowTable, Table
+from autoctr.data.readers.table import Table
 from autoctr.data.readers.vectors import with_nested_columns
 from autoctr.data.schema import INPUT_ROLES, Column, Schema, name_key
 from autoctr.data.values.cells import Values, parse_cells
@@ -42,6 +42,8 @@ def column_positions(table: Table, schema: Schema) -> dict[str, int]:
     if table.has_header:
         found = {name_key(name): position for position, name in enumerate(with_fields(table, schema).names)}
         return {name: found[name_key(name)] for name in names if name_key(name) in found}
+    if schema.joins:
+        raise InputError(f"{table.title} has no header, so nothing can be joined to it")
     names = [column.name for column in schema.columns if not column.is_built]
     if len(table.names) == len(names) - 1:
         names.remove(schema.label.name)
@@ -67,7 +69,7 @@ def parse_batches(
 ) -> Iterator[tuple[pa.RecordBatch, dict[str, Values]]]:
     """Each batch as it was read, and the values of `columns` in it."""
     # A file is written one way throughout, but the rows of a frame or a request have nothing in common.
-    proves_notation = schema.format > 1 and not isinstance(table, ArrowTable)
+    proves_notation = schema.format > 1 and not table.is_in_memory
     table = with_fields(table, schema)
     positions = column_positions(table, schema)
     _require_columns(table, schema, columns, positions)
@@ -115,7 +117,7 @@ def locating_errors(
             problem += f"; {explain_label(name, error.row, columns, is_first_row=row == 1)}"
         elif columns and is_total_row(error.row, columns):
             problem += ". If this row holds totals, remove it"
-        elif columns and row == 1 and not isinstance(table, ArrowTable):
+        elif columns and row == 1 and not table.is_in_memory:
             problem += ". If this row holds units, remove it"
         raise InputError(f"{table.title}, data row {row}, column {name!r}: {problem}") from None
 
@@ -133,6 +135,11 @@ def _require_columns(
                 f"score must hold it: the user's earlier values of {column.of!r}, oldest first, "
                 f"joined by {column.separator!r}"
             )
+        for join in schema.joins:
+            if join.column not in positions:
+                raise InputError(
+                    f"{table.title} has no column {join.column!r}, by which {join.title} is joined"
+                )
         used = set(positions.values())
         hint = suggest(column.name, [name for place, name in enumerate(table.names) if place not in used])
         raise InputError(

@@ -46,6 +46,7 @@ class Table(ABC):
     title: str
     parse_options = PLAIN
     has_header = True
+    is_in_memory = False
     omits_empty_columns = False
     """Set for formats in which a column that no row has is a column of missing values."""
     likely_decimal: Literal[","] | None = None
@@ -106,6 +107,7 @@ class ArrowTable(Table):
     """Rows that are in memory."""
 
     title = "the frame"
+    is_in_memory = True
 
     def __init__(self, content: pa.Table) -> None:
         self.content = content

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import pyarrow.parquet
 
 from autoctr.data.readers.formats import open_parts, open_table
 from autoctr.data.readers.frames import Frame, as_table
+from autoctr.data.readers.joining import SideTable
 from autoctr.data.readers.table import PLAIN, Table
 from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.archives import unpacked
@@ -34,10 +36,13 @@ class Source:
     """`train`, and `valid` and `test` where they are given."""
     needs_test_split: bool
     note: str = ""
+    sides: tuple[SideTable, ...] = ()
+    """The side tables that are joined to each split."""
 
     @property
     def digests(self) -> dict[str, str]:
-        return {split: table.digest for split, table in self.splits.items()}
+        sides = {f"side table {n}": side.source for n, side in enumerate(self.sides, start=1) if side.source}
+        return {name: table.digest for name, table in (self.splits | sides).items()}
 
 
 def data_name(data: str) -> str:
@@ -104,15 +109,29 @@ def find_source(
 
 def store_frame(frame: Frame, folder: Path) -> Path:
     """Keep a frame as a file named by its content, so that its search can be resumed like any other."""
+    content = _as_parquet(frame)
+    name = f"frame-{hashlib.sha256(content).hexdigest()[:8]}.parquet"
+    Store(folder).write(name, content)
+    return folder / name
+
+
+def store_frames(splits: Mapping[str, Frame], folder: Path) -> Path:
+    """Keep the frames of a given split as a folder that is named by their content."""
+    files = {f"{split}.parquet": _as_parquet(frame) for split, frame in splits.items()}
+    digests = " ".join(f"{name} {hashlib.sha256(content).hexdigest()}" for name, content in files.items())
+    own = folder / f"frames-{hashlib.sha256(digests.encode()).hexdigest()[:8]}"
+    for name, content in files.items():
+        Store(own).write(name, content)
+    return own
+
+
+def _as_parquet(frame: Frame) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     try:
         pyarrow.parquet.write_table(as_table(frame).content, sink)
     except pa.ArrowNotImplementedError as error:
         raise InputError(f"the frame cannot be kept as Parquet ({error}); leave that column out") from None
-    content = sink.getvalue()
-    name = f"frame-{hashlib.sha256(content).hexdigest()[:8]}.parquet"
-    Store(folder).write(name, content)
-    return folder / name
+    return sink.getvalue()
 
 
 def _split_files(folder: Path, split: str) -> list[Path]:

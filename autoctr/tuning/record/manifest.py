@@ -55,6 +55,8 @@ class Problem(Config):
         if self.columns.feedback_delay:
             yield "feedback delay", self.columns.feedback_delay
         yield from ((f"split {name}", value) for name, value in self.columns.split if value)
+        for number, join in enumerate(self.columns.joins, start=1):
+            yield f"side table {number}", f"joined on {join.column}={join.key}"
         yield "encoding", self.columns.encoding
         for split, digest in self.files.items():
             yield f"data, {split} file", f"sha256 {digest[:12]}"

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Self
 
+from pydantic import Field
+
 from autoctr.config import Config
 from autoctr.data.prepared.facts import ColumnDrift, DataFacts
 from autoctr.errors import DamagedFileError
@@ -26,12 +28,14 @@ class Refit(Config):
     data: str | None = None
     warm: bool = False
     metric: Metric = "logloss"
-    rows: DataFacts | None = None
+    rows: DataFacts | None = Field(None, repr=False)
     comparison: HeadToHead | None = None
     """The new model against its parent, on the test rows if there are any."""
-    drift: tuple[ColumnDrift, ...] = ()
+    drift: tuple[ColumnDrift, ...] = Field((), repr=False)
     """The new rows beside those that the parent learned from."""
     created_at: float = 0
+    id: str = ""
+    """Tells refits of the same name apart in MLflow."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

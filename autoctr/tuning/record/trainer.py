@@ -1,7 +1,8 @@
 """Trainer profiles: how each trial runs. Unlike the space, it may change between runs of a search."""
 
-from pathlib import Path
-from typing import Self
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -26,6 +27,8 @@ class Trainer(Runtime):
         return self
 
     @classmethod
-    def read(cls, name_or_path: str | Path) -> Self:
-        path = find_yaml(name_or_path, "autoctr.trainers", "trainer")
+    def read(cls, name_or_path: str | PathLike[str] | Mapping[str, Any]) -> Self:
+        if isinstance(name_or_path, Mapping):
+            return cls.from_user(dict(name_or_path), "the trainer")
+        path = find_yaml(str(name_or_path), "autoctr.trainers", "trainer")
         return cls.from_user(read_yaml(path, "trainer"), f"trainer {name_or_path}")

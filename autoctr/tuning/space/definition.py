@@ -1,8 +1,9 @@
 """Search spaces: checked, fitted to the data, and drawn from."""
 
+from collections.abc import Mapping
 from functools import partial
 from itertools import takewhile
-from pathlib import Path
+from os import PathLike
 from typing import Annotated, Any, Self
 
 from optuna import Trial
@@ -17,14 +18,13 @@ from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import NOTHING, TREES
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.cost import affordable
-from autoctr.tuning.space.files import FILE_KEYS, SECTIONS, read_with_parents, without_removed
+from autoctr.tuning.space.files import FILE_KEYS, SECTIONS, STAGE_OF, read_with_parents, without_removed
 from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings, applies, kinds_of, parameter_names, suits
 
 _ARCHITECTURE = ("model", "beside")
 _DECIDING = (*_ARCHITECTURE, "optimiser", "history.encoder")
-_STAGE_OF = {"n_pairs": "autofis", "n_triples": "autofis", "n_crosses": "crosses"}
 
 
 class Strategy(Config):
@@ -48,9 +48,10 @@ class Space(Config):
     start_with_history: tuple[dict[str, Value], ...] = ()
 
     @classmethod
-    def read(cls, name_or_path: str | Path) -> Self:
-        content = read_with_parents(name_or_path, cls._check_keys)
-        origin = f"space {name_or_path}"
+    def read(cls, source: str | PathLike[str] | Mapping[str, Any]) -> Self:
+        """Read a built-in name, a file, or what a file would hold."""
+        content = read_with_parents(source if isinstance(source, Mapping) else str(source), cls._check_keys)
+        origin = "the space" if isinstance(source, Mapping) else f"space {source}"
         has_block_spaces = content.pop("block_spaces", False)
         space = cls.from_user(without_removed(content), origin)
         if not has_block_spaces:
@@ -68,13 +69,13 @@ class Space(Config):
         return cls.from_user(without_removed(content), origin)
 
     @classmethod
-    def _check_keys(cls, content: dict[str, Any], path: Path) -> None:
+    def _check_keys(cls, content: dict[str, Any], origin: str) -> None:
         known = [*FILE_KEYS, *cls.model_fields]
         for key in content:
             if key not in known:
                 is_parameter = key in parameter_names()
                 advice = "it belongs under `parameters:`" if is_parameter else suggest(str(key), known)
-                raise InputError(f"space {path}: unknown key {key!r}; {advice}")
+                raise InputError(f"{origin}: unknown key {key!r}; {advice}")
 
     def _choices(self, section: str, name: str) -> tuple[Value, ...]:
         parameter = getattr(self, section).get(name)
@@ -119,9 +120,9 @@ class Space(Config):
             for place, (name, parameter) in enumerate(parameters.items()):
                 if late := [key for key in parameter.when if key not in names[:place]]:
                     raise ValueError(f"{name} depends on {late[0]!r}, which must be listed above it")
-                if name in _STAGE_OF and getattr(self.interactions, _STAGE_OF[name]) is None:
+                if name in STAGE_OF and getattr(self.interactions, STAGE_OF[name]) is None:
                     raise ValueError(
-                        f"{name} needs `interactions: {{{_STAGE_OF[name]}: {{}}}}` to choose from"
+                        f"{name} needs `interactions: {{{STAGE_OF[name]}: {{}}}}` to choose from"
                     )
             if "n_pairs" in names and any(name.startswith("gates.") for name in names):
                 raise ValueError("with n_pairs, trials search no gates of their own; remove it or `gates.*`")
@@ -159,7 +160,7 @@ class Space(Config):
         parameters, first_trials = self._suited(data)
 
         def is_free(trial: dict[str, Value]) -> bool:
-            needed = [name for name in ("model", *_STAGE_OF) if name in parameters and applies(name, trial)]
+            needed = [name for name in ("model", *STAGE_OF) if name in parameters and applies(name, trial)]
             return all(
                 name in trial
                 and parameters[name].allows(trial[name])

@@ -1,7 +1,8 @@
 """Reads a space's YAML file together with those that it extends. `Space` validates it."""
 
+import copy
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,31 +12,44 @@ from autoctr.models.block import import_plugin
 
 _BUILT_IN = "autoctr.search_spaces"
 SECTIONS = ("parameters", "with_history", "large_data")
+STAGE_OF = {"n_pairs": "autofis", "n_triples": "autofis", "n_crosses": "crosses"}
 FILE_KEYS = ("extends", "block_spaces")
 """These are spent in reading the file, and are no part of the space."""
 
 
 def read_with_parents(
-    name: str | Path, check: Callable[[dict[str, Any], Path], None], children: tuple[Path, ...] = ()
+    source: str | Mapping[str, Any],
+    check: Callable[[dict[str, Any], str], None],
+    children: tuple[Path, ...] = (),
 ) -> dict[str, Any]:
     """Return the merged content. Each file is given to `check` first, so that a fault names its file."""
-    path = _find(name, children).resolve()
-    if path in children:
-        raise InputError(f"space {path} extends itself")
-    content = read_yaml(path, "space")
-    check(content, path)
+    if isinstance(source, Mapping):
+        content = copy.deepcopy(dict(source))
+        check(content, "the space")
+    else:
+        path = _find(source, children).resolve()
+        if path in children:
+            raise InputError(f"space {path} extends itself")
+        content = read_yaml(path, "space")
+        check(content, f"space {path}")
+        children = (*children, path)
     if "extends" not in content:
         return content
-    parent = read_with_parents(str(content.pop("extends")), check, (*children, path))
+    parent = read_with_parents(str(content.pop("extends")), check, children)
     if not all(isinstance(content.get(section, {}), dict) for section in (*SECTIONS, "strategy")):
         return content
     if "model" in content.get("parameters", {}):
         # Whoever names models means those, with nothing of the parent's beside them.
         content["parameters"] = {"beside": None} | content["parameters"]
     merged = parent | content
+    stages = merged.get("interactions")
+    unfed = [
+        name for name, stage in STAGE_OF.items() if isinstance(stages, dict) and stages.get(stage) is None
+    ]
     merged["strategy"] = parent.get("strategy", {}) | content.get("strategy", {})
     for section in SECTIONS:
-        inherited = parent.get(section, {})
+        # A child that leaves a stage out leaves out the parameters that choose from its findings.
+        inherited = {name: entry for name, entry in parent.get(section, {}).items() if name not in unfed}
         if section != "parameters":  # A child's parameter holds for data of any kind.
             own = content.get("parameters", {})
             inherited = {name: entry for name, entry in inherited.items() if name not in own}

@@ -9,7 +9,7 @@ import yaml
 
 import autoctr
 from autoctr.api.home import home, search_folder
-from autoctr.api.report import write_report
+from autoctr.api.report import report as write_report
 from autoctr.data.encoding.folds import N_BAG_FOLDS
 from autoctr.data.prepared.extending import extended
 from autoctr.data.prepared.fitting import Layout
@@ -144,7 +144,7 @@ def test_a_refit_with_no_data_takes_in_the_test_rows(warm, tmp_path):
     assert (refit.valid, refit.test) == (None, None)
     assert gap_between_new_sites(autoctr.load("clicks"), search.test) == 0
     assert gap_between_new_sites(autoctr.load(refit.name), search.test) > 0.2
-    with pytest.raises(autoctr.InputError, match="no rows of its own"):
+    with pytest.raises(autoctr.InputError, match="has no held-out rows"):
         autoctr.refit(refit.name)
 
 

@@ -9,7 +9,7 @@ import pytest
 from autoctr.api.driver.opening import open_record
 from autoctr.api.home import search_folder
 from autoctr.api.observer import Observer
-from autoctr.api.show import summarise, summarise_all
+from autoctr.api.show import list_searches, show
 from autoctr.errors import InputError
 from autoctr.storage import Store
 from autoctr.tuning.record.manifest import Manifest
@@ -45,7 +45,7 @@ def cut_short(path):
 )
 def test_a_damaged_file_is_named_and_its_search_is_not_called_finished(name, folder):
     cut_short(folder / name)
-    summary = summarise("finished")
+    summary = show("finished")
     assert (summary.state, summary.model, summary.test) == ("damaged", None, None)
     assert summary.damage == (f"{folder / name} is damaged: it is cut short, or has changed",)
 
@@ -53,9 +53,9 @@ def test_a_damaged_file_is_named_and_its_search_is_not_called_finished(name, fol
 @pytest.mark.parametrize("content", ["", "{", "[]", "null", '{"format": 99}'])
 def test_an_unreadable_search_is_listed_beside_the_others(content, folder):
     (folder / "search.json").write_text(content)
-    states = {summary.name: summary.state for summary in summarise_all()}
-    assert states == {"finished": "damaged", "killed": "interrupted"}
-    for action in (lambda: summarise("finished"), reopen):
+    states = {summary.name: summary.state for summary in list_searches()}
+    assert states == {"finished": "damaged", "killed": "interrupted", "refitted": "finished"}
+    for action in (lambda: show("finished"), reopen):
         with pytest.raises(InputError, match=r"search\.json"):
             action()
     assert (folder / "result.json").exists()
@@ -63,18 +63,18 @@ def test_an_unreadable_search_is_listed_beside_the_others(content, folder):
 
 @pytest.mark.parametrize("harm", [cut_short, Path.unlink])
 def test_any_document_or_journal_object_is_restored_from_the_backup(harm, folder):
-    before = summarise("finished")
+    before = show("finished")
     assert reopen() == ""
     for name in ["search.json", *DOCUMENTS, "journal/00000000.json", "backup/journal/00000002.json"]:
         harm(folder / name)
     warnings = reopen()
-    assert summarise("finished") == before
+    assert show("finished") == before
     assert warnings.count("restored from a copy") == (8 if harm is cut_short else 0)
     assert reopen() == ""
 
 
 def test_shared_storage_and_the_local_folder_restore_each_other(folder, tmp_path):
-    before = summarise("finished")
+    before = show("finished")
     reopen(str(tmp_path / "shared"))
     shared = tmp_path / "shared" / "finished"
     for name in ("search.json", "baseline.json", "journal/00000001.json", "model/encoder.json"):
@@ -84,25 +84,25 @@ def test_shared_storage_and_the_local_folder_restore_each_other(folder, tmp_path
 
     cut_short(folder / "model" / "encoder.safetensors")
     assert "fetched again" in reopen()
-    assert summarise("finished") == before
+    assert show("finished") == before
 
     shutil.rmtree(folder)
     assert reopen(str(tmp_path / "shared")) == ""
-    assert summarise("finished") == before
+    assert show("finished") == before
 
 
 def test_a_damaged_model_withdraws_the_result(folder):
     cut_short(folder / "model" / "network-0.safetensors")
     assert "network-0.safetensors is damaged" in reopen()
-    assert summarise("finished").state == "interrupted"
+    assert show("finished").state == "interrupted"
 
 
 def test_a_journal_with_no_copy_keeps_the_trials_before_the_damage(folder):
-    before = summarise("finished").trials
+    before = show("finished").trials
     objects = sorted((folder / "journal").iterdir())
     cut_short(objects[len(objects) // 2])
     assert objects[len(objects) // 2].name in reopen()
-    after = summarise("finished")
+    after = show("finished")
     ended = [trial for trial in after.trials if trial.state != "running"]
     assert after.state == "interrupted"
     assert 0 < len(ended) < len(before)
@@ -114,7 +114,7 @@ def test_a_journal_with_no_copy_keeps_the_trials_before_the_damage(folder):
 def test_trials_that_used_lost_crosses_lose_their_weights(folder):
     cut_short(folder / "crosses.json")
     assert "Its stage runs again" in reopen()
-    trials = summarise("finished").trials
+    trials = show("finished").trials
     has_weights = [(folder / "trials" / str(trial.number)).exists() for trial in trials]
     assert has_weights == [not trial.params.get("n_crosses") for trial in trials]
     assert not all(has_weights)

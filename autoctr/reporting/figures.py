@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from autoctr.report.interactions import PairSavings
+from autoctr.reporting.interactions import PairSavings
 from autoctr.tuning.record.findings import Findings
 
 _MAX_FIELDS = 20

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from autoctr.report.page import render_report
+from autoctr.reporting.page import render_report
 from tests.stored import stored_search, with_many_trials, with_trial
 
 pytestmark = pytest.mark.slow

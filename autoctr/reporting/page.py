@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 import autoctr
-from autoctr.report import charts, outcomes, tables
-from autoctr.report.interactions import PairSavings, listed_interactions
+from autoctr.reporting import charts, outcomes, tables
+from autoctr.reporting.interactions import PairSavings, listed_interactions
 from autoctr.training.metrics import METRIC_TITLES
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.tuning.record import names

@@ -1,15 +1,16 @@
 """Tables of text that both the terminal and the report show."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from autoctr.config import Value
 from autoctr.data.prepared.facts import ColumnDrift, DataFacts, PartFacts
-from autoctr.training.metrics import METRIC_TITLES, RANKING_METRICS, FinalScores, Scores
+from autoctr.training.metrics import METRIC_TITLES, RANKING_METRICS, FinalScores, Metric, Scores
 from autoctr.tuning.record.comparison import HeadToHead
+from autoctr.tuning.record.names import describe_state, model_name
 from autoctr.tuning.record.refits import Refit
-from autoctr.tuning.record.summary import Summary
+from autoctr.tuning.record.summary import Summary, TrialSummary
 
 METRICS = ("auc", "logloss", *RANKING_METRICS)
 _SCORE_TITLES = {name: METRIC_TITLES[name] for name in METRICS} | {
@@ -36,6 +37,34 @@ def score_table(heading: str, models: Mapping[str, Scores | None]) -> TextTable:
     names = [name for name in _SCORE_TITLES if any(score_text(scores, name) for scores in models.values())]
     rows = [[model, *(score_text(scores, name) for name in names)] for model, scores in models.items()]
     return TextTable([heading, *(f">{_SCORE_TITLES[name]}" for name in names)], rows)
+
+
+def shipped_table(summary: Summary) -> TextTable:
+    """Return the scores of a finished search's models, and of its baseline."""
+    assert summary.baseline is not None
+    models: dict[str, Scores | None] = {
+        f"{name} ({choice.latency_ms:.1f} ms, {choice.size_mb:.3g} MB)": choice.test or choice.valid
+        for name, choice in summary.choices.items()
+    }
+    models["tuned LR"] = summary.baseline.test or summary.baseline.valid
+    return score_table("test rows" if summary.test else "validation rows", _with_position_rows(models))
+
+
+def trial_table(trials: Iterable[TrialSummary], metric: Metric) -> TextTable:
+    """Return a row for each trial, with its validation AUC, its log loss and the search's own metric."""
+    names = list(dict.fromkeys(["auc", "logloss", metric]))
+    rows = [
+        [
+            str(trial.number),
+            model_name(trial),
+            *(f"{trial.metrics[name]:.4f}" if name in trial.metrics else "" for name in names),
+            f"{trial.metrics['rows_per_second']:,.0f}" if trial.metrics else "",
+            describe_state(trial),
+        ]
+        for trial in trials
+    ]
+    scores = [">valid AUC", *(f">{METRIC_TITLES[name]}" for name in names[1:])]
+    return TextTable([">trial", "model", *scores, ">rows/s", "state"], rows)
 
 
 def gain_table(summary: Summary) -> TextTable:
@@ -154,3 +183,12 @@ def _unseen_text(part: PartFacts) -> str:
     if part.unseen_share is None:
         return ""
     return f"{part.unseen_share:.1%}" + (f", mostly in {part.most_unseen}" if part.most_unseen else "")
+
+
+def _with_position_rows(models: Mapping[str, Scores | None]) -> dict[str, Scores | None]:
+    """Add a row under the first model, with its scores when the logged position is counted too."""
+    (name, scores), *others = models.items()
+    rows = {name: scores}
+    if isinstance(scores, FinalScores) and scores.with_position:
+        rows["  with the logged position"] = scores.with_position
+    return rows | dict(others)

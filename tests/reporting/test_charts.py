@@ -1,6 +1,6 @@
 import pytest
 
-from autoctr.report import charts
+from autoctr.reporting import charts
 from tests.stored import stored_search, with_many_trials
 
 

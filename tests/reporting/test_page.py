@@ -1,7 +1,7 @@
 import yaml
 
-from autoctr.report import charts
-from autoctr.report.page import render_report
+from autoctr.reporting import charts
+from autoctr.reporting.page import render_report
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.record.findings import Findings

@@ -1,12 +1,22 @@
 """Counts and groups a search's trials by how they ended."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
 
 
 def n_ended(summary: Summary) -> int:
     return sum(trial.state != "running" for trial in summary.trials)
+
+
+def describe_progress(summary: Summary) -> str:
+    if summary.refit:
+        return f"Refit {summary.name}"
+    counts = Counter(trial.state for trial in summary.trials)
+    heading = f"Search {summary.name}: {summary.state}, {n_ended(summary)} of {summary.budget} trials"
+    return heading + (
+        f" ({', '.join(f'{count} {state}' for state, count in counts.items())})" if counts else ""
+    )
 
 
 def best_first(summary: Summary) -> list[TrialSummary]:

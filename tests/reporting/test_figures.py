@@ -1,5 +1,5 @@
-from autoctr.report.figures import draw_interactions
-from autoctr.report.interactions import PairSavings, listed_interactions
+from autoctr.reporting.figures import draw_interactions
+from autoctr.reporting.interactions import PairSavings, listed_interactions
 from autoctr.tuning.record.findings import Candidate, CrossFindings, Findings, Saving
 from autoctr.tuning.record.summary import Member
 from tests.stored import stored_search, with_trial

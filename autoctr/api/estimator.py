@@ -1,0 +1,100 @@
+"""A search behind scikit-learn's interface."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from autoctr.api.home import data_folder
+from autoctr.api.load import load
+from autoctr.api.reading import Settings
+from autoctr.api.search import search
+from autoctr.data.arrays import Array
+from autoctr.data.readers.frames import ArrowStream, as_table
+from autoctr.data.sources.finding import store_frames
+from autoctr.errors import InputError
+
+_LABEL = "(label)"
+_WEIGHT = "(weight)"
+
+
+class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
+    """A binary classifier whose `fit` is a search. It takes raw columns: text, missing values and dates too.
+
+    `options` are further arguments of `autoctr.search`. After `fit`, `result_` is the search's result
+    and `model_` its winner. No test rows are held out, since scikit-learn's tools keep their own.
+    """
+
+    def __init__(
+        self,
+        budget: int | None = None,
+        *,
+        time: str | float | None = None,
+        space: Settings = "default",
+        metric: str = "logloss",
+        seed: int = 0,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.budget = budget
+        self.time = time
+        self.space = space
+        self.metric = metric
+        self.seed = seed
+        self.options = options
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        rows = self._table(X, is_fitting=True)
+        classes, labels = np.unique(column_or_1d(y, warn=True), return_inverse=True)
+        if len(classes) != 2 or pd.isna(classes).any():
+            raise InputError(
+                f"y needs two classes and no missing value, and has {len(classes):,} distinct values"
+            )
+        added = {_LABEL: labels} | ({} if sample_weight is None else {_WEIGHT: column_or_1d(sample_weight)})
+        for name, values in added.items():
+            if len(values) != len(rows):
+                raise InputError(f"X has {len(rows):,} rows, and the {name[1:-1]}s are {len(values):,}")
+            rows = rows.append_column(name, pa.array(values))
+        folder = store_frames({"train": rows}, data_folder())
+        arguments = self.get_params(deep=False)
+        arguments |= arguments.pop("options") or {}
+        if sample_weight is not None:
+            arguments["weight"] = _WEIGHT
+        # Each fold and each setting is a search of its own, and the same fit again finds its result.
+        fit_id = hashlib.sha256(repr([folder.name, arguments]).encode()).hexdigest()[:10]
+        self.result_ = search(folder, label=_LABEL, **{"name": f"fit-{fit_id}"} | arguments)
+        self.model_ = load(self.result_.name)
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        check_is_fitted(self, "model_")
+        probabilities = self.model_.predict(self._table(X, is_fitting=False))
+        return np.column_stack([1 - probabilities, probabilities])
+
+    def predict(self, X: Any) -> Array:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+    def _table(self, X: Any, *, is_fitting: bool) -> pa.Table:
+        """Columns go by their place, as in scikit-learn, which checks their names where there are any."""
+        if hasattr(X, "toarray"):
+            raise InputError("X is a sparse matrix; pass the raw columns, which need no one-hot encoding")
+        if not isinstance(X, pd.DataFrame | ArrowStream):
+            X = np.asarray(X, None if isinstance(X, np.ndarray) else object)
+            if X.ndim != 2:
+                raise InputError(f"X needs rows and columns, and has the shape {X.shape}")
+        validate_data(self, X, reset=is_fitting, skip_check_array=True)
+        table = as_table(pd.DataFrame(X).infer_objects() if isinstance(X, np.ndarray) else X).content
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(table.num_columns)])
+        return table.rename_columns(list(names))
