@@ -1,5 +1,6 @@
 """AutoML search for click-through-rate models."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -80,6 +81,7 @@ def __getattr__(name: str) -> Any:
     from autoctr.host import leaving_host_alone
 
     with leaving_host_alone():  # Libraries add warning filters and variables as they load.
+        warnings.filterwarnings("ignore", "IProgress not found")  # Optuna's import says so in a notebook.
         globals()[name] = getattr(import_module(_MODULES[name]), name)
     return globals()[name]
 

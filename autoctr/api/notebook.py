@@ -1,5 +1,6 @@
 """Shows a search's progress in a notebook, in one output that is drawn anew."""
 
+import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from autoctr.api.observer import Observer
 from autoctr.durations import as_clock
+from autoctr.host import logging_level
 from autoctr.reporting.notebook import as_text
 from autoctr.reporting.outcomes import n_ended
 from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
@@ -26,7 +28,10 @@ def observing(given: Observer | None) -> Iterator[Observer]:
         return
     observer = NotebookObserver(ipython.display.display({"text/plain": ""}, raw=True, display_id=True))
     try:
-        yield observer
+        with logging_level(
+            "ray.widgets", logging.WARNING
+        ):  # Ray's import asks for widgets that we do not use.
+            yield observer
     except BaseException:
         observer.stage("Stopped")
         raise
