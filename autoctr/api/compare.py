@@ -48,7 +48,10 @@ def compare(
     tables = {n: opened_for(model.encoder, data, parse_options, labelled=True) for n, model in models.items()}
     lead = max(models)
     columns = column_names(tables[lead], models[lead].encoder.schema)
-    titles = [title if isinstance(side, Model) else str(side) for side, title in ((old, "old"), (new, "new"))]
+    titles = [
+        title if isinstance(side, Model) else str(side)
+        for side, title in ((old, "the first model"), (new, "the second"))
+    ]
     for side, title in zip((old, new), titles, strict=True):
         _require_one_meaning(side, title, columns)
 

@@ -125,6 +125,8 @@ class _Job:
             prepared = prepare(source, schema, self.run_options.seed, draft / "data", layout)
             prepared = prepared.with_crosses(old.encoder.crosses)
             self.observer.prepared(prepared)
+            for warning in prepared.facts.warnings:
+                self.observer.warn(warning)
             new = refitted(old, prepared, self.begun.warm, self.run_options, self.observer.stage)
             self.observer.stage("Comparing it with the old model")
             result = self._measured(new, prepared, source).replace(data=lasting_name(place))

@@ -48,15 +48,13 @@ def cache(clear: Clear = False) -> None:
     entries = cache_entries()
     print(f"{cache_folder()} holds {_megabytes(sum(entry.n_bytes for entry in entries))}.")
     rows = [
-        [
-            own.folder.name,
-            _megabytes(own.n_bytes),
-            ", ".join(own.used_by),
-            "kept: unfinished" if own.is_needed else "",
-        ]
+        [", ".join(own.used_by), _megabytes(own.n_bytes), "kept: unfinished" if own.is_needed else ""]
         for own in entries
+        if own.used_by
     ]
+    if unused := [entry.n_bytes for entry in entries if not entry.used_by]:
+        rows.append(["(no search)", _megabytes(sum(unused)), ""])
     if rows:
-        console_on(sys.stdout).print(table(["rows", ">size", "used by", ""], rows))
+        console_on(sys.stdout).print(table(["the rows of", ">size", ""], rows))
     if not all(entry.is_needed for entry in entries):
         print("Clear it with: autoctr cache --clear")

@@ -24,6 +24,7 @@ from autoctr.cli.tables import (
     describe_role,
     describe_rows,
     leaderboard,
+    printable,
     table,
 )
 from autoctr.durations import as_clock
@@ -75,6 +76,8 @@ class Display(Observer):
         self._console.print(
             table(["role", "columns"], [[role, ", ".join(names)] for role, names in by_role.items()])
         )
+        for note in data.facts.notes:
+            self.note(printable(note))
 
     def searched(self, summary: "Summary") -> None:
         if summary.baseline and not (self._summary and self._summary.baseline):

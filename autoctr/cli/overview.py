@@ -61,7 +61,7 @@ def _print_one_screen(console: Console, summary: Summary) -> None:
         print_line(console, describe_winner(summary))
         console.print(table(*shipped_table(summary)))
         print_line(console, comparison.sentence, "bold")
-        print_line(console, f"Its {METRIC_TITLES[metric]} is better by {getattr(comparison, metric)}.")
+        print_line(console, f"Its gain in {METRIC_TITLES[metric]} is {getattr(comparison, metric)}.")
         for note in result_notes(summary):
             print_line(console, note)
     trials = best_first(summary)

@@ -89,7 +89,7 @@ def head_to_head_table(comparison: HeadToHead) -> TextTable:
         ]
         for name, gain in comparison.gains.items()
     ]
-    headings = [f">{comparison.old}", f">{comparison.new}", ">better by, with 95% interval"]
+    headings = [f">old: {comparison.old}", f">new: {comparison.new}", ">better by, with 95% interval"]
     return TextTable([f"{comparison.rows:,} rows", *headings], rows)
 
 
