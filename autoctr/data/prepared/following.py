@@ -14,9 +14,11 @@ from autoctr.data.encoding.fields import Field, FieldEncoder
 from autoctr.data.encoding.past import Past
 from autoctr.data.encoding.timeline import TimedParts, Timeline
 from autoctr.data.prepared.field_files import restored_keys, save_field, save_unseen_keys
+from autoctr.data.prepared.fitting import Layout
+from autoctr.data.prepared.holding_out import HoldOut
 from autoctr.data.prepared.log import Log
 from autoctr.data.prepared.past_selection import PastSelection
-from autoctr.data.prepared.turnover import categories_by_size
+from autoctr.data.prepared.turnover import categories_by_size, short_lived_fields, suggest_feedback
 from autoctr.data.values.keys import cross_keys
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
@@ -26,7 +28,7 @@ _REPLAYED_ROWS = 200_000
 _TWO_WEEKS = 14 * 86_400
 _N_PAIRED = (3, 14)
 _MAX_CELLS = 50_000_000
-MAX_FROZEN_ROWS = 10_000_000
+_MAX_FROZEN_ROWS = 10_000_000
 """A past would double the memory that a larger log needs, which only a live one repays."""
 
 
@@ -53,8 +55,36 @@ def fit_timeline(log: Log) -> Timeline | None:
     return None
 
 
+def with_past(
+    encoder: Encoder,
+    fields: Sequence[FieldRows],
+    timeline: Timeline,
+    hold_out: HoldOut,
+    folder: Path,
+    layout: Layout | None,
+) -> Encoder:
+    """The encoder with the past of the fields that are worth following, or that a refit's model follows."""
+    log = hold_out.log
+    n_train, n_valid, _ = log.sizes
+    short_lived = {} if layout else short_lived_fields(encoder, fields, slice(n_train, n_train + n_valid))
+    if short_lived and not timeline.delay:
+        hold_out.notes.append(suggest_feedback(encoder, short_lived))
+    if not (layout or timeline.delay) and len(log.rows) > _MAX_FROZEN_ROWS:
+        return encoder
+    times = np.asarray(hold_out.read(timeline.column))
+    save_array(folder, "times", times)
+    follower = _Follower(encoder, fields, TimedParts.of(timeline, times, log.rows, log.sizes), folder)
+    if layout:
+        return follower.follow_as(layout.encoder, layout.is_warm)
+    encoder = follower.follow_best(list(short_lived))
+    if timeline.delay:
+        hold_out.notes.append(_describe_feedback(encoder))
+        hold_out.warnings += filter(None, [_warning_of_coarse_times(follower.parts)])
+    return encoder
+
+
 @dataclass(frozen=True)
-class Follower:
+class _Follower:
     """Gives an encoder's fields their past, and writes the rows' signals beside their ids."""
 
     encoder: Encoder
@@ -139,7 +169,7 @@ def _likely_pairs(by_falling_size: list[int]) -> list[FieldTuple]:
     return list(dict.fromkeys(tuple(sorted(pair)) for pair in pairs if pair[0] != pair[1]))
 
 
-def describe_feedback(encoder: Encoder) -> str:
+def _describe_feedback(encoder: Encoder) -> str:
     names = ", ".join(repr(encoder.fields[index].field.name) for index in encoder.pasts)
     return (
         f"Each row knows the outcomes from {encoder.schema.feedback_delay} before it and earlier, "
@@ -147,7 +177,7 @@ def describe_feedback(encoder: Encoder) -> str:
     )
 
 
-def warning_of_coarse_times(parts: TimedParts) -> str | None:
+def _warning_of_coarse_times(parts: TimedParts) -> str | None:
     train = parts.parts[0]
     steps = np.diff(train.times[train.order])
     step = steps[steps > 0].min()

@@ -2,10 +2,7 @@
 
 import hashlib
 import json
-import math
 import shutil
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,11 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet
 from filelock import FileLock
 
-from autoctr.data.arrays import FieldRows
 from autoctr.data.encoding.array_files import save_array
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.rates import Outcomes, periods_of
-from autoctr.data.encoding.timeline import TimedParts
 from autoctr.data.inference.sampling import sample_of
 from autoctr.data.prepared.describing import describe_parts
 from autoctr.data.prepared.facts import FORMAT, DataFacts
@@ -33,24 +28,17 @@ from autoctr.data.prepared.folder import (
     is_intact,
     list_sizes,
 )
-from autoctr.data.prepared.following import (
-    MAX_FROZEN_ROWS,
-    Follower,
-    describe_feedback,
-    fit_timeline,
-    warning_of_coarse_times,
-)
+from autoctr.data.prepared.following import fit_timeline, with_past
 from autoctr.data.prepared.holding_out import HoldOut
+from autoctr.data.prepared.joins import carried, notes_on_joins
 from autoctr.data.prepared.log import PARTS, Log, correct_row_ids, read_log
 from autoctr.data.prepared.positions import position_offsets
 from autoctr.data.prepared.requests import doubt_of_lasting
 from autoctr.data.prepared.screening import screen_columns
-from autoctr.data.prepared.turnover import short_lived_fields, suggest_feedback
-from autoctr.data.readers.joining import SideTable, describe_unmatched, unmatched_shares
 from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import Table
 from autoctr.data.readers.vectors import source_name
-from autoctr.data.schema import Join, Schema
+from autoctr.data.schema import Schema
 from autoctr.data.sources.finding import Source
 from autoctr.data.values.cells import to_text
 from autoctr.errors import InputError
@@ -114,7 +102,8 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     if tables.keys() != source.splits.keys():
         notes.append(f"{Path(source.splits['test'].title).name} has no label, so it is not used.")
     log = read_log(tables, schema, folder / "spool", checks_guesses=layout is None)
-    notes += _notes_on_joins(tables, log.sizes)
+    pa.default_memory_pool().release_unused()  # Fitting needs the most memory, and none of it is Arrow's.
+    notes += notes_on_joins(tables, log.sizes)
     if layout is None:
         correct_row_ids(log)
 
@@ -128,6 +117,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     if log.rows.weights is not None:
         weights = log.rows.weights / log.rows.weights[:n_train].mean(dtype=np.float64)
         log.with_arrays(weights=weights.astype(np.float32))
+    timeline = None if schema.format == 1 else (layout.encoder.timeline if layout else fit_timeline(log))
     periods = None
     if log.clock and log.clock.holds_out_later_rows(n_train):
         periods = periods_of(log.clock.times[:n_train])
@@ -145,9 +135,9 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     fitter = Fitter(log, Outcomes(log.rows[:n_train], seed, periods, valid_labels), folder, layout)
     encoder = fitter.fit()
     fields = load_fields(folder, encoder)
-    if schema.format > 1:
-        encoder = _with_past(encoder, fields, hold_out, folder, layout)
-    encoder = replace(encoder, sides=_carried(source.sides, encoder.schema))
+    if timeline:
+        encoder = with_past(encoder, fields, timeline, hold_out, folder, layout)
+    encoder = replace(encoder, sides=carried(source.sides, encoder.schema))
     encoder.save(folder)
     if layout:
         _save_for_refit(log, layout, folder)
@@ -180,51 +170,6 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     shutil.rmtree(log.spool.folder)
     (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
     list_sizes(folder)
-
-
-def _with_past(
-    encoder: Encoder, fields: Sequence[FieldRows], hold_out: HoldOut, folder: Path, layout: Layout | None
-) -> Encoder:
-    log = hold_out.log
-    timeline = layout.encoder.timeline if layout else fit_timeline(log)
-    if timeline is None:
-        return encoder
-    n_train, n_valid, _ = log.sizes
-    short_lived = {} if layout else short_lived_fields(encoder, fields, slice(n_train, n_train + n_valid))
-    if short_lived and not timeline.delay:
-        hold_out.notes.append(suggest_feedback(encoder, short_lived))
-    if not (layout or timeline.delay) and len(log.rows) > MAX_FROZEN_ROWS:
-        return encoder
-    times = np.asarray(hold_out.read(timeline.column))
-    save_array(folder, "times", times)
-    follower = Follower(encoder, fields, TimedParts.of(timeline, times, log.rows, log.sizes), folder)
-    if layout:
-        return follower.follow_as(layout.encoder, layout.is_warm)
-    encoder = follower.follow_best(list(short_lived))
-    if timeline.delay:
-        hold_out.notes.append(describe_feedback(encoder))
-        hold_out.warnings += filter(None, [warning_of_coarse_times(follower.parts)])
-    return encoder
-
-
-def _notes_on_joins(tables: dict[str, Table], sizes: Sequence[int]) -> list[str]:
-    shares: dict[Join, float] = defaultdict(float)
-    for part, table in tables.items():
-        for side, share in unmatched_shares(table).items():
-            shares[side.join] += share * sizes[PARTS.index(part)] / sum(sizes)
-    for join, share in shares.items():
-        if math.isclose(share, 1):
-            raise InputError(
-                f"no {join.column!r} of the data is in {join.title}; are both written the same way?"
-            )
-    return [describe_unmatched(join, share) for join, share in shares.items()]
-
-
-def _carried(sides: Sequence[SideTable], schema: Schema) -> tuple[SideTable, ...]:
-    """The side tables without the columns that nothing reads."""
-    read = [column.name for column in schema.columns if column.role not in ("ignored", "id", "label")]
-    read += [str(join.column) for join in schema.joins]
-    return tuple(side.only([source_name(name, side.names) or "" for name in read]) for side in sides)
 
 
 def _save_for_refit(log: Log, layout: Layout, folder: Path) -> None:

@@ -215,4 +215,6 @@ def _read_by_key(table: Table, key: str) -> tuple[Array, pa.RecordBatch]:
             f"{table.title} has {value!r} as its {key!r} in data rows {first + 1} and {second + 1}; "
             "a side table needs one row for each key"
         )
-    return keys[order], cells.drop_columns([key]).take(order)
+    cells = cells.drop_columns([key]).take(order)
+    pa.default_memory_pool().release_unused()  # Arrow would keep as much again for the rest of the search.
+    return keys[order], cells

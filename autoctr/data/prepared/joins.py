@@ -1,0 +1,32 @@
+"""What preparing says of the side tables, and what a model keeps of them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from autoctr.data.prepared.log import PARTS
+from autoctr.data.readers.joining import SideTable, describe_unmatched, unmatched_shares
+from autoctr.data.readers.table import Table
+from autoctr.data.readers.vectors import source_name
+from autoctr.data.schema import Join, Schema
+from autoctr.errors import InputError
+
+
+def notes_on_joins(tables: dict[str, Table], sizes: Sequence[int]) -> list[str]:
+    shares: dict[Join, float] = defaultdict(float)
+    for part, table in tables.items():
+        for side, share in unmatched_shares(table).items():
+            shares[side.join] += share * sizes[PARTS.index(part)] / sum(sizes)
+    for join, share in shares.items():
+        if math.isclose(share, 1):
+            raise InputError(
+                f"no {join.column!r} of the data is in {join.title}; are both written the same way?"
+            )
+    return [describe_unmatched(join, share) for join, share in shares.items()]
+
+
+def carried(sides: Sequence[SideTable], schema: Schema) -> tuple[SideTable, ...]:
+    """The side tables without the columns that nothing reads."""
+    read = [column.name for column in schema.columns if column.role not in ("ignored", "id", "label")]
+    read += [str(join.column) for join in schema.joins]
+    return tuple(side.only([source_name(name, side.names) or "" for name in read]) for side in sides)
