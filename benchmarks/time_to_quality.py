@@ -33,6 +33,8 @@ def draw(tables: dict[str, dict[str, Curve]], path: Path) -> None:
         axes.set(title=table, xlim=(0, None), ylim=(min(finals) - 0.1 * span, max(finals) + 0.5 * span))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.2)
+    for axes in figure.axes[len(tables) :]:
+        axes.remove()
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(_COLOURS)
     )
