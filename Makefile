@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: install demo lint test test-slow bench-quality bench-ablation bench-histories bench-serving
 .PHONY: bench-honesty bench-wide bench-speed bench-interactions bench-kills bench-scale bench-gpu bench-bars
-.PHONY: bench-portfolio bench-freshness
+.PHONY: bench-portfolio bench-freshness bench-labels
 
 install: .venv/installed
 
@@ -46,6 +46,9 @@ test-slow: .venv/dev-installed
 
 bench-quality: .venv/peers .venv/autogluon
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.quality $(ARGS)
+
+bench-labels: .venv/peers
+	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.labels $(ARGS)
 
 bench-speed: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.speed

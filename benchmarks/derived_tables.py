@@ -37,6 +37,17 @@ def _census() -> Frames:
     return [pd.read_csv(_sample("census") / f"{part}.csv.gz").drop(columns="never_married") for part in PARTS]
 
 
+def _movielens_genre() -> Frames:
+    """The first genre of the film that a user rates next, without the film's id. Rare genres are pooled."""
+    frames = [pd.read_csv(_sample("movielens") / f"{part}.csv.gz") for part in PARTS]
+    genres = [frame["genres"].str.partition("|")[0] for frame in frames]
+    common = genres[0].value_counts().index[:6]
+    return [
+        frame.drop(columns=["genres", "item_id", "liked"]).assign(genre=own.where(own.isin(common), "other"))
+        for frame, own in zip(frames, genres, strict=True)
+    ]
+
+
 def _frappe_by_context() -> Frames:
     """Frappe draws two negatives for each positive's context, and its given split scatters those rows."""
     given = [pd.read_csv(_sample("frappe") / f"{part}.csv.gz") for part in PARTS]
@@ -52,6 +63,7 @@ DERIVED: dict[str, Callable[[], Frames]] = {
     "kuairand-clicks": partial(_kuairand, "is_click"),
     "kuairand-likes": partial(_kuairand, "is_like"),
     "census": _census,
+    "movielens-genre": _movielens_genre,
 }
 
 

@@ -18,6 +18,8 @@ from sklearn.preprocessing import TargetEncoder
 from autoctr.data.arrays import Array, Ragged
 from autoctr.data.encoding.fields import fields_of
 from autoctr.data.readers.parsing import Values, parse_table
+from autoctr.data.schema import Schema
+from autoctr.data.sources.finding import Source
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.ranking import auc
 from benchmarks.cache import ROOT
@@ -52,8 +54,11 @@ class Split:
 
 
 def splits_of(table: str) -> list[Split]:
+    return splits_from(*source_and_schema(table))
+
+
+def splits_from(source: Source, schema: Schema) -> list[Split]:
     """Raw numbers and categories, a time's hour and weekday, and an indicator for each value of a list."""
-    source, schema = source_and_schema(table)
     batches = {
         name: list(parse_table(source.splits[name], schema, [*schema.features, schema.label]))
         for name in ("train", "valid", "test")

@@ -14,7 +14,13 @@ from autoctr.data.sources.generators import GeneratedLog, pattern_log, planted_l
 from benchmarks.cache import OUT
 from benchmarks.derived_tables import DERIVED, derived_folder
 
-QUALITY_TABLES = ("avazu", "criteo", "frappe", "movielens", *DERIVED)
+QUALITY_TABLES = (
+    "avazu",
+    "criteo",
+    "frappe",
+    "movielens",
+    *(name for name in DERIVED if name != "movielens-genre"),
+)
 LABELS = {
     "movielens": "liked",
     "beauty": "clicked",

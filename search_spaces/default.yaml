@@ -29,6 +29,11 @@ parameters:
   epochs: {low: 2, high: 16, log: true}
   l2: {low: 0, high: 0.1, log: true}
   listwise: [0, 1, 4]
+  amount_loss: [tweedie, ziln, squared]
+  sharing: [bottom, mmoe, ple]
+  experts: [2, 4]
+  side_weight: {low: 0.1, high: 1, log: true}
+  esmm: [true, false]
   trees.leaves: {low: 4, high: 96, log: true}
   trees.learning_rate: {low: 0.04, high: 0.15, log: true}
   trees.min_rows: {low: 10, high: 200, log: true}
@@ -99,6 +104,11 @@ start:
     averaging: 0
     epochs: 5
     l2: 0.01
+    amount_loss: tweedie
+    sharing: bottom
+    experts: 2
+    side_weight: 0.5
+    esmm: true
   - &wide
     <<: *plain
     model: mlp
@@ -121,6 +131,7 @@ start:
     epochs: 10
     l2: 0.01
   - <<: *wide
+    sharing: ple
     embedding_size: 8
     min_count: 5
     rates: false
@@ -130,11 +141,11 @@ start:
     learning_rate: 0.0043
     schedule: constant
     epochs: 4.7
-  - {<<: *plain, model: masknet, past: true, listwise: 1, n_crosses: 13, learning_rate: 0.006, numbers: piecewise}
+  - {<<: *plain, model: masknet, past: true, listwise: 1, n_crosses: 13, learning_rate: 0.006, numbers: piecewise, sharing: mmoe}
   - {<<: *wide, beside: autofm, n_crosses: 13, n_pairs: 32, n_triples: 16, mlp.norm: none, epochs: 16}
   - &trees {<<: *quick_trees, n_crosses: 13, trees.learning_rate: 0.06}
   - {<<: *wide, beside: autofm, n_crosses: 13, n_pairs: 32, rates: false, min_count: 1, epochs: 10, l2: 0.003}
-  - &gated {<<: *plain, model: mlp, beside: autofm, n_crosses: 4, n_pairs: 8, n_triples: 4}
+  - &gated {<<: *plain, model: mlp, sharing: mmoe, amount_loss: ziln, beside: autofm, n_crosses: 4, n_pairs: 8, n_triples: 4}
   - {<<: *gated, model: lr, n_crosses: 13, learning_rate: 0.01, l2: 0.0003}
   - {<<: *trees, past: true, listwise: 1, trees.leaves: 32, trees.learning_rate: 0.1, trees.column_share: 0.7, trees.random_splits: true}
   - <<: *gated
@@ -160,6 +171,8 @@ start:
     rates: false
     numbers: piecewise
     n_crosses: 3
+    amount_loss: squared
+    esmm: false
     streams.width: 128
     streams.dropout: 0.46
     learning_rate: 0.0084

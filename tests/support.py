@@ -73,6 +73,19 @@ def shop_log(n_rows=4000, seed=0):
     )
 
 
+def outcome_log(n_rows=4000, seed=0):
+    """`click_log` with a label of each other kind. Nothing is bought without a click."""
+    random = np.random.default_rng([seed, 1])
+    frame = click_log(n_rows, seed)
+    site = frame["site"].str[1:].astype(int)
+    bought = frame["click"] * (random.logistic(size=n_rows) < np.where(frame["ad"] < 3, 0.5, -2))
+    spend = (random.random(n_rows) < 0.6) * random.lognormal(3 + site % 4 / 2, 0.5).round(2)
+    shelves = (2.5 * (site.to_numpy()[:, None] % 3 == range(3)) + random.gumbel(size=(n_rows, 3))).argmax(
+        axis=1
+    )
+    return frame.assign(bought=bought, spend=spend, shelf=np.array(["Books", "toys", "=food"])[shelves])
+
+
 def prepare_data(data, folder, seed=0, parse_options=PLAIN, **options):
     path = store_frame(data, folder) if isinstance(data, pd.DataFrame) else data
     source = find_source(str(path), folder, parse_options)

@@ -59,9 +59,9 @@ def compare(
     rows = _shared_rows(list(scored.values()))
     require_measurable(deciding, rows.rows)
     contenders = [
-        Contender(title, scored[n].table_logits[rows.places])
+        Contender(title, scored[n].first_logits[rows.places])
         if n in scored
-        else _from_column(tables[lead], columns, title, rows.places)
+        else _from_column(tables[lead], columns, title, rows)
         for n, title in enumerate(titles)
     ]
     return HeadToHead.of(rows.rows, n_impressions(rows.rows), contenders[0], contenders[1], deciding)
@@ -90,12 +90,17 @@ def _require_one_meaning(side: ModelName, title: str, columns: Sequence[str]) ->
 def _shared_rows(scored: Sequence[Scored]) -> Scored:
     """The newer model's reading of the rows, or the older one's if only that knows their groups."""
     old, new = scored[0], scored[-1]
-    if not np.array_equal(old.rows.labels, new.rows.labels):
+    if old.rows.task.width != new.rows.task.width or not np.array_equal(old.rows.labels, new.rows.labels):
         raise InputError("the two models read different labels from these rows, so they cannot be compared")
     return old if new.rows.groups is None and old.rows.groups is not None else new
 
 
-def _from_column(table: Table, columns: Sequence[str], name: str, places: Array) -> Contender:
+def _from_column(table: Table, columns: Sequence[str], name: str, scored: Scored) -> Contender:
+    kind = scored.rows.task.kind
+    if kind == "class":
+        raise InputError(
+            f"a class has a score for each value, so the column {name!r} cannot stand for a model"
+        )
     position = list(map(name_key, columns)).index(name_key(name))
     column = Column(name=name, role="number")
     parts: list[Array] = []
@@ -105,7 +110,9 @@ def _from_column(table: Table, columns: Sequence[str], name: str, places: Array)
             parts.append(to_numbers(batch.column(position), column))
             if not np.isfinite(parts[-1]).all():
                 raise CellError(int(np.argmin(np.isfinite(parts[-1]))), "every row needs a score")
-    scores = np.concatenate(parts)[places]
+    scores = np.concatenate(parts)[scored.places]
+    if kind == "amount":
+        return Contender(name, np.log(scores.clip(_SMALLEST_PROBABILITY)))
     if scores.min() < 0 or scores.max() > 1:
         return Contender(name, scores, has_probabilities=False)
     scores = scores.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)

@@ -15,16 +15,18 @@ from autoctr.errors import InputError
 from autoctr.reporting.frames import drift_frame
 from autoctr.reporting.tables import METRICS
 from autoctr.serving.model import RawRows
-from autoctr.training.metrics import FinalScores, final_scores
+from autoctr.training.metrics import FinalScores, final_scores, first_label, loss
 
 
 class Segment(Config):
     name: str
     rows: int
     click_rate: float
+    """For an amount this is the mean, and for a class the accuracy."""
     predicted: float
-    """The mean probability. In a calibrated segment it is the click rate."""
+    """The mean prediction. In a calibrated segment it is the click rate."""
     logloss: float
+    """For an amount this is the deviance."""
     scores: FinalScores | None
     """A segment with only one class has no AUC, and none of these."""
 
@@ -73,18 +75,21 @@ def evaluate(
         for code, name in enumerate(names):
             own = np.flatnonzero(codes[scored.places] == code)
             rows = scored.rows[own]
-            if len(rows) and (rows.weights is None or rows.weights.any()):
+            weights = rows.by_label[0].weights
+            if len(rows) and (weights is None or weights.any()):
                 segments.append(_segment(name, rows, logits[own]))
     scores = final_scores(scored.rows, logits)
     return Evaluation(**dict(scores), rows=n_impressions(scored.rows), drift=scored.drift, segments=segments)
 
 
 def _segment(name: str, rows: Rows, logits: Array) -> Segment:
+    first, own = first_label(rows, logits)
+    predicted, observed = first.task.reliability(first.labels, own)
     return Segment(
         name=name,
         rows=n_impressions(rows),
-        click_rate=np.average(rows.labels, weights=rows.weights),
-        predicted=np.average(rows.task.predictions(logits), weights=rows.weights),
-        logloss=rows.task.score("logloss", rows, logits),
+        click_rate=np.average(observed, weights=first.weights),
+        predicted=np.average(predicted, weights=first.weights),
+        logloss=loss(first, own, "logloss"),
         scores=final_scores(rows, logits) if has_both_classes(rows) else None,
     )

@@ -42,13 +42,16 @@ def predict_file(
         predictions, model, table, typed=written_as.is_typed, replays=replays, explains=explains
     )
     if not for_kaggle:
-        batches = predicted(keep, "probability")
+        batches = predicted(keep)
+    elif not model.outputs.is_click:
+        raise InputError("--kaggle needs a model of a single, binary label")
     elif len(keep) > 1:
         raise InputError("a Kaggle submission has one column of ids; name only that one with --keep")
     else:
-        batches = predicted(keep or ["id"], "click")
+        batches = predicted(keep or ["id"])
         batches = (batch.rename_columns(["id", "click"]) for batch in batches)
-    n_numbers = 1 + len(model.explainer().names) if explains else 1
+    n_numbers = len(model.outputs.columns(model.outputs.blank(0)))
+    n_numbers += len(model.explainer().names) if explains else 0
     with _open_output(output) as stream:
         n_rows = written_as.write(batches, stream, n_numbers)
     for side, share in unmatched_shares(table).items():

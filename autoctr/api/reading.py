@@ -30,7 +30,8 @@ class DataOptions:
     valid: Frame | None = None
     test: Frame | None = None
     join: Joins = None
-    label: str | int | None = None
+    label: str | int | Sequence[str | int] | None = None
+    task: str | Sequence[str] = ()
     positive: str | Sequence[Any] = ()
     drop: str | Sequence[str] = ()
     roles: Mapping[str, str] | None = None
@@ -70,10 +71,12 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
     if options.feedback_delay is not None:
         seconds = parse_duration(options.feedback_delay, "the feedback delay")
         given = given.replace(feedback_delay=describe_duration(seconds))
-    if isinstance(options.label, list | tuple):
-        raise InputError(f"a search has one label, and these are {len(options.label)}: {options.label}")
+    labels = options.label if isinstance(options.label, list | tuple) else [options.label]
+    first, *others = [None if label is None else str(label) for label in labels] or [None]
     roles = {
-        "label": None if options.label is None else str(options.label),
+        "label": first,
+        "other_labels": others,
+        "task": [kind.strip().lower() for kinds in _listed(options.task) for kind in kinds.split(",")],
         "positive": [str(value) for value in _listed(options.positive)],
         "drop": [options.drop] if isinstance(options.drop, str) else [str(name) for name in options.drop],
         "others": {str(name): str(role).strip().lower() for name, role in (options.roles or {}).items()},

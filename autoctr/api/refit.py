@@ -153,7 +153,7 @@ class _Job:
         with warnings.catch_warnings(action="ignore"):  # New data is expected to have drifted.
             scored = Scored.of(self.old, tables, _built_histories(prepared, places, tables))
         # These rows are thinned out as the training rows are.
-        old_logits = scored.table_logits[places[held_out]]
+        old_logits = scored.first_logits[places[held_out]]
         old = Contender(
             Path(str(self.begun.parent)).name, old_logits - math.log(new.encoder.schema.negative_rate)
         )
@@ -162,7 +162,7 @@ class _Job:
             replace(rows, fields=(), offsets=None),
             n_impressions(rows),
             old,
-            Contender(self.begun.name, logits),
+            Contender(self.begun.name, new.outputs.served(logits)[0]),
             self.begun.metric,
         )
         return self.begun.replace(

@@ -51,14 +51,20 @@ class Scored:
                 raise InputError(f"{table.title} is empty: it has no rows")
         names = [name for name in batches[0] if all(name in batch for batch in batches)]
         arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in names}
-        places, rows = _with_one_label_each(Rows((), task=model.task, **arrays))
+        places, rows = _with_one_label_each(Rows.of((), model.outputs, **arrays))
         if not has_both_classes(rows):
-            raise InputError(f"the label has only one class in {table.title}, so there is no AUC")
+            what, score = ("class", "AUC") if rows.task.kind == "binary" else ("value", "score")
+            raise InputError(f"the label has only one {what} in {table.title}, so there is no {score}")
         return cls(rows, places, np.concatenate(logits), stability.columns(model.importances))
 
     @property
     def logits(self) -> Array:
         return self.table_logits[self.places]
+
+    @property
+    def first_logits(self) -> Array:
+        """The first label's part of `table_logits`."""
+        return self.rows.outputs.served(self.table_logits)[0]
 
 
 def n_impressions(rows: Rows) -> int:
@@ -66,7 +72,7 @@ def n_impressions(rows: Rows) -> int:
 
 
 def has_both_classes(rows: Rows) -> bool:
-    return len(np.unique(rows.labels if rows.weights is None else rows.labels[rows.weights > 0])) > 1
+    return rows.task.varies(rows.by_label[0])
 
 
 def _with_one_label_each(rows: Rows) -> tuple[Array, Rows]:

@@ -25,7 +25,7 @@ from autoctr.data.sources.side_tables import Joins
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
-from autoctr.training.metrics import Metric
+from autoctr.training.metrics import Metric, metric_for
 from autoctr.tuning.record.folder import DataRecord, Record
 from autoctr.tuning.record.manifest import Limits, Manifest, Problem
 from autoctr.tuning.record.trainer import Trainer
@@ -56,7 +56,8 @@ def search(
     metric: str = "logloss",
     max_latency: float | None = None,
     max_size: float | None = None,
-    label: str | int | None = None,
+    label: str | int | Sequence[str | int] | None = None,
+    task: str | Sequence[str] = (),
     positive: str | Sequence[Any] = (),
     drop: str | Sequence[str] = (),
     weight: str | None = None,
@@ -87,6 +88,7 @@ def search(
     `join` adds side tables: a frame or a file, a list of them, or a dict from each key column to its table.
     `space`, `schema` and `trainer` are each a name, a YAML file, or its content as a dict.
     `budget` counts trials (50 for a new search), and `time` (`"90m"`, or seconds) covers the whole call.
+    `label` may be a list, whose first chooses the winner, and `task` gives their kinds in that order.
     `roles` maps columns to roles, and `split_at` is one time or two.
     The other arguments are the options of `autoctr search`. `autoctr.load(result.name)` gives the model.
     """
@@ -102,6 +104,7 @@ def search(
         test=test,
         join=join,
         label=label,
+        task=task,
         positive=positive,
         drop=drop,
         roles=roles,
@@ -126,7 +129,7 @@ def search(
             files=input_digests(reading.source, reading.schema),
             columns=reading.schema,
             space=searched,
-            metric=options.metric,
+            metric=metric_for(reading.schema.label.predicted_as, options.metric),
             limits=limits,
             seed=seed,
         )

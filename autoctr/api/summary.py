@@ -1,7 +1,7 @@
 """A search's result as a program or a notebook holds it."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from autoctr.errors import InputError, suggest
 from autoctr.reporting import frames, notebook
@@ -10,7 +10,6 @@ from autoctr.tuning.record import summary as stored
 if TYPE_CHECKING:
     import pandas as pd
 
-    from autoctr.data.arrays import Array
     from autoctr.serving.model import Model, RawRows
 
 
@@ -21,8 +20,8 @@ class Summary(stored.Summary):
     def of(cls, summary: stored.Summary) -> "Summary":
         return cls.model_construct(**dict(summary))
 
-    def predict(self, rows: "RawRows") -> "Array":
-        """The winner's click probabilities. `autoctr.load(result.name)` gives the model itself."""
+    def predict(self, rows: "RawRows") -> Any:
+        """The winner's predictions. `autoctr.load(result.name)` gives the model itself."""
         return self._winner.predict(rows)
 
     def frame(self, table: str = "leaderboard") -> "pd.DataFrame":

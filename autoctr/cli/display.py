@@ -81,8 +81,7 @@ class Display(Observer):
 
     def searched(self, summary: "Summary") -> None:
         if summary.baseline and not (self._summary and self._summary.baseline):
-            scores = summary.baseline.valid
-            self.note(f"Baseline (tuned LR): validation AUC {scores.auc:.4f}, log loss {scores.logloss:.4f}")
+            self.note(f"Baseline (tuned LR): validation {summary.baseline.valid.text}")
         self._summary = summary
         self._trials_began_at = time.time()
         self._ended_before = len(_ended(summary))
@@ -100,14 +99,11 @@ class Display(Observer):
                 and trial.state == "complete"
                 and not (known or self._summary.baseline)
             ):
-                scores = trial.scores
-                self._line(
-                    f"A first model is ready: validation AUC {scores.auc:.4f}, log loss {scores.logloss:.4f}"
-                )
+                self._line(f"A first model is ready: validation {trial.scores.text}")
             if trial.number not in known and not self._console.is_terminal:
                 outcome = f"{model_name(trial)} {trial.state}"
                 if trial.metrics:
-                    outcome += f", AUC {trial.scores.auc:.4f}, log loss {trial.scores.logloss:.4f}"
+                    outcome += f", {trial.scores.text}"
                 self._line(f"{len(ended)}/{self._summary.budget}  trial {trial.number}: {outcome}")
 
     def __rich__(self) -> RenderableType:

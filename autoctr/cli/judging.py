@@ -24,15 +24,18 @@ def print_evaluation(name: str, evaluation: "Evaluation", by: str | None) -> Non
     console = console_on(sys.stdout)
     print_scores(f"{evaluation.rows:,} rows", {name: evaluation})
     if by is not None:
-        metrics = ["auc"] if evaluation.group_auc is None else ["auc", "group_auc"]
-        headings = [by, ">rows", ">click rate", ">predicted", ">log loss"]
+        lead, loss = evaluation.main
+        metrics = [lead] if evaluation.group_auc is None else [lead, "group_auc"]
+        form = ",.6g" if lead == "rmse" else ".2%"
+        observed = "click rate" if lead == "auc" else "observed"
+        headings = [by, ">rows", f">{observed}", ">predicted", f">{METRIC_TITLES[loss]}"]
         rows = [
             [
                 *(
                     own.name,
                     f"{own.rows:,}",
-                    f"{own.click_rate:.2%}",
-                    f"{own.predicted:.2%}",
+                    format(own.click_rate, form),
+                    format(own.predicted, form),
                     f"{own.logloss:.4f}",
                 ),
                 *(tables.score_with_interval(own.scores, name) if own.scores else "" for name in metrics),

@@ -38,7 +38,7 @@ def predict(
     date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
 ) -> None:
-    """Write one probability for each row of a file, in order."""
+    """Write the predictions for each row of a file, in order."""
     from autoctr.api.load import with_newer_tables
     from autoctr.api.predict import predict_file
     from autoctr.api.reading import parse_options_of
@@ -48,7 +48,10 @@ def predict(
     note = partial(print, file=sys.stderr)
     n_rows = predict_file(loaded, file, parse_options, output, keep or [], kaggle, replay, explain, note)
     if output:
-        print(f"Wrote {n_rows:,} probabilities to {output}", file=sys.stderr)
+        print(
+            f"Wrote {n_rows:,} {'probabilities' if loaded.outputs.is_click else 'predictions'} to {output}",
+            file=sys.stderr,
+        )
 
 
 @app.command(epilog="Example: autoctr evaluate avazu test.csv")

@@ -29,7 +29,13 @@ RefitData = Annotated[
 ]
 File = Annotated[str, _argument("FILE", "Raw rows, in any format that `search` reads.")]
 
-Label = Annotated[list[str] | None, _option("--label", "COLUMN", "The label's name, or its number from 1.")]
+Label = Annotated[
+    list[str] | None,
+    _option("--label", "COLUMN", "The label's name or number. Repeatable: the first chooses the winner."),
+]
+Task = Annotated[
+    list[str] | None, _option("--task", "KIND", "binary, amount or class. Repeat it in the labels' order.")
+]
 Join = Annotated[
     list[str] | None,
     _option("--join", "FILE[:COLUMN]", "A side table, joined on the shared or the named column. Repeatable."),
@@ -83,7 +89,7 @@ NewName = Annotated[str | None, _option("--name", "NAME", "The search's name; th
 Space = Annotated[str, _option("--space", "SPACE", "default, autofis, crosses, or a YAML file.")]
 Metric = Annotated[
     str,
-    _option("--metric", "METRIC", "What decides on validation rows: logloss, auc, group_auc, mrr or ndcg."),
+    _option("--metric", "METRIC", "What decides: logloss, auc, group_auc, mrr, ndcg, rmse or accuracy."),
 ]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the split, the sampler and each trial.")]
 MaxLatency = Annotated[
@@ -113,7 +119,7 @@ By = Annotated[str | None, _option("--by", "COLUMN", "Also score each of its val
 Old = Annotated[str, _argument("OLD", "The model in use, or the column of FILE that holds its scores.")]
 New = Annotated[str, _argument("NEW", "The model that would replace it, or such a column.")]
 On = Annotated[str, _option("--on", "FILE", "Labelled rows that neither has learned from.")]
-Verdict = Annotated[str, _option("--metric", "METRIC", "What decides: logloss, auc, group_auc, mrr or ndcg.")]
+Verdict = Annotated[str, _option("--metric", "METRIC", "What decides, as for `search`.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")]
 Kaggle = Annotated[bool, _option("--kaggle", None, "Write a submission, with the columns id and click.")]
 Single = Annotated[bool, _option("--single", None, "Take the best single model, not the ensemble.")]

@@ -11,6 +11,7 @@ from autoctr.cli.results import (
     describe_winner,
     print_heading,
     print_interactions,
+    print_other_labels,
     print_warnings,
     print_winner,
 )
@@ -24,8 +25,8 @@ from autoctr.cli.tables import (
     table,
 )
 from autoctr.reporting.outcomes import best_first, describe_progress, failures, n_ended
-from autoctr.reporting.tables import result_notes, score_text, setting_text, shipped_table
-from autoctr.training.metrics import METRIC_TITLES
+from autoctr.reporting.tables import result_notes, setting_text, shipped_table
+from autoctr.training.metrics import MAIN_METRICS, METRIC_TITLES
 from autoctr.tuning.record.plateau import describe_plateau
 from autoctr.tuning.record.refits import Refit
 from autoctr.tuning.record.summary import Summary
@@ -64,6 +65,7 @@ def _print_one_screen(console: Console, summary: Summary) -> None:
         print_line(console, f"Its gain in {METRIC_TITLES[metric]} is {getattr(comparison, metric)}.")
         for note in result_notes(summary):
             print_line(console, note)
+        print_other_labels(console, summary)
     trials = best_first(summary)
     running = [trial for trial in trials[_N_TRIALS:] if trial.state == "running"]
     if trials:
@@ -99,8 +101,7 @@ def print_searches(summaries: Sequence[Summary]) -> None:
             _describe_refit(summary.refit) if summary.refit else summary.state,
             f"{n_ended(summary)}/{summary.budget}" if summary.budget else "",
             _highest_auc(summary),
-            score_text(summary.test, "auc"),
-            score_text(summary.test, "logloss"),
+            *_test_scores(summary),
         ]
         for summary in summaries
     ]
@@ -119,10 +120,20 @@ def _describe_refit(refit: Refit) -> str:
     )
 
 
+def _test_scores(summary: Summary) -> list[str]:
+    """A score that is not the one in the heading has its name before it."""
+    if summary.test is None:
+        return ["", ""]
+    return [
+        f"{value:.4f}" if name in MAIN_METRICS["binary"] else f"{METRIC_TITLES[name]} {value:.4f}"
+        for name, value in summary.test.main.items()
+    ]
+
+
 def _highest_auc(summary: Summary) -> str:
     """Return the highest of the trials' AUCs, which need not be that of the trial with the best log loss."""
-    aucs = [trial.scores.auc for trial in summary.trials if trial.state in ("complete", "pruned")]
-    return f"{max(aucs):.4f}" if aucs else ""
+    aucs = [trial.scores.auc or 0 for trial in summary.trials if trial.state in ("complete", "pruned")]
+    return f"{max(aucs):.4f}" if any(aucs) else ""
 
 
 def _print_trials(console: Console, summary: Summary) -> None:

@@ -52,6 +52,8 @@ def print_scores(heading: str, models: Mapping[str, Scores | None]) -> None:
         rows = [[METRIC_TITLES[name], tables.score_with_interval(first, name)] for name in names]
         print_section(console, table(["with 95% intervals", ""], rows))
         print_line(console, tables.describe_groups(first, None))
+        if first.labels:
+            print_section(console, table(*tables.label_table(first, None)))
 
 
 def print_heading(console: Console, summary: "Summary") -> None:
@@ -73,6 +75,7 @@ def print_winner(console: Console, summary: "Summary") -> None:
     print_line(console, describe_winner(summary))
     print_section(console, table(*tables.shipped_table(summary)))
     print_section(console, table(*tables.gain_table(summary)))
+    print_other_labels(console, summary)
     console.print()
     print_line(console, summary.comparison.sentence, "bold")
     for note in tables.result_notes(summary):
@@ -82,13 +85,29 @@ def print_winner(console: Console, summary: "Summary") -> None:
         print_line(console, tables.describe_groups(winner, summary.rows.ranked_within))
 
 
+def print_other_labels(console: Console, summary: "Summary") -> None:
+    winner = summary.test or summary.valid
+    if winner and winner.labels:
+        print_section(console, table(*tables.label_table(winner, summary.comparison)))
+
+
 def print_interactions(console: Console, summary: "Summary", limit: int | None) -> None:
     rows = [
         [" x ".join(found.fields), f"{found.loss_saved:.4f}", ", ".join(found.found_by)]
         for found in summary.interactions[:limit]
     ]
     if rows:
-        print_section(console, table(["interaction", ">log loss saved", "found by"], rows))
+        print_section(
+            console,
+            table(
+                [
+                    "interaction",
+                    ">loss saved" if summary.rows and summary.rows.task == "amount" else ">log loss saved",
+                    "found by",
+                ],
+                rows,
+            ),
+        )
     elif summary.state == "finished":
         console.print("\nNo interaction was found that surely helps.")
     print_rest(console, summary, len(summary.interactions) - len(rows))

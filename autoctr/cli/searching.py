@@ -15,13 +15,6 @@ app = typer.Typer()
 def _given(context: typer.Context) -> dict[str, Any]:
     """The command's parsed options as the API takes them. It has the same names and defaults."""
     given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
-    if "label" in given:
-        first, *others = dict.fromkeys(given["label"])
-        if others:
-            raise InputError(
-                f"a search has one label, but --label names {first!r} and {others[0]!r}; keep one"
-            )
-        given["label"] = first
     if "roles" in given:
         given["roles"] = dict(map(_column_and_role, given["roles"]))
     return given
@@ -47,6 +40,7 @@ def search(
     max_size: options.MaxSize = None,
     seed: options.Seed = 0,
     label: options.Label = None,
+    task: options.Task = None,
     positive: options.Positive = None,
     drop: options.Drop = None,
     join: options.Join = None,
@@ -105,6 +99,7 @@ def inspect(
     output: options.SchemaOutput = None,
     seed: options.Seed = 0,
     label: options.Label = None,
+    task: options.Task = None,
     positive: options.Positive = None,
     drop: options.Drop = None,
     join: options.Join = None,

@@ -1,11 +1,13 @@
 """Encoded rows, one array per field. Models and training see data only in this form."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from autoctr.tasks.binary import BINARY
+from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array, Task
 
 FieldTuple = tuple[int, ...]
@@ -16,12 +18,20 @@ UNKNOWN_ID = 0
 
 SIGNALS = range(3)
 RATE, COUNT, VALUE = SIGNALS
-"""The numbers that come with an id: its click rate, its count, and a number's own size."""
+"""The numbers that come with an id: its click rate, its count, and a number's own size.
+
+The further rates of amounts, classes and other labels come after these.
+"""
 RANK_SPAN = 3
 """A number's size is its rank among training rows, on a scale of this length around zero."""
 N_HALF_LIVES = 5
 N_PAST_SIGNALS = 2 * N_HALF_LIVES + 2
 """A value's past: a count at each half-life, a click rate at each, its age and its recency."""
+
+
+def rate_signals(n_signals: int) -> list[int]:
+    """Which of a field's signals are target encodings."""
+    return [RATE, *range(len(SIGNALS), n_signals)]
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,7 @@ class FieldRows:
 class Rows:
     fields: tuple[FieldRows, ...]
     labels: Array
-    """They have the task's `label_type`, and are all zero where the rows have no label."""
+    """The first label, in the task's `label_type`. It is zero where a row has none."""
     weights: Array | None = None
     """Weights are float32, and their mean on training rows is 1."""
     groups: Array | None = None
@@ -102,13 +112,51 @@ class Rows:
     impressions: Array | None = None
     """How many impressions each row stands for, where rows are counted."""
     task: Task = BINARY
+    all_labels: Array | None = None
+    """Where there are several: [rows, labels] as float32, with NaN for a missing one."""
+    several: Outputs | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Array | slice) -> "Rows":
         arrays = {name: array[rows] for name, array in self.arrays.items()}
-        return Rows(tuple(field[rows] for field in self.fields), task=self.task, **arrays)
+        fields = tuple(field[rows] for field in self.fields)
+        return Rows(fields, task=self.task, several=self.several, **arrays)
+
+    @classmethod
+    def of(cls, fields: tuple[FieldRows, ...], outputs: Outputs, **arrays: Any) -> Self:
+        several = outputs if len(outputs) > 1 else None
+        return cls(fields, task=outputs.tasks[0], several=several, **arrays)
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.several or Outputs(("label",), (self.task,))
+
+    @property
+    def clicks(self) -> Array:
+        """The first label as 0 and 1, whatever its kind."""
+        return self.task.marks(self.labels)
+
+    @property
+    def by_label(self) -> "list[Rows]":
+        """The rows with one label at a time. A row that lacks the label weighs nothing."""
+        return [self] if self.all_labels is None else self._by_label
+
+    @cached_property
+    def _by_label(self) -> "list[Rows]":
+        assert self.all_labels is not None
+        views = []
+        for task, labels in zip(self.outputs.tasks, self.all_labels.T, strict=True):
+            is_present = ~np.isnan(labels)
+            weights = self.weights
+            if not is_present.all():
+                weights = is_present * (np.float32(1) if weights is None else weights)
+            labels = np.nan_to_num(labels).astype(task.label_type)
+            views.append(
+                replace(self, labels=labels, weights=weights, task=task, all_labels=None, several=None)
+            )
+        return views
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -154,6 +202,10 @@ class Dataset:
     @property
     def n_plain_fields(self) -> int:
         return len(self.counts) - self.n_crosses
+
+    @property
+    def n_signals(self) -> int:
+        return self.train.fields[0].signals.shape[1]
 
     @property
     def has_past(self) -> bool:

@@ -18,10 +18,11 @@ def sampled_rows(rows: Rows, size: int, seed: int | np.random.Generator = 0) -> 
         is_chosen[random.choice(len(rows), min(size, len(rows)), replace=False)] = True
     else:
         is_chosen = (random.random(rows.units.max() + 1) < size / len(rows))[rows.units]
+    weights = rows.by_label[0].weights
     for label in (0, 1):
-        is_of_class = rows.labels == label
-        if rows.weights is not None:
-            is_of_class &= rows.weights > 0
+        is_of_class = rows.clicks == label
+        if weights is not None:
+            is_of_class &= weights > 0
         if is_of_class.any() and not (is_chosen & is_of_class).any():
             row = int(np.argmax(is_of_class))
             is_chosen[row if rows.units is None else rows.units == rows.units[row]] = True
@@ -31,7 +32,7 @@ def sampled_rows(rows: Rows, size: int, seed: int | np.random.Generator = 0) -> 
 def folds_of(rows: Rows, n_folds: int, seed: int | np.random.Generator = 0) -> Array:
     """Each row's fold. Units with a click are dealt out apart, so every fold has its share of rare clicks."""
     units = np.arange(len(rows)) if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
-    has_click = np.bincount(units, rows.labels) > 0
+    has_click = np.bincount(units, rows.clicks) > 0
     order = np.lexsort([np.random.default_rng(seed).random(len(has_click)), has_click])
     folds = np.empty(len(order), np.uint8)
     folds[order] = np.arange(len(order)) % n_folds

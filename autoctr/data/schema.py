@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 import yaml
-from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from autoctr.config import Config, read_yaml
 from autoctr.data.arrays import MAX_LIST_LENGTH
 from autoctr.durations import describe_duration, parse_duration
 from autoctr.errors import InputError, suggest
+from autoctr.tasks.amount import Amount
 from autoctr.tasks.binary import BINARY
-from autoctr.tasks.task import Task
+from autoctr.tasks.classes import MAX_CLASSES, Classes
+from autoctr.tasks.outputs import Outputs
+from autoctr.tasks.task import Kind, Task
 
 FORMAT = 2
 
@@ -34,7 +37,7 @@ Role = Literal[
     "ignored",
 ]
 """A `group` is a category within which ranking is also scored. An `id` only tells rows apart."""
-SINGLE_ROLES: tuple[Role, ...] = ("label", "weight", "impressions", "position", "request", "group")
+SINGLE_ROLES: tuple[Role, ...] = ("weight", "impressions", "position", "request", "group")
 """A table has at most one column with each of these roles."""
 INPUT_ROLES: tuple[Role, ...] = ("category", "number", "time", "list", "history", "group")
 NUMBER_ROLES: tuple[Role, ...] = ("number", "weight", "impressions")
@@ -68,6 +71,15 @@ class Column(Config):
     """Whether later rows are still to be checked against the role, or against a label's `positive`."""
     positive: tuple[str, ...] = ()
     """The label's positive values, where they are not 1, true or yes. All others are then negative."""
+    task: Kind = "binary"
+    classes: tuple[str, ...] = Field((), max_length=MAX_CLASSES)
+    """A class's values, the commonest first. Without them, they are taken from the data."""
+    after: str | None = None
+    """For a step of a funnel: the label without which this one never occurs."""
+    unit: PositiveFloat | None = None
+    """An amount's mean on the rows that its first model trained on."""
+    may_be_missing: bool = False
+    """Set on each of several labels."""
     hash_buckets: PositiveInt | None = None
     """Folds a category's or a list's values into this many, which bounds its vocabulary."""
     value_type: Literal["number", "flag", "time", "duration"] | None = None
@@ -98,7 +110,7 @@ class Column(Config):
     indices: tuple[tuple[int, int], ...] = ()
     """For a field of sparse rows: the first and last index of each range that it holds."""
 
-    @field_validator("positive", mode="before")
+    @field_validator("positive", "classes", mode="before")
     @classmethod
     def _as_text(cls, values: Any) -> Any:
         """YAML reads `yes` and `5` as a boolean and a number."""
@@ -120,12 +132,20 @@ class Column(Config):
             raise ValueError("`of`, `user` and `time` are for the role `history`")
         if self.vectors and (self.role not in ("category", "group", "ignored") or self.hash_buckets):
             raise ValueError("`vectors` are for a category with no `hash_buckets`")
+        if self.task != "binary" and (self.positive or self.after):
+            raise ValueError("`positive` and `after` are for a binary label")
         return self
 
     @property
-    def task(self) -> Task:
-        """What is predicted when this column is the label."""
-        return BINARY
+    def predicted_as(self) -> Task:
+        """What is predicted when this column is a label."""
+        if self.task == "class":
+            return Classes(self.classes)
+        return Amount(self.unit or 1) if self.task == "amount" else BINARY
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.role in NUMBER_ROLES or (self.role == "label" and self.task == "amount")
 
     @property
     def is_built(self) -> bool:
@@ -179,6 +199,8 @@ class Schema(Config):
     format: int = 1
     """The format whose rules read the cells. A model keeps those that it was trained with."""
     columns: tuple[Column, ...] = ()
+    label_order: tuple[str, ...] = ()
+    """Several labels, the one that chooses the winner first. By default they are in the columns' order."""
     split: Split = Split()
     joins: tuple[Join, ...] = ()
     encoding: str | None = None
@@ -213,11 +235,23 @@ class Schema(Config):
 
     @property
     def label(self) -> Column:
-        return self.with_role("label")[0]
+        return self.labels[0]
 
     @property
-    def task(self) -> Task:
-        return self.label.task
+    def labels(self) -> list[Column]:
+        labels = self.with_role("label")
+        if len(labels) < 2:
+            return labels
+        places = {name_key(name): place for place, name in enumerate(self.label_order)}
+        labels.sort(key=lambda label: places.get(name_key(label.name), len(places)))
+        return [label.replace(may_be_missing=True) for label in labels]
+
+    @property
+    def outputs(self) -> Outputs:
+        labels = self.labels
+        names = tuple(label.name for label in labels)
+        steps_before = tuple(None if label.after is None else names.index(label.after) for label in labels)
+        return Outputs(names, tuple(label.predicted_as for label in labels), steps_before)
 
     @property
     def features(self) -> list[Column]:
@@ -225,7 +259,7 @@ class Schema(Config):
 
     def to_yaml(self) -> str:
         """The schema as a file that a user may edit and pass back, which then settles every role."""
-        internal: Any = {"format": True, "columns": {"__all__": {"guessed"}}}
+        internal: Any = {"format": True, "columns": {"__all__": {"guessed", "unit", "may_be_missing"}}}
         content = self.model_dump(mode="json", exclude=internal, exclude_defaults=True)
         return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 

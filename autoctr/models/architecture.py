@@ -84,11 +84,16 @@ class Tower(nn.Module):
             self._stages.append([block.build(shape) for block in stage])
             shape = replace(shape, width=sum(block.width for block in self._stages[-1]))
         self.blocks = nn.ModuleList(block for stage in self._stages for block in stage)
-        adds_up = all(block.adds_up for block in self._stages[-1])
-        self.head = None if adds_up else nn.Linear(shape.width, 1, bias=False)
+        self.width = shape.width
+        self.adds_up = all(block.adds_up for block in self._stages[-1])
+        has_head = not self.adds_up and shape.n_outputs == 1
+        self.head = nn.Linear(shape.width, 1, bias=False) if has_head else None
 
     def forward(self, features: Features, own: Mapping[Block, Tensor]) -> Tensor:
-        """Return the logit's term as [rows, 1]. `own` has the table columns of the blocks that keep any."""
+        """Return the logit's term as [rows, 1] or, for several outputs, the numbers that their heads read.
+
+        `own` has the table columns of the blocks that keep any.
+        """
         outputs = features.flat
         for stage in self._stages:
             parts = [
@@ -98,4 +103,4 @@ class Tower(nn.Module):
         if self.head is not None:
             return self.head(outputs)
         is_one_term = len(stage) == 1 and stage[0].width == 1
-        return outputs if is_one_term else outputs.sum(dim=1, keepdim=True)
+        return outputs if is_one_term or not self.adds_up else outputs.sum(dim=1, keepdim=True)

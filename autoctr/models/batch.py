@@ -18,6 +18,7 @@ class Batch:
     tokens: dict[int, Tensor]
     """For each field that is a list or a history: [rows, places], filled up at the end with `PADDING`."""
     labels: Tensor
+    """[rows], or [rows, labels] with NaN for a missing one."""
     weights: Tensor | None = None
     teacher_logits: Tensor | None = None
     side_vectors: dict[int, Tensor] = field(default_factory=dict)
@@ -60,3 +61,5 @@ class Shape:
     embedding_size: int
     width: int
     n_products: int
+    n_outputs: int = 1
+    """With several outputs, the sum of a block's terms is shared among them, each at a scale of its own."""

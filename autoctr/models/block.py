@@ -29,7 +29,7 @@ class Block(nn.Module):
     """How settings are searched in a space with `block_spaces: true`, written as its entries are."""
     reads: ClassVar[frozenset[str]] = frozenset({"vectors"})
     """The attributes of `Features` that it uses. Only a reader of `flat` can be stacked on another block."""
-    adds_up: ClassVar[bool] = False
+    adds_up: bool = False
     """Whether its outputs are terms of a logit. If not, a linear layer makes them so."""
     width = 1
     table_width = 0

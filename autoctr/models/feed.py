@@ -35,7 +35,7 @@ class Feed:
         self._ids = [kept(field.ids) for field in fields]
         self._signals = [kept(field.signals) for field in fields] if spec.signals else []
         self._past = [kept(signals) for signals in spec.past.signals_of(rows)] if spec.past else []
-        self._labels = kept(rows.labels)
+        self._labels = kept(rows.labels if rows.all_labels is None else rows.all_labels)
         self._optional = {name: kept(array) for name, array in rows.arrays.items() if name in _OPTIONAL}
         self._lists = {
             n: (lists, length)

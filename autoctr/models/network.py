@@ -4,12 +4,14 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from autoctr.models.architecture import Tower
 from autoctr.models.batch import Batch, Features, Shape
 from autoctr.models.block import Block
 from autoctr.models.blocks.simple import Gates
 from autoctr.models.embedding import Embedding
+from autoctr.models.heads import logits_and_shapes, shared_tower
 from autoctr.models.inputs import FromPast, Items, Pieces
 from autoctr.models.layers import Dropout
 from autoctr.models.normalisation import BatchNorm
@@ -32,35 +34,57 @@ class Network(nn.Module):
         self._n_flat_products = 0 if is_gated else len(spec.tuples)
         width = n_fields * (size + n_signals) + size * len(spec.histories) + self._n_flat_products
         width += spec.past.width if spec.past else 0
+        heads = spec.heads
+        shape = Shape(n_fields, size, width, len(spec.tuples), heads.n_outputs if heads else 1)
         self.towers = nn.ModuleList(
-            Tower(tower, Shape(n_fields, size, width, len(spec.tuples))) for tower in spec.towers
+            shared_tower(tower, shape, heads) if heads else Tower(tower, shape) for tower in spec.towers
         )
+        self._reads_linear = any("linear" in b.block.reads for b in spec.blocks)
+        self._n_more_linear = shape.n_outputs - 1 if self._reads_linear else 0
+        """Each value has a linear weight for each later output too, at the end of its extras."""
         self._keepers = [block for block in self.modules() if isinstance(block, Block) and block.table_width]
         self._extra_widths = [self.products.triple_width, *(block.table_width for block in self._keepers)]
-        self.embedding = Embedding(spec.fields, size, sum(self._extra_widths))
+        self.embedding = Embedding(spec.fields, size, sum(self._extra_widths) + self._n_more_linear)
         with torch.no_grad():
-            self.embedding.table[:, size:-1].normal_(std=_INITIAL_EXTRA_SPREAD)
+            self.embedding.table[:, size : -1 - self._n_more_linear].normal_(std=_INITIAL_EXTRA_SPREAD)
         self.pieces = Pieces(spec) if spec.numbers == "piecewise" else None
         self.items = Items(spec) if spec.histories or spec.with_vectors else None
         self.from_past = FromPast(spec, spec.past) if spec.past else None
         self.input_dropout = Dropout(spec.input_dropout)
         self.signal_weights = nn.Parameter(torch.zeros(n_fields * n_signals))
-        self.bias = nn.Parameter(torch.zeros(()))
-        self._reads_linear = any("linear" in b.block.reads for b in spec.blocks)
+        if self._n_more_linear:
+            n_numbers = n_fields * n_signals + (spec.past.width if spec.past else 0)
+            self.more_weights = nn.Parameter(torch.zeros(n_numbers, self._n_more_linear))
+        self.bias = nn.Parameter(torch.zeros(heads.n_outputs if heads else ()))
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.outputs(batch)[0]
+        return self.logits_in(self.outputs(batch)[0])
 
     def outputs(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        """The logits, and the histories' auxiliary loss as a mean over rows."""
-        features, own, loss = self.features(batch)
-        return sum((tower(features, own) for tower in self.towers), start=self.bias).squeeze(1), loss
-
-    def features(self, batch: Batch) -> tuple[Features, dict[Block, Tensor], Tensor | None]:
+        """The logits with any shapes after them, and the histories' auxiliary loss as a mean over rows."""
         if self.from_past:
             batch = self.from_past(batch)
+        features, own, loss = self.features(batch)
+        total = sum((tower(features, own) for tower in self.towers), start=self.bias)
+        if self.spec.heads is None:
+            return total.squeeze(1), loss
+        if self._n_more_linear:
+            numbers = torch.cat([batch.signals.flatten(1), *([] if batch.past is None else [batch.past])], 1)
+            terms = features.own[:, :, -self._n_more_linear :].sum(dim=1)
+            terms = terms + numbers @ self.more_weights if len(self.more_weights) else terms
+            total = total + functional.pad(terms, (1, 0))
+        return logits_and_shapes(total, self.spec.heads), loss
+
+    def logits_in(self, outputs: Tensor) -> Tensor:
+        if self.spec.heads is None or not any(self.spec.heads.shapes):
+            return outputs
+        width = sum(self.spec.heads.widths)
+        return outputs[:, 0] if width == 1 else outputs[:, :width]
+
+    def features(self, batch: Batch) -> tuple[Features, dict[Block, Tensor], Tensor | None]:
         vectors, extras, linear = self.embedding(batch)
-        triple_vectors, *own = extras.split(self._extra_widths, dim=2) if self._keepers else [extras]
+        kept = extras[:, :, : -self._n_more_linear] if self._n_more_linear else extras
+        triple_vectors, *own = kept.split(self._extra_widths, dim=2) if self._keepers else [kept]
         flat = []
         loss = None
         if self.pieces:

@@ -11,11 +11,13 @@ from autoctr.data.arrays import (
     MAX_LIST_LENGTH,
     N_PAST_SIGNALS,
     RATE,
+    SIGNALS,
     VALUE,
     Array,
     FieldCounts,
     FieldTuple,
     Rows,
+    rate_signals,
 )
 from autoctr.models.architecture import TowerSpec
 from autoctr.models.block import BlockSpec
@@ -74,6 +76,24 @@ class PastSpec(Config):
         return signals[: len(self.followed)]
 
 
+class HeadsSpec(Config):
+    """The outputs of a network that has more than one."""
+
+    widths: tuple[PositiveInt, ...]
+    """Each label's number of logits."""
+    shapes: tuple[NonNegativeInt, ...]
+    """Each label's further outputs, which only its loss reads."""
+    steps_before: tuple[int | None, ...] = ()
+    """ESMM: for each label, the one whose probability is a factor of its own."""
+    sharing: Literal["bottom", "mmoe", "ple"] = "bottom"
+    experts: PositiveInt = 2
+    """How many copies of each tower all labels share. PLE adds one for each label."""
+
+    @property
+    def n_outputs(self) -> int:
+        return sum(self.widths) + sum(self.shapes)
+
+
 class NetworkSpec(Config):
     fields: tuple[FieldSize, ...]
     towers: tuple[TowerSpec, ...]
@@ -89,6 +109,9 @@ class NetworkSpec(Config):
     past: PastSpec | None = None
     pairs: tuple[FieldTuple, ...] = ()
     triples: tuple[FieldTuple, ...] = ()
+    n_signals: int = len(SIGNALS)
+    """How many signals the data has for each field."""
+    heads: HeadsSpec | None = None
 
     @property
     def blocks(self) -> list[BlockSpec]:
@@ -96,7 +119,8 @@ class NetworkSpec(Config):
 
     @property
     def signals(self) -> tuple[int, ...]:
-        used = {RATE: self.rates, COUNT: self.counts, VALUE: self.numbers != "buckets"}
+        used = dict.fromkeys(rate_signals(self.n_signals), self.rates)
+        used |= {COUNT: self.counts, VALUE: self.numbers != "buckets"}
         return tuple(signal for signal, is_used in used.items() if is_used)
 
     @property

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr.config import Config
-from autoctr.data.arrays import COUNT, RATE, SIGNALS, Array, FieldCounts, Rows
+from autoctr.data.arrays import SIGNALS, VALUE, Array, FieldCounts, Rows
 from autoctr.jit import kernel
 from autoctr.models.batch import Batch
 from autoctr.models.predictor import Predictor
@@ -37,11 +37,13 @@ class TreeInputs(Config):
     past: PastSpec | None = None
 
     @classmethod
-    def of(cls, fields: tuple[FieldCounts, ...], past: PastSpec | None = None) -> Self:
+    def of(
+        cls, fields: tuple[FieldCounts, ...], past: PastSpec | None = None, n_signals: int = len(SIGNALS)
+    ) -> Self:
         signals = []
         tokens = []
         for index, field in enumerate(fields):
-            signals += [(index, signal) for signal in (SIGNALS if field.is_number else (RATE, COUNT))]
+            signals += [(index, signal) for signal in range(n_signals) if signal != VALUE or field.is_number]
             if field.tokens is not None:
                 tokens += [(index, token) for token in range(1, 1 + min(len(field.tokens), _N_TOKENS))]
         kept = [(field, signal) for field, signal in signals if past is None or past.keeps(field, signal)]
@@ -108,10 +110,17 @@ class Forest(nn.Module):
 
 
 class TreesPredictor(Predictor, kind="trees"):
-    def __init__(self, inputs: TreeInputs, forest: Forest) -> None:
+    """It has a forest for each logit."""
+
+    def __init__(self, inputs: TreeInputs, *forests: Forest) -> None:
         self.inputs = inputs
-        self.forest = forest
-        self._arrays = [tensor.numpy() for tensor in forest.state_dict().values()]
+        self.forests = forests
+        self._module = nn.ModuleList(forests)
+        self._arrays = [[tensor.numpy() for tensor in forest.state_dict().values()] for forest in forests]
+
+    @property
+    def n_trees(self) -> tuple[int, ...]:
+        return tuple(forest.n_trees for forest in self.forests)
 
     @property
     def n_fields(self) -> int:
@@ -127,31 +136,38 @@ class TreesPredictor(Predictor, kind="trees"):
 
     def logits(self, rows: Rows) -> Array:
         if len(rows) <= _SCORING_ROWS:
-            return _walk(self.inputs.columns(rows), *self._arrays)
+            columns = self.inputs.columns(rows)
+            logits = [_walk(columns, *arrays) for arrays in self._arrays]
+            return logits[0] if len(logits) == 1 else np.column_stack(logits)
         starts = range(0, len(rows), _SCORING_ROWS)
         return np.concatenate([self.logits(rows[start : start + _SCORING_ROWS]) for start in starts])
 
     @property
     def module(self) -> nn.Module:
-        return self.forest
+        return self._module
 
     def traced_logits(self, batch: Batch) -> Tensor:
-        places = [len(SIGNALS) * field + signal for field, signal in self.inputs.signals]
+        places = [int(batch.signals.shape[2]) * field + signal for field, signal in self.inputs.signals]
         columns = [batch.signals.flatten(1).index_select(1, torch.tensor(places, dtype=torch.long))]
         for field, tokens in batch.tokens.items():
             wanted = torch.tensor([token for own, token in self.inputs.tokens if own == field])
             columns.append((tokens.unsqueeze(2) == wanted).float().sum(dim=1))
         if batch.past is not None:
             columns.append(batch.past)
-        return self.forest(torch.cat(columns, dim=1))
+        logits = [forest(torch.cat(columns, dim=1)) for forest in self.forests]
+        return logits[0] if len(logits) == 1 else torch.stack(logits, dim=1)
 
     def to_tensors(self) -> dict[str, Tensor]:
         inputs = torch.tensor(list(self.inputs.model_dump_json().encode()), dtype=torch.uint8)
-        return self.forest.state_dict() | {"inputs": inputs}
+        # The first forest's arrays have no prefix.
+        arrays = {name.removeprefix("0."): array for name, array in self._module.state_dict().items()}
+        return arrays | {"inputs": inputs}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
-        return cls(TreeInputs.model_validate_json(tensors["inputs"].numpy().tobytes()), Forest(**tensors))
+        prefixes = ["", *(f"{n}." for n in range(1, len(tensors) // len(_ARRAY_TYPES)))]
+        forests = [Forest(**{name: tensors[prefix + name] for name in _ARRAY_TYPES}) for prefix in prefixes]
+        return cls(TreeInputs.model_validate_json(tensors["inputs"].numpy().tobytes()), *forests)
 
 
 @kernel(nogil=True)

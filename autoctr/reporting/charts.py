@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from autoctr.data.arrays import Array
-from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
+from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES, FinalScores, Metric, Scores
 from autoctr.tuning.record.summary import Summary, TrialSummary
 
 NARROW = 350
@@ -94,8 +94,9 @@ def frontier(summary: Summary) -> Figure:
     return figure
 
 
-def calibration(bins: Sequence[tuple[float, float, float]]) -> Figure:
-    figure, axes = _chart("predicted click rate", "observed click rate")
+def calibration(bins: Sequence[tuple[float, float, float]], kind: str = "binary") -> Figure:
+    what = {"binary": "click rate", "amount": "mean", "class": "accuracy"}[kind]
+    figure, axes = _chart(f"predicted {what}", f"observed {what}")
     predicted, observed, errors = np.array(bins).T
     axes.axline((predicted[0], predicted[0]), slope=1, color=_GREY, linestyle="--", lw=1.2)
     axes.errorbar(predicted, observed, 1.96 * errors, fmt="o", color=_BLUE, markersize=4.5, lw=1.2)
@@ -144,7 +145,7 @@ def _zoom(axes: Axes, places: Array, values: Array, references: list[float], met
     """
     low, high = np.percentile(values, [25, 75])
     reach = 3 * (high - low)
-    if metric == "logloss":
+    if metric in LOWER_IS_BETTER:
         is_far = values > max([high + reach, *references])
     else:
         is_far = values < min([low - reach, *references])
@@ -154,7 +155,7 @@ def _zoom(axes: Axes, places: Array, values: Array, references: list[float], met
     top = max(shown) + margin
     axes.set_ylim(bottom, top)
     if is_far.any():
-        edge, marker = (top, "^") if metric == "logloss" else (bottom, "v")
+        edge, marker = (top, "^") if metric in LOWER_IS_BETTER else (bottom, "v")
         heights = np.full(is_far.sum(), edge)
         label = f"{is_far.sum()} off the scale"
         axes.scatter(places[is_far], heights, 36, _INK, marker=marker, lw=0, clip_on=False, label=label)

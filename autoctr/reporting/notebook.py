@@ -15,7 +15,7 @@ def as_text(summary: Summary) -> str:
     scores = summary.test or summary.valid or (summary.best and summary.best.scores)
     if scores:
         rows = "test" if summary.test else "validation"
-        lines.append(f"On {rows} rows: AUC {scores.auc:.4f}, log loss {scores.logloss:.4f}.")
+        lines.append(f"On {rows} rows: {scores.text}.")
     lines += _verdict(summary)
     if n_warnings := len(_warnings(summary)):
         lines.append(f"Warnings: {n_warnings}, in `.rows.warnings`.")
@@ -27,6 +27,8 @@ def as_html(summary: Summary) -> str:
     notes = tables.result_notes(summary) if summary.comparison else []
     if summary.comparison:
         parts += [_table(tables.shipped_table(summary)), _table(tables.gain_table(summary))]
+    if (winner := summary.test or summary.valid) and winner.labels:
+        parts.append(_table(tables.label_table(winner, summary.comparison)))
     if summary.refit and summary.refit.comparison:
         parts.append(_table(tables.head_to_head_table(summary.refit.comparison)))
         notes += summary.refit.comparison.notes

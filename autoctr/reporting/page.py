@@ -11,7 +11,7 @@ from markupsafe import Markup
 import autoctr
 from autoctr.reporting import charts, outcomes, tables
 from autoctr.reporting.interactions import PairSavings, listed_interactions
-from autoctr.training.metrics import METRIC_TITLES
+from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.tuning.record import names
 from autoctr.tuning.record.findings import Findings
@@ -25,6 +25,13 @@ from autoctr.tuning.trials.pruning import MIN_AGREEMENT, agreement
 REPORT_FILE = "report.html"
 _MIN_TRIALS_TO_COMPARE = 8
 _MAX_HEAT_MAP_FIELDS = 10
+MEANINGS = {
+    "auc": "How often a clicked row scores above an unclicked one. Guessing gives 0.5, and 1 is perfect.",
+    "accuracy": "How often the likeliest class is the right one.",
+    "rmse": "The root of the mean squared error, in the amount's own unit. Lower is better.",
+    "logloss": "How far the probabilities are from what happened. Lower is better.",
+    "deviance": "How far the predicted amounts are from the real ones, for their size. Lower is better.",
+}
 
 
 def render_report(record: Record, summary: Summary) -> str:
@@ -58,7 +65,14 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(names=names, outcomes=outcomes, tables=tables, METRIC_TITLES=METRIC_TITLES)
+    templates.globals.update(
+        names=names,
+        outcomes=outcomes,
+        tables=tables,
+        METRIC_TITLES=METRIC_TITLES,
+        LOWER_IS_BETTER=LOWER_IS_BETTER,
+        MEANINGS=MEANINGS,
+    )
     return templates
 
 
@@ -69,7 +83,8 @@ def _charts(summary: Summary, result: Result | None) -> dict[str, Markup]:
         figures["narrow_progress"] = charts.progress(summary, charts.NARROW)
         figures["frontier"] = charts.frontier(summary)
     if result:
-        figures["calibration"] = charts.calibration(result.diagnostics.calibration)
+        kind = summary.rows.task if summary.rows else "binary"
+        figures["calibration"] = charts.calibration(result.diagnostics.calibration, kind)
     return {name: charts.as_svg(figure) for name, figure in figures.items()}
 
 

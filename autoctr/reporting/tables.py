@@ -6,17 +6,20 @@ from typing import NamedTuple
 
 from autoctr.config import Value
 from autoctr.data.prepared.facts import ColumnDrift, DataFacts, PartFacts
-from autoctr.training.metrics import METRIC_TITLES, RANKING_METRICS, FinalScores, Metric, Scores
-from autoctr.tuning.record.comparison import HeadToHead
+from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
+from autoctr.tuning.record.comparison import Comparison, HeadToHead
 from autoctr.tuning.record.names import describe_state, model_name
 from autoctr.tuning.record.refits import Refit
 from autoctr.tuning.record.summary import Summary, TrialSummary
 
-METRICS = ("auc", "logloss", *RANKING_METRICS)
-_SCORE_TITLES = {name: METRIC_TITLES[name] for name in METRICS} | {
+METRICS = tuple(METRIC_TITLES)
+_SCORE_TITLES = METRIC_TITLES | {
+    "gini": "Gini",
+    "macro_f1": "macro F1",
     "normalised_entropy": "norm. entropy",
     "predicted_over_observed": "predicted/observed",
 }
+_MEANS = {"binary": ("click rate", ".2%"), "amount": ("mean", ",.6g"), "class": ("commonest class", ".2%")}
 
 
 class TextTable(NamedTuple):
@@ -36,7 +39,25 @@ def score_table(heading: str, models: Mapping[str, Scores | None]) -> TextTable:
     """Return a row for each model, with a column for each score that any of them has."""
     names = [name for name in _SCORE_TITLES if any(score_text(scores, name) for scores in models.values())]
     rows = [[model, *(score_text(scores, name) for name in names)] for model, scores in models.items()]
-    return TextTable([heading, *(f">{_SCORE_TITLES[name]}" for name in names)], rows)
+    titles = _SCORE_TITLES | ({"normalised_entropy": "norm. deviance"} if "deviance" in names else {})
+    return TextTable([heading, *(f">{titles[name]}" for name in names)], rows)
+
+
+def label_table(scores: FinalScores, comparison: Comparison | None) -> TextTable:
+    """Return a row for each label but the first, with its gain in loss if there is a baseline."""
+    rows = []
+    for name, own in scores.labels.items():
+        rows.append([name, own.text, score_text(own, "predicted_over_observed")])
+        if comparison:
+            rows[-1].append(str(comparison.labels[name].gains[list(own.main)[-1]]))
+    gains = [">loss saved on the tuned LR"] if comparison else []
+    return TextTable(["other labels", "scores", ">predicted/observed", *gains], rows)
+
+
+def trial_metrics(trials: Sequence[TrialSummary], metric: Metric) -> list[str]:
+    """The two main scores of the trials' task, and the search's own metric."""
+    main = next((trial.scores.main for trial in trials if trial.curve), ())
+    return list(dict.fromkeys([*main, metric]))
 
 
 def shipped_table(summary: Summary) -> TextTable:
@@ -51,8 +72,9 @@ def shipped_table(summary: Summary) -> TextTable:
 
 
 def trial_table(trials: Iterable[TrialSummary], metric: Metric) -> TextTable:
-    """Return a row for each trial, with its validation AUC, its log loss and the search's own metric."""
-    names = list(dict.fromkeys(["auc", "logloss", metric]))
+    """Return a row for each trial, with its scores on validation rows."""
+    trials = list(trials)
+    names = trial_metrics(trials, metric)
     rows = [
         [
             str(trial.number),
@@ -63,7 +85,7 @@ def trial_table(trials: Iterable[TrialSummary], metric: Metric) -> TextTable:
         ]
         for trial in trials
     ]
-    scores = [">valid AUC", *(f">{METRIC_TITLES[name]}" for name in names[1:])]
+    scores = [f">valid {METRIC_TITLES[names[0]]}", *(f">{METRIC_TITLES[name]}" for name in names[1:])]
     return TextTable([">trial", "model", *scores, ">rows/s", "state"], rows)
 
 
@@ -127,10 +149,11 @@ def describe_refit(refit: Refit) -> str:
 
 def split_table(facts: DataFacts) -> TextTable:
     """Return a row for each part of the split. A column that is empty for all of them is left out."""
+    heading, form = _MEANS[facts.task]
     columns: dict[str, list[str]] = {
         "part": [part.name for part in facts.parts],
         ">rows": [f"{part.n_rows:,}" for part in facts.parts],
-        ">click rate": [f"{part.click_rate:.2%}" for part in facts.parts],
+        f">{heading}": [format(part.click_rate, form) for part in facts.parts],
         "from": [part.first_time or "" for part in facts.parts],
         "to": [part.last_time or "" for part in facts.parts],
         "rows with an unseen id": [_unseen_text(part) for part in facts.parts],

@@ -61,10 +61,7 @@ class Explainer:
                 np.where(is_own, own_rows, typical_rows).ravel()
             ]
         n_mixed = n_rows * n_paths * (n_columns + 1)
-        task = self._encoder.schema.task
-        rows = Rows(
-            self._encoder.encode_fields(mixed, n_mixed), np.zeros(n_mixed, task.label_type), task=task
-        )
+        rows = Rows(self._encoder.encode_fields(mixed, n_mixed), np.zeros(n_mixed, np.uint8))
         logits = self._logits_of(rows).reshape(n_rows, n_paths, n_columns + 1)
         by_column = np.take_along_axis(np.diff(logits), self._steps[None], axis=2)
         return np.concatenate([logits[:, :, :1], by_column], axis=2).mean(axis=1)

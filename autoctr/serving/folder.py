@@ -31,7 +31,7 @@ TOLERANCE = 1e-5
 
 class _StoredPart(Config):
     file: str
-    weight: float
+    weight: float | tuple[float, ...]
     parameters: dict[str, Value]
     validation: int | None = None
 
@@ -39,7 +39,7 @@ class _StoredPart(Config):
 class _StoredModel(Config):
     parts: tuple[_StoredPart, ...]
     calibration: Calibration
-    example_probabilities: tuple[float, ...]
+    example_probabilities: tuple[float | tuple[float, ...], ...]
     expected_shares: dict[str, Shares] | None = None
     importances: dict[str, float] = {}  # noqa: RUF012
 
@@ -72,7 +72,10 @@ def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable
         name: _StoredModel(
             parts=[
                 _StoredPart(
-                    file=files[p.predictor], weight=p.weight, parameters=p.parameters, validation=p.validation
+                    file=files[p.predictor],
+                    weight=np.array(p.weight).tolist(),
+                    parameters=p.parameters,
+                    validation=p.validation,
                 )
                 for p in model.parts
             ],
@@ -95,7 +98,12 @@ def load_model(folder: Path, choice: str | None = None, *, as_trained: bool = Fa
     with _naming_damage(folder):
         stored = _chosen(_contents(folder), choice, folder)
         parts = [
-            Part(p.weight, Predictor.from_bytes((folder / p.file).read_bytes()), p.parameters, p.validation)
+            Part(
+                np.array(p.weight) if isinstance(p.weight, tuple) else p.weight,
+                Predictor.from_bytes((folder / p.file).read_bytes()),
+                p.parameters,
+                p.validation,
+            )
             for p in stored.parts
         ]
         model = Model(encoder, parts, stored.calibration, stored.expected_shares, stored.importances)
@@ -128,7 +136,8 @@ def choices_in(folder: Path) -> list[str]:
 
 
 def require_agreement(found: Array, expected: Array, what: str) -> None:
-    gap = np.abs(found - expected).max(initial=0)
+    # An amount is the exponential of its logit, and so errs in proportion to its size.
+    gap = (np.abs(found - expected) / np.where(expected > 1, 10 * expected, 1)).max(initial=0)
     if np.isnan(gap) or gap > TOLERANCE:
         raise AutoCTRError(f"{what} differs from the search's own predictions by up to {gap:.2g}")
 

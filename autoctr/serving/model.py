@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -32,19 +32,25 @@ from autoctr.tasks.task import Calibration
 
 RawRows: TypeAlias = Frame | str | PathLike[str]
 
+Weight: TypeAlias = float | Array
+"""With several labels, a member has a weight for each logit."""
 _CALLER_OF_PREDICT = 4
+
+
+def first_weight(weight: Weight) -> float:
+    return float(np.ravel(weight)[0])
 
 
 @dataclass(frozen=True)
 class Part:
-    weight: float
+    weight: Weight
     predictor: Predictor
     parameters: dict[str, Value]
     """These are the trial's parameters, with which a refit trains it again."""
     validation: int | None = None
     """The validation whose state was kept, if known. A run that has no rows to judge it stops there."""
 
-    def weighted(self, weight: float) -> "Part":
+    def weighted(self, weight: Weight) -> "Part":
         return replace(self, weight=weight)
 
 
@@ -66,7 +72,7 @@ class Model:
         encoder = encoder.first(max(part.predictor.n_fields for part in parts))
         is_past_unread = encoder.pasts and not (encoder.is_live or any(part.predictor.past for part in parts))
         self.encoder = encoder.with_pasts({}) if is_past_unread else encoder
-        self.task = encoder.schema.task
+        self.outputs = encoder.outputs
         self.parts = list(parts)
         self.calibration = calibration or Calibration()
         self.expected = dict(expected or expected_shares(self.encoder))
@@ -88,14 +94,16 @@ class Model:
     def n_bytes(self) -> int:
         return self.encoder.n_bytes + sum(part.predictor.n_bytes for part in self.parts)
 
-    def predict(self, rows: RawRows) -> Array:
+    def predict(self, rows: RawRows) -> Any:
         """Return the click probability of each row of a frame, an Arrow table, records or a file, in order.
+
+        An amount gives an array too. A class, or several labels, give a pandas frame with a column for each.
 
         Column order and extra columns do not matter. Unseen and missing values always score, and a
         `DriftWarning` names a column that has far more of them than expected. Threads may share a model.
         """
         with lock_for(rows):
-            return self.predict_table(open_rows(rows, self.encoder.schema), warns=True)
+            return self.presented(self.predict_table(open_rows(rows, self.encoder.schema), warns=True), rows)
 
     def explain(self, rows: RawRows) -> pd.DataFrame:
         """Return what each column adds to each row's logit, beside a typical row's logit in `(base)`.
@@ -109,16 +117,23 @@ class Model:
 
     def explainer(self) -> Explainer:
         assert self.examples is not None
-        return Explainer(self.encoder, self.corrected_logits, self.examples)
+        if self.outputs.widths[0] > 1:
+            raise InputError(
+                "only a binary label or an amount can be explained, and the first label is a class"
+            )
+        return Explainer(
+            self.encoder, lambda rows: self.outputs.served(self.corrected_logits(rows))[0], self.examples
+        )
 
-    def rank(self, context: Frame, candidates: Frame) -> Array:
+    def rank(self, context: Frame, candidates: Frame) -> Any:
         """Return each candidate's click probability, in their order, for the one row of `context`.
 
         It gives what `predict` would for the two together, but reads the context once and checks no drift.
         """
         with lock_for(candidates):
             rows = encode_request(self.encoder, context, candidates)
-            return self.task.predictions(self.corrected_logits(rows) if len(rows) else np.zeros(0))
+            logits = self.corrected_logits(rows) if len(rows) else self.outputs.blank(0)
+            return self.presented(self.outputs.predictions(logits), candidates)
 
     def observe(self, rows: RawRows) -> None:
         """Take in the outcomes of labelled rows, without training. Other threads may go on predicting.
@@ -131,12 +146,19 @@ class Model:
         """Turn raw rows into the inputs of the graph that `export` writes with the format `onnx`."""
         return self.onnx_inputs_of(as_table(frame))
 
+    def presented(self, predictions: Array, rows: object = None) -> Any:
+        if predictions.ndim == 1:
+            return predictions
+        return pd.DataFrame(
+            self.outputs.columns(predictions), rows.index if isinstance(rows, pd.DataFrame) else None
+        )
+
     def predict_table(self, table: Table, *, warns: bool = False) -> Array:
         batches = self.encode_checked(table) if warns else self.encoder.encode_batches(table, labelled=False)
-        logits = [np.zeros(0)]
+        logits = [self.outputs.blank(0)]
         for _, rows in batches:
             logits.append(self.corrected_logits(rows))
-        return self.task.predictions(np.concatenate(logits))
+        return self.outputs.predictions(np.concatenate(logits))
 
     def encode_checked(
         self, table: Table, *, labelled: bool = False, known: Known = NOTHING_KNOWN
@@ -161,7 +183,7 @@ class Model:
         return self.logits(rows) + math.log(self.encoder.schema.negative_rate)
 
     def logits(self, rows: Rows) -> Array:
-        total = np.zeros(len(rows))
+        total = self.outputs.blank(len(rows))
         for part in self.parts:
             total += part.weight * part.predictor.logits(rows)
         return self.calibration(total)

@@ -15,6 +15,7 @@ from autoctr.models.batch import Batch
 from autoctr.models.feed import shared_tensor
 from autoctr.serving.model import Model
 from autoctr.serving.onnx_layout import list_input_name, write_layout
+from autoctr.tasks.outputs import PROBABILITY
 
 GRAPH_FILE = "model.onnx"
 _OPSET = 18
@@ -37,7 +38,8 @@ class _Graph(nn.Module):
         inputs = dict(zip(self._names, tensors, strict=True))
         model = self._model
         # An input that nothing used would be left out of the graph, and so out of the documented layout.
-        total = 0 * torch.cat([tensor.flatten(1)[:, :1].float() for tensor in tensors], dim=1).sum(dim=1)
+        zeros = 0 * torch.cat([tensor.flatten(1)[:, :1].float() for tensor in tensors], dim=1).sum(dim=1)
+        total = zeros if model.outputs.widths == (1,) else zeros.unsqueeze(1)
         for part in model.parts:
             predictor = part.predictor
             ids = inputs["ids"][:, : predictor.n_fields].long()
@@ -47,10 +49,14 @@ class _Graph(nn.Module):
                 for field, length in predictor.lists.items()
             }
             past = inputs["past"][:, : len(predictor.past.followed)].flatten(1) if predictor.past else None
-            batch = Batch(ids, signals, lists, labels=0 * total, side_vectors=self._stores, past=past)
-            total = total + part.weight * predictor.traced_logits(batch)
-        shift = model.calibration.shift + math.log(model.encoder.schema.negative_rate)
-        return model.task.tensor_predictions(model.calibration.scale * total + shift)
+            batch = Batch(ids, signals, lists, labels=zeros, side_vectors=self._stores, past=past)
+            total = total + _tensor(part.weight) * predictor.traced_logits(batch)
+        shift = _tensor(model.calibration.shift) + math.log(model.encoder.schema.negative_rate)
+        return model.outputs.tensor_predictions(_tensor(model.calibration.scale) * total + shift)
+
+
+def _tensor(numbers: object) -> Tensor:
+    return torch.tensor(numbers, dtype=torch.float32)
 
 
 def write_onnx(model: Model, examples: ArrowTable, folder: Path) -> None:
@@ -61,9 +67,10 @@ def write_onnx(model: Model, examples: ArrowTable, folder: Path) -> None:
     if n_bytes > _MAX_BYTES:
         raise InputError(f"the model has {n_bytes / 1e9:.1f} GB, and an ONNX file holds 2; try --single")
     inputs = model.onnx_inputs_of(examples)
+    output = PROBABILITY if model.outputs.is_click else "predictions"
     axes = {
         name: {0: "rows"} | ({1: name + "_places"} if name.startswith("list") else {})
-        for name in [*inputs, "probability"]
+        for name in [*inputs, output]
     }
     # The tracing exporter takes a second where the newer one takes a minute, and warns that it is the older.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -72,7 +79,7 @@ def write_onnx(model: Model, examples: ArrowTable, folder: Path) -> None:
             tuple(map(torch.from_numpy, inputs.values())),
             folder / GRAPH_FILE,
             input_names=list(inputs),
-            output_names=["probability"],
+            output_names=[output],
             dynamic_axes=axes,
             opset_version=_OPSET,
             dynamo=False,

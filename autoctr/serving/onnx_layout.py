@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from autoctr.data.arrays import COUNT, RATE, Array, Rows
+from autoctr.data.arrays import COUNT, RATE, Array, Rows, rate_signals
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.models.feed import padded
 from autoctr.models.predictor import Predictor
@@ -42,6 +42,8 @@ def write_layout(encoder: Encoder, inputs: dict[str, Array], folder: Path) -> No
         "inputs": {name: {"type": array.dtype.name, "shape": shapes[name]} for name, array in inputs.items()},
         "fields": [own.field.model_dump(exclude_defaults=True) for own in encoder.fields],
     }
+    if not encoder.outputs.is_click:
+        layout["predictions"] = encoder.outputs.headings
     if encoder.timeline:
         layout["past"] = {"fields": list(encoder.pasts), "half_lives": encoder.timeline.half_lives}
     (folder / "inputs.json").write_text(json.dumps(layout, indent=1))
@@ -49,7 +51,9 @@ def write_layout(encoder: Encoder, inputs: dict[str, Array], folder: Path) -> No
     for field, own in enumerate(encoder.fields):
         lookups = [(False, own.vocabulary, own.signals_by_id[1:].astype(np.float32))]
         if own.tokens is not None and own.field.kind == "list":
-            lookups.append((True, own.tokens, np.zeros((len(own.tokens), 2), np.float32)))
+            lookups.append(
+                (True, own.tokens, np.zeros((len(own.tokens), own.signals_by_id.shape[1]), np.float32))
+            )
         for is_token, vocabulary, signals in lookups:
             size = len(vocabulary)
             columns = {
@@ -59,6 +63,7 @@ def write_layout(encoder: Encoder, inputs: dict[str, Array], folder: Path) -> No
                 "id": np.arange(1, size + 1, dtype=np.int32),
                 "rate": signals[:, RATE],
                 "count": signals[:, COUNT],
+                **{f"signal_{place}": signals[:, place] for place in rate_signals(signals.shape[1])[1:]},
             }
             parts.append(pa.table(columns))
     pyarrow.parquet.write_table(pa.concat_tables(parts), folder / "vocabulary.parquet")

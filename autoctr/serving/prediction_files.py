@@ -53,7 +53,13 @@ def _write_delimited(
         if n_rows == 0:
             writer.writerow(_without_formulas(pa.array(batch.column_names)))
         kept, numbers = batch.columns[:-n_numbers], batch.columns[-n_numbers:]
-        writer.writerows(zip(*map(_without_formulas, kept), *map(_digits, numbers), strict=True))
+        writer.writerows(
+            zip(
+                *map(_without_formulas, kept),
+                *(_digits(own) or _without_formulas(own) for own in numbers),
+                strict=True,
+            )
+        )
         stream.write(text.getvalue().encode())
         n_rows += len(batch)
     return n_rows
@@ -65,7 +71,9 @@ def _write_json_lines(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_num
         keys = [_json(name) for name in batch.column_names]
         kept, numbers = batch.columns[:-n_numbers], batch.columns[-n_numbers:]
         lines = []
-        for values in zip(*map(_json_cells, kept), *map(_digits, numbers), strict=True):
+        for values in zip(
+            *map(_json_cells, kept), *(_digits(own) or _json_cells(own) for own in numbers), strict=True
+        ):
             pairs = (f"{key}: {value}" for key, value in zip(keys, values, strict=True))
             lines.append("{" + ", ".join(pairs) + "}\n")
         stream.write("".join(lines).encode())
@@ -85,6 +93,9 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_number
 
 
 def _digits(numbers: pa.Array) -> list[str]:
+    """Nothing for a class's likeliest value, which is text."""
+    if not pa.types.is_floating(numbers.type):
+        return []
     return [f"{value:.9g}" for value in numbers.to_numpy().tolist()]
 
 

@@ -22,7 +22,6 @@ def predictions(
     model: Model,
     table: Table,
     keep: Sequence[str],
-    heading: str,
     *,
     typed: bool = False,
     replays: bool = False,
@@ -38,7 +37,8 @@ def predictions(
         dict.fromkeys(find_column(name, names, "column to keep") for name in split_at_commas(keep, names))
     )
     explainer = model.explainer() if explains else None
-    own = [heading, *(f"logit.{name}" for name in explainer.names)] if explainer else [heading]
+    no_rows = model.outputs.columns(model.outputs.blank(0))
+    own = [*no_rows, *(f"logit.{name}" for name in (explainer.names if explainer else ()))]
     if clash := next((names[position] for position in kept if names[position] in own), None):
         raise InputError(f"the column {clash!r} cannot be kept: the output has one of that name")
     headings = [*(names[position] for position in kept), *own]
@@ -50,13 +50,12 @@ def predictions(
     for raw, rows in _read_ahead(model.encode_checked(table, known=known)):
         is_empty = False
         columns = [as_type(raw.column(position), kind) for position, kind in zip(kept, types, strict=True)]
-        probabilities = model.task.predictions(model.corrected_logits(rows))
-        numbers = [probabilities, *next(parts).T] if parts else [probabilities]
+        predicted = model.outputs.columns(model.outputs.predictions(model.corrected_logits(rows)))
+        numbers = [*predicted.values(), *(next(parts).T if parts else ())]
         yield pa.record_batch([*columns, *map(pa.array, numbers)], names=headings)
     if is_empty:
-        yield pa.record_batch(
-            [pa.nulls(0, kind) for kind in (*types, *[pa.float64()] * len(own))], names=headings
-        )
+        types += [pa.array(no_rows[name]).type if name in no_rows else pa.float64() for name in own]
+        yield pa.record_batch([pa.nulls(0, kind) for kind in types], names=headings)
 
 
 def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:

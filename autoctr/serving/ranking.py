@@ -24,9 +24,8 @@ def encode_request(encoder: Encoder, context: Frame, candidates: Frame) -> Rows:
         raise InputError(f"the context must be one row, and not {len(one.content):,}")
     if n_rows > BATCH_ROWS:
         raise InputError(f"there are {n_rows:,} candidates, and the limit is {BATCH_ROWS:,}; use `predict`")
-    task = encoder.schema.task
     fields = encoder.encode_fields(_parsed(encoder, one, many), n_rows) if n_rows else ()
-    return Rows(fields, np.zeros(n_rows, task.label_type), task=task)
+    return Rows(fields, np.zeros(n_rows, np.uint8))
 
 
 def _has_only_columns(context: Mapping[str, object]) -> bool:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from autoctr.data.arrays import Array
 from autoctr.data.readers.frames import Frame, as_table
 from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import ArrowTable
@@ -25,13 +24,13 @@ class RequestScorer:
         self._model = model
         self._pooled: list[dict[str, Any]] = []
 
-    def predict(self, request: Frame) -> Array:
+    def predict(self, request: Frame) -> Any:
         with lock_for(request):
             table = self._table(request)
             probabilities = self._model.predict_table(table, warns=True)
             if len(probabilities) < MIN_ROWS:
                 self._pool(table)
-            return probabilities
+            return self._model.presented(probabilities)
 
     def _table(self, request: Frame) -> ArrowTable:
         table = as_table(_without_scalar_arrays(request))

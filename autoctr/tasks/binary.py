@@ -1,13 +1,12 @@
 """The task of predicting whether a row is clicked."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autoctr.tasks.measurement import Measurement
+from autoctr.tasks.measurement import Measurement, clusterings_of
 from autoctr.tasks.ranking import auc, auc_influences
 from autoctr.tasks.task import Array, Calibration, Labelled, Task
 
@@ -23,15 +22,12 @@ _TINY = 1e-20
 class Binary(Task):
     """Torch, Numba and scikit-learn are imported where they are used, since `show` needs none of them."""
 
+    kind = "binary"
     label_type = np.uint8
-    baseline_model = "lr"
+    marked = "are clicks"
 
-    def label_of(self, word: str, positive: Sequence[str]) -> float | None:
-        if positive:
-            return int(word in positive)
-        if word in POSITIVE_WORDS + NEGATIVE_WORDS:
-            return int(word in POSITIVE_WORDS)
-        return None
+    def marks(self, labels: Array) -> Array:
+        return labels
 
     def predictions(self, logits: Array) -> Array:
         return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
@@ -95,8 +91,7 @@ class Binary(Task):
         return overall | {metric: found.value for metric, found in _within_groups(rows, logits).items()}
 
     def measurements(self, rows: Labelled, logits: Array) -> dict[str, Measurement]:
-        keys = [keys for keys in (rows.units, rows.groups) if keys is not None]
-        clusterings = tuple(np.unique(clusters, return_inverse=True)[1] for clusters in keys)
+        clusterings = clusterings_of(rows)
         losses = self.row_losses(rows.labels, logits.astype(np.float64))
         influences = auc_influences(rows.labels, logits, rows.weights)
         return {

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from autoctr.tasks.task import Array
+from autoctr.tasks.task import Array, Labelled
 
 _ERRORS_95 = 1.96
 
@@ -39,3 +39,8 @@ class Measurement:
     def interval(self) -> tuple[float, float]:
         margin = _ERRORS_95 * self.standard_error
         return self.value - margin, self.value + margin
+
+
+def clusterings_of(rows: Labelled) -> tuple[Array, ...]:
+    keys = [keys for keys in (rows.units, rows.groups) if keys is not None]
+    return tuple(np.unique(clusters, return_inverse=True)[1] for clusters in keys)

@@ -1,9 +1,9 @@
 """The contract of a task. Parsing, training, scoring and serving ask it, and assume nothing of the label."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from autoctr.config import Config
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from autoctr.tasks.measurement import Measurement
 
 Array = NDArray[Any]
+Kind = Literal["binary", "amount", "class"]
 
 
 class Labelled(Protocol):
@@ -32,24 +33,52 @@ class Labelled(Protocol):
 class Calibration(Config):
     """A straight line from a model's logits to better ones."""
 
-    scale: float = 1
-    shift: float = 0
+    scale: float | tuple[float, ...] = 1
+    shift: float | tuple[float, ...] = 0
+    """With several labels, each logit has a line of its own."""
 
-    def __call__(self, logits: Any) -> Any:
+    def __call__(self, logits: Array) -> Array:
+        if isinstance(self.scale, tuple):
+            return np.array(self.scale) * logits + np.array(self.shift)
         return self.scale * logits + self.shift
 
 
 class Task(ABC):
     """A model gives each row a logit, and the task's link turns it into a prediction."""
 
+    kind: Kind
     label_type: type
     """The NumPy type in which labels are stored."""
-    baseline_model: str
-    """The model that a search has to beat, as a space would name it."""
+    loss_name = "logloss"
+    """The metric that compares trials, unless the user names another."""
+    marked: str
+    """What the rows that `marks` picks out have in common, in words."""
+
+    @property
+    def width(self) -> int:
+        """How many logits a row has. A single one has no axis of its own."""
+        return 1
 
     @abstractmethod
-    def label_of(self, word: str, positive: Sequence[str]) -> float | None:
-        """The label that a cell's lower-case text stands for, or None if it is no label."""
+    def marks(self, labels: Array) -> Array:
+        """The labels as 0 and 1, for the splits and checks that set two sorts of rows against each other."""
+
+    def rate_targets(self, labels: Array) -> list[tuple[Array, Array | None]]:
+        """For each target encoding: how much of a click each row is, and any factor on its weight."""
+        return [(labels, None)]
+
+    def reliability(self, labels: Array, logits: Array) -> tuple[Array, Array]:
+        """What each row was promised and what came true. In a calibrated model their means agree."""
+        return self.predictions(logits), labels
+
+    def final_scores(self, rows: Labelled, logits: Array) -> dict[str, float]:
+        """Scores that only describe a finished model, and have no interval."""
+        return {}
+
+    def varies(self, rows: Labelled) -> bool:
+        """Whether the rows that count have more than one label, as scores need."""
+        counted = rows.labels if rows.weights is None else rows.labels[rows.weights > 0]
+        return bool(len(counted) and counted.min() < counted.max())
 
     @abstractmethod
     def predictions(self, logits: Array) -> Array:
@@ -60,7 +89,7 @@ class Task(ABC):
         """The link in torch's operations, for an exported graph."""
 
     @abstractmethod
-    def constant_logit(self, rows: Labelled) -> float:
+    def constant_logit(self, rows: Labelled) -> float | Array:
         """The best logit for a model that knows nothing of a row."""
 
     @abstractmethod

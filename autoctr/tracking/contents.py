@@ -111,23 +111,32 @@ def refit_metrics(refit: Refit) -> list[Metric]:
 
 
 def interaction_metrics(findings: Findings, when: float) -> list[Metric]:
-    """Return the curves of the AutoFIS gates and of the search for crosses."""
+    """Return the curves of the AutoFIS gates, of the search for crosses and of the range test."""
     metrics = []
     for rank, curve in enumerate(findings.autofis.curves, start=1):
         names = " x ".join(findings.field_names[field] for field in curve.fields)
-        allowed = re.sub(r"[^\w -]", "_", names)  # MLflow takes few characters in a metric's name.
-        key = f"gates/{rank:02} {allowed}"[:200].strip()
+        key = f"gates/{rank:02} {_allowed(names)}"
         metrics += [metric_point(key, gate, when, step) for step, gate in enumerate(curve.gates, start=1)]
     for n_evaluations, mean, total in findings.crosses.rewards:
         metrics.append(metric_point("crosses/mean_reward", mean, when, n_evaluations))
         metrics.append(metric_point("crosses/loss_saved", total, when, n_evaluations))
+    for step, (rate, loss) in enumerate(findings.range_test.curve if findings.range_test else (), start=1):
+        metrics.append(metric_point("range_test/learning_rate", rate, when, step))
+        metrics.append(metric_point("range_test/loss", loss, when, step))
     return metrics
+
+
+def _allowed(name: str) -> str:
+    """MLflow takes few characters in a metric's name."""
+    return re.sub(r"[^\w -]", "_", name)[:150].strip()
 
 
 def _prefixed(prefix: str, scores: Scores | None) -> dict[str, float]:
     if scores is None:
         return {}
     values = {f"{prefix}_{name}": value for name, value in scores if isinstance(value, float)}
+    for label, own in scores.labels.items():
+        values |= _prefixed(f"{_allowed(label) or 'label'}/{prefix}", own)
     if isinstance(scores, FinalScores):
         values |= _prefixed(f"{prefix}_with_position", scores.with_position)
     return values

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autoctr.tracking.client import artifact_root, uses_databricks, uses_server
+from autoctr.training.metrics import LOWER_IS_BETTER, MAIN_METRICS
 from autoctr.tuning.record.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -54,12 +55,13 @@ def runs_of(client: "MlflowClient", experiment_id: str, search_id: str) -> "list
 def save_view(client: "MlflowClient", experiment_id: str, manifest: Manifest) -> None:
     """Store a view of the search's runs, best first and with their scores, as the UI's Share button does."""
     metric = manifest.problem.metric
-    scores = dict.fromkeys(f"metrics.`valid_{name}`" for name in (metric, "logloss", "auc"))
+    main = reversed(MAIN_METRICS[manifest.problem.columns.label.task])
+    scores = dict.fromkeys(f"metrics.`valid_{name}`" for name in (metric, *main))
     columns = [*scores, "tags.`role`", "tags.`state`", f"metrics.`test_{metric}`", "metrics.`latency_ms`"]
     view = {
         "searchFilter": f"tags.`{SEARCH_TAG}` = '{manifest.id}'",
         "orderByKey": f"metrics.`valid_{metric}`",
-        "orderByAsc": metric == "logloss",
+        "orderByAsc": metric in LOWER_IS_BETTER,
         "selectedColumns": columns,
         "columnOrder": columns,
         "columnWidths": {"tags.`role`": 180},

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import autoctr
-from autoctr.serving.folder import load_examples, load_model, write_models
+from autoctr.serving.folder import load_encoder, load_examples, load_model, write_models
 from autoctr.tracking.settings import mlflow_settings
 
 NEEDED_TO_SCORE = (
@@ -39,6 +39,11 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
         # A value may come as a number, text or a list, and a column's role decides how it is read.
         inputs = Schema([ColSpec(AnyType(), name, required=False) for name in examples.names])
         outputs = Schema([TensorSpec(probabilities.dtype, (-1,))])
+        if probabilities.ndim > 1:
+            columns = load_encoder(folder).outputs.columns(probabilities).items()
+            outputs = Schema(
+                [ColSpec("double" if own.dtype.kind == "f" else "string", name) for name, own in columns]
+            )
         mlflow.pyfunc.save_model(
             str(target),
             python_model=str(Path(__file__).with_name("served_model.py")),

@@ -1,8 +1,8 @@
 """Grows boosted trees with LightGBM, and hands them over as plain arrays."""
 
 import time
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
 from autoctr.training.metrics import loss, scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.training.run import Run, RunOptions
+from autoctr.training.team import even_part
 
 _MAX_CELLS = 60_000_000
 """Of more rows times columns, trees grow on a sample. Their rates and counts are still from all rows."""
@@ -42,9 +43,10 @@ class TreeRecipe(Config):
 
 
 class Boosting(Run):
-    """Adds trees until the validation score stops improving, and keeps those up to the best score.
+    """For each label, adds trees until its validation score stops improving, and keeps those up to the best.
 
-    With `start` it adds to those trees. A run keeps no checkpoint: started again, it grows the same trees.
+    With `start` it adds to those forests, and `n_trees` limits each of them.
+    A run keeps no checkpoint: started again, it grows the same trees.
     """
 
     def __init__(
@@ -54,8 +56,9 @@ class Boosting(Run):
         train: Rows,
         valid: Rows,
         run_options: RunOptions,
-        start: Forest | None = None,
+        start: Sequence[Forest] = (),
         listwise: float = 0,
+        n_trees: Sequence[int] = (),
     ) -> None:
         super().__init__(run_options)
         self._inputs = inputs
@@ -65,7 +68,9 @@ class Boosting(Run):
         self._listwise = listwise
         self._groups = self._train.group_numbers if listwise else None
         self._valid = valid
-        self._forest = start or Forest.constant(train.task.constant_logit(train))
+        constants = np.hstack([rows.task.constant_logit(rows) for rows in train.by_label])
+        self._forests = list(start or map(Forest.constant, constants))
+        self._limits = n_trees or [recipe.max_trees] * len(constants)
         self._was_cut_short = False
 
     @property
@@ -74,7 +79,7 @@ class Boosting(Run):
 
     @property
     def predictor(self) -> TreesPredictor:
-        return TreesPredictor(self._inputs, self._forest)
+        return TreesPredictor(self._inputs, *self._forests)
 
     def valid_logits(self) -> Array:
         return self.predictor.logits(self._valid).astype(np.float32)
@@ -82,20 +87,19 @@ class Boosting(Run):
     def run(self) -> Iterator[Progress]:
         """The validations come at the end, since only then is it known what shares of the run they are at."""
         started = time.perf_counter()
-        trees = self._grow()
+        grown = self._grow()
         seconds = time.perf_counter() - started
         logits = self.predictor.logits(self._valid)
-        ends = [len(trees) * validation // N_VALIDATIONS for validation in range(N_VALIDATIONS + 1)]
-        for first, end in pairwise(ends):
-            if first < end:
-                added = _forest_of(trees[first:end])
-                logits += TreesPredictor(self._inputs, added).logits(self._valid)
-                self._forest += added
-            validation = len(self.history) + 1
+        for validation in range(1, N_VALIDATIONS + 1):
+            added = [
+                _forest_of(trees[even_part(len(trees), validation - 1, N_VALIDATIONS)]) for trees in grown
+            ]
+            logits += TreesPredictor(self._inputs, *added).logits(self._valid)
+            self._forests = [forest + more for forest, more in zip(self._forests, added, strict=True)]
             self.history.append(
                 Progress(
                     validation=validation,
-                    rows_seen=max(1, end) * len(self._train),
+                    rows_seen=max(1, len(grown[0]) * validation // N_VALIDATIONS) * len(self._train),
                     seconds=seconds * validation / N_VALIDATIONS,
                     train_logloss=loss(self._sample, self.predictor.logits(self._sample), "logloss"),
                     scores=scores(self._valid, logits),
@@ -103,33 +107,58 @@ class Boosting(Run):
             )
         yield from self.history
 
-    def _grow(self) -> list[Node]:
-        """Return the roots of the trees that are worth keeping."""
-        options = self._run_options
-        booster = self._booster()
-        if booster is None:
-            return []
-        best_loss = loss(self._valid, self.predictor.logits(self._valid), options.metric)
-        n_kept = 0
-        for n_trees in range(1, self._recipe.max_trees + 1):
-            booster.update(fobj=self._derivatives)
-            [(_, _, valid_loss, _)] = booster.eval_valid(self._valid_loss)
-            if options.last_validation or valid_loss < best_loss:
-                best_loss = valid_loss
-                n_kept = n_trees
-            if (n_trees - n_kept) * self._recipe.learning_rate > _PATIENCE:
-                break
-            if time.time() > options.deadline:
-                self._was_cut_short = True
-                break
-        return [tree["tree_structure"] for tree in booster.dump_model()["tree_info"][:n_kept]]
-
-    def _booster(self) -> Any:
-        """A booster that starts from the trees so far, or None if no column can be split."""
+    def _grow(self) -> list[list[Node]]:
+        """For each logit, the roots of the trees that are worth keeping."""
         import lightgbm  # Scoring never needs it.
 
+        settings = self._settings()
+        columns = [self._inputs.columns(rows).T for rows in (self._train, self._valid)]
+        outputs = self._train.outputs
+        starts = [outputs.split(self.predictor.logits(rows)) for rows in (self._train, self._valid)]
+        grown: list[list[Node]] = []
+        train = None
+        for label, width in enumerate(outputs.widths):
+            train = lightgbm.Dataset(
+                columns[0], self._train.labels, reference=train, init_score=starts[0][label], params=settings
+            ).construct()
+            if not any(train.feature_num_bin(column) for column in range(self._inputs.n_columns)):
+                return [[] for _ in self._forests]
+            valid = train.create_valid(columns[1], init_score=starts[1][label], params=settings)
+            booster = lightgbm.Booster(settings | {"num_class": width}, train).add_valid(valid, "valid")
+            n_kept = self._boost(booster, label, starts[1][label], self._limits[len(grown)])
+            trees = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"][: n_kept * width]]
+            grown += [trees[place::width] for place in range(width)]
+        return grown
+
+    def _boost(self, booster: Any, label: int, valid_logits: Array, limit: int) -> int:
+        """Returns how many rounds are worth keeping."""
+        options = self._run_options
+        valid = self._valid.by_label[label]
+        metric = "logloss" if label else options.metric
+
+        def measure(logits: Array, _: object = None) -> tuple[str, float, bool]:
+            return "loss", 0.0 if options.last_validation else loss(valid, logits, metric), False
+
+        now = time.time()
+        deadline = now + (options.deadline - now) / (len(self._train.outputs) - label)
+        best_loss = measure(valid_logits)[1]
+        n_kept = 0
+        for n_rounds in range(1, limit + 1):
+            booster.update(fobj=partial(self._derivatives, self._train.by_label[label]))
+            [(_, _, valid_loss, _)] = booster.eval_valid(measure)
+            if options.last_validation or valid_loss < best_loss:
+                best_loss = valid_loss
+                n_kept = n_rounds
+            if (n_rounds - n_kept) * self._recipe.learning_rate > _PATIENCE:
+                break
+            if time.time() > deadline:
+                self._was_cut_short = True
+                break
+        return n_kept
+
+    def _settings(self) -> dict[str, Any]:
         recipe = self._recipe
-        settings = {
+        return {
             "objective": "none",
             "metric": "none",
             "num_leaves": recipe.leaves,
@@ -147,30 +176,16 @@ class Boosting(Run):
             "num_threads": torch.get_num_threads(),
             "verbose": -1,
         }
-        train, valid = (
-            {"data": self._inputs.columns(rows).T, "init_score": self.predictor.logits(rows)}
-            for rows in (self._train, self._valid)
-        )
-        rows = lightgbm.Dataset(**train, label=self._train.labels, params=settings).construct()
-        if not any(rows.feature_num_bin(column) for column in range(self._inputs.n_columns)):
-            return None
-        return lightgbm.Booster(settings, rows).add_valid(
-            rows.create_valid(**valid, params=settings), "valid"
-        )
 
-    def _derivatives(self, logits: Array, _: object) -> tuple[Array, Array]:
-        rows = self._train
+    def _derivatives(self, rows: Rows, logits: Array, _: object) -> tuple[Array, Array]:
         logits = rows.with_position(logits.astype(np.float32))
         weights = 1 if rows.weights is None else rows.weights
-        slopes, curvatures = (weights * terms for terms in rows.task.derivatives(rows.labels, logits))
+        slopes, curvatures = ((weights * terms.T).T for terms in rows.task.derivatives(rows.labels, logits))
         if self._groups is not None:
             list_slopes, list_curvatures = rows.task.list_derivatives(rows, logits, self._groups)
             slopes = slopes + self._listwise * list_slopes
             curvatures = curvatures + self._listwise * list_curvatures
         return -slopes, curvatures
-
-    def _valid_loss(self, logits: Array, _: object) -> tuple[str, float, bool]:
-        return "loss", loss(self._valid, logits, self._run_options.metric), False
 
 
 def _forest_of(roots: list[Node]) -> Forest:
@@ -190,7 +205,7 @@ def _forest_of(roots: list[Node]) -> Forest:
     rounded = exact.astype(np.float32)
     rounded = np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded)
     depths = np.zeros(len(roots), np.int32)
-    np.maximum.at(depths, trees, levels)
+    np.maximum.at(depths, np.array(trees, int), levels)
     return Forest(
         columns=[node.get("split_feature", 0) for node in nodes],
         thresholds=rounded,

@@ -32,13 +32,16 @@ class TreeLearner(Config):
     inputs: TreeInputs
     recipe: TreeRecipe
     listwise: float = 0
+    n_trees: tuple[int, ...] = ()
+    """To repeat a run: how many trees each forest had."""
 
     def run_on(
         self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None
     ) -> Boosting:
-        if isinstance(start, TreesPredictor):
-            return Boosting(start.inputs, self.recipe, train, valid, options, start.forest, self.listwise)
-        return Boosting(self.inputs, self.recipe, train, valid, options, listwise=self.listwise)
+        inputs, forests = (
+            (start.inputs, start.forests) if isinstance(start, TreesPredictor) else (self.inputs, ())
+        )
+        return Boosting(inputs, self.recipe, train, valid, options, forests, self.listwise, self.n_trees)
 
     def going_on(self, rate_share: float) -> "TreeLearner":
         """For a warm start."""

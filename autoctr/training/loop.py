@@ -20,6 +20,7 @@ from autoctr.training.averaging import Average
 from autoctr.training.batches import BatchSource, ShuffledRows
 from autoctr.training.grda import Grda
 from autoctr.training.metrics import scores
+from autoctr.training.objective import Objective
 from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.run import Run, RunOptions
@@ -53,7 +54,8 @@ class Training(Run):
         self._team = run_options.team
         torch.manual_seed(run_options.seed)
         self.network = Network(spec)
-        self.network.bias.data.fill_(train.task.constant_logit(train))
+        objective = Objective(train, recipe)
+        objective.start(self.network)
         if start:
             self.network.load_state_dict(start.state_dict())
         self._device = _place(self.network, run_options.runtime)
@@ -66,7 +68,7 @@ class Training(Run):
         if gates is not None and gate_threshold is not None:
             grda = Grda(gates.data, gate_threshold, self._schedule.n_steps)
         self._searches_gates = grda is not None
-        self._stepper = Stepper(self.network, train.task, recipe, run_options.runtime, self._team, grda)
+        self._stepper = Stepper(self.network, objective, recipe, run_options.runtime, self._team, grda)
         self._average = Average(self.network, recipe.averaging, self._schedule.n_steps)
 
         self.step = 0
@@ -102,6 +104,13 @@ class Training(Run):
 
     def valid_logits(self) -> Array:
         return self._team.gather(score(self.network, self._valid)).cpu().numpy()
+
+    def losses_at(self, rates: Array) -> Iterator[float]:
+        """In place of the run: take one step at each learning rate, and yield its loss."""
+        for batch, rate in zip(self._source.batches(0, len(rates)), rates.tolist(), strict=True):
+            self._begin_step()
+            self.step += 1
+            yield self._stepper.step(batch, rate, self.step).item()
 
     def _take_steps(self) -> Iterator[Progress]:
         pace = Pace(self._schedule.n_steps, self.step, self._run_options.deadline)

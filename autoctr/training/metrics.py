@@ -1,83 +1,167 @@
 """The scores of a model, weighted where rows have weights, and how sure each one is."""
 
-from typing import Literal, get_args
+from collections.abc import Mapping
+from typing import Literal, cast, get_args
 
 import numpy as np
 
 from autoctr.config import Config
 from autoctr.data.arrays import Array, Rows
 from autoctr.errors import InputError
+from autoctr.tasks.task import Task
 
 RankingMetric = Literal["group_auc", "mrr", "ndcg"]
-Metric = Literal["logloss", "auc", RankingMetric]
+Metric = Literal["logloss", "auc", RankingMetric, "deviance", "rmse", "accuracy"]
 RANKING_METRICS: tuple[RankingMetric, ...] = get_args(RankingMetric)
-METRIC_TITLES = {"logloss": "log loss", "auc": "AUC", "group_auc": "group AUC", "mrr": "MRR", "ndcg": "NDCG"}
+METRIC_TITLES = {
+    "auc": "AUC",
+    "accuracy": "accuracy",
+    "rmse": "RMSE",
+    "logloss": "log loss",
+    "deviance": "deviance",
+    "group_auc": "group AUC",
+    "mrr": "MRR",
+    "ndcg": "NDCG",
+}
+"""In the order in which they are shown."""
+MAIN_METRICS = {
+    "binary": ("auc", "logloss"),
+    "amount": ("rmse", "deviance"),
+    "class": ("accuracy", "logloss"),
+}
+LOWER_IS_BETTER = ("logloss", "deviance", "rmse")
 
 
 class Scores(Config):
-    auc: float
-    logloss: float
+    """Each kind of label has its two `MAIN_METRICS`. Scores that do not apply are None."""
+
+    auc: float | None = None
+    logloss: float | None = None
     group_auc: float | None = None
     mrr: float | None = None
     ndcg: float | None = None
     """The last three are means over the requests or groups that have both a click and a non-click."""
+    accuracy: float | None = None
+    rmse: float | None = None
+    deviance: float | None = None
+    """The mean Tweedie deviance, at a power of 1.5."""
+    labels: Mapping[str, "Scores"] = {}
+    """The scores of the other labels, by name."""
+
+    @property
+    def by_metric(self) -> dict[str, float]:
+        return {name: value for name in METRIC_TITLES if (value := getattr(self, name)) is not None}
+
+    @property
+    def main(self) -> dict[str, float]:
+        """The two scores that are shown first: the one that is easiest to read, and the loss."""
+        return dict(list(self.by_metric.items())[:2])
+
+    @property
+    def text(self) -> str:
+        return ", ".join(f"{METRIC_TITLES[name]} {value:.4f}" for name, value in self.main.items())
 
     def loss(self, metric: Metric) -> float:
-        """The metric as something to minimise."""
-        return self.logloss if metric == "logloss" else -getattr(self, metric)
+        """The metric as something to minimise. `logloss` stands for the loss of any task."""
+        name = list(self.main)[-1] if metric == "logloss" and self.logloss is None else metric
+        return as_loss(name, getattr(self, name))
 
 
 class FinalScores(Scores):
     """The scores of what `predict` gives, which knows no row's position."""
 
     normalised_entropy: float
-    """The log loss over that of always predicting these rows' click rate."""
+    """The loss over that of the best constant for these rows."""
     predicted_over_observed: float
-    """Expected clicks over real ones."""
+    """Expected clicks or amounts over real ones. For a class, the model's confidence over its accuracy."""
+    gini: float | None = None
+    """How well an amount's rows are ranked: 0 is chance, and 1 is by the amounts themselves."""
+    macro_f1: float | None = None
     intervals: dict[str, tuple[float, float]] = {}  # noqa: RUF012
     """Each score's 95% interval, over whole requests and groups."""
     n_groups: int | None = None
     """How many groups the ranking scores are from."""
     with_position: Scores | None = None
     """The scores when each row's logged position is counted too."""
+    labels: Mapping[str, "FinalScores"] = {}
+
+
+def as_loss(metric: str, value: float) -> float:
+    return value if metric in LOWER_IS_BETTER else -value
+
+
+def metric_for(task: Task, metric: Metric) -> Metric:
+    """The default stands for the task's own loss."""
+    return cast(Metric, task.loss_name) if metric == "logloss" else metric
+
+
+def scored_labels(rows: Rows, logits: Array) -> dict[str, tuple[Rows, Array]]:
+    """The rows and the logits of each label but the first, less those labels that do not vary here."""
+    outputs = rows.outputs
+    labels = list(zip(outputs.names, rows.by_label, outputs.served(logits), strict=True))
+    return {name: (own, part) for name, own, part in labels[1:] if own.task.varies(own)}
+
+
+def first_label(rows: Rows, logits: Array) -> tuple[Rows, Array]:
+    return (rows, logits) if rows.several is None else (rows.by_label[0], rows.several.served(logits)[0])
 
 
 def require_measurable(metric: Metric, valid: Rows) -> None:
-    if metric not in RANKING_METRICS:
+    valid = valid.by_label[0]
+    task = valid.task
+    found = task.scores(valid, valid.outputs.blank(len(valid)))
+    if metric_for(task, metric) in found:
         return
+    if metric not in RANKING_METRICS or task.kind != "binary":
+        raise InputError(
+            f"the metric {metric} does not suit --task {task.kind}; choose from {', '.join(found)}"
+        )
     if valid.groups is None:
         raise InputError(
             f"the metric {metric} ranks rows within groups, and the data has none; "
             "name the rows that were shown together with --request COLUMN, or pass --group COLUMN"
         )
-    if metric not in valid.task.scores(valid, np.zeros(len(valid))):
-        raise InputError(
-            f"the metric {metric} needs groups with both a click and a non-click, and the validation rows "
-            "have none; choose a --group with fewer values, or another --metric"
-        )
+    raise InputError(
+        f"the metric {metric} needs groups with both a click and a non-click, and the validation rows "
+        "have none; choose a --group with fewer values, or another --metric"
+    )
 
 
 def scores(rows: Rows, logits: Array) -> Scores:
     """The scores that choose models. They count the position, so no model gains by guessing it."""
-    return Scores(**rows.task.scores(rows, rows.with_position(logits)))
+    others = {name: scores(*own) for name, own in scored_labels(rows, logits).items()}
+    rows, logits = first_label(rows, logits)
+    return Scores(**rows.task.scores(rows, rows.with_position(logits)), labels=others)
 
 
 def loss(rows: Rows, logits: Array, metric: Metric) -> float:
-    """One of `scores`, as something to minimise."""
-    value = rows.task.score(metric, rows, rows.with_position(logits))
-    return value if metric == "logloss" else -value
+    """One of the first label's `scores`, as something to minimise."""
+    rows, logits = first_label(rows, logits)
+    metric = metric_for(rows.task, metric)
+    return as_loss(metric, rows.task.score(metric, rows, rows.with_position(logits)))
+
+
+def constant_logits(rows: Rows) -> Array:
+    """The best that a model can do for rows of one label if it knows nothing of them."""
+    return rows.outputs.blank(len(rows)) + rows.task.constant_logit(rows)
 
 
 def final_scores(rows: Rows, logits: Array) -> FinalScores:
+    others = {name: final_scores(*own) for name, own in scored_labels(rows, logits).items()}
+    rows, logits = first_label(rows, logits)
     task = rows.task
     found = task.measurements(rows, logits)
-    constant_loss = task.score("logloss", rows, np.full(len(rows), task.constant_logit(rows)))
-    predicted = np.average(task.predictions(logits), weights=rows.weights)
+    constant_loss = task.score(task.loss_name, rows, constant_logits(rows))
+    predicted, observed = (
+        np.average(own, weights=rows.weights) for own in task.reliability(rows.labels, logits)
+    )
     return FinalScores(
         **{name: measurement.value for name, measurement in found.items()},
-        normalised_entropy=found["logloss"].value / constant_loss,
-        predicted_over_observed=predicted / np.average(rows.labels, weights=rows.weights),
+        **task.final_scores(rows, logits),
+        normalised_entropy=found[task.loss_name].value / constant_loss,
+        predicted_over_observed=predicted / max(observed, 1e-30),
         intervals={name: measurement.interval for name, measurement in found.items()},
         n_groups=len(found["group_auc"].influences) if "group_auc" in found else None,
         with_position=None if rows.offsets is None else scores(rows, logits),
+        labels=others,
     )

@@ -29,6 +29,10 @@ class Recipe(Config):
     """The share of ids hidden at random, which trains the embedding that unseen values get."""
     listwise: NonNegativeFloat = 0
     """The weight of a loss for the order within each request or group, beside the log loss."""
+    amount_loss: Literal["tweedie", "ziln", "squared"] = "tweedie"
+    """What an amount trains on: Tweedie deviance, a zero-inflated log-normal, or squared error."""
+    side_weight: PositiveFloat = 0.5
+    """The weight of each label but the first."""
 
 
 class Runtime(Config):

@@ -6,26 +6,29 @@ from torch import Tensor
 from autoctr.models.batch import Batch
 from autoctr.models.kernels import NO_SLOT
 from autoctr.models.network import Network
-from autoctr.tasks.task import Task
 from autoctr.training.grda import Grda
+from autoctr.training.objective import Objective
 from autoctr.training.optimisers import optimiser_named
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.row_kernels import merge_rows
 from autoctr.training.table_optimisers import table_optimiser
 from autoctr.training.team import Team, even_part
 
-DISTILLATION_WEIGHT = 0.3
-"""Rocket Launching: the weight of the squared gap to a better model's logits."""
-
 
 class Stepper:
     """Owns all optimiser state. Every worker is given the whole batch, and trains on its share."""
 
     def __init__(
-        self, network: Network, task: Task, recipe: Recipe, runtime: Runtime, team: Team, grda: Grda | None
+        self,
+        network: Network,
+        objective: Objective,
+        recipe: Recipe,
+        runtime: Runtime,
+        team: Team,
+        grda: Grda | None,
     ) -> None:
         self._network = network
-        self._task = task
+        self._objective = objective
         self._recipe = recipe
         self._runtime = runtime
         self._team = team
@@ -113,17 +116,7 @@ class Stepper:
         for index in range(n_parts):
             part = own[even_part(len(own), index, n_parts)]
             with torch.autocast(part.labels.device.type, torch.bfloat16, self._runtime.precision == "bf16"):
-                logits, auxiliary = self._network.outputs(part)
-            as_shown = logits if part.offsets is None else logits + part.offsets
-            loss = self._task.tensor_loss(as_shown.float(), part.labels, part.weights)
-            total = loss if auxiliary is None else loss + auxiliary * len(part)
-            if part.groups is not None:
-                in_lists = self._task.tensor_list_loss(
-                    as_shown.float(), part.labels, part.weights, part.groups
-                )
-                total = total + self._recipe.listwise * in_lists
-            if part.teacher_logits is not None:
-                total = total + DISTILLATION_WEIGHT * (logits - part.teacher_logits).square().sum()
+                loss, total = self._objective(self._network, part)
             (total / n_rows).backward()
             lookups = self._table.grad
             self._table.grad = None

@@ -11,7 +11,7 @@ from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.record.trial_files import TrialFiles
-from autoctr.tuning.sizing import baseline_network, is_large
+from autoctr.tuning.sizing import BASELINE_MODEL, baseline_network, is_large
 from autoctr.tuning.workers import Workers
 
 BASELINE_FILES = "baseline"
@@ -41,7 +41,7 @@ def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
     """The baseline as a trial would be given it."""
     recipe = baseline_recipe(baseline.l2, baseline.learning_rate, len(data.train))
     inputs: dict[str, Value] = {
-        "model": data.train.task.baseline_model,
+        "model": BASELINE_MODEL,
         "min_count": 2 if is_large(data) else 1,
         "rates": False,
         "counts": False,

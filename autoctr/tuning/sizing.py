@@ -4,8 +4,11 @@ import numpy as np
 
 from autoctr.data.arrays import Array, Dataset
 from autoctr.models.architecture import towers_of
-from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.models.spec import FieldSize, HeadsSpec, NetworkSpec
+from autoctr.tasks.outputs import Outputs
+from autoctr.training.objective import N_ZILN_SHAPES
 
+BASELINE_MODEL = "lr"
 _MAX_SMALL_IDS = 300_000
 MAX_SMALL_ROWS = 2_000_000
 MAX_MEMBERS = 8
@@ -39,9 +42,18 @@ def max_members(data: Dataset) -> int:
     return _MAX_LARGE_MEMBERS if is_large(data) else MAX_MEMBERS
 
 
+def heads_for(outputs: Outputs, amount_loss: str = "tweedie") -> HeadsSpec | None:
+    shapes = [
+        N_ZILN_SHAPES if task.kind == "amount" and amount_loss == "ziln" else 0 for task in outputs.tasks
+    ]
+    heads = HeadsSpec(widths=outputs.widths, shapes=shapes)
+    return heads if heads.n_outputs > 1 else None
+
+
 def baseline_network(data: Dataset) -> NetworkSpec:
     return NetworkSpec(
         fields=field_sizes(data, min_count=2 if is_large(data) else 1),
-        towers=towers_of(data.train.task.baseline_model),
+        towers=towers_of(BASELINE_MODEL),
         embedding_size=0,
+        heads=heads_for(data.train.outputs),
     )

@@ -23,7 +23,7 @@ from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings
 
 LISTING = Path(__file__).with_name("public_api.txt")
-STORED_ONLY = ("schema format", "schema columns.guessed")
+STORED_ONLY = ("schema format", *(f"schema columns.{key}" for key in ("guessed", "unit", "may_be_missing")))
 """A search stores these, and a schema file never holds them."""
 PUBLIC_METHODS = (
     *(f"Model.{name}" for name in ("predict", "onnx_inputs", "rank", "observe", "explain")),

@@ -13,7 +13,7 @@ from autoctr.training.run import RunOptions
 from tests.support import log_loss
 
 
-def grown(data, train=None, start=None, options=None, **recipe):
+def grown(data, train=None, start=(), options=None, **recipe):
     options = options or RunOptions()
     run = Boosting(
         TreeInputs.of(data.counts), TreeRecipe(**recipe), train or data.train, data.valid, options, start
@@ -29,7 +29,7 @@ def test_trees_learn_and_report_the_scores_of_what_they_hand_over(data):
     assert run.best.scores.auc > 0.75
     stored = Predictor.from_bytes(run.predictor.to_bytes())
     assert log_loss(data.valid.labels, stored.logits(data.valid)) == pytest.approx(run.best.scores.logloss)
-    assert 10 < stored.forest.n_trees < 1000
+    assert 10 < stored.n_trees[0] < 1000
     assert grown(data).predictor.to_bytes() == stored.to_bytes()
 
 
@@ -64,16 +64,18 @@ def test_weights_and_positions_count(data):
 
 def test_a_repeat_grows_all_its_trees_and_a_deadline_stops_it(data):
     repeat = RunOptions(last_validation=N_VALIDATIONS)
-    assert grown(data, options=repeat, max_trees=300, learning_rate=0.5).predictor.forest.n_trees == 300
+    assert grown(data, options=repeat, max_trees=300, learning_rate=0.5).predictor.n_trees[0] == 300
     hurried = grown(data, options=replace(repeat, deadline=time.time()))
-    assert (hurried.was_cut_short, hurried.predictor.forest.n_trees) == (True, 1)
+    assert (hurried.was_cut_short, hurried.predictor.n_trees[0]) == (True, 1)
 
 
 def test_a_warm_start_keeps_its_trees(data):
     first = grown(data, max_trees=5)
-    second = grown(data, start=first.predictor.forest)
-    assert second.predictor.forest.values[: len(first.predictor.forest.values)].equal(
-        first.predictor.forest.values
+    second = grown(data, start=first.predictor.forests)
+    assert (
+        second.predictor.forests[0]
+        .values[: len(first.predictor.forests[0].values)]
+        .equal(first.predictor.forests[0].values)
     )
     assert second.best.scores.logloss < first.best.scores.logloss
 

@@ -19,7 +19,7 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BASELINE_FILES, tune_baseline
 from autoctr.tuning.finishing.finish import finish
 from autoctr.tuning.interactions.stage import find_interactions
-from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, is_due
+from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, RangeTest, is_due
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Baseline, Result
@@ -28,6 +28,7 @@ from autoctr.tuning.record.trial_log import Trials
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.trials.estimate import estimate
 from autoctr.tuning.trials.opening import Opening
+from autoctr.tuning.trials.rate_finding import find_rate
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.upkeep import (
@@ -68,6 +69,7 @@ class Stages:
             )
             baseline = self._baseline(prepared, workers, _part_of(run_options, _BASELINE_SHARE))
             self.publisher.show_search()  # Not sooner: MLflow's start-up would hold up the baseline.
+            self._test_rates(space, prepared, workers, run_options)
             find_interactions(
                 space.interactions,
                 prepared.dataset,
@@ -104,6 +106,13 @@ class Stages:
         baseline = tune_baseline(prepared.dataset, shared, workers, record.trials, run_options)
         record.save(baseline.made_within(self.timing.seconds_allowed))
         return baseline
+
+    def _test_rates(self, space: Space, prepared: Prepared, workers: RayWorkers, options: RunOptions) -> None:
+        if space.strategy.range_test and self.record.read(RangeTest) is None:
+            self.observer.stage("Testing learning rates")
+            [found] = workers.map(find_rate, workers.share_rows(prepared), [(space, options)], trains=True)
+            self.record.save(found)
+            self.observer.note(f"The range test centres the learning rate on {found.rate:.2g}.")
 
     def _has_baseline_files(self) -> bool:
         try:

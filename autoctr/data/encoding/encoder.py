@@ -16,7 +16,7 @@ from autoctr.config import check_format
 from autoctr.data.arrays import Array, FieldRows, Ragged, Rows
 from autoctr.data.encoding.array_files import map_array, save_array
 from autoctr.data.encoding.fields import Field, FieldEncoder
-from autoctr.data.encoding.outcomes import parse_labelled
+from autoctr.data.encoding.outcomes import label_arrays, parse_labelled
 from autoctr.data.encoding.past import LOCK, Past
 from autoctr.data.encoding.timeline import Timeline
 from autoctr.data.encoding.vocabulary import Vocabulary
@@ -25,6 +25,7 @@ from autoctr.data.readers.parsing import Values, column_positions, parse_batches
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Schema
 from autoctr.data.values.keys import cross_keys
+from autoctr.tasks.outputs import Outputs
 
 FORMAT = 2
 BUILT_LENGTH = 64
@@ -71,7 +72,6 @@ class Encoder:
     ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
         """Each batch of raw cells, with its rows. The labels of counted rows are their numbers of clicks."""
         table = self.joined(table)
-        task = self.schema.task
         scoring = self._scoring_columns(table) if labelled else {}
         columns = [column for column in self.columns if column.name not in known.histories]
         columns += [column for column in scoring.values() if column not in columns]
@@ -80,8 +80,10 @@ class Encoder:
             own = known[start : start + len(raw)]
             fields = self.encode_fields({**parsed, **own.histories}, len(raw), own.past)
             arrays = {name: np.asarray(parsed[column.name]) for name, column in scoring.items()}
-            labels = parsed[self.schema.label.name] if labelled else np.zeros(len(raw), task.label_type)
-            yield raw, Rows(fields, np.asarray(labels), task=task, **arrays)
+            if labelled:
+                yield raw, Rows.of(fields, self.outputs, **label_arrays(self.schema, parsed), **arrays)
+            else:
+                yield raw, Rows(fields, np.zeros(len(raw), np.uint8))
             start += len(raw)
 
     def encode_fields(
@@ -125,6 +127,10 @@ class Encoder:
     def columns(self) -> list[Column]:
         """The columns that a row to score must hold."""
         return [_as_trained(column) for column in self.schema.features]
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return self.schema.outputs
 
     @cached_property
     def pasts(self) -> dict[int, Past]:

@@ -43,9 +43,9 @@ class Feedback:
             clicks = np.asarray(parsed[schema.label.name], np.float32)
             shown = np.asarray(parsed[counts[0].name], np.float32) if counts else 1
             # Real traffic is thinned out as the training rows were.
-            others = schema.negative_rate * (shown - clicks)
+            others = np.nan_to_num(schema.negative_rate * (shown - clicks))
             keys = [encoder.keys(index, parsed) for index in encoder.pasts]
-            batches.append([np.asarray(parsed[clock.name]), clicks, others, *keys])
+            batches.append([np.asarray(parsed[clock.name]), np.nan_to_num(clicks), others, *keys])
         times, clicks, others, *keys = map(np.concatenate, zip(*batches, strict=True))
         return cls(Events(times, clicks, others), dict(zip(encoder.pasts, keys, strict=True)))
 

@@ -11,7 +11,6 @@ from autoctr.config import Config
 from autoctr.data.arrays import (
     COUNT,
     RANK_SPAN,
-    RATE,
     SIGNALS,
     UNKNOWN_ID,
     VALUE,
@@ -19,6 +18,7 @@ from autoctr.data.arrays import (
     FieldCounts,
     FieldRows,
     Ragged,
+    rate_signals,
 )
 from autoctr.data.encoding.past import Past
 from autoctr.data.encoding.rates import Outcomes, count_signal
@@ -69,7 +69,10 @@ class Field(Config):
                 buckets = np.nan_to_num(values) // _DAY % 7
             case _:
                 return values
-        return np.where(np.isnan(values), MISSING_KEY, (buckets + 1).astype(np.uint64))
+        keys = buckets.view(np.uint64) if buckets.dtype == np.int64 else buckets.astype(np.uint64, copy=False)
+        keys += np.uint64(1)  # In place, since a column may fill much of the memory.
+        keys[np.isnan(values)] = MISSING_KEY
+        return keys
 
 
 def fields_of(column: Column) -> list[Field]:
@@ -102,9 +105,12 @@ class FieldEncoder:
     field: Field
     vocabulary: Vocabulary
     tallies: Array
-    """For each id: its rows, and their weighted non-clicks and clicks."""
+    """For each id: its rows, and their weighted non-clicks and clicks of each target."""
     rates: Array
-    """The rate signal of each id, from all training rows; zeros where it would mislead."""
+    """The rate signal of each id, from all training rows; zeros where it would mislead.
+
+    With more targets than one, it has a column for each.
+    """
     tokens: Vocabulary | None = None
     """A list's own values. A history has the vocabulary of the field that it holds."""
     vectors: Array | None = None
@@ -155,17 +161,22 @@ class FieldEncoder:
         """Add the rows that have outcomes to any `earlier` tallies, and give every row its signals."""
         train = slice(len(outcomes))
         ids = vocabulary.lookup(keys)
-        tallies = np.zeros((len(vocabulary) + 1, 3))
+        targets = outcomes.targets
+        tallies = np.zeros((len(vocabulary) + 1, 1 + 2 * len(targets)))
         if earlier:
             tallies[vocabulary.lookup(earlier.vocabulary.keys)] = earlier.tallies[1:]
         tallies[:, 0] += np.bincount(ids[train], outcomes.rows.impressions, len(tallies))
         tallies[UNKNOWN_ID, 0] = 0
-        rates, train_rates = outcomes.rates(ids, tallies[:, 1:])
-        if earlier and not earlier.rates.any():  # The earlier model has not learned to read them.
-            rates[:] = train_rates[:] = 0
+        found = [target.rates(ids, tallies[:, 1 + 2 * n : 3 + 2 * n]) for n, target in enumerate(targets)]
+        for n, (by_id, by_row) in enumerate(found):
+            # The earlier model has not learned to read rates that it never had.
+            if earlier and not earlier.rates.reshape(len(earlier.rates), -1)[:, n].any():
+                by_id[:] = by_row[:] = 0
+        rates = found[0][0] if len(targets) == 1 else np.column_stack([by_id for by_id, _ in found])
         encoder = cls(field, vocabulary, tallies.astype(np.float32), rates.astype(np.float16))
         signals = encoder.signals_by_id.take(ids, axis=0)
-        signals[train, RATE] = train_rates
+        for signal, (_, by_row) in zip(rate_signals(signals.shape[1]), found, strict=True):
+            signals[train, signal] = by_row
         # A training row does not count itself, so that a lone value looks as an unseen one will.
         if outcomes.own_impressions is None:
             signals[train, COUNT] = count_signal(tallies[:, 0] - 1).astype(np.float16)[ids[train]]
@@ -174,9 +185,9 @@ class FieldEncoder:
         return encoder, FieldRows(ids, signals)
 
     @classmethod
-    def of_pair(cls, field: Field) -> Self:
+    def of_pair(cls, field: Field, like: Self) -> Self:
         no_values = Vocabulary(np.zeros(0, np.uint64), np.zeros(0, np.int64))
-        return cls(field, no_values, np.zeros((1, 3), np.float32), np.zeros(1, np.float16))
+        return cls(field, no_values, np.zeros_like(like.tallies[:1]), np.zeros_like(like.rates[:1]))
 
     def encode(self, values: Array | Ragged) -> FieldRows:
         ids = self.vocabulary.lookup(self.field.keys(values))
@@ -207,8 +218,9 @@ class FieldEncoder:
 
     @cached_property
     def signals_by_id(self) -> Array:
-        signals = np.zeros((len(self.rates), len(SIGNALS)), np.float16)
-        signals[:, RATE] = self.rates
+        rates = self.rates.reshape(len(self.rates), -1)
+        signals = np.zeros((len(rates), len(SIGNALS) - 1 + rates.shape[1]), np.float16)
+        signals[:, rate_signals(signals.shape[1])] = rates
         signals[:, COUNT] = count_signal(self.tallies[:, 0])
         return signals
 
@@ -220,9 +232,8 @@ class FieldEncoder:
                 rows.ids, rows.signals, Ragged(values.offsets, self.tokens.lookup(values.values))
             )
         if self.field.edges:
-            rows.signals[:, VALUE] = np.where(
-                np.isnan(values), 0, np.interp(values, self.field.edges, self.field.ranks)
-            )
+            rows.signals[:, VALUE] = np.interp(values, self.field.edges, self.field.ranks)
+            rows.signals[np.isnan(values), VALUE] = 0
         return FieldRows(rows.ids, rows.signals, vectors=self.vectors)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autoctr.data.arrays import RATE, Array, Dataset, Rows
+from autoctr.data.arrays import Array, Dataset, Rows, rate_signals
 from autoctr.data.encoding.rates import Outcomes
 from autoctr.data.sampling import folds_of
 
@@ -20,7 +20,10 @@ def split_off_fold(data: Dataset, fold: int) -> tuple[Rows, Rows]:
     n_train = np.count_nonzero(~is_held_out)
     outcomes = Outcomes(rows[:n_train], seed=fold)
     for field, counts in zip(rows.fields, data.counts, strict=True):
-        if field.signals[:, RATE].any():
-            by_id, by_row = outcomes.unchecked_rates(field.ids[:n_train], np.zeros((len(counts.ids) + 1, 2)))
-            field.signals[:, RATE] = np.concatenate([by_row, by_id[field.ids[n_train:]]])
+        for signal, target in zip(rate_signals(data.n_signals), outcomes.targets, strict=True):
+            if field.signals[:, signal].any():
+                by_id, by_row = target.unchecked_rates(
+                    field.ids[:n_train], np.zeros((len(counts.ids) + 1, 2))
+                )
+                field.signals[:, signal] = np.concatenate([by_row, by_id[field.ids[n_train:]]])
     return rows[:n_train], rows[n_train:]

@@ -1,6 +1,6 @@
 """Reads labels, and turns rows that count clicks and impressions into rows with one label each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +21,7 @@ def parse_labelled(
     """These columns and the label, which counts clicks if the impressions are among the columns."""
     impressions = next((column for column in columns if column.role == "impressions"), None)
     if impressions is None:
-        yield from parse_batches(table, schema, [*columns, schema.label])
+        yield from parse_batches(table, schema, [*columns, *schema.labels])
         return
     clicks = impressions.replace(name=schema.label.name)
     n_rows_before = 0
@@ -30,6 +30,20 @@ def parse_labelled(
             _require_at_most(np.asarray(parsed[clicks.name]), np.asarray(parsed[impressions.name]))
         yield raw, parsed
         n_rows_before += len(raw)
+
+
+def label_arrays(schema: Schema, parsed: Mapping[str, Values]) -> dict[str, Array]:
+    """The arrays of `Rows` that hold the labels."""
+    if len(schema.labels) == 1:
+        return {"labels": np.asarray(parsed[schema.label.name])}
+    outputs = schema.outputs
+    labels = np.column_stack([np.asarray(parsed[name]) for name in outputs.names])
+    # A step of a funnel is often left blank where the step before did not happen.
+    for _ in outputs.names:
+        for label, before in enumerate(outputs.steps_before):
+            if before is not None:
+                labels[np.isnan(labels[:, label]) & (labels[:, before] == 0), label] = 0
+    return {"labels": np.nan_to_num(labels[:, 0]).astype(outputs.tasks[0].label_type), "all_labels": labels}
 
 
 def expand(counted: Rows) -> tuple[Array, Rows]:

@@ -1,6 +1,6 @@
 """Counts and click rates of values, as model inputs that never hold a row's own label."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,9 +40,31 @@ class Outcomes:
     """Set where the split is by time. A row's rate is then from earlier periods, not from other folds."""
     format_1_valid_labels: Array | None = None
     """Set only to go on with a search of format 1, whose trials trained on some backward rates."""
+    is_weighed: bool = False
+    """Whether the weights are part of the target: they hide missing labels, or carry an amount's size."""
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def targets(self) -> "list[Outcomes]":
+        """The outcomes of each target encoding. A binary label has one; amounts and classes have more."""
+        return [self] if self.rows.outputs.is_click else self._targets
+
+    @cached_property
+    def _targets(self) -> "list[Outcomes]":
+        views = self.rows.by_label
+        targets = []
+        for rows, before in zip(views, self.rows.outputs.steps_before, strict=True):
+            for labels, factors in rows.task.rate_targets(rows.labels):
+                # A step of a funnel counts the rows that reached the step before.
+                parts = [rows.weights, factors, None if before is None else views[before].labels]
+                given = [part for part in parts if part is not None]
+                weights = np.prod(given, axis=0, dtype=np.float32) if given else None
+                targets.append(
+                    replace(self, rows=Rows((), labels, weights, units=rows.units), is_weighed=True)
+                )
+        return targets
 
     def rates(self, ids: Array, tallies: Array) -> tuple[Array, Array]:
         """The signal of each id from all rows, and of each row from other units alone.
@@ -56,7 +78,8 @@ class Outcomes:
         """
         ids, later_ids = np.split(ids, [len(self)])
         by_id, by_row = self.unchecked_rates(ids, tallies)
-        slope, _ = _slope(by_row, self.rows.labels, self.rows.impressions)
+        weights = self.rows.weights if self.is_weighed else self.rows.impressions
+        slope, _ = _slope(by_row, self.rows.labels, weights)
         if slope <= 0 and not self._was_kept_by_format_1(by_id, later_ids, slope):
             by_id[:] = 0
             by_row[:] = 0
@@ -129,7 +152,7 @@ def _centred_sums(signals: Array, labels: Array, weights: Array) -> tuple[float,
         weight = weights[row] if len(weights) else 1.0
         total += weight
         mean += weight * signal
-    mean /= total
+    mean /= max(total, 1e-12)
     for row, signal in enumerate(signals):
         weight = weights[row] if len(weights) else 1.0
         covariance += weight * (signal - mean) * labels[row]
@@ -159,8 +182,11 @@ def _from_other_folds(
     fold_totals = np.zeros((N_FOLDS, 2))
     for row, value in enumerate(ids):
         weight = weights[row] if len(weights) else 1.0
-        by_fold[value, folds[row], labels[row]] += weight
-        fold_totals[folds[row], labels[row]] += weight
+        clicks = weight * labels[row]
+        by_fold[value, folds[row], 0] += weight - clicks
+        by_fold[value, folds[row], 1] += clicks
+        fold_totals[folds[row], 0] += weight - clicks
+        fold_totals[folds[row], 1] += clicks
     rest = tallies.sum(axis=0) + fold_totals.sum(axis=0) - fold_totals
 
     # Each fold's tally of non-clicks is then replaced by its signal, so that there is only one such table.
@@ -170,7 +196,7 @@ def _from_other_folds(
         tallies[value, 1] += own[:, 1].sum()
         for fold in range(N_FOLDS):
             signal = 0.0
-            if value != UNKNOWN_ID and own[fold, 0] + own[fold, 1] > 0:
+            if value != UNKNOWN_ID and (len(weights) or own[fold, 0] + own[fold, 1] > 0):
                 signal = _signal(
                     tallies[value, 0] - own[fold, 0], tallies[value, 1] - own[fold, 1], rest[fold]
                 )
@@ -197,7 +223,10 @@ def _from_earlier_periods(
                 by_row[row] = _signal(tallies[ids[row], 0], tallies[ids[row], 1], overall)
         for row in by_time[start:end]:
             weight = weights[row] if len(weights) else 1.0
-            tallies[ids[row], labels[row]] += weight
-            overall[labels[row]] += weight
+            clicks = weight * labels[row]
+            tallies[ids[row], 0] += weight - clicks
+            tallies[ids[row], 1] += clicks
+            overall[0] += weight - clicks
+            overall[1] += clicks
         start = end
     return by_row

@@ -74,7 +74,8 @@ class TimedParts:
 
     @classmethod
     def of(cls, timeline: Timeline, times: Array, rows: Rows, sizes: Sequence[int]) -> Self:
-        events = Events.of(times, rows.labels, rows.impressions)
+        shown = rows.impressions if rows.all_labels is None else ~np.isnan(rows.all_labels[:, 0])
+        events = Events.of(times, rows.labels, shown)
         return cls(timeline, [events[start:end] for start, end in pairwise(np.cumsum([0, *sizes]))])
 
     def fit(self, keys: Array, earlier: Past | None = None) -> tuple[Past, Array]:

@@ -69,15 +69,15 @@ class GuessCheck:
         return self._schema.replace(columns=tuple(columns))
 
     def _check_label(self, batch: pa.RecordBatch) -> None:
-        """With --positive or --impressions, a label that is no label raises no error by itself."""
-        label = self._schema.label
-        if not label.positive and not self._schema.single("impressions"):
-            return
-        columns = {name: batch.column(position) for name, position in self._positions.items()}
-        with locating_errors(self._table, label.name, self._n_rows):
-            refuse_total_row(label, columns)
-            if label.guessed:
-                refuse_reversed_counts(label, columns)
+        """With --positive or --impressions, and among amounts, a row of totals raises no error by itself."""
+        for label in self._schema.labels:
+            if not (label.positive or label.task == "amount" or self._schema.single("impressions")):
+                continue
+            columns = {name: batch.column(position) for name, position in self._positions.items()}
+            with locating_errors(self._table, label.name, self._n_rows):
+                refuse_total_row(label, columns)
+                if label.guessed and label.positive:
+                    refuse_reversed_counts(label, columns)
 
     def _revised(self, first: Column, cells: pa.Array, rows: Array) -> Column:
         if not len(present_words(cells)):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from autoctr.data.readers.parsing import with_notation
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import NUMBER_ROLES, Column
+from autoctr.data.schema import Column
 from autoctr.data.values.categories import FLAG_PAIRS, NUMBER_PATTERN, respelled_numbers
 from autoctr.data.values.lists import PRINTED_LIST, list_items
 from autoctr.data.values.notation import is_ambiguous, with_proven_notation
@@ -29,7 +29,7 @@ _SHORT_YEAR_FORMATS = {8: "%y%m%d%H", 10: "%y%m%d%H%M", 12: "%y%m%d%H%M%S"}
 
 def with_details(column: Column, cells: pa.Array, table: Table) -> Column:
     """The column with all that is needed to read it. What it has already is kept."""
-    if column.role in NUMBER_ROLES:
+    if column.holds_numbers:
         column = column.replace(duration_unit=column.duration_unit or _duration_unit(cells))
         return _with_settled_notation(column, cells, table)
     if column.role == "time":

@@ -6,6 +6,7 @@ from autoctr.config import Config
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import SINGLE_ROLES, Column, Role, Schema, find_column, name_key
 from autoctr.errors import InputError, suggest
+from autoctr.tasks.task import Kind
 
 BY_REQUEST = "by request"
 
@@ -16,6 +17,9 @@ class Roles(Config):
     """What the user says about the columns. Each is given by its name, or its number from 1."""
 
     label: str | None = None
+    other_labels: tuple[str, ...] = ()
+    task: tuple[Kind, ...] = ()
+    """The kinds of the first labels. The others are guessed."""
     positive: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     weight: str | None = None
@@ -31,8 +35,11 @@ class Roles(Config):
     @property
     def chosen(self) -> list[tuple[str, Role]]:
         """Each column that an option gives a role, but for dropped ones."""
+        labels: list[tuple[str, Role]] = [
+            (name, "label") for name in (self.label, *self.other_labels) if name
+        ]
         single = [(getattr(self, role), role) for role in SINGLE_ROLES if getattr(self, role) is not None]
-        return [*single, *self.others.items()]
+        return [*labels, *single, *self.others.items()]
 
 
 def settled_columns(table: Table, names: Sequence[str], known: Schema, roles: Roles) -> dict[str, Column]:
@@ -47,13 +54,17 @@ def settled_columns(table: Table, names: Sequence[str], known: Schema, roles: Ro
         _assign(settled, names[find_column(name, names, "column to drop")], "ignored")
     chosen = _chosen_roles(names, roles)
     if "label" not in chosen.values():
-        label = _find_label(names, settled, chosen, table)
-        if label in chosen:
-            raise InputError(f"{label!r} is the label, so it cannot be the {chosen[label]}")
-        chosen[label] = "label"
+        given = [names[find_column(label.name, names)] for label in roles.given.labels]
+        given = [name for name in given if settled[name].role == "label"]
+        for label in given or [_find_label(names, settled, chosen, table)]:
+            if label in chosen:
+                raise InputError(f"{label!r} is the label, so it cannot be the {chosen[label]}")
+            chosen[label] = "label"
     for name, role in chosen.items():
         _assign(settled, name, role)
-    return settled
+    # The labels come first, in their order. One that no longer is a label is guessed like any other column.
+    labels = {name: settled[name] for name, role in chosen.items() if role == "label"}
+    return labels | {name: column for name, column in settled.items() if column.role != "label"}
 
 
 def _chosen_roles(names: Sequence[str], roles: Roles) -> dict[str, Role]:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from autoctr.data.arrays import Array
 from autoctr.data.inference.sampling import RowSample
 from autoctr.data.readers.parsing import with_notation
-from autoctr.data.schema import NUMBER_ROLES, Column, Schema
+from autoctr.data.schema import Column, Schema
 from autoctr.data.values.categories import to_categories
 from autoctr.data.values.keys import MISSING_KEY
 from autoctr.data.values.lists import list_items
@@ -43,7 +43,7 @@ def _profile(column: Column, sample: RowSample, schema: Schema) -> ColumnProfile
         cells = sample.cells(column.name)
         if column.role == "time":
             return _range_profile(column, to_times(cells, with_notation(sample.table, column, cells)))
-        if column.role in NUMBER_ROLES or counts_clicks:
+        if column.holds_numbers or counts_clicks:
             return _range_profile(column, to_numbers(cells, with_notation(sample.table, column, cells)))
         return _examples_profile(column, cells)
     except CellError:  # Nested values, which are left out.

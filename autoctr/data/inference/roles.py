@@ -1,15 +1,17 @@
 """Settles every column's role: by the user's options, a given schema, a known layout, or a guess."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 import pyarrow as pa
 
 from autoctr.data.inference.details import are_delimited, with_details
 from autoctr.data.inference.guessing import find_separator, guess_column
 from autoctr.data.inference.histories import as_history, linked
+from autoctr.data.inference.label_kinds import require_suited, with_classes, with_guessed_task
 from autoctr.data.inference.options import BY_REQUEST, Roles, settled_columns
 from autoctr.data.inference.sampling import sample_of, sample_size
-from autoctr.data.readers.parsing import locating_errors, with_fields
+from autoctr.data.readers.parsing import locating_errors, with_fields, with_notation
 from autoctr.data.readers.sparse import find_fields, sparse_pair
 from autoctr.data.readers.table import Table
 from autoctr.data.readers.vectors import spread_vectors
@@ -42,17 +44,21 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
     built = [column for column in roles.given.columns if column.is_built]
     _refuse_taken_names(built, names)
     settled = settled_columns(table, names, known, roles)
-    label = next(name for name, column in settled.items() if column.role == "label")
-    with locating_errors(table, label, columns=cells):
-        settled[label] = _checked_label(settled[label], settled, cells, roles.positive, table)
+    labels = _labels(settled, cells, roles, table)
+    settled |= {label.name: label for label in labels}
     columns = _with_histories(_all_columns(table, settled, cells), built, cells)
     columns = [_with_time_details(column, columns, cells, table) for column in columns]
 
     rate = roles.given.negative_rate if roles.negative_rate is None else roles.negative_rate
     settings = {"columns": columns, "encoding": table.parse_options.encoding, "negative_rate": rate}
-    return Schema.from_user(settings, "bad option").replace(
-        format=FORMAT, split=roles.given.split, feedback_delay=roles.given.feedback_delay
+    schema = Schema.from_user(settings, "bad option").replace(
+        format=FORMAT,
+        label_order=tuple(label.name for label in labels) if len(labels) > 1 else (),
+        split=roles.given.split,
+        feedback_delay=roles.given.feedback_delay,
     )
+    require_suited(schema)
+    return schema
 
 
 def _refuse_taken_names(built: Sequence[Column], names: Sequence[str]) -> None:
@@ -65,7 +71,7 @@ def _refuse_taken_names(built: Sequence[Column], names: Sequence[str]) -> None:
 
 
 def _all_columns(table: Table, settled: Mapping[str, Column], cells: Mapping[str, pa.Array]) -> list[Column]:
-    taken = {column.role for column in settled.values()} & set(SINGLE_ROLES)
+    taken = {column.role for column in settled.values()} & {"label", *SINGLE_ROLES}
     declared = {name: role for name, role in table.declared_roles.items() if role not in taken}
     columns = []
     for name, own in cells.items():
@@ -106,6 +112,35 @@ def _with_time_details(
         return with_details(column.replace(role="time"), cells[column.name], table).replace(role=column.role)
 
 
+def _labels(
+    settled: Mapping[str, Column], cells: Mapping[str, pa.Array], roles: Roles, table: Table
+) -> list[Column]:
+    """The labels in their order, each with its task. `--positive` is the first one's."""
+    labels = [column for column in settled.values() if column.role == "label"]
+    if len(roles.task) > len(labels):
+        raise InputError(f"--task is given {len(roles.task)} times, for {len(labels)} label(s)")
+    in_schema = {name_key(label.name) for label in roles.given.labels}
+    counts_clicks = any(column.role == "impressions" for column in settled.values())
+    checked: list[Column] = []
+    for label, task in zip_longest(labels, roles.task):
+        positive = () if checked else roles.positive
+        is_given = name_key(label.name) in in_schema
+        if task and task != "binary" and (positive or label.positive):
+            raise InputError(f"--positive makes {label.name!r} binary, so leave out --task {task}")
+        if task:
+            label = label.replace(task=task, reason="" if task == "binary" else f"{task}, {BY_REQUEST}")
+        elif not (is_given or positive or counts_clicks):
+            label = with_guessed_task(label, cells)
+        if len(labels) > 1:  # Whether it is a step of a funnel is then still to be found.
+            label = label.replace(may_be_missing=True, guessed=not is_given)
+        if label.task == "class" and not label.classes:
+            label = with_classes(label, table, list(cells).index(label.name))
+        with locating_errors(table, label.name, columns=cells):
+            label = with_details(label, cells[label.name], table)
+            checked.append(_checked_label(label, settled, cells, positive, table))
+    return checked
+
+
 def _checked_label(
     label: Column,
     settled: Mapping[str, Column],
@@ -121,7 +156,7 @@ def _checked_label(
         # Unlike a schema file's, these values are checked against all rows.
         label = label.replace(positive=positive, guessed=True)
         refuse_reversed_counts(label, cells)
-    to_labels(cells[label.name], label)
+    to_labels(cells[label.name], with_notation(table, label, cells[label.name]))
     seen = label_words(cells[label.name]).unique().to_pylist()
     has_all_rows = len(cells[label.name]) < sample_size(table)
     for word in label_words(pa.array(label.positive, pa.string())).to_pylist():

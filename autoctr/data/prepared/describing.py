@@ -16,9 +16,9 @@ def describe_parts(log: Log, encoder: Encoder, fields: tuple[FieldRows, ...]) ->
         if start == end:
             continue
         rows = log.rows[start:end]
-        part = PartFacts(
-            name=title, n_rows=len(rows), click_rate=np.average(rows.labels, weights=rows.impressions)
-        )
+        shown = rows.impressions if rows.all_labels is None else ~np.isnan(rows.all_labels[:, 0])
+        labels = rows.labels == 0 if rows.task.kind == "class" else rows.labels
+        part = PartFacts(name=title, n_rows=len(rows), click_rate=np.average(labels, weights=shown))
         if log.clock and not np.isnan(times := log.clock.times[start:end]).all():
             part = part.replace(
                 first_time=log.clock.describe(np.nanmin(times)),

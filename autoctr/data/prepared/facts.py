@@ -3,6 +3,7 @@
 from typing import Literal
 
 from autoctr.config import Config
+from autoctr.tasks.task import Kind
 
 FORMAT = 2
 PART_TITLES = ("training", "validation", "test")
@@ -47,6 +48,8 @@ class DataFacts(Config):
     n_valid: int
     n_test: int
     click_rate: float
+    """Of the first label. For an amount it is the mean, and for a class the share of the commonest."""
+    task: Kind = "binary"
     split: str
     """How the rows were split, as words that follow "split": as given, by time, by a column or at random."""
     seed: int
@@ -62,8 +65,14 @@ class DataFacts(Config):
     def sentence(self) -> str:
         return (
             f"{self.n_train:,} training, {self.n_valid:,} validation and {self.n_test:,} test rows, "
-            f"split {self.split}; {self.click_rate:.1%} clicked"
+            f"split {self.split}; {self.mean_text}"
         )
+
+    @property
+    def mean_text(self) -> str:
+        if self.task == "amount":
+            return f"the mean is {self.click_rate:,.6g}"
+        return f"{self.click_rate:.1%} {'clicked' if self.task == 'binary' else 'have the commonest class'}"
 
     @property
     def sizes(self) -> tuple[int, int, int]:

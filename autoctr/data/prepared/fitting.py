@@ -47,7 +47,7 @@ class Fitter:
         self._earlier = {encoder.field.name: encoder for encoder in layout.encoder.fields} if layout else {}
         self._encoders: list[FieldEncoder] = []
         self.leaks = Leaks(outcomes.rows)
-        self.repeats = RepeatedRows(log.rows.labels)
+        self.repeats = RepeatedRows(log.rows.clicks)
 
     def fit(self) -> Encoder:
         log = self._log
@@ -55,18 +55,22 @@ class Fitter:
             if column.role in ("id", "request", "position"):
                 self.repeats.add_column(log.spool.load(column))
         for column in sorted(log.schema.features, key=lambda column: column.role == "history"):
-            values = self._load(column)
-            fields = self._fit_column(column, values)
-            self.repeats.add_column(values)
-            if fields:
-                self.leaks.add_column(column.name, values, fields)
-            else:
-                log.change(column.replace(role="ignored", reason="constant in training rows"))
+            self._add(column)
         if not self._encoders:
             raise InputError(
                 "no column is left to learn from: all but the label are constant, row ids or dropped"
             )
         return Encoder(log.schema, tuple(self._encoders))
+
+    def _add(self, column: Column) -> None:
+        """The column's arrays go when this returns, before the next is loaded."""
+        values = self._load(column)
+        fields = self._fit_column(column, values)
+        self.repeats.add_column(values)
+        if fields:
+            self.leaks.add_column(column.name, values, fields)
+        else:
+            self._log.change(column.replace(role="ignored", reason="constant in training rows"))
 
     def _fit_column(self, column: Column, values: Values) -> list[FieldRows]:
         """Fit and save the column's fields, and return the rows of those that are worth keeping."""
@@ -129,7 +133,7 @@ class Fitter:
             shuffled = np.random.default_rng(0).permutation(rows)
             rows = shuffled[np.unique(train.units[shuffled], return_index=True)[1]]
         frame = pd.DataFrame({"bucket": buckets.ids[rows], "key": field.keys(values[rows])})
-        labels = pd.Series(train.labels[rows], dtype=float)
+        labels = pd.Series(train.clicks[rows], dtype=float)
         residuals = labels - labels.groupby(frame["bucket"]).transform("mean")
         groups = residuals.groupby([frame["bucket"], frame["key"]])
         agreements = residuals * (groups.transform("sum") - residuals) / groups.transform("size")

@@ -35,7 +35,7 @@ N_EXAMPLES = 100
 MAX_VALID_ROWS = 200_000
 """Trials validate often, so of more rows they use a sample."""
 _SIZES_FILE = "sizes.json"
-_ROW_ARRAYS = ("weights", "groups", "units", "offsets", "impressions")
+_ROW_ARRAYS = ("weights", "groups", "units", "offsets", "impressions", "all_labels")
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Prepared:
         check_format(facts, FORMAT, f"the prepared data in {folder}")
         encoder = Encoder.load(folder)
         arrays = {name: map_if_saved(folder, name) for name in _ROW_ARRAYS}
-        rows = Rows(
-            load_fields(folder, encoder), map_array(folder, "labels"), task=encoder.schema.task, **arrays
+        rows = Rows.of(
+            load_fields(folder, encoder), encoder.outputs, labels=map_array(folder, "labels"), **arrays
         )
         return cls(folder, DataFacts.model_validate(facts), encoder, rows)
 

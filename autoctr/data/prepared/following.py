@@ -39,6 +39,8 @@ def _max_followed(n_rows: int) -> int:
 
 def fit_timeline(log: Log) -> Timeline | None:
     """The log's timeline, if it has the time of each event and later rows are held out."""
+    if log.rows.task.kind != "binary":
+        return None
     n_train, n_valid, _ = log.sizes
     text = log.schema.feedback_delay
     clock = log.clock
@@ -138,7 +140,8 @@ class _Follower:
     def _add_pair(self, encoders: list[FieldEncoder], parts: FieldTuple, keys: Array) -> int:
         name = " x ".join(encoders[part].field.name for part in parts)
         index = len(encoders)
-        encoders.append(FieldEncoder.of_pair(Field(name=name, kind="pair", parts=parts, is_short_lived=True)))
+        field = Field(name=name, kind="pair", parts=parts, is_short_lived=True)
+        encoders.append(FieldEncoder.of_pair(field, like=encoders[0]))
         rows = encoders[index].encode(keys)
         save_field(self.folder, index, rows)
         save_unseen_keys(self.folder, index, encoders[index].field, keys, rows)

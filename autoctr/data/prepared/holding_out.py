@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from autoctr.data.arrays import Array
+from autoctr.data.arrays import Array, Rows
 from autoctr.data.inference.guessing import guess_column
 from autoctr.data.inference.names import words_of
 from autoctr.data.prepared import format_1
@@ -166,7 +166,7 @@ class HoldOut:
             name = log.clock.column.name
             parts = cut_by_time(log.clock.at(is_training), len(to_cut), split)
             is_asked_for = split != Split()
-            if parts is not None and (is_asked_for or is_usable(parts, rows.labels, len(to_cut))):
+            if parts is not None and (is_asked_for or is_usable(parts, rows.clicks, len(to_cut))):
                 self._note_time_split(log.clock, parts)
                 return parts, to_cut, f"by time ({name})"
             if is_asked_for:
@@ -193,7 +193,7 @@ class HoldOut:
             return None
         is_training = log.parts == 0
         parts = cut_by_time(clock.at(is_training), n_cuts, Split())
-        return parts if parts is not None and is_usable(parts, log.rows.labels[is_training], n_cuts) else None
+        return parts if parts is not None and is_usable(parts, log.rows.clicks[is_training], n_cuts) else None
 
     def _note_time_split(self, clock: Clock, parts: Array) -> None:
         schema = self.log.schema
@@ -226,8 +226,13 @@ class HoldOut:
 
 
 def _require_both_classes(log: Log, is_counted: Array, where: str) -> None:
-    if log.rows.weights is not None:
-        is_counted = is_counted & (log.rows.weights > 0)
+    weights = log.rows.by_label[0].weights
+    if weights is not None:
+        is_counted = is_counted & (weights > 0)
+    if log.rows.task.kind != "binary":
+        if not log.rows.task.varies(Rows((), log.rows.labels[is_counted])):
+            raise InputError(f"the label {log.schema.label.name!r} has only one value in {where}")
+        return
     n_clicks = int(log.rows.labels[is_counted].sum())
     if n_clicks in (0, is_counted.sum()):
         raise InputError(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from autoctr.data.arrays import RATE, Array, FieldRows, Ragged, Rows
+from autoctr.data.arrays import SIGNALS, Array, FieldRows, Ragged, Rows, rate_signals
 from autoctr.data.inference.names import words_of
 from autoctr.data.prepared.requests import keys_of
 from autoctr.data.readers.parsing import Values
@@ -29,19 +29,54 @@ _PAST_WORDS = "avg mean past prev previous prior last hist history total rate ra
 
 
 class Leaks:
-    """Judges each input column by itself, on a sample of the training rows."""
+    """Judges each input column by itself, for each label."""
 
     def __init__(self, train: Rows) -> None:
-        self._places = sampled_rows(train, _MAX_ROWS)
+        n_rates = [len(own.task.rate_targets(own.labels[:0])) for own in train.by_label]
+        signals = rate_signals(len(SIGNALS) - 1 + sum(n_rates))
+        titles = [repr(name) for name in train.several.names] if train.several else ["the label"]
+        self._judges = [
+            _Judge(rows, signals[sum(n_rates[:place])], titles[place])
+            for place, rows in enumerate(train.by_label)
+        ]
+        self.column_aucs = self._judges[0].column_aucs
+
+    def add_column(self, name: str, values: Values, fields: Sequence[FieldRows]) -> None:
+        for judge in self._judges:
+            judge.add_column(name, values, fields)
+
+    @property
+    def warnings(self) -> list[str]:
+        causes: dict[str, str] = {}
+        for judge in self._judges:
+            causes |= {name: cause for name, cause in judge.causes.items() if name not in causes}
+        drops = {name: f"--drop {shlex.quote(name)}" for name in causes}
+        warnings = [
+            f"Possible leak: {cause}. If it is not known before the click, pass: {drops[name]}"
+            for name, cause in causes.items()
+        ]
+        if len(drops) > 1:
+            warnings.append(f"To leave out all {len(drops)} of these columns: {' '.join(drops.values())}")
+        return warnings
+
+
+class _Judge:
+    """Sets columns against one label, on a sample of the training rows. `signal` is that label's rate."""
+
+    def __init__(self, train: Rows, signal: int, title: str) -> None:
+        places = sampled_rows(train, _MAX_ROWS)
+        self._places = places if train.weights is None else places[train.weights[places] > 0]
         self._rows = train[self._places]
-        self._causes: dict[str, str] = {}
+        self._signal = signal
+        self._title = title
+        self.causes: dict[str, str] = {}
         self.column_aucs: dict[str, float] = {}
 
     def add_column(self, name: str, values: Values, fields: Sequence[FieldRows]) -> None:
-        labels = self._rows.labels
+        labels = self._rows.clicks
         values = values[self._places]
         is_number = not isinstance(values, Ragged) and values.dtype == np.float64
-        predictions = [field.signals[self._places, RATE] for field in fields]
+        predictions = [field.signals[self._places, self._signal] for field in fields]
         areas = [auc(labels, rates, self._rows.weights) for rates in predictions]
         if not isinstance(values, Ragged) and is_number:
             areas.append(0.5 + abs(auc(labels, np.nan_to_num(values), self._rows.weights) - 0.5))
@@ -53,28 +88,17 @@ class Leaks:
         words = set(words_of(name))
         is_named = not words.isdisjoint(_OUTCOME_WORDS.split()) and words.isdisjoint(_PAST_WORDS.split())
         if abs(auc(labels, keys == MISSING_KEY) - 0.5) >= _LEAK_AUC - 0.5:
-            self._causes[name] = f"whether column {name!r} is missing predicts the label almost perfectly"
+            self.causes[name] = f"whether column {name!r} is missing predicts {self._title} almost perfectly"
         elif best >= (_LEAK_AUC_OF_NUMBER if is_number else _LEAK_AUC) or (
             is_named and best >= _AUC_IF_NAMED
         ):
-            self._causes[name] = f"column {name!r} alone predicts the label with an AUC of {best:.3f}"
+            self.causes[name] = f"column {name!r} alone predicts {self._title} with an AUC of {best:.3f}"
         elif marked := self._telling_rows(keys, values if is_number else None, is_named):
-            self._causes[name] = f"column {name!r} looks like another outcome of the same event: {marked}"
-
-    @property
-    def warnings(self) -> list[str]:
-        drops = {name: f"--drop {shlex.quote(name)}" for name in self._causes}
-        warnings = [
-            f"Possible leak: {cause}. If it is not known before the click, pass: {drops[name]}"
-            for name, cause in self._causes.items()
-        ]
-        if len(drops) > 1:
-            warnings.append(f"To leave out all {len(drops)} of these columns: {' '.join(drops.values())}")
-        return warnings
+            self.causes[name] = f"column {name!r} looks like another outcome of the same event: {marked}"
 
     def _telling_rows(self, keys: Array, numbers: Values | None, is_named: bool) -> str | None:
         """A description of rows that the column marks, and that are nearly all clicks or have none."""
-        is_click = self._rows.labels == 1
+        is_click = self._rows.clicks == 1
         for where, is_marked, is_flag in _markings(keys, numbers):
             n_marked = np.count_nonzero(is_marked)
             n_clicks = np.count_nonzero(is_click & is_marked)
@@ -93,8 +117,9 @@ class Leaks:
             implies_click = log_odds_ratio > 0 and share >= (0.6 if is_flag else 0.99)
             rules_click_out = is_flag and n_clicks == 0
             if is_sure and is_large and (implies_click or rules_click_out or (is_named and is_flag)):
+                whose = "" if self._title == "the label" else f"by {self._title}, "
                 return (
-                    f"{share:.1%} of the {n_marked:,} rows {where} are clicks, against "
+                    f"{whose}{share:.1%} of the {n_marked:,} rows {where} {self._rows.task.marked}, against "
                     f"{n_other_clicks / (len(keys) - n_marked):.1%} of the others"
                 )
         return None

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from autoctr.data.arrays import Array, Rows
-from autoctr.data.encoding.outcomes import expand, parse_labelled
+from autoctr.data.encoding.outcomes import expand, label_arrays, parse_labelled
 from autoctr.data.inference.checking import GuessCheck, checked
 from autoctr.data.prepared.clock import Clock
 from autoctr.data.prepared.spool import Spool
@@ -58,6 +58,13 @@ class Log:
         self.schema = self.schema.replace(columns=tuple(_with(column, self.schema.columns)))
         self.spooled = _with(column, self.spooled)
 
+    def change_labels(self, labels: Sequence[Column]) -> None:
+        """As `change`, for labels whose units or funnels are now known."""
+        for label in labels:
+            self.change(label)
+        new = _labelled_rows(self.schema, self.spool)
+        self.rows = replace(self.rows, task=new.task, several=new.several, all_labels=new.all_labels)
+
     @property
     def sizes(self) -> list[int]:
         return np.bincount(self.parts, minlength=len(PARTS)).tolist()
@@ -81,9 +88,14 @@ def read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_g
             return read_log(tables, revised, folder, checks_guesses=False)
 
     parts = np.repeat(np.arange(len(PARTS), dtype=np.int8), list(sizes.values()))
-    log = Log(schema, spool, columns, Rows((), spool.array(schema.label), task=schema.task), parts)
+    log = Log(schema, spool, columns, _labelled_rows(schema, spool), parts)
     log.with_arrays(weights=log.read("weight"), impressions=log.read("impressions"))
     return log
+
+
+def _labelled_rows(schema: Schema, spool: Spool) -> Rows:
+    labels = {label.name: spool.array(label) for label in schema.labels}
+    return Rows.of((), schema.outputs, **label_arrays(schema, labels))
 
 
 def correct_row_ids(log: Log) -> None:

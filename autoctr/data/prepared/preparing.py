@@ -31,6 +31,7 @@ from autoctr.data.prepared.folder import (
 from autoctr.data.prepared.following import fit_timeline, with_past
 from autoctr.data.prepared.holding_out import HoldOut
 from autoctr.data.prepared.joins import carried, notes_on_joins
+from autoctr.data.prepared.labelling import find_funnels, notes_on_labels, require_all_labels, settle_units
 from autoctr.data.prepared.log import PARTS, Log, correct_row_ids, read_log
 from autoctr.data.prepared.positions import position_offsets
 from autoctr.data.prepared.requests import doubt_of_lasting
@@ -106,6 +107,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     notes += notes_on_joins(tables, log.sizes)
     if layout is None:
         correct_row_ids(log)
+        settle_units(log)  # For the split alone, since it counts rows that may yet be held out.
 
     hold_out = HoldOut(log, tables, seed, notes)
     to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in tables]
@@ -114,6 +116,11 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     else:
         method = hold_out.split(to_cut, may_change_roles=layout is None)
     n_train, n_valid, n_test = log.sizes
+    if layout is None:
+        settle_units(log)
+        find_funnels(log)
+    require_all_labels(log)
+    notes += notes_on_labels(log)
     if log.rows.weights is not None:
         weights = log.rows.weights / log.rows.weights[:n_train].mean(dtype=np.float64)
         log.with_arrays(weights=weights.astype(np.float32))
@@ -125,10 +132,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         save_array(folder, "periods", np.concatenate([periods, later]))
 
     if layout is None:
-        train = log.rows[:n_train]
-        log.schema, screening_notes = screen_columns(
-            log.schema, log.spool.load, train.labels, train.weights, seed
-        )
+        log.schema, screening_notes = screen_columns(log.schema, log.spool.load, log.rows[:n_train], seed)
         notes += screening_notes
 
     valid_labels = log.rows.labels[n_train : n_train + n_valid] if is_format_1 else None
@@ -159,6 +163,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         n_valid=n_valid,
         n_test=n_test,
         click_rate=parts[0].click_rate,
+        task=log.rows.task.kind,
         split=method,
         seed=seed,
         parts=parts,
@@ -202,7 +207,7 @@ def _examples(table: Table, schema: Schema) -> pa.Table:
             elif vector := source_name(column.name, table.names):
                 cells[vector] = head[vector]
     else:
-        cells = {name: head[name] for name in head.column_names if name != schema.label.name}
+        cells = {name: head[name] for name in head.column_names if name not in schema.outputs.names}
     for column in schema.features:
         if column.is_built:
             cells[column.name] = to_text(cells[str(column.of)])[::-1]

@@ -96,7 +96,7 @@ def find_requests(
     for column in sorted(columns, key=is_named_lasting, reverse=True):
         is_timed = clock is not None and clock.column.role == "time" and clock.column != column
         times = clock.times if clock and is_timed else None
-        sharing = _Sharing.of(keys_of(spool.load(column)), rows.labels, times)
+        sharing = _Sharing.of(keys_of(spool.load(column)), rows.clicks, times)
         if sharing is None:
             continue
         if is_named_lasting(column):

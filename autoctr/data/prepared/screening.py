@@ -8,7 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from autoctr.data.arrays import Array
+from autoctr.data.arrays import Array, Rows
 from autoctr.data.prepared.associations import Residuals, coarse_groups, column_score, pair_scores
 from autoctr.data.readers.parsing import Values
 from autoctr.data.schema import Column, Schema
@@ -29,15 +29,37 @@ _MAX_PAIRS = 16
 
 
 def screen_columns(
-    schema: Schema, load: Callable[[Column], Values], labels: Array, weights: Array | None, seed: int
+    schema: Schema, load: Callable[[Column], Values], train: Rows, seed: int
 ) -> tuple[Schema, list[str]]:
-    """Return the schema with the weak columns ignored, and a note for the user if there are any.
+    """Return the schema without the columns that are weak for every label, and a note if there are any.
 
-    `labels` and `weights` are the training rows', which come first in what `load` returns.
+    The training rows come first in what `load` returns.
     """
     candidates = _candidates(schema)
     if schema.format == 1 or len(candidates) <= MAX_NARROW_COLUMNS:
         return schema, []
+    kept = set().union(*(_telling(candidates, load, own.clicks, own.weights, seed) for own in train.by_label))
+    left_out = {column.name for column in candidates} - kept
+    if not left_out:
+        return schema, []
+    columns = [
+        column.replace(role="ignored", reason=REASON) if column.name in left_out else column
+        for column in schema.columns
+    ]
+    note = (
+        f"The table is wide, so {len(left_out):,} of its {len(schema.features):,} input columns are left "
+        "out: on training rows they say least about the label."
+    )
+    return schema.replace(columns=tuple(columns)), [note]
+
+
+def _telling(
+    candidates: list[Column],
+    load: Callable[[Column], Values],
+    labels: Array,
+    weights: Array | None,
+    seed: int,
+) -> set[str]:
     random = np.random.default_rng(seed)
     rows = random.permutation(len(labels))[:_MAX_ROWS]
     residuals = Residuals.of(labels, weights)
@@ -52,22 +74,7 @@ def screen_columns(
     rows = rows[: int(2 * _PAIR_WORK / len(paired) ** 2)]
     groups = np.stack([coarse_groups(load(column)[rows]) for column in paired])
     kept = {paired[index].name for index in _columns_of_sure_pairs(groups, residuals[rows], random)}
-    kept |= {column.name for column in ranked[:n_kept]}
-    if not kept:
-        kept = {ranked[0].name}
-
-    left_out = {column.name for column in candidates} - kept
-    if not left_out:
-        return schema, []
-    columns = [
-        column.replace(role="ignored", reason=REASON) if column.name in left_out else column
-        for column in schema.columns
-    ]
-    note = (
-        f"The table is wide, so {len(left_out):,} of its {len(schema.features):,} input columns are left "
-        "out: on training rows they say least about the label."
-    )
-    return schema.replace(columns=tuple(columns)), [note]
+    return kept | {column.name for column in ranked[:n_kept]} or {ranked[0].name}
 
 
 def _candidates(schema: Schema) -> list[Column]:

@@ -59,14 +59,14 @@ def cut_at_random(rows: Rows, n_cuts: int, seed: int) -> Array:
     if rows.units is None:
         parts = np.zeros(len(rows), np.int8)
         for label in (0, 1):
-            shuffled = random.permutation(np.flatnonzero(rows.labels == label))
+            shuffled = random.permutation(np.flatnonzero(rows.clicks == label))
             size = max(1, round(len(shuffled) * HELD_OUT_SHARE))
             for part in range(n_cuts):
                 parts[shuffled[part * size : (part + 1) * size]] = part + 1
         return parts
 
     sizes = np.bincount(rows.units)
-    has_click = np.bincount(rows.units, rows.labels) > 0
+    has_click = np.bincount(rows.units, rows.clicks) > 0
     part_of_unit = np.zeros(len(sizes), np.int8)
     for is_in_stratum in (has_click, ~has_click & (sizes > 0)):
         waiting = random.permutation(np.flatnonzero(is_in_stratum))

@@ -48,8 +48,8 @@ class Units:
             groups = units
         log.with_arrays(units=units, groups=groups)
         if units is not None and log.rows.impressions is None:
-            clicks = np.bincount(units, log.rows.labels)[np.unique(units)]
-            if not np.ptp(clicks):
+            clicks = np.bincount(units, log.rows.clicks)[np.unique(units)]
+            if not np.ptp(clicks) and log.rows.task.kind == "binary":
                 self.notes.append(
                     f"Every request has exactly {clicks[0]:.0f} click(s), as when negatives are sampled. "
                     "Probabilities then hold for such requests, and not for all traffic."
@@ -84,7 +84,7 @@ class Units:
         if self.whole or (self.is_by_time and has_fine_times):
             return None
         inputs = [column for column in log.schema.features if not column.is_built]
-        found = find_implied_requests(inputs, log.spool, log.rows.labels)
+        found = find_implied_requests(inputs, log.spool, log.rows.clicks)
         if found is None:
             return None
         names = ", ".join(map(repr, found.names))

@@ -45,8 +45,9 @@ def column_positions(table: Table, schema: Schema) -> dict[str, int]:
     if schema.joins:
         raise InputError(f"{table.title} has no header, so nothing can be joined to it")
     names = [column.name for column in schema.columns if not column.is_built]
-    if len(table.names) == len(names) - 1:
-        names.remove(schema.label.name)
+    labels = [label.name for label in schema.labels]
+    if len(table.names) == len(names) - len(labels):
+        names = [name for name in names if name not in labels]
     if len(table.names) != len(names):
         raise InputError(
             f"{table.title} has no header and {len(table.names)} columns, "
@@ -128,6 +129,8 @@ def _require_columns(
     may_be_empty = table.omits_empty_columns and any(column.name in positions for column in schema.features)
     for column in columns:
         if column.name in positions or (may_be_empty and column.role in INPUT_ROLES):
+            continue
+        if column.may_be_missing and column.name != schema.label.name:
             continue
         if column.is_built:
             raise InputError(

@@ -82,10 +82,9 @@ class Table(ABC):
     def with_parse_options(self, column: Column) -> Column:
         """The column, with what is known of how this table spells numbers and dates."""
         given = self.parse_options
-        holds_numbers = column.role in ("number", "weight", "impressions")
-        if holds_numbers and given.decimal:
+        if column.holds_numbers and given.decimal:
             return column.replace(decimal=given.decimal, thousands="." if given.decimal == "," else None)
-        if holds_numbers:
+        if column.holds_numbers:
             return column.replace(decimal=column.decimal or self.likely_decimal)
         if column.role == "time" and given.date_order:
             return column.replace(day_first=given.date_order == "dmy")

@@ -93,6 +93,15 @@ def refuse_reversed_counts(label: Column, columns: Mapping[str, pa.Array]) -> No
         )
 
 
+def seems_to_count_clicks(name: str, columns: Mapping[str, pa.Array]) -> bool:
+    if re.search("click|clk", name.lower()):
+        return True
+    counts = _numbers(columns[name])
+    if counts is None or not _are_counts(counts) or 0 not in counts:
+        return False
+    return _likely_impressions(name, counts, columns) is not None
+
+
 def _is_sum_of_others(row: int, numbers: Array) -> bool:
     return len(numbers) > _MIN_ROWS_ABOVE_TOTAL and bool(
         2 < numbers[row] == np.nansum(numbers) - numbers[row]
@@ -106,19 +115,28 @@ def _explain_numbers(name: str, numbers: Array, columns: Mapping[str, pa.Array])
         if are_few:
             return f"{_USUAL_LABELS}, as in nearly all rows; correct this one, or remove it"
         if ((present >= 0) & (present <= 1)).all():
-            return "the column seems to hold rates; make a count of clicks the label, with --impressions"
-        return f"{_USUAL_LABELS}, not amounts; add such a column, and name it with --label"
+            return (
+                "the column seems to hold rates; make a count of clicks the label, with --impressions, "
+                "or pass --task amount"
+            )
+        return f"{_USUAL_LABELS}, not amounts; to predict these, pass --task amount"
     impressions = _likely_impressions(name, numbers, columns)
     distinct = np.unique(present)
     if not impressions and 0 not in distinct and len(distinct) <= _MAX_LISTED:
         values = ", ".join(f"{value:g}" for value in distinct)
-        return f"these seem to be grades or codes; list with --positive all that count as a click: {values}"
+        return (
+            "these seem to be grades or codes; pass --task class, "
+            f"or list with --positive all that count as a click: {values}"
+        )
     if not impressions and are_few:
         return f"{_USUAL_LABELS}, as in nearly all rows; if it counts several clicks, make it 1"
     advice = _advise_impressions(impressions)
     if impressions or re.search(_COUNT_NAME, name.lower()):
         return advice
-    return f"{advice}. If the values are grades or codes, list with --positive all that count as a click"
+    return (
+        f"{advice}. If the values are grades or codes, pass --task class, "
+        "or list with --positive all that count as a click"
+    )
 
 
 def _advise_impressions(impressions: str | None) -> str:

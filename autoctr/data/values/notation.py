@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.data.arrays import Array
-from autoctr.data.schema import NUMBER_ROLES, Column
+from autoctr.data.schema import Column
 from autoctr.data.values.numbers import fits_decimal_mark, number_words
 from autoctr.data.values.text import CellError, matches, plain
 from autoctr.data.values.times import DAY_AND_MONTH
@@ -16,7 +16,7 @@ from autoctr.data.values.times import DAY_AND_MONTH
 
 def with_proven_notation(column: Column, cells: pa.Array) -> Column:
     """The column with the decimal mark or the date order that these cells prove, if it had none."""
-    if column.role not in (*NUMBER_ROLES, "time"):
+    if not column.holds_numbers and column.role != "time":
         return column
     text = plain(cells)
     if not isinstance(text, pa.StringArray):
@@ -31,7 +31,7 @@ def is_ambiguous(column: Column, cells: pa.Array) -> bool:
         return False
     if column.role == "time" and column.day_first is None and not column.time_format:
         return bool(_date_orders(text)[2].any())
-    if column.role in NUMBER_ROLES and column.decimal is None and matches(text, ",").any():
+    if column.holds_numbers and column.decimal is None and matches(text, ",").any():
         fits = fits_decimal_mark(number_words(text))
         return bool((fits["."] & fits[","] & matches(text, ",")).any())
     return False

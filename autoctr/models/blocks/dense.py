@@ -106,7 +106,9 @@ class TwoStreams(DenseBlock, kind="streams"):
         self.streams = nn.ModuleList(settings.build(shape.width) for _ in range(2))
         width = settings.widths[-1]
         self.n_heads = max(n for n in range(1, settings.heads + 1) if width % n == 0)
-        self.linear = nn.Linear(2 * width, 1, bias=False)
+        self.adds_up = shape.n_outputs == 1  # One sum would be too narrow a way to several outputs.
+        self.width = 1 if self.adds_up else 3 * width
+        self.linear = nn.Linear(2 * width, 1, bias=False) if self.adds_up else None
         self.forms = nn.Parameter(torch.zeros(self.n_heads, width // self.n_heads, width // self.n_heads))
 
     def forward(self, features: Features) -> Tensor:
@@ -114,6 +116,8 @@ class TwoStreams(DenseBlock, kind="streams"):
         first, second = (stream(features.flat * gates[n]) for n, stream in enumerate(self.streams))
         by_head = first.reshape(-1, self.n_heads, self.forms.shape[1]).transpose(0, 1)
         mapped = (by_head @ self.forms).transpose(0, 1).flatten(1)
+        if self.linear is None:
+            return torch.cat([first, second, mapped * second], dim=1)
         return self.linear(torch.cat([first, second], dim=1)) + (mapped * second).sum(dim=1, keepdim=True)
 
 

@@ -66,12 +66,13 @@ def bag_of(
         for member, weight in mix.items()
         for run in runs[member]
     ]
-    return Bag(mix, parts, calibration_for(rows, weights @ np.array(logits)))
+    total = np.sum([weight * own for weight, own in zip(weights, logits, strict=True)], axis=0)
+    return Bag(mix, parts, calibration_for(rows, total))
 
 
 def _out_of_fold_logits(rows: Rows, runs: Sequence[Repeated]) -> Array:
     folds = bag_folds(rows)
-    logits = np.empty(len(rows))
+    logits = rows.outputs.blank(len(rows))
     for fold, run in enumerate(runs):
         logits[folds == fold] = run.held_out_logits
     return logits

@@ -15,6 +15,8 @@ _NEWTON_STEPS = 8
 
 def calibration_for(rows: Rows, logits: Array) -> Calibration:
     """What to apply to a model's logits where it is served."""
+    if outputs := rows.several:
+        return outputs.joined_calibration(list(map(calibration_for, rows.by_label, outputs.split(logits))))
     calibration = _cross_validated(rows, rows.with_position(logits))
     if rows.offsets is None:
         return calibration
@@ -24,11 +26,17 @@ def calibration_for(rows: Rows, logits: Array) -> Calibration:
 
 def with_mean_of(targets: Array, calibration: Calibration, rows: Rows, logits: Array) -> Calibration:
     """The calibration, shifted until its predictions for these rows have the targets' mean."""
+    if outputs := rows.several:
+        lines = outputs.split_calibration(calibration)
+        shifted = map(with_mean_of, outputs.split(targets), lines, rows.by_label, outputs.split(logits))
+        return outputs.joined_calibration(list(shifted))
     weights = 1 if rows.weights is None else rows.weights
+    if rows.task.width > 1 or not np.any(weights):
+        return calibration
     for _ in range(_NEWTON_STEPS):
         slopes, curvatures = rows.task.derivatives(targets, calibration(logits))
         step = np.sum(weights * slopes) / np.sum(weights * curvatures)
-        calibration = calibration.replace(shift=calibration.shift + float(np.clip(step, -1, 1)))
+        calibration = calibration.replace(shift=float(calibration.shift + np.clip(step, -1, 1)))
     return calibration
 
 
@@ -36,7 +44,7 @@ def _cross_validated(rows: Rows, logits: Array) -> Calibration:
     task = rows.task
     rows = replace(rows, fields=())
     folds = folds_of(rows, _N_FOLDS)
-    held_out = np.empty(len(rows))
+    held_out = np.empty(logits.shape)
     for fold in range(_N_FOLDS):
         is_held_out = folds == fold
         if not task.can_calibrate(rows[is_held_out]) or not task.can_calibrate(rows[~is_held_out]):
@@ -47,4 +55,4 @@ def _cross_validated(rows: Rows, logits: Array) -> Calibration:
     savings = task.row_losses(rows.labels, logits) - task.row_losses(rows.labels, held_out)
     calibration = task.fit_calibration(rows, logits)
     helps = Saving.of_rows(savings, rows.weights).exceeds(n_errors=1)
-    return calibration if helps and calibration.scale > 0 else Calibration()
+    return calibration if helps and np.min(calibration.scale) > 0 else Calibration()

@@ -10,7 +10,7 @@ from autoctr.config import Value
 from autoctr.data.arrays import Array
 from autoctr.data.prepared.folder import Prepared
 from autoctr.errors import InputError
-from autoctr.serving.model import Model, Part
+from autoctr.serving.model import Model, Part, Weight, first_weight
 from autoctr.serving.shares import expected_shares
 from autoctr.storage import Store
 from autoctr.training.metrics import loss
@@ -54,12 +54,13 @@ class Candidate:
         return cls(None, part, files.valid_logits())
 
 
-Mix = dict[Candidate, float]
+Mix = dict[Candidate, Weight]
 """Each member's weight, heaviest first."""
 
 
-def mix_of(candidates: Sequence[Candidate], weights: Array) -> Mix:
-    return {candidates[n]: float(weights[n]) for n in np.argsort(-weights, kind="stable") if weights[n]}
+def mix_of(candidates: Sequence[Candidate], weights: Sequence[Weight]) -> Mix:
+    members = [(own, weight) for own, weight in zip(candidates, weights, strict=True) if np.any(weight)]
+    return dict(sorted(members, key=lambda member: -first_weight(member[1])))
 
 
 def valid_logits_of(mix: Mix) -> Array:

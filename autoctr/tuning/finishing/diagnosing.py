@@ -15,7 +15,7 @@ from autoctr.models.predictor import NetworkPredictor
 from autoctr.models.trees import TreesPredictor
 from autoctr.serving.model import Model
 from autoctr.serving.stability import Stability
-from autoctr.training.metrics import loss
+from autoctr.training.metrics import first_label, loss
 from autoctr.tuning.record.summary import Diagram
 
 _IMPORTANCE_CELLS = 200_000
@@ -54,21 +54,23 @@ def drift(prepared: Prepared, importances: Mapping[str, float]) -> list[ColumnDr
 
 
 def calibration_bins(rows: Rows, logits: Array) -> list[tuple[float, float, float]]:
+    rows, logits = first_label(rows, logits)
+    predicted, outcomes = rows.task.reliability(rows.labels, logits)
     bins = []
-    for part in np.array_split(np.argsort(logits), _N_BINS):
+    for part in np.array_split(np.argsort(predicted), _N_BINS):
         weights = np.ones(len(part)) if rows.weights is None else rows.weights[part]
         if weights.sum():
             shares = weights / weights.sum()
-            observed = min(1, shares @ rows.labels[part])
-            error = np.sqrt(observed * (1 - observed) * (shares @ shares))
-            bins.append((shares @ rows.task.predictions(logits[part]), observed, error))
+            observed = np.average(outcomes[part], weights=weights.astype(float))
+            error = np.sqrt((shares @ (outcomes[part] - observed) ** 2) * (shares @ shares))
+            bins.append((shares @ predicted[part], observed, error))
     return bins
 
 
 def diagram(model: Model) -> Diagram:
     predictor = model.parts[0].predictor
     if not isinstance(predictor, NetworkPredictor):
-        size = f"{predictor.forest.n_trees} of them" if isinstance(predictor, TreesPredictor) else ""
+        size = f"{sum(predictor.n_trees)} of them" if isinstance(predictor, TreesPredictor) else ""
         return Diagram(inputs=[f"{predictor.n_fields} fields"], towers=[[[(predictor.kind, size)]]])
     spec = predictor.network.spec
     n_crosses = sum(own.field.kind == "cross" for own in model.encoder.fields)
@@ -82,6 +84,7 @@ def diagram(model: Model) -> Diagram:
         "piecewise-linear numbers": spec.numbers == "piecewise",
         f"history by {spec.history and spec.history.encoder}": spec.history,
         "side vectors": spec.with_vectors,
+        f"labels share by {spec.heads and spec.heads.sharing}": spec.heads and len(spec.heads.widths) > 1,
         f"{len(spec.pairs)} pairs": spec.pairs,
         f"{len(spec.triples)} triples": spec.triples,
     }

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from autoctr.data.arrays import Array, Rows
+from autoctr.serving.model import Weight
 from autoctr.training.metrics import Metric, loss
 from autoctr.tuning.sizing import MAX_MEMBERS
 
@@ -16,11 +17,34 @@ def ensemble_weights(
     rows: Rows,
     metric: Metric,
     allows: Callable[[set[int]], bool] = lambda members: True,
+) -> list[Weight]:
+    """Each candidate's weight. The first label chooses the members, and the others weigh them anew.
+
+    Each other label may add one member, where there is room.
+    """
+    outputs = rows.outputs
+    by_label = list(zip(*map(outputs.served, logits), strict=True))
+    weights = [_greedy_weights(by_label[0], rows.by_label[0], metric, allows)]
+    for own_logits, own_rows in zip(by_label[1:], rows.by_label[1:], strict=True):
+        members = set(np.flatnonzero(np.sum(weights, axis=0)).tolist())
+
+        def has_room(chosen: set[int], members: set[int] = members) -> bool:
+            return len(chosen - members) <= 1 and allows(chosen | members)
+
+        is_scored = own_rows.task.varies(own_rows)
+        weights.append(
+            _greedy_weights(own_logits, own_rows, "logloss", has_room) if is_scored else weights[0]
+        )
+    return [outputs.per_logit(own) for own in np.transpose(weights).tolist()]
+
+
+def _greedy_weights(
+    logits: Sequence[Array], rows: Rows, metric: Metric, allows: Callable[[set[int]], bool]
 ) -> Array:
     """Weights that sum to 1, and never do worse on these rows than the best allowed candidate alone."""
     candidates = [candidate.astype(np.float64) for candidate in logits]
     times_chosen = np.zeros(len(candidates))
-    total = np.zeros(len(rows))
+    total = np.zeros_like(candidates[0])
     best_loss = np.inf
     best_weights = times_chosen
     members: set[int] = set()

@@ -10,7 +10,7 @@ from autoctr.data.arrays import Array, Rows
 from autoctr.data.encoding.folds import N_BAG_FOLDS
 from autoctr.data.prepared.folder import Prepared
 from autoctr.serving.folder import save_models
-from autoctr.serving.model import Part
+from autoctr.serving.model import Part, first_weight
 from autoctr.storage import scratch_in
 from autoctr.tasks.task import Calibration
 from autoctr.training.metrics import final_scores
@@ -132,7 +132,9 @@ class _Judge:
         return Choice(
             **dict(shipped.footprint),
             members=[
-                Member(trial=member.trial, model=architecture_of(member.parameters), weight=weight)
+                Member(
+                    trial=member.trial, model=architecture_of(member.parameters), weight=first_weight(weight)
+                )
                 for member, weight in shipped.mix.items()
             ],
             is_calibrated=shipped.model.calibration != Calibration(),

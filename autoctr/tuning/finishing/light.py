@@ -24,7 +24,7 @@ def light_parameters(data: Dataset, best: Mapping[str, Value]) -> dict[str, Valu
     n_rows = min(len(data.train), _MAX_ROWS)
     inputs = {
         name: best[name]
-        for name in ("rates", "counts", "past", "side_vectors", "history.length", "history.contrast")
+        for name in ("rates", "counts", "past", "side_vectors", "history.length", "history.contrast", "esmm")
         if name in best
     }
     return inputs | {

@@ -72,7 +72,7 @@ def learner_of(part: Part, data: Dataset) -> Learner:
     if isinstance(predictor, NetworkPredictor):
         fields = field_sizes(data, settings.min_count, predictor.n_fields - data.n_plain_fields)
         return NetworkLearner(spec=predictor.network.spec.replace(fields=fields), recipe=settings.recipe)
-    return settings.tree_learner(data.counts[: predictor.n_fields], predictor.past)
+    return settings.tree_learner(data, predictor.n_fields, predictor.past)
 
 
 def carried_over(predictor: Predictor, learner: Learner, old: Encoder, new: Encoder) -> Predictor:
@@ -107,14 +107,18 @@ def _sections(encoder: Encoder, spec: NetworkSpec) -> list[Vocabulary]:
 def _with_new_counts(trees: TreesPredictor, old: Encoder, new: Encoder) -> TreesPredictor:
     """Thresholds on counts grow with the rows, and tokens get their new ids."""
     growth = new.fields[0].tallies[:, 0].sum(dtype=float) / old.fields[0].tallies[:, 0].sum(dtype=float)
-    arrays = {name: tensor.numpy().copy() for name, tensor in trees.forest.state_dict().items()}
     counts = [place for place, (_, signal) in enumerate(trees.inputs.signals) if signal == COUNT]
-    is_count = np.isin(arrays["columns"], counts)
-    arrays["thresholds"][is_count] = count_signal(growth * count_of_signal(arrays["thresholds"][is_count]))
+    forests = []
+    for forest in trees.forests:
+        arrays = {name: tensor.numpy().copy() for name, tensor in forest.state_dict().items()}
+        is_count = np.isin(arrays["columns"], counts)
+        thresholds = arrays["thresholds"]
+        thresholds[is_count] = count_signal(growth * count_of_signal(thresholds[is_count]))
+        forests.append(Forest(**arrays))
     tokens = []
     for field, token in trees.inputs.tokens:
         before, after = old.fields[field].tokens, new.fields[field].tokens
         assert before is not None
         assert after is not None
         tokens.append((field, int(after.lookup(before.keys_of(np.array([token])))[0])))
-    return TreesPredictor(trees.inputs.replace(tokens=tuple(tokens)), Forest(**arrays))
+    return TreesPredictor(trees.inputs.replace(tokens=tuple(tokens)), *forests)

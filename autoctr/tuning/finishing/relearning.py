@@ -65,7 +65,7 @@ class Relearner:
         learner = learner_of(part, self.new.dataset)
         validation = part.validation or N_VALIDATIONS
         if isinstance(part.predictor, TreesPredictor) and isinstance(learner, TreeLearner):
-            learner = learner.replace(recipe=learner.recipe.replace(max_trees=part.predictor.forest.n_trees))
+            learner = learner.replace(n_trees=part.predictor.n_trees)
             validation = N_VALIDATIONS
         elif isinstance(learner, NetworkLearner):
             learner = learner.replace(recipe=_steadied(learner.recipe, validation / N_VALIDATIONS))
@@ -111,7 +111,7 @@ class Relearner:
         n_train = old.facts.n_train
         span = slice(n_train, self.new.facts.n_train) if old.is_split_by_time else slice(n_train)
         places = sampled_rows(old.rows[span], _CENTRING_ROWS)
-        targets = like.task.predictions(like.logits(old.rows[span][places]))
+        targets = like.outputs.predictions(like.logits(old.rows[span][places]))
         rows = self.new.rows[span][places]
         logits = Model(self.new.encoder, parts).logits(rows)
         calibration = with_mean_of(targets, like.calibration, rows, logits)

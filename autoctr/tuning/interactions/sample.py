@@ -9,6 +9,7 @@ from autoctr.data.arrays import Array, Dataset, FieldCounts, FieldRows, Ragged, 
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.sampling import folds_of, sampled_rows
 from autoctr.models.feed import Feed, score
+from autoctr.tasks.binary import BINARY
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
@@ -35,7 +36,7 @@ class Sample:
 
 def draw_sample(data: Dataset, seed: int) -> Sample:
     random = np.random.default_rng([seed, N_FOLDS])
-    rows = data.train[sampled_rows(data.train, MAX_ROWS, random)]
+    rows = _with_one_logit(data.train[sampled_rows(data.train, MAX_ROWS, random)])
     folds = folds_of(rows, N_FOLDS, random)
     with_ids = takewhile(lambda counts: len(counts.ids), data.counts[: data.n_plain_fields])
     fields, counts = zip(*map(_renumbered, rows.fields, with_ids), strict=True)
@@ -50,6 +51,12 @@ def base_logits(sample: Sample, task: tuple[int, Recipe, RunOptions]) -> Array:
     training.finish()
     network = training.network.cpu()
     return sample.rows.with_position(score(network, Feed(sample.rows, network.spec)).numpy())
+
+
+def _with_one_logit(rows: Rows) -> Rows:
+    """Interactions are judged by the first label. One half of a class's values stands against the other."""
+    rows = rows.by_label[0]
+    return replace(rows, labels=rows.clicks, task=BINARY) if rows.task.width > 1 else rows
 
 
 def _renumbered(field: FieldRows, counts: FieldCounts) -> tuple[FieldRows, FieldCounts]:

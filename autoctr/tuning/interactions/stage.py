@@ -44,7 +44,7 @@ def find_interactions(
     if not (autofis or crosses):
         return
     sample = draw_sample(data, run_options.seed)
-    n_clicks = int(sample.rows.labels.sum())
+    n_clicks = int(sample.rows.clicks.sum())
     if len(sample.counts) < 2 or min(n_clicks, len(sample.rows) - n_clicks) < _MIN_CLICKS:
         announce(f"No interaction search: it needs two fields, and {_MIN_CLICKS} training rows of each class")
         return
@@ -56,6 +56,7 @@ def find_interactions(
         halfway = (time.time() + run_options.deadline) / 2
         own = replace(
             run_options,
+            metric="logloss",
             deadline=halfway if crosses else run_options.deadline,
             checkpoints=record.trials / _CHECKPOINTS,
         )

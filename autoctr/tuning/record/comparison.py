@@ -6,7 +6,16 @@ from typing import Literal, Self
 from autoctr.config import Config
 from autoctr.data.arrays import Array, Rows
 from autoctr.tasks.measurement import Measurement
-from autoctr.training.metrics import METRIC_TITLES, RANKING_METRICS, Metric
+from autoctr.training.metrics import (
+    LOWER_IS_BETTER,
+    METRIC_TITLES,
+    RANKING_METRICS,
+    Metric,
+    constant_logits,
+    first_label,
+    metric_for,
+    scored_labels,
+)
 
 _ERRORS_TO_LEARN = {"test": 2.5, "validation": 4.0}
 """Validation rows chose the winner from many, so there it beats chance by more through luck alone."""
@@ -46,12 +55,17 @@ class Comparison(Config):
     verdict: Literal["better", "tie", "worse", "nothing learned"]
     """The verdict by the search's metric."""
     rows: Literal["test", "validation"]
-    auc: Interval
-    logloss: Interval
+    auc: Interval | None = None
+    logloss: Interval | None = None
     """The log loss saved."""
     group_auc: Interval | None = None
     mrr: Interval | None = None
     ndcg: Interval | None = None
+    accuracy: Interval | None = None
+    rmse: Interval | None = None
+    deviance: Interval | None = None
+    labels: dict[str, "Comparison"] = {}  # noqa: RUF012
+    """The same for each other label, by its own loss."""
     notes: tuple[str, ...] = ()
     """What a reader must know beside the verdict, in whole sentences."""
 
@@ -60,10 +74,22 @@ class Comparison(Config):
         cls, rows: Rows, split: Literal["test", "validation"], winner: Array, baseline: Array, metric: Metric
     ) -> Self:
         """Compare two models' logits, which must have been calibrated in the same way."""
-        own = rows.task.measurements(rows, winner)
-        gains = _gains(own, rows.task.measurements(rows, baseline))
+        rivals = scored_labels(rows, baseline)
+        labels = {
+            name: cls.of(own, split, logits, rivals[name][1], "logloss")
+            for name, (own, logits) in scored_labels(rows, winner).items()
+        }
+        _, baseline = first_label(rows, baseline)
+        rows, winner = first_label(rows, winner)
+        task = rows.task
+        metric = metric_for(task, metric)
+        own = task.measurements(rows, winner)
+        gains = _gains(own, task.measurements(rows, baseline))
 
         def beats_chance(name: str) -> bool:
+            if task.kind != "binary":
+                lead = task.measurements(rows, constant_logits(rows))[task.loss_name] - own[task.loss_name]
+                return lead.value > _ERRORS_TO_LEARN[split] * lead.standard_error
             return name in own and own[name].value - 0.5 > _ERRORS_TO_LEARN[split] * own[name].standard_error
 
         notes = []
@@ -71,11 +97,15 @@ class Comparison(Config):
             notes.append(f"No group of the {split} rows has both classes, so the verdict is by AUC.")
             metric = "auc"
         if not beats_chance("group_auc" if metric in RANKING_METRICS else "auc"):
-            return cls(verdict="nothing learned", rows=split, notes=notes, **gains)
+            return cls(verdict="nothing learned", rows=split, notes=notes, labels=labels, **gains)
         notes += _disagreements(gains, metric, "the winner")
         if "group_auc" in own and not beats_chance("group_auc"):
             notes.append("Within a request or group, the winner ranks no better than chance.")
-        return cls(verdict=gains[metric].verdict, rows=split, notes=notes, **gains)
+        return cls(verdict=gains[metric].verdict, rows=split, notes=notes, labels=labels, **gains)
+
+    @property
+    def gains(self) -> dict[str, Interval]:
+        return {name: gain for name in METRIC_TITLES if (gain := getattr(self, name))}
 
     @property
     def sentence(self) -> str:
@@ -107,6 +137,9 @@ class HeadToHead(Config):
 
     @classmethod
     def of(cls, rows: Rows, n_rows: int, old: Contender, new: Contender, metric: Metric) -> Self:
+        """Each side has the logits of the rows' first label alone."""
+        rows = rows.by_label[0]
+        metric = metric_for(rows.task, metric)
         before = rows.task.measurements(rows, old.logits)
         after = rows.task.measurements(rows, new.logits)
         gains = _gains(after, before)
@@ -138,8 +171,10 @@ class HeadToHead(Config):
 
 
 def _gains(own: dict[str, Measurement], other: dict[str, Measurement]) -> dict[str, Interval]:
-    gains = {name: Interval.of(own[name] - other[name]) for name in own}
-    return gains | {"logloss": Interval.of(other["logloss"] - own["logloss"])}
+    return {
+        name: Interval.of(other[name] - own[name] if name in LOWER_IS_BETTER else own[name] - other[name])
+        for name in own
+    }
 
 
 def _disagreements(gains: dict[str, Interval], metric: Metric, subject: str) -> list[str]:

@@ -9,7 +9,7 @@ from autoctr.data.prepared.facts import DataFacts
 from autoctr.data.schema import Schema
 from autoctr.errors import DamagedFileError, InputError
 from autoctr.storage import Store, file_checksum
-from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings
+from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, RangeTest
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.summary import Baseline, Result
 
@@ -25,6 +25,7 @@ FILES: dict[type[Config], str] = {
     Manifest: "search.json",
     DataRecord: "data.json",
     Baseline: "baseline.json",
+    RangeTest: "range-test.json",
     AutoFisFindings: "autofis.json",
     CrossFindings: "crosses.json",
     Result: "result.json",

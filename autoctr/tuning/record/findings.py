@@ -85,6 +85,13 @@ class CrossFindings(StageOutcome):
         return _after(self.pinned, found)
 
 
+class RangeTest(Config):
+    rate: float
+    """The learning rate on which the search is centred."""
+    curve: tuple[tuple[float, float], ...]
+    """Each rate that was tried, with the smoothed training loss."""
+
+
 class Interaction(Config):
     fields: tuple[str, ...]
     loss_saved: float
@@ -96,6 +103,7 @@ class Findings(Config):
     field_names: tuple[str, ...] = ()
     autofis: AutoFisFindings = AutoFisFindings()
     crosses: CrossFindings = CrossFindings()
+    range_test: RangeTest | None = None
 
     def tuples(self, order: int) -> list[FieldTuple]:
         """The pairs or the triples, in the order in which trials take them."""

@@ -12,7 +12,7 @@ from autoctr.storage import Store
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record import journal
 from autoctr.tuning.record.documents import FILES, DataRecord, Document, check_model, read_document
-from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings
+from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings, RangeTest
 from autoctr.tuning.record.lease import Lease
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Baseline, Result, Summary, TrialSummary, ranked
@@ -100,7 +100,8 @@ class Record:
         return any((self.folder / name).exists() for name in names)
 
     def findings(self) -> Findings:
-        return _findings(self.read(DataRecord), self.read(AutoFisFindings), self.read(CrossFindings))
+        found = _findings(self.read(DataRecord), self.read(AutoFisFindings), self.read(CrossFindings))
+        return found.replace(range_test=self.read(RangeTest))
 
     def trial_summaries(self, metric: Metric) -> tuple[TrialSummary, ...]:
         trials = journal.Journal(self.local).study().get_trials(deepcopy=False)

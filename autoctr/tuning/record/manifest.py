@@ -51,6 +51,8 @@ class Problem(Config):
         yield "metric", self.metric
         yield "seed", self.seed
         yield from ((name.replace("_", " "), limit) for name, limit in self.limits if limit)
+        if self.columns.label_order:
+            yield "labels", ", ".join(self.columns.label_order)
         yield "negative rate", self.columns.negative_rate
         if self.columns.feedback_delay:
             yield "feedback delay", self.columns.feedback_delay

@@ -71,9 +71,7 @@ class TrialSummary(Config):
         metrics = {}
         if curve:
             best = min((progress.scores for progress in curve), key=lambda scores: scores.loss(metric))
-            metrics = best.model_dump(exclude_none=True) | {
-                "rows_per_second": round(curve[-1].rows_seen / curve[-1].seconds)
-            }
+            metrics = best.by_metric | {"rows_per_second": round(curve[-1].rows_seen / curve[-1].seconds)}
         return cls(
             number=trial.number,
             state=_STATES[trial.state],
@@ -95,7 +93,9 @@ class TrialSummary(Config):
 
     @property
     def scores(self) -> Scores:
-        return Scores(**{name: value for name, value in self.metrics.items() if name in Scores.model_fields})
+        """The scores at the best validation."""
+        own = Scores(**{name: value for name, value in self.metrics.items() if name in Scores.model_fields})
+        return next((point.scores for point in self.curve if point.scores.by_metric == own.by_metric), own)
 
 
 class Baseline(StageOutcome):

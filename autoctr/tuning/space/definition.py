@@ -1,5 +1,6 @@
 """Search spaces: checked, fitted to the data, and drawn from."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from itertools import takewhile
@@ -23,8 +24,9 @@ from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings, applies, kinds_of, parameter_names, suits
 
+_RATE = "learning_rate"
 _ARCHITECTURE = ("model", "beside")
-_DECIDING = (*_ARCHITECTURE, "optimiser", "history.encoder")
+_DECIDING = (*_ARCHITECTURE, "optimiser", "history.encoder", "sharing")
 
 
 class Strategy(Config):
@@ -32,6 +34,8 @@ class Strategy(Config):
     prune: bool = True
     max_cost: PositiveFloat | None = None
     """This is in multiples of a DeepFM's work. Costlier blocks are left out, and long trials redrawn."""
+    range_test: bool = False
+    """Whether a sweep of the learning rate, before the trials, moves the range in which it is searched."""
 
 
 class Space(Config):
@@ -153,7 +157,21 @@ class Space(Config):
             }
             for trial in first_trials
         ]
+        if findings.range_test and (centre := self.usual_rate(data)):
+            factor = findings.range_test.rate / centre
+            parameters[_RATE] = parameters[_RATE].convert(lambda rate: factor * rate)
+            start = [
+                trial | {_RATE: factor * float(trial[_RATE])} if _RATE in trial else trial for trial in start
+            ]
         return Space.model_construct(strategy=self.strategy, parameters=parameters, start=tuple(start))
+
+    def usual_rate(self, data: Dataset) -> float | None:
+        """The middle of the learning rates that are searched, if any are."""
+        parameter = self._suited(data)[0].get(_RATE)
+        if parameter is None:
+            return None
+        rates = list(map(float, parameter.choices or (parameter.low or 0, parameter.high or 0)))
+        return math.sqrt(min(rates) * max(rates))
 
     def n_opening_trials(self, data: Dataset) -> int:
         """How many of the first trials name their model and ask for no interaction, and so need not wait."""
@@ -168,7 +186,9 @@ class Space(Config):
                 for name in needed
             )
 
-        return len(list(takewhile(is_free, first_trials))) if "model" in parameters else 0
+        if "model" not in parameters or self.strategy.range_test:
+            return 0
+        return len(list(takewhile(is_free, first_trials)))
 
     def _suited(self, data: Dataset) -> tuple[dict[str, Parameter], tuple[dict[str, Value], ...]]:
         """The parameters and the first trials for data of this kind."""

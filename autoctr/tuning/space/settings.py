@@ -7,28 +7,31 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 
 from autoctr.config import Config, Value, describe_problem
-from autoctr.data.arrays import Dataset, FieldCounts
+from autoctr.data.arrays import Dataset
 from autoctr.models.architecture import towers_of
 from autoctr.models.block import BLOCKS, block_class
-from autoctr.models.spec import HistorySpec, NetworkSpec, PastSpec
+from autoctr.models.spec import HeadsSpec, HistorySpec, NetworkSpec, PastSpec
 from autoctr.models.trees import TreeInputs
+from autoctr.tasks.outputs import Outputs
 from autoctr.training.boosting import TreeRecipe
 from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
 from autoctr.training.recipe import Recipe
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import NOTHING, TREES, architecture_of
-from autoctr.tuning.sizing import field_sizes
+from autoctr.tuning.sizing import field_sizes, heads_for
 
 _EMBEDDED = frozenset({"vectors", "flat", "products"})
 _NEEDS_READER_OF = {
     **dict.fromkeys(["embedding_size", "history", "side_vectors"], _EMBEDDED),
     "input_dropout": frozenset({"flat"}),
+    "sharing": frozenset({"flat", "vectors"}),
     **dict.fromkeys(["n_pairs", "n_triples"], frozenset({"flat", "products"})),
     **dict.fromkeys(["rates", "counts", "numbers", "past"], frozenset({"flat", "linear"})),
 }
 _NEEDS_CHOICE = {
     "l1": ("optimiser", "ftrl"),
+    "experts": ("sharing", "mmoe"),
     "history.softmax": ("history.encoder", "din"),
     "history.auxiliary": ("history.encoder", "dien"),
     **{
@@ -56,6 +59,12 @@ class TrialSettings(Recipe):
     n_pairs: NonNegativeInt | None = None
     """How many of the first stage's pairs are used. Without it, an Auto model searches its own gates."""
     n_triples: NonNegativeInt = 0
+    sharing: Literal["bottom", "mmoe", "ple"] = "bottom"
+    """How several labels share the towers."""
+    experts: int = Field(2, ge=1, le=16)
+    """MMoE's copies of each tower. PLE has one that is shared, and one for each label."""
+    esmm: bool = True
+    """Whether a step of a funnel is learned as a factor on the step before."""
     gates: AutoFisSettings = AutoFisSettings(order=2)
     history: HistorySpec = HistorySpec()
     trees: TreeRecipe = TreeRecipe()
@@ -113,11 +122,22 @@ class TrialSettings(Recipe):
 
     def learner(self, data: Dataset, findings: Findings) -> Learner:
         if self.model == TREES:
-            return self.tree_learner(data.counts[: data.n_plain_fields + self.n_crosses], self._past(data))
+            return self.tree_learner(data, data.n_plain_fields + self.n_crosses, self._past(data))
         return NetworkLearner(spec=self.network(data, findings), recipe=self.recipe)
 
-    def tree_learner(self, fields: tuple[FieldCounts, ...], past: PastSpec | None) -> TreeLearner:
-        return TreeLearner(inputs=TreeInputs.of(fields, past), recipe=self.trees, listwise=self.listwise)
+    def tree_learner(self, data: Dataset, n_fields: int, past: PastSpec | None) -> TreeLearner:
+        inputs = TreeInputs.of(data.counts[:n_fields], past, data.n_signals)
+        return TreeLearner(inputs=inputs, recipe=self.trees, listwise=self.listwise)
+
+    def _heads(self, outputs: Outputs) -> HeadsSpec | None:
+        heads = heads_for(outputs, self.amount_loss)
+        if heads is None or len(outputs) == 1:
+            return heads
+        return heads.replace(
+            steps_before=outputs.steps_before if self.esmm else (),
+            sharing=self.sharing,
+            experts=self.experts if self.sharing == "mmoe" else 1,
+        )
 
     def _past(self, data: Dataset) -> PastSpec | None:
         is_read = data.is_live if self.past is None else self.past
@@ -138,6 +158,8 @@ class TrialSettings(Recipe):
             history=self.history if is_embedded and data.has_history else None,
             side_vectors=self.side_vectors and is_embedded,
             past=None if _reads(self.architecture).isdisjoint(_NEEDS_READER_OF["past"]) else self._past(data),
+            n_signals=data.n_signals,
+            heads=self._heads(data.train.outputs),
         )
         return spec.with_tuples(sorted(tuples))
 
@@ -167,14 +189,19 @@ def applies(parameter: str, drawn: Mapping[str, Value]) -> bool:
 
 def suits(parameter: str, data: Dataset) -> bool:
     """Whether the data has what the parameter is about."""
+    outputs = data.train.outputs
     has = {
+        **dict.fromkeys(["sharing", "experts", "side_weight"], len(outputs) > 1),
+        "esmm": any(before is not None for before in outputs.steps_before),
+        "amount_loss": any(task.kind == "amount" for task in outputs.tasks),
+        "history.contrast": data.has_history and outputs.is_click,
         "history": data.has_history,
         "past": data.has_past,
-        "listwise": data.train.groups is not None,
+        "listwise": data.train.groups is not None and outputs.is_click,
         "numbers": any(counts.is_number for counts in data.counts),
         "side_vectors": any(counts.vector_width for counts in data.counts),
     }
-    return has.get(parameter.partition(".")[0], True)
+    return has.get(parameter, has.get(parameter.partition(".")[0], True))
 
 
 @cache

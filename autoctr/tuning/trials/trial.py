@@ -70,8 +70,8 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
         training = learner.run_on(data.train, data.valid, run_options)
         yield from training.run()
         logits = training.valid_logits()
-        if np.ptp(logits) < 1e-6:
-            raise TrainingError("the model is constant: it gives every validation row the same probability")
+        if np.ptp(logits, axis=0).max() < 1e-6:
+            raise TrainingError("the model is constant: it gives every validation row the same prediction")
         if run_options.team.rank == 0:
             files.save(training.predictor, logits)
     except (TrainingError, StorageError) as error:

@@ -74,7 +74,7 @@ def test_options_and_a_given_schema_overrule_guesses():
         ({"label": "user", "positive": ["u1", "u22"]}, "'u22' is not in 'user'; did you mean 'u2'"),
         ({"weight": "click"}, "is the label"),
         ({"others": {"click": "number"}}, "is the label"),
-        ({"label": "click", "others": {"ad": "label"}}, "only one column can be the label"),
+        ({"weight": "price", "others": {"ad": "weight"}}, "only one column can be the weight"),
         ({"group": "ad", "others": {"AD": "number"}}, "is the group, so it cannot be the number"),
         ({"others": {"tags": "history"}}, "no category has the values in 'tags'"),
         ({"negative_rate": 2}, "less than or equal to 1"),

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr.data.arrays import Ragged
+from autoctr.data.arrays import Ragged, Rows
 from autoctr.data.prepared.screening import MAX_NARROW_COLUMNS, screen_columns
 from autoctr.data.readers.frames import as_table
 from autoctr.data.schema import Column, Schema
@@ -30,7 +30,9 @@ def kept_of(table, labels, weights=None, format=2):
     schema = Schema(
         format=format, columns=[Column(name=name, role=role) for name, (role, _) in table.items()]
     )
-    screened, notes = screen_columns(schema, lambda column: table[column.name][1], labels, weights, seed=0)
+    screened, notes = screen_columns(
+        schema, lambda column: table[column.name][1], Rows((), labels, weights), seed=0
+    )
     assert bool(notes) == (screened != schema)
     return {column.name for column in screened.features}
 

@@ -1,0 +1,103 @@
+"""The loss that training lowers: each label's own, weighed against the others."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from autoctr.data.arrays import Rows
+from autoctr.data.sampling import sample_of
+from autoctr.models.batch import Batch
+from autoctr.models.network import Network
+from autoctr.tasks.amount import Amount
+from autoctr.training.recipe import Recipe
+
+DISTILLATION_WEIGHT = 0.3
+"""Rocket Launching: the weight of the squared gap to a better model's logits."""
+N_ZILN_SHAPES = 2
+_USUAL_LOSS = 0.5
+_SAMPLE_ROWS = 200_000
+
+
+class Objective:
+    """Each label's loss is divided by that of a constant, so that its weight means the same for any label.
+
+    The factors are fixed for a run, and so do not depend on how a batch is shared among workers.
+    """
+
+    def __init__(self, train: Rows, recipe: Recipe) -> None:
+        self._outputs = train.outputs
+        self._recipe = recipe
+        self._factors = [1.0]
+        self._constants = [rows.task.constant_logit(rows) for rows in train.by_label]
+        if len(self._outputs) > 1 or train.task.kind == "amount":
+            views = sample_of(train, _SAMPLE_ROWS).by_label
+            losses = list(map(self._constant_loss, views))
+            level = _USUAL_LOSS if train.task.kind == "amount" else losses[0]
+            weights = [1, *[recipe.side_weight] * (len(views) - 1)]
+            self._factors = [weight * level / loss for weight, loss in zip(weights, losses, strict=True)]
+
+    def start(self, network: Network) -> None:
+        """Make the network begin as the best constant."""
+        heads = network.spec.heads
+        if heads is None:
+            network.bias.data.fill_(float(self._constants[0]))
+            return
+        parts = []
+        for label, constant in enumerate(self._constants):
+            if heads.steps_before and (before := heads.steps_before[label]) is not None:
+                share = min(0.99, (1 + np.exp(-self._constants[before])) / (1 + np.exp(-constant)))
+                constant = np.log(share / (1 - share))
+            parts += [np.ravel(constant), np.zeros(heads.shapes[label])]
+        network.bias.data.copy_(torch.from_numpy(np.concatenate(parts)))
+
+    def __call__(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The first label's loss and the whole loss, each summed over the rows."""
+        outputs, auxiliary = network.outputs(batch)
+        logits = network.logits_in(outputs).float()
+        as_shown = logits if batch.offsets is None else logits + batch.offsets
+        task = self._outputs.tasks[0]
+        if len(self._outputs) == 1 and task.kind != "amount":
+            loss = total = task.tensor_loss(as_shown, batch.labels, batch.weights)
+        else:
+            loss, total = self._weighed(outputs.float(), logits, batch)
+        if auxiliary is not None:
+            total = total + auxiliary * len(batch)
+        if batch.groups is not None:
+            in_lists = task.tensor_list_loss(as_shown, batch.labels, batch.weights, batch.groups)
+            total = total + self._recipe.listwise * in_lists
+        if batch.teacher_logits is not None:
+            total = total + DISTILLATION_WEIGHT * (logits - batch.teacher_logits).square().sum()
+        return loss, total
+
+    def _weighed(self, outputs: Tensor, logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        shapes = outputs.reshape(len(batch), -1)[:, sum(self._outputs.widths) :]
+        all_labels = batch.labels.reshape(len(batch), -1).unbind(1)
+        losses = []
+        for task, own, labels in zip(
+            self._outputs.tasks, self._outputs.split(logits), all_labels, strict=True
+        ):
+            weights = (~labels.isnan()).float() * (1 if batch.weights is None else batch.weights)
+            labels = labels.nan_to_num()  # Before the loss, since NaN times 0 is NaN.
+            if isinstance(task, Amount) and self._recipe.amount_loss == "ziln":
+                losses.append(task.tensor_ziln_loss(own, shapes[:, :N_ZILN_SHAPES], labels, weights))
+                shapes = shapes[:, N_ZILN_SHAPES:]
+            elif isinstance(task, Amount) and self._recipe.amount_loss == "squared":
+                losses.append(task.tensor_squared_loss(own, labels, weights))
+            else:
+                losses.append(task.tensor_loss(own, labels, weights))
+        weighed = [factor * loss for factor, loss in zip(self._factors, losses, strict=True)]
+        return weighed[0], torch.stack(weighed).sum()
+
+    def _constant_loss(self, rows: Rows) -> float:
+        """A mean over all rows, in which those without the label count as 0."""
+        task = rows.task
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        if not task.varies(rows):
+            return _USUAL_LOSS
+        constant = task.constant_logit(rows)
+        losses = task.row_losses(rows.labels, np.zeros((len(rows), *np.shape(constant))) + constant)
+        if isinstance(task, Amount) and self._recipe.amount_loss == "ziln":
+            losses = np.ones(len(rows))  # A density has no natural zero, and its curvature is about 1.
+        elif isinstance(task, Amount) and self._recipe.amount_loss == "squared":
+            losses = np.square((rows.labels - np.exp(constant)) / task.unit)
+        return float(np.mean(weights * losses))
