@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from autoctr.models.block import Block
     from autoctr.serving.drift import DriftWarning
     from autoctr.serving.model import Model
+    from autoctr.serving.recommender import Recommender
     from autoctr.tuning.record.refits import Refit
 
 __version__ = "0.1.0"
@@ -33,6 +34,7 @@ __all__ = [
     "Features",
     "InputError",
     "Model",
+    "Recommender",
     "Refit",
     "Shape",
     "Summary",
@@ -57,6 +59,7 @@ _MODULES = {
     "Features": "autoctr.models.batch",
     "InputError": "autoctr.errors",
     "Model": "autoctr.serving.model",
+    "Recommender": "autoctr.serving.recommender",
     "Refit": "autoctr.tuning.record.refits",
     "Shape": "autoctr.models.batch",
     "Summary": "autoctr.api.summary",

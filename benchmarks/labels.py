@@ -56,7 +56,7 @@ def options_of(table: str, labels: list[str]) -> tuple[Path, dict[str, Any]]:
     return folder, {
         "label": labels,
         "drop": [*drop, "long_view"],
-        "join": sorted((folder / "tables").iterdir()),
+        "join": sorted(folder.glob("tables/*.csv.gz")),
     }
 
 

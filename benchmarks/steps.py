@@ -17,7 +17,7 @@ from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.batches import ShuffledRows
-from autoctr.training.objective import Objective
+from autoctr.training.objective import LabelObjective
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.stepper import Stepper
 from autoctr.training.team import Team
@@ -77,7 +77,7 @@ def our_step(case: Case, network: Network, runtime: Runtime, device: torch.devic
     """The product's own step, with its shuffling and batching."""
     rows = case.rows()
     recipe = Recipe(batch_size=case.batch_rows, epochs=100, l2=case.l2)
-    stepper = Stepper(network.to(device), Objective(rows, recipe), recipe, runtime, Team(), grda=None)
+    stepper = Stepper(network.to(device), LabelObjective(rows, recipe), recipe, runtime, Team(), grda=None)
     keep_freed_memory()  # As a trial's process does.
     source = ShuffledRows(rows, network.spec, recipe, 0, device)
     batches = enumerate(source.batches(0, 100 * source.steps_per_epoch), start=1)

@@ -15,6 +15,7 @@ from autoctr.host import leaving_host_alone
 from autoctr.serving.folder import (
     MODEL_FILE,
     choices_in,
+    load_encoder,
     load_examples,
     load_model,
     require_agreement,
@@ -22,10 +23,12 @@ from autoctr.serving.folder import (
 )
 from autoctr.serving.model import Model
 from autoctr.serving.observed import OBSERVED_FILE
+from autoctr.serving.recommender import Recommender
 from autoctr.storage import staged
 from autoctr.tracking.registry import checked_registry_name as checked_registry_name
 from autoctr.tracking.registry import register
 
+_VECTORS_FILE = "item_vectors.parquet"
 _FORMATS = ("folder", "onnx", "mlflow")
 
 
@@ -66,6 +69,8 @@ def _folder_of(model: ModelName, choice: str | None) -> Iterator[Path]:
 
 def _write_checked(source: Path, choice: str | None, format: str, target: Path) -> None:
     examples, expected = load_examples(source, choice)
+    if format == "onnx" and load_encoder(source).catalogue:
+        raise InputError(f"a retrieval model has no ONNX graph; its folder has {_VECTORS_FILE} for an index")
     if (source / OBSERVED_FILE).exists():  # Its stored probabilities are from before those outcomes.
         with _alone(source, choice) as alone:
             _write_checked(alone, None, format, target)
@@ -82,6 +87,8 @@ def _write_checked(source: Path, choice: str | None, format: str, target: Path) 
             written = draft
         loaded = load_model(written)
         require_agreement(loaded.predict_table(examples), expected, "the exported model")
+        if isinstance(loaded, Recommender) and loaded.has_vectors:
+            loaded.item_vectors().to_parquet(draft / _VECTORS_FILE, index=False)
         if format == "onnx":
             from autoctr.serving.onnx_graph import run_onnx, write_onnx
 

@@ -1,7 +1,7 @@
 """Loads a model. Neither Ray nor MLflow is imported."""
 
 from os import PathLike
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from autoctr.api.finding_models import model_folder
 from autoctr.api.home import data_folder
@@ -18,9 +18,10 @@ from autoctr.serving.model import Model
 ModelName: TypeAlias = Model | str | PathLike[str]
 
 
-def load(model: str | PathLike[str], choice: str | None = None, *, join: Joins = None) -> Model:
+def load(model: str | PathLike[str], choice: str | None = None, *, join: Joins = None) -> Any:
     """Load the winner of the search with this name, a refitted model, or the model in this folder.
 
+    It is a `Model` or, for retrieval, a `Recommender`.
     `choice` picks a search's best `single` model or its `light` net instead.
     `join` gives newer side tables, in place of those that the model carries.
     A search that has not finished gives its best model so far, with a warning.
@@ -30,7 +31,8 @@ def load(model: str | PathLike[str], choice: str | None = None, *, join: Joins =
 
 
 def as_model(model: ModelName) -> Model:
-    return model if isinstance(model, Model) else load(model)
+    """A model that scores rows."""
+    return (model if isinstance(model, Model) else load(model)).require_scorer()
 
 
 def with_newer_tables(model: Model, join: Joins, parse_options: ParseOptions = PLAIN) -> Model:

@@ -31,13 +31,12 @@ def predict_file(
     note: Callable[[str], None] = lambda text: None,
 ) -> int:
     """Writes the kept columns and a probability for each row, and returns the number of rows."""
+    model.require_scorer()
     if explains and (replays or for_kaggle):
         raise InputError("--explain goes with neither --replay nor --kaggle")
     written_as = output_format(output)
     table = opened_for(model.encoder, file, parse_options, labelled=replays)
-    source = Path(file).expanduser()
-    if output and output.exists() and source.exists() and output.samefile(source):
-        raise InputError(f"the output would overwrite the input {file}")
+    require_other_file(output, file)
     predicted = partial(
         predictions, model, table, typed=written_as.is_typed, replays=replays, explains=explains
     )
@@ -52,7 +51,7 @@ def predict_file(
         batches = (batch.rename_columns(["id", "click"]) for batch in batches)
     n_numbers = len(model.outputs.columns(model.outputs.blank(0)))
     n_numbers += len(model.explainer().names) if explains else 0
-    with _open_output(output) as stream:
+    with open_output(output) as stream:
         n_rows = written_as.write(batches, stream, n_numbers)
     for side, share in unmatched_shares(table).items():
         if share:
@@ -60,8 +59,14 @@ def predict_file(
     return n_rows
 
 
+def require_other_file(output: Path | None, file: str) -> None:
+    source = Path(file).expanduser()
+    if output and output.exists() and source.exists() and output.samefile(source):
+        raise InputError(f"the output would overwrite the input {file}")
+
+
 @contextmanager
-def _open_output(path: Path | None) -> Iterator[BinaryIO]:
+def open_output(path: Path | None) -> Iterator[BinaryIO]:
     """A file appears only when it is whole, so bad input leaves an earlier one as it was."""
     if path is None:
         # Under PYTHONUNBUFFERED, sys.stdout may write only part of what it is given, and raise nothing.

@@ -8,11 +8,12 @@ from typing import Any, Self
 from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
 from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.inference.events import infer_event_schema
 from autoctr.data.inference.roles import Roles, infer_schema
 from autoctr.data.readers.formats import open_rows
 from autoctr.data.readers.frames import Frame, is_path
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import ParseOptions, Schema, Split
+from autoctr.data.schema import ParseOptions, Retrieval, Schema, Split
 from autoctr.data.sources.finding import Source, find_source, local_path, store_frame, store_frames
 from autoctr.data.sources.side_tables import Joins, joins_of, with_joins
 from autoctr.durations import describe_duration, parse_duration
@@ -33,6 +34,10 @@ class DataOptions:
     label: str | int | Sequence[str | int] | None = None
     task: str | Sequence[str] = ()
     positive: str | Sequence[Any] = ()
+    user: str | None = None
+    item: str | None = None
+    order: str | None = None
+    keep_seen: bool = False
     drop: str | Sequence[str] = ()
     roles: Mapping[str, str] | None = None
     weight: str | None = None
@@ -49,6 +54,10 @@ class DataOptions:
     encoding: str | None = None
     date_order: str | None = None
     decimal: str | None = None
+
+    @property
+    def tasks(self) -> list[str]:
+        return [kind.strip().lower() for kinds in _listed(self.task) for kind in kinds.split(",")]
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -73,10 +82,11 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
         given = given.replace(feedback_delay=describe_duration(seconds))
     labels = options.label if isinstance(options.label, list | tuple) else [options.label]
     first, *others = [None if label is None else str(label) for label in labels] or [None]
+    retrieval = _retrieval(options, given.retrieval)
     roles = {
         "label": first,
         "other_labels": others,
-        "task": [kind.strip().lower() for kinds in _listed(options.task) for kind in kinds.split(",")],
+        "task": [] if retrieval else options.tasks,
         "positive": [str(value) for value in _listed(options.positive)],
         "drop": [options.drop] if isinstance(options.drop, str) else [str(name) for name in options.drop],
         "others": {str(name): str(role).strip().lower() for name, role in (options.roles or {}).items()},
@@ -93,8 +103,24 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
     place, source = source_of(_with_held_out(data, options), parse_options, observer)
     joins = joins_of(options.join, data_folder()) or given.joins
     source = with_joins(source, joins, data_folder(), parse_options)
-    schema = infer_schema(source.splits["train"], checked_roles)
+    if retrieval:
+        schema = infer_event_schema(source.splits["train"], source.sides, retrieval, checked_roles)
+    else:
+        schema = infer_schema(source.splits["train"], checked_roles)
     return Reading(place, source, schema.replace(joins=tuple(side.join for side in source.sides)))
+
+
+def _retrieval(options: DataOptions, given: Retrieval | None) -> Retrieval | None:
+    """The schema file's columns of events, with the options in place of what they set."""
+    asked = {name: value for name in Retrieval.model_fields if (value := getattr(options, name))}
+    if options.tasks != ["retrieval"] and not given:
+        if asked:
+            raise InputError(f"--{next(iter(asked)).replace('_', '-')} goes with --task retrieval")
+        return None
+    settings = dict(given or ()) | asked
+    if not {"user", "item"} <= settings.keys():
+        raise InputError("retrieval needs the columns of its events: pass --user COLUMN and --item COLUMN")
+    return Retrieval.from_user(settings, "bad option")
 
 
 def _with_held_out(data: Frame | PathName, options: DataOptions) -> Frame | PathName:

@@ -78,7 +78,7 @@ def refit(
         raise InputError("the model's own rows are joined already; name the data to join newer tables to")
     with model_folder(model, choice) as folder:
         # What it has observed since may hold the outcomes of the very rows that are to be learned.
-        old = load_model(folder, choice, as_trained=True)
+        old = load_model(folder, choice, as_trained=True).require_scorer()
         choice = choice or choices_in(folder)[0]
     parse_options = parse_options_of(encoding or old.encoder.schema.encoding, None, None)
     old = with_newer_tables(old, join, parse_options)

@@ -59,6 +59,10 @@ def search(
     label: str | int | Sequence[str | int] | None = None,
     task: str | Sequence[str] = (),
     positive: str | Sequence[Any] = (),
+    user: str | None = None,
+    item: str | None = None,
+    order: str | None = None,
+    keep_seen: bool = False,
     drop: str | Sequence[str] = (),
     weight: str | None = None,
     group: str | None = None,
@@ -97,7 +101,7 @@ def search(
     options = _Options.from_user({"budget": budget, "metric": metric, "seed": seed}, "bad option")
     limits = Limits.from_user({"max_latency": max_latency, "max_size": max_size}, "bad option")
     register = register and checked_registry_name(register)
-    searched = Space.read(space).model_dump(mode="json", exclude_defaults=True)
+    searched = Space.read(space)
     profile = Trainer.read("auto" if trainer is None else trainer)
     data_options = DataOptions(
         valid=valid,
@@ -106,6 +110,10 @@ def search(
         label=label,
         task=task,
         positive=positive,
+        user=user,
+        item=item,
+        order=order,
+        keep_seen=keep_seen,
         drop=drop,
         roles=roles,
         weight=weight,
@@ -125,11 +133,16 @@ def search(
     )
     with explaining_full_disk(), observing(_observer) as observer:
         reading = read_data(data, data_options, observer)
+        is_retrieval = reading.schema.retrieval is not None
+        if is_retrieval and limits != Limits():
+            raise InputError("--max-latency and --max-size do not apply to retrieval")
+        searched = Space.read("retrieval") if is_retrieval and space == "default" else searched
+        searched.require_suited(is_retrieval)
         problem = Problem(
             files=input_digests(reading.source, reading.schema),
             columns=reading.schema,
-            space=searched,
-            metric=metric_for(reading.schema.label.predicted_as, options.metric),
+            space=searched.model_dump(mode="json", exclude_defaults=True),
+            metric=metric_for(reading.schema.kind, options.metric),
             limits=limits,
             seed=seed,
         )

@@ -81,7 +81,7 @@ class Display(Observer):
 
     def searched(self, summary: "Summary") -> None:
         if summary.baseline and not (self._summary and self._summary.baseline):
-            self.note(f"Baseline (tuned LR): validation {summary.baseline.valid.text}")
+            self.note(f"Baseline ({summary.baseline.model}): validation {summary.baseline.valid.text}")
         self._summary = summary
         self._trials_began_at = time.time()
         self._ended_before = len(_ended(summary))

@@ -54,6 +54,31 @@ def predict(
         )
 
 
+@app.command(epilog="Example: autoctr recommend shop events.csv -k 10 -o top.csv")
+def recommend(
+    model: options.Model,
+    file: options.Events,
+    k: options.K = 10,
+    output: options.Output = None,
+    keep_seen: options.KeepSeen = False,
+    rank_with: options.RankWith = None,
+    single: options.Single = False,
+    encoding: options.Encoding = None,
+    date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
+) -> None:
+    """Write the next items for each user in a file of events: user, rank, item and score."""
+    from autoctr.api.reading import parse_options_of
+    from autoctr.api.recommend import recommend_file
+
+    parse_options = parse_options_of(encoding, date_order, decimal)
+    loaded = autoctr.load(model, _choice(single, light=False))
+    note = partial(print, file=sys.stderr)
+    n_users = recommend_file(loaded, file, parse_options, output, k, keep_seen, rank_with, note)
+    if output:
+        note(f"Wrote the items of {n_users:,} users to {output}")
+
+
 @app.command(epilog="Example: autoctr evaluate avazu test.csv")
 def evaluate(
     model: options.Model,

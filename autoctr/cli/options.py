@@ -34,8 +34,18 @@ Label = Annotated[
     _option("--label", "COLUMN", "The label's name or number. Repeatable: the first chooses the winner."),
 ]
 Task = Annotated[
-    list[str] | None, _option("--task", "KIND", "binary, amount or class. Repeat it in the labels' order.")
+    list[str] | None,
+    _option("--task", "KIND", "binary, amount or class, in the labels' order; or retrieval."),
 ]
+User = Annotated[str | None, _option("--user", "COLUMN", "For retrieval: whose event a row is.")]
+Item = Annotated[str | None, _option("--item", "COLUMN", "For retrieval: what the user chose.")]
+Order = Annotated[
+    str | None, _option("--order", "COLUMN", "For retrieval: the events' time, or their number.")
+]
+KeepSeen = Annotated[bool, _option("--keep-seen", None, "Also recommend items that the user has had.")]
+Events = Annotated[str, _argument("FILE", "The users' events so far, with the columns of the search's log.")]
+K = Annotated[int, _option("-k", "N", "How many items each user gets.")]
+RankWith = Annotated[str | None, _option("--rank-with", "MODEL", "Order 100 candidates by this click model.")]
 Join = Annotated[
     list[str] | None,
     _option("--join", "FILE[:COLUMN]", "A side table, joined on the shared or the named column. Repeatable."),
@@ -89,7 +99,9 @@ NewName = Annotated[str | None, _option("--name", "NAME", "The search's name; th
 Space = Annotated[str, _option("--space", "SPACE", "default, autofis, crosses, or a YAML file.")]
 Metric = Annotated[
     str,
-    _option("--metric", "METRIC", "What decides: logloss, auc, group_auc, mrr, ndcg, rmse or accuracy."),
+    _option(
+        "--metric", "METRIC", "What decides: logloss, auc, group_auc, mrr, ndcg, rmse, accuracy or recall."
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the split, the sampler and each trial.")]
 MaxLatency = Annotated[

@@ -48,7 +48,7 @@ def print_search(summary: Summary, show_all: bool = False) -> None:
     _print_damage(console, summary)
     name = summary.name
     commands = {
-        "finished": [f"autoctr predict {name} FILE -o out.csv"],
+        "finished": [summary.next_command],
         "interrupted": [f"autoctr resume {name}"],
     }.get(summary.state, [])
     commands.append(f"autoctr report {name}" if show_all else f"autoctr show {name} --all")

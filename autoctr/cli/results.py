@@ -27,11 +27,11 @@ def print_result(summary: "Summary") -> None:
     print_interactions(console, summary, _N_INTERACTIONS)
     name = summary.name
     commands = [
-        [f"autoctr predict {name} FILE -o out.csv", "score new rows"],
+        [summary.next_command, "list users' next items" if summary.is_retrieval else "score new rows"],
         [f"autoctr report {name}", "the result as a page"],
         *(
             [[f"autoctr refit {name}", "learn from the test rows too"]]
-            if summary.test and summary.relearning
+            if summary.test and summary.relearning and not summary.is_retrieval
             else []
         ),
         [f"autoctr export {name} DIR", "a folder to ship"],
@@ -108,6 +108,8 @@ def print_interactions(console: Console, summary: "Summary", limit: int | None) 
                 rows,
             ),
         )
+    elif summary.is_retrieval:
+        print_section(console, table(*tables.family_table(summary)))
     elif summary.state == "finished":
         console.print("\nNo interaction was found that surely helps.")
     print_rest(console, summary, len(summary.interactions) - len(rows))

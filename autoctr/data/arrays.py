@@ -94,6 +94,23 @@ class FieldRows:
         return FieldRows(self.ids[rows], self.signals[rows], tokens, self.vectors, past)
 
 
+ITEM, HISTORY, SEEN, USER_TRAITS = range(4)
+"""For retrieval a row is an event, with these fields. Only rows to be scored list the items seen."""
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """What retrieval chooses from. Ids run from 1."""
+
+    traits: Array
+    """[ids, places]: the ids of what a side table says of each item, filled up with 0."""
+    is_timed: bool
+    """Whether the rows are in the order of a time that all users share."""
+
+    def __len__(self) -> int:
+        return len(self.traits) - 1
+
+
 @dataclass(frozen=True)
 class Rows:
     fields: tuple[FieldRows, ...]
@@ -115,6 +132,8 @@ class Rows:
     all_labels: Array | None = None
     """Where there are several: [rows, labels] as float32, with NaN for a missing one."""
     several: Outputs | None = None
+    items: Items | None = None
+    """Set for retrieval, where a model gives each row a list of ids in place of logits."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -122,7 +141,7 @@ class Rows:
     def __getitem__(self, rows: Array | slice) -> "Rows":
         arrays = {name: array[rows] for name, array in self.arrays.items()}
         fields = tuple(field[rows] for field in self.fields)
-        return Rows(fields, task=self.task, several=self.several, **arrays)
+        return Rows(fields, task=self.task, several=self.several, items=self.items, **arrays)
 
     @classmethod
     def of(cls, fields: tuple[FieldRows, ...], outputs: Outputs, **arrays: Any) -> Self:

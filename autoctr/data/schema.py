@@ -195,12 +195,26 @@ class Join(Config):
         return Path(self.file).match("frame-*.parquet")
 
 
+class Retrieval(Config):
+    """The columns of a log of events, from which each user's next items are found."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    user: str
+    item: str
+    order: str | None = None
+    """A time or a number. Without it, the events are in the order of the rows."""
+    keep_seen: bool = False
+    """Whether an item that a user has had may be recommended again."""
+
+
 class Schema(Config):
     format: int = 1
     """The format whose rules read the cells. A model keeps those that it was trained with."""
     columns: tuple[Column, ...] = ()
     label_order: tuple[str, ...] = ()
     """Several labels, the one that chooses the winner first. By default they are in the columns' order."""
+    retrieval: Retrieval | None = None
     split: Split = Split()
     joins: tuple[Join, ...] = ()
     encoding: str | None = None
@@ -245,6 +259,11 @@ class Schema(Config):
         places = {name_key(name): place for place, name in enumerate(self.label_order)}
         labels.sort(key=lambda label: places.get(name_key(label.name), len(places)))
         return [label.replace(may_be_missing=True) for label in labels]
+
+    @property
+    def kind(self) -> str:
+        """The task that chooses the winner."""
+        return "retrieval" if self.retrieval else self.label.task
 
     @property
     def outputs(self) -> Outputs:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from autoctr.data.arrays import Array, Ragged, Rows
 from autoctr.models.batch import PADDING, Batch
-from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
+from autoctr.models.table_network import TableNetwork
 
 SCORING_ROWS = 2048
 CPU = torch.device("cpu")
@@ -94,12 +94,12 @@ def shared_tensor(array: Array) -> Tensor:
 
 
 @torch.no_grad()
-def score(network: Network, feed: Feed) -> Tensor:
+def score(network: TableNetwork, feed: Feed) -> Tensor:
     """The logit of each row."""
-    return torch.cat([torch.zeros(0, device=feed.device), *map(network, feed.in_order())])
+    return torch.cat(list(map(network, feed.in_order())) or [torch.zeros(0, device=feed.device)])
 
 
-def logits_of(network: Network, rows: Rows) -> Array:
+def logits_of(network: TableNetwork, rows: Rows) -> Array:
     return score(network, Feed(rows, network.spec)).double().numpy()
 
 

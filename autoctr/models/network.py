@@ -1,7 +1,5 @@
 """Builds the network that a spec describes."""
 
-from typing import Self
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,22 +7,20 @@ from torch.nn import functional
 from autoctr.models.architecture import Tower
 from autoctr.models.batch import Batch, Features, Shape
 from autoctr.models.block import Block
-from autoctr.models.blocks.simple import Gates
 from autoctr.models.embedding import Embedding
 from autoctr.models.heads import logits_and_shapes, shared_tower
 from autoctr.models.inputs import FromPast, Items, Pieces
 from autoctr.models.layers import Dropout
-from autoctr.models.normalisation import BatchNorm
 from autoctr.models.products import Products
 from autoctr.models.spec import NetworkSpec
+from autoctr.models.table_network import TableNetwork
 
 _INITIAL_EXTRA_SPREAD = 0.05
 
 
-class Network(nn.Module):
+class Network(TableNetwork):
     def __init__(self, spec: NetworkSpec) -> None:
-        super().__init__()
-        self.spec = spec
+        super().__init__(spec)
         n_fields = len(spec.fields)
         size = spec.embedding_size
         n_signals = len(spec.signals)
@@ -103,39 +99,3 @@ class Network(nn.Module):
         joined = torch.cat([vectors.flatten(1), *flat], dim=1) if flat else vectors.flatten(1)
         features = Features(vectors, self.input_dropout(joined), linear, products, extras)
         return features, dict(zip(self._keepers, own, strict=True)), loss
-
-    @property
-    def gates(self) -> nn.Parameter | None:
-        return next((block.gates for block in self.modules() if isinstance(block, Gates)), None)
-
-    @property
-    def n_bytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.state_dict().values())
-
-    @property
-    def norms(self) -> list[BatchNorm]:
-        return [module for module in self.modules() if isinstance(module, BatchNorm) and len(module.mean)]
-
-    @torch.no_grad()
-    def calibrate(self, batch: Batch) -> None:
-        """Switch to scoring, with the normalisation statistics of these training rows."""
-        self.eval()
-        if norms := self.norms:
-            for norm in norms:
-                norm.is_calibrating = True
-            self(batch)
-            for norm in norms:
-                norm.is_calibrating = False
-
-    def to_tensors(self) -> dict[str, Tensor]:
-        """Return the weights, and the spec as the bytes of its JSON."""
-        weights = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
-        weights["spec"] = torch.tensor(list(self.spec.model_dump_json().encode()), dtype=torch.uint8)
-        return weights
-
-    @classmethod
-    def from_tensors(cls, weights: dict[str, Tensor]) -> Self:
-        with torch.random.fork_rng(devices=[]):
-            network = cls(NetworkSpec.model_validate_json(weights.pop("spec").numpy().tobytes()))
-        network.load_state_dict(weights)
-        return network.eval()

@@ -21,10 +21,11 @@ _KINDS: dict[str, type["Predictor"]] = {}
 class Predictor(ABC):
     kind: ClassVar[str]
 
-    def __init_subclass__(cls, kind: str) -> None:
+    def __init_subclass__(cls, kind: str | None = None) -> None:
         """Register the class under the name by which its files are known."""
-        cls.kind = kind
-        _KINDS[kind] = cls
+        if kind is not None:
+            cls.kind = kind
+            _KINDS[kind] = cls
 
     @property
     @abstractmethod
@@ -55,13 +56,13 @@ class Predictor(ABC):
         """Return each row's logit. Several threads may call this at once."""
 
     @property
-    @abstractmethod
     def module(self) -> nn.Module:
-        """It holds the tensors that `traced_logits` reads."""
+        """For ONNX: it holds the tensors that `traced_logits` reads."""
+        raise NotImplementedError
 
-    @abstractmethod
     def traced_logits(self, batch: Batch) -> Tensor:
         """Return the logits by operations that ONNX has. The batch has its own fields, with all signals."""
+        raise NotImplementedError
 
     @abstractmethod
     def to_tensors(self) -> dict[str, Tensor]: ...
@@ -82,6 +83,7 @@ class Predictor(ABC):
         kind = tensors.pop("kind").numpy().tobytes().decode() if "kind" in tensors else "network"
         if kind not in _KINDS:
             import_modules_of("autoctr.models")
+            import_modules_of("autoctr.models.retrieval")
         return _KINDS[kind].from_tensors(tensors)
 
 

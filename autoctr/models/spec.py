@@ -94,6 +94,25 @@ class HeadsSpec(Config):
         return sum(self.widths) + sum(self.shapes)
 
 
+class RetrievalSettings(Config):
+    negatives: NonNegativeInt = 1024
+    """How many items are drawn for each step's softmax. With 0, it is over all items."""
+    temperature: NonNegativeFloat = 0.1
+    """Vectors have length 1, and their product is divided by this. With 0, they keep their lengths."""
+    dropout: float = Field(0.3, ge=0, lt=1)
+    tree: Literal["learned", "random"] = "learned"
+    """TDM's first tree: from the item vectors of a short run of two towers, or by chance."""
+    reclusterings: NonNegativeInt = 1
+    """How often TDM's tree is then built anew, from its own leaves."""
+    beam: PositiveInt = 128
+
+
+class RetrievalSpec(RetrievalSettings):
+    family: Literal["two_towers", "sasrec", "tdm"]
+    n_item_traits: NonNegativeInt
+    trait_places: NonNegativeInt
+
+
 class NetworkSpec(Config):
     fields: tuple[FieldSize, ...]
     towers: tuple[TowerSpec, ...]
@@ -112,6 +131,8 @@ class NetworkSpec(Config):
     n_signals: int = len(SIGNALS)
     """How many signals the data has for each field."""
     heads: HeadsSpec | None = None
+    retrieval: RetrievalSpec | None = None
+    """Set for a `Retriever`, which has no towers of blocks."""
 
     @property
     def blocks(self) -> list[BlockSpec]:

@@ -3,18 +3,30 @@
 import torch
 from torch import Tensor, nn
 
+from autoctr.models.layers import Dropout
+
 MASKED = -1e4
 _BRANCH_GAIN = 0.1
+"""The branches work on normalised numbers, which are far larger than embeddings."""
 
 
 class TransformerXl(nn.Module):
     """Attention looks only backwards, so the padding at the end of a history needs no mask."""
 
-    def __init__(self, size: int, n_heads: int, depth: int, segment: int, memory: int) -> None:
+    def __init__(
+        self,
+        size: int,
+        n_heads: int,
+        depth: int,
+        segment: int,
+        memory: int,
+        gain: float = _BRANCH_GAIN,
+        dropout: float = 0,
+    ) -> None:
         super().__init__()
         self._segment = segment
         self._memory = memory
-        self.layers = nn.ModuleList(_Layer(size, n_heads) for _ in range(depth))
+        self.layers = nn.ModuleList(_Layer(size, n_heads, gain, dropout) for _ in range(depth))
 
     def forward(self, events: Tensor) -> Tensor:
         """Map events, as [rows, places, size] with the oldest first, to states of the same shape."""
@@ -28,8 +40,10 @@ class TransformerXl(nn.Module):
 
 
 class _Layer(nn.Module):
-    def __init__(self, size: int, n_heads: int) -> None:
+    def __init__(self, size: int, n_heads: int, gain: float, dropout: float) -> None:
         super().__init__()
+        self._gain = gain
+        self.dropout = Dropout(dropout)
         self._heads = (n_heads, size // n_heads)
         self.norm_before = nn.LayerNorm(size, eps=1e-2)
         self.norm_between = nn.LayerNorm(size, eps=1e-2)
@@ -56,9 +70,8 @@ class _Layer(nn.Module):
         scores = scores + torch.einsum("rihd,ijhd->rhij", queries + self.distance_bias, codes)
         attention = (scores / self._heads[1] ** 0.5).masked_fill(distances < 0, MASKED).softmax(dim=3)
         attended = torch.einsum("rhij,rjhd->rihd", attention, values).flatten(2)
-        # The branches work on normalised numbers, which are far larger than embeddings.
-        segment = segment + _BRANCH_GAIN * self.output(attended)
-        return segment + _BRANCH_GAIN * self.feed_forward(self.norm_between(segment))
+        segment = segment + self._gain * self.dropout(self.output(attended))
+        return segment + self._gain * self.dropout(self.feed_forward(self.norm_between(segment)))
 
     def _by_head(self, vectors: Tensor) -> Tensor:
         return vectors.reshape(-1, int(vectors.shape[1]), *self._heads)

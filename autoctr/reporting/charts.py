@@ -58,8 +58,8 @@ def progress(summary: Summary, width: int = WIDE) -> Figure:
     axes.step(steps, np.append(best, best[-1]), where="post", color=_BLUE, label="best so far")
 
     references = [best[-1]]
-    baseline = summary.baseline.valid if summary.baseline else None
-    for scores, colour, label in ((baseline, _GREY, "tuned LR"), (summary.valid, _ORANGE, "winner")):
+    baseline, title = (summary.baseline.valid, summary.baseline.model) if summary.baseline else (None, "")
+    for scores, colour, label in ((baseline, _GREY, title), (summary.valid, _ORANGE, "winner")):
         if scores:
             references.append(_value(scores, metric))
             axes.axhline(references[-1], color=colour, linestyle="--", lw=1.2, label=label)
@@ -80,7 +80,7 @@ def frontier(summary: Summary) -> Figure:
 
     references = []
     for name, choice in summary.choices.items():
-        marker, size = _CHOICE_MARKERS[name]
+        marker, size = _CHOICE_MARKERS.get(name, ("v" if name == "popularity" else "^", 36))
         references.append(_value(choice.valid, metric))
         axes.scatter(choice.latency_ms, references[-1], size, _ORANGE, marker=marker, lw=0, label=name)
     shortest, longest = axes.dataLim.intervalx

@@ -91,6 +91,8 @@ def _scores(valid: Scores | None, test: Scores | None) -> dict[str, float]:
 
 
 def _diagnostics(summary: Summary) -> Diagnostics:
+    if summary.is_retrieval:
+        raise InputError("a search for retrieval has only the leaderboard")
     if summary.diagnostics is None:
         why = "is a refit" if summary.refit else f"is {summary.state}"
         raise InputError(f"only a finished search has this table, and {summary.name!r} {why}")

@@ -29,6 +29,8 @@ MEANINGS = {
     "auc": "How often a clicked row scores above an unclicked one. Guessing gives 0.5, and 1 is perfect.",
     "accuracy": "How often the likeliest class is the right one.",
     "rmse": "The root of the mean squared error, in the amount's own unit. Lower is better.",
+    "recall": "How often a user's next item is among the ten that are recommended.",
+    "ndcg": "Counts a hit for more the higher it is listed. It is 1 if every hit comes first.",
     "logloss": "How far the probabilities are from what happened. Lower is better.",
     "deviance": "How far the predicted amounts are from the real ones, for their size. Lower is better.",
 }
@@ -82,7 +84,7 @@ def _charts(summary: Summary, result: Result | None) -> dict[str, Markup]:
         figures["wide_progress"] = charts.progress(summary, charts.WIDE)
         figures["narrow_progress"] = charts.progress(summary, charts.NARROW)
         figures["frontier"] = charts.frontier(summary)
-    if result:
+    if result and result.diagnostics:
         kind = summary.rows.task if summary.rows else "binary"
         figures["calibration"] = charts.calibration(result.diagnostics.calibration, kind)
     return {name: charts.as_svg(figure) for name, figure in figures.items()}

@@ -10,10 +10,11 @@ from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
 from autoctr.tuning.record.comparison import Comparison, HeadToHead
 from autoctr.tuning.record.names import describe_state, model_name
 from autoctr.tuning.record.refits import Refit
-from autoctr.tuning.record.summary import Summary, TrialSummary
+from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
 
 METRICS = tuple(METRIC_TITLES)
 _SCORE_TITLES = METRIC_TITLES | {
+    "coverage": "coverage",
     "gini": "Gini",
     "macro_f1": "macro F1",
     "normalised_entropy": "norm. entropy",
@@ -67,7 +68,8 @@ def shipped_table(summary: Summary) -> TextTable:
         f"{name} ({choice.latency_ms:.1f} ms, {choice.size_mb:.3g} MB)": choice.test or choice.valid
         for name, choice in summary.choices.items()
     }
-    models["tuned LR"] = summary.baseline.test or summary.baseline.valid
+    if summary.baseline.model not in summary.choices:
+        models[summary.baseline.model] = summary.baseline.test or summary.baseline.valid
     return score_table("test rows" if summary.test else "validation rows", _with_position_rows(models))
 
 
@@ -98,7 +100,15 @@ def gain_table(summary: Summary) -> TextTable:
         gain = getattr(summary.comparison, name)
         if gain is not None:
             rows.append([METRIC_TITLES[name], score_with_interval(winner, name), str(gain)])
-    return TextTable(["with 95% intervals", ">winner", ">better than the tuned LR by"], rows)
+    rival = summary.baseline.model if summary.is_retrieval and summary.baseline else "the tuned LR"
+    return TextTable(["with 95% intervals", ">winner", f">better than {rival} by"], rows)
+
+
+def family_table(summary: Summary) -> TextTable:
+    """Return the best trial of each family of retrievers."""
+    best = {trial.architecture: trial for trial in reversed(ranked(summary.trials, summary.metric))}
+    rows = trial_table(ranked(best.values(), summary.metric), summary.metric)
+    return rows._replace(headings=[rows.headings[0], "each family's best", *rows.headings[2:]])
 
 
 def head_to_head_table(comparison: HeadToHead) -> TextTable:

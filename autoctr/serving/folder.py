@@ -20,6 +20,7 @@ from autoctr.models.predictor import Predictor
 from autoctr.serving.concurrency import prepare_for_forks
 from autoctr.serving.model import Model, Part
 from autoctr.serving.observed import with_observed
+from autoctr.serving.recommender import Recommender
 from autoctr.serving.shares import Shares
 from autoctr.storage import file_checksum, staged
 from autoctr.tasks.task import Calibration
@@ -106,7 +107,8 @@ def load_model(folder: Path, choice: str | None = None, *, as_trained: bool = Fa
             )
             for p in stored.parts
         ]
-        model = Model(encoder, parts, stored.calibration, stored.expected_shares, stored.importances)
+        learned = (stored.calibration, stored.expected_shares, stored.importances)
+        model = Recommender(encoder, parts) if encoder.catalogue else Model(encoder, parts, *learned)
     model.examples, _ = load_examples(folder, choice)
     # Kernels are compiled and look-up tables built now, and not in each worker at its first request.
     model.predict_table(model.examples)
@@ -137,7 +139,7 @@ def choices_in(folder: Path) -> list[str]:
 
 def require_agreement(found: Array, expected: Array, what: str) -> None:
     # An amount is the exponential of its logit, and so errs in proportion to its size.
-    gap = (np.abs(found - expected) / np.where(expected > 1, 10 * expected, 1)).max(initial=0)
+    gap = (np.abs(found - expected) / np.where(np.abs(expected) > 1, 10 * np.abs(expected), 1)).max(initial=0)
     if np.isnan(gap) or gap > TOLERANCE:
         raise AutoCTRError(f"{what} differs from the search's own predictions by up to {gap:.2g}")
 

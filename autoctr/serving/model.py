@@ -28,6 +28,7 @@ from autoctr.serving.explaining import Explainer
 from autoctr.serving.onnx_layout import onnx_inputs
 from autoctr.serving.ranking import encode_request
 from autoctr.serving.shares import Shares, column_counters, expected_shares
+from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Calibration
 
 RawRows: TypeAlias = Frame | str | PathLike[str]
@@ -72,7 +73,6 @@ class Model:
         encoder = encoder.first(max(part.predictor.n_fields for part in parts))
         is_past_unread = encoder.pasts and not (encoder.is_live or any(part.predictor.past for part in parts))
         self.encoder = encoder.with_pasts({}) if is_past_unread else encoder
-        self.outputs = encoder.outputs
         self.parts = list(parts)
         self.calibration = calibration or Calibration()
         self.expected = dict(expected or expected_shares(self.encoder))
@@ -81,6 +81,15 @@ class Model:
         self.examples: ArrowTable | None = None
         """A stored model's raw example rows."""
         self._counters = column_counters(self.encoder)
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.encoder.outputs
+
+    def require_scorer(self) -> Self:
+        if self.encoder.catalogue:
+            raise InputError("this model retrieves items and scores no rows; use `recommend`")
+        return self
 
     def copy(self) -> Self:
         """The same model, with a past of its own."""
@@ -102,6 +111,7 @@ class Model:
         Column order and extra columns do not matter. Unseen and missing values always score, and a
         `DriftWarning` names a column that has far more of them than expected. Threads may share a model.
         """
+        self.require_scorer()
         with lock_for(rows):
             return self.presented(self.predict_table(open_rows(rows, self.encoder.schema), warns=True), rows)
 
@@ -116,6 +126,7 @@ class Model:
         return pd.DataFrame(parts, rows.index if isinstance(rows, pd.DataFrame) else None, explainer.names)
 
     def explainer(self) -> Explainer:
+        self.require_scorer()
         assert self.examples is not None
         if self.outputs.widths[0] > 1:
             raise InputError(
@@ -130,6 +141,7 @@ class Model:
 
         It gives what `predict` would for the two together, but reads the context once and checks no drift.
         """
+        self.require_scorer()
         with lock_for(candidates):
             rows = encode_request(self.encoder, context, candidates)
             logits = self.corrected_logits(rows) if len(rows) else self.outputs.blank(0)
@@ -144,7 +156,7 @@ class Model:
 
     def onnx_inputs(self, frame: Frame) -> dict[str, Array]:
         """Turn raw rows into the inputs of the graph that `export` writes with the format `onnx`."""
-        return self.onnx_inputs_of(as_table(frame))
+        return self.require_scorer().onnx_inputs_of(as_table(frame))
 
     def presented(self, predictions: Array, rows: object = None) -> Any:
         if predictions.ndim == 1:

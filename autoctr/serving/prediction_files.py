@@ -56,7 +56,7 @@ def _write_delimited(
         writer.writerows(
             zip(
                 *map(_without_formulas, kept),
-                *(_digits(own) or _without_formulas(own) for own in numbers),
+                *(_digits(own, "") or _without_formulas(own) for own in numbers),
                 strict=True,
             )
         )
@@ -72,7 +72,9 @@ def _write_json_lines(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_num
         kept, numbers = batch.columns[:-n_numbers], batch.columns[-n_numbers:]
         lines = []
         for values in zip(
-            *map(_json_cells, kept), *(_digits(own) or _json_cells(own) for own in numbers), strict=True
+            *map(_json_cells, kept),
+            *(_digits(own, "null") or _json_cells(own) for own in numbers),
+            strict=True,
         ):
             pairs = (f"{key}: {value}" for key, value in zip(keys, values, strict=True))
             lines.append("{" + ", ".join(pairs) + "}\n")
@@ -92,11 +94,11 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_number
     return n_rows
 
 
-def _digits(numbers: pa.Array) -> list[str]:
+def _digits(numbers: pa.Array, missing: str) -> list[str]:
     """Nothing for a class's likeliest value, which is text."""
     if not pa.types.is_floating(numbers.type):
         return []
-    return [f"{value:.9g}" for value in numbers.to_numpy().tolist()]
+    return [missing if math.isnan(value) else f"{value:.9g}" for value in numbers.to_numpy(False).tolist()]
 
 
 def _without_formulas(text: pa.Array) -> list[str | None]:

@@ -13,6 +13,7 @@ from autoctr.errors import InputError
 from autoctr.serving.concurrency import lock_for
 from autoctr.serving.drift import MIN_ROWS
 from autoctr.serving.model import Model
+from autoctr.serving.recommender import Recommender
 
 _POOLED_ROWS = 200
 
@@ -25,6 +26,8 @@ class RequestScorer:
         self._pooled: list[dict[str, Any]] = []
 
     def predict(self, request: Frame) -> Any:
+        if isinstance(self._model, Recommender):
+            return self._model.recommend(_without_scalar_arrays(request))
         with lock_for(request):
             table = self._table(request)
             probabilities = self._model.predict_table(table, warns=True)

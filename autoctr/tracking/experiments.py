@@ -55,7 +55,7 @@ def runs_of(client: "MlflowClient", experiment_id: str, search_id: str) -> "list
 def save_view(client: "MlflowClient", experiment_id: str, manifest: Manifest) -> None:
     """Store a view of the search's runs, best first and with their scores, as the UI's Share button does."""
     metric = manifest.problem.metric
-    main = reversed(MAIN_METRICS[manifest.problem.columns.label.task])
+    main = reversed(MAIN_METRICS[manifest.problem.columns.kind])
     scores = dict.fromkeys(f"metrics.`valid_{name}`" for name in (metric, *main))
     columns = [*scores, "tags.`role`", "tags.`state`", f"metrics.`test_{metric}`", "metrics.`latency_ms`"]
     view = {

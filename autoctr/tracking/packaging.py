@@ -39,8 +39,11 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
         # A value may come as a number, text or a list, and a column's role decides how it is read.
         inputs = Schema([ColSpec(AnyType(), name, required=False) for name in examples.names])
         outputs = Schema([TensorSpec(probabilities.dtype, (-1,))])
-        if probabilities.ndim > 1:
-            columns = load_encoder(folder).outputs.columns(probabilities).items()
+        encoder = load_encoder(folder)
+        if encoder.catalogue:
+            outputs = Schema([ColSpec(AnyType(), name) for name in ("user", "rank", "item", "score")])
+        elif probabilities.ndim > 1:
+            columns = encoder.outputs.columns(probabilities).items()
             outputs = Schema(
                 [ColSpec("double" if own.dtype.kind == "f" else "string", name) for name, own in columns]
             )

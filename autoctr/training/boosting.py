@@ -114,7 +114,8 @@ class Boosting(Run):
         settings = self._settings()
         columns = [self._inputs.columns(rows).T for rows in (self._train, self._valid)]
         outputs = self._train.outputs
-        starts = [outputs.split(self.predictor.logits(rows)) for rows in (self._train, self._valid)]
+        logits = (self.predictor.logits(rows) for rows in (self._train, self._valid))
+        starts = [[own.copy() for own in outputs.split(all_labels)] for all_labels in logits]
         grown: list[list[Node]] = []
         train = None
         for label, width in enumerate(outputs.widths):

@@ -8,6 +8,7 @@ from autoctr.models.trees import TreeInputs, TreesPredictor
 from autoctr.training.boosting import Boosting, TreeRecipe
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe
+from autoctr.training.retrieval import RetrievalLearner
 from autoctr.training.run import RunOptions
 
 
@@ -48,4 +49,4 @@ class TreeLearner(Config):
         return self.replace(recipe=self.recipe.replace(learning_rate=rate_share * self.recipe.learning_rate))
 
 
-Learner = NetworkLearner | TreeLearner
+Learner = NetworkLearner | TreeLearner | RetrievalLearner

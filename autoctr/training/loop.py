@@ -13,14 +13,14 @@ from torch import Tensor
 from autoctr.data.arrays import Array, Rows
 from autoctr.errors import TrainingError
 from autoctr.models.feed import Feed, score
-from autoctr.models.network import Network
-from autoctr.models.predictor import NetworkPredictor
+from autoctr.models.predictor import Predictor
 from autoctr.models.spec import NetworkSpec
+from autoctr.models.table_network import TableNetwork
 from autoctr.training.averaging import Average
 from autoctr.training.batches import BatchSource, ShuffledRows
 from autoctr.training.grda import Grda
 from autoctr.training.metrics import scores
-from autoctr.training.objective import Objective
+from autoctr.training.objective import LabelObjective, Objective
 from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.run import Run, RunOptions
@@ -46,16 +46,16 @@ class Training(Run):
         valid: Rows,
         run_options: RunOptions,
         gate_threshold: float | None = None,
-        start: Network | None = None,
+        start: TableNetwork | None = None,
         batch_source: type[BatchSource] = ShuffledRows,
+        objective: Objective[Any] | None = None,
     ) -> None:
         super().__init__(run_options)
         self._recipe = recipe
         self._team = run_options.team
         torch.manual_seed(run_options.seed)
-        self.network = Network(spec)
-        objective = Objective(train, recipe)
-        objective.start(self.network)
+        self._objective = objective or LabelObjective(train, recipe)
+        self.network: Any = self._objective.build(spec)
         if start:
             self.network.load_state_dict(start.state_dict())
         self._device = _place(self.network, run_options.runtime)
@@ -68,7 +68,7 @@ class Training(Run):
         if gates is not None and gate_threshold is not None:
             grda = Grda(gates.data, gate_threshold, self._schedule.n_steps)
         self._searches_gates = grda is not None
-        self._stepper = Stepper(self.network, objective, recipe, run_options.runtime, self._team, grda)
+        self._stepper = Stepper(self.network, self._objective, recipe, run_options.runtime, self._team, grda)
         self._average = Average(self.network, recipe.averaging, self._schedule.n_steps)
 
         self.step = 0
@@ -99,8 +99,8 @@ class Training(Run):
         self.network.eval()
 
     @property
-    def predictor(self) -> NetworkPredictor:
-        return NetworkPredictor(self.network.cpu())
+    def predictor(self) -> Predictor:
+        return self._objective.predictor(self.network.cpu())
 
     def valid_logits(self) -> Array:
         return self._team.gather(score(self.network, self._valid)).cpu().numpy()
@@ -215,7 +215,7 @@ class Training(Run):
         self.step, self._rows_seen, self._seconds = state["counters"]
 
 
-def _place(network: Network, runtime: Runtime) -> torch.device:
+def _place(network: TableNetwork, runtime: Runtime) -> torch.device:
     if runtime.device == "cpu" or (runtime.device == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     device = torch.device("cuda", torch.cuda.current_device())

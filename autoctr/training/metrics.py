@@ -6,17 +6,19 @@ from typing import Literal, cast, get_args
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import Array, Rows
+from autoctr.data.arrays import ITEM, Array, Rows
 from autoctr.errors import InputError
-from autoctr.tasks.task import Task
+from autoctr.tasks import retrieval
+from autoctr.tasks.measurement import Measurement
 
 RankingMetric = Literal["group_auc", "mrr", "ndcg"]
-Metric = Literal["logloss", "auc", RankingMetric, "deviance", "rmse", "accuracy"]
+Metric = Literal["logloss", "auc", RankingMetric, "deviance", "rmse", "accuracy", "recall"]
 RANKING_METRICS: tuple[RankingMetric, ...] = get_args(RankingMetric)
 METRIC_TITLES = {
     "auc": "AUC",
     "accuracy": "accuracy",
     "rmse": "RMSE",
+    "recall": "recall@10",
     "logloss": "log loss",
     "deviance": "deviance",
     "group_auc": "group AUC",
@@ -28,6 +30,7 @@ MAIN_METRICS = {
     "binary": ("auc", "logloss"),
     "amount": ("rmse", "deviance"),
     "class": ("accuracy", "logloss"),
+    "retrieval": ("recall", "ndcg"),
 }
 LOWER_IS_BETTER = ("logloss", "deviance", "rmse")
 
@@ -45,6 +48,8 @@ class Scores(Config):
     rmse: float | None = None
     deviance: float | None = None
     """The mean Tweedie deviance, at a power of 1.5."""
+    recall: float | None = None
+    """For retrieval: how often the next item is in the top ten. `ndcg` is then of those ten too."""
     labels: Mapping[str, "Scores"] = {}
     """The scores of the other labels, by name."""
 
@@ -70,13 +75,15 @@ class Scores(Config):
 class FinalScores(Scores):
     """The scores of what `predict` gives, which knows no row's position."""
 
-    normalised_entropy: float
+    normalised_entropy: float | None = None
     """The loss over that of the best constant for these rows."""
-    predicted_over_observed: float
+    predicted_over_observed: float | None = None
     """Expected clicks or amounts over real ones. For a class, the model's confidence over its accuracy."""
     gini: float | None = None
     """How well an amount's rows are ranked: 0 is chance, and 1 is by the amounts themselves."""
     macro_f1: float | None = None
+    coverage: float | None = None
+    """For retrieval: the share of the items that are in some user's top ten."""
     intervals: dict[str, tuple[float, float]] = {}  # noqa: RUF012
     """Each score's 95% interval, over whole requests and groups."""
     n_groups: int | None = None
@@ -90,9 +97,9 @@ def as_loss(metric: str, value: float) -> float:
     return value if metric in LOWER_IS_BETTER else -value
 
 
-def metric_for(task: Task, metric: Metric) -> Metric:
+def metric_for(kind: str, metric: Metric) -> Metric:
     """The default stands for the task's own loss."""
-    return cast(Metric, task.loss_name) if metric == "logloss" else metric
+    return cast(Metric, MAIN_METRICS[kind][-1]) if metric == "logloss" else metric
 
 
 def scored_labels(rows: Rows, logits: Array) -> dict[str, tuple[Rows, Array]]:
@@ -107,10 +114,14 @@ def first_label(rows: Rows, logits: Array) -> tuple[Rows, Array]:
 
 
 def require_measurable(metric: Metric, valid: Rows) -> None:
+    if valid.items:
+        if metric not in MAIN_METRICS["retrieval"]:
+            raise InputError(f"the metric {metric} does not suit retrieval; choose from recall, ndcg")
+        return
     valid = valid.by_label[0]
     task = valid.task
     found = task.scores(valid, valid.outputs.blank(len(valid)))
-    if metric_for(task, metric) in found:
+    if metric_for(task.kind, metric) in found:
         return
     if metric not in RANKING_METRICS or task.kind != "binary":
         raise InputError(
@@ -129,6 +140,8 @@ def require_measurable(metric: Metric, valid: Rows) -> None:
 
 def scores(rows: Rows, logits: Array) -> Scores:
     """The scores that choose models. They count the position, so no model gains by guessing it."""
+    if rows.items:
+        return Scores(**{name: found.value for name, found in list_measurements(rows, logits).items()})
     others = {name: scores(*own) for name, own in scored_labels(rows, logits).items()}
     rows, logits = first_label(rows, logits)
     return Scores(**rows.task.scores(rows, rows.with_position(logits)), labels=others)
@@ -137,8 +150,12 @@ def scores(rows: Rows, logits: Array) -> Scores:
 def loss(rows: Rows, logits: Array, metric: Metric) -> float:
     """One of the first label's `scores`, as something to minimise."""
     rows, logits = first_label(rows, logits)
-    metric = metric_for(rows.task, metric)
+    metric = metric_for(rows.task.kind, metric)
     return as_loss(metric, rows.task.score(metric, rows, rows.with_position(logits)))
+
+
+def list_measurements(rows: Rows, lists: Array) -> dict[str, Measurement]:
+    return retrieval.measurements(rows.fields[ITEM].ids, lists)
 
 
 def constant_logits(rows: Rows) -> Array:
@@ -147,6 +164,12 @@ def constant_logits(rows: Rows) -> Array:
 
 
 def final_scores(rows: Rows, logits: Array) -> FinalScores:
+    if rows.items:
+        return FinalScores(
+            **scores(rows, logits).by_metric,
+            coverage=retrieval.coverage(logits, len(rows.items)),
+            intervals={name: found.interval for name, found in list_measurements(rows, logits).items()},
+        )
     others = {name: final_scores(*own) for name, own in scored_labels(rows, logits).items()}
     rows, logits = first_label(rows, logits)
     task = rows.task

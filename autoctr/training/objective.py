@@ -1,5 +1,8 @@
 """The loss that training lowers: each label's own, weighed against the others."""
 
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,6 +11,9 @@ from autoctr.data.arrays import Rows
 from autoctr.data.sampling import sample_of
 from autoctr.models.batch import Batch
 from autoctr.models.network import Network
+from autoctr.models.predictor import NetworkPredictor, Predictor
+from autoctr.models.spec import NetworkSpec
+from autoctr.models.table_network import TableNetwork
 from autoctr.tasks.amount import Amount
 from autoctr.training.recipe import Recipe
 
@@ -17,8 +23,25 @@ N_ZILN_SHAPES = 2
 _USUAL_LOSS = 0.5
 _SAMPLE_ROWS = 200_000
 
+Net = TypeVar("Net", bound=TableNetwork)
 
-class Objective:
+
+class Objective(ABC, Generic[Net]):
+    """What the training loop trains, and towards what."""
+
+    @abstractmethod
+    def build(self, spec: NetworkSpec) -> Net:
+        """An untrained network."""
+
+    @abstractmethod
+    def __call__(self, network: Net, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The loss that is reported and the whole loss, each summed over the rows."""
+
+    @abstractmethod
+    def predictor(self, network: Net) -> Predictor: ...
+
+
+class LabelObjective(Objective[Network]):
     """Each label's loss is divided by that of a constant, so that its weight means the same for any label.
 
     The factors are fixed for a run, and so do not depend on how a batch is shared among workers.
@@ -36,12 +59,16 @@ class Objective:
             weights = [1, *[recipe.side_weight] * (len(views) - 1)]
             self._factors = [weight * level / loss for weight, loss in zip(weights, losses, strict=True)]
 
-    def start(self, network: Network) -> None:
-        """Make the network begin as the best constant."""
-        heads = network.spec.heads
+    def predictor(self, network: Network) -> Predictor:
+        return NetworkPredictor(network)
+
+    def build(self, spec: NetworkSpec) -> Network:
+        """It begins as the best constant."""
+        network = Network(spec)
+        heads = spec.heads
         if heads is None:
             network.bias.data.fill_(float(self._constants[0]))
-            return
+            return network
         parts = []
         for label, constant in enumerate(self._constants):
             if heads.steps_before and (before := heads.steps_before[label]) is not None:
@@ -49,9 +76,9 @@ class Objective:
                 constant = np.log(share / (1 - share))
             parts += [np.ravel(constant), np.zeros(heads.shapes[label])]
         network.bias.data.copy_(torch.from_numpy(np.concatenate(parts)))
+        return network
 
     def __call__(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The first label's loss and the whole loss, each summed over the rows."""
         outputs, auxiliary = network.outputs(batch)
         logits = network.logits_in(outputs).float()
         as_shown = logits if batch.offsets is None else logits + batch.offsets

@@ -1,11 +1,13 @@
 """One training step: forward, backward, exchange, clip and update."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from autoctr.models.batch import Batch
 from autoctr.models.kernels import NO_SLOT
-from autoctr.models.network import Network
+from autoctr.models.table_network import TableNetwork
 from autoctr.training.grda import Grda
 from autoctr.training.objective import Objective
 from autoctr.training.optimisers import optimiser_named
@@ -20,8 +22,8 @@ class Stepper:
 
     def __init__(
         self,
-        network: Network,
-        objective: Objective,
+        network: TableNetwork,
+        objective: Objective[Any],
         recipe: Recipe,
         runtime: Runtime,
         team: Team,

@@ -5,8 +5,10 @@ from itertools import product
 
 from autoctr.config import Value
 from autoctr.data.arrays import Dataset
+from autoctr.models.retrieval.neighbours import Neighbours
 from autoctr.storage import Store
 from autoctr.training.loop import Training
+from autoctr.training.metrics import Metric, scores
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import Baseline
@@ -17,6 +19,9 @@ from autoctr.tuning.workers import Workers
 BASELINE_FILES = "baseline"
 _PENALTIES = (0.3, 1, 3, 10, 30, 100)
 """Each is divided by the number of rows, so that one list serves data of any size."""
+CO_OCCURRENCE = "co-occurrence"
+POPULARITY = "popularity"
+_NEIGHBOUR_GRID = tuple(product((0.5, 0.75), (0.1, 0.3, 0.5)))
 _RATES = (0.015, 0.1)
 _LARGE_DATA_GRID = ((1, 0.05), (10, 0.05))
 
@@ -55,6 +60,8 @@ def tune_baseline(
     data: Dataset, shared: object, workers: Workers, trials: Store, run_options: RunOptions
 ) -> Baseline:
     """Fit a small grid and keep the best model. `shared` is the workers' handle to `data`."""
+    if data.train.items:
+        return _tune_neighbours(data, TrialFiles(trials, BASELINE_FILES), run_options.metric)
     n_rows = len(data.train)
     fits = [
         _Fit(
@@ -70,6 +77,26 @@ def tune_baseline(
     TrialFiles(trials, BASELINE_FILES).save(best.files.predictor(), best.files.valid_logits())
     trials.delete("grid")
     return baseline.replace(was_cut_short=any(result.was_cut_short for result in results))
+
+
+def _tune_neighbours(data: Dataset, files: TrialFiles, metric: Metric) -> Baseline:
+    """Retrieval's baseline is the better of popularity and co-occurrence. The files hold the latter."""
+    found = {}
+    for decay, damping in _NEIGHBOUR_GRID:
+        found[decay, damping] = scores(
+            data.valid, Neighbours.fit(data.train, decay, damping).logits(data.valid)
+        )
+    decay, damping = min(found, key=lambda settings: found[settings].loss(metric))
+    neighbours = Neighbours.fit(data.train, decay, damping)
+    files.save(neighbours, neighbours.logits(data.valid))
+    valid = {
+        CO_OCCURRENCE: found[decay, damping],
+        POPULARITY: scores(data.valid, Neighbours.popularity(data.train).logits(data.valid)),
+    }
+    model = min(valid, key=lambda name: valid[name].loss(metric))
+    return Baseline(
+        model=model, l2=0, learning_rate=0, settings={"decay": decay, "damping": damping}, valid=valid[model]
+    )
 
 
 def _fit(data: Dataset, fit: _Fit) -> Baseline:

@@ -15,7 +15,7 @@ from autoctr.data.sources.catalog import KNOWN_SETS
 from autoctr.models.architecture import MODELS
 from autoctr.models.block import BLOCKS
 from autoctr.tuning.interactions.proposers import PROPOSERS
-from autoctr.tuning.record.summary import TREES
+from autoctr.tuning.record.summary import RETRIEVAL_MODELS, TREES
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.files import FILE_KEYS
@@ -27,6 +27,7 @@ STORED_ONLY = ("schema format", *(f"schema columns.{key}" for key in ("guessed",
 """A search stores these, and a schema file never holds them."""
 PUBLIC_METHODS = (
     *(f"Model.{name}" for name in ("predict", "onnx_inputs", "rank", "observe", "explain")),
+    *(f"Recommender.{name}" for name in ("recommend", "item_vectors", "user_vectors")),
     *(f"Summary.{name}" for name in ("predict", "frame")),
     *(f"AutoCTRClassifier.{name}" for name in ("__init__", "fit", "predict", "predict_proba")),
 )
@@ -93,7 +94,7 @@ def yaml_keys():
 def built_in_names():
     registries = {
         "block": OWN_BLOCKS,
-        "model": [*MODELS, TREES],
+        "model": [*MODELS, TREES, *RETRIEVAL_MODELS],
         "sampler": SAMPLERS,
         "method": PROPOSERS,
         "data": KNOWN_SETS,

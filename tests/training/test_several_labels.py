@@ -11,7 +11,7 @@ from autoctr.models.network import Network
 from autoctr.models.predictor import Predictor
 from autoctr.training.loop import Training
 from autoctr.training.metrics import final_scores, loss
-from autoctr.training.objective import Objective
+from autoctr.training.objective import LabelObjective
 from autoctr.training.range_test import range_test
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.ensemble import ensemble_weights
@@ -73,7 +73,7 @@ def gradients(data, kept_label, **parameters):
     network = Network(spec)
     batch = Feed(data.train, spec).take(slice(200))
     labels = torch.where(torch.arange(4) == kept_label, batch.labels, torch.nan)
-    Objective(data.train, recipe)(network, replace(batch, labels=labels))[1].backward()
+    LabelObjective(data.train, recipe)(network, replace(batch, labels=labels))[1].backward()
     [tower] = network.towers
     return [
         [any(own.grad.any() for own in part.parameters()) for part in parts]

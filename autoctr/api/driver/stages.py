@@ -18,6 +18,7 @@ from autoctr.errors import DamagedFileError
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BASELINE_FILES, tune_baseline
 from autoctr.tuning.finishing.finish import finish
+from autoctr.tuning.finishing.retrieving import finish_retrieval
 from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, RangeTest, is_due
 from autoctr.tuning.record.folder import Record
@@ -87,14 +88,15 @@ class Stages:
             self.observer.stage("Choosing the winner, and training it on the validation rows too")
             self.record.forget(Result)  # It describes the model that is about to be replaced.
             finishing = replace(run_options, deadline=self.timing.training_ends_at)
-            finish(self.record, self.manifest, setup.prepared, trials, workers, finishing)
+            finisher = finish_retrieval if prepared.rows.items else finish
+            finisher(self.record, self.manifest, setup.prepared, trials, workers, finishing)
 
     def _baseline(self, prepared: Prepared, workers: RayWorkers, run_options: RunOptions) -> Baseline:
         record = self.record
         earlier = record.read(Baseline)
         if earlier and not is_due(earlier, self.timing.seconds_allowed) and self._has_baseline_files():
             return earlier
-        self.observer.stage("Tuning the baseline (logistic regression)")
+        self.observer.stage("Tuning the baseline")
         record.forget(Result)
         if earlier and earlier.was_cut_short:
             # Interactions are judged against the baseline's recipe, so they are searched again too.

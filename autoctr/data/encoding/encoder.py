@@ -15,6 +15,7 @@ import safetensors.numpy
 from autoctr.config import check_format
 from autoctr.data.arrays import Array, FieldRows, Ragged, Rows
 from autoctr.data.encoding.array_files import map_array, save_array
+from autoctr.data.encoding.catalogue import Catalogue
 from autoctr.data.encoding.fields import Field, FieldEncoder
 from autoctr.data.encoding.outcomes import label_arrays, parse_labelled
 from autoctr.data.encoding.past import LOCK, Past
@@ -60,6 +61,8 @@ class Encoder:
     """Set if any field has a past."""
     sides: tuple[SideTable, ...] = ()
     """One for each of the schema's joins, with the columns that are read."""
+    catalogue: Catalogue | None = None
+    """For retrieval, which has this in place of fields."""
 
     def joined(self, table: Table) -> Table:
         return joined(table, self.sides)
@@ -126,7 +129,7 @@ class Encoder:
     @cached_property
     def columns(self) -> list[Column]:
         """The columns that a row to score must hold."""
-        return [_as_trained(column) for column in self.schema.features]
+        return [] if self.catalogue else [_as_trained(column) for column in self.schema.features]
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -187,7 +190,8 @@ class Encoder:
         arrays = [array for field in self.fields for array in (*field.arrays.values(), field.vectors)]
         arrays += [array for past in self.pasts.values() for array in past.arrays.values()]
         arrays += [part for side in self.sides for part in (side.keys, side.cells)]
-        return sum(array.nbytes for array in arrays if array is not None)
+        n_bytes = sum(array.nbytes for array in arrays if array is not None)
+        return n_bytes + (self.catalogue.n_bytes if self.catalogue else 0)
 
     def save(self, folder: Path) -> None:
         arrays = self.past_arrays()
@@ -195,6 +199,8 @@ class Encoder:
             arrays |= {f"{index}.{name}": array for name, array in encoder.arrays.items()}
             if encoder.vectors is not None:
                 save_array(folder, f"vectors-{index}", encoder.vectors)
+        if self.catalogue:
+            self.catalogue.save(folder)
         for index, side in enumerate(self.sides):
             side.save(folder / f"table-{index}.arrow")
         (folder / "encoder.safetensors").write_bytes(safetensors.numpy.save(arrays))
@@ -233,7 +239,8 @@ class Encoder:
             )
         timeline = Timeline.model_validate(description["timeline"]) if "timeline" in description else None
         sides = [SideTable.load(folder / f"table-{n}.arrow", join) for n, join in enumerate(schema.joins)]
-        return cls(schema, tuple(fields), timeline, tuple(sides)).with_stored_pasts(arrays)
+        catalogue = Catalogue.load(folder) if schema.retrieval else None
+        return cls(schema, tuple(fields), timeline, tuple(sides), catalogue).with_stored_pasts(arrays)
 
 
 def _as_trained(column: Column) -> Column:

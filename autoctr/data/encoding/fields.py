@@ -137,7 +137,7 @@ class FieldEncoder:
             field = earlier.field
             also = [*also, earlier.vocabulary]
         elif field.kind == "number" and not isinstance(values, Ragged):
-            field = _with_buckets(field, values[train])
+            field = with_buckets(field, values[train])
         keys = field.keys(values)
         vocabulary = sum(also, start=Vocabulary.fit(keys[train], outcomes.rows.impressions))
         if field.kind == "cross":
@@ -237,7 +237,7 @@ class FieldEncoder:
         return FieldRows(rows.ids, rows.signals, vectors=self.vectors)
 
 
-def _with_buckets(field: Field, values: Array) -> Field:
+def with_buckets(field: Field, values: Array) -> Field:
     """Buckets of about equal shares of the rows: some 20 for 10,000 rows, and at most 128."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if not len(distinct):

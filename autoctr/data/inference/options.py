@@ -10,7 +10,7 @@ from autoctr.tasks.task import Kind
 
 BY_REQUEST = "by request"
 
-_LABEL_NAMES = (("label", "click"), ("clicked", "clk", "is_click"))
+LABEL_NAMES = (("label", "click"), ("clicked", "clk", "is_click"))
 
 
 class Roles(Config):
@@ -98,7 +98,7 @@ def _find_label(
 ) -> str:
     candidates = [name for name, column in settled.items() if column.role == "label"][-1:]
     counts_clicks = "impressions" in chosen.values()
-    for usual in (*_LABEL_NAMES, ("clicks",) if counts_clicks else ()):
+    for usual in (*LABEL_NAMES, ("clicks",) if counts_clicks else ()):
         candidates = candidates or [name for name in names if name_key(name) in usual and name not in settled]
     if len(candidates) > 1:
         candidates = [name for name in candidates if name not in chosen]

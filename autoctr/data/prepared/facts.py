@@ -49,7 +49,7 @@ class DataFacts(Config):
     n_test: int
     click_rate: float
     """Of the first label. For an amount it is the mean, and for a class the share of the commonest."""
-    task: Kind = "binary"
+    task: Kind | Literal["retrieval"] = "binary"
     split: str
     """How the rows were split, as words that follow "split": as given, by time, by a column or at random."""
     seed: int
@@ -70,6 +70,8 @@ class DataFacts(Config):
 
     @property
     def mean_text(self) -> str:
+        if self.task == "retrieval":
+            return "each is an event"
         if self.task == "amount":
             return f"the mean is {self.click_rate:,.6g}"
         return f"{self.click_rate:.1%} {'clicked' if self.task == 'binary' else 'have the commonest class'}"

@@ -9,13 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pyarrow.parquet
 from filelock import FileLock
 from safetensors import SafetensorError
 
 from autoctr.config import check_format
-from autoctr.data.arrays import Array, Dataset, Ragged, Rows
+from autoctr.data.arrays import Array, Dataset, FieldCounts, Ragged, Rows
 from autoctr.data.encoding.array_files import map_array, map_if_saved
+from autoctr.data.encoding.catalogue import Catalogue
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.fields import Field, FieldEncoder
 from autoctr.data.encoding.rates import Outcomes
@@ -34,6 +36,8 @@ EARLIER = "earlier"
 N_EXAMPLES = 100
 MAX_VALID_ROWS = 200_000
 """Trials validate often, so of more rows they use a sample."""
+MAX_VALID_USERS = 8000
+"""The same for retrieval, which scores all items for each."""
 _SIZES_FILE = "sizes.json"
 _ROW_ARRAYS = ("weights", "groups", "units", "offsets", "impressions", "all_labels")
 
@@ -52,6 +56,8 @@ class Prepared:
         facts = json.loads((folder / FACTS_FILE).read_text())
         check_format(facts, FORMAT, f"the prepared data in {folder}")
         encoder = Encoder.load(folder)
+        if encoder.catalogue:
+            return cls(folder, DataFacts.model_validate(facts), encoder, _events(folder, encoder.catalogue))
         arrays = {name: map_if_saved(folder, name) for name in _ROW_ARRAYS}
         rows = Rows.of(
             load_fields(folder, encoder), encoder.outputs, labels=map_array(folder, "labels"), **arrays
@@ -60,7 +66,10 @@ class Prepared:
 
     @cached_property
     def dataset(self) -> Dataset:
-        valid = self._all_valid
+        valid = self.valid
+        if self.encoder.catalogue:
+            train = self.rows[: self.facts.n_train]
+            return Dataset(train, sample_of(valid, MAX_VALID_USERS), _event_counts(self.encoder.catalogue))
         if self.facts.format == 1:  # Its trials' stored logits are of these rows.
             valid = valid[:: math.ceil(len(valid) / MAX_VALID_ROWS)]
         return Dataset(
@@ -73,7 +82,7 @@ class Prepared:
 
     @property
     def test(self) -> Rows:
-        return self.rows[self.facts.n_train + self.facts.n_valid :]
+        return self._scored(self.facts.n_train + self.facts.n_valid, len(self.rows))
 
     @cached_property
     def periods(self) -> Array | None:
@@ -93,12 +102,18 @@ class Prepared:
             self.rows[:n_rows],
             self.facts.seed,
             None if self.periods is None else self.periods[:n_rows],
-            self._all_valid.labels if self.facts.format == 1 else None,
+            self.valid.labels if self.facts.format == 1 else None,
         )
 
     @property
-    def _all_valid(self) -> Rows:
-        return self.rows[self.facts.n_train : self.facts.n_train + self.facts.n_valid]
+    def valid(self) -> Rows:
+        return self._scored(self.facts.n_train, self.facts.n_train + self.facts.n_valid)
+
+    def _scored(self, start: int, end: int) -> Rows:
+        is_scored = map_if_saved(self.folder, "is_scored")
+        return self.rows[
+            slice(start, end) if is_scored is None else start + np.flatnonzero(is_scored[start:end])
+        ]
 
     @property
     def examples(self) -> ArrowTable:
@@ -182,6 +197,25 @@ class Prepared:
             encoders.append(encoder)
         Encoder(self.encoder.schema.replace(joins=()), tuple(encoders), timeline).save(folder)
         list_sizes(folder)
+
+
+def _events(folder: Path, catalogue: Catalogue) -> Rows:
+    users, items, units = (map_array(folder, name) for name in ("users", "items", "units"))
+    lists = (
+        Ragged(map_array(folder, f"{name}.offsets"), map_array(folder, f"{name}.items"))
+        for name in ("history", "seen")
+    )
+    return replace(catalogue.rows(users, items, *lists), units=units)
+
+
+def _event_counts(catalogue: Catalogue) -> tuple[FieldCounts, ...]:
+    none = np.zeros(0, np.int64)
+    return (
+        FieldCounts("item", catalogue.vocabulary.counts),
+        FieldCounts("history", none, history_of=0),
+        FieldCounts("seen", none, tokens=none),
+        FieldCounts("user traits", none, tokens=np.bincount(catalogue.user_traits.values)[1:]),
+    )
 
 
 @dataclass(frozen=True)

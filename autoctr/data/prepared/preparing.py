@@ -16,6 +16,7 @@ from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.rates import Outcomes, periods_of
 from autoctr.data.inference.sampling import sample_of
 from autoctr.data.prepared.describing import describe_parts
+from autoctr.data.prepared.events import write_events
 from autoctr.data.prepared.facts import FORMAT, DataFacts
 from autoctr.data.prepared.field_files import load_fields
 from autoctr.data.prepared.fitting import Fitter, Layout
@@ -80,7 +81,10 @@ def prepare(
         if not is_intact(folder):
             remove_drafts(folder.parent)
             with staged(folder) as draft:
-                _write(source, schema, seed, draft, layout)
+                if schema.retrieval:
+                    write_events(source, schema, seed, draft)
+                else:
+                    _write(source, schema, seed, draft, layout)
     return Prepared.load(folder)
 
 

@@ -17,7 +17,7 @@ from autoctr.models.spec import NetworkSpec
 from autoctr.models.trees import Forest, TreesPredictor
 from autoctr.serving.model import Model, Part
 from autoctr.serving.shares import expected_shares
-from autoctr.training.learners import Learner, NetworkLearner
+from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.sizing import field_sizes
@@ -65,7 +65,7 @@ def without_copies(parts: Sequence[Part]) -> list[Part]:
     return list(merged.values())
 
 
-def learner_of(part: Part, data: Dataset) -> Learner:
+def learner_of(part: Part, data: Dataset) -> NetworkLearner | TreeLearner:
     """What trains a model like this one, with the same interactions, on other data."""
     settings = TrialSettings.from_parameters(part.parameters)
     predictor = part.predictor

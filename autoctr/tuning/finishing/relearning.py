@@ -100,7 +100,7 @@ class Relearner:
             replace(task, run_options=replace(task.run_options, seed=seed + number))
             for number, task in enumerate(repeats, start=1)
         ]
-        return self._workers.map(_repeat, self._workers.share_rows(self.new), tasks, trains=True)
+        return self._workers.map(repeat, self._workers.share_rows(self.new), tasks, trains=True)
 
     def model(self, parts: list[Part], like: Model) -> Model:
         """A model that expects as many clicks as the one that it repeats: in a log, on the newest rows.
@@ -143,7 +143,7 @@ def _steadied(recipe: Recipe, share: float) -> Recipe:
     return recipe.replace(averaging=max(recipe.averaging, 1 - 0.75 * share))
 
 
-def _repeat(data: Dataset, task: Repeat) -> Repeated | None:
+def repeat(data: Dataset, task: Repeat) -> Repeated | None:
     if task.learner is None:
         return Repeated(task.start or b"", None)
     train = data.train[task.first_row :]

@@ -6,6 +6,7 @@ from autoctr.data.prepared.folder import Prepared
 from autoctr.errors import DamagedFileError
 from autoctr.serving.model import Model
 from autoctr.tuning.finishing.choosing import Candidate, Chooser
+from autoctr.tuning.finishing.retrieving import recommender_so_far
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Summary
@@ -19,6 +20,9 @@ def models_so_far(
 ) -> dict[str, Model]:
     """The `winner` and the best `single` model among the complete trials, or nothing if there is none."""
     problem = manifest.problem
+    if prepared.rows.items:
+        model = recommender_so_far(record, summary.trials, problem.metric, prepared)
+        return {"winner": model, "single": model} if model else {}
     candidates = []
     for trial in finalists(summary.trials, problem.metric, is_large(prepared.dataset)):
         with suppress(DamagedFileError):  # The driver deletes a trial's files once better ones have ended.

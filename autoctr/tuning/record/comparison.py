@@ -13,6 +13,7 @@ from autoctr.training.metrics import (
     Metric,
     constant_logits,
     first_label,
+    list_measurements,
     metric_for,
     scored_labels,
 )
@@ -64,6 +65,7 @@ class Comparison(Config):
     accuracy: Interval | None = None
     rmse: Interval | None = None
     deviance: Interval | None = None
+    recall: Interval | None = None
     labels: dict[str, "Comparison"] = {}  # noqa: RUF012
     """The same for each other label, by its own loss."""
     notes: tuple[str, ...] = ()
@@ -82,7 +84,7 @@ class Comparison(Config):
         _, baseline = first_label(rows, baseline)
         rows, winner = first_label(rows, winner)
         task = rows.task
-        metric = metric_for(task, metric)
+        metric = metric_for(task.kind, metric)
         own = task.measurements(rows, winner)
         gains = _gains(own, task.measurements(rows, baseline))
 
@@ -102,6 +104,18 @@ class Comparison(Config):
         if "group_auc" in own and not beats_chance("group_auc"):
             notes.append("Within a request or group, the winner ranks no better than chance.")
         return cls(verdict=gains[metric].verdict, rows=split, notes=notes, labels=labels, **gains)
+
+    @classmethod
+    def of_lists(
+        cls, rows: Rows, split: Literal["test", "validation"], winner: Array, baseline: Array, metric: Metric
+    ) -> Self:
+        gains = _gains(list_measurements(rows, winner), list_measurements(rows, baseline))
+        return cls(
+            verdict=gains[metric].verdict,
+            rows=split,
+            notes=_disagreements(gains, metric, "the winner"),
+            **gains,
+        )
 
     @property
     def gains(self) -> dict[str, Interval]:
@@ -139,7 +153,7 @@ class HeadToHead(Config):
     def of(cls, rows: Rows, n_rows: int, old: Contender, new: Contender, metric: Metric) -> Self:
         """Each side has the logits of the rows' first label alone."""
         rows = rows.by_label[0]
-        metric = metric_for(rows.task, metric)
+        metric = metric_for(rows.task.kind, metric)
         before = rows.task.measurements(rows, old.logits)
         after = rows.task.measurements(rows, new.logits)
         gains = _gains(after, before)

@@ -53,6 +53,7 @@ class Problem(Config):
         yield from ((name.replace("_", " "), limit) for name, limit in self.limits if limit)
         if self.columns.label_order:
             yield "labels", ", ".join(self.columns.label_order)
+        yield from ((f"retrieval, {name}", value) for name, value in self.columns.retrieval or ())
         yield "negative rate", self.columns.negative_rate
         if self.columns.feedback_delay:
             yield "feedback delay", self.columns.feedback_delay

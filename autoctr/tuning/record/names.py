@@ -19,7 +19,7 @@ def model_name(trial: TrialSummary) -> str:
 def member_name(member: Member, trials: Sequence[TrialSummary]) -> str:
     """Return a name such as `mlp + autofm (trial 3)`."""
     if member.trial is None:
-        return f"{member.model} (the baseline)"
+        return f"{member.model} (the baseline)" if member.model == "lr" else member.model
     return f"{model_name(trials[member.trial])} (trial {member.trial})"
 
 

@@ -17,6 +17,7 @@ NOTHING = "none"
 """The value of `beside` that adds no block."""
 TREES = "trees"
 """The value of `model` that stands for boosted trees, and not for a network."""
+RETRIEVAL_MODELS = ("two_towers", "sasrec", "tdm")
 _STATES = {
     TrialState.RUNNING: "running",
     TrialState.COMPLETE: "complete",
@@ -101,8 +102,12 @@ class TrialSummary(Config):
 class Baseline(StageOutcome):
     """Logistic regression on the values alone, with its penalty and rate tuned on validation rows."""
 
+    model: str = "tuned LR"
+    """For retrieval it is the better of `popularity` and `co-occurrence`, which have no penalty or rate."""
     l2: float
     learning_rate: float
+    settings: dict[str, float] = {}  # noqa: RUF012
+    """Those of co-occurrence."""
     valid: Scores
     test: FinalScores | None = None
     validation: int | None = None
@@ -158,7 +163,8 @@ class Result(Config):
     baseline_test: FinalScores | None
     """The baseline's scores, once it is calibrated as the winner is."""
     comparison: Comparison
-    diagnostics: Diagnostics
+    diagnostics: Diagnostics | None
+    """Retrieval has none."""
     relearning: Relearning | None = None
 
     def is_up_to_date(self, budget: int, trials: Sequence[TrialSummary]) -> bool:
@@ -195,6 +201,14 @@ class Summary(Config):
     diagnostics: Diagnostics | None = None
     refit: Refit | None = None
     """Set if this is no search but a refitted model, which has no trials."""
+
+    @property
+    def is_retrieval(self) -> bool:
+        return self.rows is not None and self.rows.task == "retrieval"
+
+    @property
+    def next_command(self) -> str:
+        return f"autoctr {'recommend' if self.is_retrieval else 'predict'} {self.name} FILE -o out.csv"
 
     @classmethod
     def of_refit(cls, refit: Refit) -> Self:

@@ -16,7 +16,7 @@ from autoctr.errors import InputError, suggest
 from autoctr.models.block import BLOCKS, import_plugin
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.summary import NOTHING, TREES
+from autoctr.tuning.record.summary import NOTHING, RETRIEVAL_MODELS, TREES
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.cost import affordable
 from autoctr.tuning.space.files import FILE_KEYS, SECTIONS, STAGE_OF, read_with_parents, without_removed
@@ -134,6 +134,18 @@ class Space(Config):
                 raise ValueError("n_triples needs n_pairs beside it")
         return self
 
+    def require_suited(self, is_retrieval: bool) -> None:
+        for model in self._choices("parameters", "model") or [TrialSettings().model]:
+            if (model in RETRIEVAL_MODELS) != is_retrieval:
+                advice = (
+                    f"choose from {', '.join(RETRIEVAL_MODELS)}" if is_retrieval else "pass --task retrieval"
+                )
+                raise InputError(f"the space's model {model!r} does not suit the task; {advice}")
+        if is_retrieval and (
+            self.interactions != InteractionSettings() or self.strategy.max_cost or self.strategy.range_test
+        ):
+            raise InputError("a space for retrieval has no `interactions`, `max_cost` or `range_test`")
+
     def fitted(self, data: Dataset, findings: Findings) -> "Space":
         """Fit the space to the data: no more interactions than were found, and no block too costly."""
         parameters, first_trials = self._suited(data)
@@ -186,7 +198,7 @@ class Space(Config):
                 for name in needed
             )
 
-        if "model" not in parameters or self.strategy.range_test:
+        if "model" not in parameters or self.strategy.range_test or data.train.items:
             return 0
         return len(list(takewhile(is_free, first_trials)))
 

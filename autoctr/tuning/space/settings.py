@@ -8,17 +8,26 @@ from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_
 
 from autoctr.config import Config, Value, describe_problem
 from autoctr.data.arrays import Dataset
+from autoctr.data.encoding.events import HISTORY_LENGTH
 from autoctr.models.architecture import towers_of
 from autoctr.models.block import BLOCKS, block_class
-from autoctr.models.spec import HeadsSpec, HistorySpec, NetworkSpec, PastSpec
+from autoctr.models.spec import (
+    HeadsSpec,
+    HistorySpec,
+    NetworkSpec,
+    PastSpec,
+    RetrievalSettings,
+    RetrievalSpec,
+)
 from autoctr.models.trees import TreeInputs
 from autoctr.tasks.outputs import Outputs
 from autoctr.training.boosting import TreeRecipe
 from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
 from autoctr.training.recipe import Recipe
+from autoctr.training.retrieval import RetrievalLearner
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.summary import NOTHING, TREES, architecture_of
+from autoctr.tuning.record.summary import NOTHING, RETRIEVAL_MODELS, TREES, architecture_of
 from autoctr.tuning.sizing import field_sizes, heads_for
 
 _EMBEDDED = frozenset({"vectors", "flat", "products"})
@@ -38,6 +47,11 @@ _NEEDS_CHOICE = {
         f"history.{key}": ("history.encoder", "transformer")
         for key in ("heads", "depth", "segment", "memory")
     },
+}
+_OF_RETRIEVERS = {
+    "history.encoder": ["two_towers"],
+    **{f"history.{key}": ["sasrec"] for key in ("heads", "depth")},
+    **{f"retrieval.{key}": ["tdm"] for key in ("tree", "reclusterings", "beam")},
 }
 
 
@@ -68,13 +82,14 @@ class TrialSettings(Recipe):
     gates: AutoFisSettings = AutoFisSettings(order=2)
     history: HistorySpec = HistorySpec()
     trees: TreeRecipe = TreeRecipe()
+    retrieval: RetrievalSettings = RetrievalSettings()
     blocks: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
     @field_validator("model", "beside")
     @classmethod
     def _is_known(cls, model: str, context: Any) -> str:
         model = " ".join(model.lower().split())
-        if (context.field_name, model) not in (("beside", NOTHING), ("model", TREES)):
+        if model not in ([NOTHING] if context.field_name == "beside" else [TREES, *RETRIEVAL_MODELS]):
             towers_of(model)
         return model
 
@@ -91,12 +106,18 @@ class TrialSettings(Recipe):
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Value]) -> Self:
-        nested: dict[str, Any] = {"gates": {"order": 2}, "history": {}, "trees": {}, "blocks": {}}
+        nested: dict[str, Any] = {
+            "gates": {"order": 2},
+            "history": {},
+            "trees": {},
+            "retrieval": {},
+            "blocks": {},
+        }
         for name, value in parameters.items():
             group, _, key = name.rpartition(".")
             if not group:
                 nested[key] = value
-            elif group in ("gates", "history", "trees"):
+            elif group in ("gates", "history", "trees", "retrieval"):
                 nested[group][key] = value
             else:
                 nested["blocks"].setdefault(group, {})[key] = value
@@ -121,6 +142,8 @@ class TrialSettings(Recipe):
         return "gates" in kinds_of(self.architecture) and self.n_pairs is None
 
     def learner(self, data: Dataset, findings: Findings) -> Learner:
+        if self.model in RETRIEVAL_MODELS:
+            return self._retrieval_learner(data)
         if self.model == TREES:
             return self.tree_learner(data, data.n_plain_fields + self.n_crosses, self._past(data))
         return NetworkLearner(spec=self.network(data, findings), recipe=self.recipe)
@@ -128,6 +151,23 @@ class TrialSettings(Recipe):
     def tree_learner(self, data: Dataset, n_fields: int, past: PastSpec | None) -> TreeLearner:
         inputs = TreeInputs.of(data.counts[:n_fields], past, data.n_signals)
         return TreeLearner(inputs=inputs, recipe=self.trees, listwise=self.listwise)
+
+    def _retrieval_learner(self, data: Dataset) -> RetrievalLearner:
+        assert data.train.items is not None
+        traits = data.train.items.traits
+        spec = NetworkSpec(
+            fields=field_sizes(data, min_count=0),
+            towers=(),
+            embedding_size=self.embedding_size,
+            history=self.history.replace(length=min(self.history.length, HISTORY_LENGTH)),
+            retrieval=RetrievalSpec(
+                **dict(self.retrieval),
+                family=self.model,
+                n_item_traits=traits.max(initial=0),
+                trait_places=traits.shape[1],
+            ),
+        )
+        return RetrievalLearner(spec=spec, recipe=self.recipe)
 
     def _heads(self, outputs: Outputs) -> HeadsSpec | None:
         heads = heads_for(outputs, self.amount_loss)
@@ -167,7 +207,12 @@ class TrialSettings(Recipe):
 def parameter_names() -> list[str]:
     """Return every name that a space can set, such as `learning_rate` and `mlp.width`."""
     groups: dict[str, type[Config]] = {kind: block.Settings for kind, block in BLOCKS.items()}
-    groups |= {"gates": AutoFisSettings, "history": HistorySpec, "trees": TreeRecipe}
+    groups |= {
+        "gates": AutoFisSettings,
+        "history": HistorySpec,
+        "trees": TreeRecipe,
+        "retrieval": RetrievalSettings,
+    }
     names = [name for name in TrialSettings.model_fields if name not in (*groups, "blocks")]
     return names + [f"{group}.{key}" for group, settings in groups.items() for key in settings.model_fields]
 
@@ -178,6 +223,8 @@ def applies(parameter: str, drawn: Mapping[str, Value]) -> bool:
     group = parameter.partition(".")[0]
     if architecture == TREES:
         return group in ("model", TREES, "n_crosses", "past", "listwise")
+    if architecture in RETRIEVAL_MODELS:
+        return architecture in _OF_RETRIEVERS.get(parameter, [architecture])
     if parameter in _NEEDS_CHOICE:
         deciding, needed = _NEEDS_CHOICE[parameter]
         if drawn.get(deciding) != needed:
@@ -206,7 +253,7 @@ def suits(parameter: str, data: Dataset) -> bool:
 
 @cache
 def kinds_of(architecture: str) -> tuple[str, ...]:
-    if architecture == TREES:
+    if architecture in (TREES, *RETRIEVAL_MODELS):
         return ()
     return tuple(block.kind for tower in towers_of(architecture) for block in tower.blocks)
 

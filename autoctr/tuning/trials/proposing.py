@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import optuna
 from optuna.distributions import BaseDistribution
 
-from autoctr.training.learners import NetworkLearner
+from autoctr.training.learners import NetworkLearner, TreeLearner
 from autoctr.tuning.record.journal import quiet_optuna
 from autoctr.tuning.record.summary import Footprint, TrialSummary
 from autoctr.tuning.space.cost import expense
@@ -77,4 +77,6 @@ class TrialProposer:
         if isinstance(learner, NetworkLearner):
             return self._setup.footprints.of_spec(learner.spec)
         # How many trees there will be is not known yet. Finishing holds them to the limits.
-        return self._setup.footprints.with_encoder([], learner.inputs.n_fields)
+        return self._setup.footprints.with_encoder(
+            [], learner.inputs.n_fields if isinstance(learner, TreeLearner) else 0
+        )

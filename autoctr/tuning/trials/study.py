@@ -111,7 +111,8 @@ class Study:
         footprint = self._setup.footprints.with_encoder([event.footprint], n_fields)
         metrics = {"n_pairs": event.n_pairs, "n_triples": event.n_triples} | dict(footprint)
         try:
-            blend = self._ensemble.after(number, self.trials)
+            # Lists of items cannot be averaged as logits are.
+            blend = None if self._setup.data.valid.items else self._ensemble.after(number, self.trials)
         except DamagedFileError:  # Finishing names the file, if it still matters then.
             blend = None
         self._log.complete(

@@ -1,0 +1,53 @@
+"""Turns what side tables say of users or items into a list of ids for each."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from autoctr.data.arrays import Array, Ragged
+from autoctr.data.encoding.fields import fields_of, with_buckets
+from autoctr.data.encoding.vocabulary import Vocabulary
+from autoctr.data.readers.joining import SideTable
+from autoctr.data.readers.parsing import locating_errors, parse_cells
+from autoctr.data.schema import INPUT_ROLES, Schema
+from autoctr.data.values.keys import MISSING_KEY, cross_keys
+
+_LIST_VALUES = 8
+_MIN_OWNERS = 2
+"""A trait that only one has is no more than its id."""
+
+
+def traits_of(owners: Vocabulary, sides: Sequence[SideTable], schema: Schema) -> Ragged:
+    """A list for each id of `owners`, from 0 on. A trait is a column's value, or a number's bucket."""
+    ids = [np.zeros(0, np.int32)]
+    keys = [np.zeros(0, np.uint64)]
+    for side in sides:
+        for column in map(schema.named, side.names):
+            if column.role not in INPUT_ROLES:
+                continue
+            assert side.source is not None
+            with locating_errors(side.source, column.name):
+                values = parse_cells(side.cells[column.name], side.source.with_parse_options(column))
+            own_ids = owners.lookup(side.keys)
+            if isinstance(values, Ragged):
+                values = values.latest(slice(None), _LIST_VALUES)
+                own_ids, found = np.repeat(own_ids, values.lengths), values.values
+            else:
+                field = fields_of(column)[0]
+                found = (with_buckets(field, values) if field.kind == "number" else field).keys(values)
+            ids.append(own_ids[found != MISSING_KEY])
+            keys.append(cross_keys([found[found != MISSING_KEY], np.full(len(ids[-1]), len(ids))]))
+    owner_ids, all_keys = np.concatenate(ids), np.concatenate(keys)
+    vocabulary = Vocabulary.fit(all_keys)
+    traits = vocabulary.head(int(np.count_nonzero(vocabulary.counts >= _MIN_OWNERS))).lookup(all_keys)
+    kept = np.flatnonzero(traits)
+    kept = kept[np.argsort(owner_ids[kept], kind="stable")]
+    return Ragged.from_lengths(np.bincount(owner_ids[kept], minlength=len(owners) + 1), traits[kept])
+
+
+def filled_up(lists: Ragged) -> Array:
+    """The lists as [lists, places], with 0 after each one's end."""
+    lengths = lists.lengths
+    places = np.zeros((len(lists), lengths.max(initial=0)), np.int32)
+    places[np.arange(places.shape[1]) < lengths[:, None]] = lists.values
+    return places

@@ -1,0 +1,1 @@
+"""Models that find a user's next items among all."""

@@ -1,0 +1,135 @@
+"""What the one training loop needs to train a retriever: its loss, its batches, and TDM's earlier runs."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from autoctr.config import Config
+from autoctr.data.arrays import HISTORY, ITEM, Rows
+from autoctr.models.batch import Batch
+from autoctr.models.predictor import Predictor
+from autoctr.models.retrieval.finders import RETRIEVERS, NetworkFinder, lists_of, recent_shares
+from autoctr.models.retrieval.retriever import NODES, Retriever
+from autoctr.models.retrieval.tdm import Tdm
+from autoctr.models.spec import HistorySpec, NetworkSpec
+from autoctr.training.batches import ShuffledRows
+from autoctr.training.loop import Training
+from autoctr.training.objective import Objective
+from autoctr.training.progress import N_VALIDATIONS
+from autoctr.training.recipe import Recipe
+from autoctr.training.run import RunOptions
+
+_WATCHED_ROWS = 16
+_TOWER_NEGATIVES = 1024
+_TOWER_EPOCHS = 3
+"""Two towers take about a third of TDM's time for a pass, so they make this many for each of its own."""
+
+
+class RetrievalObjective(Objective[Retriever]):
+    def __init__(self, train: Rows) -> None:
+        self._train = train
+
+    def build(self, spec: NetworkSpec) -> Retriever:
+        items = self._train.items
+        assert spec.retrieval is not None
+        assert items is not None
+        network = RETRIEVERS[spec.retrieval.family](spec)
+        counts = np.bincount(self._train.fields[ITEM].ids, minlength=len(items) + 1)
+        network.traits.copy_(torch.tensor(items.traits))
+        network.shares.copy_(torch.tensor(counts / counts.sum()))
+        network.recent_shares.copy_(torch.tensor(recent_shares(self._train)))
+        return network
+
+    def __call__(self, network: Retriever, batch: Batch) -> tuple[Tensor, Tensor]:
+        loss = network.loss(batch).float() * len(batch)
+        return loss, loss
+
+    def predictor(self, network: Retriever) -> Predictor:
+        return NetworkFinder(network)
+
+
+class NextEvents(ShuffledRows):
+    """Each event that has another before it, once an epoch. `batch_size` counts events.
+
+    The Transformer learns from a row's whole history, so it gets only every so many of a user's rows.
+    """
+
+    def __init__(
+        self, rows: Rows, spec: NetworkSpec, recipe: Recipe, seed: int, device: torch.device
+    ) -> None:
+        assert spec.retrieval is not None
+        assert spec.history is not None
+        assert rows.units is not None
+        is_taken = lists_of(rows, HISTORY).lengths > 0
+        n_events = np.count_nonzero(is_taken)
+        if spec.retrieval.family == "sasrec":
+            by_user = np.argsort(rows.units, kind="stable")
+            n_later = np.cumsum(np.bincount(rows.units))[rows.units[by_user]] - 1 - np.arange(len(rows))
+            is_taken[by_user] &= n_later % spec.history.length == 0
+        batch_size = max(2, round(recipe.batch_size * np.count_nonzero(is_taken) / n_events))
+        super().__init__(
+            rows[np.flatnonzero(is_taken)], spec, recipe.replace(batch_size=batch_size), seed, device
+        )
+
+
+class RetrievalLearner(Config):
+    spec: NetworkSpec
+    recipe: Recipe
+
+    def run_on(
+        self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None
+    ) -> Training:
+        """For TDM, this first makes the runs that give it its tree."""
+        assert self.spec.retrieval is not None
+        planted = self._planted(train, valid, options) if self.spec.retrieval.family == "tdm" else None
+        return _training(self.spec, self.recipe, train, valid, options, planted)
+
+    def _planted(self, train: Rows, valid: Rows, options: RunOptions) -> Tdm:
+        settings = self.spec.retrieval
+        assert settings is not None
+
+        def finished(name: str, spec: NetworkSpec, recipe: Recipe, start: Tdm | None) -> Training:
+            now = time.time()
+            own = replace(
+                options,
+                checkpoints=options.checkpoints and options.checkpoints / name,
+                deadline=now + (options.deadline - now) / (2 + settings.reclusterings),
+                last_validation=N_VALIDATIONS,
+            )
+            run = _training(spec, recipe, train, valid[: _WATCHED_ROWS * options.team.size], own, start)
+            run.finish()
+            return run
+
+        torch.manual_seed(options.seed)
+        network = RetrievalObjective(train).build(self.spec)
+        assert isinstance(network, Tdm)
+        vectors = network.item_vectors()
+        if settings.tree == "learned":
+            spec = self.spec.replace(
+                retrieval=settings.replace(family="two_towers", negatives=_TOWER_NEGATIVES),
+                history=HistorySpec(encoder="recent"),
+            )
+            recipe = self.recipe.replace(epochs=_TOWER_EPOCHS * self.recipe.epochs)
+            table = finished("towers", spec, recipe, None).network.cpu().embedding.table.data
+            n_shared = int(network.embedding.offsets[NODES])
+            network.embedding.table.data[:n_shared] = table[:n_shared]
+            vectors = network.item_vectors()
+        network.plant(vectors, options.seed)
+        for number in range(settings.reclusterings):
+            network.load_state_dict(
+                finished(f"tree-{number}", self.spec, self.recipe, network).network.state_dict()
+            )
+            network.plant(network.item_vectors(), options.seed)
+        return network
+
+
+def _training(
+    spec: NetworkSpec, recipe: Recipe, train: Rows, valid: Rows, options: RunOptions, start: Tdm | None
+) -> Training:
+    objective = RetrievalObjective(train)
+    return Training(
+        spec, recipe, train, valid, options, start=start, batch_source=NextEvents, objective=objective
+    )
