@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: install demo lint test test-slow bench-quality bench-ablation bench-histories bench-serving
 .PHONY: bench-honesty bench-wide bench-speed bench-interactions bench-kills bench-scale bench-gpu bench-bars
-.PHONY: bench-portfolio bench-freshness bench-labels
+.PHONY: bench-portfolio bench-freshness bench-labels bench-retrieval bench-cluster
 
 install: .venv/installed
 
@@ -54,5 +54,5 @@ bench-speed: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.speed
 
 bench-honesty bench-wide bench-ablation bench-histories bench-serving bench-interactions bench-kills bench-scale \
-bench-gpu bench-bars bench-portfolio bench-freshness: install
+bench-gpu bench-bars bench-portfolio bench-freshness bench-retrieval bench-cluster: install
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)

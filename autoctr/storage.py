@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -33,7 +34,7 @@ class Store:
 
     def __reduce__(self) -> tuple[object, tuple[str]]:
         # Each node opens its own connection, with its own credentials.
-        return (_open_in_worker if self.is_remote else Store), (self.address,)
+        return Store, (self.address,)
 
     def __truediv__(self, name: str) -> "Store":
         child = Store.__new__(Store)
@@ -126,12 +127,23 @@ class Store:
             yield
         except OSError as error:
             cause = "the disk is full" if is_disk_full(error) else error.strerror or str(error)
-            raise StorageError(f"cannot {action} {self.address}: {cause}") from error
+            advice = credentials_advice(cause) if self.is_remote else ""
+            raise StorageError(f"cannot {action} {self.address}: {cause}{advice}") from error
 
 
 def no_instance_role() -> dict[str, str]:
     """The setting that keeps the AWS SDK from asking the cloud metadata address, unless the user wants it."""
     return {"AWS_EC2_METADATA_DISABLED": os.environ.get("AWS_EC2_METADATA_DISABLED", "true")}
+
+
+def credentials_advice(cause: str) -> str:
+    is_refused = re.search("ACCESS_DENIED|AccessDenied|403|credentials", cause)
+    if not is_refused or no_instance_role()["AWS_EC2_METADATA_DISABLED"].lower() != "true":
+        return ""
+    return (
+        ". Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or, to use the instance's role, "
+        "AWS_EC2_METADATA_DISABLED=false on every node"
+    )
 
 
 def _connect(address: str) -> tuple[fs.FileSystem, str]:
@@ -143,12 +155,6 @@ def _connect(address: str) -> tuple[fs.FileSystem, str]:
             return fs.FileSystem.from_uri(address)
     except (OSError, ArrowException) as error:
         raise InputError(f"cannot open the storage {address}: {error}") from None
-
-
-def _open_in_worker(address: str) -> Store:
-    """A worker's process is ours, and Ray makes S3 clients of its own there."""
-    os.environ.update(no_instance_role())
-    return Store(address)
 
 
 @contextmanager

@@ -10,34 +10,21 @@ from autoctr.training.recipe import Runtime
 from benchmarks.cache import print_table
 from benchmarks.steps import LARGE_MLP, Case, our_step, seconds_per_step
 
-BATCH_ROWS = (4096, 32_768)
+BATCH_ROWS = (4096, 65_536)
 SETTINGS = {
-    "fp32": ("fp32", None),
-    "bf16": ("bf16", None),
-    "bf16, torch.compile": ("bf16", "default"),
-    "bf16, CUDA graphs": ("bf16", "reduce-overhead"),
+    "fp32": Runtime(),
+    "bf16": Runtime(precision="bf16"),
+    "fp32, captured": Runtime(capture=True),
+    "bf16, captured": Runtime(precision="bf16", capture=True),
 }
 AVAZU_ROWS = 32_343_172
 N_TURNS = 5
 
 
-def rows_per_second(
-    device: torch.device, batch_rows: int, precision: str, compiler_mode: str | None
-) -> float:
+def rows_per_second(device: torch.device, batch_rows: int, runtime: Runtime) -> float:
     case = Case(LARGE_MLP, batch_rows=batch_rows)
-    network = case.network()
-    if compiler_mode:
-        torch.compiler.reset()
-        # The table stays outside: the compiler has no sparse gradients.
-        for tower in network.towers:
-            tower.compile(mode=compiler_mode)
-    step = our_step(case, network, Runtime(precision=precision), device)
-
-    def marked_step() -> None:
-        torch.compiler.cudagraph_mark_step_begin()
-        step()
-
-    turns = [seconds_per_step(marked_step, 64 if device.type == "cuda" else 1) for _ in range(1 + N_TURNS)]
+    step = our_step(case, case.network(), runtime, device)
+    turns = [seconds_per_step(step, 64 if device.type == "cuda" else 1) for _ in range(1 + N_TURNS)]
     return batch_rows / statistics.median(turns[1:])
 
 
@@ -47,7 +34,7 @@ def main(device_name: str = "cuda") -> None:
         raise SystemExit("this benchmark needs a GPU, and a build of torch with CUDA")
     rows = []
     for batch_rows, (title, setting) in product(BATCH_ROWS, SETTINGS.items()):
-        rate = rows_per_second(device, batch_rows, *setting)
+        rate = rows_per_second(device, batch_rows, setting)
         rows.append([batch_rows, title, f"{rate:,.0f}", f"{AVAZU_ROWS / rate:.1f}"])
     name = torch.cuda.get_device_name() if device.type == "cuda" else "the CPU"
     print_table(f"Training on {name}", ["batch", "setting", "rows a second", "seconds an Avazu epoch"], rows)

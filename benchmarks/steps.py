@@ -17,10 +17,10 @@ from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.batches import ShuffledRows
+from autoctr.training.modes.choosing import stepper_for
 from autoctr.training.objective import LabelObjective
 from autoctr.training.recipe import Recipe, Runtime
-from autoctr.training.stepper import Stepper
-from autoctr.training.team import Team
+from autoctr.training.run import RunOptions
 
 # In the proportions of Avazu's 24 fields.
 _SMALLER_FIELDS = (7500, 6000, 6000, 4500, 2600, 500, 430, 170, 70, 60, 35, 26, 24, 9, 8, 7, 7, 7, 5, 4, 4, 2)
@@ -77,9 +77,13 @@ def our_step(case: Case, network: Network, runtime: Runtime, device: torch.devic
     """The product's own step, with its shuffling and batching."""
     rows = case.rows()
     recipe = Recipe(batch_size=case.batch_rows, epochs=100, l2=case.l2)
-    stepper = Stepper(network.to(device), LabelObjective(rows, recipe), recipe, runtime, Team(), grda=None)
+    objective = LabelObjective(rows, recipe)
     keep_freed_memory()  # As a trial's process does.
     source = ShuffledRows(rows, network.spec, recipe, 0, device)
+    options = RunOptions(runtime=runtime)
+    stepper = stepper_for(
+        network.to(device), objective, recipe, options, None, source.sample(2), source.most_rows
+    )
     batches = enumerate(source.batches(0, 100 * source.steps_per_epoch), start=1)
 
     def step() -> None:

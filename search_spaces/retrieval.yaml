@@ -5,7 +5,7 @@ parameters:
   history.length: [8, 16, 32]
   history.depth: [1, 2]
   embedding_size: [32, 64, 128]
-  retrieval.negatives: [128, 1024, 4096]
+  retrieval.negatives: [512, 1024, 4096]
   retrieval.temperature: {low: 0.05, high: 0.2, log: true}
   retrieval.dropout: {low: 0.1, high: 0.6}
   learning_rate: {low: 0.002, high: 0.015, log: true}
@@ -31,5 +31,5 @@ start:
     learning_rate: 0.005
     epochs: 4
   - {<<: *towers, model: sasrec, history.length: 32, epochs: 8}
-  - {<<: *towers, model: tdm, history.length: 8, embedding_size: 32, retrieval.negatives: 128, epochs: 3}
+  - {<<: *towers, model: tdm, history.length: 8, epochs: 6}
   - {<<: *towers, embedding_size: 128, retrieval.dropout: 0.5, epochs: 8}

@@ -1,2 +1,3 @@
-# A GPU for each trial if the cluster has any, and otherwise one CPU core.
+# A GPU if the cluster has any, and otherwise one CPU core. Four trials share a card, unless the data is large.
 device: auto
+gpus: 0.25

@@ -14,6 +14,8 @@ class Job:
     """A reference to the `Dataset`. Each node fetches it once, and its trials map it with no copy."""
     trials: Store
     scratch: Store
-    """It takes the files that Tune and Train insist on. Nothing reads them back."""
+    """A local folder for the files that Tune and Train insist on. Nothing reads them back."""
     trainer: Trainer
     run_options: RunOptions
+    trial_bytes: float = 0
+    """About how much memory one worker needs."""

@@ -1,5 +1,6 @@
-"""Checks, before any work, that every node can run a trial."""
+"""Waits for a node that a trial fits on, and checks each node as it joins."""
 
+import time
 import uuid
 from collections.abc import Callable
 
@@ -9,17 +10,83 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import autoctr
-from autoctr.cluster.resources import fit_trainer, live_nodes
+from autoctr.cluster.nodes import live_nodes, may_grow
+from autoctr.cluster.resources import describe_shortage, fit_trainer, n_slots, worker_resources
+from autoctr.cluster.session import is_embedded
+from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.storage import Store
 from autoctr.tuning.record.trainer import Trainer
 
 _TIMEOUT_SECONDS = 60
+_LOOK_SECONDS = 1
 
 
-def check_nodes(shared: Store) -> None:
-    """Each node must have this version of the package, and see and write the driver's storage."""
+def refuse_if_hopeless(trainer: Trainer) -> None:
+    """A trial that fits on no node of a cluster that cannot grow would wait for ever."""
+    nodes = live_nodes()
+    trainer = fit_trainer(trainer, nodes)
+    if not n_slots(trainer, nodes) and not may_grow():
+        raise InputError(f"{describe_shortage(trainer, nodes)}; choose a smaller --trainer, or add nodes")
 
+
+class NodeWatch:
+    """Whoever waits for work on the cluster calls `look` meanwhile."""
+
+    def __init__(self, shared: Store, deadline: float, announce: Callable[[str], None]) -> None:
+        self._shared = shared
+        self._deadline = deadline
+        self._announce = announce
+        self._checked: set[str] = set()
+        self._looked_at = 0.0
+        self._short_since: float | None = None
+
+    def wait_for(self, trainer: Trainer) -> None:
+        """Ask for one trial's resources, until a node has them. Nothing is left asked for afterwards."""
+        trainer = fit_trainer(trainer, live_nodes())
+        if not n_slots(trainer, live_nodes()):
+            demand = ray.util.placement_group([worker_resources(trainer)] * trainer.workers)
+            try:
+                while not n_slots(trainer, live_nodes()):
+                    refuse_if_hopeless(trainer)
+                    self.look(trainer)
+                    time.sleep(_LOOK_SECONDS)
+            finally:
+                ray.util.remove_placement_group(demand)
+        self._check_new_nodes()
+
+    def look(self, trainer: Trainer) -> None:
+        now = time.time()
+        if is_embedded() or now < self._looked_at + _LOOK_SECONDS:
+            return
+        self._looked_at = now
+        self._check_new_nodes()
+        nodes = live_nodes()
+        if n_slots(trainer, nodes):
+            self._short_since = None
+            return
+        shortage = describe_shortage(trainer, nodes)
+        if self._short_since is None:
+            self._short_since = now
+            self._announce(f"Waiting up to {trainer.wait} for the cluster to add nodes: {shortage}.")
+        if now > min(self._deadline, self._short_since + parse_duration(trainer.wait, "wait")):
+            raise InputError(
+                f"no node came in time: {shortage}. Check the autoscaler, or raise the trainer's `wait`"
+            )
+
+    def _check_new_nodes(self) -> None:
+        """Each node must have this version of the package, and see and write the driver's storage."""
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        for node in nodes:
+            if node["NodeID"] not in self._checked and not is_embedded():
+                problem = _problem_of(node["NodeID"], self._shared)
+                is_alive = any(own["Alive"] for own in ray.nodes() if own["NodeID"] == node["NodeID"])
+                if problem and is_alive:
+                    raise InputError(f"the node {node['NodeManagerAddress']} {problem}")
+                self._checked.add(node["NodeID"])
+
+
+def _problem_of(node_id: str, shared: Store) -> str | None:
     # Defined here, so that it travels by value and also runs where the package is missing.
     def problem_of_node(address: str, probe: str, version: str) -> str | None:
         from importlib.util import find_spec
@@ -41,35 +108,25 @@ def check_nodes(shared: Store) -> None:
             return f"{error}; {advice}"
         return None
 
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     probe = f"probe-{uuid.uuid4().hex}"
     shared.write(f"{probe}/driver", b"")
+    on_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    task = ray.remote(problem_of_node).options(num_cpus=0, scheduling_strategy=on_node)
     try:
-        task = ray.remote(num_cpus=0)(problem_of_node)
-        answers = [
-            task.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(shared.address, probe, autoctr.__version__)
-            for node in nodes
-        ]
-        for node, answer in zip(nodes, answers, strict=True):
-            try:
-                problem = ray.get(answer, timeout=_TIMEOUT_SECONDS)
-            except RayError as error:
-                problem = f"could not run a task: {str(error).strip().splitlines()[-1]}"
-            if problem:
-                raise InputError(f"the node {node['NodeManagerAddress']} {problem}")
+        return ray.get(task.remote(shared.address, probe, autoctr.__version__), timeout=_TIMEOUT_SECONDS)
+    except RayError as error:
+        return f"could not run a task: {str(error).strip().splitlines()[-1]}"
     finally:
         shared.delete(probe)
 
 
-def usable_trainer(requested: Trainer, warn: Callable[[str], None]) -> Trainer:
+def usable_trainer(requested: Trainer, is_large: bool, warn: Callable[[str], None]) -> Trainer:
     """The trainer with its device settled. Ray counts GPUs that torch cannot use, such as Apple's."""
-    trainer = fit_trainer(requested, live_nodes())
+    trainer = fit_trainer(requested, live_nodes(), is_large)
     if trainer.device != "gpu":
         return trainer
     try:
-        problem = ray.get(ray.remote(_gpu_problem).options(num_gpus=trainer.gpus).remote())
+        problem = ray.get(ray.remote(max_calls=1, num_gpus=trainer.gpus)(_gpu_problem).remote())
     except RayError as error:
         problem = str(error).strip().splitlines()[-1]
     if problem is None:
@@ -80,7 +137,7 @@ def usable_trainer(requested: Trainer, warn: Callable[[str], None]) -> Trainer:
             f"{finding}; install a torch that suits the card and its driver, or use --trainer cpu"
         )
     warn(f"{finding}. The search uses the CPU cores.")
-    return fit_trainer(requested.replace(device="cpu"), live_nodes())
+    return requested.replace(device="cpu")
 
 
 def _gpu_problem() -> str | None:

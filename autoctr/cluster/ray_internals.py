@@ -1,5 +1,6 @@
 """Every private name of Ray's that we use. They are why `pyproject.toml` bounds Ray's version."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -7,8 +8,21 @@ from functools import partial
 from typing import Any
 
 from ray._private import ray_constants, services, utils
+from ray.experimental.internal_kv import _internal_kv_get
 
 from autoctr.host import environment
+
+
+def is_fixed_size() -> bool:
+    """Whether the cluster's monitor reports that it only watches. It then names node types by their ids."""
+    status = json.loads(_internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}")
+    types = (status.get("autoscaler_report") or {}).get("active_nodes", {})
+    return bool(types) and all(name.startswith("node_") for name in types)
+
+
+def detected_cpus() -> int:
+    """Ray's count, which knows a container's quota but not the process's affinity."""
+    return int(utils.get_num_cpus())
 
 
 def embedded_options(folder: str) -> dict[str, Any]:

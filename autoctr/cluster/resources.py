@@ -7,41 +7,43 @@ from typing import Any
 
 import ray
 
+from autoctr.cluster.nodes import Node, live_nodes, may_grow, on_this_node
 from autoctr.cluster.session import is_embedded
-from autoctr.errors import InputError
 from autoctr.tuning.record.trainer import Trainer
 
-Node = dict[str, float]
 _PRESENCE = "autoctr-search-"
+_ASKED_FOR = 4
+"""A cluster that can grow is asked for this many trials at once, unless the trainer says how many."""
 
 
-def live_nodes() -> list[Node]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def fit_trainer(trainer: Trainer, nodes: Sequence[Node], is_large: bool = False) -> Trainer:
+    """Settle `device: auto`, under which only large data needs a whole card."""
+    if trainer.device != "auto":
+        return trainer
+    on_gpu = trainer.replace(device="gpu", gpus=1 if is_large else trainer.gpus)
+    return on_gpu if n_slots(on_gpu, nodes) else trainer.replace(device="cpu")
 
 
-def fit_trainer(trainer: Trainer, nodes: Sequence[Node]) -> Trainer:
-    """Settle `device: auto`, and refuse a request that would wait for ever."""
-    if trainer.device == "auto":
-        on_gpu = trainer.replace(device="gpu")
-        trainer = on_gpu if n_slots(on_gpu, nodes) else trainer.replace(device="cpu")
-    if not n_slots(trainer, nodes):
-        n_cpus = sum(node.get("CPU", 0) for node in nodes)
-        n_gpus = sum(node.get("GPU", 0) for node in nodes)
-        each = " and ".join(f"{amount:g} {kind}" for kind, amount in worker_resources(trainer).items())
-        raise InputError(
-            f"a trial needs {trainer.workers} worker(s) with {each} each, but Ray has {n_cpus:g} CPU and "
-            f"{n_gpus:g} GPU on {len(nodes)} node(s); choose a smaller --trainer, or add nodes"
-        )
-    return trainer
+def describe_shortage(trainer: Trainer, nodes: Sequence[Node]) -> str:
+    n_cpus, n_gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+    each = " and ".join(f"{amount:g} {kind}" for kind, amount in worker_resources(trainer).items())
+    return (
+        f"a trial needs {trainer.workers} worker(s) with {each} each, but Ray has {n_cpus:g} CPU and "
+        f"{n_gpus:g} GPU on {len(nodes)} node(s)"
+    )
 
 
 def worker_resources(trainer: Trainer) -> dict[str, float]:
     return {"CPU": trainer.cpus} | ({"GPU": trainer.gpus} if trainer.device == "gpu" else {})
 
 
-def n_slots(trainer: Trainer, nodes: Sequence[Node]) -> int:
+def n_slots(trainer: Trainer, nodes: Sequence[Node], trial_bytes: float = 0) -> int:
+    """A node with little memory still gets one trial, since `trial_bytes` is only an estimate."""
+
     def n_workers(node: Node) -> int:
         by_cpus = int(node.get("CPU", 0) // trainer.cpus)
+        if trial_bytes and "memory" in node:
+            by_cpus = min(by_cpus, max(trainer.workers, int(node["memory"] // trial_bytes)))
         if trainer.device != "gpu":
             return by_cpus
         # A worker's fraction cannot span two cards.
@@ -50,11 +52,13 @@ def n_slots(trainer: Trainer, nodes: Sequence[Node]) -> int:
     return sum(map(n_workers, nodes)) // trainer.workers
 
 
-def fair_concurrency(trainer: Trainer) -> int:
+def fair_concurrency(trainer: Trainer, trial_bytes: float = 0) -> int:
     """The cluster's slots, divided among the searches that are running on it now."""
     actors = ray.util.list_named_actors(all_namespaces=True)
     n_searches = max(1, len([actor for actor in actors if actor["name"].startswith(_PRESENCE)]))
-    share = max(1, n_slots(trainer, live_nodes()) // n_searches)
+    share = max(1, n_slots(trainer, live_nodes(), trial_bytes) // n_searches)
+    if may_grow():  # Pending trials are the demand that an autoscaler answers.
+        return trainer.max_concurrent or max(share, _ASKED_FOR)
     return min(share, trainer.max_concurrent or share)
 
 
@@ -69,7 +73,11 @@ def announcing_search() -> Iterator[None]:
         """Defined here, so that it travels by value and starts without importing torch."""
 
     actor: Any = (
-        ray.remote(Presence).options(name=_PRESENCE + uuid.uuid4().hex, num_cpus=0, max_restarts=-1).remote()
+        ray.remote(Presence)
+        .options(
+            name=_PRESENCE + uuid.uuid4().hex, num_cpus=0, max_restarts=-1, scheduling_strategy=on_this_node()
+        )
+        .remote()
     )
     try:
         yield

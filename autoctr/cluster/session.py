@@ -22,7 +22,6 @@ from ray.exceptions import AuthenticationError
 from autoctr.cluster import ray_internals
 from autoctr.errors import InputError
 from autoctr.host import environment, logging_level
-from autoctr.storage import no_instance_role
 
 EMBEDDED_MARK = "AUTOCTR_EMBEDDED_RAY"
 """This variable is set in every process of an embedded Ray."""
@@ -45,13 +44,18 @@ def ray_session(address: str | None = None) -> Iterator[None]:
     """A Ray that the caller has already started is used, and left running."""
     address = address or os.environ.get("RAY_ADDRESS")
     with ExitStack() as stack:
-        stack.enter_context(environment(_QUIET | no_instance_role()))
+        stack.enter_context(environment(_QUIET))
         if not ray.is_initialized():
             stack.enter_context(logging_level("ray", logging.CRITICAL))
             stack.enter_context(ray_internals.ignoring_uv())
             stack.enter_context(ray_internals.keeping_signal_handlers())
             stack.enter_context(_joined(address) if address and address != "local" else _embedded())
         yield
+
+
+def usable_cpus() -> int:
+    n_allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else sys.maxsize
+    return max(1, min(ray_internals.detected_cpus(), n_allowed))
 
 
 def is_embedded() -> bool:
@@ -80,6 +84,7 @@ def _embedded() -> Iterator[None]:
                 with environment({"HOME": folder}), warnings.catch_warnings(action="ignore"):
                     ray.init(
                         address="local",
+                        num_cpus=usable_cpus(),
                         include_dashboard=False,
                         runtime_env={"env_vars": {"HOME": real_home}},
                         **ray_internals.embedded_options(folder),

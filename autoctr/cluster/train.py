@@ -5,7 +5,7 @@ import os
 import pickle
 import threading
 import uuid
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 
 from autoctr.cluster.job import Job
 from autoctr.cluster.resources import worker_resources
+from autoctr.cluster.servers import servers_of
 from autoctr.cluster.session import EMBEDDED_MARK, is_embedded
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.team import DistributedTeam
@@ -69,9 +70,12 @@ def _work(config: dict[str, Any]) -> None:
     team = DistributedTeam()
     torch.set_num_threads(job.trainer.cpus)
     keep_freed_memory()
-    events = run_trial(config["plan"], ray.get(job.data), job.trials, replace(job.run_options, team=team))
-    with closing(events):
-        for event in events:
+    with ExitStack() as stack:
+        servers = stack.enter_context(servers_of(team)) if job.trainer.uses_servers else None
+        options = replace(job.run_options, runtime=job.trainer, team=team, servers=servers)
+        for event in stack.enter_context(
+            closing(run_trial(config["plan"], ray.get(job.data), job.trials, options))
+        ):
             goes_on = team.rank == 0 and ray.get(relay.post.remote(pickle.dumps(event)))
             if not team.broadcast_from_first(goes_on):
                 return

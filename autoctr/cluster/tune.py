@@ -13,10 +13,12 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
 from autoctr.cluster.job import Job
+from autoctr.cluster.preflight import NodeWatch
 from autoctr.cluster.resources import fair_concurrency, worker_resources
 from autoctr.cluster.train import run_distributed_trial
 from autoctr.errors import AutoCTRError
 from autoctr.training.allocator import keep_freed_memory
+from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Events, Failed, run_trial
 
@@ -25,13 +27,17 @@ _MAX_RESTARTS = 3
 _TOKEN_MEMORY = 1e6
 
 
-def run_trials(study: Study, job: Job) -> None:
+def run_trials(study: Study, job: Job, watch: NodeWatch | None = None) -> None:
     try:
         # A Tuner ends early when this search's share of the cluster changes.
         while study.has_work:
-            _run_tuner(study, job, fair_concurrency(job.trainer))
+            _run_tuner(study, job, _concurrency(study, job), watch)
     finally:
         job.scratch.delete("")
+
+
+def _concurrency(study: Study, job: Job) -> int:
+    return min(fair_concurrency(job.trainer, job.trial_bytes), study.most_at_once)
 
 
 class _TrialActor(tune.Trainable):
@@ -100,7 +106,7 @@ class _Searcher(_DriverOnly, tune.search.Searcher):
         self._concurrency = concurrency
 
     def suggest(self, trial_id: str) -> Any:
-        plan = self._study.next_plan() if fair_concurrency(self._job.trainer) == self._concurrency else None
+        plan = self._study.next_plan() if _concurrency(self._study, self._job) == self._concurrency else None
         return self.FINISHED if plan is None else {"plan": plan}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -138,10 +144,16 @@ class _Silence(tune.ProgressReporter):
 
 
 class _DeathWatch(_DriverOnly, tune.Callback):
-    """Fails a trial once Tune has given up restarting it."""
+    """Fails a trial once Tune has given up restarting it, and keeps an eye on the nodes."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, trainer: Trainer, nodes: NodeWatch | None) -> None:
         self._study = study
+        self._trainer = trainer
+        self._nodes = nodes
+
+    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if self._nodes:
+            self._nodes.look(self._trainer)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         reason = "its process died again and again; it may need more memory than its node has"
@@ -149,7 +161,7 @@ class _DeathWatch(_DriverOnly, tune.Callback):
         self._study.on_trial_event(trial.config["plan"].number, Failed(reason=reason, traceback=details))
 
 
-def _run_tuner(study: Study, job: Job, concurrency: int) -> None:
+def _run_tuner(study: Study, job: Job, concurrency: int, watch: NodeWatch | None) -> None:
     name = f"autoctr_{uuid.uuid4().hex[:12]}"  # Tune's registry is shared by all who use the cluster.
     # Train reserves a distributed trial's workers itself, and Tune refuses an actor that needs nothing.
     needs = worker_resources(job.trainer) if job.trainer.workers == 1 else {"memory": _TOKEN_MEMORY}
@@ -168,7 +180,7 @@ def _run_tuner(study: Study, job: Job, concurrency: int) -> None:
             storage_path=job.scratch.address,
             verbose=0,
             progress_reporter=_Silence() if "ipykernel" in sys.modules else None,
-            callbacks=[_DeathWatch(study)],
+            callbacks=[_DeathWatch(study, job.trainer, watch)],
             failure_config=tune.FailureConfig(max_failures=_MAX_RESTARTS),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),

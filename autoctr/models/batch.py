@@ -1,7 +1,8 @@
 """What a network is given, and what its blocks are given."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 PADDING = -1
@@ -33,10 +34,17 @@ class Batch:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice) -> "Batch":
+    def __getitem__(self, rows: slice | Tensor) -> "Batch":
         tensors = {name: tensor[rows] for name, tensor in vars(self).items() if isinstance(tensor, Tensor)}
         tokens = {index: ids[rows] for index, ids in self.tokens.items()}
         return Batch(tokens=tokens, side_vectors=self.side_vectors, **tensors)
+
+    def filled_up(self, n_rows: int) -> "Batch":
+        """The batch with copies of its last row, which weigh nothing, until it has this many."""
+        places = torch.arange(n_rows, device=self.labels.device)
+        filled = self[places.clamp(max=len(self) - 1)]
+        is_real = (places < len(self)).float()
+        return replace(filled, weights=is_real if filled.weights is None else is_real * filled.weights)
 
 
 @dataclass(frozen=True)

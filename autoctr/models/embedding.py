@@ -1,5 +1,8 @@
 """One table for all fields. Its gradient is sparse: only the rows of the batch."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +16,17 @@ from autoctr.models.kernels import CpuLookup, runs_on_numba
 from autoctr.models.spec import FieldSize
 
 _INITIAL_SPREAD = 0.01
+_has_rows = ContextVar("has_rows", default=True)
+
+
+@contextmanager
+def without_rows() -> Iterator[None]:
+    """Build networks with empty tables, for workers that will each hold a part."""
+    token = _has_rows.set(False)
+    try:
+        yield
+    finally:
+        _has_rows.reset(token)
 
 
 @dataclass(frozen=True)
@@ -69,15 +83,19 @@ class Embedding(nn.Module):
         self.register_buffer("sizes", sizes, persistent=False)
         self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
         self.register_buffer("list_fields", torch.tensor(self._lists, dtype=torch.long), persistent=False)
-        self.table = nn.Parameter(
-            torch.empty(int(sizes.sum()), size + n_extras + 1).normal_(std=_INITIAL_SPREAD)
-        )
+        self.n_rows = int(sizes.sum())
+        self.spreads = torch.full((size + n_extras + 1,), _INITIAL_SPREAD)
+        """Each column's standard deviation at the start."""
+        n_held = self.n_rows if _has_rows.get() else 0
+        self.table = nn.Parameter(torch.empty(n_held, len(self.spreads)).normal_(std=_INITIAL_SPREAD))
+        self.lookup: Callable[[Tensor], Tensor] | None = None
+        """If set, it gives the table's rows by their numbers, and sees to their gradients."""
         self._sections = (sizes.numpy(), self.offsets.numpy())
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Return each field's vector and extras, and each row's sum of weights. A list adds its mean."""
         n_fields = len(self.sizes) - len(self._lists)
-        if runs_on_numba(self.table) and batch.ids.is_cpu:
+        if self._uses_kernels(batch):
             vectors, extras, linear = CpuLookup.apply(
                 self.table, batch.ids, self._sections, self._vector_size
             )
@@ -96,10 +114,19 @@ class Embedding(nn.Module):
 
     def names_rows_once(self, batch: Batch) -> bool:
         """Whether the table's gradient for this batch will need no merging."""
-        return runs_on_numba(self.table) and batch.ids.is_cpu and not batch.tokens
+        return self._uses_kernels(batch) and not batch.tokens
+
+    def spread_out(self, columns: slice, spread: float) -> None:
+        self.spreads[columns] = spread
+        self.table.data[:, columns].normal_(std=spread)
+
+    def _uses_kernels(self, batch: Batch) -> bool:
+        return self.lookup is None and runs_on_numba(self.table) and batch.ids.is_cpu
 
     def rows(self, ids: Tensor, section: slice | int) -> Tensor:
         rows = torch.where(ids < self.sizes[section], ids, UNKNOWN_ID) + self.offsets[section]
+        if self.lookup:
+            return self.lookup(rows)
         # The table may stay in host memory while the rest of the network is on a GPU.
         is_sparse = torch.is_grad_enabled()
         return functional.embedding(rows.to(self.table.device), self.table, sparse=is_sparse).to(ids.device)

@@ -41,8 +41,7 @@ class Network(TableNetwork):
         self._keepers = [block for block in self.modules() if isinstance(block, Block) and block.table_width]
         self._extra_widths = [self.products.triple_width, *(block.table_width for block in self._keepers)]
         self.embedding = Embedding(spec.fields, size, sum(self._extra_widths) + self._n_more_linear)
-        with torch.no_grad():
-            self.embedding.table[:, size : -1 - self._n_more_linear].normal_(std=_INITIAL_EXTRA_SPREAD)
+        self.embedding.spread_out(slice(size, -1 - self._n_more_linear), _INITIAL_EXTRA_SPREAD)
         self.pieces = Pieces(spec) if spec.numbers == "piecewise" else None
         self.items = Items(spec) if spec.histories or spec.with_vectors else None
         self.from_past = FromPast(spec, spec.past) if spec.past else None
@@ -58,18 +57,30 @@ class Network(TableNetwork):
 
     def outputs(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """The logits with any shapes after them, and the histories' auxiliary loss as a mean over rows."""
+        features, start, loss = self.begin(batch)
+        own = self.kept_by_blocks(features)
+        return self.end(sum((tower(features, own) for tower in self.towers), start=start)), loss
+
+    def begin(self, batch: Batch) -> tuple[Features, Tensor, Tensor | None]:
+        """All that comes before the towers: their input, what their terms add to, and the auxiliary loss."""
         if self.from_past:
             batch = self.from_past(batch)
-        features, own, loss = self.features(batch)
-        total = sum((tower(features, own) for tower in self.towers), start=self.bias)
-        if self.spec.heads is None:
-            return total.squeeze(1), loss
-        if self._n_more_linear:
-            numbers = torch.cat([batch.signals.flatten(1), *([] if batch.past is None else [batch.past])], 1)
-            terms = features.own[:, :, -self._n_more_linear :].sum(dim=1)
-            terms = terms + numbers @ self.more_weights if len(self.more_weights) else terms
-            total = total + functional.pad(terms, (1, 0))
-        return logits_and_shapes(total, self.spec.heads), loss
+        features, loss = self.features(batch)
+        if not self._n_more_linear:
+            return features, self.bias, loss
+        numbers = torch.cat([batch.signals.flatten(1), *([] if batch.past is None else [batch.past])], 1)
+        terms = features.own[:, :, -self._n_more_linear :].sum(dim=1)
+        terms = terms + numbers @ self.more_weights if len(self.more_weights) else terms
+        return features, self.bias + functional.pad(terms, (1, 0)), loss
+
+    def end(self, total: Tensor) -> Tensor:
+        return total.squeeze(1) if self.spec.heads is None else logits_and_shapes(total, self.spec.heads)
+
+    def kept_by_blocks(self, features: Features) -> dict[Block, Tensor]:
+        if not self._keepers:
+            return {}
+        own = features.own[:, :, : sum(self._extra_widths)].split(self._extra_widths, dim=2)[1:]
+        return dict(zip(self._keepers, own, strict=True))
 
     def logits_in(self, outputs: Tensor) -> Tensor:
         if self.spec.heads is None or not any(self.spec.heads.shapes):
@@ -77,10 +88,10 @@ class Network(TableNetwork):
         width = sum(self.spec.heads.widths)
         return outputs[:, 0] if width == 1 else outputs[:, :width]
 
-    def features(self, batch: Batch) -> tuple[Features, dict[Block, Tensor], Tensor | None]:
+    def features(self, batch: Batch) -> tuple[Features, Tensor | None]:
         vectors, extras, linear = self.embedding(batch)
-        kept = extras[:, :, : -self._n_more_linear] if self._n_more_linear else extras
-        triple_vectors, *own = kept.split(self._extra_widths, dim=2) if self._keepers else [kept]
+        has_others = self._keepers or self._n_more_linear
+        triple_vectors = extras[:, :, : self.products.triple_width] if has_others else extras
         flat = []
         loss = None
         if self.pieces:
@@ -98,4 +109,4 @@ class Network(TableNetwork):
             flat.append(products)
         joined = torch.cat([vectors.flatten(1), *flat], dim=1) if flat else vectors.flatten(1)
         features = Features(vectors, self.input_dropout(joined), linear, products, extras)
-        return features, dict(zip(self._keepers, own, strict=True)), loss
+        return features, loss

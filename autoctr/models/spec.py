@@ -105,6 +105,8 @@ class RetrievalSettings(Config):
     reclusterings: NonNegativeInt = 1
     """How often TDM's tree is then built anew, from its own leaves."""
     beam: PositiveInt = 128
+    level_negatives: PositiveInt = 8
+    """How many nodes TDM draws on each level. The leaves get sixteen times as many."""
 
 
 class RetrievalSpec(RetrievalSettings):

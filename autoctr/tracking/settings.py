@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from autoctr.host import environment, logging_level
-from autoctr.storage import no_instance_role
 
 LOCAL_ONLY = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 _FIXED = LOCAL_ONLY | {
@@ -58,7 +57,7 @@ class _Settings:
 
     def _apply(self) -> None:
         self._defaults_in_use = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
-        self._undo.enter_context(environment(self._defaults_in_use | no_instance_role() | _FIXED))
+        self._undo.enter_context(environment(self._defaults_in_use | _FIXED))
         for name in _LOGGERS:
             self._undo.enter_context(logging_level(name, logging.ERROR))
 

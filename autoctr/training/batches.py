@@ -28,6 +28,8 @@ class BatchSource(ABC):
     """
 
     steps_per_epoch: int
+    most_rows: int
+    """The size of the largest batch."""
 
     @abstractmethod
     def __init__(
@@ -57,6 +59,7 @@ class ShuffledRows(BatchSource):
         self._seed = seed
         self._groups = rows.group_numbers if recipe.listwise else None
         self.steps_per_epoch = max(1, round(len(rows) / recipe.batch_size))
+        self.most_rows = math.ceil(len(rows) / self.steps_per_epoch)
 
     def batches(self, first_step: int, n_steps: int) -> Iterator[Batch]:
         per_epoch = self.steps_per_epoch

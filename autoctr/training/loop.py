@@ -1,6 +1,5 @@
 """The training loop, for one process or many, on CPU or GPU."""
 
-import io
 import math
 import time
 from collections.abc import Iterator
@@ -12,23 +11,23 @@ from torch import Tensor
 
 from autoctr.data.arrays import Array, Rows
 from autoctr.errors import TrainingError
-from autoctr.models.feed import Feed, score
+from autoctr.models.feed import Feed
 from autoctr.models.predictor import Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.table_network import TableNetwork
 from autoctr.training.averaging import Average
 from autoctr.training.batches import BatchSource, ShuffledRows
+from autoctr.training.checkpoints import Checkpoints
 from autoctr.training.grda import Grda
 from autoctr.training.metrics import scores
+from autoctr.training.modes.choosing import built, place, shard_of, stepper_for
 from autoctr.training.objective import LabelObjective, Objective
 from autoctr.training.progress import N_VALIDATIONS, Progress
-from autoctr.training.recipe import Recipe, Runtime
+from autoctr.training.recipe import Recipe
 from autoctr.training.run import Run, RunOptions
 from autoctr.training.schedule import Pace, Schedule
-from autoctr.training.stepper import Stepper
 
 _CALIBRATION_ROWS = 4096
-_CHECKPOINT = "checkpoint.pt"
 
 
 class Training(Run):
@@ -53,12 +52,9 @@ class Training(Run):
         super().__init__(run_options)
         self._recipe = recipe
         self._team = run_options.team
-        torch.manual_seed(run_options.seed)
-        self._objective = objective or LabelObjective(train, recipe)
-        self.network: Any = self._objective.build(spec)
-        if start:
-            self.network.load_state_dict(start.state_dict())
-        self._device = _place(self.network, run_options.runtime)
+        self._objective: Objective[Any] = objective or LabelObjective(train, recipe)
+        self.network: Any = built(self._objective, spec, run_options, start)
+        self._device = place(self.network, run_options.runtime)
         self._source = batch_source(train, spec, recipe, run_options.seed, self._device)
         self._valid = Feed(valid[self._team.share(len(valid))], spec, self._device)
         self._valid_rows = valid
@@ -68,7 +64,8 @@ class Training(Run):
         if gates is not None and gate_threshold is not None:
             grda = Grda(gates.data, gate_threshold, self._schedule.n_steps)
         self._searches_gates = grda is not None
-        self._stepper = Stepper(self.network, self._objective, recipe, run_options.runtime, self._team, grda)
+        sample, n_rows = self._source.sample(2), self._source.most_rows
+        self._stepper = stepper_for(self.network, self._objective, recipe, run_options, grda, sample, n_rows)
         self._average = Average(self.network, recipe.averaging, self._schedule.n_steps)
 
         self.step = 0
@@ -78,8 +75,10 @@ class Training(Run):
         self._seconds = 0.0
         self._recent_losses: list[Tensor] = []
         self._saved_at = time.monotonic()
-        if run_options.checkpoints and (checkpoint := run_options.checkpoints.read(_CHECKPOINT)):
-            self._restore(torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True))
+        self._checkpoints = self._open_checkpoints()
+        if self._checkpoints and (state := self._checkpoints.load(len(self.network.embedding.table))):
+            self._restore(state)
+        self._stepper.begin()
 
     @property
     def was_cut_short(self) -> bool:
@@ -100,10 +99,10 @@ class Training(Run):
 
     @property
     def predictor(self) -> Predictor:
-        return self._objective.predictor(self.network.cpu())
+        return self._objective.predictor(self._stepper.whole_network().cpu())
 
     def valid_logits(self) -> Array:
-        return self._team.gather(score(self.network, self._valid)).cpu().numpy()
+        return self._team.gather(self._stepper.score(self._valid)).cpu().numpy()
 
     def losses_at(self, rates: Array) -> Iterator[float]:
         """In place of the run: take one step at each learning rate, and yield its loss."""
@@ -152,8 +151,7 @@ class Training(Run):
 
     def _consult_clock(self, pace: Pace) -> bool:
         """Tells the pace the time, and returns whether a checkpoint is due."""
-        # Only where workers have just averaged: then they can agree, and one checkpoint serves all.
-        if self._team.size > 1 and self.step % self._run_options.runtime.average_every:
+        if self.step % self._stepper.steps_between_talks:
             return False
         is_due = time.monotonic() - self._saved_at >= self._run_options.checkpoint_seconds
         share_of_time, is_due = self._team.broadcast_from_first((pace.share_of_time(), is_due))
@@ -185,24 +183,28 @@ class Training(Run):
         elif self._run_options.last_validation or self.best is self.history[-1]:
             self._best = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
 
+    def _open_checkpoints(self) -> Checkpoints | None:
+        files = self._run_options.checkpoints
+        table = self.network.embedding.table
+        by_row = ["table.moments", *(["table.decay_paid"] if self._recipe.row_decay else [])]
+        by_row += [f"mean.{n}" for n, weight in enumerate(self.network.parameters()) if weight is table]
+        return Checkpoints(files, self._team, shard_of(self._run_options), by_row) if files else None
+
     def _save(self) -> None:
         self._saved_at = time.monotonic()
-        if self._run_options.checkpoints is None:
+        if self._checkpoints is None:
             return
-        losses = self._team.sum(torch.tensor(self._recent_losses)) / self._team.size
-        if self._team.rank == 0:
-            state = {
-                "network": self.network.state_dict(),
-                "optimiser": self._stepper.state | self._average.state,
-                "best": self._best,
-                "history": [progress.model_dump() for progress in self.history],
-                "gate_history": self.gate_history,
-                "recent_losses": losses,
-                "counters": (self.step, self._rows_seen, self._seconds),
-            }
-            buffer = io.BytesIO()
-            torch.save(state, buffer)
-            self._run_options.checkpoints.write(_CHECKPOINT, buffer.getvalue())
+        self._stepper.pause(self.step)
+        state = {
+            "network": self.network.state_dict(),
+            "optimiser": self._stepper.state | self._average.state,
+            "best": self._best,
+            "history": [progress.model_dump() for progress in self.history],
+            "gate_history": self.gate_history,
+            "recent_losses": self._team.sum(torch.tensor(self._recent_losses)) / self._team.size,
+            "counters": (self.step, self._rows_seen, self._seconds),
+        }
+        self._checkpoints.save(state)
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
@@ -213,16 +215,3 @@ class Training(Run):
         self.history = [Progress.model_validate(progress) for progress in state["history"]]
         self._recent_losses = list(state["recent_losses"].to(self._device))
         self.step, self._rows_seen, self._seconds = state["counters"]
-
-
-def _place(network: TableNetwork, runtime: Runtime) -> torch.device:
-    if runtime.device == "cpu" or (runtime.device == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    device = torch.device("cuda", torch.cuda.current_device())
-    table = network.embedding.table
-    if runtime.tables == "cpu":
-        # Set aside for the move, since it may not fit on the card even for a moment.
-        del network.embedding.table
-    network.to(device)
-    network.embedding.table = table
-    return device

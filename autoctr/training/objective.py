@@ -79,7 +79,11 @@ class LabelObjective(Objective[Network]):
         return network
 
     def __call__(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
-        outputs, auxiliary = network.outputs(batch)
+        return self.of_outputs(network, *network.outputs(batch), batch)
+
+    def of_outputs(
+        self, network: Network, outputs: Tensor, auxiliary: Tensor | None, batch: Batch
+    ) -> tuple[Tensor, Tensor]:
         logits = network.logits_in(outputs).float()
         as_shown = logits if batch.offsets is None else logits + batch.offsets
         task = self._outputs.tasks[0]

@@ -6,6 +6,7 @@ Torch has neither FTRL nor LAMB.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -55,6 +56,32 @@ class Optimiser:
         moments[rows] = state
 
 
+def fused_adam(
+    weights: Sequence[Tensor],
+    gradients: list[Tensor],
+    moments: list[Tensor],
+    rate: float | Tensor,
+    step: Tensor,
+    l2: float,
+) -> None:
+    adam(
+        list(weights),
+        gradients,
+        exp_avgs=[pair[0] for pair in moments],
+        exp_avg_sqs=[pair[1] for pair in moments],
+        max_exp_avg_sqs=[],
+        state_steps=list((step - 1).expand(len(weights)).clone()),
+        fused=True,
+        amsgrad=False,
+        beta1=BETAS[0],
+        beta2=BETAS[1],
+        lr=rate,
+        weight_decay=l2,
+        eps=EPSILON,
+        maximize=False,
+    )
+
+
 class Adam(Optimiser):
     """Takes torch's fused step for whole tensors, and our own for rows."""
 
@@ -69,22 +96,7 @@ class Adam(Optimiser):
         step: int,
         l2: float = 0,
     ) -> None:
-        adam(
-            weights,
-            gradients,
-            exp_avgs=[pair[0] for pair in moments],
-            exp_avg_sqs=[pair[1] for pair in moments],
-            max_exp_avg_sqs=[],
-            state_steps=list(torch.full((len(weights),), step - 1.0, device=weights[0].device)),
-            fused=True,
-            amsgrad=False,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
-            lr=rate,
-            weight_decay=l2,
-            eps=EPSILON,
-            maximize=False,
-        )
+        fused_adam(weights, gradients, moments, rate, weights[0].new_full((), step), l2)
 
     def step_rows(
         self, table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, rate: float, step: int

@@ -1,6 +1,6 @@
 """How a network is trained. A recipe is searched; a runtime is given."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -37,11 +37,32 @@ class Recipe(Config):
 
 class Runtime(Config):
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    tables: Literal["device", "cpu"] = "device"
-    """Where the embedding table and its optimiser live."""
+    tables: Literal["device", "cpu", "sharded"] = "device"
+    """Where the embedding table and its optimiser live. A sharded one is dealt out among the workers."""
     precision: Literal["fp32", "bf16"] = "fp32"
     accumulate: PositiveInt = 1
     """A step's rows pass through the network in this many parts, to save memory."""
-    strategy: Literal["sync", "local"] = "sync"
+    strategy: Literal["sync", "local", "async", "half-async"] = "sync"
     average_every: PositiveInt = 16
     """With `strategy: local`, the steps that workers take on their own between averages."""
+    max_lead: PositiveInt = 4
+    """With `strategy: half-async`, the most steps by which a worker may be ahead of the slowest."""
+    stages: PositiveInt = 1
+    """With more than one, each worker runs one stage of the network, on `accumulate` parts in turn."""
+    capture: bool = False
+    """Whether a step has fixed shapes and no host syncs, and on a GPU is replayed as one CUDA graph."""
+
+    @property
+    def uses_servers(self) -> bool:
+        return self.strategy in ("async", "half-async")
+
+    @property
+    def divides_table(self) -> bool:
+        return self.tables == "sharded" or self.uses_servers or self.stages > 1
+
+    @property
+    def alone(self) -> Self:
+        """The same settings, for a run that has one process."""
+        return self.replace(
+            strategy="sync", stages=1, tables="device" if self.tables == "sharded" else self.tables
+        )

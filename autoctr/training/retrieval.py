@@ -23,9 +23,6 @@ from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
 
 _WATCHED_ROWS = 16
-_TOWER_NEGATIVES = 1024
-_TOWER_EPOCHS = 3
-"""Two towers take about a third of TDM's time for a pass, so they make this many for each of its own."""
 
 
 class RetrievalObjective(Objective[Retriever]):
@@ -84,8 +81,17 @@ class RetrievalLearner(Config):
     ) -> Training:
         """For TDM, this first makes the runs that give it its tree."""
         assert self.spec.retrieval is not None
-        planted = self._planted(train, valid, options) if self.spec.retrieval.family == "tdm" else None
-        return _training(self.spec, self.recipe, train, valid, options, planted)
+        if self.spec.retrieval.family != "tdm":
+            return _training(self.spec, self.recipe, train, valid, options, None)
+        return _training(
+            self.spec, self._tree_recipe, train, valid, options, self._planted(train, valid, options)
+        )
+
+    @property
+    def _tree_recipe(self) -> Recipe:
+        """A pass of TDM costs several of two towers, so its runs share half of the epochs."""
+        assert self.spec.retrieval is not None
+        return self.recipe.replace(epochs=self.recipe.epochs / 2 / (1 + self.spec.retrieval.reclusterings))
 
     def _planted(self, train: Rows, valid: Rows, options: RunOptions) -> Tdm:
         settings = self.spec.retrieval
@@ -109,18 +115,17 @@ class RetrievalLearner(Config):
         vectors = network.item_vectors()
         if settings.tree == "learned":
             spec = self.spec.replace(
-                retrieval=settings.replace(family="two_towers", negatives=_TOWER_NEGATIVES),
+                retrieval=settings.replace(family="two_towers"),
                 history=HistorySpec(encoder="recent"),
             )
-            recipe = self.recipe.replace(epochs=_TOWER_EPOCHS * self.recipe.epochs)
-            table = finished("towers", spec, recipe, None).network.cpu().embedding.table.data
+            table = finished("towers", spec, self.recipe, None).network.cpu().embedding.table.data
             n_shared = int(network.embedding.offsets[NODES])
             network.embedding.table.data[:n_shared] = table[:n_shared]
             vectors = network.item_vectors()
         network.plant(vectors, options.seed)
         for number in range(settings.reclusterings):
             network.load_state_dict(
-                finished(f"tree-{number}", self.spec, self.recipe, network).network.state_dict()
+                finished(f"tree-{number}", self.spec, self._tree_recipe, network).network.state_dict()
             )
             network.plant(network.item_vectors(), options.seed)
         return network

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from autoctr.data.arrays import Array
 from autoctr.models.predictor import Predictor
@@ -17,7 +17,17 @@ from autoctr.training.team import Team
 class Files(Protocol):
     def read(self, name: str) -> bytes | None: ...
     def write(self, name: str, content: bytes) -> None: ...
+    def delete(self, name: str) -> None: ...
     def __truediv__(self, name: str) -> "Files": ...
+
+
+class Servers(Protocol):
+    """One server for each worker, and one clock. A worker's calls to one of them arrive in order."""
+
+    def call(self, server: int | None, method: str, *arguments: object) -> object:
+        """Start a call to a server, or to the clock, and return its future."""
+
+    def results(self, futures: list[object]) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class RunOptions:
     metric: Metric = "logloss"
     runtime: Runtime = field(default_factory=Runtime)
     team: Team = field(default_factory=Team)
+    servers: Servers | None = None
     checkpoints: Files | None = None
     checkpoint_seconds: float = 60
     """The longest time between checkpoints. Each validation writes one too."""
@@ -65,4 +76,4 @@ class Run(ABC):
     @property
     @abstractmethod
     def predictor(self) -> Predictor:
-        """The trained model, on the CPU. Ask for `valid_logits` first."""
+        """The trained model, on the CPU. Ask for `valid_logits` first. All workers ask; the first gets it."""

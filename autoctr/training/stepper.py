@@ -1,11 +1,13 @@
 """One training step: forward, backward, exchange, clip and update."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from autoctr.models.batch import Batch
+from autoctr.models.feed import Feed, score
 from autoctr.models.kernels import NO_SLOT
 from autoctr.models.table_network import TableNetwork
 from autoctr.training.grda import Grda
@@ -38,13 +40,13 @@ class Stepper:
         self._rule = optimiser_named(recipe.optimiser, recipe.l1)
         self._table_optimiser = table_optimiser(self._table.data, self._rule, recipe)
         self._slots = torch.full((len(self._table),), NO_SLOT, dtype=torch.int32)
-        self._dense = [
+        self._dense: list[Tensor] = [
             weight for weight in network.parameters() if weight is not self._table and weight.numel()
         ]
         self._grda = grda
         self._grda_gates = network.gates if grda else None
         self._moments = [self._rule.start(weight.data) for weight in self._dense]
-        self._is_synchronous = team.size > 1 and runtime.strategy == "sync"
+        self._is_synchronous = team.size > 1 and runtime.strategy == "sync" and runtime.stages == 1
         self._is_local = team.size > 1 and runtime.strategy == "local"
         self._touched_rows: list[Tensor] = []
         for norm in network.norms:
@@ -57,28 +59,42 @@ class Stepper:
         state |= {f"moments.{index}": moments for index, moments in enumerate(self._moments)}
         return state | ({"accumulator": self._grda.accumulator} if self._grda else {})
 
+    @property
+    def steps_between_talks(self) -> int:
+        """Workers consult the clock only this often, where they wait for each other in any case."""
+        return self._runtime.average_every if self._team.size > 1 else 1
+
     def step(self, batch: Batch, rate: float, step: int) -> Tensor:
         """Steps count from 1. Returns this worker's part of the batch's mean loss."""
-        loss, rows, row_gradients = self._backward(batch)
-        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._dense]
-        for weight in self._dense:
-            weight.grad = None
+        own = batch[self._team.share(len(batch))]
+        loss, rows, row_gradients = self._backward(
+            own, len(own) if self._is_local else len(batch), self._n_parts(batch)
+        )
+        gradients = self._dense_gradients()
         if not self._network.embedding.names_rows_once(batch) or self._runtime.accumulate > 1:
-            rows, row_gradients = merge_rows(rows, row_gradients, self._slots)
+            rows, row_gradients = self._merged(rows, row_gradients)
         if self._is_synchronous:
             self._sum_over_workers(gradients)
-            rows, row_gradients = merge_rows(
-                self._team.gather(rows), self._team.gather(row_gradients), self._slots
-            )
-        self._clip([*gradients, row_gradients])
-        with torch.no_grad():
-            self._table_optimiser.step(rows, row_gradients, rate, step)
-            self._update_dense(gradients, rate, step)
+            rows, row_gradients = self._exchanged(rows, row_gradients)
+        self._update(gradients, rows, row_gradients, rate, step)
         if self._is_local:
             self._touched_rows.append(rows)
             if step % self._runtime.average_every == 0:
                 self.average(step)
         return loss / self._team.size if self._is_local else loss
+
+    def pause(self, step: int) -> None:
+        """Called before a checkpoint: make `state` and the network's weights those of the whole team."""
+
+    def begin(self) -> None:
+        """Called before the first step, once any checkpoint has been read."""
+
+    def score(self, feed: Feed) -> Tensor:
+        return score(self._network, feed)
+
+    def whole_network(self) -> TableNetwork:
+        """After the run, the network as an ordinary one. All workers call it, and the first one gets that."""
+        return self._network
 
     @torch.no_grad()
     def average(self, step: int) -> None:
@@ -107,33 +123,68 @@ class Stepper:
         self.average(step)
         self._table_optimiser.settle(slice(None))
 
-    def _backward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        own = batch[self._team.share(len(batch))]
-        n_rows = len(own) if self._is_local else len(batch)
-        # Batch normalisation needs two rows, and all workers must make the same number of passes.
-        n_parts = max(1, min(self._runtime.accumulate, len(batch) // self._team.size // 2))
+    def _n_parts(self, batch: Batch) -> int:
+        """Batch normalisation needs two rows, and all workers must make the same number of passes."""
+        return max(1, min(self._runtime.accumulate, len(batch) // self._team.size // 2))
+
+    def _backward(self, own: Batch, n_rows: int, n_parts: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean loss over `n_rows`, and the table's rows with their gradients."""
         losses = []
         rows = []
         gradients = []
         for index in range(n_parts):
-            part = own[even_part(len(own), index, n_parts)]
-            with torch.autocast(part.labels.device.type, torch.bfloat16, self._runtime.precision == "bf16"):
-                loss, total = self._objective(self._network, part)
+            with self._precision():
+                loss, total = self._objective(self._network, own[even_part(len(own), index, n_parts)])
             (total / n_rows).backward()
-            lookups = self._table.grad
-            self._table.grad = None
-            assert lookups is not None
             losses.append(loss.detach() / n_rows)
-            rows.append(lookups._indices()[0])
-            gradients.append(lookups._values())
+            own_rows, own_gradients = self._row_gradients()
+            rows.append(own_rows)
+            gradients.append(own_gradients)
         if n_parts == 1:
             return losses[0], rows[0], gradients[0]
         return torch.stack(losses).sum(), torch.cat(rows), torch.cat(gradients)
 
-    def _clip(self, gradients: list[Tensor]) -> None:
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item()
+    def _precision(self) -> AbstractContextManager[object]:
+        if self._runtime.precision == "fp32":
+            return nullcontext()
+        return torch.autocast(
+            self._dense[0].device.type, torch.bfloat16, cache_enabled=not self._runtime.capture
+        )
+
+    def _row_gradients(self) -> tuple[Tensor, Tensor]:
+        lookups = self._table.grad
+        self._table.grad = None
+        assert lookups is not None
+        return lookups._indices()[0], lookups._values()
+
+    def _dense_gradients(self) -> list[Tensor]:
+        gradients = [torch.zeros_like(own) if own.grad is None else own.grad for own in self._dense]
+        for weight in self._dense:
+            weight.grad = None
+        return gradients
+
+    def _merged(self, rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
+        return merge_rows(rows, gradients, self._slots)
+
+    def _exchanged(self, rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows that this worker must update, with all workers' gradients."""
+        return self._merged(self._team.gather(rows), self._team.gather(gradients))
+
+    def _update(
+        self, gradients: list[Tensor], rows: Tensor, row_gradients: Tensor, rate: float, step: int
+    ) -> None:
+        self._clip(gradients, row_gradients)
+        with torch.no_grad():
+            self._table_optimiser.step(rows, row_gradients, rate, step)
+            self._update_dense(gradients, rate, step)
+
+    def _norm(self, gradients: list[Tensor], row_gradients: Tensor) -> Tensor:
+        return torch.nn.utils.get_total_norm([*gradients, row_gradients])
+
+    def _clip(self, gradients: list[Tensor], row_gradients: Tensor) -> None:
+        norm = self._norm(gradients, row_gradients).item()
         if norm > self._recipe.clip:
-            torch._foreach_mul_(gradients, self._recipe.clip / norm)
+            torch._foreach_mul_([*gradients, row_gradients], self._recipe.clip / norm)
 
     def _update_dense(self, gradients: list[Tensor], rate: float, step: int) -> None:
         by_rule = []

@@ -23,6 +23,13 @@ class Team:
         """Return all workers' tensors end to end, in order of rank. Their lengths may differ."""
         return tensor
 
+    def exchange(self, tensor: Tensor, n_sent: list[int], n_received: list[int]) -> Tensor:
+        """Send each worker its run of rows, and return those that each has sent to this one."""
+        return tensor
+
+    def wait_for_all(self) -> None:
+        self.sum(torch.zeros(1))
+
     def broadcast_from_first(self, value: Any) -> Any:
         """Return the first worker's value, for matters such as the time on which workers may differ."""
         return value
@@ -50,6 +57,11 @@ class DistributedTeam(Team):
         dist.all_gather(parts, padded)
         unpadded = [part[:length] for part, length in zip(parts, lengths.tolist(), strict=True)]
         return torch.cat(unpadded).to(tensor.device)
+
+    def exchange(self, tensor: Tensor, n_sent: list[int], n_received: list[int]) -> Tensor:
+        received = tensor.new_empty(sum(n_received), *tensor.shape[1:], device=self._device)
+        dist.all_to_all_single(received, tensor.to(self._device).contiguous(), n_received, n_sent)
+        return received.to(tensor.device)
 
     def broadcast_from_first(self, value: Any) -> Any:
         values = [value]

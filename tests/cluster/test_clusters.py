@@ -1,25 +1,34 @@
 """Real clusters and a real S3 server, all on loopback."""
 
 import secrets
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from autoctr.api.show import show
 from tests.processes import Command, free_port, run, wait_until
-from tests.support import is_mid_trial, mlflow_runs, trials_of
+from tests.support import click_log, is_mid_trial, mlflow_runs, trials_of
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def cluster(tmp_path, monkeypatch):
-    """Its nodes do not share the driver's working directory, and it asks for a token."""
+def quiet(tmp_path, monkeypatch):
+    """The environment of a head that asks for a token, and calls nobody."""
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(16))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # Or the head probes cloud metadata addresses.
-    quiet = {"HOME": tmp_path, "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
+    return {"HOME": tmp_path, "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
+
+
+@pytest.fixture
+def cluster(tmp_path, quiet):
+    """Its nodes do not share the driver's working directory."""
     script = Path(__file__).with_name("hosting.py")
     with Command(port := free_port(), program=[sys.executable, script], env=quiet, cwd=tmp_path) as host:
         host.address = host.wait_until(lambda: host.stdout.strip(), "the cluster's address")
@@ -81,3 +90,38 @@ def test_two_searches_share_a_cluster_that_refuses_what_it_cannot_do(
         n_before = len(trials_of("long"))
         wait_until(lambda: len(trials_of("long")) > n_before, "the first search to go on")
     assert [trial.state for trial in trials_of("quick")] == ["complete"] * 2
+
+
+def test_a_cluster_grows_from_no_workers_takes_rows_beyond_its_object_store_and_shrinks(s3, quiet, tmp_path):
+    frame = pd.concat([click_log()] * 50).drop(columns="tags")
+    frame.assign(
+        **{f"c{n}": np.random.default_rng(n).integers(9, size=len(frame)) for n in range(40)}
+    ).to_parquet(tmp_path / "wide.parquet")
+    (tmp_path / "lr.yaml").write_text("parameters: {model: lr, epochs: 0.2, batch_size: 4096, rates: false}")
+    (tmp_path / "card.yaml").write_text("{device: gpu, wait: 3s}")
+    script = Path(__file__).with_name("autoscaling.py")
+    settings = quiet | {
+        "RAY_AUTH_MODE": "token",
+        "RAY_TMPDIR": tempfile.mkdtemp(dir="/tmp"),
+        "TMPDIR": tmp_path,
+    }
+    with Command(port := free_port(), tmp_path, program=[sys.executable, script], env=settings) as head:
+        head.wait_for_text("Ray runtime started")
+
+        def n_nodes():
+            return sum(process.name() == "raylet" for process in head.descendants())
+
+        search = ["search", tmp_path / "wide.parquet", "--space", tmp_path / "lr.yaml", "--budget", 2]
+        search += ["--address", f"127.0.0.1:{port}", "--storage", s3]
+        assert "no node came in time" in run(*search, "--trainer", tmp_path / "card.yaml", status=2).stderr
+        with Command(*search, "--trainer", "cpu") as driver:
+            driver.wait_until(lambda: n_nodes() == 3, "two workers")
+            assert driver.wait() == 0, driver.stderr
+        assert "for the cluster to add nodes" in driver.stderr
+        assert show("wide").state == "finished"
+        copies = [
+            sum(file.stat().st_size for file in own.rglob("*.npy")) for own in tmp_path.glob("autoctr-rows/*")
+        ]
+        assert max(copies) > 80e6
+        wait_until(lambda: n_nodes() == 1, "the idle workers to go")
+    shutil.rmtree(settings["RAY_TMPDIR"], ignore_errors=True)

@@ -14,6 +14,7 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
@@ -24,11 +25,11 @@ pytestmark = pytest.mark.slow
 SPACE = {"parameters": {"model": "autodeepfm", "mlp.width": 16, "mlp.norm": "batch", "batch_size": 301}}
 
 
-def train_workers():
+def processes_named(name):
     found = []
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            if "RayTrainWorker" in " ".join(process.cmdline()):
+            if name in " ".join(process.cmdline()):
                 found.append(process)
     return found
 
@@ -49,7 +50,7 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
     def kill_a_worker_once(trials):
         if len(trials) == 2 and len(trials[1].curve) == 3 and not killed:
             addresses.update(listening_addresses())
-            killed.append(max(train_workers(), key=lambda process: process.create_time()))
+            killed.append(max(processes_named("RayTrainWorker"), key=lambda process: process.create_time()))
             killed[0].kill()
 
     monkeypatch.setattr(
@@ -73,3 +74,52 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
     *curve, _ = run_trial(plan, data, alone_record.trials, RunOptions(runtime=Trainer(device="cpu")))
     expected = [point.scores.logloss for point in curve]
     assert [point.scores.logloss for point in study.trials[1].curve] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.fixture(scope="module")
+def shared_ray():
+    with ray_session():
+        yield
+
+
+@pytest.mark.parametrize(
+    ("keys", "victim"),
+    [
+        ({"workers": 2, "tables": "sharded"}, "RayTrainWorker"),
+        ({"workers": 2, "strategy": "async"}, "_ServerActor"),
+        ({"workers": 2, "strategy": "half-async"}, "RayTrainWorker"),
+        ({"stages": 2, "accumulate": 2}, "RayTrainWorker"),
+    ],
+    ids=["sharded", "async", "half-async", "stages"],
+)
+def test_each_mode_goes_on_after_a_kill_and_leaves_an_ordinary_model(
+    shared_ray, prepared, tmp_path, keys, victim
+):
+    space = {
+        "parameters": {
+            "model": "deepfm",
+            "mlp.width": 16,
+            "batch_size": 301,
+            "learning_rate": 0.02,
+            "epochs": 8,
+        }
+    }
+    data, killed = prepared.dataset, []
+
+    def kill_once(trials):
+        if len(trials[0].curve) == 3 and not killed:
+            killed.append(max(processes_named(victim), key=lambda process: process.create_time()))
+            killed[0].kill()
+
+    record, trainer = Record(tmp_path), Trainer(device="cpu", **keys)
+    study = Study(
+        record,
+        SearchSetup.of(manifest_for(prepared, space, budget=1), prepared, Findings()),
+        on_change=kill_once,
+    )
+    run_trials(study, Job(ray.put(data), record.trials, record.shared / "ray", trainer, RunOptions()))
+    [trial] = study.trials
+    assert (trial.state, len(trial.curve), len(killed)) == ("complete", 8, 1)
+    assert trial.scores.auc > 0.8
+    files = TrialFiles(record.trials, 0)
+    assert files.predictor().logits(data.valid) == pytest.approx(files.valid_logits(), abs=1e-4)

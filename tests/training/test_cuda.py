@@ -12,7 +12,7 @@ from autoctr.training.loop import Training
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.training.team import DistributedTeam
-from tests.support import spec_and_recipe
+from tests.support import click_log, prepare_data, spec_and_recipe
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -20,6 +20,7 @@ RUNTIMES = [
     Runtime(device="gpu"),
     Runtime(device="gpu", tables="cpu"),
     Runtime(device="gpu", precision="bf16"),
+    Runtime(device="gpu", tables="sharded"),
 ]
 
 
@@ -39,11 +40,10 @@ def test_a_gpu_learns_what_the_cpu_does_and_its_model_scores_on_the_cpu(model, p
     on_gpu = start(data, model, RunOptions(runtime=runtime), **{penalty: 1e-3})
     on_cpu = start(data, model, RunOptions(runtime=Runtime(device="cpu")), **{penalty: 1e-3})
     assert best_auc(on_gpu) == pytest.approx(best_auc(on_cpu), abs=0.02)
-    assert on_gpu.network.embedding.table.is_cuda == (runtime.tables == "device")
-    loaded = Network.from_tensors(on_gpu.network.to_tensors())
-    assert score(loaded, Feed(data.valid, loaded.spec)).numpy() == pytest.approx(
-        on_gpu.valid_logits(), abs=1e-3
-    )
+    assert on_gpu.network.embedding.table.is_cuda == (runtime.tables != "cpu")
+    logits = on_gpu.valid_logits()
+    loaded = Network.from_tensors(on_gpu.predictor.to_tensors())
+    assert score(loaded, Feed(data.valid, loaded.spec)).numpy() == pytest.approx(logits, abs=1e-3)
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -55,6 +55,19 @@ def test_a_gpu_run_resumes(runtime, data, tmp_path):
     assert best_auc(resumed) == pytest.approx(
         best_auc(start(data, "autodeepfm", RunOptions(runtime=runtime))), abs=0.01
     )
+
+
+@pytest.mark.parametrize("penalty", ["l2", "row_decay"])
+def test_a_replayed_graph_equals_eager_steps_while_the_rate_changes(penalty, tmp_path):
+    data = prepare_data(click_log().drop(columns="tags"), tmp_path).dataset
+    runs = [
+        start(data, "deepfm", RunOptions(runtime=Runtime(device="gpu", capture=own)), **{penalty: 1e-3})
+        for own in (False, True)
+    ]
+    for run in runs:
+        run.finish()
+    assert runs[1]._stepper._graph is not None
+    assert runs[1].valid_logits() == pytest.approx(runs[0].valid_logits(), abs=0.01)
 
 
 def work(rank, data_folder, folder):

@@ -46,7 +46,7 @@ def untrained(data, **parameters):
     [
         *({"model": "two_towers", "history.encoder": name} for name in ("recent", "din", "dien")),
         {"model": "sasrec", "retrieval.negatives": 0, "retrieval.temperature": 0},
-        {"model": "tdm", "retrieval.beam": 32, "epochs": 1},
+        {"model": "tdm", "retrieval.beam": 32},
     ],
     ids=str,
 )

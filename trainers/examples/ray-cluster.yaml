@@ -1,10 +1,12 @@
-# A CPU head and two GPU nodes on AWS. Set the region, the image and the instance profile, then:
+# A CPU head on AWS, and GPU nodes that run only while trials need them. Set the region, a machine image
+# of that region with Docker and NVIDIA's driver, and a profile whose role may use the bucket. Then:
 #   pip wheel --no-deps -w dist .
 #   ray up trainers/examples/ray-cluster.yaml
 #   ray exec trainers/examples/ray-cluster.yaml --tmux \
-#     'autoctr search s3://YOUR-BUCKET/clicks --trainer gpu --storage s3://YOUR-BUCKET/searches'
+#     'autoctr search s3://YOUR-BUCKET/clicks --trainer gpu --address auto --storage s3://YOUR-BUCKET/searches'
 cluster_name: autoctr
 max_workers: 2
+idle_timeout_minutes: 5
 
 provider:
   type: aws
@@ -19,6 +21,7 @@ docker:
     - --env RAY_USAGE_STATS_ENABLED=0
     # Lets autoctr take S3 credentials from the instance's role.
     - --env AWS_EC2_METADATA_DISABLED=false
+    - --env RAY_AUTH_MODE=token
     - --env RAY_AUTH_TOKEN_PATH=/home/ray/auth_token
 
 head_node_type: head
@@ -27,16 +30,17 @@ available_node_types:
     resources: {CPU: 0}  # The driver has the head to itself.
     node_config:
       InstanceType: m6i.2xlarge
+      ImageId: ami-YOUR-IMAGE
       IamInstanceProfile: {Name: YOUR-PROFILE-WITH-S3-ACCESS}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 300}}
   gpu:
-    # autoctr sizes a search by the nodes that are up, and does not ask the autoscaler for more.
-    min_workers: 2
+    min_workers: 0
     max_workers: 2
     resources: {}
     node_config:
       InstanceType: g6.4xlarge
+      ImageId: ami-YOUR-IMAGE
       IamInstanceProfile: {Name: YOUR-PROFILE-WITH-S3-ACCESS}
       BlockDeviceMappings: *disk
 

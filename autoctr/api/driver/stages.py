@@ -1,6 +1,7 @@
 """The stages of a search after preparing: baseline, interactions, trials and finishing."""
 
 import shutil
+import tempfile
 import time
 from dataclasses import dataclass, replace
 
@@ -8,13 +9,15 @@ from autoctr.api.driver.publishing import Publisher
 from autoctr.api.driver.timing import Timing
 from autoctr.api.observer import Observer
 from autoctr.cluster.job import Job
-from autoctr.cluster.preflight import check_nodes, usable_trainer
+from autoctr.cluster.preflight import NodeWatch, refuse_if_hopeless, usable_trainer
 from autoctr.cluster.resources import announcing_search, fair_concurrency
-from autoctr.cluster.session import is_embedded, ray_session
+from autoctr.cluster.rows import delete_uploads
+from autoctr.cluster.session import ray_session
 from autoctr.cluster.tasks import RayWorkers
 from autoctr.cluster.tune import run_trials
 from autoctr.data.prepared.folder import Prepared
 from autoctr.errors import DamagedFileError
+from autoctr.storage import Store
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BASELINE_FILES, tune_baseline
 from autoctr.tuning.finishing.finish import finish
@@ -26,8 +29,9 @@ from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Baseline, Result
 from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.record.trial_log import Trials
+from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.definition import Space
-from autoctr.tuning.trials.estimate import estimate
+from autoctr.tuning.trials.estimate import estimate, trial_bytes
 from autoctr.tuning.trials.opening import Opening
 from autoctr.tuning.trials.rate_finding import find_rate
 from autoctr.tuning.trials.setup import SearchSetup
@@ -59,14 +63,16 @@ class Stages:
         discard_damaged_checkpoints(self.record.trials, self.observer.warn)
         self.observer.stage("Starting Ray" if address is None else f"Joining the Ray cluster at {address}")
         with ray_session(address), announcing_search():
-            if not is_embedded():
-                check_nodes(self.record.shared)
-            workers = RayWorkers(usable_trainer(self.manifest.trainer, self.observer.warn))
-            forecast = estimate(prepared, self.manifest.budget, fair_concurrency(workers.trainer))
+            refuse_if_hopeless(self.manifest.trainer)
+            watch = NodeWatch(self.record.shared, self.timing.trials_end_at, self.observer.note)
+            watch.wait_for(self.manifest.trainer)
+            trainer = usable_trainer(self.manifest.trainer, is_large(prepared.dataset), self.observer.warn)
+            workers = RayWorkers(trainer, watch, self.record, prepared.folder, trial_bytes(prepared.dataset))
+            forecast = estimate(prepared, self.manifest.budget, fair_concurrency(trainer))
             if forecast:
                 self.observer.estimated(forecast, shutil.disk_usage(self.record.folder).free)
             run_options = RunOptions(
-                problem.seed, problem.metric, workers.trainer, deadline=self.timing.trials_end_at
+                problem.seed, problem.metric, trainer.alone, deadline=self.timing.trials_end_at
             )
             baseline = self._baseline(prepared, workers, _part_of(run_options, _BASELINE_SHARE))
             self.publisher.show_search()  # Not sooner: MLflow's start-up would hold up the baseline.
@@ -84,12 +90,13 @@ class Stages:
             )
             self.publisher.show_search()
             setup = self._set_up_trials(space, prepared)
-            trials = self._trials(setup, workers, run_options)
+            trials = self._trials(setup, workers, watch, run_options)
             self.observer.stage("Choosing the winner, and training it on the validation rows too")
             self.record.forget(Result)  # It describes the model that is about to be replaced.
             finishing = replace(run_options, deadline=self.timing.training_ends_at)
             finisher = finish_retrieval if prepared.rows.items else finish
             finisher(self.record, self.manifest, setup.prepared, trials, workers, finishing)
+            delete_uploads(self.record.remote)
 
     def _baseline(self, prepared: Prepared, workers: RayWorkers, run_options: RunOptions) -> Baseline:
         record = self.record
@@ -132,7 +139,9 @@ class Stages:
             self.observer.stage("Encoding the crosses")
         return setup.with_crosses()
 
-    def _trials(self, setup: SearchSetup, workers: RayWorkers, run_options: RunOptions) -> Trials:
+    def _trials(
+        self, setup: SearchSetup, workers: RayWorkers, watch: NodeWatch, run_options: RunOptions
+    ) -> Trials:
         self.observer.stage("Running trials")
         store = self.record.trials
         concurrency = fair_concurrency(workers.trainer)
@@ -140,7 +149,11 @@ class Stages:
         shared = workers.share_rows(setup.prepared)
         damaged = plans_of_damaged_finalists(store, study.trials, setup, self.observer.warn)
         workers.map(retrain, shared, [Retraining(plan, store, run_options) for plan in damaged], trains=True)
-        run_trials(study, Job(shared, store, self.record.shared / "ray", workers.trainer, run_options))
+        # Ray would make S3 clients of its own, and a path under the driver's home may not be on other nodes.
+        scratch = Store(tempfile.gettempdir()) / f"autoctr-ray-{self.manifest.id}"
+        run_trials(
+            study, Job(shared, store, scratch, workers.trainer, run_options, trial_bytes(setup.data)), watch
+        )
         return study.trials
 
 

@@ -121,9 +121,9 @@ class Prepared:
         return ArrowTable(pyarrow.parquet.read_table(self.folder / EXAMPLES_FILE))
 
     @property
-    def dataset_by_reference(self) -> object:
+    def reference(self) -> "Reference":
         """Unpickles as `dataset`, mapped from the same files: for processes that share this disk."""
-        return _Reference(self.folder, self.encoder.crosses)
+        return Reference(self.folder, self.encoder.crosses, self.facts)
 
     @cached_property
     def times(self) -> Array:
@@ -219,16 +219,17 @@ def _event_counts(catalogue: Catalogue) -> tuple[FieldCounts, ...]:
 
 
 @dataclass(frozen=True)
-class _Reference:
+class Reference:
     folder: Path
     crosses: list[tuple[int, ...]]
+    facts: DataFacts
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _load_dataset, (self.folder, self.crosses)
+        return load_dataset, (self.folder, self.crosses, self.facts)
 
 
-def _load_dataset(folder: Path, crosses: list[tuple[int, ...]]) -> Dataset:
-    return Prepared.load(folder).with_crosses(crosses).dataset
+def load_dataset(folder: Path, crosses: list[tuple[int, ...]], facts: DataFacts) -> Dataset:
+    return replace(Prepared.load(folder), facts=facts).with_crosses(crosses).dataset
 
 
 def list_sizes(folder: Path) -> None:

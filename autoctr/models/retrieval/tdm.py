@@ -14,6 +14,7 @@ from autoctr.models.transformer import MASKED
 _FIRST_LEVEL = 7
 """A beam would keep every node above this level, so those are never scored."""
 _HIDDEN_UNITS = 8
+_LEAF_DRAWS = 16
 _SCORED_PAIRS = 1 << 15
 _CHUNK_NODES = 1 << 16
 
@@ -69,21 +70,21 @@ class Tdm(Retriever):
         """On each level, the chosen item's ancestor competes in a softmax with nodes drawn there."""
         history = self._history(batch)
         leaves = self.leaves[batch.ids[:, ITEM].long() % HIDDEN]
-        # The leaves get half of the draws.
-        n_inner = max(1, self.settings.negatives // 2 // len(self._levels))
+        n_inner = self.settings.level_negatives
         losses = []
         for level in self._levels:
             own = leaves >> (self.depth - level)
             if level == self.depth:
-                n_drawn = max(1, self.settings.negatives // 2)
-                others = self.leaves[torch.randint(1, self.n_items + 1, (n_drawn,), device=own.device)]
+                others = self.leaves[
+                    torch.randint(1, self.n_items + 1, (_LEAF_DRAWS * n_inner,), device=own.device)
+                ]
             else:
                 others = torch.randint(2**level, 2 ** (level + 1), (n_inner,), device=own.device)
             own_scores = self._scores(history, self._nodes(own, level).unsqueeze(1))
             scores = self._scores(history, self._nodes(others, level).unsqueeze(0))
             scores = torch.cat([own_scores, scores.masked_fill(others == own.unsqueeze(1), MASKED)], dim=1)
             losses.append(-scores.log_softmax(dim=1)[:, 0].mean())
-        return torch.stack(losses).mean()
+        return (torch.stack(losses).mean() + losses[-1]) / 2  # The leaves decide the order.
 
     def top(self, batch: Batch, k: int, beam: int | None = None) -> Top:
         """A beam as wide as the tree scores every leaf."""

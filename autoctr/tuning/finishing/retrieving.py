@@ -190,8 +190,10 @@ def _relearned(
     seconds = [(trial.finished_at or 0) - trial.started_at for trial in networks.values()]
     if time.time() + _SLOWDOWN * max(seconds, default=0) > options.deadline:
         return None
-    train = prepared.rows[: prepared.facts.n_train + prepared.facts.n_valid]
-    data = replace(prepared.dataset, train=train)
+    facts = prepared.facts
+    longer = replace(prepared, facts=facts.replace(n_train=facts.n_train + facts.n_valid, n_valid=0))
+    data = longer.dataset
+    train = data.train
     tasks = [
         Repeat(
             TrialSettings.from_parameters(own.part.parameters).learner(data, Findings()),
@@ -199,7 +201,7 @@ def _relearned(
         )
         for own, trial in networks.items()
     ]
-    outcomes = workers.map(repeat, workers.share(data), tasks, trains=True)
+    outcomes = workers.map(repeat, workers.share_rows(longer), tasks, trains=True)
     parts = {
         own: outcome.as_part(own.part) for own, outcome in zip(networks, outcomes, strict=True) if outcome
     }

@@ -50,8 +50,9 @@ _NEEDS_CHOICE = {
 }
 _OF_RETRIEVERS = {
     "history.encoder": ["two_towers"],
+    "retrieval.negatives": ["two_towers", "sasrec"],
     **{f"history.{key}": ["sasrec"] for key in ("heads", "depth")},
-    **{f"retrieval.{key}": ["tdm"] for key in ("tree", "reclusterings", "beam")},
+    **{f"retrieval.{key}": ["tdm"] for key in ("tree", "reclusterings", "beam", "level_negatives")},
 }
 
 

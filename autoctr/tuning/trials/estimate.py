@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from autoctr.data.arrays import Dataset
 from autoctr.data.prepared.folder import Prepared
 from autoctr.tuning.sizing import field_sizes
 from autoctr.tuning.trials.promotion import SAMPLE_ROWS, n_promotions
@@ -12,6 +13,7 @@ _CELLS_PER_SECOND = 1_000_000
 _EPOCHS = 1.5
 _ROW_BYTES = 4 * 17
 _N_CROSSES = 4
+_PROCESS_BYTES = 1e9
 _CHECKPOINT_TABLES = 4
 """A checkpoint holds the weights, two moments, and the best weights."""
 
@@ -23,6 +25,12 @@ class Estimate:
     n_bytes: float
     """The disk space that is needed beyond the prepared data."""
     n_promoted: int
+
+
+def trial_bytes(data: Dataset) -> float:
+    """About how much memory a worker needs. The rows are mapped from files, and so are shared."""
+    n_table_rows = sum(field.ids + field.tokens for field in field_sizes(data, min_count=2))
+    return _PROCESS_BYTES + 2 * _CHECKPOINT_TABLES * _ROW_BYTES * n_table_rows
 
 
 def estimate(prepared: Prepared, budget: int, concurrency: int) -> Estimate | None:

@@ -20,6 +20,7 @@ from autoctr.tuning.trials.trial import Completed, Event, Failed, TrialPlan
 from autoctr.tuning.trials.upkeep import delete_needless_files
 
 _N_ALIKE_FAILURES = 3
+_MIN_WAVES = 4
 
 
 class Study:
@@ -57,6 +58,14 @@ class Study:
     @property
     def has_work(self) -> bool:
         return bool(self._to_reissue) or (len(self.trials) < self._budget and time.time() < self._deadline)
+
+    @property
+    def most_at_once(self) -> int:
+        """Trials that start together learn nothing from each other, so drawn ones come in several waves."""
+        space = self._setup.space
+        if space.strategy.sampler == "random" or len(space.start) >= self._budget:
+            return self._budget
+        return max(2, len(space.start), math.ceil(self._budget / _MIN_WAVES))
 
     def next_plan(self) -> TrialPlan | None:
         """The next trial, or None once budget or time is spent. Those left running earlier come first."""

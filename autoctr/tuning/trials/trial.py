@@ -72,8 +72,9 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
         logits = training.valid_logits()
         if np.ptp(logits, axis=0).max() < 1e-6:
             raise TrainingError("the model is constant: it gives every validation row the same prediction")
-        if run_options.team.rank == 0:
-            files.save(training.predictor, logits)
+        predictor = training.predictor
+        if is_first := run_options.team.rank == 0:
+            files.save(predictor, logits)
     except (TrainingError, StorageError) as error:
         yield Failed.of(error)
         return
@@ -82,7 +83,7 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
         n_pairs=len(spec.pairs) if spec else 0,
         n_triples=len(spec.triples) if spec else 0,
         was_cut_short=training.was_cut_short,
-        footprint=own_footprint(training.predictor, data.valid),
+        footprint=own_footprint(predictor, data.valid) if is_first else Footprint(latency_ms=0, size_mb=0),
     )
 
 
