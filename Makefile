@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo lint test test-slow bench-quality bench-ablation bench-histories bench-serving
+.PHONY: install demo docs lint test test-slow bench-quality bench-ablation bench-histories bench-serving
 .PHONY: bench-honesty bench-wide bench-speed bench-interactions bench-kills bench-scale bench-gpu bench-bars
 .PHONY: bench-portfolio bench-freshness bench-labels bench-retrieval bench-cluster
 
@@ -31,6 +31,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/autoctr search demo --budget 8
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

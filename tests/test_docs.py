@@ -1,22 +1,48 @@
-"""Every YAML example in the manual is read as a user's file would be."""
+"""The manual's links, generated pages and YAML. `api/test_snippets.py` runs its commands."""
 
 import re
-from pathlib import Path
+import runpy
+import shlex
 
 import pytest
+import typer
 import yaml
 
+from autoctr.cli.main import app
 from autoctr.data.schema import Schema
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space
+from tests.manual import PAGES, ROOT, blocks_of
 
-ROOT = Path(__file__).parents[1]
 EXAMPLES = {
-    f"{page.name}-{number}": text
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-    for number, text in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL))
+    f"{page.name}-{number}": block.text
+    for page in PAGES
+    for number, block in enumerate(blocks_of(page))
+    if block.language == "yaml"
 }
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere_and_commands_parse(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+    commands = typer.main.get_command(app).commands
+    shell = "".join(block.text for block in blocks_of(page) if block.language == "sh")
+    for name, rest in re.findall(r"^autoctr (\w+)([^&\n]*)", shell, re.MULTILINE):
+        assert commands[name].make_context(name, shlex.split(rest, comments=True))
+
+
+def test_the_generated_pages_are_up_to_date():
+    for path, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]().items():
+        assert path.read_text() == text, "run `make docs`"
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

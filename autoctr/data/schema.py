@@ -64,7 +64,9 @@ class Column(Config):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     name: str
+    """The column's name in the data."""
     role: Role
+    """What the column is used for."""
     reason: str = ""
     """Why the role was chosen. It is shown to the user and changes nothing."""
     guessed: bool = False
@@ -72,6 +74,7 @@ class Column(Config):
     positive: tuple[str, ...] = ()
     """The label's positive values, where they are not 1, true or yes. All others are then negative."""
     task: Kind = "binary"
+    """What kind of label it is."""
     classes: tuple[str, ...] = Field((), max_length=MAX_CLASSES)
     """A class's values, the commonest first. Without them, they are taken from the data."""
     after: str | None = None
@@ -93,8 +96,9 @@ class Column(Config):
     of: str | None = None
     """The category whose values a history holds."""
     user: str | None = None
+    """Builds a history that the files do not have, from the earlier rows of each value of this column."""
     time: str | None = None
-    """With `user`, builds a history that the files do not have from each user's earlier rows."""
+    """The column that orders the rows of a built history."""
     events: Literal["clicks", "all"] = "clicks"
     """Which earlier rows a built history holds."""
     vectors: str | None = None
@@ -181,6 +185,7 @@ class Join(Config):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     file: str
+    """The side table, by a path from the schema file."""
     column: str | None = None
     """The data's column. Without it, the one column that both tables have."""
     key: str | None = None
@@ -201,7 +206,9 @@ class Retrieval(Config):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     user: str
+    """The column that says whose event a row is."""
     item: str
+    """The column that says what the user chose."""
     order: str | None = None
     """A time or a number. Without it, the events are in the order of the rows."""
     keep_seen: bool = False
@@ -212,12 +219,17 @@ class Schema(Config):
     format: int = 1
     """The format whose rules read the cells. A model keeps those that it was trained with."""
     columns: tuple[Column, ...] = ()
+    """A column that is not listed has its role guessed."""
     label_order: tuple[str, ...] = ()
     """Several labels, the one that chooses the winner first. By default they are in the columns' order."""
     retrieval: Retrieval | None = None
+    """Makes the search one for each user's next items."""
     split: Split = Split()
+    """How validation and test rows are held out."""
     joins: tuple[Join, ...] = ()
+    """The side tables."""
     encoding: str | None = None
+    """The encoding of text files, if it is not UTF-8."""
     negative_rate: float = Field(1.0, gt=0, le=1)
     """The share of non-clicks that the log kept. Probabilities are corrected for it."""
     feedback_delay: str | None = None

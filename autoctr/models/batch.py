@@ -49,6 +49,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class Features:
+    """What a block may read from a batch: `vectors`, `flat`, `linear`, `products` and `own`."""
+
     vectors: Tensor
     """[rows, fields, embedding size]"""
     flat: Tensor

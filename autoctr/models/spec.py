@@ -35,6 +35,7 @@ class FieldSize(Config):
 
 class HistorySpec(Config):
     encoder: Literal["sum", "mean", "recent", "din", "dien", "transformer"] = "mean"
+    """What turns the events into one vector."""
     length: int = Field(16, ge=1, le=MAX_LIST_LENGTH)
     """How many of the latest events are read."""
     contrast: NonNegativeFloat = 0
@@ -44,10 +45,13 @@ class HistorySpec(Config):
     auxiliary: NonNegativeFloat = 1
     """DIEN: the weight of the loss for predicting each next event."""
     heads: PositiveInt = 2
+    """The Transformer's attention heads."""
     depth: PositiveInt = 1
+    """The Transformer's layers."""
     segment: PositiveInt = 32
+    """How many events the Transformer reads at a time."""
     memory: NonNegativeInt = 32
-    """The Transformer reads `segment` events at a time, and sees this many before them."""
+    """How many events before a segment the Transformer sees."""
 
 
 class PastSpec(Config):
@@ -100,11 +104,13 @@ class RetrievalSettings(Config):
     temperature: NonNegativeFloat = 0.1
     """Vectors have length 1, and their product is divided by this. With 0, they keep their lengths."""
     dropout: float = Field(0.3, ge=0, lt=1)
+    """Dropout within the encoder of a user's events."""
     tree: Literal["learned", "random"] = "learned"
     """TDM's first tree: from the item vectors of a short run of two towers, or by chance."""
     reclusterings: NonNegativeInt = 1
     """How often TDM's tree is then built anew, from its own leaves."""
     beam: PositiveInt = 128
+    """How many nodes of each level TDM keeps when it looks for a user's items."""
     level_negatives: PositiveInt = 8
     """How many nodes TDM draws on each level. The leaves get sixteen times as many."""
 

@@ -41,9 +41,9 @@ class Scores(Config):
     auc: float | None = None
     logloss: float | None = None
     group_auc: float | None = None
+    """This, `mrr` and `ndcg` are means over the requests or groups with both a click and a non-click."""
     mrr: float | None = None
     ndcg: float | None = None
-    """The last three are means over the requests or groups that have both a click and a non-click."""
     accuracy: float | None = None
     rmse: float | None = None
     deviance: float | None = None

@@ -15,7 +15,7 @@ class Progress(Config):
     """Time spent training so far, without validation."""
     validation_seconds: float = 0
     train_logloss: float
-    """This is the mean since the validation before."""
+    """The mean training loss since the validation before."""
     scores: Scores
 
     @property

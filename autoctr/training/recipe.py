@@ -9,20 +9,23 @@ from autoctr.config import Config
 
 class Recipe(Config):
     optimiser: Literal["adam", "adagrad", "ftrl", "sgd", "rmsprop", "lamb"] = "adam"
+    """Of the embedding table and the dense layers alike. `sgd` has momentum."""
     learning_rate: PositiveFloat = 3e-3
-    """This is Adam's rate. Each other optimiser multiplies it by a fixed factor, so one range serves all."""
+    """Adam's rate, reached after a twentieth of the steps. Other optimisers multiply it by a fixed factor."""
     batch_size: int = Field(512, ge=2)
     """The rows of one step, over all workers."""
     epochs: PositiveFloat = 4
+    """The passes over the training rows. It may be a fraction, but a run has at least 48 steps."""
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     """How the rate falls to zero after its warm-up, if it does."""
     averaging: float = Field(0, ge=0, le=1)
     """The last share of the run, over which the weights are averaged."""
     clip: PositiveFloat = 10
+    """The largest norm of a gradient."""
     l2: NonNegativeFloat = 0
     """Adds `l2 / 2` times the whole table's squared norm to the loss, so each step updates all of it."""
     row_decay: NonNegativeFloat = 0
-    """For large tables: each step shrinks every row by `rate * row_decay`, paid when it is next touched."""
+    """Used where `l2` is 0: each step shrinks every row by `rate * row_decay`, paid when it is next used."""
     l1: NonNegativeFloat = 0
     """Under FTRL, a weight is exactly zero until its gradients add up to more than this."""
     unknown_rate: float = Field(0.01, gt=0, lt=1)
@@ -37,12 +40,15 @@ class Recipe(Config):
 
 class Runtime(Config):
     device: Literal["auto", "cpu", "gpu"] = "auto"
+    """With `auto`, trials get a GPU if the cluster has one."""
     tables: Literal["device", "cpu", "sharded"] = "device"
-    """Where the embedding table and its optimiser live. A sharded one is dealt out among the workers."""
+    """Where the embedding table and its optimiser live. Each worker holds a part of a sharded one."""
     precision: Literal["fp32", "bf16"] = "fp32"
+    """The precision of the dense layers."""
     accumulate: PositiveInt = 1
-    """A step's rows pass through the network in this many parts, to save memory."""
+    """A step's rows pass through the network, and its batch norms, in this many parts to save memory."""
     strategy: Literal["sync", "local", "async", "half-async"] = "sync"
+    """Whether several workers step together, alone between averages, or through parameter servers."""
     average_every: PositiveInt = 16
     """With `strategy: local`, the steps that workers take on their own between averages."""
     max_lead: PositiveInt = 4

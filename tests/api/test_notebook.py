@@ -2,17 +2,16 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-CELL = """
-import autoctr
-autoctr.search("demo", budget=2, space={"parameters": {"model": ["lr", "trees"]}})
-"""
+from tests.manual import ROOT, copy_examples
 
 
 @pytest.mark.slow
-def test_a_search_draws_its_progress_and_its_result_and_prints_nothing_else():
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)])
-    NotebookClient(notebook).execute()
-    progress, result = notebook.cells[0].outputs
-    assert "20,000 training" in progress.data["text/html"]
+def test_the_tutorial_runs_and_a_search_draws_its_progress_and_result_and_nothing_else(tmp_path):
+    notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", as_version=4)
+    NotebookClient(notebook, resources={"metadata": {"path": copy_examples(tmp_path) / "examples"}}).execute()
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    progress, result = next(cell.outputs for cell in cells if "autoctr.search" in cell.source)
+    assert "test rows, split by time" in progress.data["text/html"]
     assert progress.data["text/plain"].endswith("Done")
-    assert "Search demo: finished, 2 of 2 trials" in result.data["text/html"]
+    assert "Search notebook: finished, 6 of 6 trials" in result.data["text/html"]
+    assert not [output for cell in cells for output in cell.outputs if output.get("name") == "stderr"]

@@ -1,4 +1,4 @@
-"""The manual's way from a raw file to a served model, command by command, and its report in a browser."""
+"""The tutorial's way from a raw file to a served model, command by command, and its report in a browser."""
 
 import json
 import os
@@ -13,14 +13,13 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import autoctr
+from tests.manual import ROOT, blocks_of, copy_examples
 from tests.processes import Command, free_port, run
-from tests.support import click_log
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[2] / "docs" / "serving.md").read_text()
-WALK, REQUEST = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
-*STEPS, SERVE = map(shlex.split, WALK.splitlines())
+*WALK, REQUEST = (block.text for block in blocks_of(ROOT / "docs" / "tutorial.md") if block.language == "sh")
+MAKE, *STEPS, SERVE = map(shlex.split, "".join(WALK).splitlines())
 HOSTILE = "</title></svg><img src=x onerror=alert(1)> {{ 7*7 }}"
 SETTINGS = {"AUTOCTR_HOME": "", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
@@ -28,10 +27,10 @@ SETTINGS = {"AUTOCTR_HOME": "", "PATH": f"{Path(sys.executable).parent}:{os.envi
 @pytest.fixture(scope="module")
 def walked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
-    for name, seed in (("clicks.csv", 0), ("new.csv", 1)):
-        frame = click_log(seed=seed)
-        # It takes the place of `ad` in the planted pair, so that its name reaches every figure.
-        frame.assign(**{HOSTILE: frame["ad"]}, ad=frame.index % 5).to_csv(folder / name, index=False)
+    run(*MAKE, program=[], cwd=copy_examples(folder), env=SETTINGS)
+    # The shelf is in a planted pair, so this name reaches every figure.
+    items = pd.read_csv(folder / "items.csv").rename(columns={"shelf": HOSTILE})
+    items.to_csv(folder / "items.csv", index=False)
     for step in STEPS:
         done = run(*step, program=[], cwd=folder, env=SETTINGS)
         assert not re.search("Warning|WARNING|INFO", done.stdout + done.stderr)
@@ -40,17 +39,18 @@ def walked(tmp_path_factory):
 
 def test_the_served_model_scores_raw_json_as_the_folder_does(walked):
     port = free_port()
-    with Command(*SERVE[:-1], port, program=[], cwd=walked, env=SETTINGS) as server:
+    with Command(*SERVE[:-1], port, program=["env"], cwd=walked, env=SETTINGS) as server:
         server.wait_for_text("Application startup complete")
         command = REQUEST.replace("5001", str(port)).replace(
             "curl", "curl --noproxy '*' --retry 20 --retry-connrefused"
         )
         answer = json.loads(run("-c", command, program=["sh"]).stdout)
-        refusal = json.loads(run("-c", command.replace("null", '"dear"'), program=["sh"]).stdout)
+        command = command.replace('"device"', '"price": "dear", "device"')
+        refusal = json.loads(run("-c", command, program=["sh"]).stdout)
     assert "column 'price': 'dear' is not a number" in refusal["message"]
-    rows = pd.DataFrame(json.loads(shlex.split(REQUEST)[-1])["dataframe_records"]).assign(**{HOSTILE: None})
-    assert answer["predictions"] == pytest.approx(autoctr.load(walked / "model-mlflow").predict(rows))
-    assert pd.read_parquet(walked / "scores.parquet").shape == (4000, 2)
+    rows = pd.DataFrame(json.loads(shlex.split(REQUEST)[-1])["dataframe_records"])
+    assert answer["predictions"] == pytest.approx(autoctr.load(walked / "model").predict(rows))
+    assert pd.read_csv(walked / "scores.csv").shape == (len(pd.read_csv(walked / "next-week.csv")), 3)
 
 
 def test_the_report_needs_no_network_sorts_and_keeps_names_as_text(walked):
@@ -76,7 +76,7 @@ def test_the_report_needs_no_network_sorts_and_keeps_names_as_text(walked):
             ]
 
         page.click("#leaderboard >> text=Trial")
-        assert column(1) == [0, 1, 2, 3]
+        assert column(1) == list(range(6))
         page.dblclick("#leaderboard >> text=AUC")
         assert column(3) == sorted(column(3), reverse=True)
         page.set_viewport_size({"width": 390, "height": 800})

@@ -16,6 +16,8 @@ REFIT_FILE = "refit.json"
 
 
 class Refit(Config):
+    """A refitted model, with its scores and its comparison against the old one."""
+
     name: str
     """The name by which `load`, `predict` and `export` know the new model."""
     model: str

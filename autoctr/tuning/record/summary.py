@@ -50,9 +50,11 @@ class TrialSummary(Config):
     metrics: dict[str, float]
     """`auc` and `logloss` at the best validation, `rows_per_second`, `latency_ms`, `size_mb`, and so on."""
     curve: tuple[Progress, ...]
+    """The scores at each validation."""
     reason: str | None
     """Why the trial failed, or ended early."""
     started_at: float
+    """In seconds since 1970."""
     finished_at: float | None
     sample_rows: int | None = None
     """The size of the sample, if the trial trains on a sample of a large set."""
@@ -175,19 +177,26 @@ class Summary(Config):
     name: str
     state: Literal["running", "interrupted", "finished", "damaged"]
     data: str
+    """The data, as it was named."""
     metric: Metric
+    """The score by which trials are compared."""
     budget: int
+    """The number of trials that was asked for."""
     rows: DataFacts | None
+    """The split, with any notes and warnings."""
     trials: tuple[TrialSummary, ...]
     best: TrialSummary | None
     """The best single trial, by validation rows."""
     baseline: Baseline | None
+    """The simple model that the winner has to beat."""
     interactions: tuple[Interaction, ...]
+    """The pairs, triples and crosses that surely help, strongest first."""
     winner: tuple[Member, ...] = ()
     """The trials whose logits the final model averages."""
     valid: FinalScores | None = None
+    """The winner's scores on the validation rows; None until the search has finished."""
     test: FinalScores | None = None
-    """The winner's scores; None until the search has finished, or if there are no test rows."""
+    """The winner's scores on the test rows, if there are any."""
     comparison: Comparison | None = None
     """The winner against the baseline, on the test rows if there are any."""
     choices: dict[str, Choice] = {}  # noqa: RUF012

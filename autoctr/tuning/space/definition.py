@@ -31,9 +31,11 @@ _DECIDING = (*_ARCHITECTURE, "optimiser", "history.encoder", "sharing")
 
 class Strategy(Config):
     sampler: Annotated[str, key_of(SAMPLERS)] = "local"
+    """What proposes trials: `local`, `tpe` or `random`."""
     prune: bool = True
+    """Whether trials that lag behind are stopped early."""
     max_cost: PositiveFloat | None = None
-    """This is in multiples of a DeepFM's work. Costlier blocks are left out, and long trials redrawn."""
+    """A limit in multiples of a DeepFM's work. Costlier blocks are left out, and long trials redrawn."""
     range_test: bool = False
     """Whether a sweep of the learning rate, before the trials, moves the range in which it is searched."""
 
@@ -42,14 +44,19 @@ class Space(Config):
     plugins: tuple[str, ...] = ()
     """Modules that define blocks."""
     strategy: Strategy = Strategy()
+    """How trials are proposed and stopped."""
     interactions: InteractionSettings = InteractionSettings()
+    """The searches for interactions that run before the trials. With `{}`, none does."""
     parameters: dict[str, Parameter]
+    """Each trial parameter's fixed value, list of choices or range."""
     with_history: dict[str, Parameter] = {}  # noqa: RUF012
+    """Replaces entries of `parameters` where the data has a history."""
     large_data: dict[str, Parameter] = {}  # noqa: RUF012
-    """Each replaces entries of `parameters`: where the data has a history, and where it is large."""
+    """Replaces entries of `parameters` where the data is large."""
     start: tuple[dict[str, Value], ...] = ()
     """The first trials. What they leave out, or set outside the space, is drawn as usual."""
     start_with_history: tuple[dict[str, Value], ...] = ()
+    """Replaces `start` where the data has a history."""
 
     @classmethod
     def read(cls, source: str | PathLike[str] | Mapping[str, Any]) -> Self:

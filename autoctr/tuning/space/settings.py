@@ -58,22 +58,31 @@ _OF_RETRIEVERS = {
 
 class TrialSettings(Recipe):
     model: str = "deepfm"
+    """A named model, blocks joined by `+`, `>` and `&`, `trees`, or a retrieval model."""
     beside: str = NOTHING
     """More blocks, set side by side with the model's."""
     embedding_size: int = Field(8, ge=1, le=1024)
+    """The length of each value's embedding."""
     min_count: PositiveInt = 2
     """A value seen fewer times shares the embedding of unseen values."""
     rates: bool = True
+    """Whether each value's click rate is an input."""
     counts: bool = True
+    """Whether each value's count is an input."""
     numbers: Literal["buckets", "ranks", "piecewise"] = "ranks"
+    """A number is its bucket; `ranks` adds its rank; `piecewise` also embeds a piecewise-linear code."""
     side_vectors: bool = True
+    """Whether the schema's side vectors are read."""
     past: bool | None = None
     """Whether values' recent outcomes are read. Unless it is set, they are if there is a feedback delay."""
     input_dropout: float = Field(0, ge=0, lt=1)
+    """Dropout on the flat input. It helps where labels are noisy and fields many."""
     n_crosses: NonNegativeInt = 0
+    """How many of the found crosses become fields."""
     n_pairs: NonNegativeInt | None = None
-    """How many of the first stage's pairs are used. Without it, an Auto model searches its own gates."""
+    """How many of the found pairs are used. Without it, an Auto model searches its own gates."""
     n_triples: NonNegativeInt = 0
+    """How many of the found triples are used."""
     sharing: Literal["bottom", "mmoe", "ple"] = "bottom"
     """How several labels share the towers."""
     experts: int = Field(2, ge=1, le=16)
@@ -81,9 +90,13 @@ class TrialSettings(Recipe):
     esmm: bool = True
     """Whether a step of a funnel is learned as a factor on the step before."""
     gates: AutoFisSettings = AutoFisSettings(order=2)
+    """The gate search that an Auto model runs for itself when `n_pairs` is not set."""
     history: HistorySpec = HistorySpec()
+    """How a history of events becomes one vector."""
     trees: TreeRecipe = TreeRecipe()
+    """For `model: trees`."""
     retrieval: RetrievalSettings = RetrievalSettings()
+    """For the retrieval models."""
     blocks: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
     @field_validator("model", "beside")
