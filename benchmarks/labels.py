@@ -170,7 +170,8 @@ def main() -> None:
                     found[label, who].append(scores | {"seconds": run["seconds"]} | run.get("ms", {}))
         means = pd.DataFrame({key: pd.DataFrame(runs).mean() for key, runs in sorted(found.items())}).T
         rows = [
-            [*key, *row] for key, row in zip(means.index, means.round(4).fillna("").to_numpy(), strict=True)
+            [*key, *row]
+            for key, row in zip(means.index, means.round(4).astype(object).fillna("").to_numpy(), strict=True)
         ]
         print_table(
             f"{table} (winner and single: ms for {_TIMED_ROWS:,} rows)", ["label", "model", *means], rows

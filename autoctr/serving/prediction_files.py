@@ -56,7 +56,7 @@ def _write_delimited(
         writer.writerows(
             zip(
                 *map(_without_formulas, kept),
-                *(_digits(own, "") or _without_formulas(own) for own in numbers),
+                *(_digits(own, "") if _is_number(own) else _without_formulas(own) for own in numbers),
                 strict=True,
             )
         )
@@ -73,7 +73,7 @@ def _write_json_lines(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_num
         lines = []
         for values in zip(
             *map(_json_cells, kept),
-            *(_digits(own, "null") or _json_cells(own) for own in numbers),
+            *(_digits(own, "null") if _is_number(own) else _json_cells(own) for own in numbers),
             strict=True,
         ):
             pairs = (f"{key}: {value}" for key, value in zip(keys, values, strict=True))
@@ -94,10 +94,12 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_number
     return n_rows
 
 
+def _is_number(predictions: pa.Array) -> bool:
+    """A class's likeliest value is text."""
+    return pa.types.is_floating(predictions.type)
+
+
 def _digits(numbers: pa.Array, missing: str) -> list[str]:
-    """Nothing for a class's likeliest value, which is text."""
-    if not pa.types.is_floating(numbers.type):
-        return []
     return [missing if math.isnan(value) else f"{value:.9g}" for value in numbers.to_numpy(False).tolist()]
 
 

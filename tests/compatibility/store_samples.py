@@ -1,6 +1,7 @@
 """Stores the samples of a new format: `python -m tests.compatibility.store_samples`.
 
-Together they hold every kind of field, block and history encoder. A released zip is never made again.
+`format-N.zip` holds every kind of field, block and history encoder, and `kinds-N.zip` every other kind of
+search. A released zip is never made again.
 """
 
 import os
@@ -14,9 +15,11 @@ import pandas as pd
 import yaml
 
 import autoctr
+from autoctr.cluster.session import ray_session
 from autoctr.tuning.record.manifest import FORMAT
 from tests.processes import Command
-from tests.support import click_log, is_mid_trial, shop_log
+from tests.retrieval import ITEMS, OPTIONS, event_log
+from tests.support import click_log, is_mid_trial, outcome_log, shop_log
 
 N_ROWS = 1500
 MODELS = {
@@ -53,6 +56,7 @@ def write_inputs():
 
 
 def store_searches():
+    write_inputs()
     autoctr.search("log.csv", name="finished", space="every-block.yaml", schema="schema.yaml", budget=6)
     autoctr.export("finished", "exported", choice="single")
     autoctr.refit("finished", "log.csv", name="refitted", choice="single", warm=True)
@@ -61,13 +65,44 @@ def store_searches():
         search.wait_until(lambda: is_mid_trial("killed", n_finished=1), "a trial is halfway")
 
 
-def main():
-    target = Path(__file__).with_name(f"format-{FORMAT}.zip").resolve()
+def space_of(*trials, **fixed):
+    """A space whose first trials are these."""
+    choices = {name: [trial[name] for trial in trials if name in trial] for trial in trials for name in trial}
+    return {
+        "strategy": {"prune": False},
+        "parameters": {"embedding_size": 4} | fixed | choices,
+        "start": trials,
+    }
+
+
+def store_kinds():
+    outcomes = outcome_log(N_ROWS)
+    labels = ["click", "bought", "spend", "shelf"]
+    small = {"mlp.width": 8, "learning_rate": 0.02, "trees.max_trees": 10}
+    net_and_trees = [{"model": "deepfm"}, {"model": "trees"}]
+
+    def search(name, data, trials, fixed=small, **options):
+        autoctr.search(data, name=name, space=space_of(*trials, **fixed), budget=len(trials), **options)
+
+    ways = {"bottom": "tweedie", "mmoe": "ziln", "ple": "squared"}
+    nets = [{"model": "deepfm", "sharing": sharing, "amount_loss": loss} for sharing, loss in ways.items()]
+    with ray_session():
+        search("several", outcomes, [*nets, {"model": "trees"}], label=labels)
+        for name, label in {"amount": "spend", "class": "shelf"}.items():
+            search(name, outcomes, net_and_trees, label=label, drop=sorted(set(labels) - {label}))
+        timed = click_log(N_ROWS).assign(time=pd.date_range("2026-01-01", periods=N_ROWS, freq="17min"))
+        ads = pd.DataFrame({"ad": range(10), "brand": list("abcde") * 2})
+        search("live", timed, net_and_trees, join=ads, feedback_delay="1h")
+        families = [{"model": model} for model in ("two_towers", "sasrec", "tdm")]
+        brief = {"learning_rate": 0.03, "epochs": 1, "retrieval.negatives": 64, "retrieval.beam": 32}
+        search("retrieval", event_log(), families, brief, **OPTIONS, order="step", join=ITEMS)
+
+
+def store(target, write):
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         os.environ["AUTOCTR_HOME"] = f"{scratch}/home"
-        write_inputs()
-        store_searches()
+        write()
         shutil.copytree(scratch, kept := Path("kept"), ignore=shutil.ignore_patterns(*NOT_STORED, "kept"))
         with zipfile.ZipFile(target, "x", zipfile.ZIP_DEFLATED) as archive:
             for file in sorted(filter(Path.is_file, kept.rglob("*"))):
@@ -75,4 +110,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    folder = Path(__file__).parent.resolve()
+    for kind, write in {"format": store_searches, "kinds": store_kinds}.items():
+        if not (target := folder / f"{kind}-{FORMAT}.zip").exists():
+            store(target, write)

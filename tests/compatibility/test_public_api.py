@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import runpy
 import typing
 from pathlib import Path
 
@@ -21,16 +22,12 @@ from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.files import FILE_KEYS
 from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings
+from tests.manual import ROOT
 
 LISTING = Path(__file__).with_name("public_api.txt")
 STORED_ONLY = ("schema format", *(f"schema columns.{key}" for key in ("guessed", "unit", "may_be_missing")))
 """A search stores these, and a schema file never holds them."""
-PUBLIC_METHODS = (
-    *(f"Model.{name}" for name in ("predict", "onnx_inputs", "rank", "observe", "explain")),
-    *(f"Recommender.{name}" for name in ("recommend", "item_vectors", "user_vectors")),
-    *(f"Summary.{name}" for name in ("predict", "frame")),
-    *(f"AutoCTRClassifier.{name}" for name in ("__init__", "fit", "predict", "predict_proba")),
-)
+PUBLIC_METHODS = runpy.run_path(str(ROOT / "docs" / "generate.py"))["PUBLIC_METHODS"]
 OWN_BLOCKS = {kind: block for kind, block in BLOCKS.items() if block.__module__.startswith("autoctr.")}
 
 
@@ -70,9 +67,9 @@ def python_names():
         elif issubclass(value, Config):
             yield from keys(f"python {name}.", value, set())
     yield from (f"python Block.{name}" for name in vars(autoctr.Block) if not name.startswith("_"))
-    for method in (*PUBLIC_METHODS, "Block.__init__", "Block.forward"):
-        owner, name = method.split(".")
-        yield from arguments(method, getattr(getattr(autoctr, owner), name))
+    for owner, names in (PUBLIC_METHODS | {"Block": ("__init__", "forward")}).items():
+        for name in names:
+            yield from arguments(f"{owner}.{name}", getattr(getattr(autoctr, owner), name))
 
 
 def commands():

@@ -39,7 +39,7 @@ def test_a_stack_feeds_the_joined_outputs_upwards_and_towers_add(data):
     spec, _ = spec_and_recipe(data, "FM + flat & inner > mlp + linear")
     assert list(map(str, spec.towers)) == ["linear", "fm", "flat & inner > mlp"]
     network, batch = Network(spec), Feed(data.valid, spec).take(slice(9))
-    features, _, _ = network.features(batch)
+    features, _ = network.features(batch)
     _, inner, mlp = network.towers[2].blocks
     deep = network.towers[2].head(mlp.layers(torch.cat([features.flat, inner(features)], dim=1)))
     torch.testing.assert_close(network(batch), features.linear + inner(features).sum(dim=1) + deep[:, 0])

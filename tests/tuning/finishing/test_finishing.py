@@ -36,10 +36,10 @@ def test_the_ensemble_mixes_what_helps_within_what_is_allowed():
     rows, truth, noise = world()
     candidates = np.stack([truth + noise(), truth + noise(), -truth])
     weights = ensemble_weights(candidates, rows, "logloss")
-    assert weights.sum() == pytest.approx(1)
+    assert sum(weights) == pytest.approx(1)
     assert min(weights[:2]) > 0.3 > weights[2]
     assert log_loss(rows.labels, weights @ candidates) < min(log_loss(rows.labels, c) for c in candidates)
-    assert ensemble_weights(candidates, rows, "logloss", lambda members: members == {1}).tolist() == [0, 1, 0]
+    assert ensemble_weights(candidates, rows, "logloss", lambda members: members == {1}) == [0, 1, 0]
 
 
 def test_calibration_is_kept_only_if_it_helps():

@@ -152,16 +152,13 @@ def test_trainer_profiles(tmp_path):
 
 
 def test_the_manuals_example_is_a_valid_space_and_its_table_has_every_parameter(tmp_path, draws):
-    page = (Path(__file__).parents[3] / "docs" / "search-spaces.md").read_text()
+    reference = Path(__file__).parents[3] / "docs" / "reference"
+    page = (reference / "search-spaces.md").read_text()
     assert {drawn["model"] for drawn in draws(read(page.split("```yaml")[1].split("```")[0], tmp_path))} == {
         "deepfm",
         "dcnv2",
     }
-    page += (
-        (Path(__file__).parents[3] / "docs" / "histories.md")
-        .read_text()
-        .replace("`side_vectors: ", "`side_vectors` ")
-    )
+    page = (reference / "yaml.md").read_text()
     own = [
         name
         for name in parameter_names()

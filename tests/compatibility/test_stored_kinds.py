@@ -1,0 +1,53 @@
+"""Stored searches for other labels, side tables, live models and retrieval must open, whole, and go on."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import autoctr
+from autoctr.api.home import cache_folder, search_folder
+from autoctr.cluster.session import ray_session
+from autoctr.data.prepared.folder import Prepared
+from autoctr.data.prepared.preparing import prepared_folder
+from autoctr.data.readers.formats import open_rows
+from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.manifest import FORMAT, Manifest
+from autoctr.tuning.record.trial_files import TrialFiles
+
+NAMES = ("several", "amount", "class", "live", "retrieval")
+
+
+@pytest.fixture(autouse=True, params=range(2, FORMAT + 1), ids="format {}".format)
+def stored(request, tmp_path):
+    with zipfile.ZipFile(Path(__file__).with_name(f"kinds-{request.param}.zip")) as archive:
+        archive.extractall(tmp_path)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_models_and_trials_predict_what_they_did(name):
+    folder = search_folder(name) / "model"
+    for choice, written in json.loads((folder / "model.json").read_text())["models"].items():
+        model = autoctr.load(name, choice)
+        rows = open_rows(pq.read_table(folder / "examples.parquet"), model.encoder.schema)
+        np.testing.assert_allclose(model.predict_table(rows), written["example_probabilities"], 1e-4, 1e-5)
+
+    record = Record(search_folder(name))
+    valid = Prepared.load(prepared_folder(cache_folder(), record.read(Manifest).data_key)).dataset.valid
+    for files in (TrialFiles(record.trials, trial.number) for trial in record.summary().trials):
+        is_same = np.isclose(files.predictor().logits(valid), files.valid_logits(), atol=1e-4)
+        assert is_same.mean() >= (0.99 if name == "retrieval" else 1)  # Items that nearly tie may swap.
+    assert "finished" in Path(autoctr.report(name)).read_text()
+
+
+@pytest.mark.slow
+def test_each_search_goes_on():
+    with ray_session():
+        for name in NAMES:
+            before = autoctr.show(name)
+            after = autoctr.resume(name, budget=before.budget + 1)
+            assert (after.state, after.trials[:-1]) == ("finished", before.trials)
+            assert after.trials[-1].state == "complete"
