@@ -14,6 +14,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 torch.set_num_threads(1)
 os.environ.update(LOCAL_ONLY, AWS_EC2_METADATA_DISABLED="true")
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Or any other busy process starves the trials.
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 
