@@ -58,7 +58,8 @@ def after_tutorial(tmp_path_factory):
 def test_a_page_runs(page, after_tutorial, tmp_path, monkeypatch):
     keep_searches_small(monkeypatch, shutil.copytree(after_tutorial, tmp_path / "shop"))
     search = autoctr.search
-    monkeypatch.setattr(autoctr, "search", lambda *data, **options: search(*data, **options | {"budget": 1}))
+    for name in ("autoctr.search", "autoctr.api.estimator.search"):
+        monkeypatch.setattr(name, lambda *data, **options: search(*data, **options | {"budget": 1}))
     names = {"__name__": "page"}
     try:
         for block in runnable(page):
