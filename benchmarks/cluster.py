@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 import ray
 import torch
@@ -57,6 +58,28 @@ class Slowed(LabelObjective):
         return loss, total
 
 
+class Metered:
+    """Counts the arrays sent to and from servers. On one machine, most go through shared memory."""
+
+    def __init__(self, servers: Any) -> None:
+        self._servers = servers
+        self.n_bytes = 0
+
+    def call(self, *arguments: Any) -> object:
+        return self._servers.call(*self._counted(arguments))
+
+    def results(self, futures: list[Any]) -> list[Any]:
+        return self._counted(self._servers.results(futures))
+
+    def _counted(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            self.n_bytes += value.nbytes
+        elif isinstance(value, list | tuple):
+            for part in value:
+                self._counted(part)
+        return value
+
+
 @ray.remote(num_cpus=0, max_calls=1)
 def work(job: Any, rank: int, size: int, meeting: str) -> Any:
     torch.set_num_threads(1)
@@ -75,7 +98,9 @@ def on_workers(size: int, job: Any) -> list[Any]:
         return ray.get([work.remote(job, rank, size, str(Path(folder) / "meeting")) for rank in range(size)])
 
 
-def loopback_bytes() -> int:
+def bytes_sent(servers: Metered | None, team: Team) -> int:
+    if servers:
+        return int(team.sum(torch.tensor(servers.n_bytes)))
     return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
@@ -83,21 +108,23 @@ def train(data: Dataset, keys: dict[str, Any], is_slowed: bool, team: Team) -> d
     runtime = Runtime(device="cpu", **keys)
     recipe = SETTINGS.recipe
     objective = (Slowed if is_slowed and team.rank == 1 else LabelObjective)(data.train, recipe)
-    with servers_of(team) if runtime.uses_servers else nullcontext() as servers:
+    with servers_of(team) if runtime.uses_servers else nullcontext() as actors:
+        servers = Metered(actors) if actors else None
         options = RunOptions(runtime=runtime, team=team, servers=servers)
         run = Training(
             SETTINGS.network(data, Findings()), recipe, data.train, data.valid, options, objective=objective
         )
         progress = run.run()
         first = next(progress)  # Start-up is not timed.
-        started, n_bytes, n_steps = time.perf_counter(), loopback_bytes(), run.step
+        started, n_bytes, n_steps = time.perf_counter(), bytes_sent(servers, team), run.step
         *_, last = progress
         seconds = time.perf_counter() - started - (last.validation_seconds - first.validation_seconds)
         team.wait_for_all()
+        n_bytes = bytes_sent(servers, team) - n_bytes
     return {
         "auc": run.best.scores.auc,
         "rows_per_second": (last.rows_seen - first.rows_seen) / seconds,
-        "bytes_per_step": (loopback_bytes() - n_bytes) / (run.step - n_steps),
+        "bytes_per_step": n_bytes / (run.step - n_steps),
     }
 
 

@@ -40,13 +40,23 @@ class Server:
         return self._table.numpy()[places]
 
     def push(
-        self, places: Array, row_gradients: Array, gradients: list[Array], rate: float, step: int
+        self,
+        places: Array,
+        row_gradients: Array,
+        gradients: list[Array],
+        rate: float,
+        step: int,
+        n_ahead: int,
     ) -> list[Array]:
-        """Returns the dense weights, which saves the worker a call."""
+        """Returns the dense weights as they will likely be `n_ahead` steps on, when the next gradient comes.
+
+        Momentum makes the coming steps much like this one.
+        """
         self._optimiser.step(torch.tensor(places), torch.tensor(row_gradients), rate, step)
+        before = [weight.clone() for weight in self._dense]
         if self._dense:
             self._rule.step(self._dense, list(map(torch.tensor, gradients)), self._moments, rate, step)
-        return self.dense()
+        return _arrays([old.lerp_(new, 1 + n_ahead) for old, new in zip(before, self._dense, strict=True)])
 
     def dense(self) -> list[Array]:
         return _arrays(self._dense)
@@ -132,7 +142,8 @@ class ServerStepper(ShardedStepper):
             is_its = rows % len(self._all) == server
             sparse = _arrays([rows[is_its] // len(self._all), row_gradients[is_its]])
             dense = _arrays(gradients[server :: len(self._all)])
-            self._pushes.append(self._servers.call(server, "push", *sparse, dense, rate, step))
+            n_ahead = self._team.size - 1
+            self._pushes.append(self._servers.call(server, "push", *sparse, dense, rate, step, n_ahead))
         if self._runtime.strategy == "half-async":
             self._await_pushes()
             self._servers.call(None, "done", self._team.rank)
