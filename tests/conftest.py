@@ -7,12 +7,14 @@ import torch
 from hypothesis import settings
 
 from autoctr.tracking.settings import LOCAL_ONLY
-from tests.processes import Command, free_port
+from autoctr.tuning import baseline
+from tests.processes import QUICK_BASELINE, Command, free_port
 from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+vars(baseline).update(QUICK_BASELINE)
 os.environ.update(LOCAL_ONLY, AWS_EC2_METADATA_DISABLED="true")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Or any other busy process starves the trials.
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):

@@ -11,6 +11,11 @@ from contextlib import suppress
 import psutil
 
 PATIENCE = 400
+QUICK_BASELINE = {"_PENALTIES": (3, 30), "_RATES": (0.1,)}
+"""The whole grid takes a third of a small search. The tutorial, its notebook and the demo run it."""
+_QUICKLY = f"""from autoctr.tuning import baseline
+vars(baseline).update({QUICK_BASELINE})
+import autoctr.__main__"""
 
 
 def wait_until(condition, what):
@@ -36,7 +41,10 @@ def is_alive(process):
 class Command:
     """A running program. Leaving the block kills it and whatever it started."""
 
-    def __init__(self, *arguments, program=(sys.executable, "-m", "autoctr"), env=None, cwd=None):
+    def __init__(self, *arguments, program=None, env=None, cwd=None):
+        if program is None:
+            is_search = arguments[:1] in (("search",), ("resume",))
+            program = (sys.executable, "-c", _QUICKLY) if is_search else (sys.executable, "-m", "autoctr")
         self.process = subprocess.Popen(
             [*map(str, program), *map(str, arguments)],
             env=os.environ | {name: str(value) for name, value in (env or {}).items()},

@@ -87,12 +87,6 @@ class Search:
         return log_loss(self.test["click"].to_numpy(), np.log(probabilities / (1 - probabilities)))
 
 
-@pytest.fixture(autouse=True)
-def quick_baseline(monkeypatch):
-    monkeypatch.setattr("autoctr.tuning.baseline._PENALTIES", (3,))
-    monkeypatch.setattr("autoctr.tuning.baseline._RATES", (0.1,))
-
-
 def gap_between_new_sites(model, frame):
     return (model.predict(frame.assign(site="hot")) - model.predict(frame.assign(site="cold"))).mean()
 
