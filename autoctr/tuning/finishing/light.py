@@ -10,6 +10,7 @@ from autoctr.models.predictor import Predictor
 from autoctr.serving.model import Model
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
+from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.settings import TrialSettings
@@ -49,6 +50,9 @@ def train_light(
     rows = sample_of(data.train, _MAX_ROWS)
     if teacher:
         rows = replace(rows, teacher_logits=teacher.logits(rows).astype("float32"))
-    training = Training(settings.network(data, Findings()), settings.recipe, rows, data.valid, run_options)
-    training.finish()
+    with torch_threads(1):  # Its steps are too small to share, and threads wait long for one that is held up.
+        training = Training(
+            settings.network(data, Findings()), settings.recipe, rows, data.valid, run_options
+        )
+        training.finish()
     return training.predictor
