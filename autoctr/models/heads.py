@@ -31,7 +31,10 @@ class _SharedTerm(nn.Module):
 
 
 class Experts(nn.Module):
-    """Copies of one tower. Each label's gate mixes the shared ones and its own, for its head to read."""
+    """Each label's gate mixes the shared experts and its own, for its head to read.
+
+    An expert is a small layer on top of the one tower (Zhao et al., 2019), or else a copy of the tower.
+    """
 
     def __init__(self, first: Tower, spec: TowerSpec, shape: Shape, heads: HeadsSpec) -> None:
         super().__init__()
@@ -39,14 +42,20 @@ class Experts(nn.Module):
         self._n_shared = 1 if heads.sharing == "bottom" else heads.experts
         self._has_private = heads.sharing == "ple"
         n_experts = self._n_shared + self._has_private * n_labels
-        self.experts = nn.ModuleList([first, *(Tower(spec, shape) for _ in range(n_experts - 1))])
+        width = heads.expert_width or first.width
+        self.bottom = first if heads.expert_width else None
+        self.experts = nn.ModuleList(
+            [nn.Linear(first.width, width) for _ in range(n_experts)]
+            if heads.expert_width
+            else [first, *(Tower(spec, shape) for _ in range(n_experts - 1))]
+        )
         self._n_mixed = self._n_shared + self._has_private
         self.gates = nn.Linear(shape.width, n_labels * self._n_mixed) if self._n_mixed > 1 else None
         sizes = map(sum, zip(heads.widths, heads.shapes, strict=True))
-        self.heads = nn.ModuleList(_Head(first.width, size) for size in sizes)
+        self.heads = nn.ModuleList(_Head(width, size) for size in sizes)
 
     def forward(self, features: Features, own: Mapping[Block, Tensor]) -> Tensor:
-        found = [expert(features, own) for expert in self.experts]
+        found = self._experts_outputs(features, own)
         if self.gates is None:
             return torch.cat([head(found[0]) for head in self.heads], dim=1)
         all_gates = self.gates(features.flat).split(self._n_mixed, dim=1)
@@ -56,6 +65,12 @@ class Experts(nn.Module):
             shares = gates.softmax(dim=1).split(1, dim=1)
             outputs.append(head(sum(share * part for share, part in zip(shares, mixed, strict=True))))
         return torch.cat(outputs, dim=1)
+
+    def _experts_outputs(self, features: Features, own: Mapping[Block, Tensor]) -> list[Tensor]:
+        if self.bottom is None:
+            return [expert(features, own) for expert in self.experts]
+        shared = self.bottom(features, own)
+        return [expert(shared).relu() for expert in self.experts]
 
 
 class _Head(nn.Module):

@@ -91,7 +91,9 @@ class HeadsSpec(Config):
     """ESMM: for each label, the one whose probability is a factor of its own."""
     sharing: Literal["bottom", "mmoe", "ple"] = "bottom"
     experts: PositiveInt = 2
-    """How many copies of each tower all labels share. PLE adds one for each label."""
+    """How many experts all labels share. PLE adds one for each label."""
+    expert_width: NonNegativeInt = 0
+    """With 0, an expert is a copy of its tower."""
 
     @property
     def n_outputs(self) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from autoctr.models.architecture import MODELS
+from autoctr.models.architecture import MODELS, Tower
 from autoctr.models.feed import Feed
 from autoctr.models.heads import product_logit
 from autoctr.models.network import Network
@@ -36,6 +36,7 @@ def several(tmp_path_factory):
         {"model": "deepfm", "amount_loss": "squared", "esmm": False},
         {"model": "mlp", "sharing": "mmoe", "amount_loss": "ziln"},
         {"model": "finalmlp", "sharing": "ple"},
+        {"model": "mlp", "sharing": "ple", "expert_width": 0},
     ],
     ids=str,
 )
@@ -81,15 +82,25 @@ def gradients(data, kept_label, **parameters):
     ]
 
 
-def test_a_missing_label_adds_no_gradient_and_none_reaches_anothers_experts(several):
-    heads, experts = gradients(several, 2, sharing="ple")
+@pytest.mark.parametrize("expert_width", [0, 32])
+def test_a_missing_label_adds_no_gradient_and_none_reaches_anothers_experts(several, expert_width):
+    heads, experts = gradients(several, 2, sharing="ple", expert_width=expert_width)
     assert heads == [False, False, True, False]
     assert experts == [True, False, False, True, False]
 
 
-def test_one_expert_is_the_shared_bottom(several):
+@pytest.mark.parametrize("sharing", ["mmoe", "ple"])
+def test_experts_share_one_tower_unless_they_are_to_be_copies(several, sharing):
+    def n_towers(**parameters):
+        spec, _ = spec_and_recipe(several, "mlp", sharing=sharing, **parameters)
+        return sum(isinstance(module, Tower) for module in Network(spec).modules())
+
+    assert (n_towers(), n_towers(expert_width=0)) == (1, {"mmoe": 2, "ple": 5}[sharing])
+
+
+def test_one_copy_of_the_tower_is_the_shared_bottom(several):
     outputs = []
-    for parameters in ({"sharing": "bottom"}, {"sharing": "mmoe", "experts": 1}):
+    for parameters in ({"sharing": "bottom"}, {"sharing": "mmoe", "experts": 1, "expert_width": 0}):
         torch.manual_seed(0)
         spec, _ = spec_and_recipe(several, "mlp", **parameters)
         outputs.append(Network(spec)(Feed(several.valid, spec).take(slice(9))))

@@ -39,12 +39,13 @@ _NEEDS_READER_OF = {
     **dict.fromkeys(["rates", "counts", "numbers", "past"], frozenset({"flat", "linear"})),
 }
 _NEEDS_CHOICE = {
-    "l1": ("optimiser", "ftrl"),
-    "experts": ("sharing", "mmoe"),
-    "history.softmax": ("history.encoder", "din"),
-    "history.auxiliary": ("history.encoder", "dien"),
+    "l1": ("optimiser", ["ftrl"]),
+    "experts": ("sharing", ["mmoe"]),
+    "expert_width": ("sharing", ["mmoe", "ple"]),
+    "history.softmax": ("history.encoder", ["din"]),
+    "history.auxiliary": ("history.encoder", ["dien"]),
     **{
-        f"history.{key}": ("history.encoder", "transformer")
+        f"history.{key}": ("history.encoder", ["transformer"])
         for key in ("heads", "depth", "segment", "memory")
     },
 }
@@ -86,7 +87,9 @@ class TrialSettings(Recipe):
     sharing: Literal["bottom", "mmoe", "ple"] = "bottom"
     """How several labels share the towers."""
     experts: int = Field(2, ge=1, le=16)
-    """MMoE's copies of each tower. PLE has one that is shared, and one for each label."""
+    """MMoE's experts for each tower. PLE has one that is shared, and one for each label."""
+    expert_width: int = Field(32, ge=0, le=1024)
+    """An expert is a layer this wide on top of its tower. With 0, it is a copy of the whole tower."""
     esmm: bool = True
     """Whether a step of a funnel is learned as a factor on the step before."""
     gates: AutoFisSettings = AutoFisSettings(order=2)
@@ -191,6 +194,7 @@ class TrialSettings(Recipe):
             steps_before=outputs.steps_before if self.esmm else (),
             sharing=self.sharing,
             experts=self.experts if self.sharing == "mmoe" else 1,
+            expert_width=0 if self.sharing == "bottom" else self.expert_width,
         )
 
     def _past(self, data: Dataset) -> PastSpec | None:
@@ -241,7 +245,7 @@ def applies(parameter: str, drawn: Mapping[str, Value]) -> bool:
         return architecture in _OF_RETRIEVERS.get(parameter, [architecture])
     if parameter in _NEEDS_CHOICE:
         deciding, needed = _NEEDS_CHOICE[parameter]
-        if drawn.get(deciding) != needed:
+        if drawn.get(deciding) not in needed:
             return False
     if group in _NEEDS_READER_OF:
         return not _reads(architecture).isdisjoint(_NEEDS_READER_OF[group])
@@ -252,7 +256,7 @@ def suits(parameter: str, data: Dataset) -> bool:
     """Whether the data has what the parameter is about."""
     outputs = data.train.outputs
     has = {
-        **dict.fromkeys(["sharing", "experts", "side_weight"], len(outputs) > 1),
+        **dict.fromkeys(["sharing", "experts", "expert_width", "side_weight"], len(outputs) > 1),
         "esmm": any(before is not None for before in outputs.steps_before),
         "amount_loss": any(task.kind == "amount" for task in outputs.tasks),
         "history.contrast": data.has_history and outputs.is_click,
