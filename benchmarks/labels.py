@@ -14,14 +14,16 @@ import pandas as pd
 
 import autoctr
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, read_data
+from autoctr.api.reading import DataOptions, Reading, read_data
 from autoctr.data.arrays import Array, Rows
 from autoctr.tasks.ranking import auc
 from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.tuning.trials.footprints import milliseconds
-from benchmarks.cache import OUT, measured, print_table
+from benchmarks.cache import ALL_CODE, OUT, measured, print_table
 from benchmarks.derived_tables import derived_folder
-from benchmarks.peers import splits_from
+from benchmarks.label_scoring import scoring_times
+from benchmarks.peers import PEER_CODE, splits_from
+from benchmarks.tables import prepared_from
 
 LABELS = {
     "census": ["high_income", "never_married"],
@@ -60,6 +62,16 @@ def options_of(table: str, labels: list[str]) -> tuple[Path, dict[str, Any]]:
     }
 
 
+def reading_of(table: str, labels: list[str]) -> Reading:
+    folder, options = options_of(table, labels)
+    return read_data(folder, DataOptions(**options), Observer())
+
+
+def timed_rows(table: str) -> pd.DataFrame:
+    [file] = options_of(table, LABELS[table])[0].glob("test.*")
+    return (pd.read_parquet if file.suffix == ".parquet" else pd.read_csv)(file)[:_TIMED_ROWS]
+
+
 def shown(scores: FinalScores) -> dict[str, float]:
     return scores.model_dump(include=set(SHOWN), exclude_none=True)
 
@@ -71,8 +83,7 @@ def ours(table: str, labels: list[str], seed: int, budget: int) -> dict[str, Any
         folder, name=f"{table}-{'-'.join(labels)}-{seed}", budget=budget, seed=seed, **options
     )
     seconds = time.time() - started
-    [file] = folder.glob("test.*")
-    rows = (pd.read_parquet if file.suffix == ".parquet" else pd.read_csv)(file)[:_TIMED_ROWS]
+    rows = timed_rows(table)
     models = {choice: autoctr.load(result.name, choice) for choice in ("winner", "single")}
     return {
         "scores": {name: shown(own) for name, own in {labels[0]: result.test, **result.test.labels}.items()},
@@ -86,8 +97,7 @@ def catboost(table: str, label: str) -> dict[str, Any]:
     from catboost import CatBoost
 
     started = time.time()
-    folder, options = options_of(table, [label])
-    reading = read_data(folder, DataOptions(**options), Observer())
+    reading = reading_of(table, [label])
     train, valid, test = splits_from(reading.source, reading.schema)
     task = reading.schema.label.predicted_as
     unit = float(train.labels.mean()) if task.kind == "amount" else 1
@@ -95,7 +105,10 @@ def catboost(table: str, label: str) -> dict[str, Any]:
     settings = {"loss_function": loss, "cat_features": train.categories, "verbose": False}
     settings["allow_writing_files"] = False
     first = CatBoost(settings).fit(
-        train.frame, train.labels / unit, eval_set=(valid.frame, valid.labels / unit)
+        train.frame,
+        train.labels / unit,
+        eval_set=(valid.frame, valid.labels / unit),
+        early_stopping_rounds=200,
     )
     # Asked for few trees, CatBoost would lower these defaults, and so stop crossing categories.
     kept = ("max_ctr_complexity", "leaf_estimation_iterations", "learning_rate")
@@ -104,6 +117,12 @@ def catboost(table: str, label: str) -> dict[str, Any]:
     logits = CatBoost(settings).fit(known.frame, known.labels / unit).predict(test.frame, "RawFormulaVal")
     scores = final_scores(Rows((), test.labels, task=task), logits + np.log(unit))
     return {"scores": {label: shown(scores)}, "seconds": time.time() - started}
+
+
+def scoring(table: str) -> dict[str, list[float]]:
+    readings = (reading_of(table, labels) for labels in (LABELS[table][:1], LABELS[table]))
+    one, several = (prepared_from(reading.source, reading.schema) for reading in readings)
+    return scoring_times(one, several, timed_rows(table))
 
 
 def funnel_log(seed: int) -> list[pd.DataFrame]:
@@ -148,34 +167,49 @@ def cases(table: str, seeds: int, budget: int) -> dict[tuple[str, str], Callable
     return found | {("CatBoost", label): partial(catboost, table, label) for label in labels}
 
 
+def print_scores(table: str, seeds: int, budget: int, only: str | None) -> None:
+    found = defaultdict(list)
+    for (who, case), measure in cases(table, seeds, budget).items():
+        if only in (None, who):
+            code = (*PEER_CODE, "benchmarks/labels.py") if who == "CatBoost" else ALL_CODE
+            run = measured(f"labels-{table}-{who}-{case}", measure, code)
+            for label, scores in run["scores"].items():
+                found[label, who].append(scores | {"seconds": run["seconds"]} | run.get("ms", {}))
+    means = pd.DataFrame({key: pd.DataFrame(runs).mean() for key, runs in sorted(found.items())}).T
+    cells = means.round(4).astype(object).fillna("").to_numpy()
+    rows = [[*key, *row] for key, row in zip(means.index, cells, strict=True)]
+    print_table(f"{table} (winner and single: ms for {_TIMED_ROWS:,} rows)", ["label", "model", *means], rows)
+
+
+def print_funnel(seeds: int) -> None:
+    runs = [measured(f"funnel-{seed}", partial(funnel, seed)) for seed in range(seeds)]
+    rows = [[name, *np.mean([run[name] for run in runs], axis=0).round(5)] for name in runs[0]]
+    print_table("funnel", ["model", "AUC on clicked rows", "AUC on all", "log loss on all"], rows)
+
+
+def print_scoring() -> None:
+    times = measured("labels-scoring", partial(scoring, "kuairand"))
+    rows = [
+        [name, f"{one:.0f}", f"{three:.0f}", f"{three / one:.2f}"] for name, (one, three) in times.items()
+    ]
+    print_table(f"kuairand: ms for {_TIMED_ROWS:,} rows", ["model", "one label", "three", "ratio"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=[*LABELS, "funnel"])
+    parser.add_argument("parts", nargs="*", default=[*LABELS, "funnel", "scoring"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--budget", type=int, default=12)
     parser.add_argument("--only", help="one model, a search each or CatBoost")
     arguments = parser.parse_args()
     os.environ["AUTOCTR_HOME"] = str(OUT / "labels-home")
-    for table in arguments.tables:
-        if table == "funnel":
-            runs = [measured(f"funnel-{seed}", partial(funnel, seed)) for seed in range(arguments.seeds)]
-            rows = [[name, *np.mean([run[name] for run in runs], axis=0).round(5)] for name in runs[0]]
-            print_table(table, ["model", "AUC on clicked rows", "AUC on all", "log loss on all"], rows)
-            continue
-        found = defaultdict(list)
-        for (who, case), measure in cases(table, arguments.seeds, arguments.budget).items():
-            if arguments.only in (None, who):
-                run = measured(f"labels-{table}-{who}-{case}", measure)
-                for label, scores in run["scores"].items():
-                    found[label, who].append(scores | {"seconds": run["seconds"]} | run.get("ms", {}))
-        means = pd.DataFrame({key: pd.DataFrame(runs).mean() for key, runs in sorted(found.items())}).T
-        rows = [
-            [*key, *row]
-            for key, row in zip(means.index, means.round(4).astype(object).fillna("").to_numpy(), strict=True)
-        ]
-        print_table(
-            f"{table} (winner and single: ms for {_TIMED_ROWS:,} rows)", ["label", "model", *means], rows
-        )
+    for part in arguments.parts:
+        if part == "funnel":
+            print_funnel(arguments.seeds)
+        elif part == "scoring":
+            print_scoring()
+        else:
+            print_scores(part, arguments.seeds, arguments.budget, arguments.only)
 
 
 if __name__ == "__main__":

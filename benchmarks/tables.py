@@ -46,7 +46,10 @@ def source_and_schema(table: str) -> tuple[Source, Schema]:
 
 
 def known(table: str) -> Prepared:
-    source, schema = source_and_schema(table)
+    return prepared_from(*source_and_schema(table))
+
+
+def prepared_from(source: Source, schema: Schema) -> Prepared:
     return prepare(source, schema, 0, prepared_folder(OUT / "cache", data_key(source, schema, 0)))
 
 

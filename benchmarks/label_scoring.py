@@ -1,0 +1,40 @@
+"""What more labels add to the time of `predict`, with the model's other settings the same."""
+
+from functools import partial
+
+import pandas as pd
+
+from autoctr.config import Value
+from autoctr.data.prepared.folder import Prepared
+from autoctr.data.sampling import sample_of
+from autoctr.serving.model import Model, Part
+from autoctr.training.run import RunOptions
+from autoctr.training.threads import torch_threads
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.trials.footprints import milliseconds
+
+_TRAINING_ROWS = 30_000
+_TURNS = 3
+
+
+def scoring_times(one: Prepared, several: Prepared, rows: pd.DataFrame) -> dict[str, list[float]]:
+    """The milliseconds for one label and for several, of the default space's first trees and network."""
+    trees, network = Space.read("default").start[:2]
+    recipes = {name: network | {"sharing": name, "epochs": 1} for name in ("bottom", "mmoe", "ple")}
+    times = {}
+    for name, parameters in (recipes | {"trees": trees}).items():
+        calls = [partial(_trained(prepared, parameters).predict, rows) for prepared in (one, several)]
+        turns = [list(map(milliseconds, calls)) for _ in range(_TURNS)]
+        times[name] = list(map(min, *turns))
+    return times
+
+
+def _trained(prepared: Prepared, parameters: dict[str, Value]) -> Model:
+    data = prepared.dataset
+    learner = TrialSettings.from_parameters(parameters).learner(data, Findings())
+    with torch_threads(1):
+        run = learner.run_on(sample_of(data.train, _TRAINING_ROWS), data.valid, RunOptions())
+        run.finish()
+    return Model(prepared.encoder, [Part(1, run.predictor, parameters)])
