@@ -14,6 +14,7 @@ from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+assert QUICK_BASELINE.keys() <= vars(baseline).keys()
 vars(baseline).update(QUICK_BASELINE)
 os.environ.update(LOCAL_ONLY, AWS_EC2_METADATA_DISABLED="true")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Or any other busy process starves the trials.
