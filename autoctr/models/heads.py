@@ -69,8 +69,10 @@ class Experts(nn.Module):
     def _experts_outputs(self, features: Features, own: Mapping[Block, Tensor]) -> list[Tensor]:
         if self.bottom is None:
             return [expert(features, own) for expert in self.experts]
-        shared = self.bottom(features, own)
-        return [expert(shared).relu() for expert in self.experts]
+        # One product for all experts reads the tower's output once.
+        weights, biases = map(torch.cat, zip(*(expert.parameters() for expert in self.experts), strict=True))
+        outputs = functional.linear(self.bottom(features, own), weights, biases).relu()
+        return list(outputs.split(len(biases) // len(self.experts), dim=1))
 
 
 class _Head(nn.Module):
