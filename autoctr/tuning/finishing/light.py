@@ -50,7 +50,7 @@ def train_light(
     rows = sample_of(data.train, _MAX_ROWS)
     if teacher:
         rows = replace(rows, teacher_logits=teacher.logits(rows).astype("float32"))
-    with torch_threads(1):  # Its steps are too small to share, and threads wait long for one that is held up.
+    with torch_threads(1):  # More threads gain little on steps this small, and stall on a busy machine.
         training = Training(
             settings.network(data, Findings()), settings.recipe, rows, data.valid, run_options
         )
