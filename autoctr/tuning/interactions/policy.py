@@ -10,6 +10,7 @@ from torch.distributions import Categorical
 from torch.nn import functional
 
 from autoctr.data.arrays import FieldTuple
+from autoctr.training.optimisers import Adam
 from autoctr.tuning.interactions.elites import N_ACTION_FEATURES, Elites
 from autoctr.tuning.interactions.proposers import Proposer
 from autoctr.tuning.record.findings import Candidate
@@ -65,7 +66,9 @@ class PolicyProposer(Proposer, method="rl"):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.network = ActorCritic(n_fields)
-        self._optimiser = torch.optim.Adam(self.network.parameters(), lr=_LEARNING_RATE, fused=True)
+        # Torch's optimiser classes import its compiler, which takes seconds.
+        self._moments = [Adam().start(weights) for weights in self.network.parameters()]
+        self._n_steps = 0
         self._elites = Elites(n_fields, _SMALLEST_SCALE)
         self._episodes: list[_Episode] = []
         self._n_chosen = 0
@@ -101,9 +104,7 @@ class PolicyProposer(Proposer, method="rl"):
             policy, values = self.network(states, action_features, allowed)
             advantages = _standardised(returns - values.detach())
             actor_loss = -(advantages * policy.log_prob(actions) + _ENTROPY_BONUS * policy.entropy()).mean()
-            self._optimiser.zero_grad()
-            (actor_loss + 0.5 * (returns - values).square().mean()).backward()
-            self._optimiser.step()
+            self._descend(actor_loss + 0.5 * (returns - values).square().mean())
 
     def warm_start(self, candidates: Sequence[Candidate]) -> None:
         sure = [candidate for candidate in candidates if candidate.saving.exceeds()]
@@ -119,6 +120,13 @@ class PolicyProposer(Proposer, method="rl"):
             for added in range(self.n_fields)
         ]
         return [*additions, len(cross) >= 2 and cross not in known]
+
+    def _descend(self, loss: Tensor) -> None:
+        weights: list[Tensor] = list(self.network.parameters())
+        gradients = list(torch.autograd.grad(loss, weights))
+        self._n_steps += 1
+        with torch.no_grad():
+            Adam().step(weights, gradients, self._moments, _LEARNING_RATE, self._n_steps)
 
     @torch.no_grad()
     def _roll_out(
