@@ -22,10 +22,15 @@ _TURNS = 3
 def scoring_times(one: Prepared, several: Prepared, rows: pd.DataFrame) -> dict[str, list[float]]:
     """The milliseconds for one label and for several, of the default space's first trees and network."""
     trees, network = Space.read("default").start[:2]
-    recipes = {name: network | {"sharing": name, "epochs": 1} for name in ("bottom", "mmoe", "ple")}
+    network = network | {"epochs": 1}
+    alone = _trained(one, network)
+    pairs = {
+        name: (alone, _trained(several, network | {"sharing": name})) for name in ("bottom", "mmoe", "ple")
+    }
+    pairs["trees"] = (_trained(one, trees), _trained(several, trees))
     times = {}
-    for name, parameters in (recipes | {"trees": trees}).items():
-        calls = [partial(_trained(prepared, parameters).predict, rows) for prepared in (one, several)]
+    for name, models in pairs.items():
+        calls = [partial(model.predict, rows) for model in models]
         turns = [list(map(milliseconds, calls)) for _ in range(_TURNS)]
         times[name] = list(map(min, *turns))
     return times
