@@ -1,4 +1,4 @@
-"""Folds of the training rows, for bagging. A fold's labels are in no click rate that its model sees."""
+"""Folds for cross-validation. A fold's labels are in no click rate that its model sees."""
 
 import numpy as np
 
@@ -6,16 +6,16 @@ from autoctr.data.arrays import Array, Dataset, Rows, rate_signals
 from autoctr.data.encoding.rates import Outcomes
 from autoctr.data.sampling import folds_of
 
-N_BAG_FOLDS = 5
+N_FOLDS = 5
 
 
-def bag_folds(rows: Rows) -> Array:
-    return folds_of(rows, N_BAG_FOLDS)
+def row_folds(rows: Rows) -> Array:
+    return folds_of(rows, N_FOLDS)
 
 
 def split_off_fold(data: Dataset, fold: int) -> tuple[Rows, Rows]:
     """The other folds' rows, and this fold's. Ids and counts stay those of all rows, as when serving."""
-    is_held_out = bag_folds(data.train) == fold
+    is_held_out = row_folds(data.train) == fold
     rows = data.train[np.argsort(is_held_out, kind="stable")]
     n_train = np.count_nonzero(~is_held_out)
     outcomes = Outcomes(rows[:n_train], seed=fold)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from autoctr.data.arrays import Array, Rows
-from autoctr.data.encoding.folds import N_BAG_FOLDS
+from autoctr.data.encoding.folds import N_FOLDS
 from autoctr.data.prepared.folder import Prepared
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Part, first_weight
@@ -16,8 +16,8 @@ from autoctr.tasks.task import Calibration
 from autoctr.training.metrics import final_scores
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.bagging import finalists_to_bag
 from autoctr.tuning.finishing.choosing import Candidate, Chooser, Mix, valid_logits_of
+from autoctr.tuning.finishing.cross_validating import finalists_to_cross_validate
 from autoctr.tuning.finishing.diagnosing import calibration_bins, diagram, drift, importances
 from autoctr.tuning.finishing.light import light_parameters, train_light
 from autoctr.tuning.finishing.shipping import Shipment, Shipped, Shipper
@@ -41,7 +41,7 @@ from autoctr.tuning.workers import Workers
 
 _BASELINE = "baseline"
 _RELEARNING_NOTES: dict[Relearning | None, str] = {
-    "bag": f"The models learned from the validation rows too. The winner is a bag of {N_BAG_FOLDS} folds.",
+    "folds": f"The models learned from the validation rows too. The ensemble was weighed on {N_FOLDS} folds.",
     "afresh": "After all choices, the models were trained again with the validation rows too.",
     "warm": "After all choices, the models went on to learn from the validation rows.",
     None: "The models have not learned from the validation rows.",
@@ -72,8 +72,8 @@ def finish(
     mixes["light"] = _light(prepared, chooser, mixes, replace(run_options, runtime=Runtime(device="cpu")))
     # The baseline gets the winner's rows and calibration, so that neither passes for a gain.
     mixes[_BASELINE] = {candidates[-1]: 1.0}
-    to_bag = finalists_to_bag(prepared, chooser, candidates, manifest.budget)
-    shipper = Shipper(prepared, chooser, to_bag, workers, run_options)
+    to_cross_validate = finalists_to_cross_validate(prepared, chooser, candidates, manifest.budget)
+    shipper = Shipper(prepared, chooser, to_cross_validate, workers, run_options)
     single = chooser.model(mixes["single"])
     needs = importances(single, data.valid)
     with scratch_in(record.folder) as scratch:

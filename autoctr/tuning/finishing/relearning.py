@@ -44,8 +44,10 @@ class Repeat:
 
 @dataclass(frozen=True)
 class Repeated:
-    predictor: bytes
-    held_out_logits: Array | None
+    """A trained predictor or, from a task that holds out a fold, only that fold's logits."""
+
+    predictor: bytes = b""
+    held_out_logits: Array | None = None
 
     def as_part(self, old: Part) -> Part:
         return replace(old, predictor=Predictor.from_bytes(self.predictor))
@@ -145,7 +147,7 @@ def _steadied(recipe: Recipe, share: float) -> Recipe:
 
 def repeat(data: Dataset, task: Repeat) -> Repeated | None:
     if task.learner is None:
-        return Repeated(task.start or b"", None)
+        return Repeated(task.start or b"")
     train = data.train[task.first_row :]
     held_out = None
     if task.fold is not None:
@@ -158,5 +160,6 @@ def repeat(data: Dataset, task: Repeat) -> Repeated | None:
         return None
     if run.was_cut_short:
         return None
-    predictor = run.predictor
-    return Repeated(predictor.to_bytes(), None if held_out is None else predictor.logits(held_out))
+    if held_out is not None:
+        return Repeated(held_out_logits=run.predictor.logits(held_out))
+    return Repeated(run.predictor.to_bytes())

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr.data.arrays import Rows
-from autoctr.data.encoding.folds import N_BAG_FOLDS
+from autoctr.data.encoding.folds import N_FOLDS
 from autoctr.data.prepared.extending import can_extend, extended
 from autoctr.data.prepared.folder import Prepared
-from autoctr.serving.model import Model
+from autoctr.serving.model import Model, Part
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.bagging import bag_of, bag_tasks
 from autoctr.tuning.finishing.choosing import Candidate, Chooser, Mix
+from autoctr.tuning.finishing.cross_validating import fold_tasks, weighed
 from autoctr.tuning.finishing.relearning import Relearner
 from autoctr.tuning.record.summary import Footprint, Relearning
 from autoctr.tuning.sizing import is_large
@@ -44,7 +44,7 @@ class Shipment:
 class Shipper:
     prepared: Prepared
     chooser: Chooser
-    to_bag: Sequence[Candidate]
+    to_cross_validate: Sequence[Candidate]
     workers: Workers
     run_options: RunOptions
 
@@ -76,13 +76,14 @@ class Shipper:
 
         if is_large(prepared.dataset) or not fits(list(mixes["winner"])):
             return "warm"
-        return "bag" if self.to_bag and fits(N_BAG_FOLDS * list(self.to_bag)) else "afresh"
+        runs = (N_FOLDS + 1) * list(self.to_cross_validate)
+        return "folds" if runs and fits(runs) else "afresh"
 
     def _relearner(self, mixes: dict[str, Mix], how: Relearning, scratch: Path) -> Relearner:
         old = self.prepared
         new = extended(old, old.facts.n_train + old.facts.n_valid, scratch / "data")
         seconds = sum(member.seconds for member in mixes["winner"])
-        if how == "bag" or is_large(old.dataset) or (how == "afresh" and seconds > _WORKER_START_SECONDS):
+        if how == "folds" or is_large(old.dataset) or (how == "afresh" and seconds > _WORKER_START_SECONDS):
             return Relearner(old, new, self.workers, self.run_options)
         # The driver is done before a worker would have started.
         on_cpu = replace(self.run_options, runtime=Runtime(device="cpu"))
@@ -91,34 +92,40 @@ class Shipper:
     def _relearned(
         self, chosen: dict[str, Shipped], how: Relearning, relearner: Relearner
     ) -> Shipment | None:
-        to_bag = self.to_bag if how == "bag" else []
-        unbagged = {name: own for name, own in chosen.items() if name != "winner" or not to_bag}
+        finalists = self.to_cross_validate if how == "folds" else []
+        members = {name: list(own.mix) for name, own in chosen.items()}
+        members["winner"] = list(finalists) or members["winner"]
         # To start afresh, the light net would need its teacher.
         tasks = {
             member: (relearner.warm if how == "warm" or name == "light" else relearner.afresh)(member.part)
-            for name, own in unbagged.items()
-            for member in own.mix
+            for name, own in members.items()
+            for member in own
         }
-        outcomes = relearner.run([*tasks.values(), *bag_tasks(to_bag, relearner)])
+        outcomes = relearner.run([*tasks.values(), *fold_tasks(finalists, relearner)])
         parts = {
             member: own.as_part(member.part) for member, own in zip(tasks, outcomes, strict=False) if own
         }
         if len(parts) < len(tasks):
             return None
 
+        def weighted(mix: Mix) -> list[Part]:
+            return [parts[member].weighted(weight) for member, weight in mix.items()]
+
         models = {}
-        if to_bag:
-            bag = bag_of(to_bag, outcomes[len(tasks) :], relearner.new.dataset.train, self.run_options.metric)
-            if bag is None:
+        if finalists:
+            new = relearner.new
+            found = weighed(finalists, outcomes[len(tasks) :], new.dataset.train, self.run_options.metric)
+            if found is None:
                 return None
-            model = Model(relearner.new.encoder, bag.parts, bag.calibration, self.chooser.expected)
-            models["winner"] = self._measured(bag.mix, model)
-        for name, own in unbagged.items():
-            weighted = [parts[member].weighted(weight) for member, weight in own.mix.items()]
-            models[name] = self._measured(own.mix, relearner.model(weighted, like=own.model))
+            mix, calibration = found
+            model = Model(new.encoder, weighted(mix), calibration, self.chooser.expected)
+            models["winner"] = self._measured(mix, model)
+        for name, own in chosen.items():
+            if name not in models:
+                models[name] = self._measured(own.mix, relearner.model(weighted(own.mix), like=own.model))
         return Shipment(models, relearner.new.test, how)
 
     def _measured(self, mix: Mix, model: Model) -> Shipped:
-        """A member takes as long to score as its trial did, once for each fold."""
-        footprint = self.chooser.footprint(len(model.parts) // len(mix) * list(mix))
+        """A member takes as long to score as its trial did."""
+        footprint = self.chooser.footprint(list(mix))
         return Shipped(mix, model, footprint.replace(size_mb=round(model.n_bytes / 1e6, 3)))

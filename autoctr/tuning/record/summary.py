@@ -31,8 +31,8 @@ def architecture_of(parameters: Mapping[str, Value]) -> str:
     return f"{parameters['model']}" + ("" if beside == NOTHING else f" + {beside}")
 
 
-Relearning = Literal["bag", "afresh", "warm"]
-"""How the models learned from the validation rows, after all choices."""
+Relearning = Literal["folds", "afresh", "warm", "bag"]
+"""How the models learned from the validation rows, after all choices. Only stored searches have `bag`."""
 
 
 class Blend(Config):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from autoctr.data.arrays import COUNT, RATE
-from autoctr.data.encoding.folds import N_BAG_FOLDS, bag_folds, split_off_fold
+from autoctr.data.encoding.folds import N_FOLDS, row_folds, split_off_fold
 from autoctr.data.prepared.extending import extended
 from autoctr.data.readers.table import ArrowTable
 from autoctr.data.schema import Schema
@@ -72,7 +72,7 @@ def test_in_a_log_no_rate_holds_a_later_click(tmp_path):
 
 
 def test_a_folds_labels_reach_no_input_of_its_model(data):
-    is_held_out = bag_folds(data.train) == 2
+    is_held_out = row_folds(data.train) == 2
     train, held_out = split_off_fold(data, 2)
     assert (len(train), len(held_out)) == ((~is_held_out).sum(), is_held_out.sum())
     np.testing.assert_equal(
@@ -89,5 +89,5 @@ def test_a_folds_labels_reach_no_input_of_its_model(data):
 
 def test_a_request_lies_in_one_fold(tmp_path):
     rows = prepare_data(request_log(), tmp_path, request="x7").dataset.train
-    folds = pd.Series(bag_folds(rows))
-    assert (folds.nunique(), folds.groupby(rows.units).nunique().max()) == (N_BAG_FOLDS, 1)
+    folds = pd.Series(row_folds(rows))
+    assert (folds.nunique(), folds.groupby(rows.units).nunique().max()) == (N_FOLDS, 1)

@@ -10,7 +10,6 @@ import yaml
 import autoctr
 from autoctr.api.home import home, search_folder
 from autoctr.api.report import report as write_report
-from autoctr.data.encoding.folds import N_BAG_FOLDS
 from autoctr.data.prepared.extending import extended
 from autoctr.data.prepared.fitting import Layout
 from autoctr.data.prepared.preparing import prepare
@@ -24,7 +23,7 @@ from autoctr.training.learners import NetworkLearner, TreeLearner
 from autoctr.training.run import RunOptions
 from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline
-from autoctr.tuning.finishing import bagging
+from autoctr.tuning.finishing import cross_validating
 from autoctr.tuning.finishing.finish import finish
 from autoctr.tuning.finishing.refitting import carried_over
 from autoctr.tuning.finishing.relearning import Relearner
@@ -36,7 +35,15 @@ from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from autoctr.tuning.workers import Workers
-from tests.support import click_log, log_loss, manifest_for, prepare_data, spec_and_recipe, write_splits
+from tests.support import (
+    click_log,
+    log_loss,
+    manifest_for,
+    outcome_log,
+    prepare_data,
+    spec_and_recipe,
+    write_splits,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning")
 SPACE = yaml.safe_load("""
@@ -56,10 +63,10 @@ def log_with_news(is_timed=False):
 
 
 class Search:
-    def __init__(self, frame, tmp_path):
+    def __init__(self, frame, tmp_path, **roles):
         parts = {"train": frame[:2000], "valid": frame[2000:2500], "test": frame[2500:]}
         self.test = parts["test"]
-        self.prepared = prepare_data(write_splits(tmp_path / "log", **parts), home())
+        self.prepared = prepare_data(write_splits(tmp_path / "log", **parts), home(), **roles)
         self.manifest = manifest_for(self.prepared, SPACE, budget=2).replace(
             data_key=self.prepared.folder.parent.name
         )
@@ -92,19 +99,19 @@ def gap_between_new_sites(model, frame):
 
 
 @pytest.mark.parametrize(
-    ("is_timed", "may_bag", "is_large", "expected"),
+    ("is_timed", "may_fold", "is_large", "expected"),
     [
-        (False, True, False, "bag"),
+        (False, True, False, "folds"),
         (True, True, False, "afresh"),
         (False, False, False, "afresh"),
         (True, True, True, "warm"),
     ],
 )
 def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
-    is_timed, may_bag, is_large, expected, tmp_path, monkeypatch
+    is_timed, may_fold, is_large, expected, tmp_path, monkeypatch
 ):
-    if may_bag:
-        monkeypatch.setattr(bagging, "_TRIALS_PER_FINALIST", 1)
+    if may_fold:
+        monkeypatch.setattr(cross_validating, "_TRIALS_PER_FINALIST", 1)
     if is_large:
         monkeypatch.setattr(sizing, "_MAX_SMALL_IDS", 1)
     search = Search(log_with_news(is_timed), tmp_path)
@@ -114,10 +121,21 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
         model = autoctr.load("clicks", name)
         assert search.loss_of(model) == pytest.approx(choice.test.logloss, abs=1e-6)
         assert gap_between_new_sites(model, search.test) > 0.2
-    n_copies = N_BAG_FOLDS if expected == "bag" else 1
-    assert len(autoctr.load("clicks").parts) == n_copies * len(summary.winner)
+    assert len(autoctr.load("clicks").parts) == len(summary.winner)
     assert summary.baseline.test.logloss < summary.baseline.valid.logloss
     assert not list(search.record.folder.glob("*scratch"))
+
+
+def test_folds_weigh_and_calibrate_each_kind_of_label(tmp_path, monkeypatch):
+    monkeypatch.setattr(cross_validating, "_TRIALS_PER_FINALIST", 1)
+    summary = Search(
+        outcome_log(3000), tmp_path, label="click", other_labels=("bought", "spend", "shelf")
+    ).finish()
+    later = autoctr.evaluate("clicks", outcome_log(20_000, seed=1))
+    assert summary.relearning == "folds"
+    assert max(own.normalised_entropy for own in (later, *later.labels.values())) < 0.95
+    for own in (later, later.labels["bought"], later.labels["spend"]):
+        assert own.predicted_over_observed == pytest.approx(1, abs=0.1)
 
 
 def test_with_no_time_left_the_trials_ship_as_they_are_and_the_result_says_so(tmp_path):
@@ -143,13 +161,15 @@ def test_a_refit_with_no_data_takes_in_the_test_rows(warm, tmp_path):
 
 
 @pytest.mark.parametrize("warm", [False, True])
-def test_a_bag_with_trees_is_refitted_and_exported(warm, tmp_path, monkeypatch):
-    monkeypatch.setattr(bagging, "_TRIALS_PER_FINALIST", 1)
+def test_a_bag_with_trees_is_refitted_and_exported(warm, tmp_path):
     search = Search(click_log(3000), tmp_path)
     summary = search.finish()
-    refit = autoctr.refit("clicks", log_with_news().sample(frac=1, random_state=0), warm=warm)
+    bag = autoctr.load("clicks")
+    bag.parts = [part.weighted(part.weight / 2) for part in 2 * bag.parts]
+    folder = autoctr.export(bag, tmp_path / "bag")
+    refit = autoctr.refit(folder, log_with_news().sample(frac=1, random_state=0), warm=warm)
     model = autoctr.load(refit.name)
-    assert len(model.parts) == len(summary.winner) * (N_BAG_FOLDS if warm else 1)
+    assert len(model.parts) == len(summary.winner) * (2 if warm else 1)
     assert sum(part.weight for part in model.parts) == pytest.approx(1)
     assert any(isinstance(part.predictor, TreesPredictor) for part in model.parts)
     assert gap_between_new_sites(model, search.test) > 0.2
