@@ -42,7 +42,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 test: .venv/dev-installed
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadgroup
 
 test-slow: .venv/dev-installed
 	$(BIN)/pytest -m slow

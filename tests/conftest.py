@@ -9,6 +9,7 @@ from hypothesis import settings
 from autoctr.tracking.settings import LOCAL_ONLY
 from autoctr.tuning import baseline
 from tests.processes import QUICK_BASELINE, Command, free_port
+from tests.sessions import quick_ray
 from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -22,10 +23,23 @@ for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes all tests of the API, which share a Ray. No other file is split between two."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("api" if item.path.parent.name == "api" else item.path.stem))
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOCTR_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="module")
+def module_ray():
+    with quick_ray():
+        yield
 
 
 @pytest.fixture(scope="session")

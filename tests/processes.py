@@ -20,10 +20,12 @@ import autoctr.__main__"""
 
 def wait_until(condition, what):
     give_up_at = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < give_up_at, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return result
+    while (asked_at := time.monotonic()) < give_up_at:
+        if result := condition():
+            return result
+        # Asking takes a core from the program that is awaited.
+        time.sleep(min(max(0.05, 4 * (time.monotonic() - asked_at)), 0.5))
+    raise AssertionError(f"gave up waiting for {what}")
 
 
 def free_port():

@@ -165,7 +165,7 @@ parameters:
   mlp.width: 16
   mlp.dropout: 0.1
   batch_size: 32
-  epochs: 20
+  epochs: 14
   learning_rate: {low: 0.001, high: 0.003}
   l2: 0.001
 """

@@ -8,7 +8,6 @@ import pytest
 import ray
 
 from autoctr.cluster.job import Job
-from autoctr.cluster.session import ray_session
 from autoctr.cluster.tune import run_trials
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
@@ -20,7 +19,7 @@ from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from tests.support import manifest_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("module_ray")]
 
 SPACE = {"parameters": {"model": "autodeepfm", "mlp.width": 16, "mlp.norm": "batch", "batch_size": 301}}
 
@@ -58,11 +57,9 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
     )
     record, trainer = Record(tmp_path / "two"), Trainer(device="cpu", workers=2, max_concurrent=1)
     study = Study(record, SearchSetup.of(manifest, prepared, Findings()), on_change=kill_a_worker_once)
-    with ray_session():
-        run_trials(
-            study,
-            Job(ray.put(data), record.trials, record.shared / "ray", trainer, RunOptions(runtime=trainer)),
-        )
+    run_trials(
+        study, Job(ray.put(data), record.trials, record.shared / "ray", trainer, RunOptions(runtime=trainer))
+    )
     assert [(trial.state, len(trial.curve)) for trial in study.trials] == [("pruned", 1), ("complete", 8)]
     assert killed
     assert addresses
@@ -76,12 +73,6 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
     assert [point.scores.logloss for point in study.trials[1].curve] == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.fixture(scope="module")
-def shared_ray():
-    with ray_session():
-        yield
-
-
 @pytest.mark.parametrize(
     ("keys", "victim"),
     [
@@ -92,9 +83,7 @@ def shared_ray():
     ],
     ids=["sharded", "async", "half-async", "stages"],
 )
-def test_each_mode_goes_on_after_a_kill_and_leaves_an_ordinary_model(
-    shared_ray, prepared, tmp_path, keys, victim
-):
+def test_each_mode_goes_on_after_a_kill_and_leaves_an_ordinary_model(prepared, tmp_path, keys, victim):
     space = {
         "parameters": {
             "model": "deepfm",

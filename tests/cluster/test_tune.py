@@ -7,7 +7,6 @@ import ray
 import yaml
 
 from autoctr.cluster.job import Job
-from autoctr.cluster.session import ray_session
 from autoctr.cluster.tune import run_trials
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
@@ -20,7 +19,7 @@ from tests.support import QUICK_SPACE, manifest_for
 pytestmark = pytest.mark.slow
 
 
-def test_a_spoilt_actor_is_replaced_and_only_the_trial_at_fault_fails(prepared, tmp_path):
+def test_a_spoilt_actor_is_replaced_and_only_the_trial_at_fault_fails(module_ray, prepared, tmp_path):
     record = Record(tmp_path)
     store = record.trials
 
@@ -39,9 +38,8 @@ def test_a_spoilt_actor_is_replaced_and_only_the_trial_at_fault_fails(prepared, 
     manifest = manifest_for(prepared, yaml.safe_load(QUICK_SPACE), budget=3)
     study = Study(record, SearchSetup.of(manifest, prepared, Findings()))
     trainer = Trainer(device="cpu", max_concurrent=1)
-    with ray_session():
-        data = ray.put(prepared.dataset)
-        run_trials(study, Job(data, Spoiling(), record.shared / "ray", trainer, RunOptions(runtime=trainer)))
+    data = ray.put(prepared.dataset)
+    run_trials(study, Job(data, Spoiling(), record.shared / "ray", trainer, RunOptions(runtime=trainer)))
     failed, *others = record.trial_summaries("logloss")
     assert [trial.state for trial in others] == ["complete"] * 2
     assert failed.reason == "RuntimeError: an illegal memory access"

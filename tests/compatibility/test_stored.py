@@ -62,7 +62,7 @@ def test_a_model_is_exported_again(stored):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "budget"), [("killed", 3), ("finished", 7)])
-def test_a_search_goes_on(stored, home, name, budget):
+def test_a_search_goes_on(module_ray, stored, home, name, budget):
     before = show(name)
     after = autoctr.resume(name, budget=budget)
     assert (after.state, [trial.state for trial in after.trials]) == ("finished", ["complete"] * budget)
@@ -72,7 +72,7 @@ def test_a_search_goes_on(stored, home, name, budget):
 
 
 @pytest.mark.slow
-def test_the_first_command_goes_on_with_a_search_whose_cache_is_lost(stored):
+def test_the_first_command_goes_on_with_a_search_whose_cache_is_lost(module_ray, stored):
     def cached_rows():
         manifest = Record(search_folder("killed")).read(Manifest)
         rows = Prepared.load(prepared_folder(cache_folder(), manifest.data_key)).rows

@@ -10,7 +10,6 @@ import pytest
 
 import autoctr
 from autoctr.api.home import cache_folder, search_folder
-from autoctr.cluster.session import ray_session
 from autoctr.data.prepared.folder import Prepared
 from autoctr.data.prepared.preparing import prepared_folder
 from autoctr.data.readers.formats import open_rows
@@ -44,10 +43,9 @@ def test_models_and_trials_predict_what_they_did(name):
 
 
 @pytest.mark.slow
-def test_each_search_goes_on():
-    with ray_session():
-        for name in NAMES:
-            before = autoctr.show(name)
-            after = autoctr.resume(name, budget=before.budget + 1)
-            assert (after.state, after.trials[:-1]) == ("finished", before.trials)
-            assert after.trials[-1].state == "complete"
+def test_each_search_goes_on(module_ray):
+    for name in NAMES:
+        before = autoctr.show(name)
+        after = autoctr.resume(name, budget=before.budget + 1)
+        assert (after.state, after.trials[:-1]) == ("finished", before.trials)
+        assert after.trials[-1].state == "complete"
