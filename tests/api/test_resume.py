@@ -7,6 +7,7 @@ import autoctr
 from autoctr.api.home import cache_folder, refit_names, search_folder
 from autoctr.api.observer import Observer
 from autoctr.api.show import show
+from tests.support import command
 
 SPACE = """
 interactions: {crosses: {max_crosses: 1, evaluations: 20}}
@@ -52,6 +53,14 @@ def test_time_to_spare_completes_the_baseline_and_the_interaction_search(searche
     assert (hurried.baseline.was_cut_short, completed.baseline.was_cut_short) == (True, False)
     assert completed.baseline.valid.logloss < hurried.baseline.valid.logloss
     assert completed.interactions[0].fields == ("user", "ad")
+
+
+def test_a_time_limit_cuts_running_trials_short_and_still_finishes(log_file, tmp_path):
+    (tmp_path / "endless.yaml").write_text("parameters: {epochs: 100000, l2: 0.01}")
+    command("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "45s")
+    summary = show("clicks")
+    assert summary.state == "finished"
+    assert {trial.reason for trial in summary.trials} == {"cut short by the time limit"}
 
 
 def test_the_cache_the_weights_and_the_model_are_rebuilt(completed, log_file):

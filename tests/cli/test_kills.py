@@ -1,4 +1,4 @@
-"""Searches that are killed, interrupted, hurried or starved of disk."""
+"""Searches that are killed, interrupted or starved of disk."""
 
 import os
 import signal
@@ -95,14 +95,6 @@ def test_a_signal_exits_130_with_the_resume_command_and_leaves_no_process(stage,
     assert driver.stderr.endswith("Go on with: autoctr resume clicks\n")
     assert "Traceback" not in driver.stderr
     assert show("clicks").state == "interrupted"
-
-
-def test_a_time_limit_cuts_running_trials_short_and_still_finishes(log_file, tmp_path):
-    (tmp_path / "endless.yaml").write_text("parameters: {epochs: 100000, l2: 0.01}")
-    run("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "90s")
-    summary = show("clicks")
-    assert summary.state == "finished"
-    assert {trial.reason for trial in summary.trials} == {"cut short by the time limit"}
 
 
 def test_a_full_disk_stops_the_search_cleanly_and_it_resumes(log_file, long_space, home):

@@ -1,5 +1,6 @@
 """Real clusters and a real S3 server, all on loopback."""
 
+import json
 import secrets
 import shutil
 import sys
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 from autoctr.api.show import show
+from autoctr.storage import Store
 from tests.processes import Command, free_port, run, wait_until
 from tests.support import click_log, is_mid_trial, mlflow_runs, trials_of
 
@@ -52,6 +54,9 @@ def test_a_search_outlives_a_node_and_then_its_drivers_machine(
         driver.wait_until(lambda: is_mid_trial("clicks", n_finished=2), "the trials after the loss")
     finished = [trial for trial in trials_of("clicks") if trial.state != "running"]
 
+    # The next driver would wait a minute for the dead one's lease to run out.
+    stored = Store(s3) / "clicks"
+    stored.write("lease.json", json.dumps(json.loads(stored.read("lease.json")) | {"seconds": 2}))
     data.unlink()
     monkeypatch.setenv("AUTOCTR_HOME", str(tmp_path / "empty"))
     run("resume", "clicks", "--storage", s3, env={"RAY_ADDRESS": cluster.address})
