@@ -58,8 +58,9 @@ class Experts(nn.Module):
         found = self._experts_outputs(features, own)
         if self.gates is None:
             return torch.cat([head(found[0]) for head in self.heads], dim=1)
-        # With the rows last, the softmax is vectorised over them, and is eight times as fast.
-        all_gates = self.gates(features.flat).T.reshape(len(self.heads), self._n_mixed, -1, 1).softmax(dim=1)
+        # Gates are few. With the rows last, their product and softmax are vectorised over the rows instead.
+        logits = torch.addmm(self.gates.bias[:, None], self.gates.weight, features.flat.T)
+        all_gates = logits.reshape(len(self.heads), self._n_mixed, -1, 1).softmax(dim=1)
         outputs = []
         for label, (head, gates) in enumerate(zip(self.heads, all_gates, strict=True)):
             mixed = found[: self._n_shared] + ([found[self._n_shared + label]] if self._has_private else [])
@@ -71,7 +72,7 @@ class Experts(nn.Module):
             return [expert(features, own) for expert in self.experts]
         # One product for all experts reads the tower's output once.
         weights, biases = map(torch.cat, zip(*(expert.parameters() for expert in self.experts), strict=True))
-        outputs = functional.linear(self.bottom(features, own), weights, biases).relu()
+        outputs = functional.linear(self.bottom(features, own), weights, biases).relu_()
         return list(outputs.split(len(biases) // len(self.experts), dim=1))
 
 
