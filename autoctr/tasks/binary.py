@@ -24,7 +24,7 @@ class Binary(Task):
 
     kind = "binary"
     label_type = np.uint8
-    marked = "are clicks"
+    marked = "are positive"
 
     def marks(self, labels: Array) -> Array:
         return labels

@@ -52,7 +52,7 @@ class Leaks:
             causes |= {name: cause for name, cause in judge.causes.items() if name not in causes}
         drops = {name: f"--drop {shlex.quote(name)}" for name in causes}
         warnings = [
-            f"Possible leak: {cause}. If it is not known before the click, pass: {drops[name]}"
+            f"Possible leak: {cause}. If it is not known when you predict, pass: {drops[name]}"
             for name, cause in causes.items()
         ]
         if len(drops) > 1:
