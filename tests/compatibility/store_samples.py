@@ -87,7 +87,11 @@ def store_kinds():
     ways = {"bottom": "tweedie", "mmoe": "ziln", "ple": "squared"}
     nets = [{"model": "deepfm", "sharing": sharing, "amount_loss": loss} for sharing, loss in ways.items()]
     with ray_session():
-        search("several", outcomes, [*nets, {"model": "trees"}], label=labels)
+        search("several", outcomes, [*nets, {"model": "trees"}], small | {"expert_width": 0}, label=labels)
+        search("small-experts", outcomes, nets[1:], small | {"expert_width": 4}, label=labels)
+        # Twenty trials are the fewest whose finalists are cross-validated.
+        rates = small | {"learning_rate": {"low": 0.01, "high": 0.03}}
+        autoctr.search(click_log(N_ROWS), name="folds", space=space_of(*net_and_trees, **rates), budget=20)
         for name, label in {"amount": "spend", "class": "shelf"}.items():
             search(name, outcomes, net_and_trees, label=label, drop=sorted(set(labels) - {label}))
         timed = click_log(N_ROWS).assign(time=pd.date_range("2026-01-01", periods=N_ROWS, freq="17min"))

@@ -1,4 +1,4 @@
-"""Stored searches for other labels, side tables, live models and retrieval must open, whole, and go on."""
+"""Stored searches with other labels, folds, side tables, live models and retrieval must open and go on."""
 
 import json
 import zipfile
@@ -16,8 +16,9 @@ from autoctr.data.readers.formats import open_rows
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.trials.finalists import finalists
 
-NAMES = ("several", "amount", "class", "live", "retrieval")
+NAMES = ("several", "small-experts", "folds", "amount", "class", "live", "retrieval")
 
 
 @pytest.fixture(autouse=True, params=range(2, FORMAT + 1), ids="format {}".format)
@@ -36,10 +37,17 @@ def test_models_and_trials_predict_what_they_did(name):
 
     record = Record(search_folder(name))
     valid = Prepared.load(prepared_folder(cache_folder(), record.read(Manifest).data_key)).dataset.valid
-    for files in (TrialFiles(record.trials, trial.number) for trial in record.summary().trials):
+    trials = record.summary().trials
+    # Of twenty trials, not all keep their weights.
+    kept = finalists(trials, "logloss", is_large=False) if name == "folds" else trials
+    for files in (TrialFiles(record.trials, trial.number) for trial in kept):
         is_same = np.isclose(files.predictor().logits(valid), files.valid_logits(), atol=1e-4)
         assert is_same.mean() >= (0.99 if name == "retrieval" else 1)  # Items that nearly tie may swap.
     assert "finished" in Path(autoctr.report(name)).read_text()
+
+
+def test_a_cross_validated_search_says_so():
+    assert autoctr.show("folds").relearning == "folds"
 
 
 @pytest.mark.slow
