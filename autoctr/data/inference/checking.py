@@ -4,7 +4,7 @@ import pandas as pd
 import pyarrow as pa
 
 from autoctr.data.arrays import Array
-from autoctr.data.inference.details import present_words
+from autoctr.data.inference.details import distinct_words
 from autoctr.data.inference.guessing import ID_SHARE, LONG_TAIL, SCATTERED, guess_column
 from autoctr.data.inference.histories import as_history
 from autoctr.data.inference.sampling import RowSample
@@ -80,7 +80,7 @@ class GuessCheck:
                     refuse_reversed_counts(label, columns)
 
     def _revised(self, first: Column, cells: pa.Array, rows: Array) -> Column:
-        if not len(present_words(cells)):
+        if not len(distinct_words(cells)):
             return first
         with locating_errors(self._table, first.name):
             try:
@@ -89,7 +89,7 @@ class GuessCheck:
                 )
             except CellError as error:
                 raise CellError(int(rows[error.row]), error.problem) from None
-        n_first_values = len(present_words(cells.filter(rows < self._sample.size)).unique())
+        n_first_values = len(distinct_words(cells.filter(rows < self._sample.size)))
         if again.role == "id":  # A sample hides repeats, which `checked` counts in all rows.
             again = again.replace(role="category", reason="values after the first rows")
         return again if _overrules(again, first, n_first_values) else first

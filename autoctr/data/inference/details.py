@@ -14,7 +14,7 @@ from autoctr.data.values.lists import PRINTED_LIST, list_items
 from autoctr.data.values.notation import is_ambiguous, with_proven_notation
 from autoctr.data.values.numbers import DURATION_PATTERN, PLACEHOLDERS, is_duration
 from autoctr.data.values.numeric_times import UNIX_FORMAT, UNIX_SECONDS, calendar_seconds, look_like_dates
-from autoctr.data.values.text import is_list, matches, to_text, to_words
+from autoctr.data.values.text import each_once, is_list, matches, to_words
 from autoctr.data.values.times import DATE_PATTERN, is_time, read_exact_times
 
 LIST_SEPARATORS = "|^\x02;, "
@@ -53,6 +53,10 @@ def present_words(cells: pa.Array) -> pa.StringArray:
     return to_words(cells, PLACEHOLDERS).drop_null()
 
 
+def distinct_words(cells: pa.Array) -> pa.StringArray:
+    return present_words(each_once(cells)).unique()
+
+
 def share_matching(words: pa.StringArray, pattern: str) -> float:
     return float(matches(words, pattern).mean()) if len(words) else 0.0
 
@@ -88,7 +92,7 @@ def unused_separator(cells: pa.Array) -> str:
 
 def short_year_format(cells: pa.Array) -> str | None:
     """The format of digits such as 2403011200, if all of enough different cells are dates in it."""
-    words = present_words(cells).unique()
+    words = distinct_words(cells)
     if len(words) < _MIN_SHORT_YEAR_DATES or share_matching(words, r"^\d+(\.0+)?$") < 1:
         return None
     digits = pc.replace_substring_regex(words, r"\.0+$", "")
@@ -124,7 +128,7 @@ def _unix_format(cells: pa.Array) -> str | None:
     """Unix times need a format only where some of them would pass for dates, or for no time at all."""
     if is_time(cells):
         return None
-    words = present_words(cells).unique()
+    words = distinct_words(cells)
     text = words.filter(matches(words, r"^\d+(\.\d+)?$")).to_pandas().str.replace(r"\.0+$", "", regex=True)
     numbers = text.astype(np.float64).to_numpy()
     seconds = calendar_seconds(text, numbers)
@@ -135,7 +139,7 @@ def _unix_format(cells: pa.Array) -> str | None:
 
 
 def _value_type(cells: pa.Array) -> str | None:
-    words = present_words(to_text(cells).unique()).unique()
+    words = distinct_words(cells)
     numbers = respelled_numbers(words[:_MAX_DISTINCT_CHECKED])
     spelled = set(pc.coalesce(numbers, words[:_MAX_DISTINCT_CHECKED])[:100].to_pylist())
     if any(spelled == set(pair) for pair in FLAG_PAIRS) or spelled in ({"0"}, {"1"}):

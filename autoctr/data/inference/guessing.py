@@ -29,7 +29,7 @@ from autoctr.data.values.numbers import (
     to_numbers,
 )
 from autoctr.data.values.numeric_times import SPREADSHEET_DAYS, UNIX_SECONDS
-from autoctr.data.values.text import CellError, is_list, matches, plain, to_text, to_words
+from autoctr.data.values.text import CellError, each_once, is_list, matches, plain, to_text, to_words
 from autoctr.data.values.times import DATE_PATTERN, MISSING_TIMES, is_time
 
 ID_SHARE = 0.99
@@ -65,7 +65,9 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
         return Column(name=name, role="ignored", reason="nested values")
     if is_time(cells):
         return Column(name=name, role="time", reason="stored as times")
-    present = present_words(cells)
+    # Text is judged by the shares of its rows. Stored numbers all read as numbers, so their repeats can go.
+    is_stored_as_number = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
+    present = present_words(each_once(cells) if is_stored_as_number else cells)
     if not len(present):
         return Column(name=name, role=declared or "category", reason="empty in the first rows")
     if mostly_match(to_words(present, MISSING_TIMES).drop_null(), DATE_PATTERN):
@@ -96,7 +98,7 @@ def _are_numbers(name: str, present: pa.StringArray) -> bool:
 def _guess_numeric(name: str, cells: pa.Array, table: Table, declared: Role | None) -> Column:
     number = with_details(Column(name=name, role="number"), cells, table)
     kind = kind_of_name(name)
-    words = number_words(cells).drop_null()
+    words = number_words(each_once(cells)).drop_null()
     _refuse_ambiguous_dots(cells, words, number)
     values = to_numbers(cells, number)
     values = values[~np.isnan(values)]
@@ -148,7 +150,8 @@ def _guess_list(name: str, present: pa.StringArray) -> Column | None:
 
 
 def _category(name: str, cells: pa.Array, reason: str) -> Column:
-    if len(cells) >= _MIN_ID_ROWS and pc.count_distinct(to_text(cells)).as_py() >= ID_SHARE * len(cells):
+    n_values = pc.count_distinct(to_text(each_once(cells))).as_py()
+    if len(cells) >= _MIN_ID_ROWS and n_values >= ID_SHARE * len(cells):
         return Column(name=name, role="id", reason="a different value in every row")
     return Column(name=name, role="category", reason=reason)
 

@@ -1,6 +1,7 @@
 """Finds the fields and pairs whose past says most about a click, by forward selection and least squares."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from autoctr.data.encoding.timeline import Timeline
 from autoctr.data.values.keys import cross_keys
 
 _JUDGED_ROWS = 80_000
+_N_THREADS = 4
 _MIN_CHI_SQUARE = 40
 """Signals that explain nothing reach this once in some 10,000 tries."""
 
@@ -30,7 +32,8 @@ class PastSelection:
         chosen = list(chosen)
         everything = list(dict.fromkeys([*chosen, *candidates]))
         labels = self._events.clicks[self._judged] > 0
-        columns = np.column_stack([*map(self._signals, everything), labels]).astype(np.float64)
+        with ThreadPoolExecutor(_N_THREADS) as pool:
+            columns = np.column_stack([*pool.map(self._signals, everything), labels]).astype(np.float64)
         columns -= columns.mean(axis=0)
         products = columns.T @ columns
         places = {own: N_PAST_SIGNALS * n + np.arange(N_PAST_SIGNALS) for n, own in enumerate(everything)}

@@ -55,6 +55,12 @@ def plain(cells: pa.Array) -> pa.Array:
     return cells
 
 
+def each_once(cells: pa.Array) -> pa.Array:
+    """The cells without repeats, since spelling is slow. Arrow cannot compare nested ones, which all stay."""
+    cells = plain(cells)
+    return cells if pa.types.is_nested(cells.type) else cells.unique()
+
+
 def to_text(cells: pa.Array) -> pa.StringArray:
     """The cells as text. The values of a list are joined by `|`."""
     cells = plain(cells)
