@@ -16,9 +16,10 @@ from autoctr.data.readers.formats import open_rows
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.trial_files import TrialFiles
-from autoctr.tuning.trials.finalists import finalists
 
 NAMES = ("several", "small-experts", "folds", "amount", "class", "live", "retrieval")
+KEPT_TRIALS = {"folds": (0, 1, 4, 5, 6, 8, 9, 12, 13, 15, 16, 17, 19)}
+"""The trials that kept their weights, where not all did."""
 
 
 @pytest.fixture(autouse=True, params=range(2, FORMAT + 1), ids="format {}".format)
@@ -38,9 +39,8 @@ def test_models_and_trials_predict_what_they_did(name):
     record = Record(search_folder(name))
     valid = Prepared.load(prepared_folder(cache_folder(), record.read(Manifest).data_key)).dataset.valid
     trials = record.summary().trials
-    # Of twenty trials, not all keep their weights.
-    kept = finalists(trials, "logloss", is_large=False) if name == "folds" else trials
-    for files in (TrialFiles(record.trials, trial.number) for trial in kept):
+    for number in KEPT_TRIALS.get(name, range(len(trials))):
+        files = TrialFiles(record.trials, number)
         is_same = np.isclose(files.predictor().logits(valid), files.valid_logits(), atol=1e-4)
         assert is_same.mean() >= (0.99 if name == "retrieval" else 1)  # Items that nearly tie may swap.
     assert "finished" in Path(autoctr.report(name)).read_text()
