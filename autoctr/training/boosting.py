@@ -22,6 +22,7 @@ _MAX_CELLS = 60_000_000
 """Of more rows times columns, trees grow on a sample. Their rates and counts are still from all rows."""
 _MAX_DEPTH = 10
 _N_BINS = 63
+_BINNING_ROWS = 20_000
 _PATIENCE = 3.0
 """A run ends when trees whose rates add up to this have brought no better validation score."""
 _SAMPLE_ROWS = 4096
@@ -174,6 +175,7 @@ class Boosting(Run):
             "extra_trees": recipe.random_splits,
             "max_depth": _MAX_DEPTH,
             "max_bin": _N_BINS,
+            "bin_construct_sample_cnt": _BINNING_ROWS,
             "use_missing": False,
             "seed": self._run_options.seed % 2**31,
             "deterministic": True,
