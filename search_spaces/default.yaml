@@ -18,6 +18,7 @@ parameters:
   past: [false, true]
   numbers: [ranks, piecewise]
   side_vectors: true
+  signal_scale: {low: 0.05, high: 1, log: true}
   input_dropout: [0, 0.2]
   n_crosses: {low: 0, high: 13}
   n_pairs: [0, 8, 32]
@@ -28,6 +29,7 @@ parameters:
   averaging: [0, 0.5]
   epochs: {low: 2, high: 16, log: true}
   l2: {low: 0, high: 0.1, log: true}
+  weight_decay: [0, 0.3, 1, 2]
   listwise: [0, 1, 4]
   amount_loss: [tweedie, ziln, squared]
   sharing: [bottom, mmoe, ple]
@@ -57,7 +59,9 @@ large_data:
   learning_rate: {low: 0.0005, high: 0.005, log: true}
   batch_size: [2048, 4096]
   epochs: {low: 1, high: 2}
+  signal_scale: 1
   l2: 0
+  weight_decay: 0
   row_decay: {low: 0.001, high: 1, log: true}
 
 # `make bench-portfolio` chose these, in this order. The first three need not wait for the interactions.
@@ -83,6 +87,7 @@ start:
     past: false
     listwise: 0
     numbers: ranks
+    signal_scale: 1
     input_dropout: 0
     n_crosses: 0
     n_pairs: 0
@@ -104,6 +109,7 @@ start:
     averaging: 0
     epochs: 5
     l2: 0.01
+    weight_decay: 0
     amount_loss: tweedie
     sharing: bottom
     experts: 2

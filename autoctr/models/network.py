@@ -99,11 +99,11 @@ class Network(TableNetwork):
         if self.items:
             vectors, flat, loss = self.items(vectors, batch, self.embedding)
         if self.spec.signals:
-            flat.append(batch.signals.flatten(1))
+            flat.append(self.spec.signal_scale * batch.signals.flatten(1))
             linear = linear + flat[-1] @ self.signal_weights if self._reads_linear else linear
         if self.from_past and batch.past is not None:
-            flat.append(batch.past)
-            linear = linear + batch.past @ self.from_past.weights if self._reads_linear else linear
+            flat.append(self.spec.signal_scale * batch.past)
+            linear = linear + flat[-1] @ self.from_past.weights if self._reads_linear else linear
         products = self.products(vectors, triple_vectors)
         if self._n_flat_products:
             flat.append(products)

@@ -132,6 +132,7 @@ class NetworkSpec(Config):
     counts: bool = False
     numbers: Literal["buckets", "ranks", "piecewise"] = "buckets"
     """A number always has its bucket. `ranks` adds its rank as a signal, and `piecewise` embeds that too."""
+    signal_scale: float = 1
     input_dropout: float = 0
     history: HistorySpec | None = None
     side_vectors: bool = False

@@ -56,6 +56,14 @@ class Optimiser:
         moments[rows] = state
 
 
+def decay_matrices(weights: Sequence[Tensor], weight_decay: float, rate: float | Tensor) -> None:
+    """Biases, norms and gates are spared. No rate can make the factor negative."""
+    if weight_decay:
+        factor = math.e ** (-rate * weight_decay)
+        for matrix in (own for own in weights if own.ndim > 1):
+            matrix.mul_(factor)
+
+
 def fused_adam(
     weights: Sequence[Tensor],
     gradients: list[Tensor],

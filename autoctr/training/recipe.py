@@ -26,6 +26,8 @@ class Recipe(Config):
     """Adds `l2 / 2` times the whole table's squared norm to the loss, so each step updates all of it."""
     row_decay: NonNegativeFloat = 0
     """Used where `l2` is 0: each step shrinks every row by `rate * row_decay`, paid when it is next used."""
+    weight_decay: NonNegativeFloat = 0
+    """Each step shrinks the dense layers' matrices by `rate * weight_decay`, as AdamW does."""
     l1: NonNegativeFloat = 0
     """Under FTRL, a weight is exactly zero until its gradients add up to more than this."""
     unknown_rate: float = Field(0.01, gt=0, lt=1)

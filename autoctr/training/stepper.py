@@ -12,7 +12,7 @@ from autoctr.models.kernels import NO_SLOT
 from autoctr.models.table_network import TableNetwork
 from autoctr.training.grda import Grda
 from autoctr.training.objective import Objective
-from autoctr.training.optimisers import optimiser_named
+from autoctr.training.optimisers import decay_matrices, optimiser_named
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.row_kernels import merge_rows
 from autoctr.training.table_optimisers import table_optimiser
@@ -194,6 +194,7 @@ class Stepper:
             else:
                 by_rule.append((weight, gradient, moments))
         weights, gradients, all_moments = map(list, zip(*by_rule, strict=True))
+        decay_matrices(weights, self._recipe.weight_decay, rate)
         self._rule.step(weights, gradients, all_moments, rate, step)
 
     def _sum_over_workers(self, tensors: list[Tensor], scale: float = 1.0) -> None:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -33,6 +34,18 @@ def test_every_model_trains_all_its_weights_and_survives_saving(model, data):
     logits = score(network, feed)
     torch.testing.assert_close(network(feed.take(slice(5, 6))), logits[5:6])
     assert torch.equal(score(Predictor.from_bytes(training.predictor.to_bytes()).network, feed), logits)
+
+
+def test_the_signals_scale_multiplies_them_and_is_saved(data):
+    spec, recipe = spec_and_recipe(data, "deepfm", epochs=1, signal_scale=0.25)
+    training = Training(spec, recipe, data.train, data.valid, RunOptions())
+    training.finish()
+    scaled = Predictor.from_bytes(training.predictor.to_bytes()).network
+    unscaled = Network(spec.replace(signal_scale=1)).eval()
+    unscaled.load_state_dict(scaled.state_dict())
+    batch = Feed(data.valid, spec).take(slice(50))
+    torch.testing.assert_close(scaled(batch), unscaled(replace(batch, signals=batch.signals / 4)))
+    assert not torch.allclose(scaled(batch), unscaled(batch))
 
 
 def test_a_stack_feeds_the_joined_outputs_upwards_and_towers_add(data):

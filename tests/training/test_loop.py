@@ -37,6 +37,12 @@ def test_only_models_with_interactions_learn_the_planted_pair(model, data):
     assert 0.65 < auc < 0.77 if model == "lr" else auc > 0.78
 
 
+def test_weight_decay_shrinks_the_dense_layers(data):
+    free, decayed = (trained(data, "mlp", epochs=1, weight_decay=own).network for own in (0, 10))
+    sizes = [own.towers[0].blocks[0].layers[0].weight.norm() for own in (free, decayed)]
+    assert sizes[1] < sizes[0] / 2
+
+
 def test_the_rate_warms_up_and_then_falls_to_nothing():
     schedule = Schedule(Recipe(batch_size=10, epochs=20), steps_per_epoch=10)
     factors = np.array([schedule.rate_factor(step) for step in range(schedule.n_steps)])

@@ -26,7 +26,7 @@ from tests.support import click_log, prepare_data, spec_and_recipe
 
 CASES = {
     "whole table": ("autodeepfm", {"l2": 1e-3, "mlp.norm": "batch", "averaging": 0.5}),
-    "rows": ("ffm + mlp", {"row_decay": 0.1, "clip": 0.05}),
+    "rows": ("ffm + mlp", {"row_decay": 0.1, "weight_decay": 1, "clip": 0.05}),
 }
 SHARDED = Runtime(device="cpu", tables="sharded")
 
@@ -154,7 +154,7 @@ def plain(tmp_path_factory):
     return prepare_data(click_log().drop(columns="tags"), tmp_path_factory.mktemp("plain")).dataset
 
 
-@pytest.mark.parametrize("penalty", [{"l2": 1e-3}, {"row_decay": 0.1, "clip": 0.05}, {}])
+@pytest.mark.parametrize("penalty", [{"l2": 1e-3, "weight_decay": 1}, {"row_decay": 0.1, "clip": 0.05}, {}])
 def test_the_fixed_step_equals_the_ordinary_one_while_the_rate_changes(plain, penalty):
     spec, recipe = spec_and_recipe(plain, "deepfm", batch_size=300, learning_rate=0.005, **penalty)
     runs = [
@@ -192,7 +192,8 @@ class Trace(TorchDispatchMode):
 @pytest.mark.parametrize("model", ["deepfm", "dcnv2", "finalmlp", "masknet", "ipnn"])
 def test_the_fixed_step_reads_no_value_and_is_the_same_for_every_batch(plain, model, penalty):
     """Meta tensors have no values, so `item`, `nonzero` or `unique` would raise."""
-    spec, recipe = spec_and_recipe(plain, model, **{penalty: 0.01, "mlp.dropout": 0.2, "mlp.norm": "batch"})
+    parameters = {penalty: 0.01, "weight_decay": 1, "mlp.dropout": 0.2, "mlp.norm": "batch"}
+    spec, recipe = spec_and_recipe(plain, model, **parameters)
     objective = LabelObjective(plain.train, recipe)
     stepper = CapturedStepper(
         objective.build(spec).to("meta"), 64, objective, recipe, Runtime(capture=True), Team(), None

@@ -7,7 +7,16 @@ from hypothesis import strategies as st
 
 from autoctr.training import row_kernels
 from autoctr.training.grda import INITIAL_GATE, MU, Grda
-from autoctr.training.optimisers import Adagrad, Adam, Ftrl, Lamb, Momentum, RmsProp, optimiser_named
+from autoctr.training.optimisers import (
+    Adagrad,
+    Adam,
+    Ftrl,
+    Lamb,
+    Momentum,
+    RmsProp,
+    decay_matrices,
+    optimiser_named,
+)
 from autoctr.training.table_optimisers import RowWise, WholeTable
 
 lookups = st.lists(st.integers(0, 9), min_size=1, max_size=30).map(torch.tensor)
@@ -54,6 +63,24 @@ def test_whole_table_l2_is_a_penalty_in_the_loss():
         ((theirs[rows] * gradients).sum() + 0.3 / 2 * theirs.square().sum()).backward()
         reference.step()
     torch.testing.assert_close(ours, theirs.detach())
+
+
+def test_weight_decay_is_adamws_and_spares_all_but_matrices():
+    torch.manual_seed(0)
+    ours = [torch.randn(3, 4), torch.randn(4)]
+    theirs = [weight.clone().requires_grad_() for weight in ours]
+    reference = torch.optim.AdamW(
+        [{"params": theirs[:1]}, {"params": theirs[1:], "weight_decay": 0}], 1e-3, weight_decay=2
+    )
+    moments = list(map(Adam().start, ours))
+    for step in range(1, 21):
+        gradients = list(map(torch.randn_like, ours))
+        for weight, gradient in zip(theirs, gradients, strict=True):
+            weight.grad = gradient.clone()
+        reference.step()
+        decay_matrices(ours, 2, 1e-3)
+        Adam().step(ours, gradients, moments, 1e-3, step)
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=0)
 
 
 def test_a_row_pays_the_decay_that_it_missed():

@@ -11,7 +11,7 @@ from autoctr.models.feed import lists_read
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.table_network import TableNetwork
 from autoctr.training.modes.lookups import Lookups
-from autoctr.training.optimisers import fused_adam
+from autoctr.training.optimisers import decay_matrices, fused_adam
 from autoctr.training.recipe import Recipe
 from autoctr.training.row_kernels import BETAS, EPSILON
 from autoctr.training.stepper import Stepper
@@ -90,6 +90,7 @@ class CapturedStepper(Stepper):
             torch._foreach_mul_(
                 [*gradients, sums], (self._recipe.clip / self._norm(gradients, sums)).clamp(max=1)
             )
+            decay_matrices(self._dense, self._recipe.weight_decay, self._rate)
             fused_adam(self._dense, gradients, self._moments, self._rate, self._step, 0)
             self._update_table(rows, sums[places])
         return loss.detach() / self._n_real

@@ -14,7 +14,7 @@ from autoctr.data.arrays import Array
 from autoctr.models.batch import Batch
 from autoctr.models.table_network import TableNetwork
 from autoctr.training.modes.sharded import Shard, ShardedStepper
-from autoctr.training.optimisers import optimiser_named
+from autoctr.training.optimisers import decay_matrices, optimiser_named
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import Servers
 from autoctr.training.table_optimisers import table_optimiser
@@ -31,6 +31,7 @@ class Server:
         self._table = torch.tensor(table)
         self._dense = list(map(torch.tensor, dense))
         self._moments = list(map(torch.tensor, moments))
+        self._weight_decay = recipe.weight_decay
         self._rule = optimiser_named(recipe.optimiser, recipe.l1)
         self._optimiser = table_optimiser(self._table, self._rule, recipe)
         for name, tensor in self._optimiser.state.items():
@@ -55,6 +56,7 @@ class Server:
         self._optimiser.step(torch.tensor(places), torch.tensor(row_gradients), rate, step)
         before = [weight.clone() for weight in self._dense]
         if self._dense:
+            decay_matrices(self._dense, self._weight_decay, rate)
             self._rule.step(self._dense, list(map(torch.tensor, gradients)), self._moments, rate, step)
         return _arrays([old.lerp_(new, 1 + n_ahead) for old, new in zip(before, self._dense, strict=True)])
 

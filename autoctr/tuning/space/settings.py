@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from autoctr.config import Config, Value, describe_problem
 from autoctr.data.arrays import Dataset
@@ -36,7 +36,7 @@ _NEEDS_READER_OF = {
     "input_dropout": frozenset({"flat"}),
     "sharing": frozenset({"flat", "vectors"}),
     **dict.fromkeys(["n_pairs", "n_triples"], frozenset({"flat", "products"})),
-    **dict.fromkeys(["rates", "counts", "numbers", "past"], frozenset({"flat", "linear"})),
+    **dict.fromkeys(["rates", "counts", "numbers", "past", "signal_scale"], frozenset({"flat", "linear"})),
 }
 _NEEDS_CHOICE = {
     "l1": ("optimiser", ["ftrl"]),
@@ -76,6 +76,8 @@ class TrialSettings(Recipe):
     """Whether the schema's side vectors are read."""
     past: bool | None = None
     """Whether values' recent outcomes are read. Unless it is set, they are if there is a feedback delay."""
+    signal_scale: PositiveFloat = 1
+    """Multiplies rates, counts, ranks and the past. At 1 they can drown embeddings that `l2` keeps small."""
     input_dropout: float = Field(0, ge=0, lt=1)
     """Dropout on the flat input. It helps where labels are noisy and fields many."""
     n_crosses: NonNegativeInt = 0
@@ -212,6 +214,7 @@ class TrialSettings(Recipe):
             rates=self.rates,
             counts=self.counts,
             numbers="ranks" if numbers == "piecewise" and not is_embedded else numbers,
+            signal_scale=self.signal_scale,
             input_dropout=self.input_dropout,
             history=self.history if is_embedded and data.has_history else None,
             side_vectors=self.side_vectors and is_embedded,
