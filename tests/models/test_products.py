@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autoctr.models.product_kernels import CpuProducts
 from autoctr.models.products import TRIPLE_SIZE, Products, chunked_triple_products, triple_products
 
 
@@ -27,6 +28,20 @@ def test_triples_and_their_gradients_match_the_formula(compute, n_rows, n_fields
     )
 
 
+@given(n_rows=st.integers(1, 150), n_fields=st.integers(2, 6), size=st.integers(1, 20))
+def test_pairs_and_their_gradients_match_the_formula(n_rows, n_fields, size):
+    torch.manual_seed(n_rows)
+    vectors = torch.randn(n_rows, n_fields, size, requires_grad=True)
+    pairs = list(combinations(range(n_fields), 2))[::2]
+    naive = torch.stack([(vectors[:, a] * vectors[:, b]).sum(1) for a, b in pairs], dim=1)
+    ours = CpuProducts.apply(vectors, torch.tensor(pairs))
+    incoming = torch.randn_like(naive)
+    torch.testing.assert_close(ours, naive)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(products, vectors, incoming) for products in (ours, naive))
+    )
+
+
 def test_only_the_chosen_tuples_come_out_each_normalised_alone():
     torch.manual_seed(0)
     vectors, short = 3 * torch.randn(500, 4, 6), 3 * torch.randn(500, 4, TRIPLE_SIZE)
@@ -37,9 +52,10 @@ def test_only_the_chosen_tuples_come_out_each_normalised_alone():
     )
 
 
-def test_among_many_fields_only_the_paired_ones_are_multiplied():
-    vectors, pairs = torch.randn(5, 3000, 4), ((7, 2999), (3, 7))
-    products = Products(3000, pairs, ()).eval()
+@pytest.mark.parametrize("kind", [torch.float32, torch.float64], ids=["kernel", "torch"])
+def test_among_many_fields_only_the_paired_ones_are_multiplied(kind):
+    vectors, pairs = torch.randn(5, 3000, 4, dtype=kind), ((7, 2999), (3, 7))
+    products = Products(3000, pairs, ()).to(kind).eval()
     naive = torch.stack([(vectors[:, a] * vectors[:, b]).sum(1) for a, b in pairs], dim=1)
     torch.testing.assert_close(products(vectors, torch.zeros(0)), products.norm(naive))
     assert products.fields.tolist() == [3, 7, 2999]

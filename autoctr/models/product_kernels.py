@@ -1,4 +1,4 @@
-"""Triple products on the CPU, for a block of rows at a time so that their vectors stay in cache."""
+"""Products of chosen pairs and triples on the CPU."""
 
 from typing import Any
 
@@ -10,7 +10,31 @@ from autoctr.data.arrays import Array
 from autoctr.jit import kernel
 
 _LANES = 64
-"""The rows of one block. They are the innermost axis, along which the compiler vectorises."""
+"""Triples take this many rows at a time, which stay in cache. The compiler vectorises along the rows."""
+
+
+@kernel(fastmath=True, nogil=True)
+def _pairs_forward(vectors: Array, pairs: Array, products: Array) -> None:
+    for row in range(len(vectors)):
+        for index in range(len(pairs)):
+            first = vectors[row, pairs[index, 0]]
+            second = vectors[row, pairs[index, 1]]
+            total = np.float32(0)
+            for place in range(len(first)):
+                total += first[place] * second[place]
+            products[row, index] = total
+
+
+@kernel(fastmath=True, nogil=True)
+def _pairs_backward(vectors: Array, pairs: Array, product_gradients: Array, gradients: Array) -> None:
+    for row in range(len(vectors)):
+        for index in range(len(pairs)):
+            incoming = product_gradients[row, index]
+            for turn in range(2):
+                source = vectors[row, pairs[index, turn - 1]]
+                target = gradients[row, pairs[index, turn]]
+                for place in range(len(source)):
+                    target[place] += incoming * source[place]
 
 
 @kernel(fastmath=True, nogil=True)
@@ -22,7 +46,7 @@ def _load_block(vectors: Array, start: int, n_rows: int, block: Array) -> None:
 
 
 @kernel(fastmath=True, nogil=True)
-def _forward(vectors: Array, triples: Array, products: Array) -> None:
+def _triples_forward(vectors: Array, triples: Array, products: Array) -> None:
     block = np.zeros((vectors.shape[1], vectors.shape[2], _LANES), np.float32)
     sums = np.zeros(_LANES, np.float32)
     for start in range(0, len(vectors), _LANES):
@@ -41,7 +65,7 @@ def _forward(vectors: Array, triples: Array, products: Array) -> None:
 
 
 @kernel(fastmath=True, nogil=True)
-def _backward(vectors: Array, triples: Array, product_gradients: Array, gradients: Array) -> None:
+def _triples_backward(vectors: Array, triples: Array, product_gradients: Array, gradients: Array) -> None:
     block = np.zeros((vectors.shape[1], vectors.shape[2], _LANES), np.float32)
     sums = np.zeros_like(block)
     incoming = np.zeros(_LANES, np.float32)
@@ -65,18 +89,22 @@ def _backward(vectors: Array, triples: Array, product_gradients: Array, gradient
                     gradients[start + row, field, place] = sums[field, place, row]
 
 
-class CpuTripleProducts(torch.autograd.Function):
+class CpuProducts(torch.autograd.Function):
+    """Its `tuples` are [pairs, 2] or [triples, 3]."""
+
     @staticmethod
-    def forward(context: Any, vectors: Tensor, triples: Tensor) -> Tensor:
+    def forward(context: Any, vectors: Tensor, tuples: Tensor) -> Tensor:
         vectors = vectors.detach().contiguous()
-        context.save_for_backward(vectors, triples)
-        products = vectors.new_empty(len(vectors), len(triples))
-        _forward(vectors.numpy(), triples.numpy(), products.numpy())
+        context.save_for_backward(vectors, tuples)
+        products = vectors.new_empty(len(vectors), len(tuples))
+        compute = _pairs_forward if tuples.shape[1] == 2 else _triples_forward
+        compute(vectors.numpy(), tuples.numpy(), products.numpy())
         return products
 
     @staticmethod
     def backward(context: Any, product_gradients: Tensor) -> tuple[Tensor, None]:
-        vectors, triples = context.saved_tensors
-        gradients = torch.empty_like(vectors)
-        _backward(vectors.numpy(), triples.numpy(), product_gradients.contiguous().numpy(), gradients.numpy())
+        vectors, tuples = context.saved_tensors
+        gradients = torch.zeros_like(vectors)
+        compute = _pairs_backward if tuples.shape[1] == 2 else _triples_backward
+        compute(vectors.numpy(), tuples.numpy(), product_gradients.contiguous().numpy(), gradients.numpy())
         return gradients, None
