@@ -6,7 +6,7 @@ from autoctr.data.arrays import Array, Dataset, Rows, rate_signals
 from autoctr.data.encoding.rates import Outcomes
 from autoctr.data.sampling import folds_of
 
-N_FOLDS = 5
+N_FOLDS = 4
 
 
 def row_folds(rows: Rows) -> Array:
