@@ -9,28 +9,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import optuna
 import torch
 
 from autoctr.config import Value
 from autoctr.data.arrays import Dataset
+from autoctr.data.sampling import sample_of
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.metrics import loss
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.ensemble import ensemble_weights
-from autoctr.tuning.record.journal import quiet_optuna
 from autoctr.tuning.record.summary import Blend
 from autoctr.tuning.sizing import MAX_MEMBERS
 from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.files import STAGE_OF
 from autoctr.tuning.space.settings import TrialSettings, applies
 from autoctr.tuning.trials.running_ensemble import RunningEnsemble
 from benchmarks.ablation import findings_of
 from benchmarks.cache import measured, print_table
 from benchmarks.tables import QUALITY_TABLES, known
 
-N_DRAWS = 12
-OPENING = (18, 12, 13)
-"""These recipes need no interactions, so a search runs them while it looks for those."""
+MAX_ROWS = 70_000
+N_OPENING = 3
+"""These first recipes need no interactions, so a search runs them while it looks for those."""
 SIZES = (5, 10, 15)
 N_RANDOM_PORTFOLIOS = 20
 
@@ -39,10 +39,7 @@ Recipe = dict[str, Value]
 
 @cache
 def pool() -> list[Recipe]:
-    space = Space.read(Path(__file__).with_name("portfolio_pool.yaml"))
-    with quiet_optuna():
-        study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-        recipes = [*space.start, *(space.draw(study.ask()) for _ in range(N_DRAWS))]
+    recipes = Space.read(Path(__file__).with_name("portfolio_pool.yaml")).start
     return [{name: value for name, value in own.items() if applies(name, own)} for own in recipes]
 
 
@@ -56,7 +53,8 @@ def train(table: str, number: int) -> dict[str, Any]:
     settings = TrialSettings.from_parameters(pool()[number])
     settings = settings.replace(n_crosses=min(settings.n_crosses, data.n_crosses))
     started = time.process_time()
-    run = settings.learner(data, findings_of(table)).run_on(data.train, data.valid, RunOptions(number))
+    learner = settings.learner(data, findings_of(table))
+    run = learner.run_on(sample_of(data.train, MAX_ROWS), data.valid, RunOptions(number))
     run.finish()
     return {"logits": run.valid_logits().round(4).tolist(), "seconds": time.process_time() - started}
 
@@ -83,14 +81,28 @@ class Outcomes:
         return self._ensemble.joined(self._blend(recipes[:-1]).weights if recipes[:-1] else {}, recipes[-1])
 
 
+def may_follow(chosen: Sequence[int]) -> list[int]:
+    """The pool's first recipe, which is the quickest, always opens."""
+    left = [number for number in range(len(pool())) if number not in chosen]
+    if len(chosen) < N_OPENING:
+        left = [number for number in left if not any(map(pool()[number].get, STAGE_OF))]
+    return left if chosen else [0]
+
+
+def random_portfolio(random: np.random.Generator) -> list[int]:
+    chosen: list[int] = []
+    while len(chosen) < max(SIZES):
+        chosen.append(int(random.choice(may_follow(chosen))))
+    return chosen
+
+
 def greedy_portfolio(tables: Sequence[Outcomes]) -> list[int]:
     """Keep adding the recipe that most lowers the mean regret, as in TabRepo (Salinas and Erickson)."""
-    chosen = list(OPENING)
+    chosen: list[int] = []
     while len(chosen) < max(SIZES):
         regrets = {
             recipe: np.mean([table.regret([*chosen, recipe]) for table in tables])
-            for recipe in range(len(pool()))
-            if recipe not in chosen
+            for recipe in may_follow(chosen)
         }
         chosen.append(min(regrets, key=regrets.__getitem__))
     return chosen
@@ -108,9 +120,7 @@ def main() -> None:
         workers.starmap(trained, product(QUALITY_TABLES, numbers), chunksize=1)
     tables = {name: Outcomes(name) for name in QUALITY_TABLES}
     random = np.random.default_rng(0)
-    shuffled = [
-        [*OPENING, *random.permutation(np.setdiff1d(numbers, OPENING))] for _ in range(N_RANDOM_PORTFOLIOS)
-    ]
+    shuffled = [random_portfolio(random) for _ in range(N_RANDOM_PORTFOLIOS)]
     rows = []
     for name, table in tables.items():
         # Tables that share their rows are left out together.

@@ -78,16 +78,16 @@ start:
     trees.l2: 20
     trees.random_splits: false
   - &plain
-    model: dcnv2
+    model: mlp
     beside: none
     optimiser: adam
-    embedding_size: 8
+    embedding_size: 16
     min_count: 5
     rates: true
     past: false
     listwise: 0
     numbers: ranks
-    signal_scale: 1
+    signal_scale: 0.2
     input_dropout: 0
     n_crosses: 0
     n_pairs: 0
@@ -103,107 +103,78 @@ start:
     streams.width: 64
     streams.dropout: 0.2
     streams.norm: batch
-    learning_rate: 0.003
-    batch_size: 512
+    learning_rate: 0.006
+    batch_size: 1024
     schedule: cosine
     averaging: 0
-    epochs: 5
+    epochs: 8
     l2: 0.01
-    weight_decay: 0
+    weight_decay: 1
     amount_loss: tweedie
     sharing: bottom
     experts: 2
     side_weight: 0.5
     esmm: true
-  - &wide
-    <<: *plain
-    model: mlp
-    beside: fm
-    embedding_size: 16
-    min_count: 2
-    learning_rate: 0.006
-    batch_size: 1024
-    epochs: 8
-    l2: 0.006
-  - <<: *wide
+  - {<<: *plain, beside: fm, min_count: 1, epochs: 12}
+  - <<: *plain
     model: finalmlp
-    past: true
     beside: autofm
-    min_count: 5
+    past: true
+    signal_scale: 1
     n_crosses: 13
     n_pairs: 32
     schedule: constant
     averaging: 0.5
     epochs: 10
-    l2: 0.01
-  - <<: *wide
-    sharing: ple
+    weight_decay: 0
+  - &gated {<<: *plain, beside: autofm, signal_scale: 1, n_crosses: 13, n_pairs: 8, n_triples: 4, epochs: 12, sharing: ple}
+  - <<: *plain
+    model: masknet
     embedding_size: 8
-    min_count: 5
+    past: true
+    listwise: 1
+    numbers: piecewise
+    signal_scale: 0.3
+    n_crosses: 13
+    batch_size: 512
+    epochs: 5
+    sharing: mmoe
+  - <<: *plain
+    beside: fm
+    embedding_size: 8
     rates: false
+    signal_scale: 1
     n_pairs: 32
     n_triples: 4
     mlp.depth: 1
-    learning_rate: 0.0043
     schedule: constant
-    epochs: 4.7
-  - {<<: *plain, model: masknet, past: true, listwise: 1, n_crosses: 13, learning_rate: 0.006, numbers: piecewise, sharing: mmoe}
-  - {<<: *wide, beside: autofm, n_crosses: 13, n_pairs: 32, n_triples: 16, mlp.norm: none, epochs: 16}
-  - &trees {<<: *quick_trees, n_crosses: 13, trees.learning_rate: 0.06}
-  - {<<: *wide, beside: autofm, n_crosses: 13, n_pairs: 32, rates: false, min_count: 1, epochs: 10, l2: 0.003}
-  - &gated {<<: *plain, model: mlp, sharing: mmoe, amount_loss: ziln, beside: autofm, n_crosses: 4, n_pairs: 8, n_triples: 4}
-  - {<<: *gated, model: lr, n_crosses: 13, learning_rate: 0.01, l2: 0.0003}
-  - {<<: *trees, past: true, listwise: 1, trees.leaves: 32, trees.learning_rate: 0.1, trees.column_share: 0.7, trees.random_splits: true}
-  - <<: *gated
-    model: cross > mlp
-    embedding_size: 4
-    min_count: 1
-    numbers: piecewise
-    n_crosses: 13
-    n_triples: 16
-    cross.depth: 3
-    mlp.width: 64
-    mlp.depth: 1
-    mlp.dropout: 0.26
-    mlp.norm: layer
-    learning_rate: 0.0036
-    schedule: linear
-    epochs: 5.5
-    l2: 0.008
-  - <<: *plain
-    model: finalmlp
-    beside: linear
-    min_count: 2
-    rates: false
-    numbers: piecewise
-    n_crosses: 3
-    amount_loss: squared
-    esmm: false
-    streams.width: 128
-    streams.dropout: 0.46
-    learning_rate: 0.0084
-    batch_size: 1024
-    schedule: linear
-    epochs: 7
-    l2: 0.0003
-  - {<<: *trees, trees.leaves: 48, trees.learning_rate: 0.04, trees.column_share: 0.15, trees.l2: 100}
+    epochs: 5
+    weight_decay: 0
+  - {<<: *quick_trees, n_crosses: 13, trees.leaves: 48, trees.learning_rate: 0.04, trees.column_share: 0.15, trees.l2: 100}
+  - &long {<<: *plain, beside: autofm, min_count: 1, rates: false, signal_scale: 1, n_crosses: 13, n_pairs: 32, epochs: 10, l2: 0.003, weight_decay: 0}
+  - {<<: *long, min_count: 2, rates: true, n_triples: 16, mlp.norm: none, epochs: 16, l2: 0.006}
+  - {<<: *gated, model: dcnv2, embedding_size: 8, signal_scale: 0.2, epochs: 6, l2: 0.02, sharing: mmoe, amount_loss: ziln}
+  - {<<: *quick_trees, past: true, listwise: 1, n_crosses: 13, trees.learning_rate: 0.06}
+  - {<<: *gated, signal_scale: 0.2, sharing: bottom}
+  - {<<: *plain, model: dcnv2, embedding_size: 8, epochs: 6, l2: 0.02, amount_loss: squared, esmm: false}
+  - {<<: *gated, model: finalmlp, embedding_size: 8, signal_scale: 0.3, learning_rate: 0.003, batch_size: 512, epochs: 5, weight_decay: 2, sharing: bottom}
 
 start_with_history:
   - *quick_trees
   - &reader
     <<: *plain
-    model: mlp
     history.encoder: recent
     history.length: 16
     history.contrast: 3
     history.softmax: true
     embedding_size: 64
     min_count: 2
+    signal_scale: 1
     mlp.width: 64
     learning_rate: 0.01
-    batch_size: 1024
     epochs: 3
     l2: 0.0003
+    weight_decay: 0
   - {<<: *reader, history.encoder: mean, beside: fm, history.contrast: 0, embedding_size: 16, n_crosses: 13, l2: 0.001}
   - {<<: *reader, history.encoder: din, embedding_size: 32}
   - {<<: *reader, history.encoder: dien, embedding_size: 32, epochs: 2}
