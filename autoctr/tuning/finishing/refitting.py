@@ -57,7 +57,7 @@ def _refit_part(part: Part, old: Encoder, prepared: Prepared, is_warm: bool, run
 
 
 def without_copies(parts: Sequence[Part]) -> list[Part]:
-    """One part for each recipe. A stored bag has one for each fold, whose weights add up."""
+    """One part for each recipe. A winner may hold several, of other seeds or folds, whose weights add up."""
     merged: dict[str, Part] = {}
     for part in parts:
         first = merged.setdefault(str(part.parameters), part.weighted(0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from autoctr.data.arrays import Array, Dataset
@@ -61,6 +62,7 @@ class Relearner:
         self._old = old
         self._workers = workers
         self._run_options = replace(run_options, metric="logloss")
+        self._seeds = count(run_options.seed + 1)
 
     def afresh(self, part: Part, fold: int | None = None) -> Repeat:
         """Train from the start, for as many passes or trees as served best before."""
@@ -97,10 +99,8 @@ class Relearner:
 
     def run(self, repeats: Sequence[Repeat]) -> list[Repeated | None]:
         """Run each task with a seed of its own. An outcome is None if the run diverged or was late."""
-        seed = self._run_options.seed
         tasks = [
-            replace(task, run_options=replace(task.run_options, seed=seed + number))
-            for number, task in enumerate(repeats, start=1)
+            replace(task, run_options=replace(task.run_options, seed=next(self._seeds))) for task in repeats
         ]
         return self._workers.map(repeat, self._workers.share_rows(self.new), tasks, trains=True)
 

@@ -9,7 +9,7 @@ from autoctr.data.arrays import Rows
 from autoctr.data.encoding.folds import N_FOLDS
 from autoctr.data.prepared.extending import can_extend, extended
 from autoctr.data.prepared.folder import Prepared
-from autoctr.serving.model import Model, Part
+from autoctr.serving.model import Model, Part, first_weight
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.choosing import Candidate, Chooser, Mix
@@ -22,6 +22,8 @@ from autoctr.tuning.workers import Workers
 _WORKER_START_SECONDS = 8
 _SLOWDOWN = 1.5
 _ENCODED_CELLS_PER_SECOND = 4e6
+_HEAVY_WEIGHT = 0.2
+"""A member's noise counts by the square of its weight, so only the heavy ones are worth a second seed."""
 
 
 @dataclass(frozen=True)
@@ -118,14 +120,24 @@ class Shipper:
             if found is None:
                 return None
             mix, calibration = found
-            model = Model(new.encoder, weighted(mix), calibration, self.chooser.expected)
-            models["winner"] = self._measured(mix, model)
+            twins = _twins(mix, relearner)
+            halved = mix | {member: mix[member] / 2 for member in twins}
+            all_parts = weighted(halved) + [twin.weighted(halved[member]) for member, twin in twins.items()]
+            model = Model(new.encoder, all_parts, calibration, self.chooser.expected)
+            models["winner"] = self._measured(mix, model, list(twins))
         for name, own in chosen.items():
             if name not in models:
                 models[name] = self._measured(own.mix, relearner.model(weighted(own.mix), like=own.model))
         return Shipment(models, relearner.new.test, how)
 
-    def _measured(self, mix: Mix, model: Model) -> Shipped:
+    def _measured(self, mix: Mix, model: Model, twinned: Sequence[Candidate] = ()) -> Shipped:
         """A member takes as long to score as its trial did."""
-        footprint = self.chooser.footprint(list(mix))
+        footprint = self.chooser.footprint([*mix, *twinned])
         return Shipped(mix, model, footprint.replace(size_mb=round(model.n_bytes / 1e6, 3)))
+
+
+def _twins(mix: Mix, relearner: Relearner) -> dict[Candidate, Part]:
+    """Each heavy member, trained once more from another seed. A run that fails or is late is left out."""
+    heavy = [member for member, weight in mix.items() if first_weight(weight) >= _HEAVY_WEIGHT]
+    outcomes = relearner.run([relearner.afresh(member.part) for member in heavy])
+    return {member: own.as_part(member.part) for member, own in zip(heavy, outcomes, strict=True) if own}

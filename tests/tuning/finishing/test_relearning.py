@@ -25,7 +25,7 @@ from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.finishing import cross_validating
 from autoctr.tuning.finishing.finish import finish
-from autoctr.tuning.finishing.refitting import carried_over
+from autoctr.tuning.finishing.refitting import carried_over, without_copies
 from autoctr.tuning.finishing.relearning import Relearner
 from autoctr.tuning.record.documents import DataRecord
 from autoctr.tuning.record.findings import Findings
@@ -121,7 +121,10 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
         model = autoctr.load("clicks", name)
         assert search.loss_of(model) == pytest.approx(choice.test.logloss, abs=1e-6)
         assert gap_between_new_sites(model, search.test) > 0.2
-    assert len(autoctr.load("clicks").parts) == len(summary.winner)
+    parts = autoctr.load("clicks").parts
+    n_twins = sum(member.weight >= 0.2 for member in summary.winner) if expected == "folds" else 0
+    assert len({part.predictor.to_bytes() for part in parts}) == len(summary.winner) + n_twins
+    assert [part.weight for part in without_copies(parts)] == [member.weight for member in summary.winner]
     assert summary.baseline.test.logloss < summary.baseline.valid.logloss
     assert not list(search.record.folder.glob("*scratch"))
 
