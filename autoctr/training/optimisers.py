@@ -57,7 +57,7 @@ class Optimiser:
 
 
 def decay_matrices(weights: Sequence[Tensor], weight_decay: float, rate: float | Tensor) -> None:
-    """Biases, norms and gates are spared. No rate can make the factor negative."""
+    """Vectors, such as biases and norms, are spared. No rate can make the factor negative."""
     if weight_decay:
         factor = math.e ** (-rate * weight_decay)
         for matrix in (own for own in weights if own.ndim > 1):

@@ -88,7 +88,7 @@ class _Judge:
         words = set(words_of(name))
         is_named = not words.isdisjoint(_OUTCOME_WORDS.split()) and words.isdisjoint(_PAST_WORDS.split())
         is_missing = keys == MISSING_KEY
-        if abs(is_missing[labels == 1].mean() - is_missing[labels != 1].mean()) / 2 >= _LEAK_AUC - 0.5:
+        if is_missing.any() and abs(auc(labels, is_missing) - 0.5) >= _LEAK_AUC - 0.5:
             self.causes[name] = f"whether column {name!r} is missing predicts {self._title} almost perfectly"
         elif best >= (_LEAK_AUC_OF_NUMBER if is_number else _LEAK_AUC) or (
             is_named and best >= _AUC_IF_NAMED
