@@ -61,6 +61,7 @@ class Relearner:
         self.new = new
         self._old = old
         self._workers = workers
+        self._shared_rows = workers.share_rows(new)
         self._run_options = replace(run_options, metric="logloss")
         self._seeds = count(run_options.seed + 1)
 
@@ -102,7 +103,7 @@ class Relearner:
         tasks = [
             replace(task, run_options=replace(task.run_options, seed=next(self._seeds))) for task in repeats
         ]
-        return self._workers.map(repeat, self._workers.share_rows(self.new), tasks, trains=True)
+        return self._workers.map(repeat, self._shared_rows, tasks, trains=True)
 
     def model(self, parts: list[Part], like: Model) -> Model:
         """A model that expects as many clicks as the one that it repeats: in a log, on the newest rows.

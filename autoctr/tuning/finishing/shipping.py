@@ -78,7 +78,7 @@ class Shipper:
 
         if is_large(prepared.dataset) or not fits(list(mixes["winner"])):
             return "warm"
-        runs = (N_FOLDS + 1) * list(self.to_cross_validate)
+        runs = (N_FOLDS + 2) * list(self.to_cross_validate)  # The folds, and up to two seeds on all rows.
         return "folds" if runs and fits(runs) else "afresh"
 
     def _relearner(self, mixes: dict[str, Mix], how: Relearning, scratch: Path) -> Relearner:
