@@ -57,6 +57,21 @@ def click_log(n_rows=4000, seed=0):
     )
 
 
+def taste_log(n_rows=8000, seed=0):
+    """Users mostly meet the items of their own taste, one of eight, and click on half of those tastes."""
+    random = np.random.default_rng(seed)
+    users, items = random.integers(800, size=n_rows), random.integers(160, size=n_rows)
+    items = np.where(random.random(n_rows) < 0.5, items - items % 8 + users % 8, items)
+    return pd.DataFrame(
+        {
+            "click": (random.random(n_rows) < np.where(users % 2, 0.72, 0.28)).astype(int),
+            "user": [f"u{value}" for value in users],
+            "item": [f"i{value}" for value in items],
+            "device": random.choice(["phone", "desk"], n_rows),
+        }
+    )
+
+
 def shop_log(n_rows=4000, seed=0):
     """Sixty items on six shelves. A click is likely if the item is from the shelf of the row's history."""
     random = np.random.default_rng(seed)

@@ -7,6 +7,7 @@ from torch.nn import functional
 from autoctr.models.architecture import Tower
 from autoctr.models.batch import Batch, Features, Shape
 from autoctr.models.block import Block
+from autoctr.models.cooccurrence import Cooccurrence
 from autoctr.models.embedding import Embedding
 from autoctr.models.heads import logits_and_shapes, shared_tower
 from autoctr.models.inputs import FromPast, Items, Pieces
@@ -44,6 +45,8 @@ class Network(TableNetwork):
         self.embedding.spread_out(slice(size, -1 - self._n_more_linear), _INITIAL_EXTRA_SPREAD)
         self.pieces = Pieces(spec) if spec.numbers == "piecewise" else None
         self.items = Items(spec) if spec.histories or spec.with_vectors else None
+        self.cooccurrence: Cooccurrence | None = None
+        """Set only while the network trains."""
         self.from_past = FromPast(spec, spec.past) if spec.past else None
         self.input_dropout = Dropout(spec.input_dropout)
         self.signal_weights = nn.Parameter(torch.zeros(n_fields * n_signals))
@@ -94,6 +97,8 @@ class Network(TableNetwork):
         triple_vectors = extras[:, :, : self.products.triple_width] if has_others else extras
         flat = []
         loss = None
+        if self.cooccurrence:
+            vectors = self.cooccurrence(vectors, batch.ids)
         if self.pieces:
             vectors = self.pieces(vectors, batch)
         if self.items:

@@ -136,6 +136,8 @@ class NetworkSpec(Config):
     input_dropout: float = 0
     history: HistorySpec | None = None
     side_vectors: bool = False
+    cooccurring: tuple[int, ...] = ()
+    """The fields whose embeddings learn from co-occurrence. Only training reads this."""
     past: PastSpec | None = None
     pairs: tuple[FieldTuple, ...] = ()
     triples: tuple[FieldTuple, ...] = ()

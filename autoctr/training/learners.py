@@ -23,10 +23,14 @@ class NetworkLearner(Config):
         return Training(self.spec, self.recipe, train, valid, options, start=network)
 
     def going_on(self, rate_share: float) -> "NetworkLearner":
-        """For a warm start. A penalty on the table would erase every value that the new rows lack."""
+        """For a warm start. A penalty on the table would erase every value that the new rows lack.
+
+        The table already holds what co-occurrence taught.
+        """
         rate = rate_share * self.recipe.learning_rate
         epochs = min(1, self.recipe.epochs)
-        return self.replace(recipe=self.recipe.replace(l2=0, row_decay=0, learning_rate=rate, epochs=epochs))
+        recipe = self.recipe.replace(l2=0, row_decay=0, learning_rate=rate, epochs=epochs)
+        return self.replace(spec=self.spec.replace(cooccurring=()), recipe=recipe)
 
 
 class TreeLearner(Config):

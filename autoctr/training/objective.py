@@ -10,6 +10,7 @@ from torch import Tensor
 from autoctr.data.arrays import Rows
 from autoctr.data.sampling import sample_of
 from autoctr.models.batch import Batch
+from autoctr.models.cooccurrence import Cooccurrence
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
@@ -48,6 +49,7 @@ class LabelObjective(Objective[Network]):
     """
 
     def __init__(self, train: Rows, recipe: Recipe) -> None:
+        self._train = train
         self._outputs = train.outputs
         self._recipe = recipe
         self._factors = [1.0]
@@ -60,11 +62,17 @@ class LabelObjective(Objective[Network]):
             self._factors = [weight * level / loss for weight, loss in zip(weights, losses, strict=True)]
 
     def predictor(self, network: Network) -> Predictor:
+        # Of workers that have shared the table, only the first is left with its rows.
+        if network.cooccurrence and len(network.embedding.table):
+            network.cooccurrence.fold_into(network.embedding)
+        network.cooccurrence = None
         return NetworkPredictor(network)
 
     def build(self, spec: NetworkSpec) -> Network:
         """It begins as the best constant."""
         network = Network(spec)
+        if spec.cooccurring:
+            network.cooccurrence = Cooccurrence.of(self._train, spec)
         heads = spec.heads
         if heads is None:
             network.bias.data.fill_(float(self._constants[0]))

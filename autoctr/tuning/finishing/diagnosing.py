@@ -83,6 +83,7 @@ def diagram(model: Model) -> Diagram:
         f"the past of {spec.past and len(spec.past.followed)} fields": spec.past,
         "piecewise-linear numbers": spec.numbers == "piecewise",
         f"history by {spec.history and spec.history.encoder}": spec.history,
+        f"co-occurrence of {len(spec.cooccurring)} fields": spec.cooccurring,
         "side vectors": spec.with_vectors,
         f"labels share by {spec.heads and spec.heads.sharing}": spec.heads and len(spec.heads.widths) > 1,
         f"{len(spec.pairs)} pairs": spec.pairs,

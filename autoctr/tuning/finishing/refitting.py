@@ -71,7 +71,8 @@ def learner_of(part: Part, data: Dataset) -> NetworkLearner | TreeLearner:
     predictor = part.predictor
     if isinstance(predictor, NetworkPredictor):
         fields = field_sizes(data, settings.min_count, predictor.n_fields - data.n_plain_fields)
-        return NetworkLearner(spec=predictor.network.spec.replace(fields=fields), recipe=settings.recipe)
+        spec = predictor.network.spec.replace(fields=fields, cooccurring=settings.cooccurring(data))
+        return NetworkLearner(spec=spec, recipe=settings.recipe)
     return settings.tree_learner(data, predictor.n_fields, predictor.past)
 
 

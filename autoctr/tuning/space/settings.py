@@ -11,6 +11,7 @@ from autoctr.data.arrays import Dataset
 from autoctr.data.encoding.events import HISTORY_LENGTH
 from autoctr.models.architecture import towers_of
 from autoctr.models.block import BLOCKS, block_class
+from autoctr.models.cooccurrence import cooccurring_fields
 from autoctr.models.spec import (
     HeadsSpec,
     HistorySpec,
@@ -32,7 +33,7 @@ from autoctr.tuning.sizing import field_sizes, heads_for
 
 _EMBEDDED = frozenset({"vectors", "flat", "products"})
 _NEEDS_READER_OF = {
-    **dict.fromkeys(["embedding_size", "history", "side_vectors"], _EMBEDDED),
+    **dict.fromkeys(["embedding_size", "history", "side_vectors", "cooccurrence"], _EMBEDDED),
     "input_dropout": frozenset({"flat"}),
     "sharing": frozenset({"flat", "vectors"}),
     **dict.fromkeys(["n_pairs", "n_triples"], frozenset({"flat", "products"})),
@@ -74,6 +75,8 @@ class TrialSettings(Recipe):
     """A number is its bucket; `ranks` adds its rank; `piecewise` also embeds a piecewise-linear code."""
     side_vectors: bool = True
     """Whether the schema's side vectors are read."""
+    cooccurrence: bool = False
+    """Whether a value's embedding also learns from which other values it shares rows with."""
     past: bool | None = None
     """Whether values' recent outcomes are read. Unless it is set, they are if there is a feedback delay."""
     signal_scale: PositiveFloat = 1
@@ -199,13 +202,20 @@ class TrialSettings(Recipe):
             expert_width=0 if self.sharing == "bottom" else self.expert_width,
         )
 
+    def cooccurring(self, data: Dataset) -> tuple[int, ...]:
+        return cooccurring_fields(data) if self.cooccurrence and self._is_embedded else ()
+
+    @property
+    def _is_embedded(self) -> bool:
+        return not _reads(self.architecture).isdisjoint(_EMBEDDED)
+
     def _past(self, data: Dataset) -> PastSpec | None:
         is_read = data.is_live if self.past is None else self.past
         return PastSpec.of(data.counts[: data.n_plain_fields + self.n_crosses]) if is_read else None
 
     def network(self, data: Dataset, findings: Findings) -> NetworkSpec:
         tuples = findings.tuples(2)[: self.n_pairs or 0] + findings.tuples(3)[: self.n_triples]
-        is_embedded = not _reads(self.architecture).isdisjoint(_EMBEDDED)
+        is_embedded = self._is_embedded
         numbers = self.numbers if suits("numbers", data) else "buckets"
         spec = NetworkSpec(
             fields=field_sizes(data, self.min_count, self.n_crosses),
@@ -218,6 +228,7 @@ class TrialSettings(Recipe):
             input_dropout=self.input_dropout,
             history=self.history if is_embedded and data.has_history else None,
             side_vectors=self.side_vectors and is_embedded,
+            cooccurring=self.cooccurring(data),
             past=None if _reads(self.architecture).isdisjoint(_NEEDS_READER_OF["past"]) else self._past(data),
             n_signals=data.n_signals,
             heads=self._heads(data.train.outputs),
@@ -267,6 +278,7 @@ def suits(parameter: str, data: Dataset) -> bool:
         "past": data.has_past,
         "listwise": data.train.groups is not None and outputs.is_click,
         "numbers": any(counts.is_number for counts in data.counts),
+        "cooccurrence": bool(cooccurring_fields(data)),
         "side_vectors": any(counts.vector_width for counts in data.counts),
     }
     return has.get(parameter, has.get(parameter.partition(".")[0], True))
