@@ -33,6 +33,8 @@ N_OPENING = 3
 """These first recipes need no interactions, so a search runs them while it looks for those."""
 SIZES = (5, 10, 15)
 N_RANDOM_PORTFOLIOS = 20
+PRICE_OF_TIME = 0.05
+"""The per cent of log loss that is worth as much as the training time of the pool's mean recipe."""
 
 Recipe = dict[str, Value]
 
@@ -67,7 +69,10 @@ class Outcomes:
     """What ensembles of the pool's recipes score on one table's validation rows."""
 
     def __init__(self, table: str) -> None:
-        logits = np.array([trained(table, number)["logits"] for number in range(len(pool()))])
+        runs = [trained(table, number) for number in range(len(pool()))]
+        logits = np.array([run["logits"] for run in runs])
+        seconds = np.array([run["seconds"] for run in runs])
+        self.prices = PRICE_OF_TIME * seconds / seconds.mean()
         rows = known(table).dataset.valid
         self._ensemble = RunningEnsemble(rows, "logloss", MAX_MEMBERS, logits.__getitem__)
         self._of_pool = loss(rows, ensemble_weights(logits, rows, "logloss") @ logits, "logloss")
@@ -97,11 +102,11 @@ def random_portfolio(random: np.random.Generator) -> list[int]:
 
 
 def greedy_portfolio(tables: Sequence[Outcomes]) -> list[int]:
-    """Keep adding the recipe that most lowers the mean regret, as in TabRepo (Salinas and Erickson)."""
+    """Keep adding the recipe that most lowers the mean regret, as in TabRepo, less the price of its time."""
     chosen: list[int] = []
     while len(chosen) < max(SIZES):
         regrets = {
-            recipe: np.mean([table.regret([*chosen, recipe]) for table in tables])
+            recipe: np.mean([table.regret([*chosen, recipe]) + table.prices[recipe] for table in tables])
             for recipe in may_follow(chosen)
         }
         chosen.append(min(regrets, key=regrets.__getitem__))

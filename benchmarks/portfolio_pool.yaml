@@ -22,6 +22,7 @@ start:
     min_count: 5
     rates: true
     numbers: ranks
+    cooccurrence: false
     signal_scale: 1
     input_dropout: 0
     n_crosses: 0
@@ -76,3 +77,10 @@ start:
     weight_decay: 0.3
   - {<<: *wide, beside: fm, embedding_size: 16, min_count: 1, epochs: 12}
   - {<<: *wide, beside: fm, rates: false, embedding_size: 8, n_pairs: 32, n_triples: 4, mlp.depth: 1, signal_scale: 1, weight_decay: 0, schedule: constant, epochs: 5}
+  - {<<: *wide, cooccurrence: true, epochs: 6}
+  - {<<: *decayed, cooccurrence: true, beside: autofm, n_crosses: 13, n_pairs: 8, n_triples: 4}
+  - &averaged {<<: *decayed, model: finalmlp, beside: autofm, n_crosses: 13, n_pairs: 32, signal_scale: 1, weight_decay: 0, schedule: constant, averaging: 0.5, epochs: 7, l2: 0.01}
+  - {<<: *averaged, cooccurrence: true, embedding_size: 16, signal_scale: 0.4, weight_decay: 0.3}
+  - &unrated {<<: *wide, beside: autofm, rates: false, min_count: 1, n_crosses: 13, n_pairs: 32, signal_scale: 1, weight_decay: 0, epochs: 5, l2: 0.003}
+  - {<<: *unrated, cooccurrence: true, min_count: 2, weight_decay: 1, epochs: 6}
+  - {<<: *gated, cooccurrence: true, n_pairs: 32, n_triples: 16, mlp.norm: none, signal_scale: 0.4, weight_decay: 0.3, epochs: 8, l2: 0.006}

@@ -18,6 +18,7 @@ parameters:
   past: [false, true]
   numbers: [ranks, piecewise]
   side_vectors: true
+  cooccurrence: [false, true]
   signal_scale: {low: 0.05, high: 1, log: true}
   input_dropout: [0, 0.2]
   n_crosses: {low: 0, high: 13}
@@ -27,7 +28,7 @@ parameters:
   batch_size: [512, 1024]
   schedule: [cosine, linear, constant]
   averaging: [0, 0.5]
-  epochs: {low: 2, high: 16, log: true}
+  epochs: {low: 2, high: 12, log: true}
   l2: {low: 0, high: 0.1, log: true}
   weight_decay: [0, 0.3, 1, 2]
   listwise: [0, 1, 4]
@@ -87,6 +88,7 @@ start:
     past: false
     listwise: 0
     numbers: ranks
+    cooccurrence: false
     signal_scale: 0.2
     input_dropout: 0
     n_crosses: 0
@@ -117,17 +119,17 @@ start:
     esmm: true
   - {<<: *plain, beside: fm, min_count: 1, epochs: 12}
   - <<: *plain
-    model: finalmlp
+    model: dcnv2
     beside: autofm
-    past: true
-    signal_scale: 1
+    embedding_size: 8
+    cooccurrence: true
     n_crosses: 13
-    n_pairs: 32
-    schedule: constant
-    averaging: 0.5
-    epochs: 10
-    weight_decay: 0
-  - &gated {<<: *plain, beside: autofm, signal_scale: 1, n_crosses: 13, n_pairs: 8, n_triples: 4, epochs: 12, sharing: ple}
+    n_pairs: 8
+    n_triples: 4
+    epochs: 6
+    l2: 0.02
+    sharing: mmoe
+    amount_loss: ziln
   - <<: *plain
     model: masknet
     embedding_size: 8
@@ -150,14 +152,25 @@ start:
     schedule: constant
     epochs: 5
     weight_decay: 0
-  - {<<: *quick_trees, n_crosses: 13, trees.leaves: 48, trees.learning_rate: 0.04, trees.column_share: 0.15, trees.l2: 100}
-  - &long {<<: *plain, beside: autofm, min_count: 1, rates: false, signal_scale: 1, n_crosses: 13, n_pairs: 32, epochs: 10, l2: 0.003, weight_decay: 0}
-  - {<<: *long, min_count: 2, rates: true, n_triples: 16, mlp.norm: none, epochs: 16, l2: 0.006}
-  - {<<: *gated, model: dcnv2, embedding_size: 8, signal_scale: 0.2, epochs: 6, l2: 0.02, sharing: mmoe, amount_loss: ziln}
+  - &gated {<<: *plain, beside: autofm, signal_scale: 1, n_crosses: 13, n_pairs: 8, n_triples: 4, epochs: 12, sharing: ple}
+  - &unrated
+    <<: *plain
+    beside: autofm
+    min_count: 2
+    rates: false
+    cooccurrence: true
+    signal_scale: 1
+    n_crosses: 13
+    n_pairs: 32
+    epochs: 6
+    l2: 0.003
   - {<<: *quick_trees, past: true, listwise: 1, n_crosses: 13, trees.learning_rate: 0.06}
-  - {<<: *gated, signal_scale: 0.2, sharing: bottom}
-  - {<<: *plain, model: dcnv2, embedding_size: 8, epochs: 6, l2: 0.02, amount_loss: squared, esmm: false}
-  - {<<: *gated, model: finalmlp, embedding_size: 8, signal_scale: 0.3, learning_rate: 0.003, batch_size: 512, epochs: 5, weight_decay: 2, sharing: bottom}
+  - {<<: *unrated, min_count: 1, cooccurrence: false, epochs: 5, weight_decay: 0}
+  - {<<: *quick_trees, n_crosses: 13, trees.leaves: 32, trees.learning_rate: 0.1, trees.column_share: 0.7, trees.random_splits: true}
+  - {<<: *plain, model: dcnv2, embedding_size: 8, past: true, epochs: 6, l2: 0.02}
+  - {<<: *quick_trees, n_crosses: 13, trees.leaves: 48, trees.learning_rate: 0.04, trees.column_share: 0.15, trees.l2: 100}
+  - {<<: *gated, model: lr, learning_rate: 0.01, batch_size: 512, embedding_size: 8, epochs: 5, l2: 0.0003, weight_decay: 0, sharing: bottom}
+  - {<<: *plain, beside: fm, min_count: 2, signal_scale: 1, l2: 0.006, weight_decay: 0, amount_loss: squared, esmm: false}
 
 start_with_history:
   - *quick_trees

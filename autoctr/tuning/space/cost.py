@@ -17,7 +17,7 @@ _WORK_OF_ACTIVATION = 30
 """Writing a number to memory and reading it back takes about as long as this many multiplications."""
 _TRIFLING_WORK = 2e9
 """A pass over the rows with less work than this takes under a second."""
-_AFFORDABLE_EPOCHS = 20
+_AFFORDABLE_EPOCHS = 15
 _MAX_PAIRED_FIELDS = 100
 
 
