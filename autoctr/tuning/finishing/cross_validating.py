@@ -1,10 +1,11 @@
-"""Weighs the finalists by the out-of-fold logits of all rows, where the validation rows alone are few."""
+"""Weighs the finalists by out-of-fold logits, where the validation rows alone are few."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Rows
 from autoctr.data.encoding.folds import N_FOLDS, row_folds
 from autoctr.data.prepared.folder import Prepared
 from autoctr.tasks.task import Calibration
@@ -12,9 +13,11 @@ from autoctr.training.metrics import Metric
 from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.finishing.choosing import Candidate, Chooser, Mix, mix_of
 from autoctr.tuning.finishing.ensemble import ensemble_weights
-from autoctr.tuning.finishing.relearning import Relearner, Repeat, Repeated
+from autoctr.tuning.finishing.relearning import Relearner
 
 _MAX_ROWS = 200_000
+_ENOUGH_ROWS = 20_000
+"""Fitting k weights to n rows costs about k / 2n of log loss, so more rows are not worth their folds."""
 _MAX_FINALISTS = 5
 _TRIALS_PER_FINALIST = 10
 """A finalist's folds cost as much as several trials, so a small budget buys few."""
@@ -34,29 +37,30 @@ def finalists_to_cross_validate(
     return sorted(finalists, key=lambda finalist: -finalist.seconds)  # Workers then end together.
 
 
-def fold_tasks(finalists: Sequence[Candidate], relearner: Relearner) -> list[Repeat]:
-    return [relearner.afresh(finalist.part, fold) for finalist in finalists for fold in range(N_FOLDS)]
+def n_folds_to_train(n_rows: int) -> int:
+    """At least two, since a recipe's runs differ by chance."""
+    return min(N_FOLDS, max(2, math.ceil(N_FOLDS * _ENOUGH_ROWS / n_rows)))
 
 
-def weighed(
-    finalists: Sequence[Candidate], outcomes: Sequence[Repeated | None], rows: Rows, metric: Metric
+def cross_validated(
+    finalists: Sequence[Candidate], relearner: Relearner, metric: Metric
 ) -> tuple[Mix, Calibration] | None:
-    """Weigh and calibrate by the outcomes of `fold_tasks`. A finalist that failed on any fold is left out."""
+    """Weigh and calibrate by out-of-fold logits. A finalist that fails on any fold is left out."""
+    train = relearner.new.dataset.train
+    n_folds = n_folds_to_train(len(train))
+    outcomes = relearner.run(
+        [relearner.afresh(finalist.part, fold) for finalist in finalists for fold in range(n_folds)]
+    )
+    folds = row_folds(train)
+    rows = replace(train, fields=())[np.argsort(folds, kind="stable")[: np.count_nonzero(folds < n_folds)]]
     logits = {}
     for place, finalist in enumerate(finalists):
-        runs = list(filter(None, outcomes[place * N_FOLDS :][:N_FOLDS]))
-        if len(runs) == N_FOLDS:
-            logits[finalist] = _out_of_fold_logits(rows, runs)
+        runs = outcomes[place * n_folds :][:n_folds]
+        by_fold = [run.held_out_logits for run in runs if run and run.held_out_logits is not None]
+        if len(by_fold) == n_folds:
+            logits[finalist] = np.concatenate(by_fold)
     if not logits:
         return None
     mix = mix_of(list(logits), ensemble_weights(list(logits.values()), rows, metric))
     total = np.sum([weight * logits[member] for member, weight in mix.items()], axis=0)
     return mix, calibration_for(rows, total)
-
-
-def _out_of_fold_logits(rows: Rows, runs: Sequence[Repeated]) -> Array:
-    folds = row_folds(rows)
-    logits = rows.outputs.blank(len(rows))
-    for fold, run in enumerate(runs):
-        logits[folds == fold] = run.held_out_logits
-    return logits

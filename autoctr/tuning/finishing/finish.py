@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from autoctr.data.arrays import Array, Rows
-from autoctr.data.encoding.folds import N_FOLDS
 from autoctr.data.prepared.folder import Prepared
 from autoctr.serving.folder import save_models
 from autoctr.serving.model import Part, first_weight
@@ -41,7 +40,7 @@ from autoctr.tuning.workers import Workers
 
 _BASELINE = "baseline"
 _RELEARNING_NOTES: dict[Relearning | None, str] = {
-    "folds": f"The models learned from the validation rows too. The ensemble was weighed on {N_FOLDS} folds.",
+    "folds": "The models learned from the validation rows too. The ensemble was weighed by cross-validation.",
     "afresh": "After all choices, the models were trained again with the validation rows too.",
     "warm": "After all choices, the models went on to learn from the validation rows.",
     None: "The models have not learned from the validation rows.",

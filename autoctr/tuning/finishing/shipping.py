@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr.data.arrays import Rows
-from autoctr.data.encoding.folds import N_FOLDS
 from autoctr.data.prepared.extending import can_extend, extended
 from autoctr.data.prepared.folder import Prepared
 from autoctr.serving.model import Model, Part, first_weight
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.choosing import Candidate, Chooser, Mix
-from autoctr.tuning.finishing.cross_validating import fold_tasks, weighed
+from autoctr.tuning.finishing.cross_validating import cross_validated, n_folds_to_train
 from autoctr.tuning.finishing.relearning import Relearner
 from autoctr.tuning.record.summary import Footprint, Relearning
 from autoctr.tuning.sizing import is_large
@@ -78,7 +77,8 @@ class Shipper:
 
         if is_large(prepared.dataset) or not fits(list(mixes["winner"])):
             return "warm"
-        runs = (N_FOLDS + 2) * list(self.to_cross_validate)  # The folds, and up to two seeds on all rows.
+        n_folds = n_folds_to_train(prepared.facts.n_train + prepared.facts.n_valid)
+        runs = (n_folds + 2) * list(self.to_cross_validate)  # Up to two seeds follow, on all rows.
         return "folds" if runs and fits(runs) else "afresh"
 
     def _relearner(self, mixes: dict[str, Mix], how: Relearning, scratch: Path) -> Relearner:
@@ -94,50 +94,43 @@ class Shipper:
     def _relearned(
         self, chosen: dict[str, Shipped], how: Relearning, relearner: Relearner
     ) -> Shipment | None:
-        finalists = self.to_cross_validate if how == "folds" else []
-        members = {name: list(own.mix) for name, own in chosen.items()}
-        members["winner"] = list(finalists) or members["winner"]
-        # To start afresh, the light net would need its teacher.
-        tasks = {
-            member: (relearner.warm if how == "warm" or name == "light" else relearner.afresh)(member.part)
-            for name, own in members.items()
-            for member in own
-        }
-        outcomes = relearner.run([*tasks.values(), *fold_tasks(finalists, relearner)])
-        parts = {
-            member: own.as_part(member.part) for member, own in zip(tasks, outcomes, strict=False) if own
-        }
-        if len(parts) < len(tasks):
-            return None
-
-        def weighted(mix: Mix) -> list[Part]:
-            return [parts[member].weighted(weight) for member, weight in mix.items()]
-
-        models = {}
-        if finalists:
-            new = relearner.new
-            found = weighed(finalists, outcomes[len(tasks) :], new.dataset.train, self.run_options.metric)
-            if found is None:
+        mixes = {name: own.mix for name, own in chosen.items()}
+        calibration = None
+        heavy = []
+        if how == "folds":
+            if not (found := cross_validated(self.to_cross_validate, relearner, self.run_options.metric)):
                 return None
-            mix, calibration = found
-            twins = _twins(mix, relearner)
-            halved = mix | {member: mix[member] / 2 for member in twins}
-            all_parts = weighted(halved) + [twin.weighted(halved[member]) for member, twin in twins.items()]
-            model = Model(new.encoder, all_parts, calibration, self.chooser.expected)
-            models["winner"] = self._measured(mix, model, list(twins))
-        for name, own in chosen.items():
-            if name not in models:
-                models[name] = self._measured(own.mix, relearner.model(weighted(own.mix), like=own.model))
+            mixes["winner"], calibration = found
+            heavy = [own for own, weight in mixes["winner"].items() if first_weight(weight) >= _HEAVY_WEIGHT]
+        if not (trained := _trained(mixes, heavy, how, relearner)):
+            return None
+        models = {}
+        for name, mix in mixes.items():
+            runs = {member: trained[member] if name == "winner" else trained[member][:1] for member in mix}
+            parts = [part.weighted(mix[member] / len(own)) for member, own in runs.items() for part in own]
+            if name == "winner" and calibration is not None:
+                model = Model(relearner.new.encoder, parts, calibration, self.chooser.expected)
+            else:
+                model = relearner.model(parts, like=chosen[name].model)
+            # A member takes as long to score as its trial did.
+            footprint = self.chooser.footprint([member for member, own in runs.items() for _ in own])
+            models[name] = Shipped(mix, model, footprint.replace(size_mb=round(model.n_bytes / 1e6, 3)))
         return Shipment(models, relearner.new.test, how)
 
-    def _measured(self, mix: Mix, model: Model, twinned: Sequence[Candidate] = ()) -> Shipped:
-        """A member takes as long to score as its trial did."""
-        footprint = self.chooser.footprint([*mix, *twinned])
-        return Shipped(mix, model, footprint.replace(size_mb=round(model.n_bytes / 1e6, 3)))
 
-
-def _twins(mix: Mix, relearner: Relearner) -> dict[Candidate, Part]:
-    """Each heavy member, trained once more from another seed. A run that fails or is late is left out."""
-    heavy = [member for member, weight in mix.items() if first_weight(weight) >= _HEAVY_WEIGHT]
-    outcomes = relearner.run([relearner.afresh(member.part) for member in heavy])
-    return {member: own.as_part(member.part) for member, own in zip(heavy, outcomes, strict=True) if own}
+def _trained(
+    mixes: dict[str, Mix], twice: Sequence[Candidate], how: Relearning, relearner: Relearner
+) -> dict[Candidate, list[Part]] | None:
+    """Each member's new runs, or None if any member has none."""
+    # To start afresh, the light net would need its teacher.
+    tasks = {
+        member: (relearner.warm if how == "warm" or name == "light" else relearner.afresh)(member.part)
+        for name, mix in mixes.items()
+        for member in mix
+    }
+    members = [*tasks, *twice]
+    trained: dict[Candidate, list[Part]] = {member: [] for member in tasks}
+    for member, outcome in zip(members, relearner.run([tasks[own] for own in members]), strict=True):
+        if outcome:
+            trained[member].append(outcome.as_part(member.part))
+    return trained if all(trained.values()) else None

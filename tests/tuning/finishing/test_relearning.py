@@ -129,7 +129,14 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
     assert not list(search.record.folder.glob("*scratch"))
 
 
-def test_folds_weigh_and_calibrate_each_kind_of_label(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("n_rows", "n_folds"), [(100, 4), (26_000, 4), (30_000, 3), (40_000, 2), (10**6, 2)])
+def test_folds_are_trained_until_enough_rows_have_been_held_out(n_rows, n_folds):
+    assert cross_validating.n_folds_to_train(n_rows) == n_folds
+
+
+@pytest.mark.parametrize("enough_rows", [1, 20_000])
+def test_folds_weigh_and_calibrate_each_kind_of_label(enough_rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(cross_validating, "_ENOUGH_ROWS", enough_rows)
     monkeypatch.setattr(cross_validating, "_TRIALS_PER_FINALIST", 1)
     summary = Search(
         outcome_log(3000), tmp_path, label="click", other_labels=("bought", "spend", "shelf")
