@@ -10,7 +10,7 @@ from autoctr.tracking.settings import LOCAL_ONLY
 from autoctr.tuning import baseline
 from tests.processes import QUICK_BASELINE, Command, free_port
 from tests.sessions import quick_ray
-from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data
+from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data, taste_log
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -45,6 +45,11 @@ def module_ray():
 @pytest.fixture(scope="session")
 def prepared(tmp_path_factory):
     return prepare_data(click_log(), tmp_path_factory.mktemp("prepared"))
+
+
+@pytest.fixture(scope="session")
+def tastes(tmp_path_factory):
+    return prepare_data(taste_log(), tmp_path_factory.mktemp("tastes"))
 
 
 @pytest.fixture(scope="session")

@@ -14,15 +14,10 @@ from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.refitting import learner_of
 from autoctr.tuning.space.settings import suits
-from tests.support import prepare_data, shop_log, spec_and_recipe, taste_log
+from tests.support import prepare_data, shop_log, spec_and_recipe
 
 CPU = RunOptions(runtime=Runtime(device="cpu"))
 PARAMETERS = {"cooccurrence": True, "rates": False, "epochs": 8, "l2": 0.003, "learning_rate": 0.01}
-
-
-@pytest.fixture(scope="module")
-def tastes(tmp_path_factory):
-    return prepare_data(taste_log(), tmp_path_factory.mktemp("tastes"))
 
 
 def learner(data, **parameters):
@@ -51,6 +46,12 @@ def test_values_that_meet_the_same_others_get_the_same_vector(seed):
     torch.testing.assert_close(vectors[1:60], vectors[60:], atol=1e-3, rtol=0)
     assert not vectors[0].any()
     assert vectors[1:].std() == pytest.approx(1)
+
+
+def test_values_that_meet_only_unknown_ones_get_no_vector():
+    known, unknown = torch.arange(1, 60), torch.zeros(59, dtype=torch.long)
+    ids = [torch.cat([known, unknown]), torch.cat([unknown, known])]
+    assert not torch.cat(cooccurrence_vectors(ids, [60, 60])).any()
 
 
 def test_the_vectors_read_no_label(tastes):

@@ -46,6 +46,14 @@ def test_a_gpu_learns_what_the_cpu_does_and_its_model_scores_on_the_cpu(model, p
     assert score(loaded, Feed(data.valid, loaded.spec)).numpy() == pytest.approx(logits, abs=1e-3)
 
 
+@pytest.mark.parametrize("runtime", [*RUNTIMES, Runtime(device="gpu", capture=True)])
+def test_what_a_gpu_learns_from_cooccurrence_is_in_the_stored_model(runtime, tastes):
+    run = start(tastes.dataset, "mlp", RunOptions(runtime=runtime), cooccurrence=True)
+    run.finish()
+    logits = run.valid_logits()
+    assert run.predictor.logits(tastes.dataset.valid) == pytest.approx(logits, abs=1e-3)
+
+
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_a_gpu_run_resumes(runtime, data, tmp_path):
     run_options = RunOptions(runtime=runtime, checkpoints=Store(tmp_path))

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from autoctr.data.prepared.folder import Prepared
+from autoctr.models import cooccurrence
 from autoctr.models.feed import Feed
 from autoctr.models.predictor import Predictor
 from autoctr.storage import Store
@@ -50,7 +51,13 @@ def outcome(training, data):
     return logits, n_rows
 
 
-def work(rank, size, data_folder, folder):
+def with_cooccurrence(folder, options):
+    data = Prepared.load(folder).dataset
+    spec, recipe = spec_and_recipe(data, "mlp", cooccurrence=True, epochs=1, learning_rate=0.002)
+    return outcome(Training(spec, recipe, data.train, data.train[:1000], options), data)[0]
+
+
+def work(rank, size, data_folder, tastes_folder, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=f"file://{folder}/meeting-{size}", rank=rank, world_size=size)
@@ -72,15 +79,19 @@ def work(rank, size, data_folder, folder):
     next(start(data, "rows", staged).run())
     dist.barrier()
     results["stages", "rows"] = outcome(start(data, "rows", staged), data)
+    if rank:
+        cooccurrence._PRIOR_COUNT += 100  # This worker's own vectors then differ from the first one's.
+    results["cooccurrence", "sharded"] = with_cooccurrence(tastes_folder, options)
+    results["cooccurrence", "stages"] = with_cooccurrence(tastes_folder, replace(staged, checkpoints=None))
     torch.save(results, folder / f"{size}-{rank}.pt")
     dist.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
-def teams(prepared, tmp_path_factory):
+def teams(prepared, tastes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("modes")
     for size in (2, 3):
-        torch.multiprocessing.spawn(work, (size, prepared.folder, folder), nprocs=size)
+        torch.multiprocessing.spawn(work, (size, prepared.folder, tastes.folder, folder), nprocs=size)
     return {size: [torch.load(folder / f"{size}-{rank}.pt") for rank in range(size)] for size in (2, 3)}
 
 
@@ -102,6 +113,14 @@ def test_a_resumed_pipeline_equals_gradient_accumulation(teams, data):
     for workers in teams.values():
         torch.testing.assert_close(workers[0]["stages", "rows"][0], alone, atol=1e-3, rtol=0)
         assert workers[1]["stages", "rows"][1] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["sharded", "stages"])
+def test_all_workers_read_the_first_one_s_cooccurrence(teams, tastes, mode):
+    alone = with_cooccurrence(tastes.folder, RunOptions(runtime=SHARDED))
+    for workers in teams.values():
+        torch.testing.assert_close(workers[0]["cooccurrence", mode], alone, atol=1e-2, rtol=0)
 
 
 class LocalServers:

@@ -34,6 +34,9 @@ def built(
     is_divided = options.runtime.divides_table
     with without_rows() if is_divided else nullcontext():
         network = objective.build(spec)
+    if isinstance(network, Network) and network.cooccurrence:
+        # Where singular values nearly tie, another processor's rounding would give other vectors.
+        network.cooccurrence.vectors = options.team.broadcast_from_first(network.cooccurrence.vectors)
     if is_divided:
         shard_of(options).fill(network.embedding, options.seed)
     if start:
