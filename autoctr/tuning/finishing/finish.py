@@ -148,7 +148,7 @@ class _Judge:
 def _light(prepared: Prepared, chooser: Chooser, mixes: dict[str, Mix], run_options: RunOptions) -> Mix:
     data = prepared.dataset
     [single] = mixes["single"]
-    parameters = light_parameters(data, single.parameters)
+    parameters = light_parameters(data, single.parameters, [own.parameters for own in mixes["winner"]])
     light = train_light(data, parameters, chooser.model(mixes["winner"]), run_options)
     return {Candidate(None, Part(1, light, parameters), light.logits(data.valid)): 1.0}
 

@@ -1,6 +1,6 @@
 """Rocket Launching (Zhou et al., 2018): a light net learns from the labels and from the winner's logits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from autoctr.config import Value
@@ -20,8 +20,13 @@ _ROWS_SEEN = 400_000
 _MAX_CROSSES = 4
 
 
-def light_parameters(data: Dataset, best: Mapping[str, Value]) -> dict[str, Value]:
-    """One small layer, on the inputs that served the best model."""
+def light_parameters(
+    data: Dataset, best: Mapping[str, Value], members: Sequence[Mapping[str, Value]]
+) -> dict[str, Value]:
+    """One small layer, on the inputs that served the best model.
+
+    It gets the crosses of the winner's members too, being too small to learn them as a larger net may have.
+    """
     n_rows = min(len(data.train), _MAX_ROWS)
     inputs = {
         name: best[name]
@@ -33,7 +38,7 @@ def light_parameters(data: Dataset, best: Mapping[str, Value]) -> dict[str, Valu
         "embedding_size": 16 if data.has_history else 4,
         "history.encoder": "recent",
         "min_count": 5 * len(data.train) // n_rows,
-        "n_crosses": min(int(best.get("n_crosses", 0)), _MAX_CROSSES),
+        "n_crosses": min(max(int(own.get("n_crosses", 0)) for own in (best, *members)), _MAX_CROSSES),
         "mlp.width": 32,
         "mlp.depth": 1,
         "learning_rate": 0.01,
