@@ -1,7 +1,5 @@
 import pytest
 import torch
-import torch.distributed as dist
-import torch.multiprocessing
 
 from autoctr.data.prepared.folder import Prepared
 from autoctr.models.architecture import MODELS
@@ -11,8 +9,8 @@ from autoctr.storage import Store
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
-from autoctr.training.team import DistributedTeam
 from tests.support import click_log, prepare_data, spec_and_recipe
+from tests.teams import run_team
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -78,19 +76,15 @@ def test_a_replayed_graph_equals_eager_steps_while_the_rate_changes(penalty, tmp
     assert runs[1].valid_logits() == pytest.approx(runs[0].valid_logits(), abs=0.01)
 
 
-def work(rank, data_folder, folder):
-    torch.cuda.set_device(rank)
-    dist.init_process_group("nccl", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)
-    run_options = RunOptions(runtime=Runtime(device="gpu"), team=DistributedTeam())
-    (folder / str(rank)).write_text(
+def work(team, data_folder, folder):
+    run_options = RunOptions(runtime=Runtime(device="gpu"), team=team)
+    (folder / str(team.rank)).write_text(
         str(best_auc(start(Prepared.load(data_folder).dataset, "autodeepfm", run_options)))
     )
-    dist.destroy_process_group()
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two GPUs")
-def test_two_gpus_on_nccl_equal_one(prepared, tmp_path, monkeypatch):
-    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(work, (prepared.folder, tmp_path), nprocs=2)
+def test_two_gpus_on_nccl_equal_one(prepared, tmp_path):
+    run_team(2, work, prepared.folder, tmp_path, backend="nccl")
     alone = best_auc(start(prepared.dataset, "autodeepfm", RunOptions(runtime=Runtime(device="gpu"))))
     assert float((tmp_path / "0").read_text()) == pytest.approx(alone, abs=0.005)

@@ -1,13 +1,11 @@
 """Divided tables and pipelines on real gloo processes, servers in this one, and the fixed step."""
 
 import asyncio
-import os
 from dataclasses import replace
 
 import pytest
 import torch
 import torch.distributed as dist
-import torch.multiprocessing
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -22,8 +20,9 @@ from autoctr.training.modes.servers import Clock, Server
 from autoctr.training.objective import LabelObjective
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
-from autoctr.training.team import DistributedTeam, Team
+from autoctr.training.team import Team
 from tests.support import click_log, prepare_data, spec_and_recipe
+from tests.teams import run_team
 
 CASES = {
     "whole table": ("autodeepfm", {"l2": 1e-3, "mlp.norm": "batch", "averaging": 0.5}),
@@ -57,41 +56,37 @@ def with_cooccurrence(folder, options):
     return outcome(Training(spec, recipe, data.train, data.train[:1000], options), data)[0]
 
 
-def work(rank, size, data_folder, tastes_folder, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=f"file://{folder}/meeting-{size}", rank=rank, world_size=size)
-    data, options = Prepared.load(data_folder).dataset, RunOptions(runtime=SHARDED, team=DistributedTeam())
+def work(team, data_folder, tastes_folder, folder):
+    data, options = Prepared.load(data_folder).dataset, RunOptions(runtime=SHARDED, team=team)
     results = {}
     for case in CASES:
         results["sharded", case] = outcome(start(data, case, options), data)
         saving = start(data, case, replace(options, checkpoints=Store(folder / case)))
-        if size == 2:
+        if team.size == 2:
             next(saving.run())
         else:
             assert saving.step > 0
             results["resumed", case] = outcome(saving, data)
     staged = replace(
         options,
-        runtime=Runtime(device="cpu", stages=size, accumulate=3),
-        checkpoints=Store(folder / f"{size}"),
+        runtime=Runtime(device="cpu", stages=team.size, accumulate=3),
+        checkpoints=Store(folder / f"{team.size}"),
     )
     next(start(data, "rows", staged).run())
     dist.barrier()
     results["stages", "rows"] = outcome(start(data, "rows", staged), data)
-    if rank:
+    if team.rank:
         cooccurrence._PRIOR_COUNT += 100  # This worker's own vectors then differ from the first one's.
     results["cooccurrence", "sharded"] = with_cooccurrence(tastes_folder, options)
     results["cooccurrence", "stages"] = with_cooccurrence(tastes_folder, replace(staged, checkpoints=None))
-    torch.save(results, folder / f"{size}-{rank}.pt")
-    dist.destroy_process_group()
+    torch.save(results, folder / f"{team.size}-{team.rank}.pt")
 
 
 @pytest.fixture(scope="module")
 def teams(prepared, tastes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("modes")
     for size in (2, 3):
-        torch.multiprocessing.spawn(work, (size, prepared.folder, tastes.folder, folder), nprocs=size)
+        run_team(size, work, prepared.folder, tastes.folder, folder)
     return {size: [torch.load(folder / f"{size}-{rank}.pt") for rank in range(size)] for size in (2, 3)}
 
 

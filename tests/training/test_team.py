@@ -1,12 +1,10 @@
 """Two real processes on gloo, beside one."""
 
-import os
 from dataclasses import replace
 
 import pytest
 import torch
 import torch.distributed as dist
-import torch.multiprocessing
 
 from autoctr.data.prepared.folder import Prepared
 from autoctr.data.schema import Schema
@@ -15,8 +13,8 @@ from autoctr.storage import Store
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
-from autoctr.training.team import DistributedTeam
 from tests.support import prepare_data, shop_log, spec_and_recipe
+from tests.teams import run_team
 
 CASES = {
     model: (model, None, {"mlp.norm": "batch", "l2": 1e-3})
@@ -44,11 +42,8 @@ def outcome(training):
     }
 
 
-def work(rank, data_folder, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)
-    data, team = Prepared.load(data_folder).dataset, DistributedTeam()
+def work(team, data_folder, folder):
+    data = Prepared.load(data_folder).dataset
     results = {}
     for case in CASES:
         results["sync", case] = outcome(
@@ -59,14 +54,13 @@ def work(rank, data_folder, folder):
     next(start(data, "gates", saving).run())
     dist.barrier()
     results["resumed", "gates"] = outcome(start(data, "gates", replace(saving, checkpoint_seconds=0)))
-    torch.save(results, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    torch.save(results, folder / f"{team.rank}.pt")
 
 
 @pytest.fixture(scope="module")
 def workers(prepared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
-    torch.multiprocessing.spawn(work, (prepared.folder, folder), nprocs=2)
+    run_team(2, work, prepared.folder, folder)
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 
@@ -100,16 +94,12 @@ def start_on_histories(folder, encoder, run_options):
     return Training(spec, recipe, data.train, data.valid, run_options)
 
 
-def work_on_histories(rank, data_folder, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)
-    run_options = RunOptions(runtime=Runtime(device="cpu"), team=DistributedTeam())
+def work_on_histories(team, data_folder, folder):
+    run_options = RunOptions(runtime=Runtime(device="cpu"), team=team)
     logits = {
         name: outcome(start_on_histories(data_folder, name, run_options))["logits"] for name in ENCODERS
     }
-    torch.save(logits, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+    torch.save(logits, folder / f"{team.rank}.pt")
 
 
 def test_two_workers_equal_one_on_histories_with_side_vectors(tmp_path):
@@ -118,7 +108,7 @@ def test_two_workers_equal_one_on_histories_with_side_vectors(tmp_path):
     )
     given = Schema(columns=[{"name": "item", "role": "category", "vectors": str(tmp_path / "items.csv")}])
     folder = prepare_data(shop_log(1500), tmp_path, given=given).folder
-    torch.multiprocessing.spawn(work_on_histories, (folder, tmp_path), nprocs=2)
+    run_team(2, work_on_histories, folder, tmp_path)
     for name, logits in torch.load(tmp_path / "0.pt").items():
         alone = outcome(start_on_histories(folder, name, RunOptions(runtime=Runtime(device="cpu"))))
         torch.testing.assert_close(logits, alone["logits"], atol=0.02, rtol=0)
