@@ -232,6 +232,8 @@ class Schema(Config):
     """The encoding of text files, if it is not UTF-8."""
     negative_rate: float = Field(1.0, gt=0, le=1)
     """The share of non-clicks that the log kept. Probabilities are corrected for it."""
+    trust_rate: bool = False
+    """Whether a step in the label's rate is real, and not the work of late labels or of sampling."""
     feedback_delay: str | None = None
     """A duration. Outcomes reach the model this long after their event."""
 
