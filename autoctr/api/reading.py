@@ -49,6 +49,7 @@ class DataOptions:
     split_at: Any = None
     split_gap: str | float | None = None
     negative_rate: float | None = None
+    trust_rate: bool = False
     feedback_delay: str | float | None = None
     schema: Settings | None = None
     encoding: str | None = None
@@ -107,7 +108,10 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
         schema = infer_event_schema(source.splits["train"], source.sides, retrieval, checked_roles)
     else:
         schema = infer_schema(source.splits["train"], checked_roles)
-    return Reading(place, source, schema.replace(joins=tuple(side.join for side in source.sides)))
+    schema = schema.replace(
+        joins=tuple(side.join for side in source.sides), trust_rate=options.trust_rate or given.trust_rate
+    )
+    return Reading(place, source, schema)
 
 
 def _retrieval(options: DataOptions, given: Retrieval | None) -> Retrieval | None:

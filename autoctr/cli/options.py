@@ -84,6 +84,7 @@ SplitGap = Annotated[
 NegativeRate = Annotated[
     float | None, _option("--negative-rate", "SHARE", "The share of non-clicks that the log kept.")
 ]
+TrustRate = Annotated[bool, _option("--trust-rate", None, "A step in the label's rate is real.")]
 FeedbackDelay = Annotated[
     str | None,
     _option("--feedback-delay", "DURATION", "Outcomes reach the served model this long after an event."),
