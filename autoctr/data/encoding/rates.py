@@ -10,7 +10,6 @@ from autoctr.jit import kernel
 
 N_FOLDS = 10
 _N_PERIODS = 10_000
-_SURE_ERRORS = 2
 _PRIOR_ROWS = 5.0
 """A value's rate is pulled towards the overall rate as if by this many more rows."""
 
@@ -38,8 +37,6 @@ class Outcomes:
     seed: int
     periods: Array | None = None
     """Set where the split is by time. A row's rate is then from earlier periods, not from other folds."""
-    format_1_valid_labels: Array | None = None
-    """Set only to go on with a search of format 1, whose trials trained on some backward rates."""
     is_weighed: bool = False
     """Whether the weights are part of the target: they hide missing labels, or carry an amount's size."""
 
@@ -76,11 +73,9 @@ class Outcomes:
         rows hold fewer clicks exactly when this row has one. New rows have no such tie to training rows,
         so where rates run backward both signals are zero.
         """
-        ids, later_ids = np.split(ids, [len(self)])
-        by_id, by_row = self.unchecked_rates(ids, tallies)
+        by_id, by_row = self.unchecked_rates(ids[: len(self)], tallies)
         weights = self.rows.weights if self.is_weighed else self.rows.impressions
-        slope, _ = _slope(by_row, self.rows.labels, weights)
-        if slope <= 0 and not self._was_kept_by_format_1(by_id, later_ids, slope):
+        if _comovement(by_row, self.rows.labels, np.ones(0) if weights is None else weights) <= 0:
             by_id[:] = 0
             by_row[:] = 0
         return by_id, by_row
@@ -103,13 +98,6 @@ class Outcomes:
         if self.rows.impressions is None or self.rows.units is None:
             return None
         return np.bincount(self.rows.units, self.rows.impressions)[self.rows.units]
-
-    def _was_kept_by_format_1(self, by_id: Array, later_ids: Array, train_slope: float) -> bool:
-        labels = self.format_1_valid_labels
-        if labels is None:
-            return False
-        slope, error = _slope(by_id[later_ids[: len(labels)]], labels)
-        return slope < min(train_slope / 2, -_SURE_ERRORS * error)
 
     @cached_property
     def _weights(self) -> Array:
@@ -134,20 +122,12 @@ class Outcomes:
         return np.argsort(self.periods, kind="stable").astype(np.uint32)
 
 
-def _slope(signals: Array, labels: Array, weights: Array | None = None) -> tuple[float, float]:
-    """The least-squares slope of labels on signals, and its standard error."""
-    covariance, squares = _centred_sums(signals, labels, np.ones(0) if weights is None else weights)
-    click_rate = labels.mean()
-    return covariance / squares, (click_rate * (1 - click_rate) / squares) ** 0.5
-
-
 @kernel(nogil=True)
-def _centred_sums(signals: Array, labels: Array, weights: Array) -> tuple[float, float]:
-    """The sums of signal times label and of the signal's square, with the signal centred."""
+def _comovement(signals: Array, labels: Array, weights: Array) -> float:
+    """The weighted sum of label times centred signal, which has the sign of their covariance."""
     total = 0.0
     mean = 0.0
     covariance = 0.0
-    squares = 1e-12
     for row, signal in enumerate(signals):
         weight = weights[row] if len(weights) else 1.0
         total += weight
@@ -156,8 +136,7 @@ def _centred_sums(signals: Array, labels: Array, weights: Array) -> tuple[float,
     for row, signal in enumerate(signals):
         weight = weights[row] if len(weights) else 1.0
         covariance += weight * (signal - mean) * labels[row]
-        squares += weight * (signal - mean) ** 2
-    return covariance, squares
+    return covariance
 
 
 @kernel(nogil=True)

@@ -3,10 +3,13 @@
 from typing import Literal
 
 from autoctr.config import Config
+from autoctr.errors import InputError
 from autoctr.tasks.task import Kind
 
-FORMAT = 2
+FORMAT = 3
 PART_TITLES = ("training", "validation", "test")
+
+SplitKind = Literal["given", "time", "history", "column", "random"]
 
 
 class PartFacts(Config):
@@ -52,6 +55,8 @@ class DataFacts(Config):
     task: Kind | Literal["retrieval"] = "binary"
     split: str
     """How the rows were split, as words that follow "split": as given, by time, by a column or at random."""
+    split_kind: SplitKind | None = None
+    """The same in one word. Formats 1 and 2 did not record it."""
     seed: int
     parts: tuple[PartFacts, ...] = ()
     ranked_within: str | None = None
@@ -60,6 +65,12 @@ class DataFacts(Config):
     """The AUC that each input column reaches alone, on training rows."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    objections: tuple[str, ...] = ()
+    """What only the user can settle, each with its flags. No search or refit begins while there is one."""
+
+    def require_settled(self) -> None:
+        if self.objections:
+            raise InputError("\n".join(self.objections))
 
     @property
     def sentence(self) -> str:

@@ -118,9 +118,7 @@ class Fitter:
         requests = log.read("request")
         if requests is not None:
             times = Clock(column, times).by_unit(units_of(requests)).times
-        is_format_1 = self._outcomes.format_1_valid_labels is not None
-        part_ends = [len(times)] if is_format_1 else np.cumsum(log.sizes).tolist()
-        return build_history(column, users, items, times, log.rows.labels, part_ends)
+        return build_history(column, users, items, times, log.rows.labels, np.cumsum(log.sizes).tolist())
 
     def _adds_to(self, buckets: FieldRows, field: Field, column: Column, values: Values) -> bool:
         """Whether rows that share the finer value agree in label more than their bucket explains."""

@@ -91,19 +91,15 @@ class Prepared:
 
     @property
     def is_split_by_time(self) -> bool:
-        return self.periods is not None or self.facts.split.startswith("by time")
+        return self.periods is not None or self.facts.split_kind == "time"
 
     @property
     def outcomes(self) -> Outcomes:
         return self.outcomes_of_first(self.facts.n_train)
 
     def outcomes_of_first(self, n_rows: int) -> Outcomes:
-        return Outcomes(
-            self.rows[:n_rows],
-            self.facts.seed,
-            None if self.periods is None else self.periods[:n_rows],
-            self.valid.labels if self.facts.format == 1 else None,
-        )
+        periods = None if self.periods is None else self.periods[:n_rows]
+        return Outcomes(self.rows[:n_rows], self.facts.seed, periods)
 
     @property
     def valid(self) -> Rows:
@@ -126,9 +122,15 @@ class Prepared:
         return Reference(self.folder, self.encoder.crosses, self.facts)
 
     @cached_property
-    def times(self) -> Array:
-        """Each row's time, if the encoder has a timeline."""
-        return map_array(self.folder, "times")
+    def times(self) -> Array | None:
+        """Each row's time in seconds since 1970, or NaN, if the log has the time of each event."""
+        return map_if_saved(self.folder, "times")
+
+    def timed_parts(self, sizes: Sequence[int]) -> TimedParts | None:
+        """The rows in parts of these sizes, if the encoder has a timeline."""
+        if self.encoder.timeline is None or self.times is None:
+            return None
+        return TimedParts.of(self.encoder.timeline, self.times, self.rows, sizes)
 
     @cached_property
     def earlier(self) -> Encoder | None:
@@ -171,7 +173,7 @@ class Prepared:
         folder.mkdir()
         outcomes = self.outcomes
         timeline = self.encoder.timeline
-        timed = timeline and TimedParts.of(timeline, self.times, self.rows, self.facts.sizes)
+        timed = self.timed_parts(self.facts.sizes)
         pairs = [own.field.parts for own in self.encoder.fields if own.field.kind == "pair"]
         encoders = []
         for index, parts in enumerate(crosses):

@@ -1,6 +1,7 @@
 """Decides which rows are held out, and puts the log in the order of its parts."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,8 @@ import pandas as pd
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.inference.guessing import guess_column
 from autoctr.data.inference.names import words_of
-from autoctr.data.prepared import format_1
 from autoctr.data.prepared.clock import Clock, find_clock
-from autoctr.data.prepared.facts import PART_TITLES
+from autoctr.data.prepared.facts import PART_TITLES, SplitKind
 from autoctr.data.prepared.history_order import clock_of_history, given_history
 from autoctr.data.prepared.log import PARTS, Log
 from autoctr.data.prepared.splitting import LEFT_OUT, cut_at_random, cut_by_time, is_usable
@@ -25,6 +25,13 @@ _COUNTS_TIME = "time ts timestamp date day week month year hour step period epoc
 _GUESSING_ROWS = 10_000
 
 
+class Method(NamedTuple):
+    """How the rows were split."""
+
+    kind: SplitKind
+    words: str
+
+
 @dataclass
 class HoldOut:
     """Splits a log, and keeps what the user should be told of it."""
@@ -37,7 +44,7 @@ class HoldOut:
     _whole: Column | None = None
     """The column whose values are held out whole."""
 
-    def split(self, to_cut: list[str], *, may_change_roles: bool) -> str:
+    def split(self, to_cut: list[str], *, may_change_roles: bool) -> Method:
         """Cut these parts from the training rows. Returns how the rows were split."""
         log = self.log
         self._choose_clock()
@@ -58,22 +65,8 @@ class HoldOut:
                 raise InputError(
                     "the files are split already, so --split-at and --split-gap have nothing to cut"
                 )
-            return self._apply(np.zeros(0, np.int8), to_cut, "as given")
+            return self._apply(np.zeros(0, np.int8), to_cut, Method("given", "as given"))
         return self._apply(*self._cut(to_cut))
-
-    def split_as_format_1(self, to_cut: list[str]) -> str:
-        log = self.log
-        log.with_arrays(groups=log.read("group"))
-        is_training = log.parts == 0
-        times = {column.name: log.spool.array(column)[is_training] for column in log.schema.with_role("time")}
-        method = "as given"
-        parts = np.zeros(0, np.int8)
-        if to_cut:
-            parts, method = format_1.cut_rows(log.rows[is_training], times, len(to_cut), self.seed)
-        self._apply(parts, to_cut, method)
-        clocks = (Clock(column, log.spool.array(column)) for column in log.schema.with_role("time"))
-        log.clock = next((clock for clock in clocks if clock.holds_out_later_rows(log.sizes[0])), None)
-        return method
 
     @property
     def _is_by_time(self) -> bool:
@@ -150,7 +143,7 @@ class HoldOut:
                     "rows of a file before theirs, so later traffic may give lower scores."
                 )
 
-    def _cut(self, to_cut: list[str]) -> tuple[Array, list[str], str]:
+    def _cut(self, to_cut: list[str]) -> tuple[Array, list[str], Method]:
         log = self.log
         split = log.schema.split
         is_training = log.parts == 0
@@ -161,14 +154,18 @@ class HoldOut:
                 raise InputError(
                     f"{self._whole.name!r} has too few values to hold some out; split by another"
                 )
-            return cut_at_random(rows, len(to_cut), self.seed), to_cut, f"by {self._whole.name}"
+            return (
+                cut_at_random(rows, len(to_cut), self.seed),
+                to_cut,
+                Method("column", f"by {self._whole.name}"),
+            )
         if self._is_by_time and log.clock:
             name = log.clock.column.name
             parts = cut_by_time(log.clock.at(is_training), len(to_cut), split)
             is_asked_for = split != Split()
             if parts is not None and (is_asked_for or is_usable(parts, rows.clicks, len(to_cut))):
                 self._note_time_split(log.clock, parts)
-                return parts, to_cut, f"by time ({name})"
+                return parts, to_cut, Method("time", f"by time ({name})")
             if is_asked_for:
                 raise InputError(f"{name!r} has too few distinct times before the cuts to fill every part")
             why = f" ({name} has too few distinct times)"
@@ -177,14 +174,18 @@ class HoldOut:
         if history := given_history(log):
             parts = self._cut_by_history(history, len(to_cut))
             if parts is not None:
-                return parts, to_cut, f"by each user's latest rows (the longest {history.name})"
+                return (
+                    parts,
+                    to_cut,
+                    Method("history", f"by each user's latest rows (the longest {history.name})"),
+                )
             self.warnings.append(
                 f"The split is random, so if {history.name!r} grows with each click, training rows hold "
                 "held-out clicks and the scores are too good. Pass --split-by with a time or the user."
             )
         if not why and rows.units is not None and rows.impressions is None:
             why = ", by request"
-        return cut_at_random(rows, len(to_cut), self.seed), to_cut, f"at random{why}"
+        return cut_at_random(rows, len(to_cut), self.seed), to_cut, Method("random", f"at random{why}")
 
     def _cut_by_history(self, history: Column, n_cuts: int) -> Array | None:
         log = self.log
@@ -210,14 +211,14 @@ class HoldOut:
                 f"{n_left_out:,} rows fall in the gap of {schema.split.gap} before a cut, and are not used."
             )
 
-    def _apply(self, cut: Array, to_cut: list[str], method: str) -> str:
+    def _apply(self, cut: Array, to_cut: list[str], method: Method) -> Method:
         log = self.log
         if to_cut:
             places = np.array([0, *map(PARTS.index, to_cut), LEFT_OUT], np.int8)
             log.parts[log.parts == 0] = places[cut]
         for part in {*self.tables, *to_cut}:
             if not (log.parts == PARTS.index(part)).any():
-                raise InputError(f"the split {method} leaves no {PART_TITLES[PARTS.index(part)]} rows")
+                raise InputError(f"the split {method.words} leaves no {PART_TITLES[PARTS.index(part)]} rows")
         order = np.argsort(log.parts, kind="stable")
         log.reorder(order[np.count_nonzero(log.parts == LEFT_OUT) :])
         for part in np.unique(log.parts):

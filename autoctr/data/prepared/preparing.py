@@ -74,7 +74,10 @@ def prepared_folder(cache: Path, key: str) -> Path:
 def prepare(
     source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None = None
 ) -> Prepared:
-    """The prepared data in `folder`, which is written first if it is absent or damaged."""
+    """The prepared data in `folder`, which is written first if it is absent or damaged.
+
+    What is ambiguous is not refused here, but kept in the facts' `objections`.
+    """
     _vector_files(schema)  # Refuses a missing one before any work is done.
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
@@ -98,8 +101,6 @@ def labelled_tables(source: Source, schema: Schema) -> dict[str, Table]:
 
 
 def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None) -> None:
-    # A refit is split by today's rules, however its model reads values.
-    is_format_1 = schema.format == 1 and layout is None
     if layout:
         schema = schema.replace(split=schema.split.replace(at=()))  # Those dates were the old rows'.
     tables = labelled_tables(source, schema)
@@ -115,10 +116,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
 
     hold_out = HoldOut(log, tables, seed, notes)
     to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in tables]
-    if is_format_1:
-        method = hold_out.split_as_format_1(to_cut)
-    else:
-        method = hold_out.split(to_cut, may_change_roles=layout is None)
+    method = hold_out.split(to_cut, may_change_roles=layout is None)
     n_train, n_valid, n_test = log.sizes
     if layout is None:
         settle_units(log)
@@ -129,6 +127,8 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         weights = log.rows.weights / log.rows.weights[:n_train].mean(dtype=np.float64)
         log.with_arrays(weights=weights.astype(np.float32))
     timeline = None if schema.format == 1 else (layout.encoder.timeline if layout else fit_timeline(log))
+    if log.clock and log.clock.column.role == "time":
+        save_array(folder, "times", np.asarray(hold_out.read(log.clock.column)))
     periods = None
     if log.clock and log.clock.holds_out_later_rows(n_train):
         periods = periods_of(log.clock.times[:n_train])
@@ -139,8 +139,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         log.schema, screening_notes = screen_columns(log.schema, log.spool.load, log.rows[:n_train], seed)
         notes += screening_notes
 
-    valid_labels = log.rows.labels[n_train : n_train + n_valid] if is_format_1 else None
-    fitter = Fitter(log, Outcomes(log.rows[:n_train], seed, periods, valid_labels), folder, layout)
+    fitter = Fitter(log, Outcomes(log.rows[:n_train], seed, periods), folder, layout)
     encoder = fitter.fit()
     fields = load_fields(folder, encoder)
     if timeline:
@@ -159,16 +158,16 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     parts = describe_parts(log, encoder.first(len(fields)), fields)
     ranked_within = log.schema.single("group") or log.schema.single("request")
     repeats = None if schema.single("impressions") else fitter.repeats.warning(n_train)
-    is_cut_by_rows = method.startswith("at random") and log.rows.units is None
+    is_cut_by_rows = method.kind == "random" and log.rows.units is None
     doubts = _doubts_of_lasting(encoder, fitter.leaks.column_aucs) if is_cut_by_rows else []
     facts = DataFacts(
-        format=1 if is_format_1 else FORMAT,
         n_train=n_train,
         n_valid=n_valid,
         n_test=n_test,
         click_rate=parts[0].click_rate,
         task=log.rows.task.kind,
-        split=method,
+        split=method.words,
+        split_kind=method.kind,
         seed=seed,
         parts=parts,
         ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,

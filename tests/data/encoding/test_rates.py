@@ -58,8 +58,6 @@ def test_a_backward_rate_is_dropped_even_where_validation_rows_agree():
     by_id, by_row = rates(outcomes(labels[:3000], None, 0), ids)
     assert not by_id.any()
     assert not by_row.any()
-    as_format_1 = Outcomes(Rows((), labels[:3000]), 0, format_1_valid_labels=labels[3000:])
-    assert rates(as_format_1, ids)[0].any()
 
 
 @given(st.integers(0, 199), st.integers(0, 99))
