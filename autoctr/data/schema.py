@@ -19,7 +19,7 @@ from autoctr.tasks.classes import MAX_CLASSES, Classes
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Kind, Task
 
-FORMAT = 2
+FORMAT = 3
 
 Role = Literal[
     "label",
@@ -87,6 +87,8 @@ class Column(Config):
     """Folds a category's or a list's values into this many, which bounds its vocabulary."""
     value_type: Literal["number", "flag", "time", "duration"] | None = None
     """What a category's or a list's values are, if not text. Each then has one key for all its spellings."""
+    exact: bool = False
+    """Whether letter case and leading zeros tell a category's values apart. Set where the data shows it."""
     duration_unit: Literal["s", "ms", "us", "ns"] | None = None
     """Marks a number as a duration, and gives the unit of cells that are plain numbers."""
     separator: str = Field("|", min_length=1)

@@ -1,0 +1,47 @@
+"""Finds long ids that have lost digits on their way through a float or a spreadsheet."""
+
+import shlex
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr.data.arrays import Array
+from autoctr.data.values.spellings import utf8_bytes
+from autoctr.data.values.text import CellError, is_list, matches, plain
+
+_WHOLE_LIMITS = {pa.float32(): 2.0**24, pa.float64(): 2.0**53}
+"""From here on, a float stands for several whole numbers."""
+_SIX_DIGITS = r"\d([.,]\d{2,5})[eE]\+(1[1-9]|[2-9]\d)"
+"""How spreadsheets and `%g` write a number of twelve digits or more."""
+_PAST_FLOAT64 = r"\d[.,]\d+[eE]\+?(1[6-9]|[2-9]\d)|\d{17,}[.,]0+"
+
+
+def are_rounded(cells: pa.Array) -> Array:
+    cells = plain(cells)
+    if cells.type in _WHOLE_LIMITS:
+        sizes = np.abs(cells.to_numpy(zero_copy_only=False))
+        return np.isfinite(sizes) & (sizes >= _WHOLE_LIMITS[cells.type])
+    if is_list(cells):
+        rows = pc.list_parent_indices(cells).to_numpy()[are_rounded(cells.flatten())]
+        return np.bincount(rows, minlength=len(cells)) > 0
+    if isinstance(cells, pa.StringArray) and _may_hold_floats(utf8_bytes(cells)):
+        return matches(cells, rf"^\s*-?({_SIX_DIGITS}|{_PAST_FLOAT64})\s*$")
+    return np.zeros(len(cells), bool)
+
+
+def refuse_rounded_ids(cells: pa.Array, name: str) -> None:
+    is_rounded = are_rounded(cells)
+    if is_rounded.any():
+        row = int(is_rounded.argmax())
+        raise CellError(
+            row,
+            "this id has lost digits, as long ids do in a spreadsheet, or in pandas beside a gap; keep the "
+            f"column as text, as in pd.read_csv(file, dtype={{{name!r}: str}}), "
+            f"or search with --drop {shlex.quote(name)}",
+        )
+
+
+def _may_hold_floats(content: bytes) -> bool:
+    """Far quicker than the pattern, and rules out most columns."""
+    return b"." in content or b"," in content
