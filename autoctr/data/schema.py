@@ -182,16 +182,24 @@ class Split(Config):
 
 
 class Join(Config):
-    """A side table, with one row for each value of a column."""
+    """A side table, with one row for each value of a column, or of several together."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     file: str
     """The side table, by a path from the schema file."""
-    column: str | None = None
-    """The data's column. Without it, the one column that both tables have."""
-    key: str | None = None
-    """The side table's column, if it has another name."""
+    column: str | tuple[str, ...] | None = None
+    """The data's column, or columns. Without it, those of both tables that tell this one's rows apart."""
+    key: str | tuple[str, ...] | None = None
+    """The side table's column, or columns, if their names are others."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,) if isinstance(self.column, str) else self.column or ()
+
+    @property
+    def side_columns(self) -> tuple[str, ...]:
+        return (self.key,) if isinstance(self.key, str) else self.key or self.columns
 
     @property
     def title(self) -> str:
