@@ -37,8 +37,8 @@ def refuse_rounded_ids(cells: pa.Array, name: str) -> None:
         raise CellError(
             row,
             "this id has lost digits, as long ids do in a spreadsheet, or in pandas beside a gap; keep the "
-            f"column as text, as in pd.read_csv(file, dtype={{{name!r}: str}}), "
-            f"or search with --drop {shlex.quote(name)}",
+            f"column as text, as in pd.read_csv(file, dtype={{{name!r}: str}}). Or search with "
+            f"--drop {shlex.quote(name)} or, if it holds no ids, --role {shlex.quote(f'{name}=number')}",
         )
 
 
