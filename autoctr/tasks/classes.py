@@ -1,5 +1,6 @@
 """The task of predicting which of several classes a row has. Each class has a logit."""
 
+import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,8 @@ class Classes(Task):
     """A label is its class's place among `names`, the commonest first. Other classes come after the last."""
 
     names: tuple[str, ...]
+    value_type: str | None = None
+    """`number` or `flag`, where the label held those and not text."""
 
     kind = "class"
     label_type = np.uint8
@@ -31,6 +34,13 @@ class Classes(Task):
     @property
     def width(self) -> int:
         return len(self.names)
+
+    @property
+    def values(self) -> Array:
+        """The classes in the type that the label had."""
+        if self.value_type not in ("number", "flag"):
+            return np.array(self.names)
+        return np.array([json.loads(name.lower()) for name in self.names])
 
     def marks(self, labels: Array) -> Array:
         return labels % 2

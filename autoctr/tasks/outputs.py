@@ -94,7 +94,7 @@ class Outputs:
         columns = {}
         for name, task, own in zip(self.names, self.tasks, self.split(predictions), strict=True):
             if isinstance(task, Classes):
-                columns[name] = np.array(task.names)[own.argmax(axis=1)]
+                columns[name] = task.values[own.argmax(axis=1)]
                 columns |= {f"{name}={value}": own[:, code] for code, value in enumerate(task.names)}
             else:
                 columns[name] = own

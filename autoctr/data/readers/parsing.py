@@ -112,15 +112,15 @@ def locating_errors(
     try:
         yield
     except CellError as error:
-        row = n_rows_before + error.row + 1
+        row = n_rows_before + error.row
         problem = error.problem
         if columns and isinstance(error, LabelError):
-            problem += f"; {explain_label(name, error.row, columns, is_first_row=row == 1)}"
+            problem += f"; {explain_label(name, error.row, columns, is_first_row=row == 0)}"
         elif columns and is_total_row(error.row, columns):
             problem += ". If this row holds totals, remove it"
-        elif columns and row == 1 and not table.is_in_memory:
+        elif columns and row == 0 and not table.is_in_memory:
             problem += ". If this row holds units, remove it"
-        raise InputError(f"{table.title}, data row {row}, column {name!r}: {problem}") from None
+        raise InputError(f"{table.place_of(row, name)}, column {name!r}: {problem}") from None
 
 
 def _require_columns(

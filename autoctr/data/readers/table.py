@@ -79,6 +79,10 @@ class Table(ABC):
         """The columns whose text may stand for numbers or flags, since the format does not tell."""
         return set()
 
+    def place_of(self, row: int, column: str) -> str:
+        """The file and the row that a user finds a cell in. `row` counts all the table's rows from 0."""
+        return f"{self.title}, data row {row + 1}"
+
     def with_parse_options(self, column: Column) -> Column:
         """The column, with what is known of how this table spells numbers and dates."""
         given = self.parse_options
