@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from autoctr.data.readers.parsing import with_notation
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column
-from autoctr.data.values.categories import FLAG_PAIRS, NUMBER_PATTERN, respelled_numbers
+from autoctr.data.values.categories import FLAG_PAIRS, NUMBER_PATTERN, needs_exact_keys, respelled_numbers
 from autoctr.data.values.lists import PRINTED_LIST, list_items
 from autoctr.data.values.notation import is_ambiguous, with_proven_notation
 from autoctr.data.values.numbers import DURATION_PATTERN, PLACEHOLDERS, is_duration
@@ -42,6 +42,8 @@ def with_details(column: Column, cells: pa.Array, table: Table) -> Column:
     if column.holds_lists:
         cells, _ = list_items(cells, column.separator)
     column = column.replace(value_type=_value_type(cells))
+    if column.value_type in (None, "number") and needs_exact_keys(cells):
+        column = column.replace(exact=True)
     if column.value_type == "time":
         as_time = with_notation(table, column.replace(role="time"), cells)
         return column.replace(day_first=as_time.day_first)

@@ -81,6 +81,7 @@ def linked(history: Column, columns: Sequence[Column]) -> Column:
     return history.replace(
         hash_buckets=category.hash_buckets,
         value_type=category.value_type,
+        exact=category.exact,
         day_first=category.day_first,
         **{key: source.name for key, source in sources.items()},
     )

@@ -112,15 +112,15 @@ def locating_errors(
     try:
         yield
     except CellError as error:
-        row = n_rows_before + error.row
+        row = n_rows_before + error.row + 1
         problem = error.problem
         if columns and isinstance(error, LabelError):
-            problem += f"; {explain_label(name, error.row, columns, is_first_row=row == 0)}"
+            problem += f"; {explain_label(name, error.row, columns, is_first_row=row == 1)}"
         elif columns and is_total_row(error.row, columns):
             problem += ". If this row holds totals, remove it"
-        elif columns and row == 0 and not table.is_in_memory:
+        elif columns and row == 1 and not table.is_in_memory:
             problem += ". If this row holds units, remove it"
-        raise InputError(f"{table.place_of(row, name)}, column {name!r}: {problem}") from None
+        raise InputError(f"{table.place_of(name, row)}: {problem}") from None
 
 
 def _require_columns(
@@ -139,10 +139,9 @@ def _require_columns(
                 f"joined by {column.separator!r}"
             )
         for join in schema.joins:
-            if join.column not in positions:
-                raise InputError(
-                    f"{table.title} has no column {join.column!r}, by which {join.title} is joined"
-                )
+            for key in join.columns:
+                if key not in positions:
+                    raise InputError(f"{table.title} has no column {key!r}, by which {join.title} is joined")
         used = set(positions.values())
         hint = suggest(column.name, [name for place, name in enumerate(table.names) if place not in used])
         raise InputError(

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -79,10 +79,6 @@ class Table(ABC):
         """The columns whose text may stand for numbers or flags, since the format does not tell."""
         return set()
 
-    def place_of(self, row: int, column: str) -> str:
-        """The file and the row that a user finds a cell in. `row` counts all the table's rows from 0."""
-        return f"{self.title}, data row {row + 1}"
-
     def with_parse_options(self, column: Column) -> Column:
         """The column, with what is known of how this table spells numbers and dates."""
         given = self.parse_options
@@ -94,6 +90,10 @@ class Table(ABC):
             return column.replace(day_first=given.date_order == "dmy")
         return column
 
+    def place_of(self, name: str, row: int) -> str:
+        """Where a user finds this column's cell. Rows count from 1."""
+        return f"{self.title}, data row {row}, column {name!r}"
+
     def head(self, n_rows: int) -> pa.RecordBatch:
         batches: list[pa.RecordBatch] = []
         for batch in filter(len, self.batches()):
@@ -102,7 +102,7 @@ class Table(ABC):
                 break
         if not batches:
             raise InputError(f"{self.title} is empty: it has no rows")
-        columns = [_joined(chunks) for chunks in zip(*(batch.columns for batch in batches), strict=True)]
+        columns = [concatenated(chunks) for chunks in zip(*(batch.columns for batch in batches), strict=True)]
         return pa.record_batch(columns, names=self.names).slice(0, n_rows)
 
 
@@ -189,7 +189,7 @@ def _json_cells(cells: pa.Array) -> pa.Array:
     return cells if is_number or pa.types.is_boolean(kind) or pa.types.is_nested(kind) else to_text(cells)
 
 
-def _joined(chunks: tuple[pa.Array, ...]) -> pa.Array:
+def concatenated(chunks: Sequence[pa.Array]) -> pa.Array:
     """Joins a column's chunks. The files of one table may store it in different types; as text they agree."""
     if len({chunk.type for chunk in chunks}) == 1:
         return pa.concat_arrays(chunks)

@@ -51,6 +51,9 @@ class NestedTable(Table):
     def untyped_names(self) -> set[str]:
         return self._table.untyped_names()
 
+    def place_of(self, name: str, row: int) -> str:
+        return self._table.place_of(name, row)
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         n_rows_before = 0
         for batch in self._table.batches():

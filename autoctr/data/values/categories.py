@@ -1,6 +1,7 @@
 """Reads categories as keys. Each value has one key, whatever type stored it."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -8,7 +9,8 @@ from autoctr.data.arrays import Array
 from autoctr.data.schema import Column
 from autoctr.data.values.keys import MISSING_KEY, scramble, text_keys
 from autoctr.data.values.numbers import DURATION_PATTERN, written_seconds
-from autoctr.data.values.text import matches, plain_digits, spell_each, to_text, to_words
+from autoctr.data.values.spellings import is_ascii, repaired
+from autoctr.data.values.text import each_once, matches, plain_digits, spell_each, to_text, to_words
 from autoctr.data.values.times import DATE_PATTERN, read_written_times
 
 FLAG_PAIRS = (("1", "0"), ("true", "false"), ("yes", "no"), ("t", "f"), ("y", "n"))
@@ -17,6 +19,8 @@ NUMBER_PATTERN = r"^-?(0|[1-9]\d*)(\.\d+|(\.\d+)?e[+-]\d\d?|\.\d+e\d\d?|,\d\d?)?
 
 _FLAG_WORDS = pa.array([word for pair in FLAG_PAIRS for word in pair])
 _FLAG_DIGITS = pa.array(["1", "0"] * len(FLAG_PAIRS))
+_MIXED_CASE_ID = r"^\S*[a-z][A-Z]\S*$"
+_MIN_MIXED_CASE_IDS = 100
 _MIN_WIDENED_LENGTH = 12
 _FLOAT64_WHOLE_LIMIT = 2**53
 
@@ -31,13 +35,28 @@ def to_categories(cells: pa.Array, column: Column) -> Array:
     )
     if column.value_type and not are_digits:
         text = _respelled(text, column)
-    return to_keys(text, column.hash_buckets)
+    return to_keys(text, column.hash_buckets, exact=column.exact)
 
 
-def to_keys(cells: pa.Array, n_buckets: int | None = None) -> Array:
-    """The keys of the cells as they are written, folded into `n_buckets` if that is given."""
-    keys = text_keys(to_text(cells))
+def to_keys(cells: pa.Array, n_buckets: int | None = None, *, exact: bool = True) -> Array:
+    """The keys of the cells, folded into `n_buckets` if that is given.
+
+    Unless they are `exact`, letter case, leading zeros, Unicode form and a mistaken encoding do not count.
+    """
+    text = to_text(cells)
+    if not exact and not is_ascii(text):
+        text = pc.utf8_lower(repaired(text))
+    keys = text_keys(text, folds=not exact)
     return keys if n_buckets is None else np.where(keys == MISSING_KEY, keys, scramble(keys) % n_buckets + 1)
+
+
+def needs_exact_keys(cells: pa.Array) -> bool:
+    """Whether two values differ only in letter case or leading zeros, or may, as ids such as `aX3k` do."""
+    text = to_text(each_once(cells))
+    if len(text) >= _MIN_MIXED_CASE_IDS and matches(text, _MIXED_CASE_ID).mean() > 0.5:
+        return True
+    as_written = to_keys(text if is_ascii(text) else repaired(text))
+    return len(pd.unique(to_keys(text, exact=False))) < len(pd.unique(as_written))
 
 
 def _respelled(text: pa.StringArray, column: Column) -> pa.StringArray:

@@ -12,6 +12,7 @@ from autoctr.data.values.counts import to_counts
 from autoctr.data.values.labels import label_words, to_labels
 from autoctr.data.values.lists import LIST_LENGTH, to_lists
 from autoctr.data.values.numbers import to_model_numbers, to_numbers, to_weights
+from autoctr.data.values.rounded_ids import refuse_rounded_ids
 from autoctr.data.values.text import CellError, is_list, plain, to_text, to_words
 from autoctr.data.values.times import to_times
 
@@ -35,6 +36,7 @@ Values = Array | Ragged
 """A typed column: keys, numbers, seconds, labels, weights, or lists of keys."""
 Parser = Callable[[pa.Array, Column], Values]
 
+_ROLES_OF_IDS = ("category", "group", "request", "list", "history")
 _PARSERS: dict[str, Parser] = {
     "category": to_categories,
     "label": to_labels,
@@ -56,5 +58,9 @@ _FORMAT_1_PARSERS: dict[str, Parser] = _PARSERS | {
 
 def parse_cells(cells: pa.Array, column: Column, schema_format: int = FORMAT) -> Values:
     """Reads the cells as the column's role says. A role with no parser of its own holds categories."""
+    if schema_format < 3:
+        column = column.replace(exact=True)
+    elif column.role in _ROLES_OF_IDS:
+        refuse_rounded_ids(cells, column.name)
     parsers = _FORMAT_1_PARSERS if schema_format == 1 else _PARSERS
     return parsers.get(column.role, parsers["category"])(cells, column)

@@ -51,8 +51,21 @@ def _end_of_whole_number(data: Array, start: int, end: int) -> int:
     return dot
 
 
+@kernel()
+def _start_of_whole_number(data: Array, start: int, end: int) -> int:
+    """Finds where `007` starts without its zeros. Other text, `00a` too, starts at `start`."""
+    first = start
+    while first < end - 1 and data[first] == _ZERO:
+        first += 1
+    if first > start:
+        for position in range(first, end):
+            if not _ZERO <= data[position] <= _NINE:
+                return start
+    return first
+
+
 @kernel(nogil=True)
-def _hash_cells(offsets: Array, data: Array, words: Array, keys_of_words: Array) -> Array:
+def _hash_cells(offsets: Array, data: Array, words: Array, keys_of_words: Array, folds: bool) -> Array:
     keys = np.zeros(len(offsets) - 1, np.uint64)
     for row in range(len(keys)):
         start = offsets[row]
@@ -63,7 +76,9 @@ def _hash_cells(offsets: Array, data: Array, words: Array, keys_of_words: Array)
             end -= 1
         if start == end:
             continue
-        keys[row] = _hash_bytes(data, start, _end_of_whole_number(data, start, end), False)
+        last = _end_of_whole_number(data, start, end)
+        first = _start_of_whole_number(data, start, last) if folds else start
+        keys[row] = _hash_bytes(data, first, last, folds)
         may_be_known_word = end - start <= _LONGEST_WORD and data[end - 1] > _NINE
         if may_be_known_word:
             folded = _hash_bytes(data, start, end, True)
@@ -86,8 +101,11 @@ _WORD_KEYS |= {_fnv(word): _fnv(word) for word in ("true", "false")}
 _WORDS, _KEYS_OF_WORDS = np.array([list(_WORD_KEYS), list(_WORD_KEYS.values())], np.uint64)
 
 
-def text_keys(text: pa.StringArray) -> Array:
-    """Returns each cell's key. Outer spaces do not count, and `3.0` is `3`; `007` and `1e5` are kept."""
+def text_keys(text: pa.StringArray, *, folds: bool = False) -> Array:
+    """Returns each cell's key. Outer spaces do not count, and `3.0` is `3`; `1e5` is kept.
+
+    If it `folds`, nor do the case of ASCII letters and the zeros of `007`.
+    """
     if text.null_count:
         text = text.fill_null("")
     if not len(text):
@@ -98,7 +116,7 @@ def text_keys(text: pa.StringArray) -> Array:
     # Arrow's buffers are writable or not by their origin, and Numba would compile for each mix.
     bounds.flags.writeable = False
     characters.flags.writeable = False
-    return _hash_cells(bounds, characters, _WORDS, _KEYS_OF_WORDS)
+    return _hash_cells(bounds, characters, _WORDS, _KEYS_OF_WORDS, folds)
 
 
 def scramble(keys: Array) -> Array:
