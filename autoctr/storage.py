@@ -202,10 +202,6 @@ def remove_folder(folder: Path) -> None:
     _remove(folder.rename(_draft_of(folder)))
 
 
-def is_draft(path: Path) -> bool:
-    return path.name.startswith(_UNFINISHED)
-
-
 def _draft_of(target: Path) -> Path:
     return target.with_name(f"{_UNFINISHED}{uuid.uuid4().hex[:8]}-{target.name}")
 

@@ -31,11 +31,17 @@ def checked_name(name: str) -> str:
 
 
 def search_folder(name: str) -> Path:
-    return home() / "searches" / checked_name(name)
+    return _folder_in(home() / "searches", name)
 
 
 def refit_folder(name: str) -> Path:
-    return home() / "models" / checked_name(name)
+    return _folder_in(home() / "models", name)
+
+
+def _folder_in(parent: Path, name: str) -> Path:
+    """A folder that is there may have any name, such as the `shop copy` that a file manager gives."""
+    is_there = any(path.name == name for path in parent.glob("[!.]*"))
+    return parent / (name if is_there else checked_name(name))
 
 
 def refit_rows_folder(name: str) -> Path:

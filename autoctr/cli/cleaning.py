@@ -11,11 +11,17 @@ from autoctr.errors import InputError
 app = typer.Typer()
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
-Clear = Annotated[bool, typer.Option("--clear", help="Remove all but the rows of unfinished searches.")]
+Clear = Annotated[
+    bool, typer.Option("--clear", help="Remove all but the rows of unfinished searches, and those in use.")
+]
 
 
 def _megabytes(n_bytes: int) -> str:
     return f"{n_bytes / 1e6:,.1f} MB"
+
+
+def _kept(need: str | None) -> str:
+    return f"kept: {need}" if need else ""
 
 
 @app.command(epilog="Example: autoctr delete demo")
@@ -39,22 +45,22 @@ def delete(name: options.Name, yes: Yes = False) -> None:
 @app.command(epilog="Example: autoctr cache --clear")
 def cache(clear: Clear = False) -> None:
     """Show the prepared rows that are cached, or clear them."""
-    from autoctr.api.cleaning import cache_entries, clear_cache
+    from autoctr.api.cleaning import cache_entries, clear_cache, finish_deletions
     from autoctr.api.home import cache_folder
     from autoctr.cli.tables import console_on, table
 
     if clear:
-        print(f"Freed {_megabytes(clear_cache())}.")
+        print(f"Freed {_megabytes(clear_cache())}.", *finish_deletions())
     entries = cache_entries()
     print(f"{cache_folder()} holds {_megabytes(sum(entry.n_bytes for entry in entries))}.")
     rows = [
-        [", ".join(own.used_by), _megabytes(own.n_bytes), "kept: unfinished" if own.is_needed else ""]
-        for own in entries
-        if own.used_by
+        [", ".join(entry.used_by) or "(no search)", _megabytes(entry.n_bytes), _kept(entry.need)]
+        for entry in entries
+        if entry.used_by or entry.need
     ]
-    if unused := [entry.n_bytes for entry in entries if not entry.used_by]:
+    if unused := [entry.n_bytes for entry in entries if not (entry.used_by or entry.need)]:
         rows.append(["(no search)", _megabytes(sum(unused)), ""])
     if rows:
         console_on(sys.stdout).print(table(["the rows of", ">size", ""], rows))
-    if not all(entry.is_needed for entry in entries):
+    if not all(entry.need for entry in entries):
         print("Clear it with: autoctr cache --clear")

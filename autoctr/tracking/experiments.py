@@ -29,6 +29,12 @@ def find_experiment(client: "MlflowClient", title: str) -> "Experiment | None":
     return experiment if experiment and experiment.lifecycle_stage == "active" else None
 
 
+def experiments_of(client: "MlflowClient", title: str, search_id: str) -> set[str]:
+    """Return the ids of a search's experiments. A renamed search has one for each name that it ran under."""
+    with_view = client.search_experiments(filter_string=f"tags.`{_view_tag(search_id)}` LIKE '%'")
+    return {found.experiment_id for found in (find_experiment(client, title), *with_view) if found}
+
+
 def open_experiment(client: "MlflowClient", home: Path, title: str, folder: str) -> str:
     """Return the id of the experiment with this title, which is made if need be."""
     name = experiment_name(title)
@@ -66,12 +72,16 @@ def save_view(client: "MlflowClient", experiment_id: str, manifest: Manifest) ->
         "columnOrder": columns,
         "columnWidths": {"tags.`role`": 180},
     }
-    client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{manifest.id}", json.dumps(view))
+    client.set_experiment_tag(experiment_id, _view_tag(manifest.id), json.dumps(view))
 
 
 def view_page(experiment_id: str, manifest: Manifest) -> str:
     """Return the UI's page for the view that `save_view` stored."""
     return f"experiments/{experiment_id}/runs?viewStateShareKey={manifest.id}"
+
+
+def _view_tag(search_id: str) -> str:
+    return f"mlflow.sharedViewState.{search_id}"
 
 
 def _free_name(client: "MlflowClient", deleted: "Experiment") -> None:

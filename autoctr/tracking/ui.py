@@ -70,7 +70,8 @@ def _first_page(home: Path, searches: Sequence[Record]) -> str:
                 experiment = find_experiment(client, manifest.name)
                 if experiment is None:
                     continue
-                if record.is_running:  # Its driver is the only writer of its runs.
+                # A driver is the only writer of its runs, and a copied folder's runs are its original's.
+                if record.is_running or manifest.name != record.folder.name:
                     save_view(client, experiment.experiment_id, manifest)
                 else:
                     Mirror(client, home, manifest).log_scores(record.summary(), record.findings())

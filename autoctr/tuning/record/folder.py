@@ -129,7 +129,7 @@ class Record:
         result = unless_damaged(self.read, Result)
         trials = unless_damaged(self.trial_summaries, metric) or ()
         summary = Summary(
-            name=manifest.name,
+            name=self.folder.name,
             state="running" if self.is_running else "interrupted",
             data=manifest.data,
             metric=metric,
