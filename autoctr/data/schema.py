@@ -91,6 +91,8 @@ class Column(Config):
     """Whether letter case and leading zeros tell a category's values apart. Set where the data shows it."""
     duration_unit: Literal["s", "ms", "us", "ns"] | None = None
     """Marks a number as a duration, and gives the unit of cells that are plain numbers."""
+    has_text: bool = False
+    """Whether training met text among a number's or a time's cells. Such a cell is a missing value."""
     separator: str = Field("|", min_length=1)
     """What stands between the values of a list."""
     max_length: int | None = Field(None, ge=1, le=MAX_LIST_LENGTH)
@@ -146,7 +148,7 @@ class Column(Config):
     def predicted_as(self) -> Task:
         """What is predicted when this column is a label."""
         if self.task == "class":
-            return Classes(self.classes)
+            return Classes(self.classes, self.value_type)
         return Amount(self.unit or 1) if self.task == "amount" else BINARY
 
     @property
