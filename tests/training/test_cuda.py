@@ -1,3 +1,5 @@
+from typing import get_args
+
 import pytest
 import torch
 
@@ -7,9 +9,15 @@ from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
 from autoctr.storage import Store
 from autoctr.training.loop import Training
-from autoctr.training.recipe import Runtime
+from autoctr.training.metrics import scores
+from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.run import RunOptions
-from tests.support import click_log, prepare_data, spec_and_recipe
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.trials.trial import Completed, TrialPlan, run_trial
+from tests.retrieval import ITEMS, event_log, prepare_events
+from tests.support import click_log, outcome_log, prepare_data, request_log, shop_log, spec_and_recipe
 from tests.teams import run_team
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -74,6 +82,48 @@ def test_a_replayed_graph_equals_eager_steps_while_the_rate_changes(penalty, tmp
         run.finish()
     assert runs[1]._stepper._graph is not None
     assert runs[1].valid_logits() == pytest.approx(runs[0].valid_logits(), abs=0.01)
+
+
+def assert_same_trial_on_gpu(data, folder, metric, tolerance, **parameters):
+    """The whole trial, since it stores and times its model after it has trained."""
+    settings = TrialSettings.from_parameters({"mlp.width": 16, "learning_rate": 0.02} | parameters)
+    plan = TrialPlan(number=0, seed=0, learner=settings.learner(data, Findings()))
+    losses = []
+    for device in ("gpu", "cpu"):
+        store = Store(folder / device)
+        *_, last = run_trial(plan, data, store, RunOptions(metric=metric, runtime=Runtime(device=device)))
+        assert isinstance(last, Completed), last
+        losses.append(scores(data.valid, TrialFiles(store, 0).predictor().logits(data.valid)).loss(metric))
+    assert losses[0] == pytest.approx(losses[1], abs=tolerance)
+
+
+@pytest.mark.parametrize("optimiser", get_args(Recipe.model_fields["optimiser"].annotation))
+def test_a_gpu_trial_with_each_optimiser(optimiser, data, tmp_path):
+    assert_same_trial_on_gpu(data, tmp_path, "logloss", 0.02, optimiser=optimiser)
+
+
+@pytest.mark.parametrize("encoder", ["sum", "mean", "recent", "din", "dien", "transformer"])
+def test_a_gpu_trial_with_each_history_encoder(encoder, tmp_path):
+    data = prepare_data(shop_log(), tmp_path).dataset
+    assert_same_trial_on_gpu(data, tmp_path, "logloss", 0.05, **{"history.encoder": encoder})
+
+
+@pytest.mark.parametrize("sharing", ["bottom", "mmoe", "ple"])
+def test_a_gpu_trial_with_a_label_of_each_kind(sharing, tmp_path):
+    labels = {"label": "click", "other_labels": ["bought", "spend", "shelf"]}
+    data = prepare_data(outcome_log(), tmp_path, **labels).dataset
+    assert_same_trial_on_gpu(data, tmp_path, "logloss", 0.02, sharing=sharing)
+
+
+def test_a_gpu_trial_with_the_listwise_loss(tmp_path):
+    data = prepare_data(request_log(appeal=2), tmp_path, request="x7").dataset
+    assert_same_trial_on_gpu(data, tmp_path, "logloss", 0.02, listwise=0.5)
+
+
+@pytest.mark.parametrize("model", ["two_towers", "sasrec", "tdm"])
+def test_a_gpu_trial_of_retrieval(model, tmp_path):
+    data = prepare_events(event_log(), tmp_path, order="step", join=ITEMS).dataset
+    assert_same_trial_on_gpu(data, tmp_path, "ndcg", 0.05, model=model, embedding_size=16, batch_size=256)
 
 
 def work(team, data_folder, folder):

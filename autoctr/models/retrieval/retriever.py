@@ -45,12 +45,13 @@ class Retriever(TableNetwork):
     """Each item's share of the training events."""
     recent_shares: Tensor
     """The same among the latest events, by which a user with no events is served."""
+    _keys: Tensor | None
 
     def __init__(self, spec: NetworkSpec, n_nodes: int = 1) -> None:
         super().__init__(spec)
         assert spec.retrieval is not None
         self.settings = spec.retrieval
-        self._keys: Tensor | None = None
+        self.register_buffer("_keys", None, persistent=False)  # A buffer, to leave a GPU with the weights.
         self.n_items = spec.fields[ITEM].ids - 1
         sizes = [self.n_items + 1, spec.fields[USER_TRAITS].tokens, spec.retrieval.n_item_traits + 1, n_nodes]
         self.embedding = Embedding(tuple(FieldSize(ids=size) for size in sizes), spec.embedding_size, 0)
