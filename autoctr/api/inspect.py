@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
+from autoctr.api.cache import holding
 from autoctr.api.home import cache_folder
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
@@ -64,8 +65,9 @@ def inspect_data(
         raise InputError(f"the schema is YAML, so {output} must end in .yaml")
     reading = read_data(data, options, observer)
     observer.stage("Preparing the data")
-    folder = prepared_folder(cache_folder(), data_key(reading.source, reading.schema, seed))
-    prepared = prepare(reading.source, reading.schema, seed, folder)
+    key = data_key(reading.source, reading.schema, seed)
+    with holding(key):
+        prepared = prepare(reading.source, reading.schema, seed, prepared_folder(cache_folder(), key))
     schema = prepared.encoder.schema
     if output:
         with staged(output) as draft:

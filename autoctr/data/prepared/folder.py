@@ -26,6 +26,7 @@ from autoctr.data.prepared.facts import FORMAT, DataFacts
 from autoctr.data.prepared.field_files import load_fields, restored_keys, save_field
 from autoctr.data.readers.table import ArrowTable
 from autoctr.data.sampling import sample_of
+from autoctr.data.schema import Column
 from autoctr.data.values.keys import cross_keys
 from autoctr.errors import InputError
 from autoctr.storage import staged
@@ -125,6 +126,11 @@ class Prepared:
     def times(self) -> Array | None:
         """Each row's time in seconds since 1970, or NaN, if the log has the time of each event."""
         return map_if_saved(self.folder, "times")
+
+    @property
+    def clock(self) -> Column | None:
+        """The column that `times` are from."""
+        return self.encoder.timeline.column if self.encoder.timeline else self.facts.clock
 
     def timed_parts(self, sizes: Sequence[int]) -> TimedParts | None:
         """The rows in parts of these sizes, if the encoder has a timeline."""

@@ -127,8 +127,9 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         weights = log.rows.weights / log.rows.weights[:n_train].mean(dtype=np.float64)
         log.with_arrays(weights=weights.astype(np.float32))
     timeline = None if schema.format == 1 else (layout.encoder.timeline if layout else fit_timeline(log))
-    if log.clock and log.clock.column.role == "time":
-        save_array(folder, "times", np.asarray(hold_out.read(log.clock.column)))
+    clock = log.clock.column if log.clock and log.clock.column.role == "time" else None
+    if clock:
+        save_array(folder, "times", np.asarray(hold_out.read(clock)))
     periods = None
     if log.clock and log.clock.holds_out_later_rows(n_train):
         periods = periods_of(log.clock.times[:n_train])
@@ -168,6 +169,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         task=log.rows.task.kind,
         split=method.words,
         split_kind=method.kind,
+        clock=clock,
         seed=seed,
         parts=parts,
         ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,
