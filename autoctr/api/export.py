@@ -6,23 +6,15 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
-from autoctr.api.finding_models import model_folder
+from autoctr.api.finding_models import model_folder, with_metric
 from autoctr.api.home import home
 from autoctr.api.load import ModelName
-from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
-from autoctr.serving.folder import (
-    MODEL_FILE,
-    choices_in,
-    load_encoder,
-    load_examples,
-    load_model,
-    require_agreement,
-    write_models,
-)
+from autoctr.serving.folder import MODEL_FILE, choices_in, load_model, require_agreement, write_models
 from autoctr.serving.model import Model
-from autoctr.serving.observed import OBSERVED_FILE
+from autoctr.serving.onnx_layout import onnx_inputs
+from autoctr.serving.probes import probe_rows, probes_for
 from autoctr.serving.recommender import Recommender
 from autoctr.storage import staged
 from autoctr.tracking.registry import checked_registry_name as checked_registry_name
@@ -48,76 +40,77 @@ def export(
     format = format.lower()
     if format not in _FORMATS:
         raise InputError(f"unknown format {format!r}; {suggest(format, _FORMATS)}")
-    with _folder_of(model, choice) as source, leaving_host_alone():
-        _require_free(target, source)
-        _write_checked(source, choice, format, target)
+    with leaving_host_alone():
+        if not isinstance(model, Model):
+            with model_folder(model, choice) as source:
+                _require_free(target, source)
+                choice, model = _chosen(model, source, choice)
+        elif choice or model.examples is None:
+            raise InputError("a model is exported as `autoctr.load` gave it, so pass `choice` to that")
+        else:
+            _require_free(target)
+        _write_checked(model.copy(), choice or "winner", format, target)
     return target
 
 
-@contextmanager
-def _folder_of(model: ModelName, choice: str | None) -> Iterator[Path]:
-    if not isinstance(model, Model):
-        with model_folder(model, choice) as folder:
-            yield folder
-        return
-    if choice or model.examples is None:
-        raise InputError("a model is exported as `autoctr.load` gave it, so pass `choice` to that")
-    with tempfile.TemporaryDirectory() as scratch:
-        write_models(Path(scratch) / "model", {"winner": model}, model.examples)
-        yield Path(scratch) / "model"
+def register_model(model: str | PathLike[str], name: str, choice: str | None = None) -> str:
+    with model_folder(model, choice) as source, leaving_host_alone():
+        choice, loaded = _chosen(model, source, choice)
+        with _alone(loaded, choice) as alone:
+            return register(alone, checked_registry_name(name), home())
 
 
-def _write_checked(source: Path, choice: str | None, format: str, target: Path) -> None:
-    examples, expected = load_examples(source, choice)
-    if format == "onnx" and load_encoder(source).catalogue:
+def _chosen(name: str | PathLike[str], source: Path, choice: str | None) -> tuple[str, Model]:
+    return choice or choices_in(source)[0], with_metric(load_model(source, choice), name)
+
+
+def _write_checked(model: Model, choice: str, format: str, target: Path) -> None:
+    if format == "onnx" and model.encoder.catalogue:
         raise InputError(f"a retrieval model has no ONNX graph; its folder has {_VECTORS_FILE} for an index")
-    if (source / OBSERVED_FILE).exists():  # Its stored probabilities are from before those outcomes.
-        with _alone(source, choice) as alone:
-            _write_checked(alone, None, format, target)
-        return
     with staged(target) as draft:
         if format == "mlflow":
             from autoctr.tracking.packaging import save_mlflow_model
 
-            with _alone(source, choice) as alone:
+            with _alone(model, choice) as alone:
                 save_mlflow_model(alone, draft)
             written = draft / "artifacts" / "model"
         else:
-            _write_alone(source, choice, draft)
+            _write_alone(model, choice, draft)
             written = draft
-        loaded = load_model(written)
-        require_agreement(loaded.predict_table(examples), expected, "the exported model")
+        loaded = load_model(written)  # This checks it against the predictions that `model` gave.
         if isinstance(loaded, Recommender) and loaded.has_vectors:
             loaded.item_vectors().to_parquet(draft / _VECTORS_FILE, index=False)
         if format == "onnx":
-            from autoctr.serving.onnx_graph import run_onnx, write_onnx
-
-            # Traced on other rows than it is checked on, so that a size baked into the graph shows.
-            write_onnx(loaded, ArrowTable(examples.content[:7]), draft)
-            require_agreement(run_onnx(draft, loaded.onnx_inputs_of(examples)), expected, "the ONNX graph")
+            _write_graph(loaded, draft)
 
 
-def register_model(model: str | PathLike[str], name: str, choice: str | None = None) -> str:
-    with model_folder(model, choice) as source, leaving_host_alone(), _alone(source, choice) as alone:
-        return register(alone, checked_registry_name(name), home())
+def _write_graph(model: Model, folder: Path) -> None:
+    from autoctr.serving.onnx_graph import run_onnx, write_onnx
+
+    # Traced on other rows than it is checked on, so that a size baked into the graph shows.
+    assert model.examples is not None
+    write_onnx(model, model.examples, folder)
+    rows = probe_rows(model.encoder, probes_for(model))
+    found = run_onnx(folder, onnx_inputs(rows, [part.predictor for part in model.parts]))
+    require_agreement(found, model.predictions(rows), "the ONNX graph")
 
 
-def _require_free(target: Path, source: Path) -> None:
-    if target.is_relative_to(source.resolve()) or target.is_relative_to((home() / "searches").resolve()):
+def _require_free(target: Path, *sources: Path) -> None:
+    if any(target.is_relative_to(folder.resolve()) for folder in (*sources, home() / "searches")):
         raise InputError(f"{target} is inside a model's or a search's own folder; choose another")
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         holds = "holds a model already" if (target / MODEL_FILE).exists() else "is not an empty folder"
         raise InputError(f"{target} {holds}; choose another folder, or remove this one")
 
 
-def _write_alone(source: Path, choice: str | None, folder: Path) -> None:
-    models = {choice or choices_in(source)[0]: load_model(source, choice)}
-    write_models(folder, models, load_examples(source, choice)[0])
+def _write_alone(model: Model, choice: str, folder: Path) -> None:
+    assert model.examples is not None
+    write_models(folder, {choice: model}, model.examples)
 
 
 @contextmanager
-def _alone(source: Path, choice: str | None) -> Iterator[Path]:
+def _alone(model: Model, choice: str) -> Iterator[Path]:
     """Yield a temporary folder that holds this model and no other."""
     with tempfile.TemporaryDirectory() as scratch:
-        _write_alone(source, choice, Path(scratch) / "model")
+        _write_alone(model, choice, Path(scratch) / "model")
         yield Path(scratch) / "model"

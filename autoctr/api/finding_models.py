@@ -20,6 +20,7 @@ from autoctr.data.prepared.folder import Prepared, is_intact
 from autoctr.data.prepared.preparing import prepared_folder
 from autoctr.errors import InputError, suggest
 from autoctr.serving.folder import MODEL_FILE, write_models
+from autoctr.serving.model import Model
 from autoctr.storage import Store
 
 
@@ -32,6 +33,15 @@ def model_folder(model: str | PathLike[str], choice: str | None = None) -> Itera
     with tempfile.TemporaryDirectory() as scratch:
         _write_best_so_far(str(model), choice, Path(scratch) / "model")
         yield Path(scratch) / "model"
+
+
+def with_metric(model: Model, name: str | PathLike[str]) -> Model:
+    """A model of format 1 or 2 does not know its metric, but the search or the refit of this name does."""
+    if model.lineage.metric is None and str(name) in known_names():
+        from autoctr.api.show import show
+
+        model.lineage = model.lineage.replace(metric=show(str(name)).metric)
+    return model
 
 
 def prepared_rows_of(name: str) -> Prepared | None:
@@ -71,6 +81,7 @@ def stored_folder(model: str | PathLike[str]) -> Path | None:
 
 def _write_best_so_far(name: str, choice: str | None, folder: Path) -> None:
     # A finished model loads without the search's code, and so without Optuna.
+    from autoctr.api.cache import holding_rows_of
     from autoctr.tuning.finishing.so_far import models_so_far
     from autoctr.tuning.record.folder import Record
     from autoctr.tuning.record.manifest import Manifest
@@ -82,12 +93,13 @@ def _write_best_so_far(name: str, choice: str | None, folder: Path) -> None:
         raise InputError(f"the search {name!r} gets its light net only at its end; {advice}")
     manifest = record.read(Manifest)
     assert manifest is not None
-    record.remote = Store(manifest.storage) / name if manifest.storage else None
-    prepared = None if summary.damage else prepared_rows_of(name)
-    models = models_so_far(record, summary, manifest, prepared) if prepared else {}
-    if not (prepared and models):
-        raise InputError(f"the search {name!r} has no model yet; {advice}")
-    write_models(folder, models, prepared.examples)
+    record.remote = Store(manifest.storage) / manifest.name if manifest.storage else None
+    with holding_rows_of(name):
+        prepared = None if summary.damage else prepared_rows_of(name)
+        models = models_so_far(record, summary, manifest, prepared) if prepared else {}
+        if not (prepared and models):
+            raise InputError(f"the search {name!r} has no model yet; {advice}")
+        write_models(folder, models, prepared.examples)
     n_ended = sum(trial.state != "running" for trial in summary.trials)
     warnings.warn(
         f"The search {name!r} has not finished. This is its best model after {n_ended} of "

@@ -162,7 +162,7 @@ def export(
 
     register = register and checked_registry_name(register)
     written = autoctr.export(model, folder, choice=_choice(single, light), format=format)
-    print(f"Wrote {written}. On the example rows it predicts what the search did.")
+    print(f"Wrote {written}. On made-up rows it predicts what the search did.")
     if register:
         print(f"Registered it as {register_model(written, register)}")
 

@@ -7,8 +7,10 @@ import numpy as np
 from autoctr.data.arrays import Array, Ragged, Rows
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.readers.parsing import Values, parse_table
-from autoctr.data.readers.table import ArrowTable, Table
+from autoctr.data.readers.table import Table
 from autoctr.errors import InputError
+from autoctr.serving.shares import Shares
+from autoctr.serving.typical import typical_values
 
 BASE = "(base)"
 MAX_COLUMNS = 500
@@ -22,7 +24,9 @@ class Explainer:
     Each order is also taken backwards, which shares out what two columns do together exactly.
     """
 
-    def __init__(self, encoder: Encoder, logits_of: Callable[[Rows], Array], examples: ArrowTable) -> None:
+    def __init__(
+        self, encoder: Encoder, logits_of: Callable[[Rows], Array], expected: Mapping[str, Shares]
+    ) -> None:
         n_columns = len(encoder.columns)
         if n_columns > MAX_COLUMNS:
             raise InputError(
@@ -31,10 +35,8 @@ class Explainer:
         self.names = [BASE, *(column.name for column in encoder.columns)]
         self._encoder = encoder
         self._logits_of = logits_of
-        self._examples = next(
-            parse_table(ArrowTable(examples.content.combine_chunks()), encoder.schema, encoder.columns)
-        )
-        self._starts = np.tile(np.linspace(0, len(examples.content) - 1, _N_TYPICAL_ROWS, dtype=int), 2)
+        self._typical = typical_values(encoder, expected, _N_TYPICAL_ROWS)
+        self._starts = np.tile(np.arange(_N_TYPICAL_ROWS), 2)
         forwards = np.random.default_rng(0).random((_N_TYPICAL_ROWS, n_columns)).argsort(axis=1)
         self._steps = np.concatenate([forwards, n_columns - 1 - forwards])
         """[paths, columns]: the step at which each column takes the row's own value."""
@@ -57,7 +59,7 @@ class Explainer:
         mixed = {}
         for name, steps in zip(self.names[1:], self._steps.T, strict=True):
             is_own = steps[:, None] < np.arange(n_columns + 1)
-            mixed[name] = _joined(parsed[name], self._examples[name])[
+            mixed[name] = _joined(parsed[name], self._typical[name])[
                 np.where(is_own, own_rows, typical_rows).ravel()
             ]
         n_mixed = n_rows * n_paths * (n_columns + 1)

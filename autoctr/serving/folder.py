@@ -1,10 +1,12 @@
 """The folder that holds a model: JSON, safetensors, NumPy, Arrow and Parquet, with no pickle."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet
@@ -18,16 +20,26 @@ from autoctr.data.readers.table import ArrowTable
 from autoctr.errors import AutoCTRError, InputError, suggest
 from autoctr.models.predictor import Predictor
 from autoctr.serving.concurrency import prepare_for_forks
+from autoctr.serving.examples import made_up_examples
+from autoctr.serving.lineage import Lineage
 from autoctr.serving.model import Model, Part
 from autoctr.serving.observed import with_observed
+from autoctr.serving.probes import PROBES_FILE, load_probes, probe_rows, probes_for, save_probes
 from autoctr.serving.recommender import Recommender
 from autoctr.serving.shares import Shares
+from autoctr.serving.sketch import Sketch
 from autoctr.storage import file_checksum, staged
 from autoctr.tasks.task import Calibration
 
-FORMAT = 2
+FORMAT = 3
 MODEL_FILE = "model.json"
 TOLERANCE = 1e-5
+_LOADING_TOLERANCE = 5e-4
+"""Another machine rounds otherwise. It is relative, since probabilities may all be tiny."""
+_MAX_ODD_SHARE = 0.1
+"""That rounding can tip a few rows over a tree's threshold, or out of a beam."""
+
+_Predictions = tuple[float | tuple[float, ...], ...]
 
 
 class _StoredPart(Config):
@@ -40,7 +52,8 @@ class _StoredPart(Config):
 class _StoredModel(Config):
     parts: tuple[_StoredPart, ...]
     calibration: Calibration
-    example_probabilities: tuple[float | tuple[float, ...], ...]
+    example_probabilities: _Predictions
+    probe_probabilities: _Predictions = ()
     expected_shares: dict[str, Shares] | None = None
     importances: dict[str, float] = {}  # noqa: RUF012
 
@@ -49,6 +62,7 @@ class _Contents(Config):
     format: int = FORMAT
     models: dict[str, _StoredModel]
     """The first is the one that is loaded unless another is asked for."""
+    lineage: Lineage | None = None
     checksums: dict[str, str]
 
 
@@ -58,13 +72,25 @@ def save_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable)
 
 
 def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable) -> None:
-    """Write models to a new folder. They share the encoder, and any predictor that two of them hold."""
+    """Write models to a new folder. They share the encoder, the first's lineage, and common predictors.
+
+    Of the raw `examples` only the column names are kept. Those of retrieval are made up already.
+    """
     folder.mkdir()
     models = {name: model.copy() for name, model in models.items()}  # Another thread may be observing.
     encoders = sorted((model.encoder for model in models.values()), key=lambda encoder: len(encoder.fields))
     followed = max(encoders, key=lambda encoder: len(encoder.pasts))
     replace(encoders[-1], timeline=followed.timeline).with_pasts(followed.pasts).save(folder)
+    first = next(iter(models.values()))
+    examples = _without_raw_rows(examples, first.encoder)
     pyarrow.parquet.write_table(examples.content, folder / EXAMPLES_FILE)
+    if probes := probes_for(first):
+        save_probes(probes, folder)
+    lineage = (
+        first.lineage if first.lineage.n_rows else Lineage.estimated(first.encoder, first.lineage.metric)
+    )
+    for index, sketch in enumerate(lineage.sketches):
+        sketch.save(folder / f"sketch-{index}.parquet")
     predictors = dict.fromkeys(part.predictor for model in models.values() for part in model.parts)
     files = {predictor: f"{predictor.kind}-{index}.safetensors" for index, predictor in enumerate(predictors)}
     for predictor, name in files.items():
@@ -82,22 +108,26 @@ def write_models(folder: Path, models: Mapping[str, Model], examples: ArrowTable
             ],
             calibration=model.calibration,
             example_probabilities=model.predict_table(examples).tolist(),
+            probe_probabilities=model.predictions(probe_rows(model.encoder, probes)).tolist()
+            if probes
+            else (),
             expected_shares=model.expected,
             importances=model.importances,
         )
         for name, model in models.items()
     }
     checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
-    (folder / MODEL_FILE).write_text(_Contents(models=stored, checksums=checksums).model_dump_json(indent=1))
+    content = _Contents(models=stored, lineage=lineage, checksums=checksums).model_dump(mode="json")
+    (folder / MODEL_FILE).write_text(json.dumps(content | {"checksum": _checksum(content)}, indent=1))
 
 
 def load_model(folder: Path, choice: str | None = None, *, as_trained: bool = False) -> Model:
     """`as_trained` leaves out the outcomes that the folder has observed since."""
     prepare_for_forks()
     encoder = load_encoder(folder)
-    encoder = encoder if as_trained else with_observed(encoder, folder)
     with _naming_damage(folder):
-        stored = _chosen(_contents(folder), choice, folder)
+        contents = _contents(folder)
+        stored = _chosen(contents, choice, folder)
         parts = [
             Part(
                 np.array(p.weight) if isinstance(p.weight, tuple) else p.weight,
@@ -109,9 +139,16 @@ def load_model(folder: Path, choice: str | None = None, *, as_trained: bool = Fa
         ]
         learned = (stored.calibration, stored.expected_shares, stored.importances)
         model = Recommender(encoder, parts) if encoder.catalogue else Model(encoder, parts, *learned)
-    model.examples, _ = load_examples(folder, choice)
-    # Kernels are compiled and look-up tables built now, and not in each worker at its first request.
-    model.predict_table(model.examples)
+        model.lineage = _lineage(contents, encoder, folder)
+        examples = ArrowTable(pyarrow.parquet.read_table(folder / EXAMPLES_FILE))
+        # This also compiles kernels and builds look-up tables, which each worker would at its first request.
+        _require_as_stored(model.predict_table(examples), stored.example_probabilities)
+        if PROBES_FILE in contents.checksums:
+            rows = probe_rows(model.encoder, load_probes(encoder, folder))
+            _require_as_stored(model.predictions(rows), stored.probe_probabilities)
+    model.examples = _without_raw_rows(examples, encoder)
+    if not as_trained:
+        model.encoder = with_observed(model.encoder, folder)
     return model
 
 
@@ -122,14 +159,6 @@ def load_encoder(folder: Path) -> Encoder:
             if file_checksum(folder / name) != checksum:
                 raise ValueError(f"{name} has changed, or is cut short")
         return Encoder.load(folder)
-
-
-def load_examples(folder: Path, choice: str | None = None) -> tuple[ArrowTable, Array]:
-    """Return the raw example rows, and the probabilities that the model gave them when it was made."""
-    with _naming_damage(folder):
-        stored = _chosen(_contents(folder), choice, folder)
-        rows = pyarrow.parquet.read_table(folder / EXAMPLES_FILE)
-        return ArrowTable(rows), np.array(stored.example_probabilities)
 
 
 def choices_in(folder: Path) -> list[str]:
@@ -144,10 +173,36 @@ def require_agreement(found: Array, expected: Array, what: str) -> None:
         raise AutoCTRError(f"{what} differs from the search's own predictions by up to {gap:.2g}")
 
 
+def _require_as_stored(found: Array, stored: _Predictions) -> None:
+    expected = np.array(stored)
+    is_close = np.isclose(found, expected, _LOADING_TOLERANCE, _LOADING_TOLERANCE * np.abs(expected).mean())
+    if np.mean(~is_close.reshape(len(found), -1).all(axis=1)) > _MAX_ODD_SHARE:
+        gap = np.abs(found - expected).max()
+        raise ValueError(f"its predictions are up to {gap:.2g} from those that it gave when it was stored")
+
+
+def _without_raw_rows(examples: ArrowTable, encoder: Encoder) -> ArrowTable:
+    return examples if encoder.catalogue else made_up_examples(encoder.schema, examples.names)
+
+
+def _lineage(contents: _Contents, encoder: Encoder, folder: Path) -> Lineage:
+    if contents.lineage is None:
+        return Lineage.estimated(encoder)
+    names = [name for name in contents.checksums if name.startswith("sketch-")]
+    return contents.lineage.replace(sketches=tuple(Sketch.load(folder / name) for name in names))
+
+
 def _contents(folder: Path) -> _Contents:
     content = json.loads((folder / MODEL_FILE).read_bytes())
     check_format(content, FORMAT, f"the model in {folder}")
+    checksum = content.pop("checksum", None)
+    if content["format"] > 2 and checksum != _checksum(content):
+        raise ValueError(f"{MODEL_FILE} has changed")
     return _Contents.model_validate(content)
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def _chosen(contents: _Contents, choice: str | None, folder: Path) -> _StoredModel:

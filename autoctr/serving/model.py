@@ -25,6 +25,7 @@ from autoctr.models.predictor import Predictor
 from autoctr.serving.concurrency import lock_for
 from autoctr.serving.drift import DriftCheck, DriftWarning
 from autoctr.serving.explaining import Explainer
+from autoctr.serving.lineage import Lineage
 from autoctr.serving.onnx_layout import onnx_inputs
 from autoctr.serving.ranking import encode_request
 from autoctr.serving.shares import Shares, column_counters, expected_shares
@@ -79,7 +80,8 @@ class Model:
         self.importances = dict(importances or {})
         """How much the log loss on validation rows rose when each column was shuffled."""
         self.examples: ArrowTable | None = None
-        """A stored model's raw example rows."""
+        """A stored model's made-up raw rows."""
+        self.lineage = Lineage()
         self._counters = column_counters(self.encoder)
 
     @property
@@ -127,13 +129,12 @@ class Model:
 
     def explainer(self) -> Explainer:
         self.require_scorer()
-        assert self.examples is not None
         if self.outputs.widths[0] > 1:
             raise InputError(
                 "only a binary label or an amount can be explained, and the first label is a class"
             )
         return Explainer(
-            self.encoder, lambda rows: self.outputs.served(self.corrected_logits(rows))[0], self.examples
+            self.encoder, lambda rows: self.outputs.served(self.corrected_logits(rows))[0], self.expected
         )
 
     def rank(self, context: Frame, candidates: Frame) -> Any:
@@ -189,6 +190,9 @@ class Model:
             raise InputError(f"ONNX inputs are made for 1 to {BATCH_ROWS:,} rows, not {len(table.content):,}")
         [rows] = self.encoder.encode(ArrowTable(table.content.combine_chunks()), labelled=False)
         return onnx_inputs(rows, [part.predictor for part in self.parts])
+
+    def predictions(self, rows: Rows) -> Array:
+        return self.outputs.predictions(self.corrected_logits(rows))
 
     def corrected_logits(self, rows: Rows) -> Array:
         """Return the logits for real traffic, in which no non-clicks were thinned out."""

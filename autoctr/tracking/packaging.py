@@ -9,7 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import autoctr
-from autoctr.serving.folder import load_encoder, load_examples, load_model, write_models
+from autoctr.serving.folder import load_model, write_models
+from autoctr.serving.model import Model
 from autoctr.tracking.settings import mlflow_settings
 
 NEEDED_TO_SCORE = (
@@ -27,11 +28,15 @@ NEEDED_TO_SCORE = (
     "torch",
 )
 _N_EXAMPLES = 3
+_TYPES = {"f": "double", "i": "long", "b": "boolean"}
 
 
 def save_mlflow_model(folder: Path, target: Path) -> None:
     """Write the model with autoctr's code, so that the machine that serves it needs only public packages."""
-    examples, probabilities = load_examples(folder)
+    model = load_model(folder)
+    examples = model.examples
+    assert examples is not None
+    probabilities = model.predict_table(examples)
     with mlflow_settings, warnings.catch_warnings(action="ignore"), _restoring_import_path():
         import mlflow
         from mlflow.types.schema import AnyType, ColSpec, Schema, TensorSpec
@@ -39,19 +44,18 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
         # A value may come as a number, text or a list, and a column's role decides how it is read.
         inputs = Schema([ColSpec(AnyType(), name, required=False) for name in examples.names])
         outputs = Schema([TensorSpec(probabilities.dtype, (-1,))])
-        encoder = load_encoder(folder)
-        if encoder.catalogue:
+        if model.encoder.catalogue:
             outputs = Schema([ColSpec(AnyType(), name) for name in ("user", "rank", "item", "score")])
         elif probabilities.ndim > 1:
-            columns = encoder.outputs.columns(probabilities).items()
+            columns = model.outputs.columns(probabilities).items()
             outputs = Schema(
-                [ColSpec("double" if own.dtype.kind == "f" else "string", name) for name, own in columns]
+                [ColSpec(_TYPES.get(cells.dtype.kind, "string"), name) for name, cells in columns]
             )
         mlflow.pyfunc.save_model(
             str(target),
             python_model=str(Path(__file__).with_name("served_model.py")),
             artifacts={"model": str(folder)},
-            code_paths=_code_paths(folder),
+            code_paths=_code_paths(model),
             signature=mlflow.models.ModelSignature(inputs, outputs),
             input_example=examples.as_json_frame()[:_N_EXAMPLES],
             pip_requirements=[_requirement(name) for name in NEEDED_TO_SCORE],
@@ -69,15 +73,16 @@ def as_mlflow_model(folder: Path) -> Iterator[Path]:
 @contextmanager
 def winner_alone(folder: Path) -> Iterator[Path]:
     """Yield a temporary model folder that holds a search's winner and not its other models."""
-    examples, _ = load_examples(folder)
+    model = load_model(folder)
+    assert model.examples is not None
     with tempfile.TemporaryDirectory() as scratch:
-        write_models(Path(scratch) / "model", {"winner": load_model(folder)}, examples)
+        write_models(Path(scratch) / "model", {"winner": model}, model.examples)
         yield Path(scratch) / "model"
 
 
-def _code_paths(folder: Path) -> list[str]:
+def _code_paths(model: Model) -> list[str]:
     """Return where autoctr is, and where the user's own blocks are."""
-    plugins = [plugin for part in load_model(folder).parts for plugin in part.predictor.plugins]
+    plugins = [plugin for part in model.parts for plugin in part.predictor.plugins]
     packages = {plugin.partition(".")[0] for plugin in plugins}
     modules = [autoctr, *(sys.modules[name] for name in packages)]
     return [str(getattr(module, "__path__", [module.__file__])[0]) for module in modules]

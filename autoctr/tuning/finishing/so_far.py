@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from autoctr.data.prepared.folder import Prepared
 from autoctr.errors import DamagedFileError
+from autoctr.serving.lineage import Lineage
 from autoctr.serving.model import Model
 from autoctr.tuning.finishing.choosing import Candidate, Chooser
 from autoctr.tuning.finishing.retrieving import recommender_so_far
@@ -35,7 +36,9 @@ def models_so_far(
     if any(own.parameters.get("n_crosses") for own in candidates):
         prepared = SearchSetup.of(manifest, prepared, record.findings()).with_crosses().prepared
     chooser = Chooser(prepared, problem)
-    return {
+    models = {
         "winner": chooser.model(chooser.ensemble(candidates)),
         "single": chooser.model(chooser.single(candidates)),
     }
+    models["winner"].lineage = Lineage.of(prepared, problem.metric)
+    return models
