@@ -8,7 +8,7 @@ from autoctr.data.inference.details import distinct_words
 from autoctr.data.inference.guessing import ID_SHARE, LONG_TAIL, SCATTERED, guess_column
 from autoctr.data.inference.histories import as_history
 from autoctr.data.inference.sampling import RowSample
-from autoctr.data.readers.parsing import column_positions, locating_errors, with_fields
+from autoctr.data.readers.parsing import MisfitError, column_positions, locating_errors, with_fields
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Schema
 from autoctr.data.values.keys import MISSING_KEY
@@ -27,6 +27,15 @@ def checked(column: Column, keys: Array) -> Column:
     if len(pd.unique(present)) >= ID_SHARE * len(present):
         return column
     return column.replace(role="category", reason="values that repeat after the first rows")
+
+
+def without_wrong_guess(schema: Schema, misfit: MisfitError) -> Schema:
+    """The schema with a category for a guessed number that turns into text. Other misfits are raised."""
+    column = schema.named(misfit.column)
+    if not column.guessed or column.role != "number":
+        raise misfit
+    category = Column(name=column.name, role="category", reason="text after the first rows")
+    return schema.replace(columns=tuple(category if own is column else own for own in schema.columns))
 
 
 class GuessCheck:

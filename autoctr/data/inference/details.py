@@ -6,20 +6,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr.data.readers.parsing import with_notation
+from autoctr.data.inference.names import is_named_like_a_time, is_named_like_a_version
+from autoctr.data.readers.parsing import locating_errors, with_notation
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column
 from autoctr.data.values.categories import FLAG_PAIRS, NUMBER_PATTERN, needs_exact_keys, respelled_numbers
+from autoctr.data.values.cells import parse_cells
 from autoctr.data.values.lists import PRINTED_LIST, list_items
 from autoctr.data.values.notation import is_ambiguous, with_proven_notation
 from autoctr.data.values.numbers import DURATION_PATTERN, PLACEHOLDERS, is_duration
 from autoctr.data.values.numeric_times import UNIX_FORMAT, UNIX_SECONDS, calendar_seconds, look_like_dates
-from autoctr.data.values.text import each_once, is_list, matches, to_words
-from autoctr.data.values.times import DATE_PATTERN, is_time, read_exact_times
+from autoctr.data.values.strays import describe_misfit, first_misfit, stray_rows
+from autoctr.data.values.text import CellError, each_once, is_list, matches, to_words
+from autoctr.data.values.times import (
+    DATE_PATTERN,
+    MISSING_TIMES,
+    is_time,
+    read_exact_times,
+    read_written_times,
+)
 
 LIST_SEPARATORS = "|^\x02;, "
 MOSTLY = 0.9
-"""A column this full of quantities or dates is one, and its other cells are errors, not categories."""
+"""A column this full of quantities or dates is one, and its other cells are missing values."""
+FEW_WORDS = 3
+"""This many different words may stand for no value, however many cells hold them."""
+MANY_VALUES = 20
 
 _MAX_DISTINCT_CHECKED = 5000
 _N_TRIED_FIRST = 20
@@ -31,17 +43,18 @@ def with_details(column: Column, cells: pa.Array, table: Table) -> Column:
     """The column with all that is needed to read it. What it has already is kept."""
     if column.holds_numbers:
         column = column.replace(duration_unit=column.duration_unit or _duration_unit(cells))
-        return _with_settled_notation(column, cells, table)
+        column = _with_settled_notation(column, cells, table)
+        return _with_text_noted(column, cells) if column.role == "number" else column
     if column.role == "time":
         column = column.replace(
             time_format=column.time_format or short_year_format(cells) or _unix_format(cells)
         )
-        return _with_settled_notation(column, cells, table)
+        return _with_text_noted(_with_settled_notation(column, cells, table), cells)
     if column.role in ("label", "ignored") or column.value_type:
         return column
     if column.holds_lists:
         cells, _ = list_items(cells, column.separator)
-    column = column.replace(value_type=_value_type(cells))
+    column = column.replace(value_type=_value_type(column.name, cells))
     if column.value_type in (None, "number") and needs_exact_keys(cells):
         column = column.replace(exact=True)
     if column.value_type == "time":
@@ -64,9 +77,26 @@ def share_matching(words: pa.StringArray, pattern: str) -> float:
 
 
 def mostly_match(words: pa.StringArray, pattern: str) -> bool:
-    """A few cells rule out most columns, sooner than Arrow can compile the pattern."""
-    few = words[:: max(1, len(words) // _N_TRIED_FIRST)].to_pylist()
-    return any(re.search(pattern, word) for word in few) and share_matching(words, pattern) >= MOSTLY
+    return _may_match(words, pattern) and share_matching(words, pattern) >= MOSTLY
+
+
+def are_dates(name: str, words: pa.StringArray) -> bool:
+    """Codes such as 45-67-89 have the form of dates, but no calendar has them."""
+    words = to_words(words, MISSING_TIMES).drop_null()
+    if is_named_like_a_version(name) or not len(words):
+        return False
+    distinct = words.unique()
+    if not _may_match(distinct, DATE_PATTERN):
+        return False
+    is_date = matches(distinct, DATE_PATTERN)
+    are_others_few = np.count_nonzero(~is_date) <= min(FEW_WORDS, np.count_nonzero(is_date) / FEW_WORDS)
+    if not are_others_few and share_matching(words, DATE_PATTERN) < MOSTLY:
+        return False
+    dates = distinct.filter(is_date)[:_N_TRIED_FIRST]
+    if is_named_like_a_time(name) or share_matching(dates, r"\d:\d\d") > 0:
+        return True
+    seconds = read_written_times(dates, Column(name=name, role="time", day_first=True))
+    return bool(np.mean(~np.isnan(seconds)) >= MOSTLY)
 
 
 def are_delimited(cells: pa.Array) -> bool:
@@ -106,16 +136,39 @@ def short_year_format(cells: pa.Array) -> str | None:
     return time_format
 
 
+def _may_match(words: pa.StringArray, pattern: str) -> bool:
+    """A few cells rule out most columns, sooner than Arrow can compile the pattern."""
+    few = words[:: max(1, len(words) // _N_TRIED_FIRST)].to_pylist()
+    return any(re.search(pattern, word) for word in few)
+
+
+def _with_text_noted(column: Column, cells: pa.Array) -> Column:
+    """Text may stand among numbers or times, but not in their place."""
+    step = 1 + len(cells) // _MAX_DISTINCT_CHECKED if column.role == "time" else 1  # Dates are slow to read.
+    cells = cells[::step]
+    try:
+        values = np.asarray(parse_cells(cells, column))
+    except CellError:  # Reading the table reports it, if no later row settles it.
+        return column
+    row = first_misfit(cells, values, needs_a_value=not column.has_text)
+    if row is not None:
+        raise CellError(row * step, describe_misfit(cells, row, column))
+    return column.replace(has_text=True) if len(stray_rows(cells, values)) else column
+
+
 def _with_settled_notation(column: Column, cells: pa.Array, table: Table) -> Column:
     """Where the first rows fit two notations, later ones may prove one. Otherwise reading would fail."""
     column = with_notation(table, column, cells)
     if not is_ambiguous(column, cells) or column.name not in table.names:
         return column
     position = table.names.index(column.name)
+    n_rows_before = 0
     for batch in table.batches():
-        proven = with_proven_notation(column, batch.column(position))
+        with locating_errors(table, column.name, n_rows_before):
+            proven = with_proven_notation(column, batch.column(position))
         if proven != column:
             return proven
+        n_rows_before += len(batch)
     return column
 
 
@@ -140,7 +193,7 @@ def _unix_format(cells: pa.Array) -> str | None:
     return None
 
 
-def _value_type(cells: pa.Array) -> str | None:
+def _value_type(name: str, cells: pa.Array) -> str | None:
     words = distinct_words(cells)
     numbers = respelled_numbers(words[:_MAX_DISTINCT_CHECKED])
     spelled = set(pc.coalesce(numbers, words[:_MAX_DISTINCT_CHECKED])[:100].to_pylist())
@@ -148,7 +201,7 @@ def _value_type(cells: pa.Array) -> str | None:
         return "flag"
     if len(numbers) and numbers.null_count <= (1 - MOSTLY) * len(numbers):
         return None if _has_versions(words) else "number"
-    if mostly_match(words, DATE_PATTERN):
+    if are_dates(name, words):
         return "time"
     return "duration" if mostly_match(words, DURATION_PATTERN) else None
 

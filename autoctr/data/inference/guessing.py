@@ -8,8 +8,11 @@ import pyarrow.compute as pc
 
 from autoctr.data.arrays import Array
 from autoctr.data.inference.details import (
+    FEW_WORDS,
     LIST_SEPARATORS,
+    MANY_VALUES,
     MOSTLY,
+    are_dates,
     are_delimited,
     mostly_match,
     present_words,
@@ -18,19 +21,21 @@ from autoctr.data.inference.details import (
     unused_separator,
     with_details,
 )
-from autoctr.data.inference.names import is_named_like_a_time, kind_of_name
+from autoctr.data.inference.names import is_named_like_a_time, is_named_like_a_version, kind_of_name
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role
 from autoctr.data.values.numbers import (
+    BOUND,
     DURATION_PATTERN,
     fits_decimal_mark,
     is_duration,
     number_words,
-    to_numbers,
+    to_model_numbers,
+    without_bounds,
 )
 from autoctr.data.values.numeric_times import SPREADSHEET_DAYS, UNIX_SECONDS
-from autoctr.data.values.text import CellError, each_once, is_list, matches, plain, to_text, to_words
-from autoctr.data.values.times import DATE_PATTERN, MISSING_TIMES, is_time
+from autoctr.data.values.text import CellError, each_once, is_list, matches, plain, to_text
+from autoctr.data.values.times import is_time
 
 ID_SHARE = 0.99
 """A column whose values are this nearly all different only tells rows apart."""
@@ -70,10 +75,12 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
     present = present_words(each_once(cells) if is_stored_as_number else cells)
     if not len(present):
         return Column(name=name, role=declared or "category", reason="empty in the first rows")
-    if mostly_match(to_words(present, MISSING_TIMES).drop_null(), DATE_PATTERN):
+    if are_dates(name, present):
         return Column(name=name, role="time", reason="dates")
     if is_duration(cells) or mostly_match(present, DURATION_PATTERN):
         return Column(name=name, role="number", reason="durations, in seconds")
+    if declared is None and is_named_like_a_version(name):
+        return _category(name, cells, "named like a version")
     if declared == "number" or _are_numbers(name, present):
         return _guess_numeric(name, cells, table, declared)
     if share_matching(present, r"^(true|false)$") == 1:
@@ -84,15 +91,20 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
 
 
 def _are_numbers(name: str, present: pa.StringArray) -> bool:
-    numbers = number_words(present).drop_null()
+    numbers = number_words(without_bounds(present)).drop_null()
     if not len(numbers):
         return False
-    share = max(fits.mean() for fits in fits_decimal_mark(numbers).values())
-    if share == 1 or share < MOSTLY:
-        return share == 1
+    fits = max(fits_decimal_mark(numbers).values(), key=np.sum)
+    if fits.all() or not fits.any():
+        return bool(fits.all())
+    if share_matching(numbers, r"^\d+(,\s*\d+)*$") == 1:  # Lists of numbers.
+        return False
+    are_mostly_numbers = bool(fits.mean() >= MOSTLY)
+    n_numbers, n_words = (len(numbers.filter(chosen).unique()) for chosen in (fits, ~fits))
+    if n_words <= FEW_WORDS:
+        return are_mostly_numbers or n_numbers >= MANY_VALUES
     is_quantity = share_matching(numbers, r"[.,]\d*[1-9]") > 0.1 or kind_of_name(name) == "quantity"
-    is_list_of_numbers = share_matching(numbers, r"^\d+(,\s*\d+)*$") == 1
-    return is_quantity and not is_list_of_numbers
+    return is_quantity and (are_mostly_numbers or n_numbers >= MANY_VALUES * n_words)
 
 
 def _guess_numeric(name: str, cells: pa.Array, table: Table, declared: Role | None) -> Column:
@@ -100,7 +112,7 @@ def _guess_numeric(name: str, cells: pa.Array, table: Table, declared: Role | No
     kind = kind_of_name(name)
     words = number_words(each_once(cells)).drop_null()
     _refuse_ambiguous_dots(cells, words, number)
-    values = to_numbers(cells, number)
+    values = to_model_numbers(cells, number)
     values = values[~np.isnan(values)]
     if not len(values):
         return Column(name=name, role="category", reason="no finite numbers")
@@ -110,6 +122,8 @@ def _guess_numeric(name: str, cells: pa.Array, table: Table, declared: Role | No
         return Column(name=name, role="time", reason="named and sized like times")
     if declared == "number":
         return number.replace(reason="as the format has it")
+    if kind != "id" and share_matching(words, BOUND):
+        return number.replace(reason="numbers and bounds")
     if (values % 1 != 0).any() and not re.search(r"(?i)(^|[\W_])id$", name):
         return number.replace(reason="fractions")
     if kind == "quantity":
@@ -174,7 +188,7 @@ def _are_times(values: Array, may_be_days: bool) -> bool:
 def _are_counts(values: Array) -> bool:
     """Counts crowd at the low end of their range and thin out above it; ids fill theirs evenly."""
     distinct = np.unique(values)
-    if len(distinct) < 20:
+    if len(distinct) < MANY_VALUES:
         return False
     low = distinct[0]
     span = distinct[-1] - low

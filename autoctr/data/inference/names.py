@@ -17,6 +17,7 @@ _WORDS: dict[NameKind, str] = {
 }
 _KIND_OF_WORD = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 _KIND_OF_WORD |= {f"{word}id": "id" for word in _WORDS["id"].split()}
+_VERSION_WORDS = {"version", "ver", "build", "sdk", "osv"}
 _TIME_UNITS = {"ms", "millis", "msec", "sec", "secs", "seconds", "micros", "nanos", "ns"}
 
 
@@ -28,6 +29,11 @@ def kind_of_name(name: str) -> NameKind | None:
 def is_named_like_a_time(name: str) -> bool:
     """A unit may follow, as in `event_time_ms`."""
     return _last_kind([word for word in words_of(name) if word not in _TIME_UNITS]) == "time"
+
+
+def is_named_like_a_version(name: str) -> bool:
+    """Versions such as `14.2` and `1.2.10` pass for fractions and dates."""
+    return not _VERSION_WORDS.isdisjoint(words_of(name)[-1:])
 
 
 def words_of(name: str) -> list[str]:

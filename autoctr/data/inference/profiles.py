@@ -13,9 +13,9 @@ from autoctr.data.schema import Column, Schema
 from autoctr.data.values.categories import to_categories
 from autoctr.data.values.keys import MISSING_KEY
 from autoctr.data.values.lists import list_items
-from autoctr.data.values.numbers import to_numbers
+from autoctr.data.values.numbers import to_model_numbers
 from autoctr.data.values.text import CellError, is_list, to_text
-from autoctr.data.values.times import to_times
+from autoctr.data.values.times import to_model_times
 
 _N_EXAMPLES = 3
 _EXAMPLES_WIDTH = 30
@@ -42,9 +42,9 @@ def _profile(column: Column, sample: RowSample, schema: Schema) -> ColumnProfile
     try:
         cells = sample.cells(column.name)
         if column.role == "time":
-            return _range_profile(column, to_times(cells, with_notation(sample.table, column, cells)))
+            return _range_profile(column, to_model_times(cells, with_notation(sample.table, column, cells)))
         if column.holds_numbers or counts_clicks:
-            return _range_profile(column, to_numbers(cells, with_notation(sample.table, column, cells)))
+            return _range_profile(column, to_model_numbers(cells, with_notation(sample.table, column, cells)))
         return _examples_profile(column, cells)
     except CellError:  # Nested values, which are left out.
         return ColumnProfile(column)

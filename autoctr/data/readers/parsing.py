@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import pyarrow as pa
 
+from autoctr.data.arrays import Array
 from autoctr.data.readers.sparse import FieldsTable
 from autoctr.data.readers.table import Table
 from autoctr.data.readers.vectors import with_nested_columns
@@ -13,10 +15,12 @@ from autoctr.data.values.cells import Values, parse_cells
 from autoctr.data.values.label_advice import explain_label, is_total_row
 from autoctr.data.values.labels import LabelError
 from autoctr.data.values.notation import with_proven_notation
+from autoctr.data.values.strays import describe_misfit, first_misfit
 from autoctr.data.values.text import CellError
 from autoctr.errors import InputError, suggest
 
 __all__ = [
+    "MisfitError",
     "Values",
     "column_names",
     "column_positions",
@@ -27,6 +31,14 @@ __all__ = [
     "with_fields",
     "with_notation",
 ]
+
+
+class MisfitError(InputError):
+    """A column of numbers or times whose cells are mostly something else."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
 
 
 def with_fields(table: Table, schema: Schema) -> Table:
@@ -85,6 +97,8 @@ def parse_batches(
                 if proves_notation:
                     settled[index] = with_notation(table, column, cells)
                 parsed[column.name] = parse_cells(cells, settled[index], schema.format)
+            if column.role in ("number", "time"):
+                _refuse_misfit(table, column, cells, np.asarray(parsed[column.name]), n_rows_before)
         yield batch, parsed
         n_rows_before += len(batch)
 
@@ -121,6 +135,15 @@ def locating_errors(
         elif columns and row == 1 and not table.is_in_memory:
             problem += ". If this row holds units, remove it"
         raise InputError(f"{table.place_of(name, row)}: {problem}") from None
+
+
+def _refuse_misfit(table: Table, column: Column, cells: pa.Array, values: Array, n_rows_before: int) -> None:
+    """A request may be one row, so text alone is refused in it, unless training met text there too."""
+    needs_a_value = table.is_in_memory and not n_rows_before and not column.has_text
+    row = first_misfit(cells, values, needs_a_value=needs_a_value)
+    if row is not None:
+        place = table.place_of(column.name, n_rows_before + row + 1)
+        raise MisfitError(f"{place}: {describe_misfit(cells, row, column)}", column.name)
 
 
 def _require_columns(

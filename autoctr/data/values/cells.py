@@ -14,7 +14,7 @@ from autoctr.data.values.lists import LIST_LENGTH, to_lists
 from autoctr.data.values.numbers import to_model_numbers, to_numbers, to_weights
 from autoctr.data.values.rounded_ids import refuse_rounded_ids
 from autoctr.data.values.text import CellError, is_list, plain, to_text, to_words
-from autoctr.data.values.times import to_times
+from autoctr.data.values.times import to_model_times
 
 __all__ = [
     "LIST_LENGTH",
@@ -41,7 +41,7 @@ _PARSERS: dict[str, Parser] = {
     "category": to_categories,
     "label": to_labels,
     "number": to_model_numbers,
-    "time": to_times,
+    "time": to_model_times,
     "list": to_lists,
     "history": to_lists,
     "weight": to_weights,

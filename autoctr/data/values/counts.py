@@ -6,13 +6,17 @@ import pyarrow as pa
 from autoctr.data.arrays import Array
 from autoctr.data.schema import Column
 from autoctr.data.values.numbers import to_numbers
-from autoctr.data.values.text import CellError
+from autoctr.data.values.text import CellError, matches, to_text
 
 _MAX_COUNT = 1e15
+_DASH = r"^\s*(-{1,3}|\x{2013}|\x{2014})\s*$"
 
 
 def to_counts(cells: pa.Array, column: Column) -> Array:
+    """A dash is how reports write that nothing was counted."""
     counts = to_numbers(cells, column)
+    if np.isnan(counts).any():
+        counts[matches(to_text(cells), _DASH)] = 0
     is_count = (counts >= 0) & (counts <= _MAX_COUNT) & (counts == np.floor(counts))
     if not is_count.all():
         row = int(np.argmin(is_count))

@@ -13,6 +13,8 @@ from autoctr.data.values.numbers import fits_decimal_mark, number_words
 from autoctr.data.values.text import CellError, matches, plain
 from autoctr.data.values.times import DAY_AND_MONTH
 
+_MAX_SLIPS = 0.1
+
 
 def with_proven_notation(column: Column, cells: pa.Array) -> Column:
     """The column with the decimal mark or the date order that these cells prove, if it had none."""
@@ -44,12 +46,15 @@ def _with_decimal_mark(column: Column, text: pa.StringArray) -> Column:
     fits = fits_decimal_mark(words)
     proves_dot = fits["."] & ~fits[","]
     proves_comma = fits[","] & ~fits["."]
-    if proves_dot.any() and proves_comma.any():
-        row = int(np.argmax(min(proves_comma, proves_dot, key=np.sum)))
-        raise CellError(row, f"{text[row].as_py()!r} has another decimal mark than other rows; use one")
     fits_both = fits["."] & fits[","]
     open_commas = fits_both & matches(words, ",")
     open_dots = fits_both & matches(words, r"\.")
+    if proves_dot.any() and proves_comma.any():
+        slips = min(proves_comma, proves_dot, key=np.sum)
+        if slips.sum() > _MAX_SLIPS * (proves_comma | proves_dot).sum() and (open_commas | open_dots).any():
+            row = int(np.argmax(slips))
+            raise CellError(row, f"{text[row].as_py()!r} has another decimal mark than other rows; use one")
+        slips[:] = False  # Each has one reading, and says nothing of the other cells.
     advice = "pass --decimal , or --decimal . to say which this file has"
     if proves_dot.any():
         if column.decimal == ",":

@@ -1,6 +1,5 @@
 """Reads numbers and durations, however they are stored or written."""
 
-import shlex
 from contextlib import suppress
 
 import numpy as np
@@ -18,6 +17,9 @@ DURATION_PATTERN = (
     r"^(-?\d+ days?,? )?[+-]?\d+:\d\d:\d\d(\.\d+)?$|^-?\d+ days?$|^-?p(\d+d)?t([\d.]+[hms])+$|^-?p\d+d$"
 )
 
+BOUND = r"^[<>≤≥~]=?\s*|\s*\+$"
+"""What makes a bound of a number, as in `< 10%` and `5+`."""
+
 _FLAG_WORDS = pa.array(["false", "no", "true", "yes"])
 _FLAG_DIGITS = pa.array(["0", "0", "1", "1"])
 _GROUPING_SPACES = r"(\d)[ '\x{a0}\x{202f}\x{2019}](\d{3})"
@@ -29,6 +31,10 @@ _NUMBER_WITH = {
 _FLOAT32_WHOLE_LIMIT = 2**24
 _MIN_WEIGHT = 1e-30
 _MAX_WEIGHT = 1e15
+
+
+class NotANumberError(CellError):
+    """A cell that is text."""
 
 
 def to_numbers(cells: pa.Array, column: Column) -> Array:
@@ -46,9 +52,12 @@ def to_numbers(cells: pa.Array, column: Column) -> Array:
 def to_model_numbers(cells: pa.Array, column: Column) -> Array:
     """Numbers at float32's precision, so that 0.7 falls in one bucket whatever width stored it.
 
-    Large numbers keep all their digits, since they may be codes or times.
+    Large numbers keep all their digits, since they may be codes or times. Text is a missing value.
     """
-    values = to_numbers(cells, column)
+    try:
+        values = to_numbers(cells, column)
+    except NotANumberError:
+        values = _numbers_among_text(to_words(cells), column)
     is_small = np.abs(values) < _FLOAT32_WHOLE_LIMIT
     values[is_small] = values[is_small].astype(np.float32)
     return values
@@ -88,6 +97,10 @@ def number_words(cells: pa.Array) -> pa.StringArray:
     return words
 
 
+def without_bounds(words: pa.StringArray) -> pa.StringArray:
+    return pc.replace_substring_regex(words, BOUND, "")
+
+
 def fits_decimal_mark(words: pa.StringArray) -> dict[str, Array]:
     """For each decimal mark, which cells are missing or a number with it."""
     return {
@@ -100,6 +113,24 @@ def with_decimal_mark(words: pa.StringArray, mark: str) -> pa.StringArray:
     """Numbers that have this decimal mark, as Arrow parses them."""
     ungrouped = pc.replace_substring(words, "," if mark == "." else ".", "")
     return pc.replace_substring(ungrouped, ",", ".")
+
+
+def _numbers_among_text(words: pa.StringArray, column: Column) -> Array:
+    """`5+` is 5, and `<10` is the float32 just below 10, so that each keeps its place in the order."""
+    bare = without_bounds(words)
+    fits = fits_decimal_mark(_with_flags_as_digits(number_words(bare)))
+    is_readable = fits["."] | fits[","]
+    if column.duration_unit:
+        is_readable |= matches(bare, DURATION_PATTERN)
+    values = to_numbers(pc.if_else(is_readable, bare, None), column)
+    for sign, direction in (("<", -np.inf), (">", np.inf)):
+        is_beyond = matches(words, f"^{sign}[^=]")
+        values[is_beyond] = np.nextafter(values[is_beyond].astype(np.float32), np.float32(direction))
+    return values
+
+
+def _with_flags_as_digits(words: pa.StringArray) -> pa.StringArray:
+    return pc.coalesce(_FLAG_DIGITS.take(pc.index_in(words, _FLAG_WORDS)), words)
 
 
 def _read_numbers(cells: pa.Array, column: Column) -> Array:
@@ -118,16 +149,12 @@ def _read_numbers(cells: pa.Array, column: Column) -> Array:
 
 def _read_written_numbers(text: pa.StringArray, column: Column) -> Array:
     """A cell that fits one decimal mark is read with it. The column settles those that fit both."""
-    words = number_words(text)
-    words = pc.coalesce(_FLAG_DIGITS.take(pc.index_in(words, _FLAG_WORDS)), words)
+    words = _with_flags_as_digits(number_words(text))
     fits = fits_decimal_mark(words)
     is_number = fits["."] | fits[","]
     if not is_number.all():
         row = int(np.argmin(is_number))
-        advice = (
-            f", or pass --role {shlex.quote(f'{column.name}=category')}" if column.role == "number" else ""
-        )
-        raise CellError(row, f"{text[row].as_py()!r} is not a number; correct it{advice}")
+        raise NotANumberError(row, f"{text[row].as_py()!r} is not a number; correct it")
     fits_both = fits["."] & fits[","]
     has_comma = matches(words, ",")
     if column.decimal is None and (fits_both & has_comma).any():

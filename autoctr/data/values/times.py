@@ -1,9 +1,9 @@
 """Reads times, however they are stored or written, as seconds since 1970."""
 
 import re
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from zoneinfo import ZoneInfoNotFoundError
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from autoctr.data.schema import Column
 from autoctr.data.values.numbers import PLACEHOLDERS
 from autoctr.data.values.numeric_times import UNIX_FORMAT, are_unix_times, calendar_seconds, unix_seconds
 from autoctr.data.values.text import TICKS_PER_SECOND, CellError, matches, plain, to_text, to_words
+from autoctr.data.values.zones import split_zones, to_utc
 
 DAY_AND_MONTH = r"(?:^|\s)(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-](?P<year>\d{4}|\d{2})(?P<next>\D|$)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -30,6 +31,7 @@ _NUMBER = r"[+-]?\d+([.,]\d*)?(E[+-]?\d+)?"
 _AMBIGUOUS = " ambiguous "
 _FIRST_YEAR_OF_LAST_CENTURY = 69
 _NAMED_OFFSET = re.compile(r"(?<=[\d\s])\(?(?:GMT|UTC?) ?([+-])(\d{1,2}):?(\d\d)?\)?(?=\s|$)")
+_ABBREVIATED_ZONE = r"(?i)\d:\d\d.* (cst|ist|bst|ast|gst)\b"
 _ZONE_AFTER_OFFSET = r"([+-]\d\d:?\d\d|Z) ?(\(.*\)|\[.*\]| [A-Z]{3,5}| [+-]\d\d+)$"
 
 
@@ -39,6 +41,16 @@ def is_time(cells: pa.Array) -> bool:
 
 def to_times(cells: pa.Array, column: Column) -> Array:
     """The cells as float64, to the microsecond, with NaN for missing values. A time with no zone is UTC."""
+    seconds = to_model_times(cells, column)
+    is_unread = np.isnan(seconds) & matches(to_words(cells, MISSING_TIMES), ".")
+    if is_unread.any():
+        row = int(np.argmax(is_unread))
+        raise CellError(row, f"{to_text(cells)[row].as_py()!r} is not a time; correct it")
+    return seconds
+
+
+def to_model_times(cells: pa.Array, column: Column) -> Array:
+    """As `to_times`, but text is a missing value. Only a time with several readings is an error."""
     cells = plain(cells)
     if is_time(cells):
         return _stored_seconds(cells)
@@ -48,10 +60,15 @@ def to_times(cells: pa.Array, column: Column) -> Array:
         return seconds
     words = to_words(text, MISSING_TIMES)
     seconds = read_written_times(words, column)
-    is_unread = np.isnan(seconds) & words.is_valid().to_numpy(zero_copy_only=False)
-    if is_unread.any():
-        row = int(np.argmax(is_unread))
-        raise CellError(row, _describe_unread(text[row].as_py(), column))
+    if (is_unread := np.isnan(seconds) & matches(words, r"\d:\d\d")).any():
+        local, zones = split_zones(words.filter(is_unread))
+        local_format = column.time_format and re.sub(r"\W*%Z\W*$", "", column.time_format)
+        local_seconds = read_written_times(local, column.replace(time_format=local_format))
+        seconds[is_unread] = to_utc(local_seconds, zones)
+    may_be_ambiguous = np.isnan(seconds) & matches(words, f"{DAY_AND_MONTH}|{_ABBREVIATED_ZONE}")
+    for row in np.flatnonzero(may_be_ambiguous).tolist():
+        if problem := _describe_ambiguous(text[row].as_py(), column):
+            raise CellError(row, problem)
     return seconds
 
 
@@ -151,6 +168,8 @@ def _year_first(date: re.Match[str], day_first: bool | None) -> str:
 def _parse(text: pd.Series, time_format: str) -> Array:
     try:
         times = pd.to_datetime(text, format=time_format, errors="coerce", utc=True)
+    except ZoneInfoNotFoundError:  # `%Z` has met a zone's name, which pandas knows in one letter case only.
+        return np.full(len(text), np.nan)
     except (ValueError, re.error) as error:
         raise CellError(0, f"the `time_format` {time_format!r} is not valid: {error}") from None
     return _stored_seconds(pa.array(times))
@@ -167,13 +186,13 @@ def _stored_seconds(cells: pa.Array) -> Array:
     return ticks.to_numpy(zero_copy_only=False) / TICKS_PER_SECOND[unit]
 
 
-def _describe_unread(cell: str, column: Column) -> str:
+def _describe_ambiguous(cell: str, column: Column) -> str | None:
     date = re.search(DAY_AND_MONTH, cell)
     if date and column.day_first is None and _year_first(date, None) == _AMBIGUOUS:
         return f"{cell!r} may have its day or its month first; pass --date-order dmy or mdy"
-    if re.search(r":\d\d.* (?![AP]M|UTC|GMT)[A-Z]{3,5}\b", cell):
-        return f"{cell!r} is not a time with a known zone; write the zone as an offset, such as +01:00"
-    return (
-        f"{cell!r} is not a time; correct it, pass --role {shlex.quote(f'{column.name}=category')}, "
-        "or set `time_format` with --schema"
-    )
+    if zone := re.search(_ABBREVIATED_ZONE, cell):
+        return (
+            f"{zone[1]} in {cell!r} stands for several zones; "
+            "write an offset, such as -06:00, or a full name, such as America/Chicago"
+        )
+    return None

@@ -92,11 +92,6 @@ def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
         ("latin.csv", CLEAN.replace("u3", "ü").encode("latin-1"), "not UTF-8"),
         ("twice.csv", CLEAN.replace("site", "User", 1).encode(), "2 columns named 'user'"),
         ("text.parquet", CLEAN.encode(), "cannot read"),
-        (
-            "price.csv",
-            f"{CLEAN}1,u3,2,s1,free,a\n".encode(),
-            "row 301, column 'price': 'free' is not a number",
-        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

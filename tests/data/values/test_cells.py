@@ -122,9 +122,11 @@ def test_ragged_rows_are_picked_like_lists(lists, draw):
     assert [picked[row : row + 1].values.tolist() for row in range(len(rows))] == [lists[row] for row in rows]
 
 
-def test_a_file_with_both_decimal_marks_is_refused_for_that():
+def test_both_decimal_marks_are_refused_where_they_leave_a_cell_in_doubt():
+    cells = pa.array(["1.5", "2.25", "12,5"])
+    assert to_numbers(cells, with_proven_notation(NUMBER, cells)).tolist() == [1.5, 2.25, 12.5]
     with pytest.raises(CellError) as error:
-        with_proven_notation(NUMBER, pa.array(["1.5", "2.25", "12,5"]))
+        with_proven_notation(NUMBER, pa.array(["1.5", "2.25", "12,5", "1,234"]))
     assert (error.value.row, "another decimal mark" in error.value.problem) == (2, True)
 
 

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from autoctr.data.schema import Column
 from autoctr.data.values.cells import CellError
 from autoctr.data.values.notation import with_proven_notation
-from autoctr.data.values.times import to_times
+from autoctr.data.values.times import to_model_times, to_times
 
 TIME = Column(name="x", role="time")
 FORMATS = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p"]
@@ -77,6 +78,8 @@ def test_a_cell_that_is_no_time_is_named():
         "Fri Mar  1 04:00:00 UTC 2024",
         "Fri Mar 01 12:00:00 GMT+08:00 2024",
         "1.7092656E9",
+        "2024-02-29 20:00:00 PST",
+        "Mar 1, 2024 5:00 AM (Europe/Paris)",
     ],
 )
 def test_compact_digits_and_written_offsets(cell):
@@ -91,3 +94,18 @@ def test_what_only_resembles_a_time_is_refused(cell):
     with pytest.raises(CellError) as error:
         read_file("2024-03-01", cell)
     assert error.value.row == 1
+
+
+@given(minutes, st.sampled_from(["Europe/Madrid", "America/Argentina/Salta", "Etc/GMT+5", "Asia/Kolkata"]))
+def test_a_zone_s_full_name(minute, zone):
+    moment = datetime.fromtimestamp(60 * minute, ZoneInfo(zone)).replace(fold=0)
+    cells = pa.array([f"{moment:%Y-%m-%d %H:%M:%S}.000 {zone}", None, "1970-01-01 00:00:01.000 UTC"])
+    for time_format in (None, "%Y-%m-%d %H:%M:%S.%f %Z"):
+        seconds = to_times(cells, TIME.replace(time_format=time_format))
+        np.testing.assert_equal(seconds, [moment.timestamp(), np.nan, 1])
+
+
+def test_an_abbreviation_of_several_zones_is_never_taken_for_a_missing_time():
+    with pytest.raises(CellError, match="CST in .* several zones; write an offset, such as -06:00"):
+        to_model_times(pa.array(["2024-03-01 12:00 CDT", "2024-03-01 12:00 CST"]), TIME)
+    assert len(set(read_file("2024-03-01 12:00 -06:00", "2024-03-01 12:00 America/Chicago"))) == 1
