@@ -10,7 +10,7 @@ from autoctr.data.readers.formats import open_table
 from autoctr.data.readers.frames import as_table, is_path
 from autoctr.data.readers.table import PLAIN
 from autoctr.data.schema import ParseOptions
-from autoctr.data.sources.finding import lasting_name, local_path
+from autoctr.data.sources.finding import local_path
 from autoctr.data.sources.side_tables import Joins, named_tables
 from autoctr.serving.folder import load_model
 from autoctr.serving.model import Model
@@ -23,7 +23,7 @@ def load(model: str | PathLike[str], choice: str | None = None, *, join: Joins =
 
     It is a `Model` or, for retrieval, a `Recommender`.
     `choice` picks a search's best `single` model or its `light` net instead.
-    `join` gives newer side tables, in place of those that the model carries.
+    `join` gives newer side tables. A key that one lacks keeps the row that the model carries.
     A search that has not finished gives its best model so far, with a warning.
     """
     with model_folder(model, choice) as folder:
@@ -37,11 +37,11 @@ def as_model(model: ModelName) -> Model:
 
 def with_newer_tables(model: Model, join: Joins, parse_options: ParseOptions = PLAIN) -> Model:
     """Give a model that has just been loaded these side tables."""
-    for rows, columns in named_tables(join):
-        on = columns and columns.partition("=")[0].strip()
+    for rows, asked in named_tables(join):
         if is_path(rows):
             table = open_table(local_path(str(rows), data_folder()), parse_options)
-            model.encoder = with_newer_table(model.encoder, table, lasting_name(str(rows)), on)
         else:
-            model.encoder = with_newer_table(model.encoder, as_table(rows), "frame-newer.parquet", on)
+            table = as_table(rows)
+            table.title = asked.title
+        model.encoder = with_newer_table(model.encoder, table, asked)
     return model

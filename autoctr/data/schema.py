@@ -191,7 +191,7 @@ class Join(Config):
     file: str
     """The side table, by a path from the schema file."""
     column: str | tuple[str, ...] | None = None
-    """The data's column, or columns. Without it, those of both tables that tell this one's rows apart."""
+    """The data's column, or columns. Without it, those that both tables have."""
     key: str | tuple[str, ...] | None = None
     """The side table's column, or columns, if their names are others."""
 
@@ -202,6 +202,11 @@ class Join(Config):
     @property
     def side_columns(self) -> tuple[str, ...]:
         return (self.key,) if isinstance(self.key, str) else self.key or self.columns
+
+    def on(self, columns: Sequence[str], keys: Sequence[str]) -> Self:
+        if len(columns) == 1:
+            return self.replace(column=columns[0], key=keys[0])
+        return self.replace(column=tuple(columns), key=tuple(keys))
 
     @property
     def title(self) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,8 @@ from autoctr.data.readers.table import Table
 from autoctr.data.schema import Schema
 from autoctr.data.values.cells import is_list
 from autoctr.data.values.keys import MISSING_KEY
-from autoctr.serving.causes import FLOATS, are_rounded_ids, likeliest_rewriting
+from autoctr.data.values.rewritings import likeliest_rewriting
+from autoctr.data.values.rounded_ids import are_rounded
 from autoctr.serving.shares import ColumnCounter, Counts, Shares
 
 _SMALL_RISE = 0.05
@@ -31,9 +33,8 @@ _MAX_REQUEST_ROWS = 2000
 """A batch of up to this size may be the candidates for one user, or for a few."""
 _MIN_NEW_VALUES = 10
 _N_EXAMINED_CELLS = 200
-_NO_KNOWN_CAUSE = (
-    "Check that they are written as in training, letter case included; if they are new, refit the model."
-)
+_FLOATS = "They look like long ids that became floats and lost digits; keep the column as text or integers."
+_NO_KNOWN_CAUSE = "Check that they are written as in training; if they are new, refit the model."
 
 
 class DriftWarning(UserWarning):
@@ -120,14 +121,13 @@ class DriftCheck:
         encoder = self._counters[name].encoder
         found = counts.shares.unseen
         expected = self._expected[name].unseen
-        rewriting = likeliest_rewriting(cells, self._schema, encoder)
+        rewriting = likeliest_rewriting(cells, partial(self._count_unseen, name))
         if rewriting.share * found >= max(_SMALL_RISE, (found - expected) / 3):
             return rewriting.sentence
         lost = _LOST_TO_UNSEEN * (1 - expected)
-        if are_rounded_ids(cells) and _has_risen(
-            counts.n_unseen, counts.n_values, expected, lost, _SUSPICIOUS
-        ):
-            return FLOATS
+        are_floats = are_rounded(cells).sum() > len(cells) / 2  # From format 3 on, reading refuses these.
+        if are_floats and _has_risen(counts.n_unseen, counts.n_values, expected, lost, _SUSPICIOUS):
+            return _FLOATS
         if encoder.field.is_short_lived and self._schema.feedback_delay:
             return None  # The model knows such values by their past alone.
         if counts.n_rows <= _MAX_REQUEST_ROWS:
@@ -136,6 +136,13 @@ class DriftCheck:
                 return None
         is_far_more = _has_risen(counts.n_unseen, counts.n_values, expected, max(_LARGE_RISE, lost), _SURE)
         return _NO_KNOWN_CAUSE if is_far_more else None
+
+    def _count_unseen(self, name: str, text: pa.StringArray) -> int:
+        encoder = self._counters[name].encoder
+        values = parse_cells(text, self._schema.named(name), self._schema.format)
+        keys = values.values if isinstance(values, Ragged) else values
+        vocabulary = encoder.vocabulary if encoder.tokens is None else encoder.tokens
+        return int(np.count_nonzero(vocabulary.lookup(keys[keys != MISSING_KEY]) == UNKNOWN_ID))
 
     def _is_often_missing(self, name: str, counts: Counts) -> bool:
         expected = self._expected[name].missing

@@ -4,12 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from autoctr.data.arrays import Rows
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.readers.frames import Frame, as_table
+from autoctr.data.readers.joining import joined
 from autoctr.data.readers.parsing import Values, column_positions, parse_table
+from autoctr.data.readers.side_table import SideTable
 from autoctr.data.readers.table import BATCH_ROWS, ArrowTable, Table
+from autoctr.data.schema import name_key
 from autoctr.errors import InputError
 
 
@@ -39,9 +43,32 @@ def _titled(frame: Frame, title: str) -> ArrowTable:
     return table
 
 
-def _parsed(encoder: Encoder, context: Table, candidates: Table) -> dict[str, Values]:
+def _joined(encoder: Encoder, context: ArrowTable, candidates: ArrowTable) -> tuple[Table, Table]:
+    """The candidates and the context, each with its side tables.
+
+    A table whose row may differ between candidates goes to them, with what it needs of the context.
+    """
+    varying = set(map(name_key, candidates.names))
+    needed: set[str] = set()
+    of_candidates: list[SideTable] = []
+    for side in encoder.sides:
+        names = set(map(name_key, (*side.join.columns, *side.names)))
+        if names & varying:
+            of_candidates.append(side)
+            needed |= names
+            varying |= set(map(name_key, side.names))
+    one = joined(context, [side for side in encoder.sides if side not in of_candidates], encoder.schema)
+    needed -= set(map(name_key, candidates.names))
+    if shared := [name for name in one.names if name_key(name) in needed]:
+        repeated = one.head(1).select(shared).take(np.zeros(len(candidates.content), np.intp))
+        content = pa.table([*candidates.content.columns, *repeated.columns], [*candidates.names, *shared])
+        candidates = _titled(content, candidates.title)
+    return joined(candidates, of_candidates, encoder.schema), one
+
+
+def _parsed(encoder: Encoder, context: ArrowTable, candidates: ArrowTable) -> dict[str, Values]:
     parsed: dict[str, Values] = {}
-    for table in map(encoder.joined, (candidates, context)):
+    for table in _joined(encoder, context, candidates):
         present = column_positions(table, encoder.schema)
         columns = [own for own in encoder.columns if own.name in present and own.name not in parsed]
         parsed |= next(parse_table(table, encoder.schema, columns))

@@ -13,6 +13,7 @@ from autoctr.data.arrays import HISTORY, Array, Ragged, Rows
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.events import EventLog, cells_at
 from autoctr.data.readers.formats import open_rows
+from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import Table
 from autoctr.data.values.keys import MISSING_KEY
 from autoctr.errors import InputError
@@ -100,12 +101,15 @@ class Recommender(Model):
                 DriftWarning,
                 stacklevel=3,
             )
+        schema = self.encoder.schema
+        if schema.format > 2 and self.columns.order in column_positions(table, schema):
+            events = events[np.argsort(log[events].tie_breakers())]
         events = events[np.lexsort([log.order[events], of_row[events]])]
         histories = Ragged.from_lengths(np.bincount(of_row[events], minlength=len(keys)), ids[events])
         keeps = self.columns.keep_seen if keep_seen is None else keep_seen
         seen = histories.latest(slice(None), 0) if keeps else histories
         firsts = placed[np.unique(of_row[placed], return_index=True)[1]]
-        names = cells_at(table, self.encoder.schema, self.columns.user, firsts)
+        names = cells_at(table, schema, self.columns.user, firsts)
         return Users(
             names, self.catalogue.rows(keys, np.zeros(len(keys), np.int32), histories, seen), log, of_row
         )

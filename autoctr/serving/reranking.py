@@ -34,7 +34,7 @@ class Reranker:
         self.notes: list[str] = []
         schema = ranker.encoder.schema
         joined = {name for side in ranker.encoder.sides for name in side.names}
-        needed = [*schema.features, *(schema.named(join.column) for join in schema.joins)]
+        needed = [*schema.features, *(schema.named(name) for join in schema.joins for name in join.columns)]
         if not any(self._is_item(column.name) for column in needed):
             raise InputError(
                 f"the ranking model does not read {recommender.columns.item!r}, so it cannot order items"

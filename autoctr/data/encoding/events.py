@@ -13,7 +13,8 @@ from autoctr.data.readers.parsing import column_positions, locating_errors, pars
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Schema
 from autoctr.data.values.cells import CellError, plain, to_text
-from autoctr.data.values.keys import MISSING_KEY
+from autoctr.data.values.keys import MISSING_KEY, cross_keys
+from autoctr.data.values.rounded_ids import refuse_rounded_ids
 
 HISTORY_LENGTH = 64
 """A model reads at most this many of a user's latest events."""
@@ -41,6 +42,9 @@ class EventLog:
         batches = [[np.zeros(0, np.uint64), np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, bool)]]
         n_before = 0
         for raw, parsed in parse_batches(table, schema, columns):
+            for name in (user, item) if schema.format > 2 else ():
+                with locating_errors(table, name, n_before):
+                    refuse_rounded_ids(raw.column(present[name]), name, is_key=True)
             users, items = np.asarray(parsed[user]), np.asarray(parsed[item])
             is_event = (users != MISSING_KEY) & (items != MISSING_KEY)
             if label in parsed:
@@ -58,6 +62,17 @@ class EventLog:
 
     def __getitem__(self, rows: Array) -> "EventLog":
         return EventLog(*(array[rows] for array in vars(self).values()))
+
+    def tie_breakers(self) -> Array:
+        """A random number for each row that follows from its user and item, and not from its place.
+
+        Exports list the events of one moment by their items' ids, and a model would learn that order.
+        """
+        pairs = cross_keys([self.users, self.items])
+        by_pair = np.lexsort([self.order, pairs])
+        n_earlier = np.empty(len(pairs), np.int64)  # So that an item's repeats do not stand together.
+        n_earlier[by_pair] = np.arange(len(pairs)) - np.searchsorted(pairs[by_pair], pairs[by_pair])
+        return cross_keys([pairs, n_earlier])
 
     @classmethod
     def joined(cls, logs: Iterable[Self]) -> Self:

@@ -1,40 +1,113 @@
-"""Puts a newer version of a side table in the place of the one that an encoder carries."""
+"""Brings a side table that an encoder carries up to date."""
 
 from dataclasses import replace
 
+import numpy as np
+import pyarrow as pa
+
 from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.readers.join_keys import as_option, join_keys, quoted
+from autoctr.data.readers.joining import are_blank, typed
 from autoctr.data.readers.parsing import with_notation
-from autoctr.data.readers.table import Table
-from autoctr.data.schema import name_key
+from autoctr.data.readers.side_table import SideTable, name_in, whole
+from autoctr.data.readers.table import Table, concatenated
+from autoctr.data.schema import Join, Schema, name_key, split_at_commas
+from autoctr.data.values.rewritings import likeliest_rewriting
 from autoctr.errors import InputError
 
+_N_EXAMINED_KEYS = 200
+_MOST = 0.5
 
-def with_newer_table(encoder: Encoder, table: Table, file: str, on: str | None) -> Encoder:
-    """The table replaces the one whose key and columns it has."""
+
+def with_newer_table(encoder: Encoder, table: Table, asked: Join) -> Encoder:
+    """Its rows go into the table whose key and columns it has. A key that it lacks keeps its row."""
+    old, join = _table_to_update(encoder, table, asked)
+    content = whole(table)
+    new = SideTable.of(table, content, join, exact=old.exact)
+    _refuse_respelled_keys(old, new, content)
+    updated = _updated(old, new, table, encoder.schema)
+    sides = tuple(updated if side is old else side for side in encoder.sides)
+    return replace(
+        encoder, schema=encoder.schema.replace(joins=tuple(side.join for side in sides)), sides=sides
+    )
+
+
+def _table_to_update(encoder: Encoder, table: Table, asked: Join) -> tuple[SideTable, Join]:
+    """The carried table, and its join as the newer one spells the key."""
+    if encoder.catalogue:
+        raise InputError(f"a retrieval model takes no newer table; search again with {table.title}")
     if not encoder.sides:
-        raise InputError(f"the model was trained with no side table, so {table.title} replaces none")
-    names = set(map(name_key, table.names))
-    fitting = [
-        side
-        for side in encoder.sides
-        if name_key(str(side.join.key)) in names
-        and name_key(on or str(side.join.column)) == name_key(str(side.join.column))
-    ]
-    if not fitting:
-        keys = ", ".join(f"{side.join.key!r} for {side.join.title}" for side in encoder.sides)
+        raise InputError(f"the model was trained with no side table, so {table.title} updates none")
+    joins = {side: join for side in encoder.sides if (join := _as_spelled(side.join, table, asked))}
+    if not joins:
+        keys = ", ".join(f"{quoted(side.join.side_columns)} for {side.join.title}" for side in encoder.sides)
         raise InputError(f"{table.title} has the key of none of the model's side tables: {keys}")
-    whole = [side for side in fitting if side.names and None not in side.places_in(table)]
-    if len(whole) > 1:
+    complete = [side for side in joins if side.names and all(name_in(table, name) for name in side.names)]
+    if len(complete) > 1:
         raise InputError(
-            f"{table.title} fits several side tables; add its key, as in :{whole[0].join.column}"
+            f"{table.title} fits several side tables; name its key, as in {as_option(joins[complete[0]])}"
         )
-    old = (whole or fitting)[0]
-    new = old.renewed(table, file)
-    # The model keeps the cells and not the file, so how the file spells numbers is settled now.
-    columns = [
-        with_notation(table, column, new.cells[column.name]) if column.name in new.names else column
-        for column in encoder.schema.columns
-    ]
-    sides = tuple(new.only(new.names) if side is old else side for side in encoder.sides)
-    schema = encoder.schema.replace(columns=tuple(columns), joins=tuple(side.join for side in sides))
-    return replace(encoder, schema=schema, sides=sides)
+    old = complete[0] if complete else max(joins, key=lambda side: len(side.names))
+    for name in old.names:
+        if not name_in(table, name):
+            raise InputError(
+                f"{table.title} has no column {name!r}, which the model had from {old.join.title}"
+            )
+    return old, joins[old]
+
+
+def _as_spelled(carried: Join, table: Table, asked: Join) -> Join | None:
+    """The carried join, if that is the one asked for and the table has its key, under either of its names."""
+    columns = list(map(name_key, split_at_commas(asked.columns, carried.columns)))
+    if columns and sorted(columns) != sorted(map(name_key, carried.columns)):
+        return None
+    choices = [carried.side_columns, carried.columns]
+    if asked.key:
+        named = dict(zip(columns, split_at_commas(asked.side_columns, table.names), strict=False))
+        choices = [tuple(named.get(name_key(column), "") for column in carried.columns)]
+    spellings = {name_key(name): name for name in table.names}
+    for names in choices:
+        if all(name_key(name) in spellings for name in names):
+            keys = [spellings[name_key(name)] for name in names]
+            return carried.replace(file=asked.file).on(carried.columns, keys)
+    return None
+
+
+def _refuse_respelled_keys(old: SideTable, new: SideTable, content: pa.RecordBatch) -> None:
+    """New keys that turn into the lacking ones are no new items: their rows would never be read."""
+    lacking = old.keys[~np.isin(old.keys, new.keys)]
+    assert new.rows is not None
+    rows = new.rows[~np.isin(new.keys, old.keys)][:_N_EXAMINED_KEYS]
+    columns = {name: content[name].take(rows) for name in new.join.side_columns}
+    for name, cells in columns.items():
+
+        def count_unknown(text: pa.StringArray, name: str = name) -> int:
+            keys = join_keys(list((columns | {name: text}).values()), exact=old.exact)
+            return int(np.count_nonzero(~np.isin(keys, lacking)))
+
+        cause = likeliest_rewriting(cells, count_unknown)
+        if cause.share > _MOST:
+            raise InputError(
+                f"{new.join.title} writes the values of {name!r} otherwise than in training. {cause.sentence}"
+            )
+
+
+def _updated(old: SideTable, new: SideTable, table: Table, schema: Schema) -> SideTable:
+    is_kept = ~np.isin(old.keys, new.keys)
+    keys = np.concatenate([old.keys[is_kept], new.keys])
+    order = np.argsort(keys)
+    columns = {column.name: column for column in schema.columns}
+    cells = []
+    for name in old.names:
+        before, now = old.cells[name], new.cells[str(name_in(table, name))]
+        if name in columns:
+            before = typed(before, columns[name], schema.format)
+            with new.locating_errors(name):
+                now = typed(now, with_notation(table, columns[name], now), schema.format)
+        if are_blank(now).all() and np.mean(~is_kept & ~are_blank(before)) > _MOST:
+            raise InputError(
+                f"{table.title} has no value in {name!r}, which the model had from {old.join.title}"
+            )
+        cells.append(concatenated([before.filter(is_kept), now]).take(order))
+    content = pa.record_batch(cells, names=old.names) if cells else pa.record_batch({"": keys}).select([])
+    return SideTable(new.join, keys[order], content, old.exact)

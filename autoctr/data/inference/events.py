@@ -1,22 +1,25 @@
 """Settles the schema of a log of events, for retrieval."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
 
 from autoctr.data.inference.details import with_details
-from autoctr.data.inference.guessing import guess_column
+from autoctr.data.inference.guessing import find_separator, guess_column
 from autoctr.data.inference.options import BY_REQUEST, LABEL_NAMES, Roles
 from autoctr.data.inference.sampling import sample_of
-from autoctr.data.readers.joining import SideTable
+from autoctr.data.readers.join_keys import quoted
 from autoctr.data.readers.parsing import locating_errors
+from autoctr.data.readers.side_table import SideTable
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import FORMAT, Column, Retrieval, Schema, find_column, name_key, split_at_commas
+from autoctr.data.values.categories import needs_exact_keys
 from autoctr.data.values.text import CellError, plain
 from autoctr.errors import InputError
 
 _GUESSING_ROWS = 100_000
+_TRAIT_ROLES = ("category", "number", "time", "list", "ignored")
 
 
 def infer_event_schema(table: Table, sides: Sequence[SideTable], asked: Retrieval, roles: Roles) -> Schema:
@@ -28,16 +31,17 @@ def infer_event_schema(table: Table, sides: Sequence[SideTable], asked: Retrieva
     dropped = [
         names[find_column(name, names, "column to drop")] for name in split_at_commas(roles.drop, names)
     ]
+    given |= _chosen_traits(roles, names, sides)
+    given |= {name: Column(name=name, role="ignored", reason=BY_REQUEST) for name in dropped}
     user, item = (names[find_column(name, names, f"{what} column")] for what, name in list(asked)[:2])
     columns = {name: Column(name=name, role="ignored", reason="not in a side table") for name in names}
+    columns |= {name: given[name] for name in dropped}
     for side in sides:
         if side.join.column not in (user, item):
-            raise InputError(f"retrieval joins on {user!r} or {item!r}, and not on {side.join.column!r}")
-        for name in side.names:
-            own = side.cells[name][:_GUESSING_ROWS]
-            with locating_errors(side.source or table, name):
-                columns[name] = given.get(name) or guess_column(name, own, side.source or table, None)
-    columns |= {name: Column(name=name, role="ignored", reason=BY_REQUEST) for name in dropped}
+            raise InputError(
+                f"retrieval joins on {user!r} or {item!r}, and not on {quoted(side.join.columns)}"
+            )
+        columns |= {name: _trait(name, side, table, given.get(name)) for name in side.names}
 
     unused = [
         name for name in names if name not in (user, item, *dropped, *(n for s in sides for n in s.names))
@@ -46,8 +50,8 @@ def infer_event_schema(table: Table, sides: Sequence[SideTable], asked: Retrieva
     with locating_errors(table, asked.order or "", columns=cells):
         order = _order(asked, table, cells, unused)
     special = [
-        Column(name=user, role="id", reason="the user"),
-        Column(name=item, role="id", reason="the item"),
+        Column(name=name, role="id", reason=reason, exact=_is_exact(name, cells[name], sides, given))
+        for name, reason in ((user, "the user"), (item, "the item"))
     ]
     special += filter(None, [label, order])
     if len({column.name for column in special}) < len(special):
@@ -62,12 +66,41 @@ def infer_event_schema(table: Table, sides: Sequence[SideTable], asked: Retrieva
     )
 
 
+def _chosen_traits(roles: Roles, names: Sequence[str], sides: Sequence[SideTable]) -> dict[str, Column]:
+    chosen = {}
+    for wanted, role in roles.others.items():
+        name = names[find_column(wanted, names, f"{role} column")]
+        if role not in _TRAIT_ROLES or not any(name in side.names for side in sides):
+            raise InputError(
+                f"for retrieval, --role makes a side table's column one of {', '.join(_TRAIT_ROLES)}; "
+                f"leave out that of {name!r}"
+            )
+        chosen[name] = Column(name=name, role=role, reason=BY_REQUEST)
+    return chosen
+
+
+def _trait(name: str, side: SideTable, table: Table, given: Column | None) -> Column:
+    assert side.source is not None
+    cells = plain(side.cells[name][:_GUESSING_ROWS])
+    with side.locating_errors(name):
+        if given is None:
+            return guess_column(name, cells, side.source, table.declared_roles.get(name))
+        if given.role == "list" and given.reason == BY_REQUEST:
+            given = given.replace(separator=find_separator(cells))
+        return with_details(given, cells, side.source)
+
+
+def _is_exact(name: str, cells: pa.Array, sides: Sequence[SideTable], given: Mapping[str, Column]) -> bool:
+    is_exact_elsewhere = any(side.exact for side in sides if side.join.column == name)
+    return (name in given and given[name].exact) or is_exact_elsewhere or needs_exact_keys(cells)
+
+
 def _refuse_other_options(roles: Roles) -> None:
     for option in ("weight", "group", "request", "position", "impressions", "negative_rate"):
         if getattr(roles, option):
             raise InputError(f"--{option.replace('_', '-')} does not apply to retrieval")
-    if roles.other_labels or roles.others or roles.given.feedback_delay:
-        raise InputError("retrieval takes at most one --label, and neither --role nor --feedback-delay")
+    if roles.other_labels or roles.given.feedback_delay:
+        raise InputError("retrieval takes at most one --label, and no --feedback-delay")
 
 
 def _label(roles: Roles, names: Sequence[str], unused: Sequence[str]) -> Column | None:

@@ -1,5 +1,6 @@
 """Prepares a log of events for retrieval: splits it, lists its items and gives each event its history."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +18,19 @@ from autoctr.data.prepared.clock import Clock
 from autoctr.data.prepared.facts import PART_TITLES, DataFacts
 from autoctr.data.prepared.folder import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, list_sizes
 from autoctr.data.prepared.histories import MAX_BUILT_EVENTS
+from autoctr.data.prepared.holding_out import Method
 from autoctr.data.prepared.joins import notes_on_joins
 from autoctr.data.prepared.log import PARTS
 from autoctr.data.prepared.splitting import LEFT_OUT, cut_by_time
-from autoctr.data.prepared.traits import filled_up, traits_of
+from autoctr.data.prepared.traits import filled_up, owner_keys, traits_of
 from autoctr.data.schema import Retrieval, Schema, Split, name_key
 from autoctr.data.sources.finding import Source
-from autoctr.data.values.cells import to_keys
+from autoctr.data.values.cells import parse_cells, to_text
 from autoctr.errors import InputError
+
+_SAMPLE_EVENTS = 200_000
+_MIN_STEPS = 50
+_SORTED_SHARE = 0.99
 
 
 def write_events(source: Source, schema: Schema, seed: int, folder: Path) -> None:
@@ -36,10 +42,17 @@ def write_events(source: Source, schema: Schema, seed: int, folder: Path) -> Non
     notes = notes_on_joins(dict(source.splits), [len(logs.get(part, ())) for part in PARTS])
     if n_others := np.count_nonzero(~log.is_event):
         notes.append(f"{n_others:,} rows are no events: they are not positive, or lack the user or the item.")
-    if names.order is None:
-        notes.append("The events are taken to be in the order of the rows. --order names a column for that.")
     parts = np.repeat([PARTS.index(part) for part in logs], list(map(len, logs.values())))
     rows = np.flatnonzero(log.is_event)
+    spellings = _spellings(source, logs, schema)
+    is_sorted_by_item = names.order is None and _is_sorted_by_item(log[rows], spellings, schema)
+    if names.order or is_sorted_by_item:
+        rows = rows[np.argsort(log[rows].tie_breakers())]
+    if names.order is None:
+        taken = (
+            "a random order, since the rows are sorted by item" if is_sorted_by_item else "the rows' order"
+        )
+        notes.append(f"Each user's events are taken in {taken}. --order names a column that orders them.")
     rows = rows[np.lexsort([log.order[rows], parts[rows]])]
     to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in logs]
     parts, method = _split(log[rows], parts[rows], to_cut, schema)
@@ -48,14 +61,16 @@ def write_events(source: Source, schema: Schema, seed: int, folder: Path) -> Non
     events = log[rows]
 
     catalogue = _catalogue(
-        source, logs, events.items[parts == 0], schema, is_timed=method.startswith("by time")
+        source, spellings, events.items[parts == 0], schema, is_timed=method.kind == "time"
     )
     ids = catalogue.vocabulary.lookup(events.items)
     units = pd.factorize(events.users)[0].astype(np.int32)
     is_scored = _scored(units, ids, parts, names, notes)
     for part in {*logs, *to_cut} - {"train"}:
         if not is_scored[parts == PARTS.index(part)].any():
-            raise InputError(f"the split {method} leaves no {PART_TITLES[PARTS.index(part)]} events to score")
+            title = PART_TITLES[PARTS.index(part)]
+            problem = f"the split {method.words} leaves no {title} event that follows another of its user"
+            raise InputError(problem + _advice_on_unscored(units, ids, method, names))
     arrays = {"users": events.users, "items": ids, "units": units, "is_scored": is_scored}
     for name, array in (arrays | _lists(units, ids, is_scored & (not names.keep_seen), parts)).items():
         save_array(folder, name, array)
@@ -74,7 +89,8 @@ def write_events(source: Source, schema: Schema, seed: int, folder: Path) -> Non
         n_test=n_test,
         click_rate=1,
         task="retrieval",
-        split=method,
+        split=method.words,
+        split_kind=method.kind,
         seed=seed,
         notes=notes,
     )
@@ -82,7 +98,7 @@ def write_events(source: Source, schema: Schema, seed: int, folder: Path) -> Non
     list_sizes(folder)
 
 
-def _split(events: EventLog, parts: Array, to_cut: list[str], schema: Schema) -> tuple[Array, str]:
+def _split(events: EventLog, parts: Array, to_cut: list[str], schema: Schema) -> tuple[Array, Method]:
     """Cut at moments if there is a time, and otherwise before each user's last events."""
     names, split = schema.retrieval, schema.split
     assert names is not None
@@ -95,16 +111,14 @@ def _split(events: EventLog, parts: Array, to_cut: list[str], schema: Schema) ->
             f"retrieval is split by its order or, for each user's last events, by {names.user!r}"
         )
     if not to_cut:
-        return parts, "as given"
+        return parts, Method("given", "as given")
     order = schema.named(names.order) if names.order else None
     cut: Array | None
     if order and (order.role == "time" or split.at) and by != name_key(names.user):
         cut = cut_by_time(Clock(order, events.order[is_training]), len(to_cut), split)
         if cut is None:
-            raise InputError(
-                f"{order.name!r} has too few distinct times to split by; pass --split-by {names.user}"
-            )
-        method = f"by time ({order.name})"
+            raise InputError(f"{order.name!r} has too few distinct times to split by; pass {_by_user(names)}")
+        method = Method("time", f"by time ({order.name})")
     elif split.replace(by=None) != Split():
         raise InputError("--split-at and --split-gap need a split by time; name its column with --order")
     else:
@@ -112,37 +126,60 @@ def _split(events: EventLog, parts: Array, to_cut: list[str], schema: Schema) ->
         # A user's first event always trains.
         is_long = by_user.transform("size").to_numpy() > len(to_cut)
         cut = is_long * np.maximum(0, len(to_cut) - by_user.cumcount(ascending=False).to_numpy())
-        method = "at each user's last events"
+        method = Method("history", "at each user's last events")
     parts = parts.copy()
     parts[is_training] = np.array([0, *map(PARTS.index, to_cut), LEFT_OUT])[cut]
     return parts, method
 
 
+def _by_user(names: Retrieval) -> str:
+    return f"--split-by {shlex.quote(names.user)}"
+
+
+def _spellings(source: Source, logs: dict[str, EventLog], schema: Schema) -> pa.Array:
+    """Every item that has an event, or a row in a side table, as it is written there."""
+    assert schema.retrieval is not None
+    item = schema.retrieval.item
+    cells = []
+    for part, log in logs.items():
+        events = np.flatnonzero(log.is_event)
+        firsts = np.sort(events[np.unique(log.items[events], return_index=True)[1]])
+        cells.append(cells_at(source.splits[part], schema, item, firsts))
+    return joined_cells(cells + [side.key_cells() for side in source.sides if side.join.column == item])
+
+
+def _item_keys(spellings: pa.Array, schema: Schema) -> tuple[Array, Array]:
+    """The distinct keys in rising order, and the first spelling of each."""
+    assert schema.retrieval is not None
+    keys = parse_cells(spellings, schema.named(schema.retrieval.item), schema.format)
+    return np.unique(np.asarray(keys), return_index=True)
+
+
+def _is_sorted_by_item(events: EventLog, spellings: pa.Array, schema: Schema) -> bool:
+    """Whether each user's items all but always rise, or fall, as text or as numbers."""
+    keys, firsts = _item_keys(spellings, schema)
+    text = to_text(spellings.take(firsts)).to_pandas()
+    sample = events[np.arange(min(len(events), _SAMPLE_EVENTS))]
+    for values in (text, pd.to_numeric(text, errors="coerce")):
+        ranks = pd.Series(values.rank().to_numpy()[np.searchsorted(keys, sample.items)])
+        steps = np.sign(ranks.groupby(sample.users).diff().dropna())
+        if steps.abs().sum() >= _MIN_STEPS and abs(steps.sum()) >= _SORTED_SHARE * steps.abs().sum():
+            return True
+    return False
+
+
 def _catalogue(
-    source: Source, logs: dict[str, EventLog], trained: Array, schema: Schema, is_timed: bool
+    source: Source, spellings: pa.Array, trained: Array, schema: Schema, is_timed: bool
 ) -> Catalogue:
-    """Every item that has an event, or a row in a side table. Only training events count for its id."""
+    """Only training events count for an item's id."""
     names = schema.retrieval
     assert names is not None
     of_items, of_users = (
         [side for side in source.sides if side.join.column == key] for key in (names.item, names.user)
     )
-    cells = []
-    for part, log in logs.items():
-        events = np.flatnonzero(log.is_event)
-        firsts = np.sort(events[np.unique(log.items[events], return_index=True)[1]])
-        cells.append(cells_at(source.splits[part], schema, names.item, firsts))
-    for side in of_items:
-        assert side.source is not None
-        place = side.source.names.index(str(side.join.key))
-        cells += [
-            batch.column(place).filter(np.isin(to_keys(batch.column(place)), side.keys))
-            for batch in side.source.batches()
-        ]
-    spellings = joined_cells(cells)
-    keys, firsts = np.unique(to_keys(spellings), return_index=True)
+    keys, firsts = _item_keys(spellings, schema)
     vocabulary = Vocabulary.fit(trained) + Vocabulary(keys, np.zeros(len(keys), np.int64))
-    users = Vocabulary.fit(np.concatenate([keys[:0], *(side.keys for side in of_users)]))
+    users = Vocabulary.fit(np.concatenate([keys[:0], *(owner_keys(side, schema) for side in of_users)]))
     return Catalogue(
         vocabulary,
         spellings.take(firsts[np.searchsorted(keys, vocabulary.keys)]),
@@ -153,9 +190,16 @@ def _catalogue(
 
 
 def _scored(units: Array, ids: Array, parts: Array, names: Retrieval, notes: list[str]) -> Array:
-    """Each user's first event of a held-out part, unless it repeats an item that would be left out."""
+    """In a held-out part, each user's first event that has an earlier one, unless its item would be left out.
+
+    With no history, every model can only list the popular items.
+    """
     events = pd.DataFrame({"user": units, "item": ids, "part": parts})
-    is_first = (parts > 0) & ~events.duplicated(["user", "part"]).to_numpy()
+    is_held_out = parts > 0
+    is_first = np.zeros(len(events), bool)
+    is_first[events[is_held_out & events.duplicated("user")].drop_duplicates(["user", "part"]).index] = True
+    if n_alone := len(events[is_held_out].drop_duplicates(["user", "part"])) - is_first.sum():
+        notes.append(f"{n_alone:,} held-out users have no earlier event to go by, and are not scored.")
     is_repeat = is_first & events.duplicated(["user", "item"]).to_numpy() & (not names.keep_seen)
     if is_repeat.any():
         notes.append(
@@ -163,6 +207,15 @@ def _scored(units: Array, ids: Array, parts: Array, names: Retrieval, notes: lis
             "scored. --keep-seen lets such items be recommended."
         )
     return is_first & ~is_repeat
+
+
+def _advice_on_unscored(units: Array, ids: Array, method: Method, names: Retrieval) -> str:
+    events = pd.DataFrame({"user": units, "item": ids})
+    if not names.keep_seen and events.duplicated().sum() > events.duplicated("user").sum() / 2:
+        return ", but for items that the user has had; to recommend those too, pass --keep-seen"
+    if method.kind == "time" and np.bincount(units).max() > 2:
+        return f"; to hold out each user's last events, pass {_by_user(names)}"
+    return ""
 
 
 def _lists(units: Array, ids: Array, lists_seen: Array, parts: Array) -> dict[str, Array]:

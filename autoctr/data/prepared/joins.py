@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from autoctr.data.prepared.log import PARTS
-from autoctr.data.readers.joining import SideTable, describe_unmatched, unmatched_shares
+from autoctr.data.readers.join_keys import quoted
+from autoctr.data.readers.joining import describe_unmatched, unmatched_shares
+from autoctr.data.readers.side_table import SideTable
 from autoctr.data.readers.table import Table
 from autoctr.data.readers.vectors import source_name
 from autoctr.data.schema import Join, Schema
@@ -20,7 +22,7 @@ def notes_on_joins(tables: dict[str, Table], sizes: Sequence[int]) -> list[str]:
     for join, share in shares.items():
         if math.isclose(share, 1):
             raise InputError(
-                f"no {join.column!r} of the data is in {join.title}; are both written the same way?"
+                f"no {quoted(join.columns)} of the data is in {join.title}; are both written the same way?"
             )
     return [describe_unmatched(join, share) for join, share in shares.items()]
 
@@ -28,5 +30,5 @@ def notes_on_joins(tables: dict[str, Table], sizes: Sequence[int]) -> list[str]:
 def carried(sides: Sequence[SideTable], schema: Schema) -> tuple[SideTable, ...]:
     """The side tables without the columns that nothing reads."""
     read = [column.name for column in schema.columns if column.role not in ("ignored", "id", "label")]
-    read += [str(join.column) for join in schema.joins]
+    read += [name for join in schema.joins for name in join.columns]
     return tuple(side.only([source_name(name, side.names) or "" for name in read]) for side in sides)

@@ -7,8 +7,8 @@ import numpy as np
 from autoctr.data.arrays import Array, Ragged
 from autoctr.data.encoding.fields import fields_of, with_buckets
 from autoctr.data.encoding.vocabulary import Vocabulary
-from autoctr.data.readers.joining import SideTable
-from autoctr.data.readers.parsing import locating_errors, parse_cells
+from autoctr.data.readers.parsing import parse_cells, with_notation
+from autoctr.data.readers.side_table import SideTable
 from autoctr.data.schema import INPUT_ROLES, Schema
 from autoctr.data.values.keys import MISSING_KEY, cross_keys
 
@@ -22,20 +22,22 @@ def traits_of(owners: Vocabulary, sides: Sequence[SideTable], schema: Schema) ->
     ids = [np.zeros(0, np.int32)]
     keys = [np.zeros(0, np.uint64)]
     for side in sides:
+        owner_of_row = owners.lookup(owner_keys(side, schema))
         for column in map(schema.named, side.names):
             if column.role not in INPUT_ROLES:
                 continue
             assert side.source is not None
-            with locating_errors(side.source, column.name):
-                values = parse_cells(side.cells[column.name], side.source.with_parse_options(column))
-            own_ids = owners.lookup(side.keys)
+            cells = side.cells[column.name]
+            with side.locating_errors(column.name):
+                values = parse_cells(cells, with_notation(side.source, column, cells), schema.format)
+            of_value = owner_of_row
             if isinstance(values, Ragged):
                 values = values.latest(slice(None), _LIST_VALUES)
-                own_ids, found = np.repeat(own_ids, values.lengths), values.values
+                of_value, found = np.repeat(of_value, values.lengths), values.values
             else:
                 field = fields_of(column)[0]
                 found = (with_buckets(field, values) if field.kind == "number" else field).keys(values)
-            ids.append(own_ids[found != MISSING_KEY])
+            ids.append(of_value[found != MISSING_KEY])
             keys.append(cross_keys([found[found != MISSING_KEY], np.full(len(ids[-1]), len(ids))]))
     owner_ids, all_keys = np.concatenate(ids), np.concatenate(keys)
     vocabulary = Vocabulary.fit(all_keys)
@@ -43,6 +45,11 @@ def traits_of(owners: Vocabulary, sides: Sequence[SideTable], schema: Schema) ->
     kept = np.flatnonzero(traits)
     kept = kept[np.argsort(owner_ids[kept], kind="stable")]
     return Ragged.from_lengths(np.bincount(owner_ids[kept], minlength=len(owners) + 1), traits[kept])
+
+
+def owner_keys(side: SideTable, schema: Schema) -> Array:
+    """Each row's user or item, with the key that the log's column gives it."""
+    return np.asarray(parse_cells(side.key_cells(), schema.named(side.join.columns[0]), schema.format))
 
 
 def filled_up(lists: Ragged) -> Array:

@@ -1,96 +1,44 @@
 """Adds the columns of side tables, such as users and items, to each batch of events as it passes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from autoctr.data.arrays import Array
-from autoctr.data.readers.table import Table, checked_names
-from autoctr.data.schema import Column, Join, Role, find_column, name_key
-from autoctr.data.values.cells import is_list, to_keys, to_text
+from autoctr.data.readers.join_keys import join_keys, quoted
+from autoctr.data.readers.parsing import locating_errors, with_notation
+from autoctr.data.readers.side_table import SideTable, checked_keys, name_in
+from autoctr.data.readers.table import Table, concatenated
+from autoctr.data.schema import Column, Join, Role, Schema, name_key
+from autoctr.data.values.cells import parse_cells, to_keys
 from autoctr.data.values.keys import MISSING_KEY
-from autoctr.errors import InputError
 
-MAX_BYTES = 2_000_000_000
+__all__ = ["NO_SCHEMA", "SideTable", "are_blank", "describe_unmatched", "joined", "typed", "unmatched_shares"]
 
-
-@dataclass(frozen=True, eq=False)
-class SideTable:
-    """A table that is held in memory, in the order of its keys."""
-
-    join: Join
-    keys: Array
-    cells: pa.RecordBatch
-    """All columns but the key, under the names that they have once joined."""
-    source: Table | None = None
-    """The file that it was read from, which knows how it spells numbers. A model's own table has none."""
-
-    @classmethod
-    def read(cls, table: Table, join: Join, event_names: Sequence[str]) -> Self:
-        """A column whose name is taken is named after its file, as `users.age`, or a frame's key."""
-        join = _with_columns(join, table, event_names)
-        keys, cells = _read_by_key(table, str(join.key))
-        taken = set(map(name_key, event_names))
-        stem = join.column if join.is_frame else join.title.partition(".")[0]
-        names = [f"{stem}.{name}" if name_key(name) in taken else name for name in cells.column_names]
-        checked_names([*event_names, *names], f"the data, joined with {join.title},")
-        return cls(join, keys, cells.rename_columns(names), table)
-
-    @property
-    def names(self) -> list[str]:
-        return self.cells.column_names
-
-    def places_in(self, table: Table) -> list[int | None]:
-        """Where a newer version of this table has each column."""
-        found = {name_key(name): place for place, name in enumerate(table.names)}
-        return [found.get(name_key(name), found.get(name_key(name.partition(".")[2]))) for name in self.names]
-
-    def renewed(self, table: Table, file: str) -> Self:
-        places = self.places_in(table)
-        if None in places:
-            lacking = self.names[places.index(None)]
-            raise InputError(
-                f"{table.title} has no column {lacking!r}, which the model had from {self.join.title}"
-            )
-        key = table.names[find_column(str(self.join.key), table.names, "key")]
-        keys, cells = _read_by_key(table, key)
-        cells = cells.select([table.names[place] for place in places if place is not None])
-        return type(self)(self.join.replace(file=file), keys, cells.rename_columns(self.names), table)
-
-    def only(self, names: Sequence[str]) -> Self:
-        return replace(
-            self, cells=self.cells.select([name for name in self.names if name in names]), source=None
-        )
-
-    def rows_for(self, cells: pa.Array) -> tuple[pa.RecordBatch, int]:
-        """The row for each of these keys, with empty cells where there is none; and how many have none."""
-        keys = to_keys(cells)
-        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
-        is_unmatched = self.keys[places] != keys
-        return self.cells.take(pa.array(places, mask=is_unmatched)), int(is_unmatched.sum())
-
-    def save(self, path: Path) -> None:
-        content = self.cells.add_column(0, "", pa.array(self.keys))
-        with path.open("wb") as file, pa.ipc.new_file(file, content.schema) as writer:
-            writer.write(content)
-
-    @classmethod
-    def load(cls, path: Path, join: Join) -> Self:
-        with pa.memory_map(str(path)) as file:
-            content = pa.ipc.open_file(file).get_batch(0)
-        return cls(join, content.column(0).to_numpy(), content.remove_column(0))
+Trait = TypeVar("Trait")
+NO_SCHEMA = Schema()
 
 
 class JoinedTable(Table):
-    def __init__(self, table: Table, sides: Mapping[SideTable, int]) -> None:
-        """`sides` has the place of each one's key among the columns so far."""
+    """Where the events have a side table's column too, a row with no value of its own gets that table's."""
+
+    def __init__(self, table: Table, sides: Sequence[SideTable], schema: Schema) -> None:
+        """Those side tables are joined whose key the events have, or an earlier one brings."""
         self._table = table
-        self._sides = sides
-        self._side_of = {name: side for side in sides for name in side.names}
+        self._schema = schema
+        self._places = {name_key(name): place for place, name in enumerate(table.names)}
+        self._side_of: dict[str, SideTable] = {}
+        """For each column that the events lack."""
+        self.sides: list[SideTable] = []
+        for side in sides:
+            if side.names and all(name_key(name) in self._places for name in side.join.columns):
+                self.sides.append(side)
+                for name in side.names:
+                    if name_key(name) not in self._places:
+                        self._places[name_key(name)] = len(self._places)
+                        self._side_of[name] = side
         self.title = table.title
         self.parse_options = table.parse_options
         self.omits_empty_columns = table.omits_empty_columns
@@ -109,11 +57,14 @@ class JoinedTable(Table):
 
     @property
     def declared_roles(self) -> Mapping[str, Role]:
-        return {name: role for table in self._sources for name, role in table.declared_roles.items()}
+        return {**self._of_side_files(lambda table: table.declared_roles), **self._table.declared_roles}
 
     @property
     def stored_types(self) -> Mapping[str, pa.DataType]:
-        return {name: kind for table in self._sources for name, kind in table.stored_types.items()}
+        """A value from a side table need not fit the type of the gap that it fills."""
+        filled = {name_key(name) for side in self.sides for name in side.names}
+        kept = {name: kind for name, kind in self._table.stored_types.items() if name_key(name) not in filled}
+        return {**self._of_side_files(lambda table: table.stored_types), **kept}
 
     def untyped_names(self) -> set[str]:
         return self._table.untyped_names()
@@ -124,42 +75,86 @@ class JoinedTable(Table):
         source = self._side_of[column.name].source
         return source.with_parse_options(column) if source else column
 
+    def place_of(self, name: str, row: int) -> str:
+        side = self._side_of.get(name)
+        index = row - 1
+        for batch in self.batches() if side else ():
+            if side and index < len(batch):
+                keys = join_keys(self._key_cells(side, batch.slice(index, 1).columns), exact=side.exact)
+                return side.place_of(name, side.places_of(keys)[0].as_py() or 0)
+            index -= len(batch)
+        return self._table.place_of(name, row)
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         n_rows = 0
-        n_unmatched = dict.fromkeys(self._sides, 0)
+        n_unmatched = dict.fromkeys(self.sides, 0)
         for batch in self._table.batches():
             columns = batch.columns
-            for side, place in self._sides.items():
-                if is_list(columns[place]):
-                    raise InputError(
-                        f"{self.title}: {side.join.column!r} holds lists, so it is no key to join on"
-                    )
-                added, n_lacking = side.rows_for(columns[place])
-                columns += added.columns
-                n_unmatched[side] += n_lacking
+            for side in self.sides:
+                key_cells = self._key_cells(side, columns)
+                keys = checked_keys(
+                    self, side.join.columns, key_cells, exact=side.exact, n_rows_before=n_rows
+                )
+                places = side.places_of(keys)
+                n_unmatched[side] += places.null_count
+                for name, cells in zip(side.names, side.cells.take(places).columns, strict=True):
+                    if name in self._side_of:
+                        columns.append(cells)
+                    else:
+                        place = self._places[name_key(name)]
+                        columns[place] = self._filled(name, columns[place], cells, n_rows)
             n_rows += len(batch)
             yield pa.record_batch(columns, names=self.names)
-        self.unmatched = {side: count / max(1, n_rows) for side, count in n_unmatched.items()}
+        self.unmatched = {side: n_unmatched[side] / max(1, n_rows) for side in self._side_of.values()}
 
-    @property
-    def _sources(self) -> list[Table]:
-        """The events come last, so that a name which a side table has too stands for theirs."""
-        return [*(side.source for side in self._sides if side.source), self._table]
+    def _key_cells(self, side: SideTable, columns: Sequence[pa.Array]) -> list[pa.Array]:
+        return [columns[self._places[name_key(name)]] for name in side.join.columns]
+
+    def _filled(self, name: str, given: pa.Array, carried: pa.Array, n_rows_before: int) -> pa.Array:
+        is_gap = are_blank(given) & ~are_blank(carried)
+        if not is_gap.any():
+            return given
+        for column in self._schema.columns:
+            if column.name == name:
+                carried = typed(carried, column, self._schema.format)
+                with locating_errors(self._table, name, n_rows_before):
+                    given = typed(given, with_notation(self._table, column, given), self._schema.format)
+        return concatenated([given, carried]).take(np.arange(len(given)) + len(given) * is_gap)
+
+    def _of_side_files(self, traits: Callable[[Table], Mapping[str, Trait]]) -> dict[str, Trait]:
+        """What the side tables' files say of their columns, by the names that those have once joined."""
+        found = {}
+        for name, side in self._side_of.items():
+            if side.source and (spelled := name_in(side.source, name)) in traits(side.source):
+                found[name] = traits(side.source)[str(spelled)]
+        return found
 
 
-def joined(table: Table, sides: Sequence[SideTable]) -> Table:
-    """The table with those columns of the side tables that it lacks, wherever it has their key."""
+def joined(table: Table, sides: Sequence[SideTable], schema: Schema = NO_SCHEMA) -> Table:
+    """The table with the side tables' columns. `schema` tells how those that it has too are read."""
     if not sides or not table.has_header:
         return table
-    names = list(map(name_key, table.names))
-    places = {}
-    for side in sides:
-        lacking = [name for name in side.names if name_key(name) not in names]
-        if lacking and name_key(str(side.join.column)) in names:
-            own = side if lacking == side.names else side.only(lacking)
-            places[own] = names.index(name_key(str(side.join.column)))
-            names += map(name_key, lacking)
-    return JoinedTable(table, places) if places else table
+    result = JoinedTable(table, sides, schema)
+    is_joined = isinstance(table, JoinedTable) and table.sides == result.sides
+    return result if result.sides and not is_joined else table
+
+
+def are_blank(cells: pa.Array) -> Array:
+    """An empty list is a value."""
+    if pa.types.is_nested(cells.type):
+        return cells.is_null().to_numpy(zero_copy_only=False)
+    return to_keys(cells) == MISSING_KEY
+
+
+def typed(cells: pa.Array, column: Column, schema_format: int) -> pa.Array:
+    """Numbers and times as such, so that they can stand beside those of a file that writes them otherwise."""
+    if column.role not in ("number", "time"):
+        return cells
+    values = np.asarray(parse_cells(cells, column, schema_format))
+    if column.role == "number" and not column.duration_unit:
+        return pa.array(values, from_pandas=True)
+    microseconds = pa.array(np.round(values * 1e6), from_pandas=True).cast(pa.int64(), safe=False)
+    return microseconds.cast(pa.timestamp("us") if column.role == "time" else pa.duration("us"))
 
 
 def unmatched_shares(table: Table) -> dict[SideTable, float]:
@@ -167,54 +162,8 @@ def unmatched_shares(table: Table) -> dict[SideTable, float]:
 
 
 def describe_unmatched(join: Join, share: float) -> str:
+    where = f"in {join.title}, by {quoted(join.columns)}"
     if not share:
-        return f"Every row has a match in {join.title}, by {join.column!r}."
+        return f"Every row has a match {where}."
     size = f"{share:.1%}" if share >= 0.001 else "Under 0.1%"
-    return f"{size} of the rows have no match in {join.title}, by {join.column!r}, and so lack its columns."
-
-
-def _with_columns(join: Join, table: Table, event_names: Sequence[str]) -> Join:
-    """The join with its two columns, as the tables spell them."""
-    if not table.has_header:
-        raise InputError(f"{table.title} has no header, so it cannot be joined; add one")
-    wanted = join.column
-    if wanted is None:
-        shared = [name for name in table.names if name_key(name) in map(name_key, event_names)]
-        if len(shared) != 1:
-            found = f"the columns {', '.join(map(repr, shared))}" if shared else "no column"
-            form = shared[0] if shared else "COLUMN=ITS_COLUMN"
-            option = f'join={{"{form}": frame}}' if join.is_frame else f"--join {join.title}:{form}"
-            raise InputError(f"{join.title} shares {found} with the data; name the key: {option}")
-        [wanted] = shared
-    on = event_names[find_column(wanted, event_names, "column to join on")]
-    key = table.names[find_column(join.key or on, table.names, f"in {join.title}, the key")]
-    if len(table.names) == 1:
-        raise InputError(f"{table.title} has no column but {key!r}, so there is nothing to join")
-    return join.replace(column=on, key=key)
-
-
-def _read_by_key(table: Table, key: str) -> tuple[Array, pa.RecordBatch]:
-    n_rows = n_bytes = 0
-    for batch in table.batches():
-        n_rows += len(batch)
-        n_bytes += batch.nbytes
-        if n_bytes > MAX_BYTES:
-            raise InputError(f"{table.title} is over the limit of 2 GB for a side table; join it beforehand")
-    cells = table.head(n_rows)
-    if is_list(cells[key]):
-        raise InputError(f"{table.title}: {key!r} holds lists, so it is no key to join on")
-    keys = to_keys(cells[key])
-    order = np.argsort(keys, kind="stable")[np.count_nonzero(keys == MISSING_KEY) :]
-    if not len(order):
-        raise InputError(f"{table.title}: the key {key!r} is missing in every row")
-    repeats = np.flatnonzero(np.diff(keys[order]) == 0)
-    if len(repeats):
-        first, second = order[repeats[order[repeats + 1].argmin()] :][:2]
-        value = to_text(cells[key])[first].as_py()
-        raise InputError(
-            f"{table.title} has {value!r} as its {key!r} in data rows {first + 1} and {second + 1}; "
-            "a side table needs one row for each key"
-        )
-    cells = cells.drop_columns([key]).take(order)
-    pa.default_memory_pool().release_unused()  # Arrow would keep as much again for the rest of the search.
-    return keys[order], cells
+    return f"{size} of the rows have no match {where}, and so lack its columns."

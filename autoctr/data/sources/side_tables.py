@@ -7,35 +7,40 @@ from typing import Any, TypeAlias
 
 from autoctr.data.readers.formats import open_table
 from autoctr.data.readers.frames import is_path
-from autoctr.data.readers.joining import SideTable, joined
-from autoctr.data.schema import Join, ParseOptions
+from autoctr.data.readers.join_keys import as_option
+from autoctr.data.readers.joining import NO_SCHEMA, joined
+from autoctr.data.readers.side_table import SideTable
+from autoctr.data.schema import Join, ParseOptions, Schema
 from autoctr.data.sources.finding import Source, lasting_name, local_path, store_frame
 from autoctr.errors import InputError
 
 Joins: TypeAlias = Any
 """A frame or a path, a list of them, or a dict from each key column to its table.
 
-A path may end in `:COLUMN`, and a column may be `COLUMN=ITS_COLUMN` where the side table has another name.
+A path may end in `:COLUMN`, or in several with commas between them. A column may be `COLUMN=ITS_COLUMN`
+where the side table has another name.
 """
 
 
-def named_tables(joins: Joins) -> list[tuple[Any, str | None]]:
-    """Each frame or path, with the columns that it is joined on if they are named."""
+def named_tables(joins: Joins) -> list[tuple[Any, Join]]:
+    """Each frame or path, with its join. That of a frame names no real file."""
     if isinstance(joins, Mapping):
-        return [(table, str(columns)) for columns, table in joins.items()]
-    if joins is None:
-        return []
-    return [_with_columns(table) for table in (joins if isinstance(joins, list | tuple) else [joins])]
+        tables = [
+            (table, ",".join(map(str, names)) if isinstance(names, tuple) else str(names))
+            for names, table in joins.items()
+        ]
+    else:
+        listed = joins if isinstance(joins, list | tuple) else [joins]
+        tables = [_with_columns(table) for table in listed if table is not None]
+    return [(table, _join_of(table, columns)) for table, columns in tables]
 
 
 def joins_of(joins: Joins, own_folder: Path) -> list[Join]:
     """A frame is kept as a file, so that its search can be resumed."""
-    found = []
-    for table, columns in named_tables(joins):
-        on, _, key = (columns or "").partition("=")
-        file = lasting_name(str(table)) if is_path(table) else str(store_frame(table, own_folder))
-        found.append(Join(file=file, column=on.strip() or None, key=key.strip() or None))
-    return found
+    return [
+        join if is_path(table) else join.replace(file=str(store_frame(table, own_folder)))
+        for table, join in named_tables(joins)
+    ]
 
 
 def with_joins(
@@ -47,19 +52,33 @@ def with_joins(
         if not source.splits["train"].has_header:
             raise InputError(f"{source.splits['train'].title} has no header, so nothing can be joined to it")
         table = open_table(local_path(join.file, own_folder), parse_options)
+        if join.is_frame:
+            table.title = join.title
         if any(side.source and side.source.digest == table.digest and join.column is None for side in sides):
-            raise InputError(f"{join.title} is joined twice; name each one's key, as in {join.title}:COLUMN")
-        sides.append(SideTable.read(table, join, joined(source.splits["train"], sides).names))
+            option = as_option(join.replace(column="COLUMN", key="ITS_COLUMN"))
+            raise InputError(f"{join.title} is joined twice; name each one's key, as in {option}")
+        sides.append(SideTable.read(table, join, joined(source.splits["train"], sides)))
     return with_sides(source, sides)
 
 
-def with_sides(source: Source, sides: Sequence[SideTable]) -> Source:
-    splits = {part: joined(table, sides) for part, table in source.splits.items()}
+def with_sides(source: Source, sides: Sequence[SideTable], schema: Schema = NO_SCHEMA) -> Source:
+    splits = {part: joined(table, sides, schema) for part, table in source.splits.items()}
     return replace(source, splits=splits, sides=tuple(sides))
 
 
-def _with_columns(table: Any) -> tuple[Any, str | None]:
+def _with_columns(table: Any) -> tuple[Any, str]:
     if not is_path(table) or Path(table).expanduser().exists():
-        return table, None
+        return table, ""
     file, _, columns = str(table).rpartition(":")
-    return (file, columns) if file and "/" not in columns else (table, None)
+    return (file, columns) if file and "/" not in columns else (table, "")
+
+
+def _join_of(table: Any, columns: str) -> Join:
+    """Only the tables tell whether `a,b` is one column or two, so the commas stay."""
+    file = lasting_name(str(table)) if is_path(table) else "frame-unsaved.parquet"
+    if "=" not in columns:
+        return Join(file=file, column=columns.strip() or None)
+    pairs = [pair.partition("=") for pair in columns.split(",")]
+    return Join(file=file).on(
+        [on.strip() for on, _, _ in pairs], [(key or on).strip() for on, _, key in pairs]
+    )

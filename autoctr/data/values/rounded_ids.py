@@ -30,16 +30,19 @@ def are_rounded(cells: pa.Array) -> Array:
     return np.zeros(len(cells), bool)
 
 
-def refuse_rounded_ids(cells: pa.Array, name: str) -> None:
+def refuse_rounded_ids(cells: pa.Array, name: str, *, is_key: bool = False) -> None:
+    """A column that `is_key` can be neither dropped nor taken as numbers."""
     is_rounded = are_rounded(cells)
-    if is_rounded.any():
-        row = int(is_rounded.argmax())
-        raise CellError(
-            row,
-            "this id has lost digits, as long ids do in a spreadsheet, or in pandas beside a gap; keep the "
-            f"column as text, as in pd.read_csv(file, dtype={{{name!r}: str}}). Or search with "
-            f"--drop {shlex.quote(name)} or, if it holds no ids, --role {shlex.quote(f'{name}=number')}",
-        )
+    if not is_rounded.any():
+        return
+    problem = (
+        "this id has lost digits, as long ids do in a spreadsheet, or in pandas beside a gap; keep the "
+        f"column as text, as in pd.read_csv(file, dtype={{{name!r}: str}})"
+    )
+    if not is_key:
+        as_number = shlex.quote(f"{name}=number")
+        problem += f". Or search with --drop {shlex.quote(name)} or, if it holds no ids, --role {as_number}"
+    raise CellError(int(is_rounded.argmax()), problem)
 
 
 def _may_hold_floats(content: bytes) -> bool:

@@ -36,7 +36,8 @@ def test_a_time_splits_at_one_moment_and_scores_each_users_first_event_after_it(
     )
     prepared = prepare_events(log, tmp_path)
     assert prepared.facts.split == "by time (time)"
-    later = log.sort_values("time")[-prepared.facts.n_test :]
+    log = log.sort_values("time")
+    later = log[-prepared.facts.n_test :][log.duplicated("user")[-prepared.facts.n_test :]]
     assert [own[0] for own in named(prepared, prepared.test)] == sorted(later.groupby("user")["item"].first())
 
 
@@ -71,6 +72,8 @@ def test_a_repeated_item_is_scored_only_if_seen_ones_may_be_recommended(tmp_path
         ({}, {"task": ()}, "--user goes with --task retrieval"),
         ({}, {"weight": "step"}, "--weight does not apply"),
         ({"click": 0}, {}, "no events"),
+        ({"item": 2.0**60}, {}, "row 1, column 'item': this id has lost digits"),
+        ({}, {"roles": {"step": "number"}}, "leave out that of 'step'"),
         (
             {"step": lambda log: log["step"].mask(log.index == 3)},
             {"order": "step"},
@@ -82,3 +85,75 @@ def test_a_repeated_item_is_scored_only_if_seen_ones_may_be_recommended(tmp_path
 def test_bad_input_is_named(tmp_path, change, options, message):
     with pytest.raises(InputError, match=message):
         prepare_events(event_log(50).assign(**change), tmp_path, **options)
+
+
+def sessions(n_sessions=200, length=4):
+    """Short visits on one of 20 days, each of random items."""
+    random = np.random.default_rng(0)
+    rows = [
+        (session, item, pd.Timestamp("2024-03-01") + pd.Timedelta(days=session % 20, minutes=step))
+        for session in range(n_sessions)
+        for step, item in enumerate(random.choice(200, length, replace=False))
+    ]
+    return pd.DataFrame(rows, columns=["user", "item", "time"])
+
+
+def test_a_held_out_session_is_scored_on_its_first_event_that_has_an_earlier_one(tmp_path):
+    log = sessions()
+    prepared = prepare_events(log, tmp_path)
+    assert prepared.facts.split_kind == "time"
+    newest = log[log["user"] % 20 >= 18].groupby("user")["item"].agg(list)
+    assert named(prepared, prepared.test) == sorted((items[1], items[0]) for items in newest)
+
+
+@pytest.mark.parametrize("options", [{}, {"split_by": "user"}, {"drop": "time"}])
+@pytest.mark.parametrize("sort", [lambda items: items, lambda items: -items, lambda items: items.astype(str)])
+def test_the_way_that_a_file_is_sorted_tells_nothing_of_the_next_item(tmp_path, options, sort):
+    log = sessions(length=8).assign(
+        time=lambda log: log["time"].dt.floor("D"), place=lambda log: sort(log["item"])
+    )
+    log = log.sort_values(["time", "user", "place"]).drop(columns="place")
+    prepared = prepare_events(log, tmp_path, **options)
+    train = prepared.dataset.train
+    steps = pd.DataFrame([(row[0], row[-1]) for row in named(prepared, train) if len(row) > 1])
+    assert (sort(steps[0]) > sort(steps[1])).mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_tied_events_are_prepared_alike_in_any_order_and_repeats_do_not_cling_together(tmp_path):
+    log = sessions(length=8).assign(time=lambda log: log["time"].dt.floor("D"))
+    log = pd.concat([log, log]).sort_values(["user", "item"])
+    first, second = (prepare_events(rows, tmp_path, keep_seen=True) for rows in (log, log[::-1]))
+    assert named(first, first.rows) == named(second, second.rows)
+    assert np.mean([row[0] == row[-1] for row in named(first, first.rows) if len(row) > 1]) < 0.1
+
+
+def test_a_log_that_leaves_nothing_to_score_has_advice_that_works(tmp_path):
+    log = sessions()
+    lone = log[(log["user"] % 20 < 10) | ~log.duplicated("user")]
+    with pytest.raises(InputError, match="pass --split-by user"):
+        prepare_events(lone, tmp_path)
+    assert len(prepare_events(lone, tmp_path, split_by="user").test) == 100
+    with pytest.raises(InputError, match="pass --keep-seen"):
+        prepare_events(log.assign(item=log["user"]), tmp_path)
+    assert len(prepare_events(log.assign(item=log["user"]), tmp_path, keep_seen=True).test) == 20
+
+
+def test_a_side_tables_column_has_its_declared_or_chosen_role_and_a_dropped_one_is_not_read(tmp_path):
+    def schema_with(heading, **options):
+        years = [*range(1700, 1900), "1.23457E+11", *range(1900, 2004)]
+        items = pd.DataFrame({"item:token": ITEMS["item"], heading: years})
+        items.to_csv(tmp_path / "films.item", sep="\t", index=False)
+        return prepare_events(event_log(50), tmp_path, join=tmp_path / "films.item", **options).encoder.schema
+
+    with pytest.raises(InputError, match=r"films\.item, data row 201, column 'year'.*--role year=number"):
+        schema_with("year:token")
+    assert schema_with("year:token", roles={"year": "number"}).named("year").role == "number"
+    assert schema_with("year:token", drop="year").named("year").role == "ignored"
+    assert schema_with("year:float").named("year").role == "number"
+
+
+def test_a_side_table_that_writes_the_items_otherwise_adds_no_second_set_of_them(tmp_path):
+    shouted = ITEMS.assign(item=ITEMS["item"].str.upper())
+    catalogue = prepare_events(event_log(50), tmp_path, join=shouted).encoder.catalogue
+    assert len(catalogue.names) == len(ITEMS)
+    assert catalogue.items.traits[1:, 0].all()
