@@ -22,7 +22,8 @@ def notes_on_joins(tables: dict[str, Table], sizes: Sequence[int]) -> list[str]:
     for join, share in shares.items():
         if math.isclose(share, 1):
             raise InputError(
-                f"no {quoted(join.columns)} of the data is in {join.title}; are both written the same way?"
+                f"no {quoted(join.columns)} of the data is in {join.title}; write them the same way in both, "
+                "or give a table that has them with --join"
             )
     return [describe_unmatched(join, share) for join, share in shares.items()]
 

@@ -22,8 +22,7 @@ _MAX_KEY_COLUMNS = 4
 _MAX_SHARED_COLUMNS = 8
 _MOST_ROWS = 0.5
 _HARDLY_ANY_ROW = 0.1
-_ROW_NUMBER = re.compile(r"column\d+|unnamed:_\d+")
-"""The names of the index that pandas writes, as we read it and as pandas does."""
+_INDEX = re.compile(r"column1|unnamed:_0(\.\d+)?")
 
 
 def join_keys(columns: Sequence[pa.Array], *, exact: bool = False) -> Array:
@@ -41,8 +40,8 @@ def with_key(join: Join, side: pa.RecordBatch, events: Table) -> Join:
 
 def require_matches(asked: Join, join: Join, side: pa.RecordBatch, events: Table) -> None:
     """A key that we guessed, or a row number, is more likely wrong than a table that knows so few rows."""
-    is_row_number = any(map(_is_row_number, join.columns))
-    if asked.key or (asked.column and not is_row_number):
+    is_on_index = any(map(is_index, join.columns))
+    if asked.key or (asked.column and not is_on_index):
         return
     if _matched_share(join, side, [events.head(_SAMPLE_ROWS)]) >= _HARDLY_ANY_ROW:
         return
@@ -50,7 +49,7 @@ def require_matches(asked: Join, join: Join, side: pa.RecordBatch, events: Table
     if not 0 < share < _HARDLY_ANY_ROW:  # With no match at all, preparing refuses any key.
         return
     problem = f"only {share:.1%} of the rows have a match in {join.title}, by {quoted(join.columns)}"
-    if is_row_number:
+    if is_on_index:
         raise InputError(f"{problem}, which only numbers them; try {_other_key(join, side, events)}")
     raise InputError(
         f"{problem}; if that is the key, say so with {as_option(join)}, or else name the right one"
@@ -68,6 +67,11 @@ def as_option(join: Join) -> str:
     pairs = zip(join.columns, join.side_columns, strict=True)
     form = ",".join(on if name_key(on) == name_key(key) else f"{on}={key}" for on, key in pairs)
     return f'join={{"{form}": frame}}' if join.is_frame else f"--join {shlex.quote(f'{join.file}:{form}')}"
+
+
+def is_index(name: str) -> bool:
+    """Whether it names the index that pandas writes, as we read that or as pandas does."""
+    return bool(_INDEX.fullmatch(name_key(name)))
 
 
 def quoted(names: Sequence[str]) -> str:
@@ -122,7 +126,7 @@ def _guessed(join: Join, side: pa.RecordBatch, events: Table) -> Join:
 
 def _shared(side: pa.RecordBatch, events: Table) -> dict[str, str]:
     """The named columns that both have: the data's spelling of each, with the side table's."""
-    spellings = {name_key(name): name for name in events.names if not _is_row_number(name)}
+    spellings = {name_key(name): name for name in events.names if not is_index(name)}
     return {spellings[name_key(name)]: name for name in side.column_names if name_key(name) in spellings}
 
 
@@ -183,8 +187,4 @@ def _is_unique(columns: Sequence[pa.Array]) -> bool:
 
 def _plain_names(cells: pa.RecordBatch) -> list[str]:
     columns = (column for column in cells.schema if not pa.types.is_nested(column.type))
-    return [column.name for column in columns if not _is_row_number(column.name)]
-
-
-def _is_row_number(name: str) -> bool:
-    return bool(_ROW_NUMBER.fullmatch(name_key(name)))
+    return [column.name for column in columns if not is_index(column.name)]

@@ -57,7 +57,9 @@ class JoinedTable(Table):
 
     @property
     def declared_roles(self) -> Mapping[str, Role]:
-        return {**self._of_side_files(lambda table: table.declared_roles), **self._table.declared_roles}
+        roles = self._of_side_files(lambda table: table.declared_roles)
+        roles |= {name: "ignored" for side in self.sides for name in side.row_numbers}
+        return {**roles, **self._table.declared_roles}
 
     @property
     def stored_types(self) -> Mapping[str, pa.DataType]:

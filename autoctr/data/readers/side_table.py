@@ -10,7 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from autoctr.data.arrays import Array
-from autoctr.data.readers.join_keys import advice_on_repeats, join_keys, quoted, require_matches, with_key
+from autoctr.data.readers.join_keys import (
+    advice_on_repeats,
+    is_index,
+    join_keys,
+    quoted,
+    require_matches,
+    with_key,
+)
 from autoctr.data.readers.parsing import locating_errors
 from autoctr.data.readers.table import Table, checked_names
 from autoctr.data.schema import Join, name_key
@@ -88,6 +95,14 @@ class SideTable:
     @property
     def names(self) -> list[str]:
         return self.cells.column_names
+
+    @property
+    def row_numbers(self) -> list[str]:
+        """The columns that only count its file's rows."""
+        if self.source is None:
+            return []
+        indexes = [name for name in self.names if is_index(name_in(self.source, name) or name)]
+        return [name for name in indexes if to_text(self.cells[name]) == to_text(pa.array(self.rows))]
 
     def only(self, names: Sequence[str]) -> Self:
         """With these columns, and without its file."""

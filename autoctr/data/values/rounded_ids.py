@@ -10,8 +10,8 @@ from autoctr.data.arrays import Array
 from autoctr.data.values.spellings import utf8_bytes
 from autoctr.data.values.text import CellError, is_list, matches, plain
 
-_WHOLE_LIMITS = {pa.float32(): 2.0**24, pa.float64(): 2.0**53}
-"""From here on, a float stands for several whole numbers."""
+_WHOLE_LIMITS = {32: 2.0**24, 64: 2.0**53}
+"""From here on, a float of this many bits stands for several whole numbers."""
 _SIX_DIGITS = r"\d([.,]\d{2,5})[eE]\+(1[1-9]|[2-9]\d)"
 """How spreadsheets and `%g` write a number of twelve digits or more."""
 _PAST_FLOAT64 = r"\d[.,]\d+[eE]\+?(1[6-9]|[2-9]\d)|\d{17,}[.,]0+"
@@ -19,21 +19,23 @@ _PAST_FLOAT64 = r"\d[.,]\d+[eE]\+?(1[6-9]|[2-9]\d)|\d{17,}[.,]0+"
 
 def are_rounded(cells: pa.Array) -> Array:
     cells = plain(cells)
-    if cells.type in _WHOLE_LIMITS:
+    if isinstance(cells, pa.FloatArray | pa.DoubleArray):
         sizes = np.abs(cells.to_numpy(zero_copy_only=False))
-        return np.isfinite(sizes) & (sizes >= _WHOLE_LIMITS[cells.type])
-    if is_list(cells):
+        return np.isfinite(sizes) & (sizes >= _WHOLE_LIMITS[cells.type.bit_width])
+    if isinstance(cells, pa.StringArray):
+        content = utf8_bytes(cells)
+        if b"." in content or b"," in content:  # Far quicker than the pattern, and rules out most columns.
+            return matches(cells, rf"^\s*-?({_SIX_DIGITS}|{_PAST_FLOAT64})\s*$")
+    elif is_list(cells):
         rows = pc.list_parent_indices(cells).to_numpy()[are_rounded(cells.flatten())]
         return np.bincount(rows, minlength=len(cells)) > 0
-    if isinstance(cells, pa.StringArray) and _may_hold_floats(utf8_bytes(cells)):
-        return matches(cells, rf"^\s*-?({_SIX_DIGITS}|{_PAST_FLOAT64})\s*$")
     return np.zeros(len(cells), bool)
 
 
 def refuse_rounded_ids(cells: pa.Array, name: str, *, is_key: bool = False) -> None:
     """A column that `is_key` can be neither dropped nor taken as numbers."""
     is_rounded = are_rounded(cells)
-    if not is_rounded.any():
+    if not np.count_nonzero(is_rounded):
         return
     problem = (
         "this id has lost digits, as long ids do in a spreadsheet, or in pandas beside a gap; keep the "
@@ -43,8 +45,3 @@ def refuse_rounded_ids(cells: pa.Array, name: str, *, is_key: bool = False) -> N
         as_number = shlex.quote(f"{name}=number")
         problem += f". Or search with --drop {shlex.quote(name)} or, if it holds no ids, --role {as_number}"
     raise CellError(int(is_rounded.argmax()), problem)
-
-
-def _may_hold_floats(content: bytes) -> bool:
-    """Far quicker than the pattern, and rules out most columns."""
-    return b"." in content or b"," in content

@@ -1,9 +1,9 @@
 """One spelling for text that reads the same, whatever Unicode form or mistaken encoding it came in."""
 
+import struct
 import unicodedata
 from contextlib import suppress
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,8 +22,9 @@ def utf8_bytes(text: pa.StringArray) -> bytes:
     _, offsets, content = text.buffers()
     if not (len(text) and content):
         return b""
-    bounds = np.frombuffer(offsets, np.int32)
-    return content[int(bounds[text.offset]) : int(bounds[text.offset + len(text)])].to_pybytes()
+    [start] = struct.unpack_from("i", offsets, 4 * text.offset)
+    [end] = struct.unpack_from("i", offsets, 4 * (text.offset + len(text)))
+    return memoryview(content)[start:end].tobytes()
 
 
 def is_ascii(text: pa.StringArray) -> bool:

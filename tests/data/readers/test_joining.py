@@ -121,7 +121,9 @@ def test_a_side_table_past_the_limit_is_refused(monkeypatch):
 
 @pytest.mark.parametrize("side", [ITEMS, PRICES], ids=["one column", "two columns"])
 def test_the_key_is_found_by_name_and_is_never_the_row_number(side, tmp_path):
-    assert prices(*saved(tmp_path, log=SALES, side=side)) == SALES.merge(side, how="left")["price"].tolist()
+    log, table = saved(tmp_path, log=SALES, side=side)
+    assert prices(log, table) == SALES.merge(side, how="left")["price"].tolist()
+    assert read_data(log, DataOptions(join=table), Observer()).schema.named("side.column1").role == "ignored"
 
 
 def test_several_columns_can_be_named_in_each_way(tmp_path):
