@@ -49,11 +49,7 @@ class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         rows = self._table(X, is_fitting=True)
-        classes, labels = np.unique(column_or_1d(y, warn=True), return_inverse=True)
-        if len(classes) != 2 or pd.isna(classes).any():
-            raise InputError(
-                f"y needs two classes and no missing value, and has {len(classes):,} distinct values"
-            )
+        classes, labels = _classes_and_codes(y)
         added = {_LABEL: labels} | ({} if sample_weight is None else {_WEIGHT: column_or_1d(sample_weight)})
         for name, values in added.items():
             if len(values) != len(rows):
@@ -96,5 +92,18 @@ class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
                 raise InputError(f"X needs rows and columns, and has the shape {X.shape}")
         validate_data(self, X, reset=is_fitting, skip_check_array=True)
         table = as_table(pd.DataFrame(X).infer_objects() if isinstance(X, np.ndarray) else X).content
-        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(table.num_columns)])
-        return table.rename_columns(list(names))
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(self.n_features_in_)])
+        index_names = table.column_names[len(names) :]
+        return table.rename_columns([*names, *index_names])
+
+
+def _classes_and_codes(y: Any) -> tuple[Array, Array]:
+    """As objects, pandas' own integers and flags do not become floats, nor a gap among words text."""
+    cells = pd.Series(column_or_1d(np.asarray(y, object), warn=True)).infer_objects()
+    codes, classes = pd.factorize(cells, sort=True)
+    if len(classes) != 2 or (codes < 0).any():
+        raise InputError(
+            f"y needs two classes and no missing value, and has {len(classes):,} classes "
+            f"and {np.count_nonzero(codes < 0):,} missing"
+        )
+    return classes.to_numpy(), codes

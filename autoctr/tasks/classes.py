@@ -1,6 +1,6 @@
 """The task of predicting which of several classes a row has. Each class has a logit."""
 
-import json
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,8 @@ _MAX_ENCODED = 8
 _UNSEEN_LOSS = 14.0
 """A class that training never saw counts as if it had been given about one chance in a million."""
 _NEWTON_STEPS = 20
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_TYPES: dict[str | None, type] = {"number": np.int64, "flag": np.bool_}
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,9 @@ class Classes(Task):
     @property
     def values(self) -> Array:
         """The classes in the type that the label had."""
-        if self.value_type not in ("number", "flag"):
-            return np.array(self.names)
-        return np.array([json.loads(name.lower()) for name in self.names])
+        if self.value_type in _TYPES and all(map(_INTEGER.fullmatch, self.names)):
+            return np.array(list(map(int, self.names)), _TYPES[self.value_type])
+        return np.array(self.names)
 
     def marks(self, labels: Array) -> Array:
         return labels % 2

@@ -17,7 +17,7 @@ from autoctr.data.values.numbers import fits_decimal_mark, is_duration, number_w
 from autoctr.data.values.text import matches, plain, to_text
 from autoctr.errors import InputError, suggest
 from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
-from autoctr.tasks.classes import MAX_CLASSES
+from autoctr.tasks.classes import MAX_CLASSES, Classes
 
 _FEW_VALUES = 10
 _MIN_ROWS_PER_CLASS = 5
@@ -86,6 +86,15 @@ def with_classes(label: Column, table: Table, position: int) -> Column:
     if len(counts) < 2:
         raise InputError(f"the label {label.name!r} has only one class")
     return label.replace(classes=tuple(spellings[word] for word, _ in counts.most_common()))
+
+
+def with_class_type(label: Column, cells: pa.Array, table: Table) -> Column:
+    """Classes are predicted in the type that the label has. Untyped text is numbers if all of it is."""
+    if pa.types.is_boolean(cells.type):
+        return label.replace(value_type="flag")
+    is_text = pa.types.is_string(cells.type) and label.name not in table.untyped_names()
+    are_numbers = not is_text and Classes(label.classes, "number").values.dtype.kind == "i"
+    return label.replace(value_type="number" if are_numbers else None)
 
 
 def require_suited(schema: Schema) -> None:
