@@ -14,7 +14,7 @@ install: .venv/installed
 	touch $@
 
 .venv/dev-installed: .venv/installed
-	$(PIP) --editable '.[dev,onnx]'
+	$(PIP) --editable '.[dev,delta,onnx]'
 	touch $@
 
 # Peers are not dependencies, so they live apart. Of FuxiCTR, only the layers are imported.

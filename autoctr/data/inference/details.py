@@ -17,7 +17,7 @@ from autoctr.data.values.notation import is_ambiguous, with_proven_notation
 from autoctr.data.values.numbers import DURATION_PATTERN, PLACEHOLDERS, is_duration
 from autoctr.data.values.numeric_times import UNIX_FORMAT, UNIX_SECONDS, calendar_seconds, look_like_dates
 from autoctr.data.values.strays import describe_misfit, first_misfit, stray_rows
-from autoctr.data.values.text import CellError, each_once, is_list, matches, to_words
+from autoctr.data.values.text import CellError, each_once, is_list, matches, to_text, to_words
 from autoctr.data.values.times import (
     DATE_PATTERN,
     MISSING_TIMES,
@@ -58,7 +58,10 @@ def with_details(column: Column, cells: pa.Array, table: Table) -> Column:
     if column.value_type in (None, "number") and needs_exact_keys(cells):
         column = column.replace(exact=True)
     if column.value_type == "time":
-        as_time = with_notation(table, column.replace(role="time"), cells)
+        try:
+            as_time = with_notation(table, column.replace(role="time"), cells)
+        except CellError:  # Dates in both orders are still good as text.
+            return column.replace(value_type=None)
         return column.replace(day_first=as_time.day_first)
     return column
 
@@ -144,16 +147,16 @@ def _may_match(words: pa.StringArray, pattern: str) -> bool:
 
 def _with_text_noted(column: Column, cells: pa.Array) -> Column:
     """Text may stand among numbers or times, but not in their place."""
-    step = 1 + len(cells) // _MAX_DISTINCT_CHECKED if column.role == "time" else 1  # Dates are slow to read.
-    cells = cells[::step]
+    distinct = each_once(cells)[: _MAX_DISTINCT_CHECKED if column.role == "time" else None]  # Dates are slow.
     try:
-        values = np.asarray(parse_cells(cells, column))
+        values = np.asarray(parse_cells(distinct, column))
     except CellError:  # Reading the table reports it, if no later row settles it.
         return column
-    row = first_misfit(cells, values, needs_a_value=not column.has_text)
-    if row is not None:
-        raise CellError(row * step, describe_misfit(cells, row, column))
-    return column.replace(has_text=True) if len(stray_rows(cells, values)) else column
+    misfit = first_misfit(distinct, values, needs_a_value=not column.has_text)
+    if misfit is not None:
+        row = pc.index(to_text(cells), to_text(distinct)[misfit]).as_py()
+        raise CellError(row, describe_misfit(cells, row, column))
+    return column.replace(has_text=True) if len(stray_rows(distinct, values)) else column
 
 
 def _with_settled_notation(column: Column, cells: pa.Array, table: Table) -> Column:

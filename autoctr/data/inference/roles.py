@@ -8,13 +8,18 @@ import pyarrow as pa
 from autoctr.data.inference.details import are_delimited, with_details
 from autoctr.data.inference.guessing import find_separator, guess_column
 from autoctr.data.inference.histories import as_history, linked
-from autoctr.data.inference.label_kinds import require_suited, with_classes, with_guessed_task
+from autoctr.data.inference.label_kinds import (
+    require_suited,
+    with_class_type,
+    with_classes,
+    with_guessed_task,
+)
 from autoctr.data.inference.options import BY_REQUEST, Roles, settled_columns
 from autoctr.data.inference.sampling import sample_of, sample_size
 from autoctr.data.readers.parsing import locating_errors, with_fields, with_notation
 from autoctr.data.readers.sparse import find_fields, sparse_pair
 from autoctr.data.readers.table import Table
-from autoctr.data.readers.vectors import spread_vectors
+from autoctr.data.readers.vectors import spread_nested
 from autoctr.data.schema import FORMAT, SINGLE_ROLES, Column, Schema, name_key, split_at_commas
 from autoctr.data.sources.catalog import known_schema
 from autoctr.data.values.label_advice import refuse_reversed_counts
@@ -27,8 +32,13 @@ __all__ = ["Roles", "infer_schema"]
 
 def infer_schema(table: Table, roles: Roles) -> Schema:
     roles = roles.replace(drop=tuple(split_at_commas(roles.drop, table.names)))
-    table = spread_vectors(table, roles.given, [*roles.drop, *(name for name, _ in roles.chosen)])
+    table = spread_nested(table, roles.given, [*roles.drop, *(name for name, _ in roles.chosen)])
     sample = sample_of(table)
+    if len(table.names) == 1:
+        raise InputError(
+            f"{table.title} has only one column, {table.names[0][:40]!r}; in text, cells are parted by "
+            "commas, semicolons, tabs, bars or `::`"
+        )
     pair = sparse_pair(table.names)
     if pair and all(is_list(sample[name]) for name in pair):
         fields = [column for column in roles.given.columns if column.indices]
@@ -135,6 +145,8 @@ def _labels(
             label = label.replace(may_be_missing=True, guessed=not is_given)
         if label.task == "class" and not label.classes:
             label = with_classes(label, table, list(cells).index(label.name))
+        if label.task == "class":
+            label = with_class_type(label, cells[label.name], table)
         with locating_errors(table, label.name, columns=cells):
             label = with_details(label, cells[label.name], table)
             checked.append(_checked_label(label, settled, cells, positive, table))

@@ -85,9 +85,13 @@ def compressing(file: BinaryIO, name: PurePath) -> Iterator[BinaryIO]:
 
 def wrong_encoding(path: Path, encoding: str | None, line: int | None = None) -> InputError:
     place = f" (line {line})" if line else ""
+    if encoding:
+        return InputError(
+            f"cannot read {path}: it is not {encoding} text{place}; pass its --encoding or, since that "
+            "is for all text files, save them all in one encoding"
+        )
     return InputError(
-        f"cannot read {path}: it is not {encoding or 'UTF-8'} text{place}; "
-        "pass its --encoding, such as cp1252 or utf-16"
+        f"cannot read {path}: it is not UTF-8 text{place}; pass its --encoding, such as cp1252 or utf-16"
     )
 
 

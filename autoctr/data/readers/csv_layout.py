@@ -11,7 +11,7 @@ from autoctr.data.values.keys import MISSING_WORDS
 from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
 
 _TOP_ROWS = 200
-_SEPARATORS = ("\x01", "\t", ";", ",", "|", " ")
+_SEPARATORS = ("\x01", "\t", ";", ",", "::", "|", " ")
 """Where two fit the text equally well, the earlier one is taken. The first is Hive's."""
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?")
 _LABELS = {*POSITIVE_WORDS, *NEGATIVE_WORDS, "0.0", "1.0", "-1.0"}

@@ -8,6 +8,9 @@ from functools import cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
+STAND_IN = "\x01"
+"""Takes the place of a separator of several characters, in plain text."""
+
 _LINE = re.compile(rb"([^\r\n]*+)(?:\r\n?|\n|\Z)")
 _DOUBLED = rb'"(?:[^"]++|"")*+"'
 _BACKSLASHED = rb'"(?:[^"\\]++|\\.)*+"'
@@ -36,12 +39,15 @@ class Syntax:
         self.separator = separator
         self._separator = separator.encode()
         self._allows_open_quotes = separator not in ",; "
-        mark = b"\\x%02x" % ord(separator)
-        bare = rb'[^"\r\n%b][^\r\n%b]*' % (mark, mark)
+        mark = b"".join(b"\\x%02x" % byte for byte in self._separator)
+        if len(separator) == 1:
+            bare = rb'[^"\r\n%b][^\r\n%b]*' % (mark, mark)
+        else:
+            bare = rb'(?!%b)[^"\r\n][^\r\n]*?(?=%b|[\r\n]|\Z)' % (mark, mark)
         padding = b"" if separator == " " else b" *"
         self._patterns = {}
         for quoted in (_DOUBLED, _BACKSLASHED):
-            cell = b"(?:%b%b|%b+|)" % (quoted, padding, bare)
+            cell = b"(?:%b%b|(?>%b)|)" % (quoted, padding, bare)
             record = re.compile(rb"(%b(?:%b%b)*+)(?:\r\n?|\n|\Z)" % (cell, mark, cell), re.DOTALL)
             self._patterns[quoted] = (record, re.compile(b"(%b)%b" % (cell, mark), re.DOTALL))
         plain_cell = rb'"(?:[^"\r\n]|"")*"%b|%b' % (padding, bare)
@@ -49,6 +55,8 @@ class Syntax:
 
     def is_plain(self, text: bytes) -> bool:
         """Whether each line is one record with standard quotes, which Arrow's fast parser reads rightly."""
+        if len(self.separator) > 1:
+            return b'"' not in text and STAND_IN.encode() not in text
         return b'"' not in text or pc.match_substring_regex(pa.scalar(text), self._plain_text).as_py()
 
     def first_reading(self, text: bytes, start: int) -> Record:

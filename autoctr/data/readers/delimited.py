@@ -1,7 +1,6 @@
 """CSV, TSV and their kin. Arrow parses well-formed text, and the rest is read a record at a time."""
 
 import codecs
-import re
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
@@ -12,7 +11,7 @@ import pyarrow.csv
 
 from autoctr.data.readers.compression import open_bytes, wrong_encoding
 from autoctr.data.readers.csv_layout import find_layout
-from autoctr.data.readers.csv_syntax import MalformedRecordError, syntax_of
+from autoctr.data.readers.csv_syntax import STAND_IN, MalformedRecordError, syntax_of
 from autoctr.data.readers.table import MAX_RECORD_BYTES, NO_MODEL, PLAIN, FileTable, ModelUse, checked_names
 from autoctr.data.schema import ParseOptions, Role
 from autoctr.errors import InputError
@@ -23,7 +22,6 @@ _RECBOLE_ROLES: dict[str, Role] = {
     "token_seq": "list",
     "float_seq": "ignored",
 }
-_TOTAL = re.compile(r"(grand )?totals?(\s*(:| - ).*)?", re.IGNORECASE)
 
 
 class DelimitedTable(FileTable):
@@ -75,10 +73,7 @@ class DelimitedTable(FileTable):
                     batch, end = self._parse_by_record(text, end, line)
                 line += _count_lines(text[:end])
                 text = text[end:]
-                if not self.use.keeps_every_row:
-                    batch = _without_blank_rows(batch)
-                    batch = batch if text.strip() else _without_totals(batch)
-                yield batch
+                yield batch if self.use.keeps_every_row else _without_blank_rows(batch)
 
     def _block_end(self, text: bytes, line: int) -> int:
         """Where the last whole line ends, within the limit of a record."""
@@ -93,6 +88,10 @@ class DelimitedTable(FileTable):
         """The rows, or None if the block needs a closer look."""
         if not self._syntax.is_plain(block):
             return None
+        separator = self._syntax.separator
+        if len(separator) > 1:  # Arrow takes one character.
+            block = block.replace(separator.encode(), STAND_IN.encode())
+            separator = STAND_IN
         try:
             rows = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
@@ -100,9 +99,7 @@ class DelimitedTable(FileTable):
                     column_names=self.names, block_size=len(block) + 1, use_threads=False
                 ),
                 # In a table of one column, an empty line is a row whose value is missing.
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._syntax.separator, ignore_empty_lines=len(self.names) > 1
-                ),
+                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=len(self.names) > 1),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(self.names, pa.string()),
                     null_values=[""],
@@ -153,14 +150,3 @@ def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     if not all(column.null_count for column in batch.columns):
         return batch
     return batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))
-
-
-def _without_totals(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A report closes with rows such as `Grand Total:`. A word that other rows have too is a value."""
-    while len(batch) > 0:
-        cells = next(column for column in batch.columns if column[-1].is_valid)
-        word = cells[-1].as_py()
-        if not _TOTAL.fullmatch(word.strip()) or pc.index(cells, word).as_py() < len(cells) - 1:
-            break
-        batch = batch.slice(0, len(batch) - 1)
-    return batch

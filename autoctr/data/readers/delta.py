@@ -1,95 +1,141 @@
-"""Tells which files of a Delta Lake table are current. Its folder also keeps those that were replaced."""
+"""Delta Lake tables. Their folders also keep replaced files, so `deltalake` says what is current."""
 
-import json
-import re
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
-import pyarrow.parquet
+import pyarrow as pa
 
-from autoctr.data.readers.compression import open_bytes
+from autoctr.data.arrays import Array
+from autoctr.data.readers.arrow_types import plain_cells
+from autoctr.data.readers.parquet import ParquetTable
+from autoctr.data.readers.table import ModelUse, checked_names
+from autoctr.data.schema import ParseOptions
+from autoctr.data.values.text import to_text
 from autoctr.errors import InputError
 
-_LOG = "_delta_log"
+_PHYSICAL_NAME = b"delta.columnMapping.physicalName"
 _WAY_OUT = "write its current rows as plain Parquet, and pass that"
 
 
-def current_files(files: Sequence[Path]) -> list[Path]:
-    """The files, less those that a table format above them has replaced."""
-    kept = list(files)
-    for folder in {above for file in files for above in file.resolve().parents}:
-        if (folder / _LOG).is_dir():
-            current = _replay(folder)
-            kept = [f for f in kept if f.resolve() in current or not f.resolve().is_relative_to(folder)]
-        elif (folder / ".hoodie").is_dir():
+class DeltaPart(ParquetTable):
+    """One file of a table, with the table's columns and without its deleted rows."""
+
+    suffixes = ()
+
+    def __init__(
+        self,
+        path: Path,
+        parse_options: ParseOptions,
+        use: ModelUse,
+        fields: Sequence[pa.Field],
+        partition: Mapping[str, str | None],
+        is_kept: Array | None,
+    ) -> None:
+        super().__init__(path, parse_options, use)
+        self._fields = [field for field in fields if field.name not in partition]
+        self._partition = dict(partition)
+        self._is_kept = is_kept
+
+    @cached_property
+    def names(self) -> list[str]:
+        return checked_names([field.name for field in self._fields], self.title)
+
+    @property
+    def stored_types(self) -> Mapping[str, pa.DataType]:
+        return {name: field.type for name, field in zip(self.names, self._fields, strict=True)}
+
+    @cached_property
+    def digest(self) -> str:
+        deletions = "" if self._is_kept is None else hashlib.sha256(self._is_kept.tobytes()).hexdigest()
+        return super().digest + deletions
+
+    def partition_values(self, root: Path) -> dict[str, str | None]:
+        return self._partition
+
+    def _read_batches(self) -> Iterator[pa.RecordBatch]:
+        start = 0
+        for stored in self._stored_batches():
+            batch = pa.record_batch([_cells_of(field, stored) for field in self._fields], names=self.names)
+            yield batch if self._is_kept is None else batch.filter(self._is_kept[start : start + len(batch)])
+            start += len(batch)
+
+
+def delta_table_of(path: Path) -> Path | None:
+    """The Delta Lake table that a file or a folder is, or lies in. Other table formats are refused."""
+    place = path.resolve()
+    for folder in (place, *place.parents):
+        if (folder / "_delta_log").is_dir():
+            return folder
+        if (folder / ".hoodie").is_dir():
             raise InputError(f"{folder} is a Hudi table, whose folder also holds replaced rows; {_WAY_OUT}")
-        elif any((folder / "metadata").glob("*.metadata.json")) and (folder / "data").is_dir():
+        if (folder / "data").is_dir() and any((folder / "metadata").glob("*.metadata.json")):
             raise InputError(
                 f"{folder} is an Iceberg table, whose folder also holds replaced rows; {_WAY_OUT}"
             )
-    return kept
+    return None
 
 
-def require_current_files(folder: Path) -> None:
-    """Refuses a Delta Lake table that was copied in part, or whose log names files elsewhere."""
-    if (folder / _LOG).is_dir():
-        for file in sorted(_replay(folder.resolve())):
-            if not file.is_file():
-                raise InputError(f"the Delta Lake table {folder} lacks its file {file}")
+def current_parts(folder: Path, parse_options: ParseOptions, use: ModelUse) -> list[DeltaPart]:
+    if not find_spec("deltalake"):
+        raise InputError(
+            f"{folder} is a Delta Lake table, which needs deltalake: "
+            "install autoctr with its extra, `.[delta]`, or run `pip install deltalake`"
+        )
+    import deltalake
 
-
-def _replay(folder: Path) -> set[Path]:
-    added: dict[str, dict[str, Any]] = {}
-    settings: dict[str, str] = {}
     try:
-        for actions in _commits(folder):
-            # One commit may both remove a file and add it again.
-            for action in actions:
-                if action.get("remove"):
-                    added.pop(unquote(action["remove"]["path"]), None)
-            for action in actions:
-                if action.get("add"):
-                    added[unquote(action["add"]["path"])] = action["add"]
-                if action.get("metaData"):
-                    settings = dict(action["metaData"].get("configuration") or {})
-    except (json.JSONDecodeError, KeyError, AttributeError, TypeError) as error:
-        raise InputError(f"the log of the Delta Lake table {folder} is damaged ({error})") from None
-    if any(file.get("deletionVector") for file in added.values()):
-        raise InputError(f"the Delta Lake table {folder} has deletion vectors; {_WAY_OUT}")
-    if settings.get("delta.columnMapping.mode", "none") != "none":
-        raise InputError(f"the Delta Lake table {folder} uses column mapping; {_WAY_OUT}")
-    return {(folder / name).resolve() for name in added}
+        table = deltalake.DeltaTable(folder)
+        files = pa.table(table.get_add_actions())
+        paths = [_local_file(folder, address) for address in files["path"].to_pylist()]
+        fields = list(pa.schema(table.schema().to_arrow()))
+        kept = {
+            _local_file(folder, address): mask.values.to_numpy(zero_copy_only=False)
+            for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors())
+            for address, mask in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True)
+        }
+    except (deltalake.exceptions.DeltaError, OSError, pa.ArrowException) as error:
+        cause = str(error).partition("\n")[0]  # A backtrace may follow.
+        raise InputError(f"cannot read the Delta Lake table {folder} ({cause}); {_WAY_OUT}") from None
+    values = files["partition"].combine_chunks() if "partition" in files.column_names else None
+    partitions = {key: to_text(values.field(key)).to_pylist() for key in values.type.names} if values else {}
+    return [
+        DeltaPart(
+            path, parse_options, use, fields, {k: own[n] for k, own in partitions.items()}, kept.get(path)
+        )
+        for n, path in enumerate(paths)
+    ]
 
 
-def _commits(folder: Path) -> Iterator[list[dict[str, Any]]]:
-    """The actions of the latest checkpoint, and then those of each later commit."""
-    commits: dict[int, Path] = {}
-    checkpoints: dict[int, list[Path]] = {}
-    for file in (folder / _LOG).iterdir():
-        if match := re.fullmatch(r"(\d{20})\.json", file.name):
-            commits[int(match[1])] = file
-        elif match := re.fullmatch(r"(\d{20})\.checkpoint(\.\d+\.(\d+))?\.parquet", file.name):
-            checkpoints.setdefault(int(match[1]), []).append(file)
-    first = 0
-    if whole := [version for version, parts in checkpoints.items() if _is_whole(parts)]:
-        first = max(whole) + 1
-        for part in checkpoints[max(whole)]:
-            with open_bytes(part) as stream:
-                actions = pyarrow.parquet.ParquetFile(stream).read(["add", "metaData", "sidecar"]).to_pylist()
-            if any(action.get("sidecar") for action in actions):
-                raise InputError(f"the Delta Lake table {folder} has checkpoints with sidecars; {_WAY_OUT}")
-            yield actions
-    for version in range(first, max(commits, default=0) + 1):
-        if version not in commits:
-            raise InputError(f"the log of the Delta Lake table {folder} lacks version {version}; {_WAY_OUT}")
-        with open_bytes(commits[version]) as stream:
-            actions = [json.loads(line) for line in stream if line.strip()]
-        yield actions
+def _local_file(folder: Path, address: str) -> Path:
+    """A log may name files anywhere, and only those on this machine are read."""
+    parts = urlsplit(address)
+    if parts.scheme not in ("", "file"):
+        raise InputError(f"the Delta Lake table {folder} keeps {address} elsewhere; {_WAY_OUT}")
+    path = (folder / unquote(parts.path)).resolve()
+    if not path.is_file():
+        raise InputError(f"the Delta Lake table {folder} lacks its file {path}")
+    return path
 
 
-def _is_whole(parts: list[Path]) -> bool:
-    """The name of a checkpoint's part ends with the number of its parts."""
-    count = parts[0].name.split(".")[-2]
-    return count == "checkpoint" or int(count) == len(parts)
+def _cells_of(field: pa.Field, stored: pa.RecordBatch) -> pa.Array:
+    """A file lacks the columns that were added after it, and keeps the name that a column first had."""
+    name = _stored_name(field)
+    if name not in stored.column_names:
+        return plain_cells(pa.nulls(len(stored), field.type))
+    return plain_cells(stored[name].cast(_as_stored(field.type), safe=False).view(field.type))
+
+
+def _stored_name(field: pa.Field) -> str:
+    return (field.metadata or {}).get(_PHYSICAL_NAME, field.name.encode()).decode()
+
+
+def _as_stored(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([(_stored_name(field), _as_stored(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_as_stored(kind.key_type), _as_stored(kind.item_type))
+    return pa.list_(_as_stored(kind.value_type)) if pa.types.is_list(kind) else kind

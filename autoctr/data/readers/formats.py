@@ -7,12 +7,15 @@ from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 
+import pyarrow as pa
+
 from autoctr.data.readers.compression import content_name, is_data_file, open_bytes
 from autoctr.data.readers.delimited import DelimitedTable
-from autoctr.data.readers.delta import current_files, require_current_files
+from autoctr.data.readers.delta import current_parts, delta_table_of
 from autoctr.data.readers.frames import Frame, as_table, is_path
 from autoctr.data.readers.parts import PartsTable
-from autoctr.data.readers.table import NO_MODEL, PLAIN, READERS, FileTable, ModelUse, Table
+from autoctr.data.readers.table import NO_MODEL, PLAIN, READERS, ArrowTable, FileTable, ModelUse, Table
+from autoctr.data.readers.totals import without_totals
 from autoctr.data.schema import ParseOptions, Schema
 from autoctr.discovery import import_modules_of
 from autoctr.errors import InputError, suggest
@@ -50,7 +53,11 @@ def open_rows(
         return open_table(Path(rows), parse_options, ModelUse(schema, keeps_every_row=not labelled))
     if isinstance(rows, list | tuple) and not rows:  # No record names the columns.
         return as_table({column.name: [] for column in schema.columns})
-    return as_table(rows)
+    table = as_table(rows)
+    if labelled:
+        batches = without_totals(table.batches())
+        return ArrowTable(pa.Table.from_batches(batches, table.content.schema))
+    return table
 
 
 def open_table(place: str | Path, parse_options: ParseOptions = PLAIN, use: ModelUse = NO_MODEL) -> Table:
@@ -75,17 +82,28 @@ def open_parts(
     """Opens these files and those in these folders, less the markers and empty parts that Spark leaves."""
     found: set[Path] = set()
     for path in paths:
-        require_current_files(path)
         found.update(path.rglob("*") if path.is_dir() else [path])
-    files = [file for file in found if file.is_file() and is_data_file(file.relative_to(root))]
+    delta_of = {folder: delta_table_of(folder) for folder in {file.parent for file in found}}
+    chosen = {file.resolve() for file in found if delta_of[file.parent]}
+    parts: list[FileTable] = [
+        part
+        for table in filter(None, set(delta_of.values()))
+        for part in current_parts(table, parse_options, use)
+        if part.path in chosen or table / "_delta_log" in chosen
+    ]
+    files = [
+        file
+        for file in found
+        if not delta_of[file.parent] and file.is_file() and is_data_file(file.relative_to(root))
+    ]
     if len(found) > 1:
         files = [file for file in files if file.stat().st_size]
-    files = sorted(current_files(files), key=_with_numbers_padded)
-    if not files:
+    parts += [_open_file(file, parse_options, use) for file in sorted(files)]
+    if not parts:
         raise InputError(f"{title} holds no data files")
-    if len(files) == 1 and files[0].parent == root:
-        return _open_file(files[0], parse_options, use)
-    return PartsTable(title, [_open_file(file, parse_options, use) for file in files], root)
+    if len(parts) == 1 and parts[0].path.parent == root and not parts[0].partition_values(root):
+        return parts[0]
+    return PartsTable(title, sorted(parts, key=lambda part: _with_numbers_padded(part.path)), root)
 
 
 def reader_for_suffix(suffix: str) -> type[FileTable] | None:

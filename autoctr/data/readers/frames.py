@@ -1,6 +1,6 @@
 """Turns rows that a program holds in memory into a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, Protocol, TypeAlias, TypeGuard, runtime_checkable
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from autoctr.data.readers.arrow_types import plain_cells
 from autoctr.data.readers.table import ArrowTable, checked_names
+from autoctr.data.schema import name_key
 from autoctr.data.values.objects import cells_of, cells_of_series
 from autoctr.errors import InputError
 
@@ -48,7 +49,7 @@ def as_table(frame: Frame) -> ArrowTable:
 
 def _columns(frame: Any) -> list[tuple[Any, Cells]]:
     if isinstance(frame, pd.DataFrame):
-        return [(name, cells_of_series(column)) for name, column in frame.items()]
+        return [(name, cells_of_series(column)) for name, column in (*frame.items(), *_index_levels(frame))]
     if isinstance(frame, Mapping):
         if all(map(_is_column, frame.values())):
             return [(name, _cells(column)) for name, column in frame.items()]
@@ -61,6 +62,17 @@ def _columns(frame: Any) -> list[tuple[Any, Cells]]:
             return list(zip(stream.type.names, stream.flatten(), strict=True))
     advice = "; call its collect() first" if hasattr(type(frame), "collect") else ""
     raise InputError(f"cannot read rows from a {type(frame).__name__}{advice}; pass {_ACCEPTED}")
+
+
+def _index_levels(frame: pd.DataFrame) -> Iterator[tuple[Any, pd.Series]]:
+    """An index is data if it has a name or holds times. Times are named as `reset_index` would."""
+    index = frame.index
+    for number, name in enumerate(index.names):
+        level = index.get_level_values(number)
+        if name is None and isinstance(level, pd.DatetimeIndex | pd.PeriodIndex):
+            name = "index" if index.nlevels == 1 else f"level_{number}"
+        if name is not None and name_key(str(name)) not in {name_key(str(taken)) for taken in frame.columns}:
+            yield name, pd.Series(level)
 
 
 def _is_column(value: Any) -> bool:

@@ -24,21 +24,39 @@ class ParquetTable(FileTable):
 
     @cached_property
     def names(self) -> list[str]:
-        return checked_names(self._schema.names, self.title)
+        return checked_names([*self._schema.names, *self._ranges], self.title)
 
     @property
     def stored_types(self) -> Mapping[str, pa.DataType]:
-        return dict(zip(self.names, self._schema.types, strict=True))
+        return dict(zip(self.names, self._schema.types, strict=False))
 
     @cached_property
     def _schema(self) -> pa.Schema:
         with self._open() as file:
             return file.schema_arrow
 
+    @cached_property
+    def _ranges(self) -> dict[str, range]:
+        """pandas stores an index of evenly spaced ids as no column, but as a range in the file's notes."""
+        indices = (self._schema.pandas_metadata or {}).get("index_columns", [])
+        ranges = {
+            str(index["name"]): range(index["start"], index["stop"], index["step"])
+            for index in indices
+            if isinstance(index, dict) and index["name"] not in (None, *self._schema.names)
+        }
+        with self._open() as file:  # Tools that cut or filter a file copy its notes.
+            return {name: ids for name, ids in ranges.items() if len(ids) == file.metadata.num_rows}
+
     def _read_batches(self) -> Iterator[pa.RecordBatch]:
+        start = 0
+        for batch in self._stored_batches():
+            indices = [pa.array(own[start : start + len(batch)], pa.int64()) for own in self._ranges.values()]
+            yield pa.record_batch([*map(plain_cells, batch.columns), *indices], names=self.names)
+            start += len(batch)
+
+    def _stored_batches(self) -> Iterator[pa.RecordBatch]:
         with self._open() as file:
-            for batch in file.iter_batches(BATCH_ROWS):
-                yield pa.record_batch([plain_cells(cells) for cells in batch.columns], names=self.names)
+            yield from file.iter_batches(BATCH_ROWS)
 
     @contextmanager
     def _open(self) -> Iterator[pyarrow.parquet.ParquetFile]:

@@ -1,10 +1,10 @@
 """Many files as one table: a pattern's matches, or a partitioned folder."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -13,14 +13,9 @@ from autoctr.data.readers.table import FileTable, Table
 from autoctr.data.schema import Role, name_key
 from autoctr.errors import InputError
 
-_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-
 
 class PartsTable(Table):
-    """The rows of several files, whose columns match by name.
-
-    A folder named `day=3` below `root` gives its rows that column.
-    """
+    """The rows of several files, whose columns match by name."""
 
     def __init__(self, title: str, parts: Sequence[FileTable], root: Path) -> None:
         self.title = title
@@ -34,22 +29,22 @@ class PartsTable(Table):
 
     @cached_property
     def names(self) -> list[str]:
-        every_name = [name for part in self._parts for name in [*part.names, *self._partitions(part)]]
-        names = {name_key(name): name for name in reversed(every_name)}
+        spellings: dict[str, str] = {}
+        keys_of = {}
         for part in self._parts:
-            own = {name_key(name) for name in [*part.names, *self._partitions(part)]}
-            absent = sorted(names.keys() - own)
-            # A format of records names a column only in the rows that have a value for it.
-            if absent and not isinstance(part, RecordTable):
-                raise InputError(
-                    f"{part.title} has no column {names[absent[0]]!r}, which other files of {self.title} have"
-                )
-        return list(dict.fromkeys(names[name_key(name)] for name in every_name))
+            names = [*part.names, *part.partition_values(self._root)]
+            keys_of[part] = frozenset(map(name_key, names))
+            spellings |= {name_key(name): name for name in names if name_key(name) not in spellings}
+        # A format of records names a column only in the rows that have a value for it.
+        tabular = {part: keys for part, keys in keys_of.items() if not isinstance(part, RecordTable)}
+        if any(keys != spellings.keys() for keys in tabular.values()):
+            raise InputError(self._describe_odd_part(keys_of, spellings))
+        return list(spellings.values())
 
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(
-            repr([(part.digest, self._partitions(part)) for part in self._parts]).encode()
+            repr([(part.digest, part.partition_values(self._root)) for part in self._parts]).encode()
         ).hexdigest()
 
     @property
@@ -65,9 +60,19 @@ class PartsTable(Table):
         typed = {name_key(name) for part in self._parts for name in set(part.names) - part.untyped_names()}
         return {name for name in self.names if name_key(name) not in typed}
 
+    def place_of(self, name: str, row: int) -> str:
+        for part in self._parts[:-1]:
+            n_rows = 0
+            for batch in part.batches():
+                n_rows += len(batch)
+                if n_rows >= row:
+                    return part.place_of(name, row)
+            row -= n_rows
+        return self._parts[-1].place_of(name, row)
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         for part in self._parts:
-            constants = {name_key(name): value for name, value in self._partitions(part).items()}
+            constants = {name_key(name): value for name, value in part.partition_values(self._root).items()}
             for batch in part.batches():
                 own = dict(zip(map(name_key, part.names), batch.columns, strict=True))
                 columns = [
@@ -78,6 +83,23 @@ class PartsTable(Table):
                 ]
                 yield pa.record_batch(columns, names=self.names)
 
-    def _partitions(self, part: FileTable) -> dict[str, str | None]:
-        pairs = (unquote(folder).partition("=") for folder in part.path.relative_to(self._root).parts[:-1])
-        return {name: None if value == _NO_PARTITION else value for name, equals, value in pairs if equals}
+    def _describe_odd_part(
+        self, keys_of: Mapping[FileTable, frozenset[str]], names: Mapping[str, str]
+    ) -> str:
+        """Blames the file that is unlike most."""
+        [(usual, _)] = Counter(keys_of.values()).most_common(1)
+        is_whole = usual == names.keys()
+        odd = next(
+            part
+            for part, keys in keys_of.items()
+            if keys != usual and not (is_whole and isinstance(part, RecordTable))
+        )
+        like_most = next(part for part, keys in keys_of.items() if keys == usual)
+        if like_most.has_header != odd.has_header:
+            without, other = (like_most, odd) if odd.has_header else (odd, like_most)
+            return f"{without.title} has no header, and {other.title} has one; give each file the header"
+        advice = "give all files the same columns, or name those to read with a pattern"
+        if lacking := [name for key, name in names.items() if key in usual - keys_of[odd]]:
+            return f"{odd.title} has no column {lacking[0]!r}, which {like_most.title} has; {advice}"
+        extra = next(name for key, name in names.items() if key in keys_of[odd] - usual)
+        return f"{odd.title} has the column {extra!r}, which {like_most.title} lacks; {advice}"

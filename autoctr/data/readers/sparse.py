@@ -82,6 +82,9 @@ class FieldsTable(Table):
     def untyped_names(self) -> set[str]:
         return self._table.untyped_names()
 
+    def place_of(self, name: str, row: int) -> str:
+        return self._table.place_of(name, row)
+
     def batches(self) -> Iterator[pa.RecordBatch]:
         for batch in self._table.batches():
             entries = _Entries.of(batch, self.title)

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.data.readers.arrow_types import lists_of
+from autoctr.data.readers.totals import without_totals
 from autoctr.data.schema import Column, ParseOptions, Role, Schema, name_key
 from autoctr.data.values.text import is_list, to_text
 from autoctr.errors import InputError
@@ -25,6 +27,8 @@ MAX_RECORD_BYTES = 4 << 20
 BATCH_ROWS = 1 << 16
 PLAIN = ParseOptions()
 READERS: list[type["FileTable"]] = []
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_STORED_FRAME = re.compile(r"/frame-[0-9a-f]{8}\.parquet$|/frames-[0-9a-f]{8}/(?P<split>\w+)\.parquet$")
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,7 @@ class FileTable(Table):
 
     def __init__(self, path: Path, parse_options: ParseOptions = PLAIN, use: ModelUse = NO_MODEL) -> None:
         self.path = path
-        self.title = str(path)
+        self.title = _title_of(path)
         self.parse_options = parse_options
         self.use = use
 
@@ -160,8 +164,14 @@ class FileTable(Table):
     def digest(self) -> str:
         return file_checksum(self.path)
 
+    def partition_values(self, root: Path) -> dict[str, str | None]:
+        """The values that all its rows have: a folder named `day=3` below `root` gives that column."""
+        pairs = (unquote(folder).partition("=") for folder in self.path.relative_to(root).parts[:-1])
+        return {name: None if value == _NO_PARTITION else value for name, equals, value in pairs if equals}
+
     def batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in self._read_batches():
+        keeps_totals = self.use.keeps_every_row or self.omits_empty_columns  # No report is sparse.
+        for batch in self._read_batches() if keeps_totals else without_totals(self._read_batches()):
             for name, cells in zip(self.names, batch.columns, strict=True):
                 is_big_text = cells.nbytes > MAX_CELL_BYTES and pa.types.is_string(cells.type)
                 if is_big_text and (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL_BYTES:
@@ -181,6 +191,14 @@ def checked_names(header: list[str], title: str) -> list[str]:
         if times > 1:
             raise InputError(f"{title} has {times} columns named {key!r}; rename all but one")
     return names
+
+
+def _title_of(path: Path) -> str:
+    """A frame is kept as a file, whose name its user has never seen."""
+    stored = _STORED_FRAME.search(path.as_posix())
+    if stored is None:
+        return str(path)
+    return ArrowTable.title if stored["split"] in (None, "train") else f"the {stored['split']} frame"
 
 
 def _json_cells(cells: pa.Array) -> pa.Array:

@@ -1,29 +1,41 @@
-"""Shows a vector `emb` as the numbers `emb.1`, `emb.2`, ..., and a struct `user` as `user.age`."""
+"""Shows a vector `emb` as the numbers `emb.1`, `emb.2`, ..., and an object `user` as `user.age`."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from autoctr.data.readers.arrow_types import lists_of, plain_cells
+from autoctr.data.readers.arrow_types import lists_of
 from autoctr.data.readers.sparse import sparse_pair
+from autoctr.data.readers.structures import has_fixed_keys, holds_objects, leaves_of, may_lack_key, opened
 from autoctr.data.readers.table import Table, checked_names
 from autoctr.data.schema import Role, Schema, name_key
 from autoctr.data.values.text import is_list, to_words
 from autoctr.errors import InputError
 
 _SAMPLE_ROWS = 10_000
+_ROWS_A_BATCH = 5000
+_MAX_KEYS = 500
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)$"
 
 
 class NestedTable(Table):
-    """A table with more columns, each of which is a place in a vector or a field of a struct."""
+    """A table with more columns, each of which is a place in a vector or a key of an object."""
 
-    def __init__(self, table: Table, added: Mapping[str, Sequence[str]], *, keeps_sources: bool) -> None:
+    def __init__(
+        self,
+        table: Table,
+        added: Mapping[str, Sequence[str]],
+        *,
+        keeps_sources: bool,
+        numbers: Collection[str] = (),
+    ) -> None:
         """`added` has, for each source column, what follows its name in those of the new columns."""
         self._table = table
         self._added = added
+        self._numbers = numbers
         self.title = table.title
         self.parse_options = table.parse_options
         self.omits_empty_columns = table.omits_empty_columns
@@ -41,8 +53,7 @@ class NestedTable(Table):
 
     @property
     def declared_roles(self) -> Mapping[str, Role]:
-        numbers: dict[str, Role] = {name: "number" for names in self._inner_names.values() for name in names}
-        return {**self._table.declared_roles, **numbers}
+        return {**self._table.declared_roles, **dict.fromkeys(self._numbers, "number")}
 
     @property
     def stored_types(self) -> Mapping[str, pa.DataType]:
@@ -67,30 +78,35 @@ class NestedTable(Table):
     def _inner_cells(
         self, name: str, cells: pa.Array, keys: Sequence[str], n_rows_before: int
     ) -> list[pa.Array]:
-        if pa.types.is_struct(cells.type) or not all(key.isdecimal() for key in keys):
-            return [self._field(name, cells, key) for key in keys]
+        if all(key.isdecimal() for key in keys) and not holds_objects(cells):
+            return self._places(name, cells, list(map(int, keys)), n_rows_before)
+        found = {name_key(key): own for key, own in opened(cells).items()}
+        vectors = defaultdict(list)
+        for vector, _, place in (name_key(key).rpartition(".") for key in keys if name_key(key) not in found):
+            if vector in found and place.isdecimal():
+                vectors[vector].append(int(place))
+        for vector, places in vectors.items():
+            numbers = self._places(f"{name}.{vector}", found[vector], places, n_rows_before)
+            found |= {f"{vector}.{place}": own for place, own in zip(places, numbers, strict=True)}
+        for key in keys:
+            if name_key(key) not in found and not may_lack_key(cells, key):
+                raise InputError(f"{self.title} has no column {f'{name}.{key}'!r}")
+        return [found.get(name_key(key), pa.nulls(len(cells))) for key in keys]
+
+    def _places(self, name: str, cells: pa.Array, places: list[int], n_rows_before: int) -> list[pa.Array]:
+        """Lists of several lengths may have a longer one. Only vectors that are all longer are others."""
         vectors = _as_vectors(cells)
         lengths = pc.list_value_length(vectors).fill_null(0).to_numpy()
-        width = max(map(int, keys))
-        if lengths.max(initial=0) > width:
+        width = max(places)
+        if not n_rows_before and lengths.any() and lengths[lengths > 0].min() > width:
             row = int(np.argmax(lengths > width))
             raise InputError(
-                f"{self.title}, data row {n_rows_before + row + 1}, column {name!r}: this vector has "
-                f"{lengths[row]} numbers, and the first rows of the training data have at most {width}"
+                f"{self.place_of(name, row + 1)}: this vector has {lengths[row]} numbers, "
+                f"and the first rows of the training data have at most {width}"
             )
         numbers = _typed(vectors.flatten())
         starts = np.cumsum(lengths) - lengths
-        return [numbers.take(pa.array(starts + int(key) - 1, mask=lengths < int(key))) for key in keys]
-
-    def _field(self, name: str, cells: pa.Array, key: str) -> pa.Array:
-        for step in key.split("."):
-            if cells.null_count == len(cells):
-                return pa.nulls(len(cells))
-            fields = list(map(name_key, cells.type.names)) if pa.types.is_struct(cells.type) else []
-            if name_key(step) not in fields:
-                raise InputError(f"{self.title} has no column {f'{name}.{key}'!r}")
-            cells = pc.struct_field(cells, fields.index(name_key(step)))
-        return plain_cells(cells)
+        return [numbers.take(pa.array(starts + place - 1, mask=lengths < place)) for place in places]
 
 
 def source_name(name: str, names: Sequence[str]) -> str | None:
@@ -99,7 +115,7 @@ def source_name(name: str, names: Sequence[str]) -> str | None:
 
 
 def with_nested_columns(table: Table, schema: Schema) -> Table:
-    """The table with those of the schema's columns that it holds inside a vector or a struct."""
+    """The table with those of the schema's columns that it holds inside a vector or an object."""
     if not table.has_header:
         return table
     own_names = {name_key(name): name for name in table.names}
@@ -115,28 +131,59 @@ def with_nested_columns(table: Table, schema: Schema) -> Table:
     return NestedTable(table, added, keeps_sources=True) if added else table
 
 
-def spread_vectors(table: Table, given: Schema, named: Collection[str] = ()) -> Table:
-    """The training table with numbers in place of each vector, unless the user gave that column a role."""
+def spread_nested(table: Table, given: Schema, named: Collection[str] = ()) -> Table:
+    """The training table with columns in place of each vector and object, unless the user gave it a role."""
     if not table.has_header:
         return table
     settled = {name_key(name) for name in (*named, *(column.name for column in given.columns))}
     settled |= {name_key(name) for name in sparse_pair(table.names) or ()}
     taken = {name_key(name) for name in table.names}
     sample = table.head(_SAMPLE_ROWS if len(table.names) < 100 else _SAMPLE_ROWS // 10)
-    added = {}
+    added: dict[str, list[str]] = {}
+    objects = {}
     for number, (name, cells) in enumerate(zip(table.names, sample.columns, strict=True), start=1):
         is_settled = name_key(name) in settled or str(number) in settled or name in table.declared_roles
-        if not is_settled and name_key(f"{name}.1") not in taken and (width := _vector_width(cells)):
+        if not is_settled and holds_objects(cells):
+            objects[name] = cells
+        elif not is_settled and name_key(f"{name}.1") not in taken and (width := _vector_width(cells)):
             added[name] = [str(place) for place in range(1, width + 1)]
+    numbers = [f"{name}.{place}" for name, places in added.items() for place in places]
+    for name, widths in _keys_of(objects, table).items():
+        for key, width in widths.items():
+            keys = [f"{key}.{place}" for place in range(1, width + 1)] or [key]
+            numbers += [f"{name}.{own}" for own in keys if width]
+            if name_key(f"{name}.{keys[0]}") not in taken:
+                added.setdefault(name, []).extend(keys)
     if not added:
         return table
-    vector = next(iter(added))
+    first = next(name for name in table.names if name in added)
     for wanted in sorted(settled - taken):
-        if wanted.isdecimal() and int(wanted) > table.names.index(vector) + 1:
-            raise InputError(f"give column {wanted} by its name: the vector {vector!r} shifts the columns")
-    spread = NestedTable(table, added, keeps_sources=False)
-    checked_names(spread.names, f"{table.title}, with one column for each number in {vector!r},")
+        if wanted.isdecimal() and int(wanted) > table.names.index(first) + 1:
+            raise InputError(f"give column {wanted} by its name: {first!r} stands for several columns")
+    spread = NestedTable(table, added, keeps_sources=False, numbers=numbers)
+    checked_names(spread.names, f"{table.title}, with one column for each value in {first!r},")
     return spread
+
+
+def _keys_of(objects: Mapping[str, pa.Array], table: Table) -> dict[str, dict[str, int]]:
+    """The commonest keys of each column of objects, each with its width if it holds a vector."""
+    samples: Iterable[Mapping[str, pa.Array]] = [objects]
+    if not all(has_fixed_keys(cells.type) for cells in objects.values()):  # A key may first come in any row.
+        samples = (
+            {name: batch[name][:: 1 + len(batch) // _ROWS_A_BATCH] for name in objects}
+            for batch in table.batches()
+        )
+    counts: dict[str, Counter[str]] = {name: Counter() for name in objects}
+    widths: dict[str, dict[str, int]] = {name: {} for name in objects}
+    spellings: dict[str, str] = {}
+    for sample in samples:
+        for name, cells in sample.items():
+            for spelled, own in leaves_of(cells).items():
+                key = spellings.setdefault(name_key(spelled), spelled)
+                counts[name][key] += len(own) - own.null_count
+                widths[name][key] = max(widths[name].get(key, 0), _vector_width(own))
+    kept = {name: dict(own.most_common(_MAX_KEYS)) for name, own in counts.items()}
+    return {name: {key: n for key, n in widths[name].items() if key in kept[name]} for name in objects}
 
 
 def _source(name: str, own_names: Mapping[str, str]) -> str | None:

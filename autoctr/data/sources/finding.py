@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 from autoctr.data.readers.formats import open_parts, open_table
 from autoctr.data.readers.frames import Frame, as_table
-from autoctr.data.readers.joining import SideTable
+from autoctr.data.readers.side_table import SideTable
 from autoctr.data.readers.table import PLAIN, Table
 from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.archives import unpacked

@@ -36,7 +36,8 @@ def first_misfit(cells: pa.Array, values: Array, *, needs_a_value: bool) -> int 
         return None
     words = to_text(cells.take(rows)).unique()
     are_figures = len(words) > 2 and matches(words, r"\d").all()
-    is_misfit = len(words) >= _MANY_WORDS or (not n_values and (needs_a_value or are_figures))
+    are_many = len(words) >= max(_MANY_WORDS, len(np.unique(values)))
+    is_misfit = are_many or (not n_values and (needs_a_value or are_figures))
     return int(rows[0]) if is_misfit else None
 
 

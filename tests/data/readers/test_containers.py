@@ -1,12 +1,10 @@
 """Archives, compression and table formats give all current rows, or an error that names the form."""
 
 import gzip
-import json
 import zipfile
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from autoctr.data.readers.formats import open_table
@@ -66,48 +64,6 @@ def test_other_forms_are_named(tmp_path, name, content, advice):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=advice):
         column(tmp_path / name)
-
-
-@pytest.fixture
-def delta(tmp_path):
-    """Version 1 replaces the file of day 1, and a failed writer has left another."""
-    commits = [
-        [{"add": {"path": "day=1/old.parquet"}}, {"add": {"path": "day=2/a%20b.parquet"}}],
-        [{"remove": {"path": "day=1/old.parquet"}}, {"add": {"path": "day=1/new.parquet"}}],
-    ]
-    for name in ("day=1/old", "day=1/new", "day=2/a b", "day=2/stray", "_delta_log/x"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        pq.write_table(pa.table({"ad": [name[6:]]}), tmp_path / f"{name}.parquet")
-    for version, actions in enumerate(commits):
-        (tmp_path / f"_delta_log/{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
-    return tmp_path
-
-
-def test_a_delta_table_gives_its_current_rows(delta):
-    assert (column(delta), column(delta, "day")) == (["new", "a b"], ["1", "2"])
-    assert column(delta / "*" / "*.parquet") == ["new", "a b"]
-    assert column(delta / "day=1") == ["new"]
-
-    (delta / f"_delta_log/{0:020}.json").unlink()
-    with pytest.raises(InputError, match="lacks version 0"):
-        column(delta)
-    checkpoint = pa.table({"add": [{"path": "day=1/old.parquet"}, {"path": "day=2/a%20b.parquet"}, None]})
-    pq.write_table(checkpoint, delta / f"_delta_log/{0:020}.checkpoint.parquet")
-    assert column(delta) == ["new", "a b"]
-
-
-@pytest.mark.parametrize(
-    ("action", "cause"),
-    [
-        ({"add": {"path": "day=1/new.parquet", "deletionVector": {"cardinality": 1}}}, "deletion vectors"),
-        ({"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}, "column mapping"),
-        ({"add": {"path": "day=3/absent.parquet"}}, "lacks its file"),
-    ],
-)
-def test_a_delta_table_that_would_be_misread_is_refused(delta, action, cause):
-    (delta / f"_delta_log/{2:020}.json").write_text(json.dumps(action))
-    with pytest.raises(InputError, match=cause):
-        column(delta)
 
 
 def test_an_iceberg_table_is_refused(tmp_path):

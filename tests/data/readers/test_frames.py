@@ -7,8 +7,9 @@ from autoctr.data.inference.roles import Roles, infer_schema
 from autoctr.data.readers.formats import open_rows, open_table
 from autoctr.data.readers.frames import as_table
 from autoctr.data.schema import Column, Schema
-from autoctr.data.sources.finding import store_frame
+from autoctr.data.sources.finding import store_frame, store_frames
 from autoctr.errors import InputError
+from tests.support import click_log, prepare_data
 
 COLUMNS = {"user": [2**62 + 1, None], "site": ["a", "b"], "tags": [["x", "y"], []]}
 TABLE = pa.table(COLUMNS)
@@ -75,7 +76,63 @@ def test_no_records_are_no_rows():
     assert (table.names, sum(map(len, table.batches()))) == (["site"], 0)
 
 
-def test_maps_are_left_out_of_a_search():
-    counts = pa.array([[("a", 1.5)]] * 2, pa.map_(pa.string(), pa.float64()))
-    schema = infer_schema(as_table({"click": [0, 1], "counts": counts}), Roles())
-    assert schema.named("counts").role == "ignored"
+TIMES = pd.date_range("2024-01-01", periods=3)
+
+
+@pytest.mark.parametrize(
+    ("index", "added"),
+    [
+        (pd.Index([7, 3, 5]), {}),
+        (pd.Index([7, 3, 5], name="user"), {"user": [7, 3, 5]}),
+        (pd.RangeIndex(10, 40, 10, name="user"), {"user": [10, 20, 30]}),
+        (pd.Index([0, 1, 0], name="Click"), {}),
+        (TIMES, {"index": list(TIMES)}),
+        (TIMES.to_period("D").rename("day"), {"day": list(TIMES)}),
+        (
+            pd.MultiIndex.from_arrays([list("xyz"), list("abc"), TIMES], names=[None, "user", "time"]),
+            {"user": list("abc"), "time": list(TIMES)},
+        ),
+    ],
+)
+def test_an_index_with_a_name_or_with_times_is_a_column(index, added):
+    frame = pd.DataFrame({"click": [0, 1, 0]}, index)
+    assert as_table(frame).content.to_pydict() == {"click": [0, 1, 0]} | added
+
+
+def test_ids_that_parquet_holds_as_a_range_are_a_column(tmp_path):
+    pd.DataFrame({"age": [5, 6, 7]}, pd.RangeIndex(1, 4, name="user")).to_parquet(tmp_path / "users.parquet")
+    assert open_table(tmp_path / "users.parquet").head(9).to_pydict() == {"age": [5, 6, 7], "user": [1, 2, 3]}
+
+
+def test_a_time_index_orders_the_split(tmp_path):
+    frame = click_log(600).set_index(pd.date_range("2024-01-01", periods=600, freq="h"))
+    by_hand = prepare_data(frame.reset_index(), tmp_path).facts.split
+    assert prepare_data(frame, tmp_path).facts.split == by_hand
+    assert "index" in by_hand
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        pd.Series([3, 10, 7]),
+        pd.Series([3, 10, 7], dtype="Int8"),
+        pd.Series([3, 10, 7], dtype="category"),
+        pd.Series(["3", "10", "7"]),
+        pd.Series(["Books", "toys", "7"], dtype="category"),
+        pd.Series([True, False]),
+    ],
+)
+def test_classes_are_predicted_in_the_label_s_type(classes, tmp_path):
+    stored = open_table(store_frame(pd.DataFrame({"label": classes.repeat(9), "site": "a"}), tmp_path))
+    outputs = infer_schema(stored, Roles(task=["class"])).outputs
+    predicted = outputs.columns(np.eye(len(classes)))["label"].tolist()
+    assert list(map(repr, predicted)) == list(map(repr, classes.tolist()))
+
+
+@pytest.mark.parametrize("bad", ["train", "valid", "test"])
+def test_an_error_names_the_frame_and_not_its_stored_file(bad, tmp_path):
+    frames = {split: click_log(60) for split in ("train", "valid", "test")}
+    frames[bad].loc[5, "click"] = 7
+    title = "the frame" if bad == "train" else f"the {bad} frame"
+    with pytest.raises(InputError, match=f"^{title}, data row 6, column 'click'"):
+        prepare_data(store_frames(frames, tmp_path), tmp_path)

@@ -5,7 +5,7 @@ import pytest
 
 from autoctr.data.readers.formats import open_table
 from autoctr.data.readers.frames import as_table
-from autoctr.data.readers.vectors import spread_vectors, with_nested_columns
+from autoctr.data.readers.vectors import spread_nested, with_nested_columns
 from autoctr.data.schema import Column, Schema
 from autoctr.errors import InputError
 from tests.data.readers.test_formats import tfrecord
@@ -50,13 +50,13 @@ def test_a_vector_is_the_same_numbers_in_every_format(name, tmp_path):
     ],
 )
 def test_only_lists_of_floats_are_vectors(cells, names):
-    assert spread_vectors(as_table({"x": cells}), Schema()).names == names
+    assert spread_nested(as_table({"x": cells}), Schema()).names == names
 
 
 def test_a_vector_with_a_role_of_its_own_stays_whole():
     table = as_table(FRAME)
-    assert spread_vectors(table, Schema(), ["EMB"]) is table
-    assert spread_vectors(table, schema_of("emb", role="list")) is table
+    assert spread_nested(table, Schema(), ["EMB"]) is table
+    assert spread_nested(table, schema_of("emb", role="list")) is table
     assert with_nested_columns(table, schema_of("emb", role="list")) is table
 
 
@@ -81,4 +81,4 @@ def test_a_struct_serves_a_model_that_was_trained_on_json():
 
 def test_a_column_after_a_vector_cannot_be_given_by_number():
     with pytest.raises(InputError, match="give column 3 by its name"):
-        spread_vectors(as_table(FRAME.assign(site="a")), Schema(), ["3"])
+        spread_nested(as_table(FRAME.assign(site="a")), Schema(), ["3"])

@@ -106,6 +106,6 @@ def test_a_zone_s_full_name(minute, zone):
 
 
 def test_an_abbreviation_of_several_zones_is_never_taken_for_a_missing_time():
-    with pytest.raises(CellError, match="CST in .* several zones; write an offset, such as -06:00"):
+    with pytest.raises(CellError, match=r"CST in .* several zones; write an offset, such as -06:00"):
         to_model_times(pa.array(["2024-03-01 12:00 CDT", "2024-03-01 12:00 CST"]), TIME)
     assert len(set(read_file("2024-03-01 12:00 -06:00", "2024-03-01 12:00 America/Chicago"))) == 1
