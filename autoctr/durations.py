@@ -41,6 +41,13 @@ def describe_duration(seconds: float) -> str:
     return f"{seconds / unit:f}".rstrip("0").rstrip(".") + _UNITS[unit][0]
 
 
+def describe_age(seconds: float) -> str:
+    """A rough duration, such as `8 days`, in the largest unit that it holds twice."""
+    units = {"days": 86_400, "hours": 3600, "minutes": 60}
+    name, unit = next(((name, unit) for name, unit in units.items() if seconds >= 2 * unit), ("seconds", 1))
+    return f"{seconds / unit:,.0f} {name}"
+
+
 def as_clock(seconds: float) -> str:
     minutes, seconds = divmod(round(max(0, seconds)), 60)
     hours, minutes = divmod(minutes, 60)

@@ -1,22 +1,57 @@
 """Gives a stored model the outcomes of a file, without training."""
 
+import time
+from pathlib import Path
+
 from autoctr.api.finding_models import stored_folder
+from autoctr.api.home import search_names
 from autoctr.api.reading import opened_for
-from autoctr.data.encoding.feedback import timeline_of
+from autoctr.data.arrays import FieldTuple
+from autoctr.data.encoding.feedback import Intake, timeline_of
 from autoctr.data.prepared.clock import describe_time
 from autoctr.data.schema import ParseOptions
+from autoctr.durations import describe_age
 from autoctr.errors import InputError
 from autoctr.serving.folder import load_encoder
 from autoctr.serving.observed import observe_in_folder
+from autoctr.storage import Store
+from autoctr.tuning.record.documents import read_document
+from autoctr.tuning.record.findings import CrossFindings
 
 
 def observe_file(model: str, file: str, parse_options: ParseOptions) -> tuple[int, str]:
-    """Returns the number of rows, and the time of the latest outcome that the model now knows."""
+    """Returns the number of new rows, and the time of the latest outcome that the model now knows."""
+    intake, latest = _observe(model, file, parse_options)
+    return intake.n_new, describe_time(latest)
+
+
+def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> str:
+    """Returns what became of the rows, and how old the model is."""
+    intake, latest = _observe(model, file, parse_options)
+    others = {
+        "Known already, and not counted again": intake.n_repeated,
+        "Too old to tell from rows that it knows, and left out": intake.n_too_old,
+        "Dated far ahead of all others, and counted as of the latest outcome": intake.n_ahead,
+    }
+    when = describe_time(latest)
+    when += f", {describe_age(time.time() - latest)} ago" if latest < time.time() else ""
+    lines = [
+        f"{model} has taken in {intake.n_new:,} rows. Its latest outcome is from {when}.",
+        *(f"{what}: {n_rows:,}" for what, n_rows in others.items() if n_rows),
+    ]
+    return "\n".join(lines)
+
+
+def _observe(model: str, file: str, parse_options: ParseOptions) -> tuple[Intake, float]:
     folder = stored_folder(model)
     if folder is None:
         raise InputError(f"the search {model!r} has not finished, so it has no stored model yet")
     encoder = load_encoder(folder)
     timeline_of(encoder)  # Refuses before the file is opened.
     table = opened_for(encoder, file, parse_options, labelled=True)
-    n_rows, encoder = observe_in_folder(folder, encoder, table)
-    return n_rows, describe_time(encoder.latest_outcome)
+    return observe_in_folder(folder, encoder, table, _found_crosses(folder.parent))
+
+
+def _found_crosses(search: Path) -> list[FieldTuple]:
+    findings = read_document(Store(search), CrossFindings) if search.name in search_names() else None
+    return findings.offered if findings else []

@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from autoctr.data.encoding.encoder import Known
-from autoctr.data.encoding.feedback import replay
+from autoctr.data.arrays import Array
+from autoctr.data.encoding.encoder import Encoder, Known
+from autoctr.data.encoding.feedback import Feedback, require_live
+from autoctr.data.prepared.clock import describe_time
 from autoctr.data.readers.column_types import as_type, column_types
 from autoctr.data.readers.parsing import column_names, with_fields
 from autoctr.data.readers.table import Table
@@ -16,6 +19,7 @@ from autoctr.errors import InputError
 from autoctr.serving.model import Model
 
 Item = TypeVar("Item")
+_MAX_SHARE_OF_LATE_ROWS = 0.01
 
 
 def predictions(
@@ -45,7 +49,7 @@ def predictions(
     parts = explainer.batches(table) if explainer else None
     types = column_types(table, kept) if typed else [pa.string()] * len(kept)
 
-    known = Known(replay(model.encoder, table) if replays else {}, {})
+    known = Known(_replayed(model.encoder, table) if replays else {}, {})
     is_empty = True
     for raw, rows in _read_ahead(model.encode_checked(table, known=known)):
         is_empty = False
@@ -56,6 +60,20 @@ def predictions(
     if is_empty:
         types += [pa.array(no_rows[name]).type if name in no_rows else pa.float64() for name in own]
         yield pa.record_batch([pa.nulls(0, kind) for kind in types], names=headings)
+
+
+def _replayed(encoder: Encoder, table: Table) -> dict[int, Array]:
+    require_live(encoder)
+    feedback = Feedback.read(encoder, table)
+    times = feedback.events.times
+    n_older = np.count_nonzero(times < encoder.latest_outcome)
+    if n_older > _MAX_SHARE_OF_LATE_ROWS * len(times):
+        raise InputError(
+            f"{n_older:,} of the {len(times):,} rows of {table.title} are older than the model's latest "
+            f"outcome, of {describe_time(encoder.latest_outcome)}, so a replay would know how they ended. "
+            "Replay only later rows, or score these as the model stands, without --replay"
+        )
+    return feedback.replay(encoder)
 
 
 def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:

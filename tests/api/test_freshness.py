@@ -100,8 +100,7 @@ def test_observing_what_is_due_gives_what_a_replay_does_and_lasts_in_every_expor
 
     due.to_csv(tmp_path / "due.csv", index=False)
     assert f"{len(due):,} rows" in command("observe", "live", tmp_path / "due.csv")
-    with pytest.raises(autoctr.InputError, match="already, and would count it twice"):
-        command("observe", "live", tmp_path / "due.csv")
+    assert "taken in 0 rows" in command("observe", "live", tmp_path / "due.csv")
     autoctr.export("live", tmp_path / "onnx", format="onnx")
     for name in (tmp_path / "from-memory", "live", tmp_path / "onnx"):
         np.testing.assert_allclose(autoctr.load(name).predict(TEST[asked]), expected, atol=1e-4)
@@ -109,8 +108,10 @@ def test_observing_what_is_due_gives_what_a_replay_does_and_lasts_in_every_expor
         run_onnx(tmp_path / "onnx", model.onnx_inputs(TEST[asked])), expected, atol=1e-4
     )
     assert json.loads(command("show", "live", "--json"))["state"] == "finished"
-    with pytest.warns(UserWarning, match="older than the model's latest outcome"):
-        autoctr.evaluate("live", TEST)
+    with pytest.raises(autoctr.InputError, match="older than the model's latest outcome"):
+        replayed(TEST, tmp_path)
+    assert len(replayed(TEST[TEST["time"] >= moment], tmp_path)) == (TEST["time"] >= moment).sum()
+    command("predict", "live", tmp_path / "due.csv", "-o", tmp_path / "as-it-stands.csv")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Turns raw rows into ids and signals, the same way in training and in prediction."""
 
+import copy
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from autoctr.data.arrays import Array, FieldRows, Ragged, Rows
 from autoctr.data.encoding.array_files import map_array, save_array
 from autoctr.data.encoding.catalogue import Catalogue
 from autoctr.data.encoding.fields import Field, FieldEncoder
+from autoctr.data.encoding.ledger import Ledger
 from autoctr.data.encoding.outcomes import label_arrays, parse_labelled
 from autoctr.data.encoding.past import LOCK, Past
 from autoctr.data.encoding.timeline import Timeline
@@ -63,6 +65,8 @@ class Encoder:
     """One for each of the schema's joins, with the columns that are read."""
     catalogue: Catalogue | None = None
     """For retrieval, which has this in place of fields."""
+    ledger: Ledger | None = None
+    """The rows whose outcomes the pasts hold."""
 
     def joined(self, table: Table) -> Table:
         return joined(table, self.sides)
@@ -94,9 +98,7 @@ class Encoder:
     ) -> tuple[FieldRows, ...]:
         """A column that has a single value is encoded once, and holds for all rows."""
         if self.pasts and not past:
-            keys = {index: self.keys(index, parsed) for index in self.pasts}
-            with LOCK:
-                past = {index: own.read(keys[index]) for index, own in self.pasts.items()}
+            past = self._read_pasts(parsed)
         encoded: list[FieldRows] = []
         everywhere = np.zeros(n_rows, np.intp)
         for encoder in self.fields:
@@ -109,6 +111,15 @@ class Encoder:
                 encoded[index], past=signals if len(signals) == n_rows else signals[everywhere]
             )
         return tuple(encoded)
+
+    def _read_pasts(self, parsed: Mapping[str, Values]) -> dict[int, Array]:
+        timeline = self.timeline
+        assert timeline is not None
+        keys = {index: self.keys(index, parsed) for index in self.pasts}
+        times = np.asarray(parsed.get(timeline.column.name, np.nan))
+        with LOCK:
+            gaps = timeline.gaps(times, self.latest_outcome) if timeline.max_gap else 0
+            return {index: past.read(keys[index], gaps) for index, past in self.pasts.items()}
 
     def keys(self, index: int, parsed: Mapping[str, Values]) -> Array:
         """A field's keys, which tell its values apart even if training saw none of them."""
@@ -154,17 +165,21 @@ class Encoder:
         return self.timeline is not None and self.timeline.delay is not None
 
     def with_pasts(self, pasts: Mapping[int, Past]) -> Self:
-        """The encoder with these pasts in place of its own."""
-        fields = tuple(replace(own, past=pasts.get(index)) for index, own in enumerate(self.fields))
-        return replace(self, fields=fields, timeline=self.timeline if pasts else None)
+        """The encoder with these pasts in place of its own, and with a copy of its ledger."""
+        fields = tuple(replace(encoder, past=pasts.get(index)) for index, encoder in enumerate(self.fields))
+        timeline = self.timeline if pasts else None
+        return replace(self, fields=fields, timeline=timeline, ledger=copy.copy(self.ledger))
 
-    def past_arrays(self) -> dict[str, Array]:
+    def _past_arrays(self) -> dict[str, Array]:
         with LOCK:
             pasts = {index: past.copy() for index, past in self.pasts.items()}
-        return {f"{n}.past.{name}": array for n, past in pasts.items() for name, array in past.arrays.items()}
+            ledger = self.ledger.arrays if self.ledger and pasts else {}
+        return ledger | {
+            f"{n}.past.{name}": array for n, past in pasts.items() for name, array in past.arrays.items()
+        }
 
     def with_stored_pasts(self, arrays: Mapping[str, Array]) -> Self:
-        """The encoder with the pasts that `past_arrays` gave."""
+        """The encoder with the pasts and the ledger that `save` stored."""
         if self.timeline is None:
             return self
         pasts = {
@@ -172,7 +187,8 @@ class Encoder:
             for n in range(len(self.fields))
             if f"{n}.past.keys" in arrays
         }
-        return self.with_pasts(pasts)
+        encoder = self.with_pasts(pasts)
+        return replace(encoder, ledger=Ledger.from_arrays(arrays, encoder.latest_outcome))
 
     def cross_keys(self, cross: Field, encoded: Sequence[FieldRows]) -> Array:
         """Make a cross's keys from its parts' keys, since their ids change when a model is refitted."""
@@ -189,12 +205,13 @@ class Encoder:
     def n_bytes(self) -> int:
         arrays = [array for field in self.fields for array in (*field.arrays.values(), field.vectors)]
         arrays += [array for past in self.pasts.values() for array in past.arrays.values()]
+        arrays += [array for run in self.ledger.runs for array in run] if self.ledger and self.pasts else []
         arrays += [part for side in self.sides for part in (side.keys, side.cells)]
         n_bytes = sum(array.nbytes for array in arrays if array is not None)
         return n_bytes + (self.catalogue.n_bytes if self.catalogue else 0)
 
     def save(self, folder: Path) -> None:
-        arrays = self.past_arrays()
+        arrays = self._past_arrays()
         for index, encoder in enumerate(self.fields):
             arrays |= {f"{index}.{name}": array for name, array in encoder.arrays.items()}
             if encoder.vectors is not None:

@@ -1,24 +1,30 @@
 """Feeds a labelled table's outcomes to an encoder's past: all at once, or in order of time."""
 
+import re
 import time
-import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from autoctr.data.arrays import Array
 from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.encoding.ledger import fingerprints
 from autoctr.data.encoding.outcomes import parse_labelled
 from autoctr.data.encoding.past import LOCK, Events
 from autoctr.data.encoding.timeline import Timeline
 from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import Table
+from autoctr.data.schema import Column
+from autoctr.data.values.keys import cross_keys
 from autoctr.errors import InputError
 
-_SHARE_OF_LATE_ROWS = 0.01
 _MAX_SECONDS_AHEAD = 7 * 86_400
-"""One mistyped year would make all other outcomes look ancient, for good."""
+_DETAIL_ROLES = (("category", "group", "number", "time"), ("request", "position"), ("id",))
+"""Columns that tell apart rows of one time and the same followed values. Each set counts if it is whole."""
+_ROW_NUMBER = re.compile(r"(unnamed: ?|column|level_|__index_level_)\d+_*|index|row_?(num|number)?", re.I)
+"""Such a column gives a row's place in its file, which another delivery need not keep."""
 
 
 @dataclass(frozen=True)
@@ -26,69 +32,136 @@ class Feedback:
     events: Events
     keys: dict[int, Array]
     """The rows' keys, for each field that has a past."""
+    details: Array
+    """A hash of each row's outcome, and of its values in any further columns that were asked for."""
 
     @classmethod
-    def read(cls, encoder: Encoder, table: Table) -> Self:
+    def read(cls, encoder: Encoder, table: Table, details: Sequence[Column] = ()) -> Self:
         """Read the time, the label and the followed columns. The table needs no other."""
         table = encoder.joined(table)
         schema = encoder.schema
         clock = timeline_of(encoder).column
         present = column_positions(table, schema)
         counts = [column for column in schema.with_role("impressions") if column.name in present]
-        columns = list({own.name: own for own in (*encoder.followed_columns, clock, *counts)}.values())
+        columns = {column.name: column for column in (*details, *encoder.followed_columns, clock, *counts)}
         batches = [
-            [np.zeros(0), *np.zeros((2, 0), np.float32), *np.zeros((len(encoder.pasts), 0), np.uint64)]
+            [np.zeros(0), *np.zeros((2, 0), np.float32), *np.zeros((1 + len(encoder.pasts), 0), np.uint64)]
         ]
-        for _, parsed in parse_labelled(table, schema, columns):
+        for _, parsed in parse_labelled(table, schema, list(columns.values())):
             clicks = np.asarray(parsed[schema.label.name], np.float32)
             shown = np.asarray(parsed[counts[0].name], np.float32) if counts else 1
             # Real traffic is thinned out as the training rows were.
             others = np.nan_to_num(schema.negative_rate * (shown - clicks))
             keys = [encoder.keys(index, parsed) for index in encoder.pasts]
-            batches.append([np.asarray(parsed[clock.name]), np.nan_to_num(clicks), others, *keys])
-        times, clicks, others, *keys = map(np.concatenate, zip(*batches, strict=True))
-        return cls(Events(times, clicks, others), dict(zip(encoder.pasts, keys, strict=True)))
+            hashes = _hashed([clicks, others, *(np.asarray(parsed[column.name]) for column in details)])
+            batches.append([np.asarray(parsed[clock.name]), np.nan_to_num(clicks), others, hashes, *keys])
+        times, clicks, others, hashes, *keys = map(np.concatenate, zip(*batches, strict=True))
+        return cls(Events(times, clicks, others), dict(zip(encoder.pasts, keys, strict=True)), hashes)
+
+    def replay(self, encoder: Encoder) -> dict[int, Array]:
+        timeline = timeline_of(encoder)
+        taken = self.events.order_within(*timeline.cadence.bounds(self.events.times))
+        schedule = timeline.serving(self.events, taken, encoder.latest_outcome)
+        return {n: past.replay(self.keys[n], self.events, schedule) for n, past in encoder.pasts.items()}
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What became of a batch's rows."""
+
+    n_new: int
+    n_repeated: int
+    n_too_old: int
+    """They are older than the rows that the ledger lists, and so pass for repeats."""
+    n_ahead: int
+    """These of the new rows are dated far ahead of all others, and count as of the latest outcome."""
 
 
 def timeline_of(encoder: Encoder) -> Timeline:
     if encoder.timeline is None:
         raise InputError(
             "this model reads nothing from the past, so it cannot take in outcomes; "
-            "search a log that has a time with --feedback-delay, or refit the model"
+            "search a log that has a time with --feedback-delay"
         )
     return encoder.timeline
 
 
-def replay(encoder: Encoder, table: Table) -> dict[int, Array]:
-    """Each followed field's signals for the table's rows. The encoder takes in outcomes as they fall due."""
+def require_live(encoder: Encoder) -> None:
     if not encoder.is_live:
         raise InputError("only a model that was searched with --feedback-delay can replay outcomes")
-    feedback = Feedback.read(encoder, table)
-    events = feedback.events
-    n_known = np.count_nonzero(events.times < encoder.latest_outcome)
-    if n_known > _SHARE_OF_LATE_ROWS * len(events):
-        warnings.warn(
-            f"{n_known:,} of the {len(events):,} rows are older than the model's latest outcome. "
-            "Their probabilities may rest on their own outcomes and on later ones, so scores are too good.",
-            stacklevel=2,
-        )
+
+
+def replay(encoder: Encoder, table: Table) -> dict[int, Array]:
+    """Each followed field's signals for the table's rows. The encoder takes in outcomes as they fall due.
+
+    A row that is older than its latest outcome knows that one, and so may know how it ended itself.
+    """
+    require_live(encoder)
+    return Feedback.read(encoder, table).replay(encoder)
+
+
+def observe(encoder: Encoder, table: Table) -> Intake:
+    """Take in the table's outcomes that the encoder does not hold, or none if any row is bad."""
     timeline = timeline_of(encoder)
-    return {n: timeline.serve(past, feedback.keys[n], events) for n, past in encoder.pasts.items()}
-
-
-def observe(encoder: Encoder, table: Table) -> int:
-    """Take in all of the table's outcomes, or none if any is bad. Returns how many rows there were."""
-    feedback = Feedback.read(encoder, table)
+    ledger = encoder.ledger
+    assert ledger is not None
+    layout, details = _details_in(table, encoder)
+    feedback = Feedback.read(encoder, table, details)
     times = feedback.events.times
-    latest = max(time.time(), encoder.latest_outcome)
+    _require_times(times, encoder, table)
+    # Crosses are left out, since the models of one search follow different ones.
+    keys = [keys for n, keys in feedback.keys.items() if encoder.fields[n].field.kind != "cross"]
+    prints = fingerprints(times, keys, layout, [feedback.details])
+    with LOCK:
+        n_too_old = np.count_nonzero(times < ledger.horizon)
+        new = ledger.new_rows(prints, times)
+        latest, ledger.support = timeline.cadence.advance(encoder.latest_outcome, times[new], ledger.support)
+        # One mistyped year would make all other outcomes look ancient, for good.
+        events = replace(feedback.events[new], times=np.minimum(times[new], latest))
+        for index, past in encoder.pasts.items():
+            past.add(feedback.keys[index][new], events)
+        ledger.add(prints[new], times[new])
+    n_ahead = np.count_nonzero(times[new] > latest)
+    return Intake(len(new), int(len(times) - len(new) - n_too_old), int(n_too_old), int(n_ahead))
+
+
+def _details_in(table: Table, encoder: Encoder) -> tuple[int, list[Column]]:
+    """A bit for each set of `_DETAIL_ROLES` that the table has, and their columns."""
+    present = column_positions(encoder.joined(table), encoder.schema)
+    joined = {name for side in encoder.sides for name in side.names}  # A newer side table changes these.
+    candidates = [c for c in encoder.schema.columns if not (c.name in joined or _is_row_number(c))]
+    layout = 0
+    details = []
+    for bit, roles in enumerate(_DETAIL_ROLES):
+        columns = [column for column in candidates if column.role in roles]
+        if all(column.name in present for column in columns):
+            layout |= 1 << bit
+            details += columns
+    return layout, details
+
+
+def _is_row_number(column: Column) -> bool:
+    return _ROW_NUMBER.fullmatch(column.name) is not None
+
+
+def _hashed(columns: Sequence[Array]) -> Array:
+    """Numbers count to single precision, which is all that some files keep."""
+    return cross_keys(
+        [
+            np.where(np.isnan(cells), np.nan, cells + 0.0).astype(np.float32).view(np.uint32)
+            if cells.dtype.kind == "f"
+            else cells
+            for cells in columns
+        ]
+    )
+
+
+def _require_times(times: Array, encoder: Encoder, table: Table) -> None:
+    now = max(time.time(), encoder.latest_outcome)
     for is_bad, problem in (
         (np.isnan(times), "an outcome needs its time"),
-        (times > latest + _MAX_SECONDS_AHEAD, "this time is more than a week in the future"),
+        (times > now + _MAX_SECONDS_AHEAD, "this time is more than a week in the future"),
     ):
         if is_bad.any():
             name = timeline_of(encoder).column.name
             raise InputError(f"{table.title}, data row {is_bad.argmax() + 1}, column {name!r}: {problem}")
-    with LOCK:
-        for index, past in encoder.pasts.items():
-            past.add(feedback.keys[index], feedback.events)
-    return len(times)

@@ -52,11 +52,30 @@ class Events:
         """The rows from the earliest on, without those that have no time."""
         return np.argsort(self.times, kind="stable")[: np.count_nonzero(~np.isnan(self.times))]
 
+    def order_within(self, start: float, end: float) -> Array:
+        times = self.times[self.order]
+        return self.order[np.searchsorted(times, start) : np.searchsorted(times, end, side="right")]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The order in which a replay takes in outcomes and reads rows. One serves all fields."""
+
+    taken: Array
+    """The rows whose outcomes are taken in, from the earliest on."""
+    asked: Array
+    """All rows, from those that know least on."""
+    n_known: Array
+    """For each of `asked`, how many of `taken` it knows."""
+    gaps: Array
+    """For each of `asked`, the seconds by which the feed is behind."""
+
 
 class Past:
     """Each value's clicks and non-clicks, decayed at several half-lives, and when it was first and last seen.
 
-    Signals are as of the latest outcome that it knows, so they do not fade while none comes in.
+    Counts and rates are as of its latest outcome, and so do not fade while none comes in. A gap in the feed
+    shows in the age and the recency.
     """
 
     _keys: Array
@@ -84,40 +103,63 @@ class Past:
         """What the constructor needs besides the half-lives."""
         return {"keys": self._keys[: len(self) + 1], "tallies": self._tallies[: len(self) + 1]}
 
+    def recent(self) -> tuple[Array, Array, Array]:
+        """Each value's key, its count at the shortest half-life, and the seconds since it was first seen."""
+        with LOCK:
+            keys, tallies = (array[1:].copy() for array in self.arrays.values())
+            latest = self.latest
+        decays = np.exp2((tallies[:, _LAST] - latest) / self._half_lives[0])
+        return keys, decays * (tallies[:, _CLICKS] + tallies[:, _OTHERS]), latest - tallies[:, _FIRST]
+
     def copy(self) -> "Past":
         with LOCK:
             return Past(self._half_lives.tolist(), **self.arrays)
 
-    def read(self, keys: Array) -> Array:
+    def read(self, keys: Array, gaps: Array | float = 0) -> Array:
         """Each key's signals: its decayed counts, its decayed rates, its age and its recency."""
-        return self._add_and_read(_NO_KEYS, _NO_EVENTS, keys, np.zeros(len(keys), np.int64))
+        keys, gaps = np.broadcast_arrays(keys, gaps)
+        return self._add_and_read(_NO_KEYS, _NO_EVENTS, keys, np.zeros(len(keys), np.int64), gaps)
 
     def add(self, keys: Array, events: Events) -> None:
         """Take in outcomes. Those that come late count as if they had come in order."""
-        self._add_and_read(keys[events.order], events[events.order], _NO_KEYS, np.zeros(0, np.int64))
-
-    def replay(self, keys: Array, events: Events, n_known: Array, first: int = 0) -> Array:
-        """Take in the outcomes in order of time from the `first` on, and give each row its signals.
-
-        `n_known` has, in that order, how many of the earliest outcomes each row may know.
-        """
-        signals = np.empty((len(keys), N_PAST_SIGNALS), np.float16)
-        has_no_time = np.isnan(events.times)
-        signals[has_no_time] = self.read(keys[has_no_time])
         order = events.order
-        for start in range(0, len(order), _CHUNK_ROWS):
+        self._add_and_read(keys[order], events[order], _NO_KEYS, np.zeros(0, np.int64), np.zeros(0))
+
+    def replay(self, keys: Array, events: Events, schedule: Schedule) -> Array:
+        """Take in the outcomes as they fall due, and give each row its signals."""
+        signals = np.empty((len(keys), N_PAST_SIGNALS), np.float16)
+        n_added = 0
+        for start in range(0, len(keys), _CHUNK_ROWS):
             chunk = slice(start, start + _CHUNK_ROWS)
-            known = np.maximum(n_known[chunk] - first, 0)
-            added = order[first : first + known[-1]]
-            signals[order[chunk]] = self._add_and_read(keys[added], events[added], keys[order[chunk]], known)
-            first += len(added)
-        self.add(keys[order[first:]], events[order[first:]])
+            asked = schedule.asked[chunk]
+            n_known = schedule.n_known[chunk] - n_added
+            added = schedule.taken[n_added : n_added + n_known[-1]]
+            signals[asked] = self._add_and_read(
+                keys[added], events[added], keys[asked], n_known, schedule.gaps[chunk]
+            )
+            n_added += len(added)
+        self.add(keys[schedule.taken[n_added:]], events[schedule.taken[n_added:]])
         return signals
 
-    def _add_and_read(self, keys: Array, events: Events, asked: Array, n_known: Array) -> Array:
+    def __add__(self, other: "Past") -> "Past":
+        """The past that has taken in the outcomes of both."""
+        keys, lines = np.unique(
+            np.concatenate([past.arrays["keys"][1:] for past in (self, other)]), return_inverse=True
+        )
+        both = np.stack([_blank(len(keys) + 1)] * 2)
+        for tallies, past, places in zip(both, (self, other), np.split(1 + lines, [len(self)]), strict=True):
+            tallies[np.append(_OVERALL, places)] = past.arrays["tallies"]
+        total = _blank(len(keys) + 1)
+        total[:, _FIRST] = both[:, :, _FIRST].min(axis=0)
+        total[:, _LAST] = both[:, :, _LAST].max(axis=0)
+        decays = np.exp2((both[:, :, _LAST] - total[:, _LAST])[:, :, None] / np.tile(self._half_lives, 2))
+        total[:, _CLICKS:] = (decays * both[:, :, _CLICKS:]).sum(axis=0)
+        return Past(self._half_lives.tolist(), np.append(self._keys[:1], keys), total)
+
+    def _add_and_read(self, keys: Array, events: Events, asked: Array, n_known: Array, gaps: Array) -> Array:
         signals = np.zeros((len(asked), N_PAST_SIGNALS), np.float32)
         outcomes = (keys, events.times, events.clicks, events.others)
-        questions = (np.require(asked, np.uint64, ["C", "W"]), n_known, signals)
+        questions = (np.array(asked, np.uint64), n_known, np.array(gaps, np.float64), signals)
         event = row = 0
         while True:
             table = (self._slots, self._keys, self._tallies, self._half_lives)
@@ -163,6 +205,7 @@ def _advance(
     others: Array,
     asked: Array,
     n_known: Array,
+    gaps: Array,
     signals: Array,
     n_values: int,
     event: int,
@@ -173,7 +216,9 @@ def _advance(
         while row < len(asked) and n_known[row] <= event:
             value = slots[slot_of(slots, known_keys, asked[row])]
             if value != UNKNOWN_ID:
-                _read(tallies[value], tallies[_OVERALL], half_lives, signals[row])
+                _read(tallies[value], tallies[_OVERALL], half_lives, gaps[row], signals[row])
+            else:  # It may have been shown ever since the feed stopped.
+                signals[row, -2] = _age_signal(gaps[row], half_lives)
             row += 1
         if event == len(keys):
             return n_values, event, row
@@ -190,34 +235,38 @@ def _advance(
 
 
 @kernel(nogil=True, inline="always")
-def _add(own: Array, half_lives: Array, time: float, clicks: float, others: float) -> None:
+def _add(tally: Array, half_lives: Array, time: float, clicks: float, others: float) -> None:
     """The sums are as of the value's last event: a later one decays them, and an earlier one is decayed."""
-    elapsed = time - own[_LAST]
+    elapsed = time - tally[_LAST]
     for place, half_life in enumerate(half_lives):
         decay = np.exp2(-abs(elapsed) / half_life) if elapsed else 1.0
         old_share, new_share = (decay, 1.0) if elapsed > 0 else (1.0, decay)
-        own[_CLICKS + place] = old_share * own[_CLICKS + place] + new_share * clicks
-        own[_OTHERS + place] = old_share * own[_OTHERS + place] + new_share * others
-    own[_FIRST] = min(own[_FIRST], time)
-    own[_LAST] = max(own[_LAST], time)
+        tally[_CLICKS + place] = old_share * tally[_CLICKS + place] + new_share * clicks
+        tally[_OTHERS + place] = old_share * tally[_OTHERS + place] + new_share * others
+    tally[_FIRST] = min(tally[_FIRST], time)
+    tally[_LAST] = max(tally[_LAST], time)
 
 
 @kernel(nogil=True, inline="always")
-def _read(own: Array, overall: Array, half_lives: Array, signals: Array) -> None:
+def _read(tally: Array, overall: Array, half_lives: Array, gap: float, signals: Array) -> None:
     all_clicks = overall[_OTHERS - 1]
     all_others = overall[_WIDTH - 1]
     click_rate = (all_clicks + 0.5) / (all_clicks + all_others + 1)
-    since = overall[_LAST] - own[_LAST]
+    since = overall[_LAST] - tally[_LAST]
     for place, half_life in enumerate(half_lives):
         decay = np.exp2(-since / half_life)
-        clicks = decay * own[_CLICKS + place]
-        others = decay * own[_OTHERS + place]
+        clicks = decay * tally[_CLICKS + place]
+        others = decay * tally[_OTHERS + place]
         count = clicks + others
         more_clicks = (clicks + _PRIOR_ROWS) / (count * click_rate + _PRIOR_ROWS)
         more_others = (others + _PRIOR_ROWS) / (count * (1 - click_rate) + _PRIOR_ROWS)
         signals[place] = np.log(1 + count) / 4
         signals[N_HALF_LIVES + place] = np.log(more_clicks / more_others)
-    # With no cap, the age of a lasting value would be the date, and serving would see only new ones.
-    age = min(overall[_LAST] - own[_FIRST], half_lives[-1] / 2)
-    signals[-2] = np.log(1 + age / half_lives[0]) / 4
-    signals[-1] = (1 + since / half_lives[0]) ** -0.25
+    signals[-2] = _age_signal(overall[_LAST] - tally[_FIRST] + gap, half_lives)
+    signals[-1] = (1 + (since + gap) / half_lives[0]) ** -0.25
+
+
+@kernel(nogil=True, inline="always")
+def _age_signal(age: float, half_lives: Array) -> float:
+    """With no cap, the age of a lasting value would be the date, and serving would see only new ones."""
+    return np.log(1 + min(age, half_lives[-1] / 2) / half_lives[0]) / 4

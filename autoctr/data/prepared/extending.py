@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr.data.arrays import UNKNOWN_ID, VALUE, FieldRows, Ragged
+from autoctr.data.arrays import UNKNOWN_ID, VALUE, Array, FieldRows, Ragged
 from autoctr.data.encoding.array_files import map_if_saved, save_array
 from autoctr.data.encoding.fields import FieldEncoder
-from autoctr.data.encoding.timeline import TimedParts
 from autoctr.data.encoding.vocabulary import Vocabulary
 from autoctr.data.prepared.facts import DataFacts
 from autoctr.data.prepared.field_files import save_field
@@ -28,7 +27,8 @@ def extended(prepared: Prepared, n_train: int, folder: Path) -> Prepared:
     fields = _Fields(prepared, facts, folder)
     for index in range(prepared.dataset.n_plain_fields):
         save_field(folder, index, fields.add(index))
-    replace(prepared.encoder, fields=tuple(fields.encoders)).save(folder)
+    ledger = fields.timed.ledger(fields.newest_keys) if fields.timed else None
+    replace(prepared.encoder, fields=tuple(fields.encoders), ledger=ledger).save(folder)
     by_time = {name: map_if_saved(prepared.folder, name) for name in ("periods", "times")}
     for name, array in (prepared.rows.arrays | by_time).items():
         if array is not None:
@@ -48,8 +48,8 @@ class _Fields:
         self._outcomes = prepared.outcomes_of_first(facts.n_train)
         self._added = slice(prepared.facts.n_train, facts.n_train)
         self._added_impressions = prepared.rows[self._added].impressions
-        timeline = prepared.encoder.timeline
-        self._timed = timeline and TimedParts.of(timeline, prepared.times, prepared.rows, facts.sizes)
+        self.timed = prepared.timed_parts(facts.sizes)
+        self.newest_keys: list[Array] = []
         self.encoders: list[FieldEncoder] = []
 
     def add(self, index: int) -> FieldRows:
@@ -76,8 +76,9 @@ class _Fields:
                 tokens = old.tokens + Vocabulary.fit(lists[self._added].values)
             encoder = replace(encoder, tokens=tokens)
             rows = replace(rows, tokens=Ragged(lists.offsets, tokens.lookup(lists.values)))
-        if self._timed and old.past is not None:
-            past, signals = self._timed.fit(keys, earlier.past if earlier else None)
+        if self.timed and old.past is not None:
+            past, signals = self.timed.fit(keys, earlier.past if earlier else None)
+            self.newest_keys.append(keys[self.timed.newest])
             encoder = replace(encoder, past=past)
             rows = replace(rows, past=signals)
         self.encoders.append(encoder)

@@ -75,13 +75,13 @@ def with_past(
         return encoder
     times = np.asarray(hold_out.read(timeline.column))
     save_array(folder, "times", times)
-    follower = _Follower(encoder, fields, TimedParts.of(timeline, times, log.rows, log.sizes), folder)
+    parts = TimedParts.of(timeline.with_gaps(), times, log.rows, log.sizes)
+    follower = _Follower(encoder, fields, parts, folder)
     if layout:
         return follower.follow_as(layout.encoder, layout.is_warm)
     encoder = follower.follow_best(list(short_lived))
     if timeline.delay:
         hold_out.notes.append(_describe_feedback(encoder))
-        hold_out.warnings += filter(None, [_warning_of_coarse_times(follower.parts)])
     return encoder
 
 
@@ -101,7 +101,7 @@ class _Follower:
             raise InputError("--feedback-delay follows the values of categories, and the data has none")
         needed = short_lived[:1] or (categories[:1] if timeline.delay else [])
         limit = _max_followed(len(self.fields[0].ids))
-        rows = self.parts.parts[0].order[-_REPLAYED_ROWS:]
+        rows = self.parts.schedules[0].taken[-_REPLAYED_ROWS:]
         keys = {index: self._keys((index,))[rows] for index in {*needed, *categories[:_MAX_CANDIDATES]}}
         selection = PastSelection(timeline, self.parts.parts[0][rows], keys)
         chosen = selection.extend([(n,) for n in needed], [(n,) for n in categories[:_MAX_CANDIDATES]], limit)
@@ -129,13 +129,16 @@ class _Follower:
             encoders[index] = replace(
                 encoders[index], field=encoders[index].field.replace(is_short_lived=True)
             )
+        newest = {}
         for parts, start in earlier.items():
             keys = self._keys(parts)
             index = parts[0] if len(parts) == 1 else self._add_pair(encoders, parts, keys)
+            newest[index] = keys[self.parts.newest]
             past, signals = self.parts.fit(keys, start)
             save_array(self.folder, f"{index}.past", signals)
             encoders[index] = replace(encoders[index], past=past)
-        return Encoder(self.encoder.schema, tuple(encoders), self.parts.timeline)
+        ledger = self.parts.ledger([newest[index] for index in sorted(newest)])
+        return Encoder(self.encoder.schema, tuple(encoders), self.parts.timeline, ledger=ledger)
 
     def _add_pair(self, encoders: list[FieldEncoder], parts: FieldTuple, keys: Array) -> int:
         name = " x ".join(encoders[part].field.name for part in parts)
@@ -156,8 +159,8 @@ class _Follower:
 
     def _dates(self) -> list[int]:
         """The fields that only say which training day it was. With one week of rows, so does the weekday."""
-        times = self.parts.parts[0].times
-        kinds = ["number"] if np.nanmax(times) - np.nanmin(times) > _TWO_WEEKS else ["number", "weekday"]
+        start, end = self.parts.span
+        kinds = ["number"] if end - start > _TWO_WEEKS else ["number", "weekday"]
         name = self.parts.timeline.column.name
         return [
             n
@@ -177,16 +180,4 @@ def _describe_feedback(encoder: Encoder) -> str:
     return (
         f"Each row knows the outcomes from {encoder.schema.feedback_delay} before it and earlier, "
         f"by {names}. A served model needs them too: see `autoctr observe`."
-    )
-
-
-def _warning_of_coarse_times(parts: TimedParts) -> str | None:
-    train = parts.parts[0]
-    steps = np.diff(train.times[train.order])
-    step = steps[steps > 0].min()
-    if step <= (parts.timeline.delay or np.inf):
-        return None
-    return (
-        f"{parts.timeline.column.name!r} moves in steps of {step:,.0f} s or more. If it is rounded, "
-        "rows know outcomes sooner than the feedback delay allows, and the scores are too good."
     )

@@ -22,6 +22,7 @@ class PastSelection:
         self._timeline = timeline
         self._events = events
         self._keys = keys
+        self._schedule = timeline.training(events, events.order)
         # The first rows know too little to judge by.
         self._judged = slice(max(len(events) // 4, len(events) - _JUDGED_ROWS), None)
 
@@ -36,15 +37,17 @@ class PastSelection:
             columns = np.column_stack([*pool.map(self._signals, everything), labels]).astype(np.float64)
         columns -= columns.mean(axis=0)
         products = columns.T @ columns
-        places = {own: N_PAST_SIGNALS * n + np.arange(N_PAST_SIGNALS) for n, own in enumerate(everything)}
+        places = {parts: N_PAST_SIGNALS * n + np.arange(N_PAST_SIGNALS) for n, parts in enumerate(everything)}
 
         def unexplained(fields: list[FieldTuple]) -> float:
-            used = np.array([places[own] for own in fields], int).ravel()
+            used = np.array([places[parts] for parts in fields], int).ravel()
             ridged = products[np.ix_(used, used)] + np.eye(len(used))
             return products[-1, -1] - products[used, -1] @ np.linalg.solve(ridged, products[used, -1])
 
         while len(chosen) < min(limit, len(everything)):
-            left, best = min((unexplained([*chosen, own]), own) for own in everything if own not in chosen)
+            left, best = min(
+                (unexplained([*chosen, parts]), parts) for parts in everything if parts not in chosen
+            )
             if len(labels) * (unexplained(chosen) - left) <= _MIN_CHI_SQUARE * left:
                 break
             chosen.append(best)
@@ -52,4 +55,4 @@ class PastSelection:
 
     def _signals(self, parts: FieldTuple) -> Array:
         keys = cross_keys([self._keys[part] for part in parts])
-        return self._timeline.learn(Past(self._timeline.half_lives), keys, self._events)[self._judged]
+        return Past(self._timeline.half_lives).replay(keys, self._events, self._schedule)[self._judged]

@@ -5,6 +5,7 @@ from functools import partial
 
 from autoctr.config import Config
 from autoctr.errors import DamagedFileError
+from autoctr.serving.observed import LOCK_FILE, keeping_observed
 from autoctr.storage import Store
 from autoctr.tuning.record import journal
 from autoctr.tuning.record.documents import FILES, check_model, parse_document
@@ -40,7 +41,8 @@ class Repair:
         if manifest is None:
             return
         if record.remote and record.remote.read(FILES[Result]) != record.local.read(FILES[Result]):
-            record.local.delete(MODEL)  # Another machine has chosen a winner since.
+            with keeping_observed(record.folder / MODEL):
+                record.local.delete(MODEL)  # Another machine has chosen a winner since.
         for kind in FILES:
             try:
                 self._restore_document(kind)
@@ -51,7 +53,8 @@ class Repair:
         self._restore_journal()
         self._discard_stale_trial_files(record.trial_summaries(manifest.problem.metric))
         if record.read(Result):
-            self._restore_model()
+            with keeping_observed(record.folder / MODEL):
+                self._restore_model()
 
     def _restore_document(self, kind: type[Config]) -> bool:
         """Returns whether the record has this document."""
@@ -145,7 +148,7 @@ class Repair:
         if damage:
             self._warn(f"{damage}. The model is built again.")
             record.forget(Result)
-        elif record.remote and record.remote.sizes(MODEL) != record.local.sizes(MODEL):
+        elif record.remote and _model_sizes(record.remote) != _model_sizes(record.local):
             self._warn(f"{record.remote.place_of(MODEL)} is damaged. It was restored from a copy.")
             record.push(MODEL)
 
@@ -155,3 +158,7 @@ class Repair:
         except DamagedFileError as error:
             return error
         return None
+
+
+def _model_sizes(store: Store) -> dict[str, int]:
+    return {name: size for name, size in store.sizes(MODEL).items() if not name.endswith(LOCK_FILE)}
