@@ -23,8 +23,9 @@ from autoctr.data.encoding.outcomes import label_arrays, parse_labelled
 from autoctr.data.encoding.past import LOCK, Past
 from autoctr.data.encoding.timeline import Timeline
 from autoctr.data.encoding.vocabulary import Vocabulary
-from autoctr.data.readers.joining import SideTable, joined
+from autoctr.data.readers.joining import joined
 from autoctr.data.readers.parsing import Values, column_positions, parse_batches
+from autoctr.data.readers.side_table import SideTable
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Schema
 from autoctr.data.values.keys import cross_keys
@@ -69,7 +70,7 @@ class Encoder:
     """The rows whose outcomes the pasts hold."""
 
     def joined(self, table: Table) -> Table:
-        return joined(table, self.sides)
+        return joined(table, self.sides, self.schema)
 
     def encode(self, table: Table, *, labelled: bool) -> Iterator[Rows]:
         return (rows for _, rows in self.encode_batches(table, labelled=labelled))
