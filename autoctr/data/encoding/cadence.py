@@ -25,7 +25,7 @@ class Cadence(Config):
 
     @classmethod
     def of(cls, times: Array) -> Self:
-        times = np.sort(times[~np.isnan(times)])
+        """The times are in order."""
         n_outer = math.ceil(_STRAY_SHARE * len(times))
         steps = np.diff(times[n_outer:-n_outer])
         steps = steps[steps > 0]
@@ -38,16 +38,12 @@ class Cadence(Config):
         longest = np.clip(_MAX_SHARE_OF_SPAN * steps.sum(), np.median(steps), steps.max())
         return cls(step=step if step >= _MINUTE else 0, lull=max(_HOUR, 2 * longest))
 
-    def bounds(self, times: Array) -> tuple[float, float]:
-        """A log's first and last time, without the few that lie far outside the rest."""
-        times = np.sort(times[~np.isnan(times)])
-        if not len(times):
-            return -math.inf, math.inf
+    def in_step(self, times: Array) -> slice:
+        """Of a log's times in order, all but the few that lie far outside the rest."""
         jumps = np.flatnonzero(np.diff(times) > self.lull) + 1
         n_outer = min(math.ceil(_STRAY_SHARE * len(times)), len(times) // 4)
-        first = jumps[jumps <= n_outer].max(initial=0)
-        end = jumps[jumps >= len(times) - n_outer].min(initial=len(times))
-        return times[first], times[end - 1]
+        start = jumps[jumps <= n_outer].max(initial=0)
+        return slice(start, jumps[jumps >= len(times) - n_outer].min(initial=len(times)))
 
     def advance(self, latest: float, times: Array, earlier_support: float) -> tuple[float, float]:
         """Move a feed's clock over a batch. Returns it, and the support that a further jump has found.

@@ -59,9 +59,7 @@ class Feedback:
         return cls(Events(times, clicks, others), dict(zip(encoder.pasts, keys, strict=True)), hashes)
 
     def replay(self, encoder: Encoder) -> dict[int, Array]:
-        timeline = timeline_of(encoder)
-        taken = self.events.order_within(*timeline.cadence.bounds(self.events.times))
-        schedule = timeline.serving(self.events, taken, encoder.latest_outcome)
+        schedule = timeline_of(encoder).serving(self.events, encoder.latest_outcome)
         return {n: past.replay(self.keys[n], self.events, schedule) for n, past in encoder.pasts.items()}
 
 

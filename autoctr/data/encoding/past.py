@@ -52,10 +52,6 @@ class Events:
         """The rows from the earliest on, without those that have no time."""
         return np.argsort(self.times, kind="stable")[: np.count_nonzero(~np.isnan(self.times))]
 
-    def order_within(self, start: float, end: float) -> Array:
-        times = self.times[self.order]
-        return self.order[np.searchsorted(times, start) : np.searchsorted(times, end, side="right")]
-
 
 @dataclass(frozen=True)
 class Schedule:

@@ -43,8 +43,9 @@ class Timeline(Config):
     def fit(
         cls, column: Column, train_times: Array, valid_times: Array, delay: float | None, n_crosses: int
     ) -> Self:
-        cadence = Cadence.of(train_times)
-        start, end = cadence.bounds(train_times)
+        times = np.sort(train_times[~np.isnan(train_times)])
+        cadence = Cadence.of(times)
+        start, end = times[cadence.in_step(times)][[0, -1]]
         span = end - start
         period = np.clip(
             np.nanmax(valid_times, initial=end) - end, span / _N_PERIODS[1], span / _N_PERIODS[0]
@@ -73,9 +74,10 @@ class Timeline(Config):
         """How far the feed is behind at these times, given its latest outcome. With no time, it is not."""
         return np.fmin(np.fmax(times - self.wait - latest, 0), self.max_gap)
 
-    def training(self, events: Events, taken: Array, units: Array | None = None) -> Schedule:
+    def training(self, events: Events, units: Array | None = None) -> Schedule:
         """The schedule of training rows. Given each row's unit, some units find that the feed has stopped."""
         times = events.times
+        taken = self._in_step(events)
         if not self.delay:
             end = times[taken].max(initial=0)
             starts = end - self.period * (1 + (end - times) // self.period)
@@ -90,10 +92,15 @@ class Timeline(Config):
             known_until[stale] -= np.minimum(lags, _MAX_SHARE_MISSED * elapsed)
         return self._schedule(times, taken, known_until)
 
-    def serving(self, events: Events, taken: Array, latest: float) -> Schedule:
+    def serving(self, events: Events, latest: float) -> Schedule:
         """The schedule of later rows. With a delay, the past takes in those that are not older than it is."""
+        taken = self._in_step(events)
         taken = taken[events.times[taken] >= latest] if self.delay else taken[:0]
         return self._schedule(events.times, taken, events.times - self.wait, latest)
+
+    def _in_step(self, events: Events) -> Array:
+        """The rows from the earliest on. One mistyped year would make all other outcomes look ancient."""
+        return events.order[self.cadence.in_step(events.times[events.order])]
 
     def _schedule(self, times: Array, taken: Array, known_until: Array, latest: float = -np.inf) -> Schedule:
         outcome_times = np.append(latest, times[taken])
@@ -116,13 +123,12 @@ class TimedParts:
     def of(cls, timeline: Timeline, times: Array, rows: Rows, sizes: Sequence[int]) -> Self:
         shown = rows.impressions if rows.all_labels is None else ~np.isnan(rows.all_labels[:, 0])
         events = Events.of(times, rows.labels, shown)
-        bounds = timeline.cadence.bounds(times)
         train, *held_out = (events[start:end] for start, end in pairwise(np.cumsum([0, *sizes])))
         units = np.arange(len(train)) if rows.units is None else rows.units[: len(train)]
-        schedules = [timeline.training(train, train.order_within(*bounds), units)]
+        schedules = [timeline.training(train, units)]
         latest = train.times[schedules[0].taken].max(initial=-np.inf)
         for part in held_out:
-            schedules.append(timeline.serving(part, part.order_within(*bounds), latest))
+            schedules.append(timeline.serving(part, latest))
             latest = part.times[schedules[-1].taken].max(initial=latest)
         return cls(timeline, [train, *held_out], schedules)
 

@@ -22,7 +22,7 @@ class PastSelection:
         self._timeline = timeline
         self._events = events
         self._keys = keys
-        self._schedule = timeline.training(events, events.order)
+        self._schedule = timeline.training(events)
         # The first rows know too little to judge by.
         self._judged = slice(max(len(events) // 4, len(events) - _JUDGED_ROWS), None)
 

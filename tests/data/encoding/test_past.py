@@ -21,7 +21,7 @@ def timeline(delay, period=10, **more):
 
 
 def learn(timeline, past, keys, events):
-    return past.replay(keys, events, timeline.training(events, events.order))
+    return past.replay(keys, events, timeline.training(events))
 
 
 def log_of(seed, n_rows=80, n_values=6):
@@ -108,7 +108,7 @@ def test_some_training_requests_find_the_feed_stopped_and_read_as_a_stale_model_
     keys, times, labels = log_of(seed, n_rows=200, n_values=40)
     events = Events.of(times, labels)
     live = timeline(1, max_gap=20)
-    schedule = live.training(events, events.order, units=times)
+    schedule = live.training(events, units=times)
     found = Past(HALF_LIVES).replay(keys, events, schedule)
     n_known = schedule.n_known[np.argsort(schedule.asked)]
     n_due = (times <= times[:, None] - 1).sum(axis=1)
@@ -129,7 +129,7 @@ def test_rounded_times_do_not_shorten_the_delay(step, delay, n_steps_back):
     times = np.repeat(np.arange(40.0), 5) * step
     live = Timeline.fit(Column(name="time", role="time"), times, times[:0], delay, 0)
     events = Events.of(times, np.zeros(len(times)))
-    assert live.training(events, events.order).n_known[-1] == 5 * (40 - n_steps_back)
+    assert live.training(events).n_known[-1] == 5 * (40 - n_steps_back)
 
 
 @pytest.mark.parametrize("years", [-50, 1])
