@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from autoctr.serving.drift import DriftWarning
     from autoctr.serving.model import Model
     from autoctr.serving.recommender import Recommender
+    from autoctr.serving.staleness import StaleWarning
     from autoctr.tuning.record.refits import Refit
 
 __version__ = "0.1.0"
@@ -37,6 +38,7 @@ __all__ = [
     "Recommender",
     "Refit",
     "Shape",
+    "StaleWarning",
     "Summary",
     "compare",
     "evaluate",
@@ -62,6 +64,7 @@ _MODULES = {
     "Recommender": "autoctr.serving.recommender",
     "Refit": "autoctr.tuning.record.refits",
     "Shape": "autoctr.models.batch",
+    "StaleWarning": "autoctr.serving.staleness",
     "Summary": "autoctr.api.summary",
     "compare": "autoctr.api.compare",
     "evaluate": "autoctr.api.evaluate",

@@ -1,22 +1,29 @@
 """Scores two models on the same rows, and says whether the second should replace the first."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 
-from autoctr.api.finding_models import is_model
+from autoctr.api.classes import codes_among, united, widened
+from autoctr.api.equal_terms import on_equal_terms
+from autoctr.api.finding_models import is_model, model_folder, with_metric
 from autoctr.api.home import known_names
-from autoctr.api.load import ModelName, as_model
+from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
+from autoctr.api.load import ModelName
 from autoctr.api.reading import opened_for, parse_options_of
-from autoctr.api.scoring import Scored, n_impressions
-from autoctr.data.arrays import Array
+from autoctr.api.scoring import Scored, n_impressions, times_in
+from autoctr.data.arrays import Array, Rows
 from autoctr.data.readers.parsing import column_names, locating_errors, with_notation
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, name_key
 from autoctr.data.values.cells import CellError, to_numbers
 from autoctr.errors import InputError, suggest
+from autoctr.serving.folder import load_model
 from autoctr.serving.model import Model, RawRows
+from autoctr.serving.observed import with_observed
+from autoctr.tasks.classes import Classes
 from autoctr.training.metrics import Metric, require_measurable
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 
@@ -28,7 +35,8 @@ def compare(
     new: ModelName,
     data: RawRows,
     *,
-    metric: str = "logloss",
+    metric: str | None = None,
+    negative_rate: float | None = None,
     encoding: str | None = None,
     date_order: str | None = None,
     decimal: str | None = None,
@@ -36,35 +44,64 @@ def compare(
     """Compare two models on a labelled frame or file. The verdict is on `new`: better, tie or worse.
 
     Each is a model, a name that `load` finds, or a column of `data` that holds production's scores.
+    Rows that either has learned from are refused. Both get the same outcomes, whatever they have observed.
+    By default, the metric is the one that chose `new`, or else `old`.
+    `negative_rate` is the share of non-clicks that `data` kept.
     """
     parse_options = parse_options_of(encoding, date_order, decimal)
-    deciding = _checked_metric(metric)
-    sides = [
-        as_model(side) if isinstance(side, Model) or is_model(side) else str(side) for side in (old, new)
-    ]
-    models = {n: side for n, side in enumerate(sides) if isinstance(side, Model)}
-    if not models:
+    sides = (old, new)
+    states = {
+        n: _states_of(side) for n, side in enumerate(sides) if isinstance(side, Model) or is_model(side)
+    }
+    if not states:
         raise InputError(f"neither {old!r} nor {new!r} is a model; {suggest(str(new), known_names())}")
-    tables = {n: opened_for(model.encoder, data, parse_options, labelled=True) for n, model in models.items()}
-    lead = max(models)
-    columns = column_names(tables[lead], models[lead].encoder.schema)
+    lead = max(states)
+    metrics = [metric, *(states[n][0].lineage.metric for n in reversed(states))]
+    deciding = _checked_metric(next(filter(None, metrics), "logloss"))
+    schema = states[lead][0].encoder.schema
+    kept = checked_negative_rate(1 if negative_rate is None else negative_rate, schema)
+    tables = {
+        n: opened_for(side[0].encoder, data, parse_options, labelled=True) for n, side in states.items()
+    }
+    columns = column_names(tables[lead], schema)
     titles = [
         title if isinstance(side, Model) else str(side)
         for side, title in ((old, "the first model"), (new, "the second"))
     ]
-    for side, title in zip((old, new), titles, strict=True):
+    for side, title in zip(sides, titles, strict=True):
         _require_one_meaning(side, title, columns)
 
-    scored = {n: Scored.of(model, [tables[n]]) for n, model in models.items()}
-    rows = _shared_rows(list(scored.values()))
-    require_measurable(deciding, rows.rows)
+    timed = (times_in(tables[n], side[0]) for n, side in states.items() if side[0].encoder.pasts)
+    models = on_equal_terms(list(states.values()), titles, next(timed, np.zeros(0)))
+    scored = {
+        n: Scored.of(model, [tables[n]], replays=True, negative_rate=kept)
+        for n, model in zip(states, models, strict=True)
+    }
+    for n in reversed(scored):
+        if scored[n].known.share:
+            raise InputError(scored[n].describe_known(titles[n]))
+    rows, logits = _on_shared_rows(scored)
+    if negative_rate is None:
+        require_unsampled(rows, models)
+    require_measurable(deciding, rows)
     contenders = [
-        Contender(title, scored[n].first_logits[rows.places])
-        if n in scored
-        else _from_column(tables[lead], columns, title, rows)
+        Contender(title, logits[n])
+        if n in logits
+        else _from_column(tables[lead], columns, title, scored[lead])
         for n, title in enumerate(titles)
     ]
-    return HeadToHead.of(rows.rows, n_impressions(rows.rows), contenders[0], contenders[1], deciding)
+    return HeadToHead.of(unsampled(rows, kept), n_impressions(rows), contenders[0], contenders[1], deciding)
+
+
+def _states_of(side: ModelName) -> list[Model]:
+    """The model as it was trained, if that is stored. A live one also comes with what it has observed."""
+    if isinstance(side, Model):
+        return [side.require_scorer().copy()]
+    with model_folder(side) as folder:
+        model = with_metric(load_model(folder, as_trained=True), side).require_scorer()
+        if not model.encoder.is_live:
+            return [model]
+        return [model, model.with_encoder(with_observed(model.encoder, folder))]
 
 
 def _checked_metric(metric: str) -> Metric:
@@ -87,12 +124,28 @@ def _require_one_meaning(side: ModelName, title: str, columns: Sequence[str]) ->
         )
 
 
-def _shared_rows(scored: Sequence[Scored]) -> Scored:
-    """The newer model's reading of the rows, or the older one's if only that knows their groups."""
-    old, new = scored[0], scored[-1]
-    if old.rows.task.width != new.rows.task.width or not np.array_equal(old.rows.labels, new.rows.labels):
+def _on_shared_rows(scored: Mapping[int, Scored]) -> tuple[Rows, dict[int, Array]]:
+    """The rows' first label, with the classes and the groups that either model knows; and their logits."""
+    old, new = (scored[n].rows.by_label[0] for n in (min(scored), max(scored)))
+    logits = {n: side.first_logits[side.places] for n, side in scored.items()}
+    if isinstance(old.task, Classes) and isinstance(new.task, Classes):
+        classes = united(new.task.names, old.task.names)
+        tasks = {min(scored): old.task, max(scored): new.task}
+        logits = {n: widened(logits[n], task, classes) for n, task in tasks.items()}
+        old_codes, new_codes = (
+            np.append(codes_among(classes, task.names), len(classes))[rows.labels]
+            for rows, task in ((old, old.task), (new, new.task))
+        )
+        is_same = np.all((old_codes == new_codes) | (np.maximum(old_codes, new_codes) == len(classes)))
+        shared = replace(new, labels=np.minimum(old_codes, new_codes), task=Classes(classes))
+    else:
+        is_same = old.task.kind == new.task.kind and np.array_equal(old.labels, new.labels)
+        shared = new
+    if not is_same:
         raise InputError("the two models read different labels from these rows, so they cannot be compared")
-    return old if new.rows.groups is None and old.rows.groups is not None else new
+    if new.groups is None and old.groups is not None:
+        shared = replace(shared, groups=old.groups, units=old.units)
+    return shared, logits
 
 
 def _from_column(table: Table, columns: Sequence[str], name: str, scored: Scored) -> Contender:

@@ -1,20 +1,29 @@
 """Measures a model on labelled rows: as a whole, by segment, and for drift."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from autoctr.api.classes import with_classes_of
+from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
 from autoctr.api.load import ModelName, as_model
 from autoctr.api.reading import opened_for, parse_options_of
-from autoctr.api.scoring import Scored, has_both_classes, n_impressions
+from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
 from autoctr.api.segments import segments_of
 from autoctr.config import Config
 from autoctr.data.arrays import Array, Rows
+from autoctr.data.encoding.feedback import require_live
+from autoctr.data.prepared.clock import describe_time
 from autoctr.data.prepared.facts import ColumnDrift
+from autoctr.data.readers.table import Table
 from autoctr.errors import InputError
 from autoctr.reporting.frames import drift_frame
 from autoctr.reporting.tables import METRICS
+from autoctr.serving.drift import DriftWarning
 from autoctr.serving.model import RawRows
+from autoctr.serving.staleness import StaleWarning
 from autoctr.training.metrics import FinalScores, final_scores, first_label, loss
 
 
@@ -34,6 +43,16 @@ class Segment(Config):
 class Evaluation(FinalScores):
     rows: int
     """Where rows are counted, the number of impressions."""
+    rows_left_out: int = 0
+    """The rows that are not scored, since the model has learned from them or may have."""
+    unknown_classes: dict[str, float] = {}  # noqa: RUF012
+    """For each label that has any: the share of the rows whose class the model lacks, and so gets wrong."""
+    latest_outcome: str | None = None
+    """The time of the latest outcome that a live model knows."""
+    age: float | None = None
+    """The seconds from then to the newest row."""
+    replayed: FinalScores | None = Field(None, repr=False)
+    """A live model's scores if it were given each row's outcome after the feedback delay."""
     drift: tuple[ColumnDrift, ...] = Field(repr=False)
     segments: tuple[Segment, ...] = Field((), repr=False)
 
@@ -55,6 +74,8 @@ def evaluate(
     data: RawRows,
     *,
     by: str | None = None,
+    replay: bool = False,
+    negative_rate: float | None = None,
     encoding: str | None = None,
     date_order: str | None = None,
     decimal: str | None = None,
@@ -62,24 +83,72 @@ def evaluate(
     """Score a model, or the one that `load` finds by this name, on a labelled frame or file.
 
     `by` adds the scores for each value of a column, for each tenth of a number, or for each day of a time.
-    A model with a feedback delay goes through the rows in order of time, and stays as it was.
+    The scores are those of `predict`. With `replay`, a live model is fed the rows' outcomes as they fall due.
+    Rows that the model has learned from are left out or, if they cannot be told from the others, refused.
+    `negative_rate` is the share of non-clicks that `data` kept.
     """
     parse_options = parse_options_of(encoding, date_order, decimal)
     loaded = as_model(model)
-    table = opened_for(loaded.encoder, data, parse_options, labelled=True)
-    scored = Scored.of(loaded, [table])
-    logits = scored.logits
+    encoder = loaded.encoder
+    if replay:
+        require_live(encoder)
+    kept = checked_negative_rate(1 if negative_rate is None else negative_rate, encoder.schema)
+    table = opened_for(encoder, data, parse_options, labelled=True)
+    with warnings.catch_warnings(action="ignore", category=StaleWarning):  # The result has the age.
+        whole = Scored.of(loaded, [table], replays=replay, negative_rate=kept)
+    scored = whole[whole.known.is_new]
+    n_scored, n_rows = n_impressions(scored.rows), n_impressions(whole.rows)
+    if n_scored < min(n_rows, MIN_NEW_ROWS) or not has_both_classes(scored.rows):
+        raise InputError(whole.describe_known("the model"))
+    if negative_rate is None:
+        require_unsampled(scored.rows, [loaded])
+    rows = unsampled(scored.rows, kept)
+    evaluation = Evaluation(
+        **dict(final_scores(rows, scored.logits)),
+        rows=n_scored,
+        rows_left_out=n_rows - n_scored,
+        unknown_classes=_unknown_classes(scored, table),
+        drift=scored.drift,
+        segments=() if by is None else _segments(scored, table, str(by), kept),
+    )
+    if not encoder.is_live:
+        return evaluation
+    fed = whole
+    if not replay:
+        with warnings.catch_warnings(action="ignore"):  # They have been given.
+            fed = Scored.of(loaded, [table], replays=True, negative_rate=kept)
+    return evaluation.replace(
+        latest_outcome=describe_time(encoder.latest_outcome),
+        age=float(np.nanmax(scored.times - encoder.latest_outcome, initial=0)),
+        replayed=final_scores(rows, fed.table_logits[scored.places]),
+    )
+
+
+def _unknown_classes(scored: Scored, table: Table) -> dict[str, float]:
+    schema = scored.model.encoder.schema
+    shares = {}
+    for label, rows in zip(schema.labels, scored.rows.by_label, strict=True):
+        if label.task == "class" and (share := float(np.mean(rows.labels == len(label.classes)))):
+            shares[label.name] = share
+            names = with_classes_of(table, schema, label).classes[len(label.classes) :]
+            warnings.warn(
+                f"{share:.1%} of the rows have a {label.name!r} that the model cannot predict, and count as "
+                f"wrong: {', '.join(map(repr, names))}. A refit without --warm learns new classes.",
+                DriftWarning,
+                stacklevel=3,
+            )
+    return shares
+
+
+def _segments(scored: Scored, table: Table, by: str, negative_rate: float) -> list[Segment]:
+    codes, names = segments_of(table, scored.model.encoder.schema, by)
     segments = []
-    if by is not None:
-        codes, names = segments_of(table, loaded.encoder.schema, str(by))
-        for code, name in enumerate(names):
-            own = np.flatnonzero(codes[scored.places] == code)
-            rows = scored.rows[own]
-            weights = rows.by_label[0].weights
-            if len(rows) and (weights is None or weights.any()):
-                segments.append(_segment(name, rows, logits[own]))
-    scores = final_scores(scored.rows, logits)
-    return Evaluation(**dict(scores), rows=n_impressions(scored.rows), drift=scored.drift, segments=segments)
+    for code, name in enumerate(names):
+        segment = scored[np.flatnonzero(codes[scored.places] == code)]
+        weights = segment.rows.by_label[0].weights
+        if len(segment.rows) and (weights is None or weights.any()):
+            segments.append(_segment(name, unsampled(segment.rows, negative_rate), segment.logits))
+    return segments
 
 
 def _segment(name: str, rows: Rows, logits: Array) -> Segment:

@@ -1,11 +1,11 @@
 """Trains a finished model's recipe on new data, and keeps the result beside the old model."""
 
-import math
 import re
+import shutil
 import time
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
@@ -14,45 +14,49 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from autoctr.api.finding_models import model_folder, prepared_rows_of
-from autoctr.api.home import (
-    cache_folder,
-    explaining_full_disk,
-    home,
-    refit_folder,
-    refit_names,
-    refit_rows_folder,
-    search_names,
-)
+from autoctr.api.cache import holding_rows_of, new_entry, scratch_entry
+from autoctr.api.catalog import refit_rows_folder
+from autoctr.api.classes import widened, with_classes_of
+from autoctr.api.finding_models import model_folder, prepared_rows_of, with_metric
+from autoctr.api.home import explaining_full_disk, home, refit_folder, refit_names, search_names
+from autoctr.api.levels import checked_negative_rate, require_same_level, unsampled
 from autoctr.api.load import with_newer_tables
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
 from autoctr.api.reading import PathName, parse_options_of, source_of
-from autoctr.api.scoring import Scored, n_impressions
+from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
 from autoctr.api.show import show
-from autoctr.data.arrays import Array, Ragged
+from autoctr.data.arrays import Array, Ragged, Rows
 from autoctr.data.encoding.array_files import map_array
+from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.prepared.extending import can_extend
 from autoctr.data.prepared.fitting import Layout
 from autoctr.data.prepared.folder import Prepared, is_intact
 from autoctr.data.prepared.preparing import labelled_tables, prepare
 from autoctr.data.readers.frames import Frame
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import ParseOptions
+from autoctr.data.schema import ParseOptions, Schema
 from autoctr.data.sources.finding import Source, lasting_name
 from autoctr.data.sources.side_tables import Joins, named_tables, with_sides
+from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.serving.folder import choices_in, load_model, write_models
+from autoctr.serving.lineage import Lineage
 from autoctr.serving.model import Model
-from autoctr.storage import scratch_in, staged
+from autoctr.serving.observed import OBSERVED_FILE, with_observed
+from autoctr.storage import staged
+from autoctr.tasks.classes import Classes
 from autoctr.tracking.refits import log_refit
-from autoctr.training.metrics import Metric, final_scores
+from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.refitting import refitted
 from autoctr.tuning.finishing.relearning import on_all_rows
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 from autoctr.tuning.record.refits import REFIT_FILE, Refit
+
+_MAX_SHARE_LEARNED_TWICE = 0.05
+_MAX_SHARE_OUTSIDE_FUNNEL = 0.01
 
 
 @leaving_host_alone()
@@ -65,6 +69,9 @@ def refit(
     name: str | None = None,
     choice: str | None = None,
     seed: int = 0,
+    negative_rate: float | None = None,
+    split_gap: str | None = None,
+    trust_rate: bool = False,
     encoding: str | None = None,
     _observer: Observer | None = None,
 ) -> Refit:
@@ -73,16 +80,20 @@ def refit(
     With no `data`, the model of a search or a refit takes in the rows that were held out from it.
     With `warm`, training goes on from the old weights and click counts, and adds the new values.
     `join` gives newer side tables, in place of those that the model carries.
+    `negative_rate` and `split_gap` are as for `search`, and by default the model's own.
+    A step in a label's rate from the model's is refused, unless `trust_rate` says that it is real.
     """
     if data is None and named_tables(join):
         raise InputError("the model's own rows are joined already; name the data to join newer tables to")
+    if data is None and (negative_rate is not None or split_gap):
+        raise InputError("--negative-rate and --split-gap describe new rows; name the data to train on")
     with model_folder(model, choice) as folder:
         # What it has observed since may hold the outcomes of the very rows that are to be learned.
-        old = load_model(folder, choice, as_trained=True).require_scorer()
+        old = with_metric(load_model(folder, choice, as_trained=True), model).require_scorer()
         choice = choice or choices_in(folder)[0]
+    schema = _with_options(old.encoder.schema, negative_rate, split_gap, trust_rate)
     parse_options = parse_options_of(encoding or old.encoder.schema.encoding, None, None)
     old = with_newer_tables(old, join, parse_options)
-    cache_folder().mkdir(parents=True, exist_ok=True)
     with (
         explaining_full_disk(),
         observing(_observer) as observer,
@@ -96,97 +107,184 @@ def refit(
             test=None,
             parent=str(model),
             warm=warm,
-            metric=_metric_of(str(model)),
+            metric=old.lineage.metric or "logloss",
             created_at=time.time(),
         )
-        job = _Job(old, choice, begun, RunOptions(seed), observer)
+        job = _Job(old, folder, choice, begun, RunOptions(seed), observer)
         observer.stage("Preparing the data")
-        result = job.on_held_out_rows() if data is None else job.on_new_rows(data, parse_options)
+        if data is None:
+            result = job.on_held_out_rows()
+        else:
+            schema = schema.replace(joins=old.encoder.schema.joins)
+            result = job.on_new_rows(data, parse_options, schema, negative_rate)
         observer.stage("Logging to MLflow")
         log_refit(home(), result, observer.warn)
     return result
 
 
+def _with_options(schema: Schema, negative_rate: float | None, split_gap: str | None, trusts: bool) -> Schema:
+    if negative_rate is not None:
+        schema = schema.replace(negative_rate=checked_negative_rate(negative_rate, schema))
+    if split_gap:
+        parse_duration(split_gap, "the gap")  # Refused before the data is read.
+        schema = schema.replace(split=schema.split.replace(gap=str(split_gap)))
+    return schema.replace(trust_rate=trusts)
+
+
 @dataclass(frozen=True)
 class _Job:
     old: Model
+    old_folder: Path
     choice: str
     begun: Refit
     run_options: RunOptions
     observer: Observer
 
-    def on_new_rows(self, data: Frame | PathName, parse_options: ParseOptions) -> Refit:
-        old = self.old
-        schema = old.encoder.schema
+    def on_new_rows(
+        self, data: Frame | PathName, parse_options: ParseOptions, schema: Schema, negative_rate: float | None
+    ) -> Refit:
+        old, is_warm = self.old, self.begun.warm
         place, source = source_of(data, parse_options, self.observer)
-        source = with_sides(source, old.encoder.sides)
-        with staged(refit_rows_folder(self.begun.name).parent) as draft:
-            layout = Layout(old.encoder, self.begun.warm)
-            prepared = prepare(source, schema, self.run_options.seed, draft / "data", layout)
+        source = with_sides(source, old.encoder.sides, schema)
+        schema = _with_new_classes(schema, source.splits["train"], is_warm)
+        with new_entry(self.begun.id) as entry:
+            layout = Layout(_sampled_at(schema.negative_rate, old.encoder), is_warm)
+            prepared = prepare(source, schema, self.run_options.seed, entry / "data", layout)
+            scored = self._scored_by_old(prepared, source)
+            self._require_suited(prepared, scored, negative_rate)
             prepared = prepared.with_crosses(old.encoder.crosses)
             self.observer.prepared(prepared)
             for warning in prepared.facts.warnings:
                 self.observer.warn(warning)
-            new = refitted(old, prepared, self.begun.warm, self.run_options, self.observer.stage)
+            new = refitted(old, prepared, is_warm, self.run_options, self.observer.stage)
+            new.lineage = Lineage.of(prepared, self.begun.metric, parent=old.lineage if is_warm else None)
             self.observer.stage("Comparing it with the old model")
-            result = self._measured(new, prepared, source).replace(data=lasting_name(place))
+            result = self._measured(new, prepared, scored).replace(data=lasting_name(place))
             self._save(new, prepared, result)
         return result
 
     def on_held_out_rows(self) -> Refit:
-        prepared, n_learned = _own_rows(str(self.begun.parent), self.old)
-        self.observer.stage(f"Training on all {len(prepared.rows):,} rows")
-        # Trained afresh, a warm refit would forget all that came before its own rows.
-        result = self.begun.replace(warm=self.begun.warm or prepared.earlier is not None)
-        with scratch_in(cache_folder()) as scratch:
+        parent = str(self.begun.parent)
+        with holding_rows_of(parent), scratch_entry(self.begun.id) as scratch:
+            prepared, n_learned = _own_rows(parent, self.old)
+            self.observer.stage(f"Training on all {len(prepared.rows):,} rows")
+            # Trained afresh, a warm refit would forget all that came before its own rows.
+            result = self.begun.replace(warm=self.begun.warm or prepared.earlier is not None)
             new = on_all_rows(self.old, prepared, n_learned, result.warm, scratch, self.run_options)
+            new.lineage = self.old.lineage.with_held_out(prepared)
             self._save(new, prepared, result)
         return result
 
-    def _measured(self, new: Model, prepared: Prepared, source: Source) -> Refit:
-        facts = prepared.facts
-        valid = prepared.dataset.valid
-        held_out = slice(facts.n_train + (facts.n_valid if facts.n_test else 0), None)
-        rows = prepared.rows[held_out]
+    def _scored_by_old(self, prepared: Prepared, source: Source) -> Scored:
+        """The old model's scores, for the rows in the order in which they are prepared."""
         places = map_array(prepared.folder, "places")
-        tables = labelled_tables(source, prepared.encoder.schema).values()
+        schema = prepared.encoder.schema
+        tables = labelled_tables(source, schema).values()
+        histories = _built_histories(prepared, places, tables)
         with warnings.catch_warnings(action="ignore"):  # New data is expected to have drifted.
-            scored = Scored.of(self.old, tables, _built_histories(prepared, places, tables))
-        # These rows are thinned out as the training rows are.
-        old_logits = scored.first_logits[places[held_out]]
-        old = Contender(
-            Path(str(self.begun.parent)).name, old_logits - math.log(new.encoder.schema.negative_rate)
-        )
-        logits = new.logits(rows)
-        comparison = HeadToHead.of(
-            replace(rows, fields=(), offsets=None),
-            n_impressions(rows),
-            old,
-            Contender(self.begun.name, new.outputs.served(logits)[0]),
-            self.begun.metric,
-        )
+            scored = Scored.of(
+                self.old, tables, replays=True, negative_rate=schema.negative_rate, histories=histories
+            )
+        return replace(scored, rows=replace(prepared.rows, fields=(), offsets=None), places=places)
+
+    def _require_suited(self, prepared: Prepared, scored: Scored, negative_rate: float | None) -> None:
+        if self.begun.warm and (share := scored.learned.share) > _MAX_SHARE_LEARNED_TWICE:
+            raise InputError(
+                f"the model has learned from about {share:.0%} of these rows, and --warm would count them "
+                "twice. Give it only the new rows, or leave out --warm"
+            )
+        rows = scored.rows[: prepared.facts.n_train + prepared.facts.n_valid]
+        if not prepared.encoder.schema.trust_rate:
+            require_same_level(rows, self.old, negative_rate, prepared.is_split_by_time)
+        _require_funnels(rows)
+        prepared.facts.require_settled()
+
+    def _measured(self, new: Model, prepared: Prepared, scored: Scored) -> Refit:
+        def scores_on(rows: Rows) -> FinalScores:
+            return final_scores(unsampled(rows, new.encoder.schema.negative_rate), new.corrected_logits(rows))
+
+        facts = prepared.facts
+        held_out = slice(facts.n_train + (facts.n_valid if facts.n_test else 0), None)
         return self.begun.replace(
-            valid=final_scores(valid, new.logits(valid)),
-            test=final_scores(rows, logits) if facts.n_test else None,
+            valid=scores_on(prepared.dataset.valid),
+            test=scores_on(prepared.rows[held_out]) if facts.n_test else None,
             rows=facts,
-            comparison=comparison.replace(notes=(*comparison.notes, *self._caveats(prepared, held_out))),
+            comparison=self._compared(new, prepared.rows[held_out], scored[held_out], facts.n_test > 0),
             drift=tuple(scored.drift),
         )
 
-    def _caveats(self, prepared: Prepared, held_out: slice) -> Sequence[str]:
-        notes = []
-        if not prepared.facts.n_test:
+    def _compared(self, new: Model, held_out: Rows, scored: Scored, is_test: bool) -> HeadToHead | None:
+        """On the held-out rows that are new to the old model too, if there are enough."""
+        is_new = scored.known.is_new
+        scored = scored[is_new]
+        if len(scored.rows) < min(len(held_out), MIN_NEW_ROWS) or not has_both_classes(scored.rows):
+            return None
+        old_logits = scored.first_logits[scored.places]
+        old_task, task = self.old.outputs.tasks[0], held_out.task
+        if isinstance(old_task, Classes) and isinstance(task, Classes):
+            old_logits = widened(old_logits, old_task, task.names)
+        comparison = HeadToHead.of(
+            unsampled(scored.rows, new.encoder.schema.negative_rate),
+            n_impressions(scored.rows),
+            Contender(Path(str(self.begun.parent)).name, old_logits),
+            Contender(self.begun.name, new.outputs.served(new.corrected_logits(held_out))[0][is_new]),
+            self.begun.metric,
+        )
+        notes = list(comparison.notes)
+        if not is_new.all():
+            notes.append(f"These are those of the {len(held_out):,} held-out rows that are new to both.")
+        if not is_test:
             notes.append("There are no test rows. These rows calibrated the new model, so they flatter it.")
-        if prepared.encoder.timeline and np.any(prepared.times[held_out] < self.old.encoder.latest_outcome):
-            notes.append("Some of these rows are older than the old model's latest, so they may flatter it.")
-        elif not prepared.is_split_by_time:
-            notes.append("If the old model has learned from any of these rows, they flatter it.")
-        return notes
+        return comparison.replace(notes=tuple(notes))
 
     def _save(self, new: Model, prepared: Prepared, result: Refit) -> None:
         with staged(Path(result.model)) as draft:
             write_models(draft, {self.choice: new}, prepared.examples)
             (draft / REFIT_FILE).write_text(result.model_dump_json(indent=1))
+            if self._has_observed_beyond(new):
+                shutil.copy(self.old_folder / OBSERVED_FILE, draft)
+
+    def _has_observed_beyond(self, new: Model) -> bool:
+        old = self.old.encoder
+        latest = with_observed(old, self.old_folder).latest_outcome
+        is_sampled_alike = old.schema.negative_rate == new.encoder.schema.negative_rate
+        return is_sampled_alike and latest > max(old.latest_outcome, new.encoder.latest_outcome)
+
+
+def _with_new_classes(schema: Schema, table: Table, is_warm: bool) -> Schema:
+    columns = [
+        with_classes_of(table, schema, column) if column.role == "label" else column
+        for column in schema.columns
+    ]
+    for old, new in zip(schema.columns, columns, strict=True):
+        if is_warm and (added := new.classes[len(old.classes) :]):
+            raise InputError(
+                f"{new.name!r} has classes that the model lacks, and --warm cannot add: "
+                f"{', '.join(map(repr, added))}. Leave out --warm, and give all the rows to learn from"
+            )
+    return schema.replace(columns=tuple(columns))
+
+
+def _sampled_at(negative_rate: float, encoder: Encoder) -> Encoder:
+    """The encoder with the non-clicks that it would have counted, so that a warm start can add to them."""
+    factor = negative_rate / encoder.schema.negative_rate
+    if factor == 1:
+        return encoder
+    factors = np.array([1, factor, 1], np.float32)
+    return replace(encoder, fields=tuple(replace(f, tallies=f.tallies * factors) for f in encoder.fields))
+
+
+def _require_funnels(rows: Rows) -> None:
+    """The model never makes a step of a funnel likelier than the one before it."""
+    outputs = rows.outputs
+    for step, before in enumerate(outputs.steps_before):
+        if before is not None and rows.all_labels is not None:
+            outcomes = rows.all_labels[rows.all_labels[:, step] == 1, before]
+            if np.count_nonzero(outcomes == 0) > _MAX_SHARE_OUTSIDE_FUNNEL * len(outcomes):
+                raise InputError(
+                    f"the model takes it that {outputs.names[step]!r} never occurs without "
+                    f"{outputs.names[before]!r}, and in these rows it does; run `autoctr search` on them"
+                )
 
 
 def _built_histories(prepared: Prepared, places: Array, tables: Iterable[Table]) -> dict[str, Ragged]:
@@ -201,19 +299,15 @@ def _built_histories(prepared: Prepared, places: Array, tables: Iterable[Table])
     return {name: prepared.lists(columns.index(name))[rows] for name in built}
 
 
-def _metric_of(name: str) -> Metric:
-    """A refit is judged as its search was."""
-    return show(name).metric if name in (*search_names(), *refit_names()) else "logloss"
-
-
 def _own_rows(name: str, model: Model) -> tuple[Prepared, int]:
     """The rows of a search or a refit, and how many of the first of them its model has learned from."""
     if name in refit_names():
         if show(name).rows is None:
             raise InputError(f"{name!r} has no held-out rows; name the data to train on")
-        if not is_intact(refit_rows_folder(name)):
+        folder = refit_rows_folder(name)
+        if folder is None or not is_intact(folder):
             raise InputError(f"the cache has no held-out rows of {name!r}; name the data to train on")
-        prepared = Prepared.load(refit_rows_folder(name))
+        prepared = Prepared.load(folder)
         return prepared.with_crosses(model.encoder.crosses), prepared.facts.n_train
     if name not in search_names():
         raise InputError(

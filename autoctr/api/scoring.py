@@ -1,6 +1,6 @@
 """Scores labelled tables, as `evaluate`, `compare` and `refit` do."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -12,18 +12,24 @@ from autoctr.data.arrays import Array, Ragged, Rows
 from autoctr.data.encoding.encoder import Known
 from autoctr.data.encoding.feedback import replay
 from autoctr.data.encoding.outcomes import expand
+from autoctr.data.prepared.clock import describe_time
 from autoctr.data.prepared.facts import ColumnDrift
 from autoctr.data.prepared.requests import units_of
-from autoctr.data.readers.parsing import column_positions, parse_cells
+from autoctr.data.readers.parsing import column_positions, parse_cells, parse_table
 from autoctr.data.readers.table import Table
 from autoctr.data.values.keys import MISSING_KEY
 from autoctr.errors import InputError
+from autoctr.serving.lineage import Overlap
 from autoctr.serving.model import Model
 from autoctr.serving.stability import Stability
+
+MIN_NEW_ROWS = 30
+"""Fewer than this, among rows that a model has learned from, are no test of it."""
 
 
 @dataclass(frozen=True)
 class Scored:
+    model: Model
     rows: Rows
     """The labels and what comes with them, without fields. Each row has one label."""
     places: Array
@@ -31,21 +37,44 @@ class Scored:
     table_logits: Array
     """The logit of each of the tables' rows."""
     drift: list[ColumnDrift]
+    hashes: Array
+    """For each of the tables' rows, what the model's lineage knows it by."""
+    times: Array
+    """Their times, or NaN."""
 
     @classmethod
-    def of(cls, model: Model, tables: Iterable[Table], histories: Mapping[str, Ragged] | None = None) -> Self:
-        """A model with a feedback delay goes through the rows in order of time, and stays as it was."""
-        is_live = model.encoder.is_live
-        model = model.copy() if is_live else model
+    def of(
+        cls,
+        model: Model,
+        tables: Collection[Table],
+        *,
+        replays: bool,
+        negative_rate: float = 1,
+        histories: Mapping[str, Ragged] | None = None,
+    ) -> Self:
+        """With `replays`, a live model goes through the rows in order of time, and stays as it was.
+
+        The rows kept `negative_rate` of their non-clicks. The logits are for all traffic.
+        """
+        replays = replays and model.encoder.is_live
+        given = model
+        model = model.copy() if replays else model
+        schema = model.encoder.schema
+        # A replay thins out non-clicks as training did, so far as these rows are not thinned already.
+        fed = replace(
+            model.encoder, schema=schema.replace(negative_rate=schema.negative_rate / negative_rate)
+        )
+        hashes = []
         stability = Stability(model.encoder)
         batches = []
         logits: list[Array] = []
         for table in tables:
             rest = Known({}, histories or {})[sum(map(len, logits)) :]
-            known = replace(rest, past=replay(model.encoder, table)) if is_live else rest
+            known = replace(rest, past=replay(fed, table)) if replays else rest
             for raw, batch in model.encode_checked(table, labelled=True, known=known):
                 batches.append(batch.arrays)
                 logits.append(model.corrected_logits(batch))
+                hashes.append(model.lineage.hashes(model.encoder, batch))
                 stability.add(batch, partial(_keys, model, table, raw))
             if not batches:
                 raise InputError(f"{table.title} is empty: it has no rows")
@@ -55,7 +84,38 @@ class Scored:
         if not has_both_classes(rows):
             what, score = ("class", "AUC") if rows.task.kind == "binary" else ("value", "score")
             raise InputError(f"the label has only one {what} in {table.title}, so there is no {score}")
-        return cls(rows, places, np.concatenate(logits), stability.columns(model.importances))
+        table_logits = np.concatenate(logits)
+        times = np.concatenate([times_in(table, model) for table in tables])
+        times = times if len(times) == len(table_logits) else np.full(len(table_logits), np.nan)
+        drift = stability.columns(model.importances)
+        return cls(given, rows, places, table_logits, drift, np.concatenate(hashes), times)
+
+    def __getitem__(self, is_kept: Array | slice) -> Self:
+        return replace(self, rows=self.rows[is_kept], places=self.places[is_kept])
+
+    @property
+    def learned(self) -> Overlap:
+        """What the rows have in common with those that the model has learned from."""
+        return self.model.lineage.overlap(self.rows, self.hashes[self.places], self.times[self.places])
+
+    @property
+    def known(self) -> Overlap:
+        """As `learned`, with the rows from before the latest outcome that the model has been fed."""
+        times = self.times[self.places]
+        return self.learned | Overlap.of(
+            share_known(self.model, times), times > self.model.encoder.latest_outcome
+        )
+
+    def describe_known(self, title: str) -> str:
+        """Why these rows are no test of the model, and which would be."""
+        span = self.model.lineage.span
+        latest = max(self.model.encoder.latest_outcome, span.last if span else -np.inf)
+        if share := self.learned.share:
+            cause = f"{title} has learned from about {share:.0%} of these rows"
+        else:
+            cause = f"{title} knows outcomes that are as new as {self.known.share:.0%} of these rows"
+        later = f" from after {describe_time(latest)}" if np.isfinite(latest) else " that it has not seen"
+        return f"{cause}, so its scores would be too good. Use rows{later}"
 
     @property
     def logits(self) -> Array:
@@ -64,7 +124,26 @@ class Scored:
     @property
     def first_logits(self) -> Array:
         """The first label's part of `table_logits`."""
-        return self.rows.outputs.served(self.table_logits)[0]
+        return self.model.outputs.served(self.table_logits)[0]
+
+
+def times_in(table: Table, model: Model) -> Array:
+    """The rows' times, or none if the model or the table has no such column."""
+    span, schema = model.lineage.span, model.encoder.schema
+    table = model.encoder.joined(table)
+    if span is None or span.column.name not in column_positions(table, schema):
+        return np.zeros(0)
+    batches = parse_table(table, schema, [span.column])
+    return np.concatenate([np.zeros(0), *(np.asarray(batch[span.column.name]) for batch in batches)])
+
+
+def share_known(model: Model, times: Array) -> float:
+    """The share of these times that the model's feed has reached. A frozen past is learned, and not fed."""
+    if not (len(times) and (model.encoder.is_live or model.has_observed)):
+        return 0
+    # Where times are coarse, training may end within one of them. The sketch tells those rows apart.
+    reached = np.less_equal if model.has_observed else np.less
+    return float(reached(times, model.encoder.latest_outcome).mean())
 
 
 def n_impressions(rows: Rows) -> int:

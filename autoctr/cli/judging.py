@@ -9,6 +9,7 @@ from rich.console import Console
 from autoctr.cli.results import print_scores
 from autoctr.cli.tables import console_on, print_line, print_section, table
 from autoctr.data.prepared.facts import ColumnDrift
+from autoctr.durations import describe_age
 from autoctr.reporting import tables
 from autoctr.training.metrics import METRIC_TITLES
 from autoctr.tuning.record.comparison import HeadToHead
@@ -20,9 +21,20 @@ if TYPE_CHECKING:
 _N_COLUMNS = 6
 
 
-def print_evaluation(name: str, evaluation: "Evaluation", by: str | None) -> None:
+def print_evaluation(name: str, evaluation: "Evaluation", by: str | None, is_replay: bool) -> None:
     console = console_on(sys.stdout)
-    print_scores(f"{evaluation.rows:,} rows", {name: evaluation})
+    if evaluation.rows_left_out:
+        print_line(
+            console, f"{evaluation.rows_left_out:,} rows are left out: {name} may have learned from them."
+        )
+    fed = {f"{name}, replayed": evaluation.replayed} if evaluation.replayed else {}
+    print_scores(f"{evaluation.rows:,} rows", fed if is_replay else {name: evaluation} | fed)
+    if evaluation.age is not None:
+        print_line(
+            console,
+            f"Its latest outcome is from {evaluation.latest_outcome}, {describe_age(evaluation.age)} "
+            "before the newest row. Replayed, it is given each outcome as that falls due.",
+        )
     if by is not None:
         lead, loss = evaluation.main
         metrics = [lead] if evaluation.group_auc is None else [lead, "group_auc"]
@@ -64,6 +76,14 @@ def print_refit(refit: Refit, show_all: bool = False) -> None:
     if refit.comparison:
         console.print()
         print_comparison(refit.comparison)
+    elif refit.rows:
+        print_line(
+            console, f"{refit.parent} has learned from the held-out rows, so they cannot judge the two."
+        )
+        commands.append(
+            [f"autoctr compare {refit.parent} {refit.name} --on FILE", "judge them on newer rows"]
+        )
+    if refit.rows:
         commands.append([f"autoctr refit {refit.name}", "learn from the held-out rows too"])
     print_section(console, table(["next", ""], commands))
 

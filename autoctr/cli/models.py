@@ -84,6 +84,8 @@ def evaluate(
     model: options.Model,
     file: options.File,
     by: options.By = None,
+    replay: options.Replay = False,
+    negative_rate: options.NegativeRate = None,
     join: options.NewerJoin = None,
     as_json: options.AsJson = False,
     single: options.Single = False,
@@ -100,12 +102,19 @@ def evaluate(
     parse_options = parse_options_of(encoding, date_order, decimal)
     loaded = with_newer_tables(autoctr.load(model, _choice(single, light)), join, parse_options)
     evaluation = autoctr.evaluate(
-        loaded, file, by=by, encoding=encoding, date_order=date_order, decimal=decimal
+        loaded,
+        file,
+        by=by,
+        replay=replay,
+        negative_rate=negative_rate,
+        encoding=encoding,
+        date_order=date_order,
+        decimal=decimal,
     )
     if as_json:
         print(evaluation.model_dump_json())
     else:
-        print_evaluation(model, evaluation, by)
+        print_evaluation(model, evaluation, by, replay)
 
 
 @app.command(epilog="Example: autoctr compare clicks clicks-refit-1 --on last-day.csv")
@@ -113,7 +122,8 @@ def compare(
     old: options.Old,
     new: options.New,
     on: options.On,
-    metric: options.Verdict = "logloss",
+    metric: options.Verdict = None,
+    negative_rate: options.NegativeRate = None,
     as_json: options.AsJson = False,
     encoding: options.Encoding = None,
     date_order: options.DateOrder = None,
@@ -123,7 +133,14 @@ def compare(
     from autoctr.cli.judging import print_comparison
 
     comparison = autoctr.compare(
-        old, new, on, metric=metric, encoding=encoding, date_order=date_order, decimal=decimal
+        old,
+        new,
+        on,
+        metric=metric,
+        negative_rate=negative_rate,
+        encoding=encoding,
+        date_order=date_order,
+        decimal=decimal,
     )
     if as_json:
         print(comparison.model_dump_json())
@@ -176,6 +193,9 @@ def refit(
     name: options.RefitName = None,
     single: options.Single = False,
     seed: options.Seed = 0,
+    negative_rate: options.NegativeRate = None,
+    split_gap: options.SplitGap = None,
+    trust_rate: options.TrustRate = False,
     encoding: options.Encoding = None,
 ) -> None:
     """Train a model's recipe on new data, with no search, and compare it with the old model."""
@@ -192,6 +212,9 @@ def refit(
             name=name,
             choice=choice,
             seed=seed,
+            negative_rate=negative_rate,
+            split_gap=split_gap,
+            trust_rate=trust_rate,
             encoding=encoding,
             _observer=display,
         )

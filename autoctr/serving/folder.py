@@ -142,7 +142,8 @@ def load_model(folder: Path, choice: str | None = None, *, as_trained: bool = Fa
         model.lineage = _lineage(contents, encoder, folder)
         examples = ArrowTable(pyarrow.parquet.read_table(folder / EXAMPLES_FILE))
         # This also compiles kernels and builds look-up tables, which each worker would at its first request.
-        _require_as_stored(model.predict_table(examples), stored.example_probabilities)
+        unjoined = model.with_encoder(replace(model.encoder, sides=()))  # The examples are joined already.
+        _require_as_stored(unjoined.predict_table(examples), stored.example_probabilities)
         if PROBES_FILE in contents.checksums:
             rows = probe_rows(model.encoder, load_probes(encoder, folder))
             _require_as_stored(model.predictions(rows), stored.probe_probabilities)

@@ -16,7 +16,7 @@ from autoctr.data.readers.vectors import source_name
 from autoctr.data.schema import Column
 from autoctr.serving.sketch import Sketch, limit_for, row_hashes
 
-_NEGLIGIBLE_SHARE = 0.01
+NEGLIGIBLE_SHARE = 0.01
 
 
 class Span(Config):
@@ -36,7 +36,7 @@ class Overlap:
 
     @classmethod
     def of(cls, share: float, is_new: Array) -> Self:
-        return cls(share, is_new) if share > _NEGLIGIBLE_SHARE else cls(0, np.ones(len(is_new), bool))
+        return cls(share, is_new) if share > NEGLIGIBLE_SHARE else cls(0, np.ones(len(is_new), bool))
 
     def __or__(self, other: Self) -> Self:
         return type(self)(max(self.share, other.share), self.is_new & other.is_new)
@@ -55,16 +55,16 @@ class Lineage(Config):
 
     @classmethod
     def of(
-        cls, prepared: Prepared, metric: str | None, n_rows: int | None = None, parent: Self | None = None
+        cls, prepared: Prepared, metric: str | None, learned: slice | None = None, parent: Self | None = None
     ) -> Self:
-        """For a model of the first `n_rows` prepared rows, which a warm start adds to those of its `parent`.
+        """For a model that has `learned` these of the prepared rows, on top of those of any `parent`.
 
-        By default these are the training rows and the validation rows, which chose and calibrated it.
+        By default they are the training rows and the validation rows, which chose and calibrated it.
         """
         encoder = prepared.encoder
         if encoder.catalogue or prepared.facts.format == 1:
             return cls.estimated(encoder, metric)
-        learned = slice(n_rows or prepared.facts.n_train + prepared.facts.n_valid)
+        learned = learned or slice(prepared.facts.n_train + prepared.facts.n_valid)
         bare = tuple(FieldRows(field.ids, field.signals) for field in prepared.rows.fields)
         rows = replace(prepared.rows, fields=bare)[learned]
         fields = _lasting_fields(encoder)
@@ -100,6 +100,15 @@ class Lineage(Config):
             rates={label.name: rates[label.task]} if label.task in rates else {},
             sketches=tuple(islice(sketches, 1)),
         )
+
+    def with_held_out(self, prepared: Prepared) -> Self:
+        """The lineage once the model has learned from all of its prepared rows."""
+        whole = self.of(prepared, self.metric, slice(None))
+        if prepared.earlier is None:
+            return whole
+        test = slice(prepared.facts.n_train + prepared.facts.n_valid, None)
+        warm = self.of(prepared, self.metric, test, parent=self) if prepared.facts.n_test else self
+        return warm.replace(n_rows=whole.n_rows, rates=whole.rates)
 
     def hashes(self, encoder: Encoder, rows: Rows) -> Array:
         """[rows, sketches]. A row with a value that the model lacks gets a hash that no learned row has."""
@@ -141,12 +150,11 @@ def _lasting_fields(encoder: Encoder) -> list[int]:
 
 
 def _span_of(prepared: Prepared, learned: slice, earlier: Span | None) -> Span | None:
-    timeline = prepared.encoder.timeline
-    if timeline is None or prepared.times is None:
+    if prepared.clock is None or prepared.times is None:
         return None
     times = prepared.times[learned]
     ends = [np.nanmin(times), np.nanmax(times), *((earlier.first, earlier.last) if earlier else ())]
-    return Span(column=timeline.column, first=min(ends), last=max(ends))
+    return Span(column=prepared.clock, first=min(ends), last=max(ends))
 
 
 def _sketch_of_tallies(encoder: Encoder, index: int) -> Sketch | None:

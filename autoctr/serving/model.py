@@ -29,6 +29,8 @@ from autoctr.serving.lineage import Lineage
 from autoctr.serving.onnx_layout import onnx_inputs
 from autoctr.serving.ranking import encode_request
 from autoctr.serving.shares import Shares, column_counters, expected_shares
+from autoctr.serving.staleness import StaleWarning, describe_staleness
+from autoctr.serving.typical import TypicalRows
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Calibration
 
@@ -59,7 +61,7 @@ class Part:
 class Model:
     """Scores raw rows. Get one from `autoctr.load`.
 
-    `predict`, `explain`, `rank`, `observe` and `onnx_inputs` are public.
+    `predict`, `explain`, `rank`, `observe`, `latest_outcome` and `onnx_inputs` are public.
     """
 
     def __init__(
@@ -95,11 +97,23 @@ class Model:
 
     def copy(self) -> Self:
         """The same model, with a past of its own."""
-        twin = copy.copy(self)
         with LOCK:
             pasts = {index: past.copy() for index, past in self.encoder.pasts.items()}
-        twin.encoder = self.encoder.with_pasts(pasts) if pasts else self.encoder
+            return self.with_encoder(self.encoder.with_pasts(pasts) if pasts else self.encoder)
+
+    def with_encoder(self, encoder: Encoder) -> Self:
+        twin = copy.copy(self)
+        twin.encoder = encoder
         return twin
+
+    @property
+    def latest_outcome(self) -> pd.Timestamp | None:
+        """The time, in UTC, of the latest outcome that the model knows. None if it reads none."""
+        return pd.Timestamp(round(self.encoder.latest_outcome), unit="s") if self.encoder.pasts else None
+
+    @property
+    def has_observed(self) -> bool:
+        return self.lineage.span is not None and self.encoder.latest_outcome > self.lineage.span.last
 
     @property
     def n_bytes(self) -> int:
@@ -112,6 +126,7 @@ class Model:
 
         Column order and extra columns do not matter. Unseen and missing values always score, and a
         `DriftWarning` names a column that has far more of them than expected. Threads may share a model.
+        A live model raises a `StaleWarning` for rows that are long after its latest outcome.
         """
         self.require_scorer()
         with lock_for(rows):
@@ -133,8 +148,10 @@ class Model:
             raise InputError(
                 "only a binary label or an amount can be explained, and the first label is a class"
             )
+        clock = self.lineage.span.column.name if self.lineage.span else None
+        typical = TypicalRows(self.encoder, self.expected, clock)
         return Explainer(
-            self.encoder, lambda rows: self.outputs.served(self.corrected_logits(rows))[0], self.expected
+            self.encoder, lambda rows: self.outputs.served(self.corrected_logits(rows))[0], typical
         )
 
     def rank(self, context: Frame, candidates: Frame) -> Any:
@@ -179,11 +196,14 @@ class Model:
         """Yield each raw batch with its encoded rows, and at the end warn of the columns that drifted."""
         table = self.encoder.joined(table)
         check = DriftCheck(table, self.encoder.schema, self._counters, self.expected)
+        raw = None
         for raw, rows in self.encoder.encode_batches(table, labelled=labelled, known=known):
             check.add(raw, rows)
             yield raw, rows
         for message in check.messages():
             warnings.warn(message, DriftWarning, stacklevel=_CALLER_OF_PREDICT)
+        if raw is not None and not known.past and (age := describe_staleness(self.encoder, table, raw)):
+            warnings.warn(age, StaleWarning, stacklevel=_CALLER_OF_PREDICT)
 
     def onnx_inputs_of(self, table: ArrowTable) -> dict[str, Array]:
         if not 0 < len(table.content) <= BATCH_ROWS:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from autoctr.data.readers.frames import Frame, as_table
-from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import ArrowTable
 from autoctr.data.schema import name_key
 from autoctr.errors import InputError
@@ -19,10 +18,17 @@ _POOLED_ROWS = 200
 
 
 class RequestScorer:
-    """Treats a key that is left out as a missing value, and watches for drift across small requests."""
+    """Refuses a request that lacks a column, and watches for drift across small requests."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        schema = model.encoder.schema
+        self._keys = {name_key(column.name) for column in schema.columns}
+        read = [
+            *(column.name for column in schema.features),
+            *(c for join in schema.joins for c in join.columns),
+        ]
+        self._by_letters = {_letters(name): name for name in read}
         self._pooled: list[dict[str, Any]] = []
 
     def predict(self, request: Frame) -> Any:
@@ -38,12 +44,15 @@ class RequestScorer:
     def _table(self, request: Frame) -> ArrowTable:
         table = as_table(_without_scalar_arrays(request))
         table.title = "the request"
-        table.omits_empty_columns = True
-        schema = self._model.encoder.schema
-        names = [column.name for column in schema.features]
-        if column_positions(self._model.encoder.joined(table), schema).keys().isdisjoint(names):
-            raise InputError(f"rows need the columns {names}")
+        self._require_one_spelling(table)
         return table
+
+    def _require_one_spelling(self, table: ArrowTable) -> None:
+        """Records that misspell a key would pass for rows with a missing value, beside those that do not."""
+        for name in table.names:
+            meant = self._by_letters.get(_letters(name))
+            if meant and name_key(name) not in self._keys:
+                raise InputError(f"the request has the unknown column {name!r}; did you mean {meant!r}?")
 
     def _pool(self, table: ArrowTable) -> None:
         """Check the rows of small requests together, since each alone is too little to judge by."""
@@ -54,6 +63,10 @@ class RequestScorer:
             # Requests that are each valid may clash as one table, which must not fail the last of them.
             with suppress(InputError):
                 list(self._model.encode_checked(self._table(records)))
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 def _without_scalar_arrays(value: Any) -> Any:

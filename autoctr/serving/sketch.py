@@ -115,7 +115,9 @@ class Sketch:
 
     def _share_by_lone_rows(self, other: "Sketch", counts: Array, clicks: Array) -> float:
         """Where rows are many: too many of them meet a row that the sketch has only once."""
-        once = self.counts.min()  # A log may hold every row twice.
+        # A log may hold every row twice, label and all.
+        is_pure = (self.clicks == 0) | (self.clicks == self.counts)
+        once = max(1, self.counts.min()) if is_pure.mean() > _MOSTLY_LONE else 1
         n_absent, n_lone, n_twice = np.bincount(-(-counts // once), minlength=3)[:3]
         # For fresh rows of any population, n_lone² <= 2 * n_absent * n_twice (Cauchy and Schwarz).
         chance = math.sqrt(2) * (math.sqrt(n_absent) + 1.5) * (math.sqrt(n_twice) + 1.5)

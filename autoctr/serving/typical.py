@@ -4,14 +4,54 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Ragged
+from autoctr.data.arrays import N_HALF_LIVES, Array, Ragged
 from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.fields import FieldEncoder
 from autoctr.data.readers.parsing import Values
 from autoctr.data.values.keys import MISSING_KEY
 from autoctr.serving.shares import Shares, column_counters
 
-UNSEEN_KEY = ~np.uint64(0)
+N_TYPICAL_ROWS = 16
+_UNSEEN_KEY = ~np.uint64(0)
+_WEEK = 7 * 86_400
+
+
+class TypicalRows:
+    """What an explanation sets a row against: rows that are typical at its time."""
+
+    def __init__(self, encoder: Encoder, expected: Mapping[str, Shares], clock: str | None) -> None:
+        self._values = typical_values(encoder, expected, N_TYPICAL_ROWS)
+        self._clock = clock or ""
+        self._latest = encoder.latest_outcome
+        edges = (fitted.field.edges for fitted in encoder.fields if fitted.field.name == clock)
+        self._end_of_training = max(next(edges, ()), default=np.nan)
+        self._ages: dict[str, Array] = {}
+        random = np.random.default_rng(1)
+        for index, past in encoder.pasts.items():
+            field = encoder.fields[index].field
+            if field.column and field.is_short_lived and len(past):
+                keys, weights, ages = past.recent()
+                drawn = _evenly_drawn(
+                    weights, past.read(keys)[:, 2 * N_HALF_LIVES - 1], N_TYPICAL_ROWS, random
+                )
+                self._values[field.column], self._ages[field.column] = keys[drawn], ages[drawn]
+
+    def times(self, parsed: Mapping[str, Values], n_rows: int) -> Array:
+        return np.asarray(parsed.get(self._clock, np.full(n_rows, np.nan)))
+
+    def beside(self, parsed: Mapping[str, Values], n_rows: int) -> dict[str, Values]:
+        """`N_TYPICAL_ROWS` rows for each of these."""
+        places = np.tile(np.arange(N_TYPICAL_ROWS), n_rows)
+        typical = {name: values[places] for name, values in self._values.items()}
+        times = self.times(parsed, n_rows).repeat(N_TYPICAL_ROWS)
+        for name, ages in self._ages.items():
+            # As much of the traffic is new since the latest outcome as was new in so long a time before it.
+            is_new = ages[places] < times - self._latest
+            typical[name] = np.where(is_new, _UNSEEN_KEY, np.asarray(typical[name]))
+        if self._clock in typical:
+            earlier, end = np.asarray(typical[self._clock]), self._end_of_training
+            typical[self._clock] = np.where(times > end, end + (earlier - end) % _WEEK, earlier)
+        return typical
 
 
 def typical_values(encoder: Encoder, expected: Mapping[str, Shares], n_rows: int) -> dict[str, Values]:
@@ -23,7 +63,7 @@ def typical_values(encoder: Encoder, expected: Mapping[str, Shares], n_rows: int
     drawn: dict[str, Values] = {}
     for column in encoder.columns:
         field = fitted[column.name]
-        keys = field.vocabulary.keys_of(evenly_drawn(field.tallies[:, 0], field.rates, n_rows, random))
+        keys = field.vocabulary.keys_of(_evenly_drawn(field.tallies[:, 0], field.rates, n_rows, random))
         if column.holds_lists:
             drawn[column.name] = _lists(field, keys, random)
         elif column.role in ("number", "time"):
@@ -31,11 +71,11 @@ def typical_values(encoder: Encoder, expected: Mapping[str, Shares], n_rows: int
             drawn[column.name] = edges[np.minimum(keys, np.uint64(len(edges) - 1))]
         else:
             is_unseen = random.permutation(n_rows) + 0.5 < n_rows * expected[column.name].unseen
-            drawn[column.name] = np.where(is_unseen, UNSEEN_KEY, keys)
+            drawn[column.name] = np.where(is_unseen, _UNSEEN_KEY, keys)
     return drawn
 
 
-def evenly_drawn(weights: Array, rates: Array, size: int, random: np.random.Generator) -> Array:
+def _evenly_drawn(weights: Array, rates: Array, size: int, random: np.random.Generator) -> Array:
     """Places, by their weights. They are spread over the click rates, so that even a few are typical."""
     order = np.argsort(rates.reshape(len(rates), -1)[:, 0].astype(np.float32), kind="stable")
     ends = np.cumsum(weights[order], dtype=float)

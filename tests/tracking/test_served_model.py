@@ -62,12 +62,44 @@ def test_every_form_of_request_matches_names_as_predict_does(rename, send, rows,
     np.testing.assert_allclose(send(frame.to_parquet(), "application/vnd.apache.parquet"), expected)
 
 
-def test_a_request_with_none_of_the_columns_is_refused(send):
-    with pytest.raises(Exception, match="rows need the columns"):
-        send({"dataframe_records": [{"other": 1}]})
+def forms_of(frame):
+    records = json.loads(frame.to_json(orient="records"))
+    split = json.loads(frame.to_json(orient="split"))
+    columns = {name: [record[name] for record in records] for name in frame}
+    forms = {"dataframe_records": records, "dataframe_split": split, "instances": records, "inputs": columns}
+    return [*({name: content} for name, content in forms.items()), {"inputs": records[0]}]
 
 
-def test_a_column_that_requests_of_one_row_leave_out_is_named(send, rows):
-    bodies = [{"dataframe_records": [record]} for record in rows.drop(columns="price").to_dict("records")]
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda frame: frame.drop(columns="price"), "has no column 'price'"),
+        (lambda frame: frame.rename(columns={"price": "prices"}), "did you mean 'prices'"),
+        (lambda frame: frame.rename(columns={"price": "_Price"}), "did you mean 'price'"),
+        (lambda frame: frame[[]].assign(other=1), "has no column 'user'"),
+    ],
+)
+def test_a_request_that_lacks_a_column_is_refused(change, message, send, rows):
+    for body in forms_of(change(rows[:2])):
+        with pytest.raises(Exception, match=message) as raised:
+            send(body)
+        assert raised.value.get_http_status_code() == 400
+
+
+def test_a_key_that_only_some_records_misspell_is_refused(send, rows):
+    first, second = rows[:2].to_dict("records")
+    second["Price_"] = second.pop("price")
+    with pytest.raises(Exception, match="unknown column 'Price_'"):
+        send({"dataframe_records": [first, second]})
+
+
+def test_a_missing_value_scores(send, rows, folder):
+    frame = rows[:2].assign(price=None, site=None)
+    for body in forms_of(frame):
+        assert send(body)[0] == pytest.approx(autoctr.load(folder / "exported").predict(frame)[0], abs=1e-6)
+
+
+def test_a_column_that_requests_of_one_row_leave_empty_is_named(send, rows):
+    bodies = [{"dataframe_records": [record]} for record in rows.assign(price=None).to_dict("records")]
     with pytest.warns(DriftWarning, match="'price' has drifted: it is missing"):
         list(map(send, bodies))

@@ -29,6 +29,7 @@ from autoctr.data.values.keys import MISSING_KEY, scramble
 MAX_CROSS_VALUES = 2_000_000
 """A cross keeps this many of its most frequent combinations; the rest count as unseen."""
 
+_MIN_ROWS_TO_KEEP = 5
 _SPAN = 600
 _HOUR = 3600
 _DAY = 86_400
@@ -250,4 +251,14 @@ def with_buckets(field: Field, values: Array) -> Field:
     is_edge = is_common | np.roll(is_common, 1)
     is_edge[np.searchsorted(filled, np.linspace(0, filled[-1], n_buckets + 1))] = True
     ranks = RANK_SPAN * ((np.cumsum(counts) - counts / 2) / n_rows - 0.5)
-    return field.replace(edges=tuple(distinct[is_edge].tolist()), ranks=tuple(ranks[is_edge].tolist()))
+    edges = _blurred(distinct[is_edge], counts[is_edge] < _MIN_ROWS_TO_KEEP)
+    return field.replace(edges=tuple(edges.tolist()), ranks=tuple(ranks[is_edge].tolist()))
+
+
+def _blurred(edges: Array, is_rare: Array) -> Array:
+    """Edges are exported, so one that only a few rows have is lowered by up to a tenth of a bucket."""
+    if len(edges) < 2:
+        return edges
+    widths = np.diff(edges)
+    steps = 10 ** np.floor(np.log10(np.append(widths[0], widths)) - 1)
+    return np.where(is_rare, np.minimum(np.floor(edges / steps) * steps, edges), edges)

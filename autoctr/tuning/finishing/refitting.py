@@ -1,5 +1,6 @@
 """Trains a model's members again on other rows, with no search."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -15,8 +16,9 @@ from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.trees import Forest, TreesPredictor
-from autoctr.serving.model import Model, Part
+from autoctr.serving.model import Model, Part, Weight
 from autoctr.serving.shares import expected_shares
+from autoctr.tasks.outputs import Outputs
 from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.calibrating import calibration_for
@@ -35,12 +37,18 @@ def refitted(
     for number, part in enumerate(members, start=1):
         announce(f"Training model {number} of {len(members)}")
         own = replace(run_options, seed=run_options.seed + number)
+        part = part.weighted(_for_outputs(part.weight, old.outputs, prepared.encoder.outputs))
         parts.append(_refit_part(part, old.encoder, prepared, is_warm, own))
     valid = prepared.dataset.valid
     calibration = calibration_for(valid, Model(prepared.encoder, parts).logits(valid))
     return Model(
         prepared.encoder, parts, calibration, expected_shares(prepared.encoder, valid), old.importances
     )
+
+
+def _for_outputs(weight: Weight, old: Outputs, new: Outputs) -> Weight:
+    """A label that has gained classes has more logits to weigh."""
+    return new.per_logit(weight[np.cumsum(old.widths) - 1]) if isinstance(weight, np.ndarray) else weight
 
 
 def _refit_part(part: Part, old: Encoder, prepared: Prepared, is_warm: bool, run_options: RunOptions) -> Part:
@@ -71,18 +79,27 @@ def learner_of(part: Part, data: Dataset) -> NetworkLearner | TreeLearner:
     predictor = part.predictor
     if isinstance(predictor, NetworkPredictor):
         fields = field_sizes(data, settings.min_count, predictor.n_fields - data.n_plain_fields)
-        spec = predictor.network.spec.replace(fields=fields, cooccurring=settings.cooccurring(data))
+        spec = predictor.network.spec
+        spec = spec.replace(
+            fields=fields,
+            cooccurring=settings.cooccurring(data),
+            n_signals=data.n_signals,
+            heads=spec.heads and spec.heads.replace(widths=data.train.outputs.widths),
+        )
         return NetworkLearner(spec=spec, recipe=settings.recipe)
     return settings.tree_learner(data, predictor.n_fields, predictor.past)
 
 
 def carried_over(predictor: Predictor, learner: Learner, old: Encoder, new: Encoder) -> Predictor:
-    """The same function of the values, for an encoder that has counted more rows."""
+    """The same function of the values, for an encoder that has counted more rows, perhaps sampled otherwise."""
+    shift = math.log(old.schema.negative_rate / new.schema.negative_rate)
     if isinstance(predictor, TreesPredictor):
-        return _with_new_counts(predictor, old, new)
+        return _with_new_counts(predictor, old, new, shift)
     assert isinstance(predictor, NetworkPredictor)
     assert isinstance(learner, NetworkLearner)
-    return NetworkPredictor(grown(predictor.network, learner.spec, old, new).eval())
+    network = grown(predictor.network, learner.spec, old, new)
+    network.bias.data += shift
+    return NetworkPredictor(network.eval())
 
 
 @torch.no_grad()
@@ -105,7 +122,7 @@ def _sections(encoder: Encoder, spec: NetworkSpec) -> list[Vocabulary]:
     return [own.vocabulary for own in fields] + lists
 
 
-def _with_new_counts(trees: TreesPredictor, old: Encoder, new: Encoder) -> TreesPredictor:
+def _with_new_counts(trees: TreesPredictor, old: Encoder, new: Encoder, shift: float) -> TreesPredictor:
     """Thresholds on counts grow with the rows, and tokens get their new ids."""
     growth = new.fields[0].tallies[:, 0].sum(dtype=float) / old.fields[0].tallies[:, 0].sum(dtype=float)
     counts = [place for place, (_, signal) in enumerate(trees.inputs.signals) if signal == COUNT]
@@ -115,6 +132,7 @@ def _with_new_counts(trees: TreesPredictor, old: Encoder, new: Encoder) -> Trees
         is_count = np.isin(arrays["columns"], counts)
         thresholds = arrays["thresholds"]
         thresholds[is_count] = count_signal(growth * count_of_signal(thresholds[is_count]))
+        arrays["values"][0] += shift  # The first root is a constant.
         forests.append(Forest(**arrays))
     tokens = []
     for field, token in trees.inputs.tokens:

@@ -32,7 +32,7 @@ class Refit(Config):
     metric: Metric = "logloss"
     rows: DataFacts | None = Field(None, repr=False)
     comparison: HeadToHead | None = None
-    """The new model against its parent, on the test rows if there are any."""
+    """The new model against its parent, on the held-out rows that are new to both. None if too few are."""
     drift: tuple[ColumnDrift, ...] = Field((), repr=False)
     """The new rows beside those that the parent learned from."""
     created_at: float = 0
