@@ -158,11 +158,10 @@ def observe(
     decimal: options.Decimal = None,
 ) -> None:
     """Give a stored model the outcomes in a labelled file, without training."""
-    from autoctr.api.observe import observe_file
+    from autoctr.api.observe import observe_and_describe
     from autoctr.api.reading import parse_options_of
 
-    n_rows, latest = observe_file(model, file, parse_options_of(encoding, date_order, decimal))
-    print(f"{model} has taken in {n_rows:,} rows. Its latest outcome is from {latest}.")
+    print(observe_and_describe(model, file, parse_options_of(encoding, date_order, decimal)))
 
 
 @app.command(epilog="Example: autoctr export avazu avazu-model --single --format onnx")

@@ -1,6 +1,7 @@
 """Made-up raw rows, which show what a model takes. They hold nothing of the user's but column names."""
 
 from collections.abc import Sequence
+from string import ascii_uppercase
 
 import numpy as np
 import pyarrow as pa
@@ -40,4 +41,6 @@ def _cells(column: Column) -> pa.Array:
     if column.role == "time":
         return pa.array(_FIRST_TIME + np.array(_ROWS) * np.timedelta64(25, "h"))
     n_values = 2 if column.holds_lists else 1
-    return pa.array(column.separator.join(f"example-{row + n}" for n in range(n_values)) for row in _ROWS)
+    return pa.array(
+        column.separator.join(f"example{ascii_uppercase[row + n]}" for n in range(n_values)) for row in _ROWS
+    )

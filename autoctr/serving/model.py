@@ -169,6 +169,7 @@ class Model:
         """Take in the outcomes of labelled rows, without training. Other threads may go on predicting.
 
         Later predictions know them. They stay in memory, unless the model is given to `autoctr.export`.
+        A row that it has taken in before is not counted again.
         """
         observe(self.encoder, open_rows(rows, self.encoder.schema, labelled=True))
 
