@@ -14,9 +14,10 @@ from autoctr.api.observer import Observer
 from autoctr.api.reading import DataOptions, PathName, read_data
 from autoctr.data.inference.profiles import ColumnProfile, profile_columns
 from autoctr.data.inference.sampling import RowSample
-from autoctr.data.prepared.facts import DataFacts
+from autoctr.data.prepared.facts import STOPS, DataFacts
 from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
 from autoctr.data.readers.frames import Frame
+from autoctr.data.schema import Schema
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.storage import staged
@@ -25,7 +26,7 @@ from autoctr.storage import staged
 @dataclass(frozen=True, repr=False)
 class Inspection:
     facts: DataFacts
-    """The split, with its `notes` and `warnings`."""
+    """The split, with its `notes`, `warnings` and the `objections` that would stop a search."""
     schema: dict[str, Any]
     """The columns' roles. Edit it, and pass it to `search`."""
     n_sampled: int
@@ -47,6 +48,7 @@ class Inspection:
 
     def __repr__(self) -> str:
         warnings = [f"Warning: {warning}" for warning in self.facts.warnings]
+        warnings += [STOPS, *self.facts.objections] if self.facts.objections else []
         columns = self.frame().drop(columns="values").set_index("column").round(3)
         return "\n".join([self.facts.sentence, repr(columns), *self.facts.notes, *warnings])
 
@@ -69,11 +71,20 @@ def inspect_data(
     with holding(key):
         prepared = prepare(reading.source, reading.schema, seed, prepared_folder(cache_folder(), key))
     schema = prepared.encoder.schema
+    written = _without_leaks(schema, prepared.facts.leaks).to_yaml()
     if output:
         with staged(output) as draft:
-            draft.write_text(schema.to_yaml(), encoding="utf-8")
+            draft.write_text(written, encoding="utf-8")
     sample = RowSample.of_table(reading.source.splits["train"], schema)
     profiles = profile_columns(sample, schema)
-    return Inspection(
-        prepared.facts, yaml.safe_load(schema.to_yaml()), len(sample.rows), sample.n_rows, profiles
-    )
+    return Inspection(prepared.facts, yaml.safe_load(written), len(sample.rows), sample.n_rows, profiles)
+
+
+def _without_leaks(schema: Schema, leaks: tuple[str, ...]) -> Schema:
+    """A schema file settles every role, so one that is passed back unread must not keep a leak."""
+    reason = "a leak; if it is known when you predict, make its role {}"
+    columns = [
+        column.replace(role="ignored", reason=reason.format(column.role)) if column.name in leaks else column
+        for column in schema.columns
+    ]
+    return schema.replace(columns=tuple(columns))

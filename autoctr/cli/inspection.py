@@ -7,6 +7,7 @@ from autoctr.cli.tables import (
     console_on,
     describe_role,
     describe_rows,
+    print_line,
     print_remarks,
     print_section,
     print_split,
@@ -21,6 +22,8 @@ _MAX_SCREENED_SHOWN = 10
 
 
 def print_inspection(inspection: "Inspection") -> None:
+    from autoctr.data.prepared.facts import STOPS  # Imported here, so that `--help` does not wait for it.
+
     console = console_on(sys.stdout)
     facts = inspection.facts
     console.print(describe_rows(facts), soft_wrap=True)
@@ -40,6 +43,9 @@ def print_inspection(inspection: "Inspection") -> None:
         )
     print_split(console, facts)
     print_remarks(console, facts)
+    if facts.objections:
+        for line in "\n".join([STOPS, *facts.objections]).splitlines():
+            print_line(console, line, "red")
 
 
 def _cells(profile: "ColumnProfile", auc: float | None) -> list[str]:

@@ -1,24 +1,20 @@
-"""Finds the column that says when each event happened."""
+"""When each row of a log happened."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from autoctr.data.arrays import Array
-from autoctr.data.inference.names import words_of
-from autoctr.data.prepared.spool import Spool
-from autoctr.data.schema import Column, Schema
+from autoctr.data.schema import Column
+from autoctr.durations import describe_duration, parse_duration
+from autoctr.errors import InputError
 
-_MAX_MISSING_SHARE = 0.01
-_SAMPLE_ROWS = 50_000
-_OTHER_TIME = (
-    "end ends ended until expiry expires expiration deadline due start starts started begin launch launched "
-    "birth birthday birthdate born dob signup registered registration joined since first last release "
-    "released publish published upload uploaded install installed"
-)
-_EVENT_TIME = "event impression request log logged served shown timestamp ts"
+ONE_MOMENT = 60
+"""Seconds within which rows count as simultaneous."""
+_STRAY_SHARE = 0.001
+_SAMPLE_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +42,29 @@ class Clock:
         last = np.nanmax(self.times[:n_train])
         return bool(first < last <= np.nanmin(self.times[n_train:], initial=np.inf))
 
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The first and the last time, but for a few strays far outside, as from a device's wrong clock."""
+        times = self.times[~np.isnan(self.times)]
+        low, high = np.quantile(
+            times[:: max(1, len(times) // _SAMPLE_ROWS)], [_STRAY_SHARE, 1 - _STRAY_SHARE]
+        )
+        reach = (high - low) / 10 or np.inf
+        return float(times[times >= low - reach].min()), float(times[times <= high + reach].max())
+
+    def length_of(self, gap: str | None) -> float:
+        """A duration in the unit of the times. A clock of plain numbers takes a plain number."""
+        if gap is None:
+            return 0
+        if self.column.role != "time" and not gap[-1].isdigit():
+            raise InputError(
+                f"{self.column.name!r} holds plain numbers, so give --split-gap as one, not {gap}"
+            )
+        return parse_duration(gap, "the gap")
+
+    def describe_length(self, length: float) -> str:
+        return describe_duration(length) if self.column.role == "time" else f"{length:.0f}"
+
     def describe(self, time: float) -> str:
         return describe_time(time) if self.column.role == "time" else f"{time:.12g}"
 
@@ -53,37 +72,3 @@ class Clock:
 def describe_time(seconds: float) -> str:
     moment = np.datetime_as_string(np.datetime64(int(seconds), "s"), unit="m")
     return moment.replace("T", " ").removesuffix(" 00:00")
-
-
-def find_clock(schema: Schema, spool: Spool) -> Clock | None:
-    """The time of the event, as opposed to a date that belongs to a user, an ad or a campaign."""
-    ranks: dict[Column, tuple[bool, bool, bool, int]] = {}
-    for column in schema.with_role("time"):
-        times = spool.array(column)
-        words = set(words_of(column.name))
-        is_named = not words.isdisjoint(_EVENT_TIME.split())
-        is_in_order = bool((np.diff(times) >= 0).all() or (np.diff(times) <= 0).all())
-        n_distinct = len(np.unique(times[:: max(1, len(times) // _SAMPLE_ROWS)]))
-        if np.isnan(times).mean() > _MAX_MISSING_SHARE or n_distinct < 2:
-            continue
-        is_named_otherwise = not is_named and not words.isdisjoint(_OTHER_TIME.split())
-        if is_named_otherwise and not is_in_order:
-            continue
-        is_own = is_named or not _follows_from_a_category(times, schema, spool)
-        ranks[column] = (not is_named_otherwise, is_own, is_in_order, n_distinct)
-    if not ranks:
-        return None
-    best = max(ranks, key=ranks.__getitem__)
-    return Clock(best, spool.array(best))
-
-
-def _follows_from_a_category(times: Array, schema: Schema, spool: Spool) -> bool:
-    """Whether some category's values each recur at one time, as a campaign has one end."""
-    if len(schema.with_role("time")) < 2:
-        return False
-    sample = pd.Series(times[:_SAMPLE_ROWS])
-    for column in schema.with_role("category"):
-        n_times = sample.groupby(spool.array(column)[:_SAMPLE_ROWS]).nunique()
-        if 1 < len(n_times) < len(sample) / 20 and (n_times <= 1).mean() > 0.98 and sample.nunique() > 1:
-            return True
-    return False

@@ -9,6 +9,7 @@ from autoctr.tasks.task import Kind
 
 FORMAT = 3
 PART_TITLES = ("training", "validation", "test")
+STOPS = "A search will stop until this is settled:"
 
 SplitKind = Literal["given", "time", "history", "column", "random"]
 
@@ -70,6 +71,8 @@ class DataFacts(Config):
     warnings: tuple[str, ...] = ()
     objections: tuple[str, ...] = ()
     """What only the user can settle, each with its flags. No search or refit begins while there is one."""
+    leaks: tuple[str, ...] = ()
+    """The columns that are objected to as leaks."""
 
     def require_settled(self) -> None:
         if self.objections:

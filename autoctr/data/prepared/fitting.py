@@ -17,7 +17,6 @@ from autoctr.data.prepared.field_files import save_field, save_unseen_keys
 from autoctr.data.prepared.histories import build_history
 from autoctr.data.prepared.leaks import Leaks
 from autoctr.data.prepared.log import Log
-from autoctr.data.prepared.repeats import RepeatedRows
 from autoctr.data.prepared.requests import units_of
 from autoctr.data.readers.parsing import Values
 from autoctr.data.schema import Column
@@ -37,7 +36,7 @@ class Layout:
 
 
 class Fitter:
-    """Fits one column after another, and keeps what it notices of leaks and repeated rows."""
+    """Fits one column after another, and keeps what it notices of leaks."""
 
     def __init__(self, log: Log, outcomes: Outcomes, folder: Path, layout: Layout | None) -> None:
         self._log = log
@@ -47,13 +46,9 @@ class Fitter:
         self._earlier = {encoder.field.name: encoder for encoder in layout.encoder.fields} if layout else {}
         self._encoders: list[FieldEncoder] = []
         self.leaks = Leaks(outcomes.rows)
-        self.repeats = RepeatedRows(log.rows.clicks)
 
     def fit(self) -> Encoder:
         log = self._log
-        for column in log.spooled:
-            if column.role in ("id", "request", "position"):
-                self.repeats.add_column(log.spool.load(column))
         for column in sorted(log.schema.features, key=lambda column: column.role == "history"):
             self._add(column)
         if not self._encoders:
@@ -66,7 +61,6 @@ class Fitter:
         """The column's arrays go when this returns, before the next is loaded."""
         values = self._load(column)
         fields = self._fit_column(column, values)
-        self.repeats.add_column(values)
         if fields:
             self.leaks.add_column(column.name, values, fields)
         else:

@@ -1,19 +1,35 @@
 """Decides which rows are held out, and puts the log in the order of its parts."""
 
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.inference.guessing import guess_column
-from autoctr.data.inference.names import words_of
-from autoctr.data.prepared.clock import Clock, find_clock
+from autoctr.data.prepared.clock import ONE_MOMENT, Clock
+from autoctr.data.prepared.event_time import counters, counts_time, find_clock
 from autoctr.data.prepared.facts import PART_TITLES, SplitKind
-from autoctr.data.prepared.history_order import clock_of_history, given_history
+from autoctr.data.prepared.history_order import (
+    clock_of_history,
+    given_history,
+    grows_with_clicks,
+    likely_user,
+)
 from autoctr.data.prepared.log import PARTS, Log
-from autoctr.data.prepared.splitting import LEFT_OUT, cut_at_random, cut_by_time, is_usable
+from autoctr.data.prepared.overlap import Overlap, place_untimed
+from autoctr.data.prepared.rate_steps import objection_to_rate
+from autoctr.data.prepared.remarks import Remarks
+from autoctr.data.prepared.repeats import find_repeats
+from autoctr.data.prepared.splitting import (
+    LEFT_OUT,
+    cut_at_random,
+    cut_by_time,
+    is_usable,
+    usable_cut_by_time,
+)
 from autoctr.data.prepared.units import Units
 from autoctr.data.readers.parsing import Values, column_positions, parse_table, with_fields
 from autoctr.data.readers.table import Table
@@ -21,7 +37,6 @@ from autoctr.data.schema import Column, Split, find_column
 from autoctr.errors import InputError
 
 AT_RANDOM = "random"
-_COUNTS_TIME = "time ts timestamp date day week month year hour step period epoch"
 _GUESSING_ROWS = 10_000
 
 
@@ -33,40 +48,36 @@ class Method(NamedTuple):
 
 
 @dataclass
-class HoldOut:
+class HoldOut(Remarks):
     """Splits a log, and keeps what the user should be told of it."""
 
     log: Log
     tables: dict[str, Table]
+    joined: Collection[str]
+    """The columns that come from side tables."""
     seed: int
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
     _whole: Column | None = None
     """The column whose values are held out whole."""
+    _why_untimed: str | None = None
 
     def split(self, to_cut: list[str], *, may_change_roles: bool) -> Method:
         """Cut these parts from the training rows. Returns how the rows were split."""
         log = self.log
         self._choose_clock()
-        units = Units(log, self.notes, self._whole, self._is_by_time)
-        units.join_requests(may_change_roles)
-        if self._whole:
-            spooled = next((own for own in log.spooled if own.name == self._whole.name), self._whole)
-            units.join_values(self._whole, self.read(spooled))
-        self._check_given_parts(units.marker)
+        if not to_cut and log.schema.split.at:
+            raise InputError("the files are split already, so --split-at has nothing to cut")
+        marker = self._form_units(may_change_roles)
         if log.clock and log.rows.units is not None and not self._whole:
             log.clock = log.clock.by_unit(log.rows.units)
+        self._leave_out_immature()
         if log.rows.impressions is not None:
             self.notes.append(f"The {len(log.rows):,} rows count {log.rows.impressions.sum():,} impressions.")
             log.expand_counts()
         _require_both_classes(log, log.parts == 0, "the data")
-        if not to_cut:
-            if log.schema.split.at or log.schema.split.gap:
-                raise InputError(
-                    "the files are split already, so --split-at and --split-gap have nothing to cut"
-                )
-            return self._apply(np.zeros(0, np.int8), to_cut, Method("given", "as given"))
-        return self._apply(*self._cut(to_cut))
+        self._check_rates()
+        cut, method = self._cut(len(to_cut), marker) if to_cut else (None, Method("given", "as given"))
+        self._apply(cut, to_cut, method)
+        return method
 
     @property
     def _is_by_time(self) -> bool:
@@ -83,8 +94,10 @@ class HoldOut:
                 raise InputError(f"{column.name!r} is the label, so the rows cannot be split by it")
             log.clock = self._as_clock(column)
             self._whole = None if log.clock else column
-        log.clock = log.clock or find_clock(log.schema, log.spool)
-        if (split.at or split.gap) and not self._is_by_time:
+        if log.clock is None:
+            log.clock, self._why_untimed = find_clock(log, self.joined)
+        log.clock = log.clock or next(counters(log, self._as_clock), None)
+        if (split.at and not self._is_by_time) or (split.gap and not log.clock):
             raise InputError(
                 "--split-at and --split-gap need a split by time; name its column with --split-by"
             )
@@ -98,7 +111,7 @@ class HoldOut:
         guess = guess_column(column.name, cells, table, None)
         if guess.role == "time":
             return Clock(guess, np.asarray(self.read(guess)))
-        if set(words_of(column.name)).isdisjoint(_COUNTS_TIME.split()) and not self.log.schema.split.at:
+        if not counts_time(column.name) and not self.log.schema.split.at:
             return None
         number = Column(name=column.name, role="number")
         try:
@@ -116,106 +129,171 @@ class HoldOut:
         values = np.concatenate([np.asarray(batch[column.name]) for batch in batches])
         return values if self.log.spool.order is None else values[self.log.spool.order]
 
-    def _check_given_parts(self, marker: str | None) -> None:
-        """Warn where the user's own files cut through units, or are not in the order of time."""
+    def _form_units(self, may_change_roles: bool) -> str | None:
+        """Tie together the rows that no cut may part. Returns the words for what marks requests."""
         log = self.log
-        is_held_out = log.parts > 0
-        if not is_held_out.any():
-            return
-        if marker and log.rows.units is not None:
-            by_unit = pd.Series(log.parts).groupby(log.rows.units)
-            if n_cut := int((by_unit.min() != by_unit.max()).sum()):
-                what = "values" if self._whole else "requests"
-                self.warnings.append(
-                    f"The files cut through {n_cut:,} {what} ({marker}). Held-out rows then have kin "
-                    "among the training rows, as new traffic will not. Give one file, and autoctr splits it."
-                )
-        if self._is_by_time and log.clock:
-            name = log.clock.column.name
-            times = log.clock.times
-            n_early = 0
-            for part in (1, 2):
-                latest_before = np.nanmax(times[log.parts < part], initial=-np.inf)
-                n_early += int(np.sum(times[log.parts == part] < latest_before))
-            if n_early:
-                self.warnings.append(
-                    f"{n_early:,} of the {is_held_out.sum():,} held-out rows have an earlier {name!r} than "
-                    "rows of a file before theirs, so later traffic may give lower scores."
-                )
+        repeats = find_repeats(log)
+        if repeats and may_change_roles:
+            for column in repeats.ids:
+                if column.role == "category" and column.guessed:
+                    log.change(column.replace(role="id", reason="a different value in every row but repeats"))
+        units = Units(log, self.notes, self._whole, self._is_by_time, repeats)
+        units.join_requests(may_change_roles)
+        if self._whole:
+            spooled = next((own for own in log.spooled if own.name == self._whole.name), self._whole)
+            units.join_values(self._whole, self.read(spooled))
+        self._warn_of_older_rows()
+        overlap = Overlap(log, self)
+        if units.marker:
+            overlap.add_torn_units(
+                units.marker, "values" if self._whole else "requests", is_sure=units.is_named
+            )
+        if repeats:
+            overlap.add_copies(repeats)
+            if not self._whole:
+                units.join_repeats(repeats.originals)
+        overlap.leave_out()
+        return units.marker
 
-    def _cut(self, to_cut: list[str]) -> tuple[Array, list[str], Method]:
+    def _warn_of_older_rows(self) -> None:
         log = self.log
-        split = log.schema.split
+        if not (self._is_by_time and log.clock and log.parts.any()):
+            return
+        times = log.clock.times
+        n_early = 0
+        for part in (1, 2):
+            latest_before = np.nanmax(times[log.parts < part], initial=-np.inf)
+            n_early += int(np.sum(times[log.parts == part] < latest_before))
+        if n_early:
+            self.warnings.append(
+                f"{n_early:,} of the {np.count_nonzero(log.parts):,} held-out rows have an earlier "
+                f"{log.clock.column.name!r} than rows of a file before theirs, so later traffic may give "
+                "lower scores."
+            )
+
+    def _leave_out_immature(self) -> None:
+        """The labels of the newest rows may not have arrived, and must neither calibrate nor test."""
+        log = self.log
+        gap = log.schema.split.gap
+        if log.clock is None or gap is None:
+            return
+        is_immature = log.clock.times > log.clock.span[1] - log.clock.length_of(gap)
+        for part in np.unique(log.parts):
+            if is_immature[log.parts == part].all():
+                advice = "give all rows as one file" if part else "pass a shorter one"
+                raise InputError(f"the gap of {gap} leaves no {PART_TITLES[part]} rows; {advice}")
+        self.notes.append(f"The {log.leave_out(is_immature):,} rows of the last {gap} are not used.")
+
+    def _check_rates(self) -> None:
+        log = self.log
+        if log.clock is None or log.schema.trust_rate:
+            return
+        gap = log.clock.length_of(log.schema.split.gap)
+        for label, rows in zip(log.schema.labels, log.rows.by_label, strict=True):
+            self.objections += filter(None, [objection_to_rate(label.name, rows, log.clock, gap)])
+
+    def _cut(self, n_cuts: int, marker: str | None) -> tuple[Array, Method]:
+        log = self.log
         is_training = log.parts == 0
         rows = log.rows[is_training]
-        why = ""
         if self._whole and rows.units is not None:
-            if len(np.unique(rows.units)) <= len(to_cut):
+            if len(np.unique(rows.units)) <= n_cuts:
                 raise InputError(
                     f"{self._whole.name!r} has too few values to hold some out; split by another"
                 )
-            return (
-                cut_at_random(rows, len(to_cut), self.seed),
-                to_cut,
-                Method("column", f"by {self._whole.name}"),
-            )
+            return cut_at_random(rows, n_cuts, self.seed), Method("column", f"by {self._whole.name}")
+        why = None if log.schema.split.by else self._why_untimed
         if self._is_by_time and log.clock:
-            name = log.clock.column.name
-            parts = cut_by_time(log.clock.at(is_training), len(to_cut), split)
-            is_asked_for = split != Split()
-            if parts is not None and (is_asked_for or is_usable(parts, rows.clicks, len(to_cut))):
-                self._note_time_split(log.clock, parts)
-                return parts, to_cut, Method("time", f"by time ({name})")
-            if is_asked_for:
+            clock = log.clock.at(is_training)
+            if cut := self._cut_by_time(clock, rows, n_cuts):
+                return cut
+            why = self._explain_no_cut(clock, rows)
+        if (history := given_history(log)) and (cut := self._cut_by_history(history, rows, n_cuts)):
+            return cut
+        words = f"at random ({why})" if why else "at random, by request" if marker else "at random"
+        return cut_at_random(rows, n_cuts, self.seed), Method("random", words)
+
+    def _cut_by_time(self, clock: Clock, rows: Rows, n_cuts: int) -> tuple[Array, Method] | None:
+        split = self.log.schema.split
+        name = clock.column.name
+        words = f"by time ({name})"
+        parts = None if split.at else usable_cut_by_time(clock, n_cuts, split, rows)
+        if parts is None and n_cuts > 1 and not split.at:
+            parts = self._cut_test_by_time(clock, rows)
+            words += "" if parts is None else ", with validation rows from the training rows' times"
+        if parts is None and (split.by or split.at):
+            parts = cut_by_time(clock, n_cuts, split)
+            if parts is None:
                 raise InputError(f"{name!r} has too few distinct times before the cuts to fill every part")
-            why = f" ({name} has too few distinct times)"
-        elif not split.by and log.schema.with_role("time"):
-            why = f" ({log.schema.with_role('time')[0].name} has missing times, or is not the event's own)"
-        if history := given_history(log):
-            parts = self._cut_by_history(history, len(to_cut))
-            if parts is not None:
-                return (
-                    parts,
-                    to_cut,
-                    Method("history", f"by each user's latest rows (the longest {history.name})"),
-                )
-            self.warnings.append(
-                f"The split is random, so if {history.name!r} grows with each click, training rows hold "
-                "held-out clicks and the scores are too good. Pass --split-by with a time or the user."
-            )
-        if not why and rows.units is not None and rows.impressions is None:
-            why = ", by request"
-        return cut_at_random(rows, len(to_cut), self.seed), to_cut, Method("random", f"at random{why}")
-
-    def _cut_by_history(self, history: Column, n_cuts: int) -> Array | None:
-        log = self.log
-        clock = None if log.schema.split.by else clock_of_history(log, history, self.seed)
-        if clock is None:
+        if parts is None:
             return None
-        is_training = log.parts == 0
-        parts = cut_by_time(clock.at(is_training), n_cuts, Split())
-        return parts if parts is not None and is_usable(parts, log.rows.clicks[is_training], n_cuts) else None
-
-    def _note_time_split(self, clock: Clock, parts: Array) -> None:
-        schema = self.log.schema
-        others = [column.name for column in schema.with_role("time") if column.name != clock.column.name]
-        if others and not schema.split.by:
+        others = [column.name for column in self.log.schema.with_role("time") if column.name != name]
+        if others and not split.by:
             self.notes.append(
-                f"{clock.column.name!r} is taken as the time of the event, and not {others[0]!r}. "
+                f"{name!r} is taken as the time of the event, and not {others[0]!r}. "
                 "--split-by chooses another."
             )
-        if n_untimed := np.count_nonzero(np.isnan(clock.times)):
-            self.notes.append(f"{n_untimed:,} rows have no {clock.column.name!r}, and are used for training.")
         if n_left_out := np.count_nonzero(parts == LEFT_OUT):
             self.notes.append(
-                f"{n_left_out:,} rows fall in the gap of {schema.split.gap} before a cut, and are not used."
+                f"{n_left_out:,} rows fall in the gap of {split.gap} before a cut, and are not used."
             )
+        return parts, Method("time", words)
 
-    def _apply(self, cut: Array, to_cut: list[str], method: Method) -> Method:
+    def _cut_test_by_time(self, clock: Clock, rows: Rows) -> Array | None:
+        """Where the times allow only one cut, it is the test rows that must be the newest."""
+        parts = usable_cut_by_time(clock, 1, Split(), rows)
+        if parts is None:
+            return None
+        is_older = parts == 0
+        parts[~is_older] = 2
+        parts[is_older] = cut_at_random(rows[is_older], 1, self.seed)
+        return parts if is_usable(parts, rows, 2) else None
+
+    def _explain_no_cut(self, clock: Clock, rows: Rows) -> str:
+        """Returns why the times cannot be cut, and objects unless they are all but one moment."""
+        name = clock.column.name
+        if clock.column.role == "time" and np.nanmax(clock.times) - np.nanmin(clock.times) < ONE_MOMENT:
+            return f"{name} spans less than a minute"
+        alternating = Rows((), np.arange(len(rows), dtype=np.uint8) % 2)
+        if usable_cut_by_time(clock, 1, Split(), alternating) is None:
+            why = f"nearly all rows have the same {name}"
+        else:
+            why = f"every cut by {name} leaves a part with one value of {self.log.schema.label.name}"
+        self.objections.append(
+            f"The newest rows cannot be held out: {why}.\n"
+            "  Give more rows or, to shuffle these and get a score that later rows may not reach: "
+            f"--split-by {AT_RANDOM}"
+        )
+        return why
+
+    def _cut_by_history(self, history: Column, rows: Rows, n_cuts: int) -> tuple[Array, Method] | None:
         log = self.log
-        if to_cut:
+        clock = None if log.schema.split.by else clock_of_history(log, history, self.seed)
+        parts = clock and cut_by_time(clock.at(log.parts == 0), n_cuts, Split())
+        if parts is not None and is_usable(parts, rows, n_cuts):
+            return parts, Method("history", f"by each user's latest rows (the longest {history.name})")
+        if grows_with_clicks(log, history):
+            harm = (
+                f"{history.name!r} grows with each click, so under a random split training rows hold "
+                "held-out clicks, and the scores are too good."
+            )
+            if log.schema.split.by:
+                self.warnings.append(harm)
+            else:
+                user = likely_user(log, history)
+                self.objections.append(
+                    f"{harm}\n  Name the time, or else the user: --split-by {shlex.quote(user)}\n"
+                    f"  To shuffle all the same: --split-by {AT_RANDOM}"
+                )
+        return None
+
+    def _apply(self, cut: Array | None, to_cut: list[str], method: Method) -> None:
+        log = self.log
+        if cut is not None:
             places = np.array([0, *map(PARTS.index, to_cut), LEFT_OUT], np.int8)
             log.parts[log.parts == 0] = places[cut]
+        if method.kind == "time":
+            place_untimed(log, self)
         for part in {*self.tables, *to_cut}:
             if not (log.parts == PARTS.index(part)).any():
                 raise InputError(f"the split {method.words} leaves no {PART_TITLES[PARTS.index(part)]} rows")
@@ -223,7 +301,6 @@ class HoldOut:
         log.reorder(order[np.count_nonzero(log.parts == LEFT_OUT) :])
         for part in np.unique(log.parts):
             _require_both_classes(log, log.parts == part, f"the {PART_TITLES[part]} rows")
-        return method
 
 
 def _require_both_classes(log: Log, is_counted: Array, where: str) -> None:

@@ -1,15 +1,19 @@
 """Finds columns that serving will not have: the label in disguise, or another outcome of the event."""
 
+import math
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from autoctr.data.arrays import SIGNALS, Array, FieldRows, Ragged, Rows, rate_signals
 from autoctr.data.inference.names import words_of
 from autoctr.data.prepared.requests import keys_of
 from autoctr.data.readers.parsing import Values
 from autoctr.data.sampling import sampled_rows
+from autoctr.data.schema import Schema
 from autoctr.data.values.keys import MISSING_KEY
 from autoctr.tasks.ranking import auc
 
@@ -17,15 +21,57 @@ _MAX_ROWS = 500_000
 _MIN_CLASS_ROWS = 10
 _LEAK_AUC = 0.98
 _LEAK_AUC_OF_NUMBER = 0.9
+_CERTAIN_AUC_IF_SUSPECT = 0.9
+_PURE_SHARE = 0.98
+_MIN_PURE_ROWS = 20
 _FEW_VALUES = 12
 _ODDS_RATIO = 20
 _ODDS_RATIO_IF_NAMED = 3
 _AUC_IF_NAMED = 0.7
 _OUTCOME_WORDS = (
     "like liked convert converted conversion purchase purchased bought ordered cart dwell watch watched play "
-    "played revenue shared comment commented follow followed forward installed subscribed bounce skip skipped"
+    "played revenue shared comment commented follow followed forward installed subscribed bounce skip "
+    "skipped click clicked"
 )
-_PAST_WORDS = "avg mean past prev previous prior last hist history total rate ratio count cnt num user item"
+_PAST_WORDS = (
+    "avg mean past prev previous prior last hist history total rate ratio count cnt num user item max"
+)
+
+
+@dataclass(frozen=True)
+class Leak:
+    column: str
+    cause: str
+    is_certain: bool
+    """Whether it is so unlikely to be honest that a search must not train on it unasked."""
+
+    @property
+    def drop(self) -> str:
+        return f"--drop {shlex.quote(self.column)}"
+
+    @property
+    def warning(self) -> str:
+        return f"Possible leak: {self.cause}. If it is not known when you predict, pass: {self.drop}"
+
+
+def objection_to_leaks(leaks: Sequence[Leak], schema: Schema, *, is_refit: bool) -> str:
+    roles = " ".join(
+        f"--role {shlex.quote(f'{leak.column}={schema.named(leak.column).role}')}" for leak in leaks
+    )
+    it, it_is = ("it", "it is") if len(leaks) == 1 else ("them", "they are")
+    how = "mend the rows or search again with" if is_refit else "pass"
+    return (
+        "".join(f"Leak: {leak.cause}.\n" for leak in leaks)
+        + f"  To leave {it} out, {how}: {' '.join(leak.drop for leak in leaks)}\n"
+        + f"  If {it_is} known when you predict, {'search again with' if is_refit else 'pass'}: {roles}"
+    )
+
+
+def is_named_outcome(name: str, more_words: str = "") -> bool:
+    words = set(words_of(name))
+    return not words.isdisjoint(f"{_OUTCOME_WORDS} {more_words}".split()) and words.isdisjoint(
+        _PAST_WORDS.split()
+    )
 
 
 class Leaks:
@@ -46,18 +92,8 @@ class Leaks:
             judge.add_column(name, values, fields)
 
     @property
-    def warnings(self) -> list[str]:
-        causes: dict[str, str] = {}
-        for judge in self._judges:
-            causes |= {name: cause for name, cause in judge.causes.items() if name not in causes}
-        drops = {name: f"--drop {shlex.quote(name)}" for name in causes}
-        warnings = [
-            f"Possible leak: {cause}. If it is not known when you predict, pass: {drops[name]}"
-            for name, cause in causes.items()
-        ]
-        if len(drops) > 1:
-            warnings.append(f"To leave out all {len(drops)} of these columns: {' '.join(drops.values())}")
-        return warnings
+    def found(self) -> list[Leak]:
+        return [leak for judge in self._judges for leak in judge.leaks]
 
 
 class _Judge:
@@ -69,7 +105,7 @@ class _Judge:
         self._rows = train[self._places]
         self._signal = signal
         self._title = title
-        self.causes: dict[str, str] = {}
+        self.leaks: list[Leak] = []
         self.column_aucs: dict[str, float] = {}
 
     def add_column(self, name: str, values: Values, fields: Sequence[FieldRows]) -> None:
@@ -82,23 +118,33 @@ class _Judge:
             areas.append(0.5 + abs(auc(labels, np.nan_to_num(values), self._rows.weights) - 0.5))
         best = max([0.5, *areas])
         self.column_aucs[name] = best
-        if min(labels.sum(), len(labels) - labels.sum()) < _MIN_CLASS_ROWS:
+        n_rarer = int(min(labels.sum(), len(labels) - labels.sum()))
+        if n_rarer < _MIN_CLASS_ROWS:
             return
         keys = keys_of(values)
-        words = set(words_of(name))
-        is_named = not words.isdisjoint(_OUTCOME_WORDS.split()) and words.isdisjoint(_PAST_WORDS.split())
+        is_named = is_named_outcome(name)
         is_missing = keys == MISSING_KEY
-        if is_missing.any() and abs(auc(labels, is_missing) - 0.5) >= _LEAK_AUC - 0.5:
-            self.causes[name] = f"whether column {name!r} is missing predicts {self._title} almost perfectly"
-        elif best >= (_LEAK_AUC_OF_NUMBER if is_number else _LEAK_AUC) or (
-            is_named and best >= _AUC_IF_NAMED
+        by_absence = 0.5 + abs(auc(labels, is_missing) - 0.5) if is_missing.any() else 0.5
+        # No honest flag, and no honest column with such a name, comes as close as an age or a score may.
+        is_suspect = is_named or len(pd.unique(keys)) == 2
+        is_certain = _at_least(best, n_rarer) >= (_CERTAIN_AUC_IF_SUSPECT if is_suspect else _LEAK_AUC)
+        if _at_least(by_absence, n_rarer) >= _CERTAIN_AUC_IF_SUSPECT:
+            cause = f"whether column {name!r} is missing predicts {self._title} almost perfectly"
+            self.leaks.append(Leak(name, cause, is_certain=True))
+            return
+        if (
+            is_certain
+            or best >= (_LEAK_AUC_OF_NUMBER if is_number else _LEAK_AUC)
+            or (is_named and best >= _AUC_IF_NAMED)
         ):
-            self.causes[name] = f"column {name!r} alone predicts {self._title} with an AUC of {best:.3f}"
-        elif marked := self._telling_rows(keys, values if is_number else None, is_named):
-            self.causes[name] = f"column {name!r} looks like another outcome of the same event: {marked}"
+            cause = f"column {name!r} alone predicts {self._title} with an AUC of {best:.3f}"
+            self.leaks.append(Leak(name, cause, is_certain))
+        self.leaks += self._other_outcomes(name, keys, values if is_number else None, is_named)
 
-    def _telling_rows(self, keys: Array, numbers: Values | None, is_named: bool) -> str | None:
-        """A description of rows that the column marks, and that are nearly all clicks or have none."""
+    def _other_outcomes(
+        self, name: str, keys: Array, numbers: Values | None, is_named: bool
+    ) -> Iterator[Leak]:
+        """A leak for each set of rows that the column marks, and that are nearly all clicks or have none."""
         is_click = self._rows.clicks == 1
         for where, is_marked, is_flag in _markings(keys, numbers):
             n_marked = np.count_nonzero(is_marked)
@@ -119,11 +165,20 @@ class _Judge:
             rules_click_out = is_flag and n_clicks == 0
             if is_sure and is_large and (implies_click or rules_click_out or (is_named and is_flag)):
                 whose = "" if self._title == "the label" else f"by {self._title}, "
-                return (
-                    f"{whose}{share:.1%} of the {n_marked:,} rows {where} {self._rows.task.marked}, against "
+                cause = (
+                    f"column {name!r} looks like another outcome of the same event: {whose}{share:.1%} "
+                    f"of the {n_marked:,} rows {where} {self._rows.task.marked}, against "
                     f"{n_other_clicks / (len(keys) - n_marked):.1%} of the others"
                 )
-        return None
+                # Honest categories have pure values, as no child was married. A flag that is pure is rarer.
+                is_pure = is_flag and share >= _PURE_SHARE and n_marked >= _MIN_PURE_ROWS
+                is_stark = abs(log_odds_ratio) >= np.log(_ODDS_RATIO)
+                yield Leak(name, cause, is_certain=bool(is_stark and (is_pure or is_named)))
+
+
+def _at_least(area: float, n_rarer: int) -> float:
+    """An AUC less two standard errors, after Hanley and McNeil for a class that is much the rarer."""
+    return area - 2 * math.sqrt(max(0, area / (2 - area) - area**2) / n_rarer)
 
 
 def _markings(keys: Array, numbers: Values | None) -> Iterator[tuple[str, Array, bool]]:

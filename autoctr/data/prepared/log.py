@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,11 @@ import pyarrow as pa
 
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.encoding.outcomes import expand, label_arrays, parse_labelled
-from autoctr.data.inference.checking import GuessCheck, checked
+from autoctr.data.inference.checking import GuessCheck, checked, without_wrong_guess
 from autoctr.data.prepared.clock import Clock
+from autoctr.data.prepared.determinants import Determinants
 from autoctr.data.prepared.spool import Spool
-from autoctr.data.readers.parsing import column_positions, with_fields
+from autoctr.data.readers.parsing import MisfitError, column_positions, with_fields
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role, Schema
 from autoctr.errors import InputError
@@ -39,6 +41,16 @@ class Log:
         self.rows = self.rows[order]
         self.parts = self.parts[order]
         self.clock = self.clock and self.clock.at(order)
+
+    def leave_out(self, is_left_out: Array) -> int:
+        """Returns how many rows went."""
+        if n_rows := int(np.count_nonzero(is_left_out)):
+            self.reorder(np.flatnonzero(~is_left_out))
+        return n_rows
+
+    @cached_property
+    def determinants(self) -> Determinants:
+        return Determinants(self.spooled, self.spool)
 
     def expand_counts(self) -> None:
         """Give each row one label, where rows count clicks and impressions."""
@@ -71,7 +83,16 @@ class Log:
 
 
 def read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_guesses: bool) -> Log:
-    """Read every table once, into a spool in `folder`."""
+    """Read every table into a spool in `folder`: once, unless a guess proves wrong."""
+    try:
+        return _read_log(tables, schema, folder, checks_guesses=checks_guesses)
+    except MisfitError as misfit:
+        if not checks_guesses:
+            raise
+        return read_log(tables, without_wrong_guess(schema, misfit), folder, checks_guesses=True)
+
+
+def _read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_guesses: bool) -> Log:
     spool = Spool(folder)
     columns = _columns_to_read(tables, schema)
     check = GuessCheck(tables["train"], schema) if checks_guesses else None
@@ -85,7 +106,7 @@ def read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_g
         if not sizes[part]:
             raise InputError(f"{table.title} is empty: it has no rows")
         if check and part == "train" and (revised := check.revised_schema()) is not None:
-            return read_log(tables, revised, folder, checks_guesses=False)
+            return _read_log(tables, revised, folder, checks_guesses=False)
 
     parts = np.repeat(np.arange(len(PARTS), dtype=np.int8), list(sizes.values()))
     log = Log(schema, spool, columns, _labelled_rows(schema, spool), parts)

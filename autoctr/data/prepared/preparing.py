@@ -32,11 +32,14 @@ from autoctr.data.prepared.folder import (
 from autoctr.data.prepared.following import fit_timeline, with_past
 from autoctr.data.prepared.holding_out import HoldOut
 from autoctr.data.prepared.joins import carried, notes_on_joins
+from autoctr.data.prepared.label_means import find_label_means
 from autoctr.data.prepared.labelling import find_funnels, notes_on_labels, require_all_labels, settle_units
+from autoctr.data.prepared.leaks import Leak, objection_to_leaks
 from autoctr.data.prepared.log import PARTS, Log, correct_row_ids, read_log
 from autoctr.data.prepared.positions import position_offsets
 from autoctr.data.prepared.requests import doubt_of_lasting
 from autoctr.data.prepared.screening import screen_columns
+from autoctr.data.prepared.sentinels import objections_to_sentinels
 from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import Table
 from autoctr.data.readers.vectors import source_name
@@ -114,7 +117,10 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         correct_row_ids(log)
         settle_units(log)  # For the split alone, since it counts rows that may yet be held out.
 
-    hold_out = HoldOut(log, tables, seed, notes)
+    sentinels = [] if schema.trust_rate else objections_to_sentinels(log, tables)
+    label_means = find_label_means(log)
+    joined = [name for side in source.sides for name in side.names]
+    hold_out = HoldOut(log, tables, joined, seed, notes=notes, objections=sentinels)
     to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in tables]
     method = hold_out.split(to_cut, may_change_roles=layout is None)
     n_train, n_valid, n_test = log.sizes
@@ -158,9 +164,9 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
 
     parts = describe_parts(log, encoder.first(len(fields)), fields)
     ranked_within = log.schema.single("group") or log.schema.single("request")
-    repeats = None if schema.single("impressions") else fitter.repeats.warning(n_train)
-    is_cut_by_rows = method.kind == "random" and log.rows.units is None
-    doubts = _doubts_of_lasting(encoder, fitter.leaks.column_aucs) if is_cut_by_rows else []
+    leaks = _report_leaks([*label_means, *fitter.leaks.found], hold_out, is_refit=layout is not None)
+    if method.kind == "random" and log.rows.units is None:
+        _report_sessions(encoder, fitter.leaks.column_aucs, hold_out, is_refit=layout is not None)
     facts = DataFacts(
         n_train=n_train,
         n_valid=n_valid,
@@ -175,7 +181,9 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,
         column_aucs=fitter.leaks.column_aucs,
         notes=notes,
-        warnings=[*fitter.leaks.warnings, *hold_out.warnings, *filter(None, [repeats, *doubts])],
+        warnings=hold_out.warnings,
+        objections=hold_out.objections,
+        leaks=leaks,
     )
     shutil.rmtree(log.spool.folder)
     (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
@@ -190,12 +198,29 @@ def _save_for_refit(log: Log, layout: Layout, folder: Path) -> None:
         layout.encoder.save(folder / EARLIER)
 
 
-def _doubts_of_lasting(encoder: Encoder, aucs: dict[str, float]) -> list[str | None]:
-    return [
-        doubt_of_lasting(encoder.schema.named(own.field.column), own.vocabulary.counts, aucs[own.field.name])
-        for own in encoder.fields
-        if own.field.kind == "category"
-    ]
+def _report_leaks(found: list[Leak], hold_out: HoldOut, *, is_refit: bool) -> list[str]:
+    """Object to the certain leaks whose role the user has not settled, and return their names."""
+    schema = hold_out.log.schema
+    certain = []
+    for column in schema.features:
+        leaks = [leak for leak in found if leak.column == column.name]
+        if surest := max(leaks, key=lambda leak: leak.is_certain, default=None):
+            if surest.is_certain and column.guessed:
+                certain.append(surest)
+            else:
+                hold_out.warnings.append(surest.warning)
+    if certain:
+        hold_out.objections.insert(0, objection_to_leaks(certain, schema, is_refit=is_refit))
+    return [leak.column for leak in certain]
+
+
+def _report_sessions(encoder: Encoder, aucs: dict[str, float], hold_out: HoldOut, *, is_refit: bool) -> None:
+    for own in encoder.fields:
+        if own.field.kind == "category":
+            column = encoder.schema.named(own.field.column)
+            if doubt := doubt_of_lasting(column, own.vocabulary.counts, aucs[own.field.name]):
+                question, is_decisive = doubt
+                (hold_out.objections if is_decisive and not is_refit else hold_out.warnings).append(question)
 
 
 def _examples(table: Table, schema: Schema) -> pa.Table:

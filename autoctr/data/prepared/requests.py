@@ -11,7 +11,7 @@ import pandas as pd
 
 from autoctr.data.arrays import Array, Ragged, Rows
 from autoctr.data.inference.names import words_of
-from autoctr.data.prepared.clock import Clock
+from autoctr.data.prepared.clock import ONE_MOMENT, Clock
 from autoctr.data.prepared.spool import Spool
 from autoctr.data.readers.parsing import Values
 from autoctr.data.schema import Column, name_key
@@ -21,9 +21,10 @@ _SAMPLE_ROWS = 200_000
 MIN_REQUESTS = 30
 MAX_MEAN_SIZE = 300
 _NEARLY_ALL = 0.95
-_SECONDS_TOGETHER = 60
 _SURE_ERRORS = 5
 _TELLING_AUC = 0.65
+_DECISIVE_AUC = 0.75
+_MAX_SESSION_SIZE = 20
 _REQUEST_NAME = (
     r"(request|req|impression|imp|query|search|srch|auction|page_?view|pv|slate|session|visit)"
     r"_?(id|key|uuid|no|token)$"
@@ -31,7 +32,7 @@ _REQUEST_NAME = (
 )
 _LASTING_WORDS = (
     "user userid uid customer member visitor account device cookie ip item itemid ad adid product sku movie "
-    "video article campaign creative advertiser publisher site app shop store"
+    "video article campaign creative advertiser publisher site app shop store household"
 )
 
 
@@ -75,7 +76,7 @@ class _Sharing:
         chance = 1.0
         if times is not None:
             strangers = np.random.default_rng(0).permutation(times[rows])
-            chance = float(np.mean(np.abs(np.diff(strangers)) <= _SECONDS_TOGETHER))
+            chance = float(np.mean(np.abs(np.diff(strangers)) <= ONE_MOMENT))
         return cls(
             sizes=sizes[is_repeated],
             clicks=np.bincount(codes, labels[rows])[is_repeated],
@@ -108,20 +109,23 @@ def find_requests(
     return found[max(found)] if found else None
 
 
-def doubt_of_lasting(column: Column, counts: Array, auc: float) -> str | None:
-    """Return a warning if the column might mark sessions, which a random split would let the model memorise.
+def doubt_of_lasting(column: Column, counts: Array, auc: float) -> tuple[str, bool] | None:
+    """Ask whether the column marks sessions, which a random split would let the model memorise.
 
-    `counts` has the rows of each value. Lasting ids, unlike sessions, mostly have a long tail.
+    `counts` has the rows of each value. Lasting ids, unlike sessions, mostly have a long tail. Returns the
+    question, and whether so much of the score hangs on it that it must be answered first.
     """
     mean_size = counts.mean()
     is_even = len(counts) >= MIN_REQUESTS and 2 <= mean_size <= 50 and counts.max() <= 10 * mean_size
-    if auc < _TELLING_AUC or not is_even or is_named_lasting(column):
+    if auc < _TELLING_AUC or not is_even or is_named_lasting(column) or not column.guessed:
         return None
-    return (
-        f"Column {column.name!r} has an AUC of {auc:.3f}, with about {mean_size:.0f} rows for each value. If "
-        "its values will not come back, as a session's id does not, the scores are too good; then pass: "
-        f"--request {shlex.quote(column.name)}"
+    question = (
+        f"Column {column.name!r} has an AUC of {auc:.3f}, with about {mean_size:.0f} rows for each value, "
+        "so a random split lets a model learn them by heart.\n"
+        f"  If its values will not come back, as a session's do not: --request {shlex.quote(column.name)}\n"
+        f"  If they will, as a user's do: --role {shlex.quote(f'{column.name}=category')}"
     )
+    return question, bool(auc >= _DECISIVE_AUC and mean_size <= _MAX_SESSION_SIZE)
 
 
 def is_id(column: Column) -> bool:
@@ -159,7 +163,7 @@ def _evidence(column: Column, sharing: _Sharing, is_lasting: bool) -> str | None
     """Why the rows that share a value must have been shown together, if they must."""
     if sharing.seconds_apart is not None:
         is_time_fine = sharing.chance_of_same_time < (0.002 if is_lasting else 0.2)
-        if is_time_fine and np.mean(sharing.seconds_apart <= _SECONDS_TOGETHER) >= _NEARLY_ALL:
+        if is_time_fine and np.mean(sharing.seconds_apart <= ONE_MOMENT) >= _NEARLY_ALL:
             return "rows that share a value share their time"
         if np.mean(sharing.seconds_apart > 86_400) > 0.5:
             return None

@@ -4,6 +4,7 @@ A cut gives each row its part: 0 for training, then 1 and 2 for the held-out par
 """
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from autoctr.data.arrays import Array, Rows
@@ -11,44 +12,70 @@ from autoctr.data.prepared.clock import Clock
 from autoctr.data.schema import Split
 from autoctr.data.values.cells import CellError, to_numbers
 from autoctr.data.values.times import to_times
-from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 
 HELD_OUT_SHARE = 0.1
 LEFT_OUT = -1
+_MIN_HELD_OUT_SHARE = 0.03
+_MIN_TRAINING_SHARE = 0.3
+_MAX_GAP_SHARE = 0.3
 
 
-def cut_by_time(clock: Clock, n_cuts: int, split: Split) -> Array | None:
+def cut_by_time(clock: Clock, n_cuts: int, split: Split, labels: Array | None = None) -> Array | None:
     """Hold out the newest rows, or return None if there are too few distinct times.
 
     Equal times stay together, so a cut moves to the nearest change of time. A row with no time trains.
+    With `labels`, it moves on until its part has enough rows and two values of the label.
     """
     distinct, counts = np.unique(clock.times[~np.isnan(clock.times)], return_counts=True)
     if len(distinct) <= n_cuts:
         return None
     starts = _named_starts(clock, split, n_cuts, distinct)
-    gap = _gap_seconds(clock, split)
-    shares_before = (np.cumsum(counts) - counts) / counts.sum()
+    gap = clock.length_of(split.gap)
+    shares_before = np.append(0, np.cumsum(counts)) / counts.sum()
+    extremes = None if labels is None else pd.Series(labels).groupby(clock.times).agg(["min", "max"])
     while len(starts) < n_cuts:
         end = int(np.searchsorted(distinct, starts[0] - gap)) if starts else len(distinct)
-        first = n_cuts - len(starts)  # Each earlier part needs a time of its own.
-        if end <= first:
+        places = np.arange(n_cuts - len(starts), end)  # Each earlier part needs a time of its own.
+        shares = shares_before[end] - shares_before[places]
+        is_allowed = np.ones(len(places), bool)
+        if extremes is not None:
+            newest_first = extremes.iloc[places[::-1]]
+            varies = (newest_first["min"].cummin() < newest_first["max"].cummax()).to_numpy()[::-1]
+            is_allowed = varies & (shares >= _MIN_HELD_OUT_SHARE)
+        if not is_allowed.any():
             return None
-        wanted = (shares_before[end] if starts else 1) - HELD_OUT_SHARE
-        starts.insert(0, distinct[first + np.abs(shares_before[first:end] - wanted).argmin()])
+        starts.insert(0, distinct[places[is_allowed][np.abs(shares[is_allowed] - HELD_OUT_SHARE).argmin()]])
     parts = np.searchsorted(starts, np.nan_to_num(clock.times, nan=-np.inf), side="right").astype(np.int8)
     for start in starts:
         parts[(start - gap <= clock.times) & (clock.times < start)] = LEFT_OUT
     return parts
 
 
-def is_usable(parts: Array, labels: Array, n_cuts: int) -> bool:
-    """Whether each held-out part is of about the right size, and every part has both classes."""
-    for part in range(n_cuts + 1):
-        own = labels[parts == part]
-        if not 0 < own.sum() < len(own):
-            return False
-        if part > 0 and not 0.3 <= len(own) / len(labels) / HELD_OUT_SHARE <= 2.5:
+def usable_cut_by_time(clock: Clock, n_cuts: int, split: Split, rows: Rows) -> Array | None:
+    """A cut whose parts are all large enough and can be scored. Gaps go if the log has no room for them."""
+    first = rows.by_label[0]
+    labels = first.labels if first.weights is None else np.where(first.weights > 0, first.labels, np.nan)
+    for settings in dict.fromkeys([split, split.replace(gap=None)]):
+        for needed in (None, labels):
+            parts = cut_by_time(clock, n_cuts, settings, needed)
+            if (
+                parts is not None
+                and np.mean(parts == LEFT_OUT) <= _MAX_GAP_SHARE
+                and is_usable(parts, rows, n_cuts)
+            ):
+                return parts
+    return None
+
+
+def is_usable(parts: Array, rows: Rows, n_cuts: int) -> bool:
+    """Whether each part has enough of the rows, and two values of the label."""
+    first = rows.by_label[0]
+    counted = Rows((), first.labels, first.weights)
+    shares = [_MIN_TRAINING_SHARE, *[_MIN_HELD_OUT_SHARE / 2] * n_cuts]  # Rows with no time count here.
+    for part, share in enumerate(shares):
+        members = counted[parts == part]
+        if len(members) < share * len(rows) or not rows.task.varies(members):
             return False
     return True
 
@@ -105,11 +132,3 @@ def _named_starts(clock: Clock, split: Split, n_cuts: int, distinct: Array) -> l
             "--split-at takes the start of the validation rows, then a later one for the test rows"
         )
     return starts.tolist()
-
-
-def _gap_seconds(clock: Clock, split: Split) -> float:
-    if split.gap is None:
-        return 0
-    if clock.column.role != "time":
-        raise InputError(f"--split-gap needs dates or times, and {clock.column.name!r} holds plain numbers")
-    return parse_duration(split.gap, "the gap")

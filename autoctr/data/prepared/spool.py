@@ -8,6 +8,7 @@ import numpy as np
 from autoctr.data.arrays import Array, Ragged
 from autoctr.data.readers.parsing import Values
 from autoctr.data.schema import Column
+from autoctr.data.values.keys import scramble
 
 
 class Spool:
@@ -45,6 +46,20 @@ class Spool:
     def array(self, column: Column) -> Array:
         values = np.fromfile(*self._files[column.name, "rows"])
         return values if self.order is None else values[self.order]
+
+    def sampled_rows(self, size: int) -> Array:
+        """Up to this many rows, drawn at random, in their order."""
+        n_rows = self.n_rows if self.order is None else len(self.order)
+        return np.sort(np.random.default_rng(0).choice(n_rows, min(size, n_rows), replace=False))
+
+    def take(self, column: Column, rows: Array) -> Array:
+        """Some rows of a column, without loading the others. A list gives one key for all its values."""
+        if column.holds_lists:
+            lists = self.load(column)[rows]
+            assert isinstance(lists, Ragged)
+            return lists.sums(scramble(lists.values))
+        values = np.memmap(*self._files[column.name, "rows"], mode="r")
+        return np.asarray(values[rows if self.order is None else self.order[rows]])
 
     def _append(self, name: str, part: str, array: Array) -> None:
         path, _ = self._files.setdefault((name, part), (self.folder / str(len(self._files)), array.dtype))

@@ -8,6 +8,7 @@ import pandas as pd
 from autoctr.data.arrays import Array
 from autoctr.data.prepared.implied_requests import find_implied_requests
 from autoctr.data.prepared.log import Log
+from autoctr.data.prepared.repeats import Repeats
 from autoctr.data.prepared.requests import find_requests, is_id, keys_of, units_of
 from autoctr.data.readers.parsing import Values
 from autoctr.data.schema import Column
@@ -28,6 +29,7 @@ class Units:
     whole: Column | None
     """The column whose values are held out whole."""
     is_by_time: bool
+    repeats: Repeats | None
     _implied_by: str | None = None
 
     @property
@@ -35,6 +37,11 @@ class Units:
         """The words for what marks the units, if the user would call them requests or values."""
         column = self.whole or self.log.schema.single("request")
         return repr(column.name) if column else self._implied_by
+
+    @property
+    def is_named(self) -> bool:
+        """Whether one column marks the units."""
+        return self._implied_by is None or self.whole is not None
 
     def join_requests(self, may_change_roles: bool) -> None:
         log = self.log
@@ -59,6 +66,7 @@ class Units:
         log = self.log
         inputs = log.schema.features
         sources = {name for history in log.schema.with_role("history") for name in (history.of, history.user)}
+        sources |= {column.name for column in self.repeats.ids} if self.repeats else set()
 
         def is_open(column: Column) -> bool:
             if column.name in sources or column.vectors or column.hash_buckets or column == self.whole:
@@ -92,6 +100,18 @@ class Units:
         self._implied_by = f"rows with the same {names}"
         keys = found.keys
         return cross_keys([keys, keys_of(log.clock.times)]) if log.clock and self.is_by_time else keys
+
+    def join_repeats(self, originals: Array) -> None:
+        """Put a repeated row in its original's unit. A request goes there only if all its rows repeat."""
+        units = self.log.rows.units
+        if units is None:
+            self.log.with_arrays(units=originals.astype(np.int32))
+            return
+        homes = np.arange(units.max() + 1, dtype=np.int32)
+        homes[units] = units[originals]
+        has_new_rows = np.unique(units[units[originals] == units])
+        homes[has_new_rows] = has_new_rows
+        self.log.with_arrays(units=homes[units])
 
     def join_values(self, column: Column, values: Values) -> None:
         """Make each value of the column a unit, in place of the requests that it holds."""

@@ -148,12 +148,17 @@ def test_with_no_time_each_users_longest_histories_are_held_out(tmp_path):
     assert known.groupby(["user", "length"])["part"].nunique().max() == 1
 
 
-@pytest.mark.parametrize(
-    ("columns", "split"), [({"userID": "who"}, {}), ({}, {"by": "random"})], ids=["no user", "asked for"]
-)
-def test_a_random_split_of_given_histories_is_warned_of(columns, split, tmp_path):
-    facts = prepare_data(
-        growing_histories().rename(columns=columns), tmp_path, given=Schema(split=split)
-    ).facts
-    assert facts.split.startswith("at random")
-    assert "if 'history' grows with each click" in facts.warnings[0]
+def test_growing_histories_with_no_known_user_stop_a_search_until_the_split_is_named(tmp_path):
+    frame = growing_histories().rename(columns={"userID": "who"})
+    (objection,) = prepare_data(frame, tmp_path).facts.objections
+    assert "--split-by who" in objection
+    by_user, shuffled = (
+        prepare_data(frame, tmp_path, given=Schema(split={"by": by})).facts for by in ("who", "random")
+    )
+    assert (by_user.split_kind, by_user.objections, by_user.warnings) == ("column", (), ())
+    assert (shuffled.objections, len(shuffled.warnings)) == ((), 1)
+
+
+def test_histories_that_do_not_grow_are_split_at_random(tmp_path):
+    facts = prepare_data(shop_log().drop(columns="user"), tmp_path).facts
+    assert (facts.split, facts.objections, facts.warnings) == ("at random", (), ())

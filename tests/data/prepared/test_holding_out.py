@@ -102,9 +102,14 @@ def test_no_input_of_a_real_table_is_taken_for_a_request(name, options, tmp_path
     assert prepare_data(frame, tmp_path, **options).encoder.schema.single("request") is None
 
 
-def test_files_that_cut_through_requests_or_run_back_in_time_are_warned_of(tmp_path):
+def test_a_request_that_the_files_cut_through_does_not_train(tmp_path):
     folder = write_splits(tmp_path / "cut", train=PAIRS.drop(range(0, 100, 2)), valid=PAIRS[:100:2])
-    assert "cut through 50 requests ('x7')" in prepare_data(folder, tmp_path).facts.warnings[0]
+    prepared = prepare_data(folder, tmp_path)
+    assert prepared.facts.sizes == (len(PAIRS) - 100, 50, 0)
+    assert_units_are_whole(prepared)
+
+
+def test_files_that_run_back_in_time_are_warned_of(tmp_path):
     late = DATED[DAYS >= 15]
     folder = write_splits(
         tmp_path / "early", train=DATED[DAYS < 15][7:], valid=pd.concat([late, DATED[DAYS < 14][:7]])
@@ -126,9 +131,9 @@ def test_cuts_at_named_dates_with_a_gap(tmp_path):
     assert [(part.first_time, part.last_time, part.n_rows) for part in facts.parts] == [
         ("2024-03-01", "2024-03-08", (DAYS < 8).sum()),
         ("2024-03-11", "2024-03-13", np.isin(DAYS, [10, 11, 12]).sum()),
-        ("2024-03-16", "2024-03-20", (DAYS >= 15).sum()),
+        ("2024-03-16", "2024-03-18", np.isin(DAYS, [15, 16, 17]).sum()),
     ]
-    assert facts.parts[2].click_rate == pytest.approx(DATED["click"][DAYS >= 15].mean())
+    assert facts.parts[2].click_rate == pytest.approx(DATED["click"][np.isin(DAYS, [15, 16, 17])].mean())
     assert split(DATED, tmp_path, at="2024-03-16").facts.parts[1].first_time == "2024-03-14"
 
 
@@ -151,7 +156,8 @@ def test_a_split_at_random_by_whole_values_or_by_a_count_of_days(tmp_path):
         (DATED, {"at": "soon"}, "cannot read 'soon'"),
         (DATED, {"at": ["2024-03-16", "2024-03-11"]}, "then a later one"),
         (DATED, {"at": ["2024-03-11", "2024-03-12"], "gap": "3d"}, "leaves no validation rows"),
-        (DATED, {"by": "site", "gap": "1d"}, "need a split by time"),
+        (DATED, {"by": "site", "at": "2024-03-11"}, "need a split by time"),
+        (DATED, {"gap": "30d"}, "leaves no training rows"),
         (DATED.assign(side=DAYS % 2), {"by": "side"}, "too few values"),
         (PAIRS, {"by": "ad"}, "a request's rows must stay together"),
     ],

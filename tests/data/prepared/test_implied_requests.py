@@ -53,11 +53,15 @@ def test_a_sorted_or_ordinary_log_has_no_requests(order, n_values, seed, tmp_pat
     assert prepared.rows.units is None
 
 
-def test_a_column_that_may_mark_sessions_is_named(tmp_path):
+def test_a_column_that_may_mark_sessions_stops_a_search(tmp_path):
     frame = visits(0, size=8)[["ad", "click"]].assign(c7=np.arange(N_REQUESTS).repeat(8))
     frame = frame.sample(frac=1, random_state=0)
-    assert "--request c7" in prepare_data(frame, tmp_path).facts.warnings[-1]
+    (objection,) = prepare_data(frame, tmp_path).facts.objections
+    assert "--request c7" in objection
+    assert "--role c7=category" in objection
+    for answer in ({"request": "c7"}, {"others": {"c7": "category"}}):
+        assert prepare_data(frame, tmp_path, **answer).facts.objections == ()
     as_users = prepare_data(frame.rename(columns={"c7": "user"}), tmp_path)
-    assert "--request" not in " ".join(as_users.facts.warnings)
+    assert as_users.facts.objections == as_users.facts.warnings == ()
     as_sessions = prepare_data(frame.rename(columns={"c7": "session_id"}), tmp_path)
     assert as_sessions.facts.ranked_within == "session_id"

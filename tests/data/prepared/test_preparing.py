@@ -32,11 +32,6 @@ def test_a_time_column_splits_by_time_and_keeps_ties_together(tmp_path):
     )
 
 
-def test_a_time_column_with_too_few_times_says_why_it_is_not_used(tmp_path):
-    frame = click_log(1000).assign(day=["2024-01-01", "2024-01-02"] * 500)
-    assert prepare_data(frame, tmp_path).facts.split.startswith("at random (day has")
-
-
 def test_given_splits_are_kept_and_only_training_rows_are_counted(tmp_path):
     valid = click_log(200, seed=1).assign(site="new")
     prepared = prepare_data(write_splits(tmp_path / "set", train=click_log(500), valid=valid), tmp_path)
