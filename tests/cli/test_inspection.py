@@ -17,10 +17,12 @@ def test_inspect_explains_each_column_and_writes_a_schema_that_it_takes_back(tmp
     assert "app dropped 1 0.0% constant in training rows ours" in text
     assert re.search(r"price number \d+ 10.0% fractions 0\.\d{3} 0.5 to 3\n", text)
     assert re.search(r"hour time 500 .* 2024-03-01 to 2024-03-21 19:00\n", text)
-    assert "leak: column '[bold]007'" in first
+    assert "A search will stop until this is settled:\nLeak: column '[bold]007'" in first
 
     schema = tmp_path / "schema.yaml"
     schema.write_text(schema.read_text().replace("name: ad\n  role: category", "name: ad\n  role: Number"))
     second = run("inspect", "log.csv", "--schema", schema, cwd=tmp_path).stdout
     changed = set(second.splitlines()) - set(first.splitlines())
-    assert [line.split()[:2] + line.split()[-3:] for line in changed] == [["ad", "number", "0", "to", "5"]]
+    assert ["ad", "number", "0", "to", "5"] in [line.split()[:2] + line.split()[-3:] for line in changed]
+    assert "will stop" not in second
+    assert re.search(r"\[bold\]007 +dropped", second)

@@ -1,5 +1,6 @@
 """When each row of a log happened."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -35,20 +36,20 @@ class Clock:
         return type(self)(self.column, firsts[units])
 
     def holds_out_later_rows(self, n_train: int) -> bool:
-        """Whether the rows after the first `n_train` all come at or after the last of those."""
-        if np.isnan(self.times[:n_train]).all():
+        """Whether the rows after the first `n_train` come at or after the last of those, strays aside."""
+        train, later = (type(self)(self.column, times) for times in np.split(self.times, [n_train]))
+        if np.isnan(train.times).all():
             return False
-        first = np.nanmin(self.times[:n_train])
-        last = np.nanmax(self.times[:n_train])
-        return bool(first < last <= np.nanmin(self.times[n_train:], initial=np.inf))
+        first, last = train.span
+        return first < last <= (np.inf if np.isnan(later.times).all() else later.span[0])
 
     @cached_property
     def span(self) -> tuple[float, float]:
         """The first and the last time, but for a few strays far outside, as from a device's wrong clock."""
         times = self.times[~np.isnan(self.times)]
-        low, high = np.quantile(
-            times[:: max(1, len(times) // _SAMPLE_ROWS)], [_STRAY_SHARE, 1 - _STRAY_SHARE]
-        )
+        sample = np.sort(times[:: max(1, len(times) // _SAMPLE_ROWS)])
+        n_strays = min(math.ceil(_STRAY_SHARE * len(sample)), len(sample) // 20)
+        low, high = sample[n_strays], sample[-1 - n_strays]
         reach = (high - low) / 10 or np.inf
         return float(times[times >= low - reach].min()), float(times[times <= high + reach].max())
 

@@ -16,7 +16,8 @@ from autoctr.data.prepared.requests import keys_of, units_of
 from autoctr.data.schema import Column, name_key
 from autoctr.data.values.keys import cross_keys
 
-_MIN_ROWS = 50
+_MIN_CLICKS = 50
+_MIN_GROWING_SHARE = 0.2
 _USER_NAME = re.compile(r"uid|(user|customer|member|visitor|account|reviewer)_?(id)?")
 
 
@@ -26,20 +27,19 @@ def given_history(log: Log) -> Column | None:
 
 
 def grows_with_clicks(log: Log, history: Column) -> bool:
-    """Whether clicked items turn up as the next event of other rows' histories, as unclicked ones do not."""
+    """Whether a row's last two events and its clicked item, in that order, end another row's history."""
     events = log.spool.load(history)
     assert isinstance(events, Ragged)
     ends = events.offsets[1:]
-    long_ends = ends[events.lengths > 1]
-    has_events = events.lengths > 0
-    steps = cross_keys([events.values[long_ends - 2], events.values[long_ends - 1]])
-    items = log.spool.array(log.schema.named(history.of))[has_events]
-    is_next = np.isin(cross_keys([events.values[ends[has_events] - 1], items]), steps)
-    clicks = log.rows.clicks[has_events] == 1
-    if min(np.count_nonzero(clicks), np.count_nonzero(~clicks)) < _MIN_ROWS:
+    endings = cross_keys([events.values[ends[events.lengths > 2] - back] for back in (3, 2, 1)])
+    clicked = np.flatnonzero((log.rows.clicks == 1) & (events.lengths > 1))
+    if len(clicked) < _MIN_CLICKS:
         return False
-    after_click, after_other = is_next[clicks].mean(), is_next[~clicks].mean()
-    return bool(after_click - after_other > 0.3 * (1 - after_other))
+    run = [events.values[ends[clicked] - back] for back in (2, 1)]
+    run.append(log.spool.take(log.schema.named(history.of), clicked))
+    # Items that merely go together are found as often backward.
+    forward, backward = (np.isin(cross_keys(own), endings).mean() for own in (run, run[::-1]))
+    return bool(forward - backward > _MIN_GROWING_SHARE)
 
 
 def likely_user(log: Log, history: Column) -> str:

@@ -43,8 +43,8 @@ def objection_to_rate(label: str, rows: Rows, clock: Clock, gap: float) -> str |
             f"{clock.describe_length(gap + n_periods * width)}\n  {advice}"
         )
     return (
-        f"From {when} on ({clock.column.name}), {what} is {after:.2%}, and before it was {before:.2%}. That is "
-        "far beyond its usual swing, and probabilities would take on the later level.\n"
+        f"From {when} on ({clock.column.name}), {what} is {after:.2%}, and before it was {before:.2%}. "
+        "That is far beyond its usual swing, and probabilities would take on the later level.\n"
         f"  {advice}\n  If the change is real: --trust-rate"
     )
 
@@ -106,7 +106,7 @@ class _Rates:
                 continue
             low, high = sorted((side.positives.sum() + 0.5) / side.size for side in (older, newer))
             # A short side's swing may be the step itself, as where ever fewer labels have arrived.
-            swing = max(side.swing() for side in (older, newer) if len(side) >= len(self) / 3)
+            swing = max(side.swing() for side in (older, newer) if len(side) >= len(self) / 4)
             if math.log(high / low) > max(math.log(_MIN_RATIO), _SWINGS * swing):
                 errors[start] = math.sqrt(max(0, 2 * (older.likelihood + newer.likelihood - self.likelihood)))
         surest = max(errors, key=errors.__getitem__, default=None)

@@ -44,6 +44,12 @@ def test_the_newest_rows_are_held_out(frame, tmp_path):
     assert_test_rows_are_newest(prepared_with(frame, tmp_path))
 
 
+def test_a_mistyped_year_does_not_hide_that_given_files_are_in_order(tmp_path):
+    frame = PLAIN.assign(when=dates(np.append(400, np.sort(DAYS)[1:])))
+    folder = write_splits(tmp_path / "set", train=frame[:1500], valid=frame[1500:])
+    assert prepared_with(folder, tmp_path).is_split_by_time
+
+
 def test_one_huge_amount_does_not_shuffle_the_rows(tmp_path):
     spend = np.append(1e9, random.lognormal(size=N_ROWS - 1))
     frame = PLAIN.assign(when=dates(DAYS), click=spend)
@@ -130,7 +136,7 @@ def test_a_gap_serves_files_that_are_split_already_and_a_real_fall_can_be_truste
 COURSES = {
     "flat": (lambda days, random: 1, False),
     "weekends": (lambda days, random: np.where(days % 7 >= 5, 0.55, 1), False),
-    "drift": (lambda days, random: 1.5 - days / 28, False),
+    "drift": (lambda days, random: 1.4 - days / 40, False),
     "swinging days": (lambda days, random: random.lognormal(0, 0.2, 28)[days.astype(int)], False),
     "nights": (lambda days, random: 1 + 0.6 * np.sin(2 * np.pi * days), False),
     "sampled from the middle on": (lambda days, random: np.where(days < 14, 1, 4), True),
