@@ -21,6 +21,7 @@ from autoctr.data.arrays import Array, Rows
 from autoctr.data.schema import ParseOptions
 from autoctr.data.sources.generators import news_log
 from autoctr.data.values.keys import cross_keys
+from autoctr.training.metrics import final_scores
 from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 from benchmarks.cache import OUT, measured, print_table
@@ -29,6 +30,8 @@ from benchmarks.window_peer import tuned_lightgbm, windowed
 BUDGET = 16
 DELAY = 600
 N_CANDIDATES = 500
+AGE_HOURS = (0, 6, 24, 168, 336)
+WEEK = pd.Timedelta(days=7)
 HOME = OUT / "freshness-home"
 
 
@@ -48,6 +51,10 @@ class Log:
     @property
     def test(self) -> pd.DataFrame:
         return self.rows[self.n_known :]
+
+    def labelled(self, frame: pd.DataFrame) -> Rows:
+        groups = pd.factorize(frame[self.request])[0] if self.request else None
+        return Rows((), frame["click"].to_numpy(np.uint8), groups=groups, units=groups)
 
     def windows(self, *columns: str) -> dict[str, Array]:
         keys = cross_keys([pd.factorize(self.rows[name])[0] for name in columns])
@@ -110,6 +117,11 @@ def live(log: Log) -> Array:
     return pd.read_parquet(output)["probability"].to_numpy()
 
 
+def stale(log: Log) -> Array:
+    """The live model, whose feed stops when the test rows begin."""
+    return autoctr.load(searched(log, "live")).predict(log.test)
+
+
 def previous_hour(log: Log) -> Array:
     return log.windows(log.item)["rate_3600"][log.n_known :]
 
@@ -125,6 +137,7 @@ def lightgbm_on_windows(log: Log) -> Array:
 
 CONTENDERS: dict[str, Callable[[Log], Array]] = {
     "live": live,
+    "live, with no outcomes": stale,
     "frozen": frozen,
     "refitted daily": refitted_daily,
     "the previous hour's click rate": previous_hour,
@@ -153,13 +166,33 @@ def speeds(log: Log) -> dict[str, Any]:
     return found
 
 
+def scores_by_age(log: Log) -> list[list[str]]:
+    """Each model is left alone after the validation rows. The last day is also moved a week on."""
+    last_day = log.test[log.test["time"] > log.test["time"].max() - pd.Timedelta(days=1)]
+    later = pd.concat([log.test, last_day.assign(time=last_day["time"] + WEEK)], ignore_index=True)
+    hours = (later["time"] - later["time"].min()).dt.total_seconds() / 3600
+    models = {kind: autoctr.load(searched(log, kind)) for kind in ("live", "frozen")}
+    lines = []
+    for ages, frame in later.groupby(pd.cut(hours, AGE_HOURS, right=False), observed=True):
+        for kind, model in models.items():
+            probabilities = model.predict(frame)
+            scores = final_scores(log.labelled(frame), logit(probabilities))
+            level = probabilities.mean() / frame["click"].mean()
+            figures = [f"{scores.group_auc or scores.auc:.4f}", f"{scores.logloss:.4f}", f"{level:.2f}"]
+            lines.append([f"{ages.left:.0f} to {ages.right:.0f}", kind, *figures])
+    return lines
+
+
+def logit(probabilities: Array) -> Array:
+    return np.log(probabilities) - np.log1p(-probabilities)
+
+
 def print_scores(log: Log) -> None:
-    groups = pd.factorize(log.test[log.request])[0] if log.request else None
-    rows = Rows((), log.test["click"].to_numpy(np.uint8), groups=groups, units=groups)
+    rows = log.labelled(log.test)
     contenders = []
     for name, run in CONTENDERS.items():
         probabilities = np.array(measured(f"freshness-{log.name}-{name}", lambda run=run: run(log).tolist()))
-        contenders.append(Contender(name, np.log(probabilities) - np.log1p(-probabilities)))
+        contenders.append(Contender(name, logit(probabilities)))
     lines = []
     for contender in contenders:
         duel = HeadToHead.of(rows, len(rows), contender, contenders[0], "logloss")
@@ -169,11 +202,17 @@ def print_scores(log: Log) -> None:
         ]
         lines.append([contender.name, *(f"{duel.old_scores[name]:.4f}" for name in names), *gains])
     print_table(log.name, ["", *names, "live's gain in AUC", "in log loss"], lines)
+    print_table(
+        f"{log.name}, with no outcomes",
+        ["Age in hours", "", "AUC, within any requests", "Log loss", "Predicted over observed"],
+        measured(f"freshness-{log.name}-ages", partial(scores_by_age, log)),
+    )
     print(measured(f"freshness-{log.name}-speeds", partial(speeds, log)))
 
 
 def main(names: list[str]) -> None:
     warnings.simplefilter("ignore", autoctr.DriftWarning)
+    warnings.simplefilter("ignore", autoctr.StaleWarning)
     # Searches from other code must not be resumed.
     measured("freshness-home", partial(shutil.rmtree, HOME, ignore_errors=True))
     os.environ["AUTOCTR_HOME"] = str(HOME)
