@@ -34,6 +34,10 @@ class StorageError(AutoCTRError):
     """A search could not read or write its files. It stops, and can be resumed."""
 
 
+class WorkerError(AutoCTRError):
+    """A search's workers died. It stops, and can be resumed."""
+
+
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likely one, or else the choices."""
     by_lower_case = {name.lower(): name for name in known}

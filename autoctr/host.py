@@ -8,8 +8,12 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import FrameType
+
+_STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 class _SavedState:
@@ -48,9 +52,42 @@ def leaving_host_alone() -> Iterator[None]:
     """Afterwards restore the random states, environment, warning filters, logging levels and handlers."""
     _saved.enter()
     try:
-        yield
+        with surfacing_stop_signals():
+            yield
     finally:
         _saved.leave()
+
+
+@contextmanager
+def surfacing_stop_signals() -> Iterator[None]:
+    """End the block with what a stop signal raised in it, whatever a library has made of that.
+
+    Numba turns it into a `SystemError`, and a callback from native code swallows it.
+    """
+    stops: list[BaseException] = []
+
+    def record(
+        handler: Callable[[int, FrameType | None], object], number: int, frame: FrameType | None
+    ) -> None:
+        try:
+            handler(number, frame)
+        except (KeyboardInterrupt, SystemExit) as stop:
+            stops.append(stop)
+            raise
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in _STOP_SIGNALS:
+                if callable(handler := signal.getsignal(number)):
+                    stack.callback(signal.signal, number, handler)
+                    signal.signal(number, partial(record, handler))
+        try:
+            yield
+        except Exception:
+            if not stops:
+                raise
+    if stops:
+        raise stops[0]
 
 
 @contextmanager

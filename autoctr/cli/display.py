@@ -28,7 +28,7 @@ from autoctr.cli.tables import (
     table,
 )
 from autoctr.durations import as_clock
-from autoctr.errors import StorageError
+from autoctr.errors import StorageError, WorkerError
 
 if TYPE_CHECKING:
     from autoctr.data.prepared.folder import Prepared
@@ -63,8 +63,8 @@ class Display(Observer):
 
     def opened(self, name: str, storage: str | None, deadline: float) -> None:
         self._deadline = deadline
-        interrupts.resume_command = shlex.join(
-            ["autoctr", "resume", name, *(["--storage", storage] if storage else [])]
+        interrupts.post_witness(
+            shlex.join(["autoctr", "resume", name, *(["--storage", storage] if storage else [])])
         )
 
     def prepared(self, data: "Prepared") -> None:
@@ -168,12 +168,14 @@ def displaying() -> Iterator[Display]:
         try:
             with live if console.is_terminal else nullcontext():
                 yield display
-        except StorageError as error:
+        except (StorageError, WorkerError) as error:
             if interrupts.resume_command:
                 error.add_note(
                     f"Nothing is lost. Once that is put right, go on with: {interrupts.resume_command}"
                 )
             raise
+        finally:
+            interrupts.dismiss_witness()
 
 
 @contextmanager

@@ -1,7 +1,8 @@
-"""Turns the signals that ask a command to stop into one orderly interruption."""
+"""Turns the signals that ask a command to stop into one orderly interruption, and reports a sudden end."""
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -20,6 +21,7 @@ class Interrupts:
         self.was_received = False
         self.resume_command: str | None = None
         self._stderr = 2
+        self._witness: subprocess.Popen[bytes] | None = None
 
     def listen(self) -> None:
         self._stderr = os.dup(2)  # The display points descriptor 2 elsewhere while it runs.
@@ -28,10 +30,27 @@ class Interrupts:
             if stop == signal.SIGINT or signal.getsignal(stop) != signal.SIG_IGN:
                 signal.signal(stop, self._on_signal)
 
+    def post_witness(self, resume_command: str) -> None:
+        """Start a process that speaks if this one dies. Ray ends its driver in silence if its node dies."""
+        self.resume_command = resume_command
+        words = (
+            "error: the search or its Ray was killed, perhaps for lack of memory. "
+            f"Go on with: {resume_command}"
+        )
+        program = ["/bin/sh", "-c", 'read -r line; printf "%s\\n" "$0"', words]
+        self._witness = subprocess.Popen(program, stdin=subprocess.PIPE, stdout=self._stderr)
+
+    def dismiss_witness(self) -> None:
+        if witness := self._witness:
+            self._witness = None
+            with witness:
+                witness.kill()
+
     def exit(self) -> None:
         """Say how to go on, and end the process."""
         advice = f" Go on with: {self.resume_command}" if self.resume_command else ""
         try:
+            self.dismiss_witness()
             os.write(self._stderr, f"Interrupted.{advice}\n".encode())
         finally:
             os._exit(INTERRUPTED_STATUS)

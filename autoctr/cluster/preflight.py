@@ -10,6 +10,8 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import autoctr
+from autoctr.cluster import ray_internals
+from autoctr.cluster.deaths import workers_keep_dying
 from autoctr.cluster.nodes import live_nodes, may_grow
 from autoctr.cluster.resources import describe_shortage, fit_trainer, n_slots, worker_resources
 from autoctr.cluster.session import is_embedded
@@ -20,6 +22,9 @@ from autoctr.tuning.record.trainer import Trainer
 
 _TIMEOUT_SECONDS = 60
 _LOOK_SECONDS = 1
+_LOOKS_TO_WARN = 10
+_LOOKS_TO_STOP = 70
+"""Ray does not notice a worker that dies as it starts, and starts the next only a minute later."""
 
 
 def refuse_if_hopeless(trainer: Trainer) -> None:
@@ -31,14 +36,15 @@ def refuse_if_hopeless(trainer: Trainer) -> None:
 
 
 class NodeWatch:
-    """Whoever waits for work on the cluster calls `look` meanwhile."""
+    """Whoever waits for work on the cluster calls `look` meanwhile, and `warn` if that work dies."""
 
-    def __init__(self, shared: Store, deadline: float, announce: Callable[[str], None]) -> None:
+    def __init__(self, shared: Store, deadline: float, warn: Callable[[str], None]) -> None:
         self._shared = shared
         self._deadline = deadline
-        self._announce = announce
+        self.warn = warn
         self._checked: set[str] = set()
         self._looked_at = 0.0
+        self._n_looks_without_workers = 0
         self._short_since: float | None = None
 
     def wait_for(self, trainer: Trainer) -> None:
@@ -57,9 +63,12 @@ class NodeWatch:
 
     def look(self, trainer: Trainer) -> None:
         now = time.time()
-        if is_embedded() or now < self._looked_at + _LOOK_SECONDS:
+        if now < self._looked_at + _LOOK_SECONDS:
             return
         self._looked_at = now
+        if is_embedded():
+            self._check_workers()
+            return
         self._check_new_nodes()
         nodes = live_nodes()
         if n_slots(trainer, nodes):
@@ -68,11 +77,24 @@ class NodeWatch:
         shortage = describe_shortage(trainer, nodes)
         if self._short_since is None:
             self._short_since = now
-            self._announce(f"Waiting up to {trainer.wait} for the cluster to add nodes: {shortage}.")
+            self.warn(f"Waiting up to {trainer.wait} for the cluster to add nodes: {shortage}.")
         if now > min(self._deadline, self._short_since + parse_duration(trainer.wait, "wait")):
             raise InputError(
                 f"no node came in time: {shortage}. Check the autoscaler, or raise the trainer's `wait`"
             )
+
+    def _check_workers(self) -> None:
+        states = ray_internals.worker_states()
+        if "up" in states:
+            self._n_looks_without_workers = 0
+        elif not states:
+            self._n_looks_without_workers += 1
+            if self._n_looks_without_workers == _LOOKS_TO_WARN:
+                self.warn(
+                    "A worker died as it started, perhaps for lack of memory. Ray tries again in a minute."
+                )
+            if self._n_looks_without_workers >= _LOOKS_TO_STOP:
+                raise workers_keep_dying()
 
     def _check_new_nodes(self) -> None:
         """Each node must have this version of the package, and see and write the driver's storage."""

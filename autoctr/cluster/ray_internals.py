@@ -3,12 +3,17 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-from ray._private import ray_constants, services, utils
+import psutil
+import ray
+from ray._private import ray_constants, services, state, utils
+from ray.core.generated.gcs_pb2 import PlacementGroupTableData
+from ray.exceptions import RayError
 from ray.experimental.internal_kv import _internal_kv_get
+from ray.util.placement_group import PlacementGroup
 
 from autoctr.host import environment
 
@@ -18,6 +23,46 @@ def is_fixed_size() -> bool:
     status = json.loads(_internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}")
     types = (status.get("autoscaler_report") or {}).get("active_nodes", {})
     return bool(types) and all(name.startswith("node_") for name in types)
+
+
+def is_start_timeout(error: Exception) -> bool:
+    """Whether a run of Train ended because its workers found no room in time."""
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+
+    return isinstance(getattr(error, "controller_failure", None), WorkerGroupStartupTimeoutError)
+
+
+def is_death(error: Exception) -> bool:
+    """Whether a run of Train ended because a process died, and not by an error in the training loop."""
+    from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerHealthCheckFailedError
+
+    failures = getattr(error, "worker_failures", {}).values() or [getattr(error, "controller_failure", error)]
+    deaths = RayError | WorkerHealthCheckFailedError | WorkerGroupStartupFailedError
+    return any(isinstance(getattr(failure, "_base_exc", failure), deaths) for failure in failures)
+
+
+def remove_orphaned_groups(bundles: list[dict[str, float]]) -> None:
+    """Free this job's groups of these bundles whose actor has died. Train does so only with a dashboard."""
+    job_id = ray.get_runtime_context().get_job_id()
+    for entry in state.state._connect_and_get_accessor().get_placement_group_table():
+        group = PlacementGroupTableData.FromString(entry)
+        is_orphan = group.creator_actor_dead and not ray.ActorID(group.creator_actor_id).is_nil()
+        is_ours = group.creator_job_id.hex() == job_id and group.state != group.REMOVED
+        if is_orphan and is_ours and [dict(bundle.unit_resources) for bundle in group.bundles] == bundles:
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
+
+
+def worker_states() -> set[Literal["starting", "up"]]:
+    """The states of an embedded Ray's workers. Each takes a title such as `ray::IDLE` once it is up."""
+    states: set[Literal["starting", "up"]] = set()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            title, *arguments = process.cmdline() or [""]
+            if title.startswith("ray::") and not title.rstrip().endswith("Agent"):
+                states.add("up")
+            elif any(argument.endswith("default_worker.py") for argument in arguments):
+                states.add("starting")
+    return states
 
 
 def detected_cpus() -> int:

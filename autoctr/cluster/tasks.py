@@ -1,13 +1,15 @@
 """The tasks of the baseline, the interaction stage and finishing, on Ray."""
 
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import ray
 import torch
-from ray.exceptions import RayTaskError
+from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayTaskError, WorkerCrashedError
 
+from autoctr.cluster.deaths import MAX_RESTARTS, describe_death, workers_keep_dying
 from autoctr.cluster.nodes import live_nodes
 from autoctr.cluster.preflight import NodeWatch
 from autoctr.cluster.resources import fair_concurrency, worker_resources
@@ -15,22 +17,26 @@ from autoctr.cluster.rows import shared_rows
 from autoctr.cluster.session import is_embedded
 from autoctr.data.prepared.folder import Prepared
 from autoctr.errors import AutoCTRError
+from autoctr.host import surfacing_stop_signals
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.tuning.record.folder import DATA, Record
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.workers import Item, Result, Workers
 
 _POLL_SECONDS = 1
+_DEATHS = (WorkerCrashedError, OutOfMemoryError, NodeDiedError, ObjectLostError, MemoryError)
 
 
 def _run(task: Callable[[Any, Item], Result], shared: Any, item: Item, n_threads: int) -> Result:
     torch.set_num_threads(n_threads)
     keep_freed_memory()
-    return task(shared, item)
+    with surfacing_stop_signals():
+        return task(shared, item)
 
 
-_ON_CPU: Any = ray.remote(max_calls=0)(_run)
-_ON_GPU: Any = ray.remote(max_calls=1)(_run)
+# Ray would retry in silence, and without end after its own kills for memory.
+_ON_CPU: Any = ray.remote(max_calls=0, max_retries=0)(_run)
+_ON_GPU: Any = ray.remote(max_calls=1, max_retries=0)(_run)
 """CUDA reads once which card a process has, so a reused worker would keep its first task's."""
 
 
@@ -69,18 +75,41 @@ class RayWorkers(Workers):
         # On a cluster, or beside GPUs, the driver's own cores are not ours to fill.
         has_idle_core = is_embedded() and self.trainer.device == "cpu" and len(items) < self.n_trainers
         n_at_once = self.n_trainers if trains else len(items)
-        results: list[Any] = []
-        pending: list[Any] = []
-        while pending or len(results) < len(items):
-            for item in items[len(results) : len(results) + n_at_once - len(pending)]:
-                results.append(remote.remote(task, shared, item, int(needs["CPU"])))
-                pending.append(results[-1])
-            has_idle_core = has_idle_core and meanwhile()
-            _, pending = ray.wait(pending, timeout=0 if has_idle_core else _POLL_SECONDS)
-            self._watch.look(self.trainer.replace(workers=1))
+        waiting = deque(range(len(items)))
+        running: dict[Any, int] = {}
+        results: dict[int, Result] = {}
+        n_deaths: Counter[int] = Counter()
         try:
-            return ray.get(results)
-        except RayTaskError as error:
-            if isinstance(error.cause, AutoCTRError):
-                raise error.cause from None
-            raise
+            while waiting or running:
+                while waiting and len(running) < n_at_once:
+                    index = waiting.popleft()
+                    running[remote.remote(task, shared, items[index], int(needs["CPU"]))] = index
+                has_idle_core = has_idle_core and meanwhile()
+                ended, _ = ray.wait(list(running), timeout=0 if has_idle_core else _POLL_SECONDS)
+                for reference in ended:
+                    index = running.pop(reference)
+                    try:
+                        results[index] = _result_of(reference)
+                    except _DEATHS as error:
+                        n_deaths[index] += 1
+                        self._watch.warn(describe_death("A worker", n_deaths[index]))
+                        if n_deaths[index] > MAX_RESTARTS:
+                            raise workers_keep_dying() from error
+                        # Fewer at once may fit in memory.
+                        waiting.appendleft(index)
+                        n_at_once = max(1, min(n_at_once, len(items), self.size) // 2)
+                        has_idle_core = False
+                self._watch.look(self.trainer.replace(workers=1))
+        finally:
+            for reference in running:  # The caller's Ray may outlive the search.
+                ray.cancel(reference, force=True)
+        return [results[index] for index in range(len(items))]
+
+
+def _result_of(reference: Any) -> Any:
+    try:
+        return ray.get(reference)
+    except RayTaskError as error:
+        if isinstance(error.cause, AutoCTRError):
+            raise error.cause from None
+        raise

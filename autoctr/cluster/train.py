@@ -16,22 +16,52 @@ from ray import train
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 
+from autoctr.cluster import ray_internals
 from autoctr.cluster.job import Job
 from autoctr.cluster.resources import worker_resources
 from autoctr.cluster.servers import servers_of
 from autoctr.cluster.session import EMBEDDED_MARK, is_embedded
+from autoctr.errors import WorkerError
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.team import DistributedTeam
 from autoctr.tuning.trials.trial import Events, Failed, TrialPlan, run_trial
 
-_MAX_RESTARTS = 3
-
 
 def run_distributed_trial(plan: TrialPlan, job: Job) -> Events:
-    """The trial's events. Closing them tells the workers to return, and nothing else would free them."""
+    """The trial's events. Closing them tells the workers to return, and nothing else would free them.
+
+    It raises `WorkerError` if one of them dies.
+    """
     relay = _start_relay()
+    is_closed = threading.Event()
+
+    def fit() -> None:
+        while not is_closed.is_set():
+            try:
+                _trainer(plan, job, relay).fit()
+            except Exception as error:
+                if ray_internals.is_start_timeout(error):  # The cluster may yet add nodes.
+                    continue
+                outcome = WorkerError(str(error)) if ray_internals.is_death(error) else Failed.of(error)
+                relay.post.remote(pickle.dumps(outcome))
+            return
+
+    fitting = threading.Thread(target=fit, daemon=True)
+    fitting.start()
+    try:
+        while not isinstance(event := pickle.loads(ray.get(relay.take.remote())), WorkerError):
+            yield event
+        raise event
+    finally:
+        is_closed.set()
+        relay.stop.remote()
+        fitting.join()
+        ray.kill(relay)
+
+
+def _trainer(plan: TrialPlan, job: Job, relay: Any) -> TorchTrainer:
     backend = "nccl" if job.trainer.device == "gpu" else "gloo"
-    trainer = TorchTrainer(
+    return TorchTrainer(
         _work,
         train_loop_config={"plan": plan, "job": job, "relay": relay},
         torch_config=(_LoopbackConfig if is_embedded() else TorchConfig)(backend=backend),
@@ -43,25 +73,10 @@ def run_distributed_trial(plan: TrialPlan, job: Job) -> Events:
         run_config=train.RunConfig(
             name=f"trial-{plan.number}-{uuid.uuid4().hex[:8]}",
             storage_path=job.scratch.address,
-            failure_config=train.FailureConfig(max_failures=_MAX_RESTARTS),
+            # Train would start workers again in silence. Tune does it instead, and the driver says so.
+            failure_config=train.FailureConfig(max_failures=0, controller_failure_limit=0),
         ),
     )
-
-    def fit() -> None:
-        try:
-            trainer.fit()
-        except Exception as error:
-            relay.post.remote(pickle.dumps(Failed.of(error)))
-
-    fitting = threading.Thread(target=fit, daemon=True)
-    fitting.start()
-    try:
-        while True:
-            yield pickle.loads(ray.get(relay.take.remote()))
-    finally:
-        relay.stop.remote()
-        fitting.join()
-        ray.kill(relay)
 
 
 def _work(config: dict[str, Any]) -> None:

@@ -9,29 +9,33 @@ from typing import Any, Self
 import ray
 import torch
 from ray import tune
+from ray.exceptions import RayActorError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
+from autoctr.cluster import ray_internals
+from autoctr.cluster.deaths import MAX_RESTARTS, TrialDeaths
 from autoctr.cluster.job import Job
 from autoctr.cluster.preflight import NodeWatch
 from autoctr.cluster.resources import fair_concurrency, worker_resources
 from autoctr.cluster.train import run_distributed_trial
-from autoctr.errors import AutoCTRError
+from autoctr.errors import AutoCTRError, WorkerError
+from autoctr.host import surfacing_stop_signals
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Events, Failed, run_trial
 
-_MAX_RESTARTS = 3
-"""A trial whose process dies this often fails, since it may be what kills it."""
 _TOKEN_MEMORY = 1e6
 
 
 def run_trials(study: Study, job: Job, watch: NodeWatch | None = None) -> None:
+    deaths = TrialDeaths(study, job.trials, watch.warn if watch else warnings.warn)
     try:
         # A Tuner ends early when this search's share of the cluster changes.
         while study.has_work:
-            _run_tuner(study, job, _concurrency(study, job), watch)
+            _run_tuner(study, job, _concurrency(study, job), deaths, watch)
+        deaths.on_last_trial()
     finally:
         job.scratch.delete("")
 
@@ -68,7 +72,10 @@ class _TrialActor(tune.Trainable):
         if self._is_spoilt:
             raise RuntimeError("this actor has had an error, and asks to be replaced")
         try:
-            event = next(self._events)
+            with surfacing_stop_signals():
+                event = next(self._events)
+        except (WorkerError, RayActorError):  # A process of its team died, which counts as this one's death.
+            raise
         except Exception as error:
             event = Failed.of(error)
             self._is_spoilt = True
@@ -88,8 +95,6 @@ class _TrialActor(tune.Trainable):
 
 class _DriverOnly:
     """A Tuner pickles its parts for `Tuner.restore`, which is never used. The study stays out of that."""
-
-    _study: Study
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -117,20 +122,34 @@ class _Searcher(_DriverOnly, tune.search.Searcher):
 
 
 class _Scheduler(_DriverOnly, FIFOScheduler):
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, deaths: TrialDeaths) -> None:
         super().__init__()
         self._study = study
+        self._deaths = deaths
+        self._spoilt: set[int] = set()
+        """The trials whose actors are about to fail on purpose."""
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         number = trial.config["plan"].number
         if not result["is_spoilt"]:
             goes_on = self._study.on_trial_event(number, result["event"])
+            if not goes_on:
+                self._deaths.on_trial_end()
             return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
+        self._spoilt.add(number)
         # An earlier trial may be to blame, and then this one gets a second chance in another actor.
         if not result["is_reused"] or trial.num_failures > 0:
             self._study.on_trial_event(number, result["event"])
             trial.max_failures = 0
         return TrialScheduler.CONTINUE
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        number = trial.config["plan"].number
+        if number in self._spoilt:
+            self._spoilt.remove(number)
+            return
+        details = Path(trial.error_file).read_text() if trial.error_file else None
+        self._deaths.on_death(number, max(1, trial.num_failures), details)  # Tune counts no pre-emption.
 
 
 class _Silence(tune.ProgressReporter):
@@ -143,25 +162,24 @@ class _Silence(tune.ProgressReporter):
         pass
 
 
-class _DeathWatch(_DriverOnly, tune.Callback):
-    """Fails a trial once Tune has given up restarting it, and keeps an eye on the nodes."""
+class _ClusterWatch(_DriverOnly, tune.Callback):
+    """Keeps an eye on the nodes, and frees what dead trials had reserved."""
 
-    def __init__(self, study: Study, trainer: Trainer, nodes: NodeWatch | None) -> None:
-        self._study = study
+    def __init__(self, trainer: Trainer, deaths: TrialDeaths, nodes: NodeWatch | None) -> None:
         self._trainer = trainer
+        self._deaths = deaths
         self._nodes = nodes
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if self._nodes:
             self._nodes.look(self._trainer)
-
-    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        reason = "its process died again and again; it may need more memory than its node has"
-        details = Path(trial.error_file).read_text() if trial.error_file else None
-        self._study.on_trial_event(trial.config["plan"].number, Failed(reason=reason, traceback=details))
+        if self._trainer.workers > 1 and self._deaths.has_any:
+            ray_internals.remove_orphaned_groups([worker_resources(self._trainer)] * self._trainer.workers)
 
 
-def _run_tuner(study: Study, job: Job, concurrency: int, watch: NodeWatch | None) -> None:
+def _run_tuner(
+    study: Study, job: Job, concurrency: int, deaths: TrialDeaths, watch: NodeWatch | None
+) -> None:
     name = f"autoctr_{uuid.uuid4().hex[:12]}"  # Tune's registry is shared by all who use the cluster.
     # Train reserves a distributed trial's workers itself, and Tune refuses an actor that needs nothing.
     needs = worker_resources(job.trainer) if job.trainer.workers == 1 else {"memory": _TOKEN_MEMORY}
@@ -169,7 +187,7 @@ def _run_tuner(study: Study, job: Job, concurrency: int, watch: NodeWatch | None
         tune.with_resources(type(name, (_TrialActor,), {"job": job}), tune.PlacementGroupFactory([needs])),
         tune_config=tune.TuneConfig(
             search_alg=_Searcher(study, job, concurrency),
-            scheduler=_Scheduler(study),
+            scheduler=_Scheduler(study, deaths),
             num_samples=-1,
             max_concurrent_trials=concurrency,
             reuse_actors=True,
@@ -180,8 +198,8 @@ def _run_tuner(study: Study, job: Job, concurrency: int, watch: NodeWatch | None
             storage_path=job.scratch.address,
             verbose=0,
             progress_reporter=_Silence() if "ipykernel" in sys.modules else None,
-            callbacks=[_DeathWatch(study, job.trainer, watch)],
-            failure_config=tune.FailureConfig(max_failures=_MAX_RESTARTS),
+            callbacks=[_ClusterWatch(job.trainer, deaths, watch)],
+            failure_config=tune.FailureConfig(max_failures=MAX_RESTARTS),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),
     )

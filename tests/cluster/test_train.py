@@ -78,7 +78,7 @@ def test_a_pruned_trial_frees_its_workers_and_a_killed_worker_recovers(prepared,
     [
         ({"workers": 2, "tables": "sharded"}, "RayTrainWorker"),
         ({"workers": 2, "strategy": "async"}, "_ServerActor"),
-        ({"workers": 2, "strategy": "half-async"}, "RayTrainWorker"),
+        ({"workers": 2, "strategy": "half-async"}, "ray::autoctr_"),
         ({"stages": 2, "accumulate": 2}, "RayTrainWorker"),
     ],
     ids=["sharded", "async", "half-async", "stages"],

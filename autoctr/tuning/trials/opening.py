@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from autoctr.data.prepared.folder import Prepared
+from autoctr.host import surfacing_stop_signals
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.training.threads import torch_threads
@@ -69,7 +70,8 @@ class Opening:
         with closing(run_trial(plan, self._setup.data, self._record.trials, self._run_options)) as events:
             while True:
                 try:
-                    event = next(events)
+                    with surfacing_stop_signals():
+                        event = next(events)
                 except Exception as error:
                     event = Failed.of(error)
                 if not study.on_trial_event(plan.number, event):
