@@ -19,6 +19,8 @@ _USUAL_SWING = 0.25
 """The swing between periods that is assumed until the log shows its own. It weighs as one period."""
 _MIN_OLDER_SHARE = 0.1
 _MIN_NEWER_SHARE = 0.02
+_MIN_TREND_PERIODS = 6
+_MAX_DRIFT = 2.5
 _MATURE_RATIO = 0.97
 _MARGIN = 1.2
 _MIN_KEPT_SHARE = 0.25
@@ -107,10 +109,21 @@ class _Rates:
             low, high = sorted((side.positives.sum() + 0.5) / side.size for side in (older, newer))
             # A short side's swing may be the step itself, as where ever fewer labels have arrived.
             swing = max(side.swing() for side in (older, newer) if len(side) >= len(self) / 4)
-            if math.log(high / low) > max(math.log(_MIN_RATIO), _SWINGS * swing):
+            luck = (high * min(older.size, newer.size)) ** -0.5
+            if math.log(high / low) > max(math.log(_MIN_RATIO), _SWINGS * swing + luck):
                 errors[start] = math.sqrt(max(0, 2 * (older.likelihood + newer.likelihood - self.likelihood)))
         surest = max(errors, key=errors.__getitem__, default=None)
-        return surest if surest and errors[surest] > _SURE_ERRORS else None
+        return surest if surest and errors[surest] > _SURE_ERRORS and not self._drifts(surest) else None
+
+    def _drifts(self, step: int) -> bool:
+        """Whether a steady and moderate trend explains the rates as well as this step does."""
+        if len(self) < _MIN_TREND_PERIODS:
+            return False
+        rates = self.positives / self.sizes
+        trend = np.polyval(np.polyfit(self.ages, rates, 1, w=np.sqrt(self.sizes)), self.ages)
+        levels = np.where(np.arange(len(self)) < step, self[:step].rate, self[step:].rate)
+        by_trend, by_step = (self.sizes @ (rates - fitted) ** 2 / self.rate for fitted in (trend, levels))
+        return bool(trend.max() < _MAX_DRIFT * trend.min() and by_trend <= by_step)
 
     @property
     def likelihood(self) -> float:
