@@ -17,6 +17,7 @@ from autoctr.api.observer import Observer
 from autoctr.api.reading import DataOptions, PathName, Settings, read_data
 from autoctr.api.summary import Summary
 from autoctr.config import Config
+from autoctr.data.inference.options import BY_REQUEST
 from autoctr.data.prepared.preparing import data_key, input_digests
 from autoctr.data.readers.frames import Frame
 from autoctr.data.schema import Schema
@@ -190,9 +191,8 @@ def _continuing(record: Record, earlier: Manifest, asked: Manifest, warn: Callab
         )
         problem = problem.replace(space=earlier.problem.space)
     require_same_problem(record, earlier, problem)
-    return asked.replace(
-        problem=earlier.problem, data_key=earlier.data_key, built_in_spaces=earlier.built_in_spaces
-    )
+    kept = ("format", "problem", "data_key", "built_in_spaces")
+    return asked.replace(**{name: getattr(earlier, name) for name in kept})
 
 
 def _as_guessed_before(schema: Schema, earlier: Schema) -> Schema:
@@ -202,7 +202,7 @@ def _as_guessed_before(schema: Schema, earlier: Schema) -> Schema:
     for column in schema.columns:
         old = before.get(column.name)
         is_same = old is not None and (old.role, old.positive) == (column.role, column.positive)
-        if old and (is_same or (column.guessed and old.reason != "by request")):
+        if old and (is_same or (column.guessed and old.reason != BY_REQUEST)):
             columns.append(old)
         elif not column.guessed or old:
             columns.append(column)

@@ -83,6 +83,10 @@ class Mirror:
     def _log_trial(self, trial: TrialSummary, summary: Summary) -> None:
         name = contents.trial_name(trial)
         identity = {"mlflow.parentRunId": self._parent.id, _TRIAL_TAG: str(trial.number)}
+        earlier = self._trial_runs.get(trial.number)
+        if earlier and trial.earlier_curve and earlier.started_at < trial.started_at - 1:
+            # Its scores are from before a migration. MLflow can restore a deleted run.
+            self._client.delete_run(self._trial_runs.pop(trial.number).id)
         if trial.number not in self._trial_runs:
             self._trial_runs[trial.number] = self._create_run(name, trial.started_at, identity)
         run = self._trial_runs[trial.number]

@@ -13,6 +13,7 @@ _MAX_TAG_CHARACTERS = 1000
 class TrackedRun:
     def __init__(self, client: MlflowClient, run: Run) -> None:
         self.id: str = run.info.run_id
+        self.started_at: float = run.info.start_time / 1000
         self._client = client
         self._tags: dict[str, str] = dict(run.data.tags)
 

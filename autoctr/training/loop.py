@@ -112,7 +112,8 @@ class Training(Run):
             yield self._stepper.step(batch, rate, self.step).item()
 
     def _take_steps(self) -> Iterator[Progress]:
-        pace = Pace(self._schedule.n_steps, self.step, self._run_options.deadline)
+        options = self._run_options
+        pace = Pace(self._schedule.n_steps, self.step, options.deadline, options.min_steps)
         if len(self.history) == N_VALIDATIONS:
             return
         started = time.perf_counter()

@@ -44,6 +44,8 @@ class RunOptions:
     """The longest time between checkpoints. Each validation writes one too."""
     deadline: float = math.inf
     """A run that would not end by this Unix time hurries through its schedule, and so still anneals."""
+    min_steps: int = 1
+    """It takes this many steps however late it is."""
     last_validation: int | None = None
     """Set to repeat a run on other rows: it ends with the state of this validation, whatever that scores."""
 

@@ -29,8 +29,9 @@ class Schedule:
 class Pace:
     """Where a run is in its schedule: at its step, or further on if its deadline demands that."""
 
-    def __init__(self, n_steps: int, first_step: int, deadline: float) -> None:
+    def __init__(self, n_steps: int, first_step: int, deadline: float, min_steps: int = 1) -> None:
         self._n_steps = n_steps
+        self._min_steps = min_steps
         self._first_step = first_step
         self._started_at = time.time()
         self._deadline = deadline
@@ -47,4 +48,5 @@ class Pace:
         self._hurried_to = self._n_steps - share_left * (self._n_steps - self._first_step)
 
     def position(self, step: int) -> float:
-        return max(step, self._hurried_to)
+        furthest = self._n_steps * max(1, step) / self._min_steps
+        return max(step, min(self._hurried_to, furthest))

@@ -1,6 +1,6 @@
 """The model to beat: logistic regression on the values alone, with its penalty and rate tuned."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from autoctr.config import Value
@@ -11,6 +11,7 @@ from autoctr.training.loop import Training
 from autoctr.training.metrics import Metric, scores
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
+from autoctr.training.schedule import MIN_STEPS
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.record.trial_files import TrialFiles
 from autoctr.tuning.sizing import BASELINE_MODEL, baseline_network, is_large
@@ -63,6 +64,7 @@ def tune_baseline(
     if data.train.items:
         return _tune_neighbours(data, TrialFiles(trials, BASELINE_FILES), run_options.metric)
     n_rows = len(data.train)
+    run_options = replace(run_options, min_steps=MIN_STEPS)  # It ships if there is no time for a trial.
     fits = [
         _Fit(
             baseline_recipe(penalty / n_rows, rate, n_rows),

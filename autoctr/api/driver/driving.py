@@ -2,14 +2,16 @@
 
 import os
 
+from autoctr.api.cache import holding
 from autoctr.api.driver.invocation import Invocation
+from autoctr.api.driver.migration import migrate, refuse_backward_rates
 from autoctr.api.driver.preparing import prepared_data
 from autoctr.api.driver.running import run_search
 from autoctr.api.export import register_model
 from autoctr.data.sources.finding import Source
 from autoctr.errors import InputError
 from autoctr.tuning.record.folder import MODEL, Record
-from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.summary import Summary
 
 
@@ -20,16 +22,20 @@ def drive(record: Record, manifest: Manifest, source: Source | None, invocation:
     record.save(manifest)
     observer.opened(manifest.name, manifest.storage, invocation.deadline(manifest))
     observer.stage("Preparing the data")
-    try:
-        prepared = prepared_data(record, manifest, source, observer.warn)
-    except InputError:
-        if not record.has_begun:
-            record.forget(Manifest)
-        raise
-    observer.prepared(prepared)
-    for warning in prepared.facts.warnings:
-        observer.warn(warning)
-    run_search(record, manifest, prepared, invocation)
+    if source and manifest.format < FORMAT:
+        manifest = migrate(record, manifest, source, observer.note)
+    with holding(manifest.data_key):
+        try:
+            prepared = prepared_data(record, manifest, source, observer.warn)
+        except InputError:
+            if not record.has_begun:
+                record.forget(Manifest)
+            raise
+        refuse_backward_rates(prepared, manifest)
+        observer.prepared(prepared)
+        for warning in (*prepared.facts.objections, *prepared.facts.warnings):
+            observer.warn(warning)
+        run_search(record, manifest, prepared, invocation)
     if invocation.register:
         observer.stage("Registering the winner")
         version = register_model(record.folder / MODEL, invocation.register)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
+from autoctr.api.driver.adoption import adopt_folder_name, copy_stored_files
 from autoctr.api.home import search_folder
 from autoctr.api.observer import Observer
 from autoctr.errors import DamagedFileError, InputError
@@ -50,6 +51,7 @@ def open_record(name: str, storage: str | None, observer: Observer) -> Iterator[
             record.lease.acquire(observer.stage)
             _join_storage(record, local, address)
         repair.everything()
+        adopt_folder_name(record)
         yield record, address
 
 
@@ -86,10 +88,12 @@ def _join_storage(record: Record, local: Manifest | None, address: str) -> None:
         raise
     if stored and local and stored.id != local.id:
         raise InputError(
-            f"{address} holds another search named {local.name!r}; choose another name or storage"
+            f"{address} holds another search named {record.folder.name!r}; choose another name or storage"
         )
     if local and not stored:
-        if local.storage:
+        if local.storage and local.name != record.folder.name:
+            copy_stored_files(record, local)
+        elif local.storage:
             raise InputError(f"the search {local.name!r} is no longer in its storage, {address}")
         record.push_all()
 

@@ -34,6 +34,8 @@ def prepared_data(
             raise InputError(f"the search {manifest.name!r} needs its data, but {manifest.data} is gone")
         prepare(source, manifest.problem.columns, manifest.problem.seed, folder)
     prepared = Prepared.load(folder)
+    if not record.has_begun:
+        prepared.facts.require_settled()
     require_measurable(manifest.problem.metric, prepared.dataset.valid)
     if stored and not (record.has_begun and stored.sizes() == Store(folder).sizes()):
         _upload(Store(folder), stored)

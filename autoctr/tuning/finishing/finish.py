@@ -9,6 +9,7 @@ import numpy as np
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.prepared.folder import Prepared
 from autoctr.serving.folder import save_models
+from autoctr.serving.lineage import Lineage
 from autoctr.serving.model import Part, first_weight
 from autoctr.storage import scratch_in
 from autoctr.tasks.task import Calibration
@@ -78,21 +79,23 @@ def finish(
     with scratch_in(record.folder) as scratch:
         shipment = shipper.ship(mixes, scratch)
         names = [name for name in shipment.models if name != _BASELINE]
+        lineage = Lineage.of(prepared, problem.metric)
         for name in names:
             shipment.models[name].model.importances = needs
+            shipment.models[name].model.lineage = lineage
         save_models(record.folder / MODEL, {n: shipment.models[n].model for n in names}, prepared.examples)
         record.push(MODEL)
 
         judge = _Judge(shipment, data.valid)
         choices = {name: judge.describe(own) for name, own in shipment.models.items()}
         logits = judge.logits(shipment.models["winner"])
-        comparison = Comparison.of(
-            judge.rows, judge.part, logits, judge.logits(shipment.models[_BASELINE]), problem.metric
-        )
+        baseline_logits = judge.logits(shipment.models[_BASELINE])
+        latest = prepared.valid if len(prepared.test) else data.train
+        comparison = Comparison.of(judge.rows, judge.part, logits, baseline_logits, problem.metric, latest)
         calibration = calibration_bins(judge.rows, logits)
     notes = [
         *comparison.notes,
-        *_caveats(prepared, is_baseline=shipment.models["winner"].mix == mixes[_BASELINE]),
+        *_caveats(prepared, is_baseline=list(shipment.models["winner"].mix) == candidates[-1:]),
         _RELEARNING_NOTES[shipment.relearning],
         *filter(None, [describe_plateau(trials, problem.metric)]),
     ]
@@ -157,6 +160,11 @@ def _caveats(prepared: Prepared, is_baseline: bool) -> list[str]:
     notes = []
     if is_baseline:
         notes.append("No trial did better than the baseline on validation rows, so it is the winner.")
+    if prepared.facts.format == 1:
+        notes.append(
+            "The search's files are gone, so it keeps an earlier release's split, which may cut through "
+            "requests. Resume it with its files in place to have it split anew."
+        )
     negative_rate = prepared.encoder.schema.negative_rate
     if negative_rate < 1:
         notes.append(

@@ -1,5 +1,6 @@
 """Rocket Launching (Zhou et al., 2018): a light net learns from the labels and from the winner's logits."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -55,6 +56,8 @@ def train_light(
     rows = sample_of(data.train, _MAX_ROWS)
     if teacher:
         rows = replace(rows, teacher_logits=teacher.logits(rows).astype("float32"))
+    # Its work is small and bounded, and it ships unopposed: a deadline would leave it untrained.
+    run_options = replace(run_options, deadline=math.inf)
     with torch_threads(1):  # More threads gain little on steps this small, and stall on a busy machine.
         training = Training(
             settings.network(data, Findings()), settings.recipe, rows, data.valid, run_options

@@ -9,7 +9,7 @@ from autoctr.data.arrays import Array, Dataset
 from autoctr.data.encoding.folds import split_off_fold
 from autoctr.data.prepared.extending import extended
 from autoctr.data.prepared.folder import Prepared
-from autoctr.data.sampling import sample_of, sampled_rows
+from autoctr.data.sampling import sample_of
 from autoctr.errors import TrainingError
 from autoctr.models.predictor import Predictor
 from autoctr.models.trees import TreesPredictor
@@ -19,12 +19,11 @@ from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
 from autoctr.training.schedule import MIN_STEPS
-from autoctr.tuning.finishing.calibrating import with_mean_of
+from autoctr.tuning.finishing.centring import centred
 from autoctr.tuning.finishing.refitting import carried_over, learner_of, without_copies
 from autoctr.tuning.workers import Workers
 
 _WARM_RATE_SHARE = 0.1
-_CENTRING_ROWS = 10_000
 _WATCHED_ROWS = 1000
 """A run scores this many of its own rows, only to notice if it diverges."""
 
@@ -106,19 +105,7 @@ class Relearner:
         return self._workers.map(repeat, self._shared_rows, tasks, trains=True)
 
     def model(self, parts: list[Part], like: Model) -> Model:
-        """A model that expects as many clicks as the one that it repeats: in a log, on the newest rows.
-
-        Each run has an offset of its own by chance, so the old calibration's shift would not suit the new.
-        """
-        old = self._old
-        n_train = old.facts.n_train
-        span = slice(n_train, self.new.facts.n_train) if old.is_split_by_time else slice(n_train)
-        places = sampled_rows(old.rows[span], _CENTRING_ROWS)
-        targets = like.outputs.predictions(like.logits(old.rows[span][places]))
-        rows = self.new.rows[span][places]
-        logits = Model(self.new.encoder, parts).logits(rows)
-        calibration = with_mean_of(targets, like.calibration, rows, logits)
-        return Model(self.new.encoder, parts, calibration, like.expected, like.importances)
+        return centred(parts, like, self._old, self.new)
 
 
 def on_all_rows(

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from autoctr.config import Config
 from autoctr.data.arrays import Array, Rows
-from autoctr.tasks.measurement import Measurement
+from autoctr.tasks.measurement import Measurement, clusterings_of
 from autoctr.training.metrics import (
     LOWER_IS_BETTER,
     METRIC_TITLES,
@@ -22,11 +22,16 @@ _ERRORS_TO_LEARN = {"test": 2.5, "validation": 4.0}
 """Validation rows chose the winner from many, so there it beats chance by more through luck alone."""
 _SMALLEST_GAIN = 5e-5
 """A smaller one prints as 0.0000, and is a tie however sure it is."""
+_MAX_LEVEL_FACTOR = 1.2
+_ERRORS_TO_BE_OFF = 3.0
+"""A winner is off in level if it predicts this many times too much or too little, and surely so."""
 _VERDICTS = {
     "better": "The winner beats the tuned baseline.",
     "tie": "The winner ties with the tuned baseline: these rows cannot tell them apart.",
     "worse": "The winner is worse than the tuned baseline.",
     "nothing learned": "Nothing was learned: the winner ranks these rows no better than chance.",
+    "loses to a constant": "The winner loses to a constant: the latest mean label has a lower loss.",
+    "off in level": "The winner's predictions are far off in level.",
 }
 
 
@@ -53,8 +58,8 @@ class Interval(Config):
 
 
 class Comparison(Config):
-    verdict: Literal["better", "tie", "worse", "nothing learned"]
-    """The verdict by the search's metric."""
+    verdict: Literal["better", "tie", "worse", "nothing learned", "loses to a constant", "off in level"]
+    """Against the baseline and by the search's metric, unless the winner has one of the last three faults."""
     rows: Literal["test", "validation"]
     auc: Interval | None = None
     logloss: Interval | None = None
@@ -73,13 +78,23 @@ class Comparison(Config):
 
     @classmethod
     def of(
-        cls, rows: Rows, split: Literal["test", "validation"], winner: Array, baseline: Array, metric: Metric
+        cls,
+        rows: Rows,
+        split: Literal["test", "validation"],
+        winner: Array,
+        baseline: Array,
+        metric: Metric,
+        latest: Rows,
     ) -> Self:
-        """Compare two models' logits, which must have been calibrated in the same way."""
+        """Compare two models' logits, which must have been calibrated in the same way.
+
+        The `latest` rows that the winner knows give the constant that it has to beat too.
+        """
         rivals = scored_labels(rows, baseline)
+        latest_by_name = dict(zip(latest.outputs.names, latest.by_label, strict=True))
         labels = {
-            name: cls.of(own, split, logits, rivals[name][1], "logloss")
-            for name, (own, logits) in scored_labels(rows, winner).items()
+            name: cls.of(label_rows, split, logits, rivals[name][1], "logloss", latest_by_name[name])
+            for name, (label_rows, logits) in scored_labels(rows, winner).items()
         }
         _, baseline = first_label(rows, baseline)
         rows, winner = first_label(rows, winner)
@@ -103,7 +118,11 @@ class Comparison(Config):
         notes += _disagreements(gains, metric, "the winner")
         if "group_auc" in own and not beats_chance("group_auc"):
             notes.append("Within a request or group, the winner ranks no better than chance.")
-        return cls(verdict=gains[metric].verdict, rows=split, notes=notes, labels=labels, **gains)
+        verdict: str = gains[metric].verdict
+        if faults := _level_error(rows, winner) | _loss_to_constant(rows, winner, latest.by_label[0]):
+            notes = [*faults.values(), _VERDICTS[verdict], *notes]
+            verdict = next(reversed(faults))
+        return cls(verdict=verdict, rows=split, notes=notes, labels=labels, **gains)
 
     @classmethod
     def of_lists(
@@ -182,6 +201,32 @@ class HeadToHead(Config):
         words = {"better": "beats", "tie": "ties with", "worse": "is worse than"}[self.verdict]
         why = ": these rows cannot tell them apart" if self.verdict == "tie" else ""
         return f"By {METRIC_TITLES[self.metric]}, {self.new} {words} {self.old}{why}."
+
+
+def _level_error(rows: Rows, logits: Array) -> dict[str, str]:
+    """The verdict with its evidence, if the predictions' mean is far from the labels'."""
+    predicted, observed = (
+        Measurement.of_mean(values, rows.weights, clusterings_of(rows))
+        for values in rows.task.reliability(rows.labels, logits)
+    )
+    excess = predicted - observed
+    factor = predicted.value / observed.value
+    is_far = max(factor, 1 / factor) > _MAX_LEVEL_FACTOR
+    if not (is_far and abs(excess.value) > _ERRORS_TO_BE_OFF * excess.standard_error):
+        return {}
+    evidence = f"It predicts a mean of {predicted.value:.3g}, where these rows have {observed.value:.3g}."
+    return {"off in level": evidence}
+
+
+def _loss_to_constant(rows: Rows, logits: Array, latest: Rows) -> dict[str, str]:
+    """The verdict with its evidence, if the latest rows' constant has a lower loss."""
+    task = rows.task
+    constant = rows.outputs.blank(len(rows)) + task.constant_logit(latest)
+    loss, constant_loss = (task.score(task.loss_name, rows, side) for side in (logits, constant))
+    if loss - constant_loss < _SMALLEST_GAIN:
+        return {}
+    title = METRIC_TITLES[task.loss_name]
+    return {"loses to a constant": f"Its {title} is {loss:.4f}, and the constant's {constant_loss:.4f}."}
 
 
 def _gains(own: dict[str, Measurement], other: dict[str, Measurement]) -> dict[str, Interval]:

@@ -16,6 +16,7 @@ from autoctr.host import logging_level
 from autoctr.storage import Store
 
 FOLDER = "journal"
+_CREATE_STUDY = 0
 Entry = dict[str, Any]
 
 
@@ -26,7 +27,10 @@ class Journal(BaseJournalBackend):
         self._n_objects = n_objects(store)
         self._entries: list[Entry] = []
         for name in map(object_name, range(self._n_objects)):
-            self._entries += parse_entries(store.read(name), store.place_of(name))
+            entries = parse_entries(store.read(name), store.place_of(name))
+            if entries and entries[0]["op_code"] == _CREATE_STUDY:  # A migration begins the study anew.
+                self._entries.clear()
+            self._entries += entries
         self._n_committed = len(self._entries)
 
     def read_logs(self, log_number_from: int) -> list[Entry]:
@@ -41,6 +45,12 @@ class Journal(BaseJournalBackend):
             write(object_name(self._n_objects), json.dumps(pending))
             self._n_objects += 1
             self._n_committed = len(self._entries)
+
+    def begin_anew(self) -> optuna.Study:
+        """An empty study, which takes the place of the present one with the next commit."""
+        self._entries = []
+        self._n_committed = 0
+        return self.study()
 
     def hide_outdated_draws(self, distributions: Mapping[str, BaseDistribution]) -> None:
         """Keep from the sampler what was drawn from other choices than these, which Optuna would refuse.

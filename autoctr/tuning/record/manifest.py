@@ -10,7 +10,7 @@ from autoctr.data.schema import Schema
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.trainer import Trainer
 
-FORMAT = 2
+FORMAT = 3
 _MAX_SHOWN = 12
 
 

@@ -45,7 +45,8 @@ class Blend(Config):
 
 class TrialSummary(Config):
     number: int
-    state: Literal["running", "complete", "pruned", "failed"]
+    state: Literal["running", "complete", "pruned", "failed", "outdated"]
+    """An outdated trial ran on rows that an earlier release prepared otherwise, and has no scores."""
     params: dict[str, Value]
     metrics: dict[str, float]
     """`auc` and `logloss` at the best validation, `rows_per_second`, `latency_ms`, `size_mb`, and so on."""
@@ -64,6 +65,8 @@ class TrialSummary(Config):
     """Python's account of the error that failed the trial."""
     blend: Blend | None = None
     """The running ensemble when the trial was complete. It holds the trial if that added to the others."""
+    earlier_curve: tuple[Progress, ...] = ()
+    """The curve from before the search was migrated. It cannot be compared with the others."""
 
     @classmethod
     def of(cls, trial: FrozenTrial, metric: Metric) -> Self:
@@ -77,7 +80,7 @@ class TrialSummary(Config):
             metrics = best.by_metric | {"rows_per_second": round(curve[-1].rows_seen / curve[-1].seconds)}
         return cls(
             number=trial.number,
-            state=_STATES[trial.state],
+            state="outdated" if notes.get("is_outdated") else _STATES[trial.state],
             params=notes["params"],
             metrics=metrics | notes.get("metrics", {}),
             curve=curve,
@@ -88,6 +91,7 @@ class TrialSummary(Config):
             promoted_from=notes["promoted_from"],
             traceback=notes.get("traceback"),
             blend=notes.get("blend"),
+            earlier_curve=notes.get("earlier_curve", ()),
         )
 
     @property

@@ -32,6 +32,10 @@ def world(n_rows=5000, seed=0):
     )
 
 
+def compare(rows, winner, baseline, metric):
+    return Comparison.of(rows, "test", winner, baseline, metric, latest=rows)
+
+
 def test_the_ensemble_mixes_what_helps_within_what_is_allowed():
     rows, truth, noise = world()
     candidates = np.stack([truth + noise(), truth + noise(), -truth])
@@ -59,7 +63,7 @@ def test_predicting_the_click_rate_has_unit_entropy_and_doubling_it_twice_the_cl
 def test_intervals_cover_the_true_gain_95_times_in_100():
     def compared(n_rows, seed):
         rows, truth, noise = world(n_rows, seed)
-        return Comparison.of(rows, "test", truth + 0.5 * noise(), truth + noise(), "logloss")
+        return compare(rows, truth + 0.5 * noise(), truth + noise(), "logloss")
 
     true, draws = compared(400_000, seed=0), [compared(600, seed) for seed in range(1, 401)]
     for metric in ("auc", "logloss"):
@@ -78,8 +82,10 @@ def test_verdicts(metric):
         "worse": (truth + noise(), truth),
         "tie": (truth + 0.3 * noise(), truth + 0.3 * noise()),
         "nothing learned": (0.01 * noise(), noise()),
+        "loses to a constant": (6 * truth + 6 * noise(), noise()),
+        "off in level": (truth + 1, truth + 2 * noise()),
     }
-    found = {verdict: Comparison.of(rows, "test", *pair, metric) for verdict, pair in pairs.items()}
+    found = {verdict: compare(rows, *pair, metric) for verdict, pair in pairs.items()}
     assert [comparison.verdict for comparison in found.values()] == list(pairs)
     aucs = [roc_auc_score(rows.labels, logits) for logits in pairs["better"]]
     assert found["better"].auc.gain == pytest.approx(aucs[0] - aucs[1])
@@ -88,10 +94,8 @@ def test_verdicts(metric):
 def test_rows_repeated_within_a_group_do_not_narrow_the_interval():
     rows, truth, noise = world(500)
     logits, tenfold = [truth, truth + noise()], np.repeat(np.arange(500), 10)
-    once = Comparison.of(rows, "test", *logits, "auc")
-    grouped = Comparison.of(
-        replace(rows[tenfold], groups=tenfold), "test", *(x[tenfold] for x in logits), "auc"
-    )
+    once = compare(rows, *logits, "auc")
+    grouped = compare(replace(rows[tenfold], groups=tenfold), *(x[tenfold] for x in logits), "auc")
     assert (grouped.auc.low, grouped.logloss.high) == pytest.approx((once.auc.low, once.logloss.high))
 
 
@@ -120,8 +124,8 @@ def test_a_finalists_weights_were_never_up_for_deletion(results):
 
 def test_a_gain_that_prints_as_zero_is_a_tie_and_scores_that_disagree_are_named():
     rows, truth, _ = world()
-    assert Comparison.of(rows, "test", 3 * truth, 3.00001 * truth, "logloss").verdict == "tie"
-    found = Comparison.of(rows, "test", truth, 3 * truth, "logloss")
+    assert compare(rows, 3 * truth, 3.00001 * truth, "logloss").verdict == "tie"
+    found = compare(rows, truth, 3 * truth, "logloss")
     assert found.notes == ("The scores disagree: by log loss the winner is better, but by AUC it ties.",)
 
 
@@ -136,3 +140,22 @@ def test_without_its_position_a_model_still_expects_as_many_clicks_as_there_were
     calibration = calibration_for(rows, truth - 3)
     assert calibration.scale == pytest.approx(1, abs=0.1)
     assert final_scores(rows, calibration(truth - 3)).predicted_over_observed == pytest.approx(1)
+
+
+def test_the_constant_to_beat_is_the_latest_rate_and_the_verdict_gives_its_evidence():
+    rows, truth, noise = world(50_000)
+    rare = replace(rows, labels=(np.random.default_rng(1).logistic(size=50_000) < truth / 8 - 4).astype("u1"))
+    too_high = truth / 8 - 3.3
+    found = Comparison.of(rare, "test", too_high, too_high + noise(), "logloss", latest=rare)
+    assert found.verdict == "loses to a constant"
+    assert found.notes[0].startswith("It predicts a mean of 0.036")
+    assert "The winner beats the tuned baseline." in found.notes
+    # Where the rate has only just fallen, no constant could have known.
+    assert Comparison.of(rare, "test", too_high, too_high, "auc", latest=rows).verdict == "off in level"
+
+
+def test_a_level_that_few_clicks_leave_in_doubt_is_not_called_off():
+    rows, truth, _ = world(150)
+    rows = replace(rows, labels=(np.random.default_rng(1).logistic(size=150) < truth - 3).astype("u1"))
+    assert final_scores(rows, truth - 2.75).predicted_over_observed > 1.2
+    assert compare(rows, truth - 2.75, truth - 2.75, "logloss").verdict == "tie"

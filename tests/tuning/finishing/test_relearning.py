@@ -24,12 +24,14 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.finishing import cross_validating
+from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.finishing.finish import finish
 from autoctr.tuning.finishing.refitting import carried_over, without_copies
 from autoctr.tuning.finishing.relearning import Relearner
 from autoctr.tuning.record.documents import DataRecord
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.folder import Record
+from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.trials.opening import Opening
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
@@ -77,10 +79,11 @@ class Search:
             DataRecord(facts=self.prepared.facts, columns=self.prepared.encoder.schema, field_names=names)
         )
 
-    def finish(self, deadline=np.inf):
+    def finish(self, deadline=np.inf, is_late_from_the_start=False):
         record, data = self.record, self.prepared.dataset
-        record.save(tune_baseline(data, data, Workers(), record.trials, RunOptions()))
-        study = Study(record, SearchSetup.of(self.manifest, self.prepared, Findings()))
+        trials_end_at = deadline if is_late_from_the_start else np.inf
+        record.save(tune_baseline(data, data, Workers(), record.trials, RunOptions(deadline=trials_end_at)))
+        study = Study(record, SearchSetup.of(self.manifest, self.prepared, Findings()), trials_end_at)
         while plan := study.next_plan():
             all(
                 study.on_trial_event(plan.number, e)
@@ -154,6 +157,13 @@ def test_with_no_time_left_the_trials_ship_as_they_are_and_the_result_says_so(tm
     assert summary.relearning is None
     assert "The models have not learned from the validation rows." in summary.comparison.notes
     assert gap_between_new_sites(autoctr.load("clicks"), search.test) == 0
+
+
+def test_with_no_time_at_all_the_baseline_wins_and_every_model_has_trained(tmp_path):
+    search = Search(outcome_log(3000), tmp_path, label="click", other_labels=("bought", "spend", "shelf"))
+    summary = search.finish(deadline=time.time(), is_late_from_the_start=True)
+    assert "No trial did better than the baseline" in " ".join(summary.comparison.notes)
+    assert min(choice.test.auc for choice in summary.choices.values()) > 0.65
 
 
 @pytest.mark.parametrize("warm", [False, True])
@@ -249,3 +259,35 @@ def test_a_repeat_expects_as_many_clicks_as_the_first_run_whatever_its_own_offse
     rows = click_log(3000, seed=9)
     assert second.calibration.scale == 0.9
     assert second.predict(rows).mean() == pytest.approx(first.predict(rows).mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("how", ["afresh", "warm"])
+def test_a_repeat_keeps_its_level_where_ids_turn_over_and_the_rate_has_fallen(how, tmp_path):
+    """Each week has its own experiments. Their embeddings soak up the fall, and next week's will not."""
+    random = np.random.default_rng(0)
+    weeks = np.arange(30_000) // 1500
+    frame = pd.DataFrame(
+        {
+            "click": random.random(30_000) < np.where(weeks < 16, 0.3, 0.15),
+            "experiment": [
+                f"e{week}-{n}" for week, n in zip(weeks, random.integers(5, size=30_000), strict=True)
+            ],
+            "device": random.choice(["phone", "desk"], 30_000),
+        }
+    )
+    parts = {"train": frame[weeks < 16], "valid": frame[weeks // 2 == 8], "test": frame[weeks >= 18]}
+    prepared = prepare_data(write_splits(tmp_path / "log", **parts), tmp_path)
+    data = prepared.dataset
+    parameters = {"model": "lr", "rates": False, "counts": False, "learning_rate": 0.1}
+    run = (
+        TrialSettings.from_parameters(parameters)
+        .learner(data, Findings())
+        .run_on(data.train, data.valid, RunOptions())
+    )
+    run.finish()
+    part = Part(1, run.predictor, parameters)
+    first = Model(prepared.encoder, [part], calibration_for(data.valid, run.valid_logits()))
+    relearner = Relearner(prepared, extended(prepared, 27_000, tmp_path / "new"), Workers(), RunOptions())
+    [outcome] = relearner.run([getattr(relearner, how)(part)])
+    second = relearner.model([outcome.as_part(part)], like=first)
+    assert second.predict(parts["test"]).mean() == pytest.approx(0.15, abs=0.012)
