@@ -11,8 +11,10 @@ from autoctr.data.readers.joining import are_blank, typed
 from autoctr.data.readers.parsing import with_notation
 from autoctr.data.readers.side_table import SideTable, name_in, whole
 from autoctr.data.readers.table import Table, concatenated
-from autoctr.data.schema import Join, Schema, name_key, split_at_commas
+from autoctr.data.schema import Column, Join, Schema, name_key, split_at_commas
+from autoctr.data.values.cells import CellError, parse_cells
 from autoctr.data.values.rewritings import likeliest_rewriting
+from autoctr.data.values.strays import describe_misfit, first_misfit
 from autoctr.errors import InputError
 
 _N_EXAMINED_KEYS = 200
@@ -103,7 +105,7 @@ def _updated(old: SideTable, new: SideTable, table: Table, schema: Schema) -> Si
         if name in columns:
             before = typed(before, columns[name], schema.format)
             with new.locating_errors(name):
-                now = typed(now, with_notation(table, columns[name], now), schema.format)
+                now = _checked(now, with_notation(table, columns[name], now), schema.format)
         if are_blank(now).all() and np.mean(~is_kept & ~are_blank(before)) > _MOST:
             raise InputError(
                 f"{table.title} has no value in {name!r}, which the model had from {old.join.title}"
@@ -111,3 +113,12 @@ def _updated(old: SideTable, new: SideTable, table: Table, schema: Schema) -> Si
         cells.append(concatenated([before.filter(is_kept), now]).take(order))
     content = pa.record_batch(cells, names=old.names) if cells else pa.record_batch({"": keys}).select([])
     return SideTable(new.join, keys[order], content, old.exact)
+
+
+def _checked(cells: pa.Array, column: Column, schema_format: int) -> pa.Array:
+    """The cells typed, unless most are text in the place of numbers or times."""
+    if column.role in ("number", "time"):
+        values = np.asarray(parse_cells(cells, column, schema_format))
+        if (row := first_misfit(cells, values, needs_a_value=False)) is not None:
+            raise CellError(row, describe_misfit(cells, row, column))
+    return typed(cells, column, schema_format)

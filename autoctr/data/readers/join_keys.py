@@ -169,13 +169,15 @@ def _other_key(join: Join, side: pa.RecordBatch, events: Table) -> str:
 
 def _matched_share(join: Join, side: pa.RecordBatch, batches: Iterable[pa.RecordBatch]) -> float:
     """Of the rows that have a key."""
-    known = pa.array(join_keys([side[name] for name in join.side_columns]))
+    known = np.sort(join_keys([side[name] for name in join.side_columns]))
     n_rows = n_matched = 0
     for batch in batches:
         keys = join_keys([batch[name] for name in join.columns])
-        present = pa.array(keys[keys != MISSING_KEY])
+        present = keys[keys != MISSING_KEY]
         n_rows += len(present)
-        n_matched += pc.is_in(present, known).true_count
+        n_matched += int(
+            np.count_nonzero(known.take(np.searchsorted(known, present), mode="clip") == present)
+        )
     return n_matched / max(1, n_rows)
 
 

@@ -15,8 +15,6 @@ from autoctr.data.schema import Column, Join, Role, Schema, name_key
 from autoctr.data.values.cells import parse_cells, to_keys
 from autoctr.data.values.keys import MISSING_KEY
 
-__all__ = ["NO_SCHEMA", "SideTable", "are_blank", "describe_unmatched", "joined", "typed", "unmatched_shares"]
-
 Trait = TypeVar("Trait")
 NO_SCHEMA = Schema()
 
@@ -76,6 +74,9 @@ class JoinedTable(Table):
             return self._table.with_parse_options(column)
         source = self._side_of[column.name].source
         return source.with_parse_options(column) if source else column
+
+    def is_passed_in_memory(self, name: str) -> bool:
+        return name not in self._side_of and self._table.is_passed_in_memory(name)
 
     def place_of(self, name: str, row: int) -> str:
         side = self._side_of.get(name)
