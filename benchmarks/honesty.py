@@ -11,9 +11,6 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import autoctr
-from autoctr.api.inspect import inspect_data
-from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, read_data
 from autoctr.cluster.session import ray_session
 from benchmarks.cache import measured, print_table
 from benchmarks.honesty_logs import CASES, N_LATER_ROWS, N_ROWS, Case
@@ -27,9 +24,8 @@ def judged(data: pd.DataFrame | Path, later: pd.DataFrame, label: str, **options
     """Search as a user would who pastes each `--drop` that `inspect` advises."""
     with tempfile.TemporaryDirectory() as home:
         os.environ["AUTOCTR_HOME"] = home
-        reading = read_data(data, DataOptions(label=label, **options), Observer())
-        warnings = inspect_data(reading, 0, None, Observer()).facts.warnings
-        dropped = sorted(set(re.findall(r"--drop (\w+)", " ".join(warnings))))
+        facts = autoctr.inspect(data, label=label, **options).facts
+        dropped = sorted({*facts.leaks, *re.findall(r"--drop (\w+)", " ".join(facts.warnings))})
         result = autoctr.search(data, label=label, drop=dropped, budget=BUDGET, name="honesty", **options)
         probabilities = autoctr.load("honesty").predict(later.drop(columns=label))
     assert result.test is not None

@@ -33,9 +33,7 @@ _OUTCOME_WORDS = (
     "played revenue shared comment commented follow followed forward installed subscribed bounce skip "
     "skipped click clicked"
 )
-_PAST_WORDS = (
-    "avg mean past prev previous prior last hist history total rate ratio count cnt num user item max"
-)
+_PAST_WORDS = "avg mean past prev previous prior last hist history total rate ratio count cnt num user item max before ago"
 
 
 @dataclass(frozen=True)

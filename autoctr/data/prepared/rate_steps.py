@@ -21,6 +21,9 @@ _MIN_OLDER_SHARE = 0.1
 _MIN_NEWER_SHARE = 0.02
 _MIN_TREND_PERIODS = 6
 _MAX_DRIFT = 2.5
+_MIN_SHARE_OF_TREND = 0.85
+_STEP_COST = 6
+"""In chi-square: a step is free to stand wherever it fits best."""
 _MATURE_RATIO = 0.97
 _MARGIN = 1.2
 _MIN_KEPT_SHARE = 0.25
@@ -123,7 +126,10 @@ class _Rates:
         trend = np.polyval(np.polyfit(self.ages, rates, 1, w=np.sqrt(self.sizes)), self.ages)
         levels = np.where(np.arange(len(self)) < step, self[:step].rate, self[step:].rate)
         by_trend, by_step = (self.sizes @ (rates - fitted) ** 2 / self.rate for fitted in (trend, levels))
-        return bool(trend.max() < _MAX_DRIFT * trend.min() and by_trend <= by_step)
+        n_expected = self.sizes[step:] @ trend[step:]
+        reaches_end = self.positives[step:].sum() > _MIN_SHARE_OF_TREND * n_expected
+        is_moderate = trend.max() < _MAX_DRIFT * trend.min()
+        return bool(is_moderate and reaches_end and by_trend <= by_step + _STEP_COST)
 
     @property
     def likelihood(self) -> float:
