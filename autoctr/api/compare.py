@@ -8,7 +8,7 @@ import numpy as np
 
 from autoctr.api.classes import codes_among, united, widened
 from autoctr.api.equal_terms import on_equal_terms
-from autoctr.api.finding_models import is_model, model_folder, with_metric
+from autoctr.api.finding_models import is_model, model_folder, with_lineage
 from autoctr.api.home import known_names
 from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
 from autoctr.api.load import ModelName
@@ -98,7 +98,7 @@ def _states_of(side: ModelName) -> list[Model]:
     if isinstance(side, Model):
         return [side.require_scorer().copy()]
     with model_folder(side) as folder:
-        model = with_metric(load_model(folder, as_trained=True), side).require_scorer()
+        model = with_lineage(load_model(folder, as_trained=True), side).require_scorer()
         if not model.encoder.is_live:
             return [model]
         return [model, model.with_encoder(with_observed(model.encoder, folder))]

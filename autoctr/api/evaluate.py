@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import Field
 
 from autoctr.api.classes import with_classes_of
+from autoctr.api.finding_models import with_lineage
 from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
 from autoctr.api.load import ModelName, as_model
 from autoctr.api.reading import opened_for, parse_options_of
@@ -22,7 +23,7 @@ from autoctr.errors import InputError
 from autoctr.reporting.frames import drift_frame
 from autoctr.reporting.tables import METRICS
 from autoctr.serving.drift import DriftWarning
-from autoctr.serving.model import RawRows
+from autoctr.serving.model import Model, RawRows
 from autoctr.serving.staleness import StaleWarning
 from autoctr.training.metrics import FinalScores, final_scores, first_label, loss
 
@@ -89,6 +90,7 @@ def evaluate(
     """
     parse_options = parse_options_of(encoding, date_order, decimal)
     loaded = as_model(model)
+    loaded = loaded if isinstance(model, Model) else with_lineage(loaded, model)
     encoder = loaded.encoder
     if replay:
         require_live(encoder)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
-from autoctr.api.finding_models import model_folder, with_metric
+from autoctr.api.finding_models import model_folder, with_lineage
 from autoctr.api.home import home
 from autoctr.api.load import ModelName
 from autoctr.errors import InputError, suggest
@@ -61,7 +61,7 @@ def register_model(model: str | PathLike[str], name: str, choice: str | None = N
 
 
 def _chosen(name: str | PathLike[str], source: Path, choice: str | None) -> tuple[str, Model]:
-    return choice or choices_in(source)[0], with_metric(load_model(source, choice), name)
+    return choice or choices_in(source)[0], with_lineage(load_model(source, choice), name)
 
 
 def _write_checked(model: Model, choice: str, format: str, target: Path) -> None:

@@ -20,6 +20,7 @@ from autoctr.data.prepared.folder import Prepared, is_intact
 from autoctr.data.prepared.preparing import prepared_folder
 from autoctr.errors import InputError, suggest
 from autoctr.serving.folder import MODEL_FILE, write_models
+from autoctr.serving.lineage import Lineage
 from autoctr.serving.model import Model
 from autoctr.storage import Store
 
@@ -35,12 +36,22 @@ def model_folder(model: str | PathLike[str], choice: str | None = None) -> Itera
         yield Path(scratch) / "model"
 
 
-def with_metric(model: Model, name: str | PathLike[str]) -> Model:
-    """A model of format 1 or 2 does not know its metric, but the search or the refit of this name does."""
-    if model.lineage.metric is None and str(name) in known_names():
-        from autoctr.api.show import show
+def with_lineage(model: Model, name: str | PathLike[str]) -> Model:
+    """A model of format 1 or 2 has no record. Its search or refit has the metric, and may have the rows."""
+    if model.lineage.metric or model.encoder.catalogue or str(name) not in known_names():
+        return model
+    from autoctr.api.cache import holding_rows_of
+    from autoctr.api.catalog import Stored
+    from autoctr.api.show import show
 
-        model.lineage = model.lineage.replace(metric=show(str(name)).metric)
+    model.lineage = model.lineage.replace(metric=show(str(name)).metric)
+    with holding_rows_of(str(name)):
+        stored = Stored.named(str(name))
+        if stored and stored.rows and is_intact(stored.rows / "data"):
+            prepared = Prepared.load(stored.rows / "data")
+            if prepared.facts.format <= 2:  # Rows that were prepared anew are split otherwise.
+                parent = model.lineage if prepared.earlier else None
+                model.lineage = Lineage.of(prepared, model.lineage.metric, parent=parent)
     return model
 
 

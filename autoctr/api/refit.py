@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from autoctr.api.cache import holding_rows_of, new_entry, scratch_entry
 from autoctr.api.catalog import refit_rows_folder
 from autoctr.api.classes import widened, with_classes_of
-from autoctr.api.finding_models import model_folder, prepared_rows_of, with_metric
+from autoctr.api.finding_models import model_folder, prepared_rows_of, with_lineage
 from autoctr.api.home import explaining_full_disk, home, refit_folder, refit_names, search_names
 from autoctr.api.levels import checked_negative_rate, require_same_level, unsampled
 from autoctr.api.load import with_newer_tables
@@ -89,7 +89,7 @@ def refit(
         raise InputError("--negative-rate and --split-gap describe new rows; name the data to train on")
     with model_folder(model, choice) as folder:
         # What it has observed since may hold the outcomes of the very rows that are to be learned.
-        old = with_metric(load_model(folder, choice, as_trained=True), model).require_scorer()
+        old = with_lineage(load_model(folder, choice, as_trained=True), model).require_scorer()
         choice = choice or choices_in(folder)[0]
     schema = _with_options(old.encoder.schema, negative_rate, split_gap, trust_rate)
     parse_options = parse_options_of(encoding or old.encoder.schema.encoding, None, None)

@@ -95,6 +95,7 @@ def evaluate(
     decimal: options.Decimal = None,
 ) -> None:
     """Print a model's scores on a labelled file, and how far its columns have drifted."""
+    from autoctr.api.finding_models import with_lineage
     from autoctr.api.load import with_newer_tables
     from autoctr.api.reading import parse_options_of
     from autoctr.cli.judging import print_evaluation
@@ -102,7 +103,7 @@ def evaluate(
     parse_options = parse_options_of(encoding, date_order, decimal)
     loaded = with_newer_tables(autoctr.load(model, _choice(single, light)), join, parse_options)
     evaluation = autoctr.evaluate(
-        loaded,
+        with_lineage(loaded, model),
         file,
         by=by,
         replay=replay,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Self
 
@@ -11,6 +12,7 @@ from pydantic import ConfigDict, Field
 from autoctr.config import Config
 from autoctr.data.arrays import Array, FieldRows, Rows
 from autoctr.data.encoding.encoder import Encoder
+from autoctr.data.prepared.extending import can_extend
 from autoctr.data.prepared.folder import Prepared
 from autoctr.data.readers.vectors import source_name
 from autoctr.data.schema import Column
@@ -62,13 +64,16 @@ class Lineage(Config):
         By default they are the training rows and the validation rows, which chose and calibrated it.
         """
         encoder = prepared.encoder
-        if encoder.catalogue or prepared.facts.format == 1:
-            return cls.estimated(encoder, metric)
+        if encoder.catalogue:
+            return cls(metric=metric)
         learned = learned or slice(prepared.facts.n_train + prepared.facts.n_valid)
         bare = tuple(FieldRows(field.ids, field.signals) for field in prepared.rows.fields)
         rows = replace(prepared.rows, fields=bare)[learned]
         fields = _lasting_fields(encoder)
-        hashes = row_hashes(rows, fields, lambda field: prepared.keys(field)[learned])
+        if can_extend(prepared):
+            hashes = row_hashes(rows, fields, lambda field: prepared.keys(field)[learned])
+        else:  # It has no keys of unseen values, and neither has its model.
+            hashes = row_hashes(rows, fields, partial(_known_keys, encoder, rows))
         sketch = Sketch.of_rows(fields, hashes, rows, limit_for(hashes))
         earlier = parent.sketches if parent else ()
         sketch = sum((other for other in earlier if other.fields == sketch.fields), start=sketch)
@@ -112,11 +117,9 @@ class Lineage(Config):
 
     def hashes(self, encoder: Encoder, rows: Rows) -> Array:
         """[rows, sketches]. A row with a value that the model lacks gets a hash that no learned row has."""
-
-        def keys_of(field: int) -> Array:
-            return encoder.fields[field].vocabulary.keys_of(rows.fields[field].ids)
-
-        hashes = [row_hashes(rows, sketch.fields, keys_of) for sketch in self.sketches]
+        hashes = [
+            row_hashes(rows, sketch.fields, partial(_known_keys, encoder, rows)) for sketch in self.sketches
+        ]
         return np.array(hashes, np.uint32).reshape(len(hashes), len(rows)).T
 
     def overlap(self, rows: Rows, hashes: Array, times: Array) -> Overlap:
@@ -136,6 +139,10 @@ def label_rates(rows: Rows, names: Sequence[str]) -> dict[str, float]:
         for name, labelled in zip(names, rows.by_label, strict=True)
         if labelled.task.kind != "class" and (labelled.weights is None or labelled.weights.any())
     }
+
+
+def _known_keys(encoder: Encoder, rows: Rows, field: int) -> Array:
+    return encoder.fields[field].vocabulary.keys_of(rows.fields[field].ids)
 
 
 def _lasting_fields(encoder: Encoder) -> list[int]:

@@ -155,4 +155,5 @@ def _share_by_labels(other: Sketch, counts: Array, clicks: Array) -> float:
     spread = np.mean(((other.clicks - rates * other.counts) ** 2 + 1 / 12)[is_used] / variances[is_used])
     if spread >= 1 or is_used.sum() / 2 * (spread - 1 - math.log(spread)) < _SURPRISE:
         return 0
-    return float((1 - spread) * totals[is_used].sum() / 2 / other.counts[is_used].sum())
+    share_of_used = (1 - spread) * totals[is_used].sum() / 2 / other.counts[is_used].sum()
+    return float(share_of_used * np.average(counts > 0, weights=other.counts))

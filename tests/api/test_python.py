@@ -19,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 import autoctr
 from autoctr.serving.onnx_graph import run_onnx
 from autoctr.serving.requests import RequestScorer
+from autoctr.tasks.ranking import auc
 from tests.support import click_log, command, mlflow_runs
 
 LOG = click_log(5000)
@@ -109,7 +110,7 @@ def test_newer_tables_replace_the_carried_ones_in_predictions_exports_and_refits
     np.testing.assert_equal(autoctr.load(exported).predict(rows), expected)
     refit = autoctr.refit("shop", rows, join=newer)
     assert {own.column: own.missing for own in refit.drift}["lift"] < 0.05
-    assert autoctr.evaluate(autoctr.refit(refit.name).name, rows).auc > 0.8
+    assert auc(rows["click"].to_numpy(), autoctr.load(autoctr.refit(refit.name).name).predict(rows)) > 0.8
     with pytest.raises(autoctr.InputError, match="has no column 'lift', which the model had from"):
         autoctr.load("shop", join=newer.drop(columns="lift"))
 

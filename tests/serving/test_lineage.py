@@ -72,14 +72,16 @@ def test_a_log_of_few_values_is_told_from_fresh_rows_that_all_repeat_it(tmp_path
 
 
 @pytest.mark.parametrize("number", [1, 2])
-def test_a_model_with_no_record_knows_its_rows_by_its_tallies(number, tmp_path):
+def test_a_model_with_no_record_knows_its_rows_by_its_tallies_or_from_the_cache(number, tmp_path):
     with zipfile.ZipFile(Path(__file__).parents[1] / "compatibility" / f"format-{number}.zip") as archive:
         archive.extractall(tmp_path)
     log = pd.read_csv(tmp_path / "log.csv")
     fresh = log.assign(click=log["click"].sample(frac=1, random_state=0).to_numpy())
-    assert autoctr.evaluate("finished", fresh).rows == len(log)
+    assert autoctr.evaluate(tmp_path / "exported", fresh).rows == len(log)
+    with pytest.raises(autoctr.InputError, match="exported has learned from about"):
+        autoctr.compare("refitted", tmp_path / "exported", log)
     with pytest.raises(autoctr.InputError, match="has learned from about"):
-        autoctr.compare("refitted", "finished", tmp_path / "log.csv")
+        autoctr.evaluate(autoctr.export("finished", tmp_path / "again"), log[:25])
 
 
 def test_the_same_weights_tie_however_much_more_they_have_observed(live, tmp_path):

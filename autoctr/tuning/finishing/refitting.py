@@ -91,7 +91,7 @@ def learner_of(part: Part, data: Dataset) -> NetworkLearner | TreeLearner:
 
 
 def carried_over(predictor: Predictor, learner: Learner, old: Encoder, new: Encoder) -> Predictor:
-    """The same function of the values, for an encoder that has counted more rows, perhaps sampled otherwise."""
+    """The same function of the values, for an encoder of more rows, which may be sampled otherwise."""
     shift = math.log(old.schema.negative_rate / new.schema.negative_rate)
     if isinstance(predictor, TreesPredictor):
         return _with_new_counts(predictor, old, new, shift)

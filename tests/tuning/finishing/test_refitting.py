@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import autoctr
+from autoctr.data.schema import Schema
 from tests.support import click_log, command, outcome_log
 from tests.trained import NET, TREES, stored_model
 
@@ -61,6 +62,30 @@ def test_drift_passes_and_a_step_must_be_vouched_for_each_time(plain):
     refit = autoctr.refit(plain, rare_log(4000, 1, factor=0.4), trust_rate=True)
     with pytest.raises(autoctr.InputError, match="--trust-rate"):
         autoctr.refit(refit.name, rare_log(4000, 2))
+
+
+def timed_log(n_rows, seed, start):
+    times = pd.Timestamp(start) + pd.to_timedelta(np.linspace(0, 20, n_rows), "D").round("s")
+    return rare_log(n_rows, seed, factor=2).assign(time=times)
+
+
+def test_late_labels_are_asked_about_and_the_gap_leaves_them_out(tmp_path):
+    old = stored_model(timed_log(4000, 0, "2024-01-01"), tmp_path / "old")
+    rows = timed_log(20_000, 1, "2024-02-01")
+    rows["click"] *= (rows.index < 16_000) | (rows.index % 4 == 0)
+    with pytest.raises(autoctr.InputError, match="--split-gap"):
+        autoctr.refit(old, rows)
+    refit = autoctr.refit(old, rows, split_gap="4d")
+    assert level_of(refit.name, timed_log(8000, 2, "2024-03-01")) == pytest.approx(1, abs=0.15)
+
+
+def test_a_refit_keeps_the_outcomes_that_its_parent_has_observed_since_its_rows(tmp_path):
+    live = Schema(feedback_delay="1h")
+    old = stored_model(timed_log(2000, 0, "2024-01-01"), tmp_path / "old", given=live)
+    rows = timed_log(3000, 1, "2024-01-21")
+    rows.to_csv(tmp_path / "since.csv", index=False)
+    command("observe", old, tmp_path / "since.csv")
+    assert autoctr.load(autoctr.refit(old, rows[:2000]).name).latest_outcome == rows["time"].max()
 
 
 def test_the_old_model_is_not_judged_on_rows_that_it_has_learned_from(plain):
