@@ -1,7 +1,7 @@
 """When each row of a log happened."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -25,19 +25,21 @@ class Clock:
     column: Column
     times: Array
     """Seconds since 1970 for a time column, and else whatever the column counts. Some may be NaN."""
+    is_of_event: bool = True
+    """If not, it is such as a campaign's start, which orders the rows but does not date them."""
 
     def at(self, rows: Array) -> Self:
-        return type(self)(self.column, self.times[rows])
+        return replace(self, times=self.times[rows])
 
     def by_unit(self, units: Array) -> Self:
         """With each row at the time of its unit's first row, so that no cut falls inside a unit."""
         firsts = np.full(units.max() + 1, np.nan)
         np.fmin.at(firsts, units, self.times)
-        return type(self)(self.column, firsts[units])
+        return replace(self, times=firsts[units])
 
     def holds_out_later_rows(self, n_train: int) -> bool:
         """Whether the rows after the first `n_train` come at or after the last of those, strays aside."""
-        train, later = (type(self)(self.column, times) for times in np.split(self.times, [n_train]))
+        train, later = (replace(self, times=times) for times in np.split(self.times, [n_train]))
         if np.isnan(train.times).all():
             return False
         first, last = train.span

@@ -61,7 +61,8 @@ def find_clock(log: Log, joined: Collection[str]) -> tuple[Clock | None, str | N
     if not ranks:
         return None, next(iter(reasons), None)
     best = max(ranks, key=ranks.__getitem__)
-    return Clock(best, log.spool.array(best)), None
+    is_scheduled = _has_word(best.name, _SCHEDULE) and bool(log.determinants.of(best))
+    return Clock(best, log.spool.array(best), is_of_event=not (is_scheduled or best.name in joined)), None
 
 
 def counts_time(name: str) -> bool:

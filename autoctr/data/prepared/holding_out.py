@@ -186,7 +186,7 @@ class HoldOut(Remarks):
 
     def _check_rates(self) -> None:
         log = self.log
-        if log.clock is None or log.schema.trust_rate:
+        if log.clock is None or not log.clock.is_of_event or log.schema.trust_rate:
             return
         gap = log.clock.length_of(log.schema.split.gap)
         for label, rows in zip(log.schema.labels, log.rows.by_label, strict=True):

@@ -33,7 +33,10 @@ _OUTCOME_WORDS = (
     "played revenue shared comment commented follow followed forward installed subscribed bounce skip "
     "skipped click clicked"
 )
-_PAST_WORDS = "avg mean past prev previous prior last hist history total rate ratio count cnt num user item max before ago"
+_PAST_WORDS = (
+    "avg mean max past prev previous prior last before ago hist history total rate ratio count cnt "
+    "num user item"
+)
 
 
 @dataclass(frozen=True)

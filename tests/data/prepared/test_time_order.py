@@ -81,7 +81,7 @@ def test_a_campaigns_date_in_a_side_table_orders_rows_and_a_users_does_not(key, 
     expected = (
         f"by time ({name})" if is_order else f"at random ({name} belongs to each {key}, not to the event)"
     )
-    assert prepared.facts.split == expected
+    assert (prepared.facts.split, prepared.times) == (expected, None)
 
 
 def test_a_count_of_days_orders_rows_and_a_weekday_does_not(tmp_path):
