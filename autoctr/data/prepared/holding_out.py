@@ -37,6 +37,7 @@ from autoctr.data.schema import Column, Split, find_column
 from autoctr.errors import InputError
 
 AT_RANDOM = "random"
+_MIN_MATURE_SHARE = 0.25
 _GUESSING_ROWS = 10_000
 
 
@@ -69,7 +70,7 @@ class HoldOut(Remarks):
         marker = self._form_units(may_change_roles)
         if log.clock and log.rows.units is not None and not self._whole:
             log.clock = log.clock.by_unit(log.rows.units)
-        self._leave_out_immature()
+        to_cut = self._leave_out_immature(to_cut)
         if log.rows.impressions is not None:
             self.notes.append(f"The {len(log.rows):,} rows count {log.rows.impressions.sum():,} impressions.")
             log.expand_counts()
@@ -171,18 +172,25 @@ class HoldOut(Remarks):
                 "lower scores."
             )
 
-    def _leave_out_immature(self) -> None:
-        """The labels of the newest rows may not have arrived, and must neither calibrate nor test."""
+    def _leave_out_immature(self, to_cut: list[str]) -> list[str]:
+        """The newest labels may not have arrived, and must neither calibrate nor test.
+
+        Returns the parts that are then to be cut: all of them, if little is left of a held-out file.
+        """
         log = self.log
         gap = log.schema.split.gap
         if log.clock is None or gap is None:
-            return
+            return to_cut
         is_immature = log.clock.times > log.clock.span[1] - log.clock.length_of(gap)
-        for part in np.unique(log.parts):
-            if is_immature[log.parts == part].all():
-                advice = "give all rows as one file" if part else "pass a shorter one"
-                raise InputError(f"the gap of {gap} leaves no {PART_TITLES[part]} rows; {advice}")
+        if is_immature.all():
+            raise InputError(f"the gap of {gap} leaves no training rows; pass a shorter one")
+        sizes = np.array(log.sizes)
         self.notes.append(f"The {log.leave_out(is_immature):,} rows of the last {gap} are not used.")
+        if (log.sizes >= _MIN_MATURE_SHARE * sizes)[1:].all():
+            return to_cut
+        self.notes.append("That leaves little of a held-out file, so the other rows are split anew.")
+        log.parts[:] = 0
+        return [part for part in PARTS[1:] if part in self.tables or part in to_cut]
 
     def _check_rates(self) -> None:
         log = self.log

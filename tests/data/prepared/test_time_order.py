@@ -133,6 +133,13 @@ def test_a_gap_serves_files_that_are_split_already_and_a_real_fall_can_be_truste
     assert prepared_with(folder, tmp_path, trust_rate=True).facts.objections == ()
 
 
+def test_files_are_split_anew_if_the_gap_takes_the_test_file(tmp_path):
+    log = late_log(3)
+    folder = write_splits(tmp_path / "set", train=log[:16_000], valid=log[16_000:18_000], test=log[18_000:])
+    [gap] = advised(prepared_with(folder, tmp_path).facts, "--split-gap")
+    assert_test_rows_are_newest(prepared_with(folder, tmp_path, split_gap=gap))
+
+
 COURSES = {
     "flat": (lambda days, random: 1, False),
     "weekends": (lambda days, random: np.where(days % 7 >= 5, 0.55, 1), False),
