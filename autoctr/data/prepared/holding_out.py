@@ -277,7 +277,7 @@ class HoldOut(Remarks):
     def _cut_by_history(self, history: Column, rows: Rows, n_cuts: int) -> tuple[Array, Method] | None:
         log = self.log
         clock = None if log.schema.split.by else clock_of_history(log, history, self.seed)
-        parts = clock and cut_by_time(clock.at(log.parts == 0), n_cuts, Split())
+        parts = None if clock is None else cut_by_time(clock.at(log.parts == 0), n_cuts, Split())
         if parts is not None and is_usable(parts, rows, n_cuts):
             return parts, Method("history", f"by each user's latest rows (the longest {history.name})")
         if grows_with_clicks(log, history):
