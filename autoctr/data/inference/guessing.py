@@ -31,9 +31,10 @@ from autoctr.data.values.numbers import (
     is_duration,
     number_words,
     to_model_numbers,
-    without_bounds,
+    bare_numbers,
+    DECIMAL_ADVICE,
 )
-from autoctr.data.values.numeric_times import SPREADSHEET_DAYS, UNIX_SECONDS
+from autoctr.data.values.numeric_times import SPREADSHEET_DAYS, UNIX_SECONDS, unix_seconds
 from autoctr.data.values.text import CellError, each_once, is_list, matches, plain, to_text
 from autoctr.data.values.times import is_time
 
@@ -44,6 +45,8 @@ SCATTERED = "whole numbers that seldom repeat"
 
 _CODE = r"^0\d+$|^\d{17,}$|^\d+e\d+$"
 _MIN_ID_ROWS = 50
+_HOUR = 3600
+_MAX_YEARS = 15
 
 
 def guess_column(name: str, cells: pa.Array, table: Table, declared: Role | None) -> Column:
@@ -91,7 +94,7 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
 
 
 def _are_numbers(name: str, present: pa.StringArray) -> bool:
-    numbers = number_words(without_bounds(present)).drop_null()
+    numbers = number_words(bare_numbers(present)).drop_null()
     if not len(numbers):
         return False
     fits = max(fits_decimal_mark(numbers).values(), key=np.sum)
@@ -120,6 +123,8 @@ def _guess_numeric(name: str, cells: pa.Array, table: Table, declared: Role | No
         _are_times(values, may_be_days=kind == "time") or short_year_format(cells)
     ):
         return Column(name=name, role="time", reason="named and sized like times")
+    if kind is None and declared is None and _are_unnamed_times(values, has_name=table.has_header):
+        return Column(name=name, role="time", reason="sized and spaced like times")
     if declared == "number":
         return number.replace(reason="as the format has it")
     if kind != "id" and share_matching(words, BOUND):
@@ -142,9 +147,7 @@ def _refuse_ambiguous_dots(cells: pa.Array, words: pa.StringArray, column: Colum
         return
     if 0 < share_matching(words, r"\.") == share_matching(words, r"^-?[1-9]\d{0,2}\.\d{3}$"):
         row = int(np.argmax(matches(to_text(cells), r"\.")))
-        raise CellError(
-            row, f"the dot in {cells[row].as_py()!r} is ambiguous; pass --decimal , or --decimal ."
-        )
+        raise CellError(row, f"the dot in {cells[row].as_py()!r} is ambiguous; {DECIMAL_ADVICE}")
 
 
 def _guess_list(name: str, present: pa.StringArray) -> Column | None:
@@ -185,6 +188,21 @@ def _are_times(values: Array, may_be_days: bool) -> bool:
     return any(low <= values.min() and values.max() <= high for low, high in ranges)
 
 
+def _are_unnamed_times(values: Array, *, has_name: bool) -> bool:
+    """Unix times within some years, and with more gaps than row numbers. Named, they must be in order."""
+    distinct = np.unique(values)
+    if len(distinct) < MANY_VALUES or not _are_times(distinct, may_be_days=False) or distinct[0] <= 0:
+        return False
+    span = np.ptp(unix_seconds(distinct))
+    is_spaced = max(_HOUR, 2 * len(distinct)) < span < _MAX_YEARS * 365 * 24 * _HOUR
+    return bool(is_spaced and (not has_name or _are_in_order(values)))
+
+
+def _are_in_order(values: Array) -> bool:
+    steps = np.sign(np.diff(values))
+    return bool(abs(steps.sum()) > MOSTLY * np.count_nonzero(steps))
+
+
 def _are_counts(values: Array) -> bool:
     """Counts crowd at the low end of their range and thin out above it; ids fill theirs evenly."""
     distinct = np.unique(values)
@@ -203,6 +221,5 @@ def _are_measurements(values: Array) -> bool:
     distinct = np.unique(values)
     if len(values) < _MIN_ID_ROWS or len(distinct) < MOSTLY * len(values):
         return False
-    is_in_order = abs(np.mean(np.sign(np.diff(values)))) > MOSTLY
     fills_range = distinct[-1] - distinct[0] < 2 * len(distinct)
-    return bool(not is_in_order and not fills_range and np.median(np.abs(values)) < 1e12)
+    return bool(not _are_in_order(values) and not fills_range and np.median(np.abs(values)) < 1e12)

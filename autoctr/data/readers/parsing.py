@@ -15,6 +15,7 @@ from autoctr.data.values.cells import Values, parse_cells
 from autoctr.data.values.label_advice import explain_label, is_total_row
 from autoctr.data.values.labels import LabelError
 from autoctr.data.values.notation import with_proven_notation
+from autoctr.data.values.numbers import NotANumberError
 from autoctr.data.values.strays import describe_misfit, first_misfit
 from autoctr.data.values.text import CellError
 from autoctr.errors import InputError, suggest
@@ -132,7 +133,7 @@ def locating_errors(
             problem += f"; {explain_label(name, error.row, columns, is_first_row=row == 1)}"
         elif columns and is_total_row(error.row, columns):
             problem += ". If this row holds totals, remove it"
-        elif columns and row == 1 and not table.is_in_memory:
+        elif isinstance(error, NotANumberError) and row == 1 and not table.is_in_memory:
             problem += ". If this row holds units, remove it"
         raise InputError(f"{table.place_of(name, row)}: {problem}") from None
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from autoctr.data.arrays import Array
 from autoctr.data.schema import Column
-from autoctr.data.values.numbers import fits_decimal_mark, number_words
+from autoctr.data.values.numbers import DECIMAL_ADVICE, fits_decimal_mark, number_words
 from autoctr.data.values.text import CellError, matches, plain
 from autoctr.data.values.times import DAY_AND_MONTH
 
@@ -55,15 +55,14 @@ def _with_decimal_mark(column: Column, text: pa.StringArray) -> Column:
             row = int(np.argmax(slips))
             raise CellError(row, f"{text[row].as_py()!r} has another decimal mark than other rows; use one")
         slips[:] = False  # Each has one reading, and says nothing of the other cells.
-    advice = "pass --decimal , or --decimal . to say which this file has"
     if proves_dot.any():
         if column.decimal == ",":
             is_open = open_commas | open_dots if column.thousands else open_commas
-            _refuse_contradiction(text, proves_dot, is_open, "a decimal point", advice)
+            _refuse_contradiction(text, proves_dot, is_open, "a decimal point", DECIMAL_ADVICE)
         return column.replace(decimal=".", thousands=None)
     if proves_comma.any():
         if column.decimal == ".":
-            _refuse_contradiction(text, proves_comma, open_commas | open_dots, "a decimal comma", advice)
+            _refuse_contradiction(text, proves_comma, open_commas | open_dots, "a decimal comma", DECIMAL_ADVICE)
         has_dots = matches(words, r"\.").any()
         return column.replace(decimal=",", thousands="." if has_dots else column.thousands)
     if column.decimal == "," and open_commas.any() and open_dots.any():

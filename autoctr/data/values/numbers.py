@@ -17,6 +17,7 @@ DURATION_PATTERN = (
     r"^(-?\d+ days?,? )?[+-]?\d+:\d\d:\d\d(\.\d+)?$|^-?\d+ days?$|^-?p(\d+d)?t([\d.]+[hms])+$|^-?p\d+d$"
 )
 
+DECIMAL_ADVICE = "pass --decimal , or --decimal . to say which this file has"
 BOUND = r"^[<>≤≥~]=?\s*|\s*\+$"
 """What makes a bound of a number, as in `< 10%` and `5+`."""
 
@@ -24,6 +25,7 @@ _FLAG_WORDS = pa.array(["false", "no", "true", "yes"])
 _FLAG_DIGITS = pa.array(["0", "0", "1", "1"])
 _GROUPING_SPACES = r"(\d)[ '\x{a0}\x{202f}\x{2019}](\d{3})"
 _CURRENCY_OR_PERCENT = r"^[$€£¥]\s*|[\s\x{a0}]*[$€£¥%]$"
+_CURRENCY = r"(?:[a-z]{0,2}\p{Sc}|usd|eur|gbp|chf|jpy|cny|inr|aud|cad|brl|mxn|sek|nok|dkk|pln|kr|zł)"
 _NUMBER_WITH = {
     ".": r"^[+-]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$",
     ",": r"^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$",
@@ -97,8 +99,11 @@ def number_words(cells: pa.Array) -> pa.StringArray:
     return words
 
 
-def without_bounds(words: pa.StringArray) -> pa.StringArray:
-    return pc.replace_substring_regex(words, BOUND, "")
+def bare_numbers(words: pa.StringArray) -> pa.StringArray:
+    """An input's numbers without their bounds and currencies, and with `1.2k` as `1.2e3`."""
+    words = pc.replace_substring_regex(pc.utf8_normalize(words, "NFKC"), BOUND, "")
+    words = pc.replace_substring_regex(words, rf"^{_CURRENCY}\s*(\d)|(\d)\s*{_CURRENCY}$", r"\1\2")
+    return pc.replace_substring_regex(words, r"^(\d+\.\d\d?|\d+)k$", r"\1e3")
 
 
 def fits_decimal_mark(words: pa.StringArray) -> dict[str, Array]:
@@ -117,7 +122,7 @@ def with_decimal_mark(words: pa.StringArray, mark: str) -> pa.StringArray:
 
 def _numbers_among_text(words: pa.StringArray, column: Column) -> Array:
     """`5+` is 5, and `<10` is the float32 just below 10, so that each keeps its place in the order."""
-    bare = without_bounds(words)
+    bare = bare_numbers(words)
     fits = fits_decimal_mark(_with_flags_as_digits(number_words(bare)))
     is_readable = fits["."] | fits[","]
     if column.duration_unit:
@@ -159,9 +164,7 @@ def _read_written_numbers(text: pa.StringArray, column: Column) -> Array:
     has_comma = matches(words, ",")
     if column.decimal is None and (fits_both & has_comma).any():
         row = int(np.argmax(fits_both & has_comma))
-        raise CellError(
-            row, f"the comma in {text[row].as_py()!r} is ambiguous; pass --decimal , or --decimal ."
-        )
+        raise CellError(row, f"the comma in {text[row].as_py()!r} is ambiguous; {DECIMAL_ADVICE}")
     prefers_comma = np.where(has_comma, column.decimal == ",", column.thousands is not None)
     uses_comma = np.where(fits_both, prefers_comma, fits[","])
     digits = pc.if_else(uses_comma, with_decimal_mark(words, ","), with_decimal_mark(words, "."))

@@ -43,6 +43,11 @@ def test_a_bound_keeps_its_place_in_the_order():
     assert values[0] < values[1] == values[2] == values[3] == values[4] < values[5]
 
 
+def test_currencies_and_thousands():
+    cells = pa.array(["CHF 12.5", "12,5 zł", "R$12.50", "₹12.5", "\uff11\uff12.\uff15", "1.25K", "12 oz"])
+    np.testing.assert_equal(to_model_numbers(cells, NUMBER), [*[12.5] * 5, 1250, np.nan])
+
+
 @given(st.lists(st.integers(-(10**6), 10**6), min_size=1), st.text("ab+<>-.%1 ", max_size=5))
 def test_no_text_changes_or_refuses_the_numbers_beside_it(numbers, text):
     assert to_model_numbers(pa.array([text, *map(str, numbers)]), NUMBER)[1:].tolist() == numbers
@@ -56,6 +61,7 @@ def test_no_text_changes_or_refuses_the_numbers_beside_it(numbers, text):
         ("x", SHARES.map("{}%".format), "< 10%", 3, "number", 10),
         ("x", SHARES, r"\\N", 3, "number", np.nan),
         ("x", SHARES, "free", 2, "number", np.nan),
+        ("x", SHARES.map("{} USD".format), "5 USD", 3, "number", 5),
         ("x", SHARES, "3-5", N, "number", np.nan),
         ("x", DAYS, "never", 3, "time", np.nan),
         ("x", DAYS, "2024-02-30 10:00", N, "time", np.nan),
@@ -104,8 +110,18 @@ def test_versions_are_neither_dates_nor_fractions(cells):
 def test_text_in_place_of_all_numbers_is_refused():
     schema = infer_schema(as_table(log(x=SHARES)), Roles())
     assert np.isnan(read([{"x": "unknown"}], schema, "x"))
-    for cells in (["dear"], [1.5, *SHARES.map("{} USD".format)]):
+    for cells in (["dear"], [1.5, *SHARES.map("{} oz".format)]):
         with pytest.raises(InputError, match=r"column 'x': .* is not a number.*--role x=category"):
             read({"x": cells}, schema, "x")
     with pytest.raises(InputError, match=r"column 'site': '.' is not a number"):
         infer_schema(as_table(log()), Roles(others={"site": "number"}))
+
+
+@pytest.mark.parametrize("part", ["train", "test"])
+def test_a_number_that_turns_into_codes_is_a_category(part, tmp_path, monkeypatch):
+    monkeypatch.setattr("autoctr.data.inference.sampling.SAMPLE_ROWS", 100)
+    codes = pd.Series(random.zipf(1.3, N) % 9999).astype(str)
+    frames = {name: log(code_count=codes) for name in ("train", "valid", "test")}
+    frames[part].loc[100:, "code_count"] = "x" + codes[100:]
+    prepared = prepare_data(write_splits(tmp_path / "log", **frames), tmp_path)
+    assert prepared.encoder.schema.named("code_count").role == "category"
