@@ -49,7 +49,12 @@ def error_of(words):
         ({"click": COUNTS, "Ad views": "1,200"}, "", "--impressions 'Ad views'", None),
         ({"click": COUNTS, "shows": 20}, "--positive 1", "--impressions shows", None),
         ({"click": COUNTS, "shows": "1.200"}, "--impressions shows", "--decimal ,", "+"),
-        ({"click": COUNTS, "shows": 20}, "--impressions shows --positive 1", "leave out --positive", "--impressions shows"),
+        (
+            {"click": COUNTS, "shows": 20},
+            "--impressions shows --positive 1",
+            "leave out --positive",
+            "--impressions shows",
+        ),
         ({"click": COUNTS / 20}, "", "--task amount", None),
         ({"click": COUNTS * 2.5}, "", "--task amount", None),
         ({"click": cycled(1, 3, 5)}, "", "--task class", None),

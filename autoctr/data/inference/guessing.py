@@ -26,13 +26,13 @@ from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role
 from autoctr.data.values.numbers import (
     BOUND,
+    DECIMAL_ADVICE,
     DURATION_PATTERN,
+    bare_numbers,
     fits_decimal_mark,
     is_duration,
     number_words,
     to_model_numbers,
-    bare_numbers,
-    DECIMAL_ADVICE,
 )
 from autoctr.data.values.numeric_times import SPREADSHEET_DAYS, UNIX_SECONDS, unix_seconds
 from autoctr.data.values.text import CellError, each_once, is_list, matches, plain, to_text

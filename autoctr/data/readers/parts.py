@@ -13,6 +13,8 @@ from autoctr.data.readers.table import FileTable, Table
 from autoctr.data.schema import Role, name_key
 from autoctr.errors import InputError
 
+_FEW_PARTS = 20
+
 
 class PartsTable(Table):
     """The rows of several files, whose columns match by name."""
@@ -21,6 +23,8 @@ class PartsTable(Table):
         self.title = title
         self._parts = parts
         self._root = root
+        for part in parts:
+            part.is_one_of_many = len(parts) > _FEW_PARTS
         first = parts[0]
         self.parse_options = first.parse_options
         self.has_header = first.has_header

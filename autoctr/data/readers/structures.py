@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from autoctr.data.values.objects import cells_of
 from autoctr.data.values.text import is_list, matches, to_words
 
 _N_TRIED = 20
+_MAY_BE_OBJECT = re.compile(r"""\s*((\[\s*)?\{\s*["'\d][^:]*:|\[\(["'])""")
 
 
 def holds_objects(cells: pa.Array) -> bool:
@@ -112,7 +114,7 @@ def _is_object(value: Any) -> bool:
 
 def _decoded(cell: Any) -> Any:
     """Text in braces or brackets as what it spells, in JSON or as Python prints it."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("{", "[")):
+    if isinstance(cell, str) and _MAY_BE_OBJECT.match(cell):
         for decode in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError):
                 return decode(cell.strip())

@@ -144,6 +144,7 @@ class FileTable(Table):
     suffixes: ClassVar[tuple[str, ...]] = ()
     first_line: ClassVar[str | None] = None
     """A pattern that tells the format where a file's name does not."""
+    is_one_of_many = False
 
     def __init_subclass__(cls) -> None:
         if cls.suffixes:
@@ -170,8 +171,10 @@ class FileTable(Table):
         return {name: None if value == _NO_PARTITION else value for name, equals, value in pairs if equals}
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        keeps_totals = self.use.keeps_every_row or self.omits_empty_columns  # No report is sparse.
-        for batch in self._read_batches() if keeps_totals else without_totals(self._read_batches()):
+        batches = self._read_batches()
+        if not (self.use.keeps_every_row or self.omits_empty_columns):  # No report is sparse.
+            batches = without_totals(batches, is_alone=not self.is_one_of_many)
+        for batch in batches:
             for name, cells in zip(self.names, batch.columns, strict=True):
                 is_big_text = cells.nbytes > MAX_CELL_BYTES and pa.types.is_string(cells.type)
                 if is_big_text and (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL_BYTES:

@@ -20,7 +20,7 @@ from autoctr.data.values.numbers import PLACEHOLDERS, to_model_numbers
 from autoctr.data.values.text import CellError, matches
 
 _WORD = r"(?:(?:grand|sub)[ -]?)?(?:total(?:s|e|es)?|totaal|sum|summe|gesamt\w*|итого|合计|总计|合計|総計)"
-MENTIONS_TOTAL = rf"(?i)^\s*{_WORD}(?:\W|$)|\s{_WORD}\s*$"
+_MENTIONS_TOTAL = rf"(?i)^\s*{_WORD}(?:\W|$)|\s{_WORD}\s*$"
 _NAMES_TOTAL = rf"(?i)^\s*{_WORD}\s*(?:[:(].*|[-–—] .*)?$"  # noqa: RUF001
 _SURELY_TOTAL = rf"(?i)^\s*(?:(?:grand|sub)[ -]?totals?\s*$|{_WORD}\s*:)"
 _BLANKS = ("", *PLACEHOLDERS)
@@ -41,14 +41,15 @@ _SURE = 10_000
 """The odds against chance that the sums must have, for rows that do and do not stand out."""
 
 
-def without_totals(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def without_totals(batches: Iterator[pa.RecordBatch], *, is_alone: bool = True) -> Iterator[pa.RecordBatch]:
+    """A small table that `is_alone`, and not one of many files, is worth a closer look."""
     held: list[pa.RecordBatch] = []
     for batch in filter(len, batches):
         held.append(batch)
         if sum(map(len, held)) > _REPORT_ROWS or sum(own.nbytes for own in held) > _REPORT_BYTES:
             break
     else:
-        yield from _filtered(held, is_whole=True)
+        yield from _filtered(held, is_whole=True, is_alone=is_alone)
         return
     held = _filtered(held, is_whole=False)
     for batch in filter(len, batches):
@@ -58,12 +59,14 @@ def without_totals(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch
     yield from _filtered(held, is_whole=False)
 
 
-def _filtered(batches: list[pa.RecordBatch], *, is_whole: bool) -> list[pa.RecordBatch]:
+def _filtered(
+    batches: list[pa.RecordBatch], *, is_whole: bool, is_alone: bool = False
+) -> list[pa.RecordBatch]:
     if sum(map(len, batches)) < 2:
         return batches
     rows = pa.Table.from_batches(batches)
     is_small = rows.num_columns <= _SMALL_COLUMNS and rows.num_columns * len(rows) <= _SMALL_CELLS
-    if not (is_small or _has_odd_edge(rows)):
+    if not ((is_small and is_alone) or _has_odd_edge(rows)):
         return batches
     is_total = _Report(rows).totals(is_whole=is_whole)
     return rows.filter(~is_total).to_batches() if is_total.any() else batches
@@ -74,7 +77,7 @@ def _has_odd_edge(rows: pa.Table) -> bool:
     for cells in rows.columns:
         for edge in (cells[0], cells[-1]):
             word = edge.as_py() if pa.types.is_string(cells.type) else None
-            if word and re.search(MENTIONS_TOTAL, word):
+            if word and re.search(_MENTIONS_TOTAL, word):
                 return True
             is_blank = not edge.is_valid or (word is not None and word.strip() in _BLANKS)
             if is_blank and cells.null_count <= _EDGE_ROWS and _are_blank(cells).sum() <= _EDGE_ROWS:
@@ -123,7 +126,7 @@ class _Report:
         """Groups of rows that may be totals, each with the odds that would prove it."""
         for cells in self._mentioning:
             yield matches(cells, _NAMES_TOTAL), _LIKELY
-            yield matches(cells, MENTIONS_TOTAL), _LIKELY
+            yield matches(cells, _MENTIONS_TOTAL), _LIKELY
         for is_blank in self._blanks:
             yield is_blank, _LIKELY if is_blank.sum() == 1 else _SURE
         for row in set(self._figures.argmax(axis=0).tolist()):
@@ -166,7 +169,9 @@ class _Report:
 
     @cached_property
     def _mentioning(self) -> list[pa.Array]:
-        return [cells for cells in self._texts if matches(cells, MENTIONS_TOTAL).any()]
+        if not self._texts or not matches(pa.concat_arrays(self._texts), _MENTIONS_TOTAL).any():
+            return []  # Arrow compiles the pattern anew for each column.
+        return [cells for cells in self._texts if matches(cells, _MENTIONS_TOTAL).any()]
 
     @cached_property
     def _blanks(self) -> list[Array]:

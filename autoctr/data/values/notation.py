@@ -62,7 +62,9 @@ def _with_decimal_mark(column: Column, text: pa.StringArray) -> Column:
         return column.replace(decimal=".", thousands=None)
     if proves_comma.any():
         if column.decimal == ".":
-            _refuse_contradiction(text, proves_comma, open_commas | open_dots, "a decimal comma", DECIMAL_ADVICE)
+            _refuse_contradiction(
+                text, proves_comma, open_commas | open_dots, "a decimal comma", DECIMAL_ADVICE
+            )
         has_dots = matches(words, r"\.").any()
         return column.replace(decimal=",", thousands="." if has_dots else column.thousands)
     if column.decimal == "," and open_commas.any() and open_dots.any():
