@@ -140,7 +140,7 @@ def locating_errors(
 
 def _refuse_misfit(table: Table, column: Column, cells: pa.Array, values: Array, n_rows_before: int) -> None:
     """A request may be one row, so text alone is refused in it, unless training met text there too."""
-    needs_a_value = table.is_in_memory and not n_rows_before and not column.has_text
+    needs_a_value = table.is_passed_in_memory(column.name) and not n_rows_before and not column.has_text
     row = first_misfit(cells, values, needs_a_value=needs_a_value)
     if row is not None:
         place = table.place_of(column.name, n_rows_before + row + 1)

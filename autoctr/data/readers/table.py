@@ -94,6 +94,10 @@ class Table(ABC):
             return column.replace(day_first=given.date_order == "dmy")
         return column
 
+    def is_passed_in_memory(self, name: str) -> bool:
+        """Whether a program passed this column itself, as in a request."""
+        return self.is_in_memory
+
     def place_of(self, name: str, row: int) -> str:
         """Where a user finds this column's cell. Rows count from 1."""
         return f"{self.title}, data row {row}, column {name!r}"

@@ -145,7 +145,7 @@ class _Report:
         addends = self._figures[others]
         sums = addends.sum(axis=0)
         gaps = np.abs(totals.sum(axis=0) - np.arange(1, _MAX_LEVELS + 1)[:, None] * sums).min(axis=0)
-        are_enough = np.count_nonzero(addends, axis=0) >= min(_MIN_ADDENDS, len(addends))
+        are_enough = np.count_nonzero(addends, axis=0) >= _MIN_ADDENDS
         return are_enough & (gaps < self._rounding) & (totals.max(axis=0) > addends.max(axis=0))
 
     def _stand_out(self, marked: Array) -> bool:

@@ -88,6 +88,7 @@ def test_a_long_report_is_searched_at_its_ends(shape, tmp_path, monkeypatch):
         pd.DataFrame(
             {"country": ["fi", "no", "dk", "cn"], "people": [5, 5, 6, 1400], "code": [*"abc", None]}
         ),
+        pd.DataFrame({"a": [100, 200, 300], "b": [400, 500, 900], "c": ["x", "y", None]}),
         click_log(200).replace("u3", "total"),
     ],
 )
