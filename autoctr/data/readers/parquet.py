@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import IO
+from typing import IO, ClassVar
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -16,7 +16,7 @@ from autoctr.data.readers.table import BATCH_ROWS, FileTable, checked_names
 
 
 class ParquetTable(FileTable):
-    suffixes = (".parquet", ".pq")
+    suffixes: ClassVar[tuple[str, ...]] = (".parquet", ".pq")
 
     @classmethod
     def recognises(cls, head: bytes, line: str) -> bool:

@@ -14,6 +14,7 @@ from autoctr.data.readers.compression import open_bytes
 from autoctr.data.readers.table import MAX_COLUMNS, MAX_RECORD_BYTES, FileTable, checked_names
 from autoctr.errors import InputError
 
+NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _BATCH_ROWS = 8192
 
 Record = dict[str, str | list[str] | None]

@@ -6,13 +6,12 @@ from functools import cached_property
 from itertools import islice
 
 from autoctr.data.readers.compression import open_bytes
-from autoctr.data.readers.records import LineTable, Record, collect, spread
+from autoctr.data.readers.records import NUMBER, LineTable, Record, collect, spread
 from autoctr.data.schema import Role
 
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-_LIBSVM_ENTRY = re.compile(rf"(\d{{1,18}}):({_NUMBER})")
-_LIBFFM_ENTRY = re.compile(rf"(\d+):(\d+):({_NUMBER})")
-_WEIGHTED_LABEL = re.compile(rf"([+-]?[01](?:\.0*)?):({_NUMBER})")
+_LIBSVM_ENTRY = re.compile(rf"(\d{{1,18}}):({NUMBER})")
+_LIBFFM_ENTRY = re.compile(rf"(\d+):(\d+):({NUMBER})")
+_WEIGHTED_LABEL = re.compile(rf"([+-]?[01](?:\.0*)?):({NUMBER})")
 _SLOT_ENTRY = re.compile(r"([\w.-]+):([^\s:]+)")
 
 
@@ -47,7 +46,7 @@ class LibsvmTable(LineTable):
 
     format_name = "libsvm"
     suffixes = (".libsvm", ".svm", ".svmlight", ".libfm")
-    first_line = rf"([+-]?[\d.]+(:{_NUMBER})?\s+)?(qid:\d+\s+)?({_LIBSVM_ENTRY.pattern}(\s+|$))+(#.*)?"
+    first_line = rf"([+-]?[\d.]+(:{NUMBER})?\s+)?(qid:\d+\s+)?({_LIBSVM_ENTRY.pattern}(\s+|$))+(#.*)?"
 
     @cached_property
     def _holds_lists(self) -> dict[str, bool]:

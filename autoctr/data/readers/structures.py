@@ -84,7 +84,7 @@ def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
         if all(pairs):
             yield from _leaves(dict(filter(None, pairs)), path)
             return
-        lists = defaultdict(list)
+        lists: dict[tuple[str, ...], list[Any]] = defaultdict(list)
         for item in value:
             for inner_path, leaf in _leaves(item, path):
                 lists[inner_path] += leaf if isinstance(leaf, list) else [leaf]

@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.train.Example`, without TensorFlow."""
+"""TFRecord files of `tf.train.Example` and `SequenceExample`, without TensorFlow."""
 
 import struct
 from collections.abc import Iterator
@@ -69,7 +69,10 @@ def example_class() -> Any:
         "Feature": [("bytes", "Bytes", False), ("floats", "Floats", False), ("integers", "Integers", False)],
         "Entry": [("name", field.TYPE_STRING, False), ("feature", "Feature", False)],
         "Features": [("entries", "Entry", True)],
-        "Example": [("features", "Features", False)],
+        "Steps": [("features", "Feature", True)],
+        "Sequence": [("name", field.TYPE_STRING, False), ("steps", "Steps", False)],
+        "Sequences": [("entries", "Sequence", True)],
+        "Example": [("features", "Features", False), ("sequences", "Sequences", False)],
     }
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     for message_name, fields in messages.items():
@@ -112,12 +115,20 @@ def _columns(example: Any) -> Record:
     paired = sparse_pair(list(features)) or ()
     record: Record = {}
     for name, feature in features.items():
-        # The shortest text that gives the same float32, so that 0.1 here is the 0.1 of a CSV file.
-        floats = [str(np.float32(number)) for number in feature.floats.value]
-        texts = [text.decode(errors="backslashreplace") for text in feature.bytes.value]
-        values = floats or texts or list(map(str, feature.integers.value))
-        if name in paired or (len(values) > 1 and not floats):
+        values = _values(feature)
+        if name in paired or (len(values) > 1 and not feature.floats.value):
             record[name] = values
         else:
             spread(record, name, values)
+    for sequence in example.sequences.entries:
+        record.setdefault(
+            sequence.name, [value for step in sequence.steps.features for value in _values(step)]
+        )
     return record
+
+
+def _values(feature: Any) -> list[str]:
+    # The shortest text that gives the same float32, so that 0.1 here is the 0.1 of a CSV file.
+    floats = [str(np.float32(number)) for number in feature.floats.value]
+    texts = [text.decode(errors="backslashreplace") for text in feature.bytes.value]
+    return floats or texts or list(map(str, feature.integers.value))

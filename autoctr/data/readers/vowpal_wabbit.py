@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
-from autoctr.data.readers.records import LineTable, Record, collect
+from autoctr.data.readers.records import NUMBER, LineTable, Record, collect
 from autoctr.data.schema import Role
 
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _HEAD = re.compile(
-    rf"(?:(?P<label>{_NUMBER})\s+(?:(?P<weight>{_NUMBER})\s+(?:{_NUMBER}\s+)?)?)?(?P<tag>[^\s:]+|'\S*\s+)?"
+    rf"(?:(?P<label>{NUMBER})\s+(?:(?P<weight>{NUMBER})\s+(?:{NUMBER}\s+)?)?)?(?P<tag>[^\s:]+|'\S*\s+)?"
 )
-_VALUED = re.compile(rf"(.+):({_NUMBER})")
+_VALUED = re.compile(rf"(.+):({NUMBER})")
 _UNNAMED = "features"
 
 
@@ -24,16 +23,13 @@ class VowpalWabbitTable(LineTable):
 
     format_name = "Vowpal Wabbit"
     suffixes = (".vw",)
-    first_line = rf"({_NUMBER} ){{1,3}}('\S* ?)?\|([a-zA-Z]\S* [^|\s].*| [^|]*\S:{_NUMBER}( .*)?)"
+    first_line = rf"({NUMBER} ){{1,3}}('\S* ?)?\|([a-zA-Z]\S* [^|\s].*| [^|]*\S:{NUMBER}( .*)?)"
     omits_empty_columns = True
 
     @property
     def declared_roles(self) -> Mapping[str, Role]:
-        return {"weight": "weight", "tag": "id"} | {
-            name: "number" if "^" in name else "category"
-            for name in self.names
-            if name not in _HEAD.groupindex
-        }
+        features: dict[str, Role] = {name: "number" if "^" in name else "category" for name in self.names}
+        return {**features, "weight": "weight", "tag": "id"}
 
     def _read_batches(self) -> Iterator[pa.RecordBatch]:
         for batch in super()._read_batches():

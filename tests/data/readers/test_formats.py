@@ -61,6 +61,13 @@ def test_tfrecord_bytes_as_tensorflow_writes_them(write):
     assert rows_of(open_table(write("part-0", known + unpacked))) == [{"a": "1"}, {"a": "2"}]
 
 
+def test_a_sequence_example_keeps_its_sequences(write):
+    context = "0a0c0a0a0a016112051a030a0101"
+    sequences = "1215 0a13 0a0168 120e 0a051a030a0107 0a051a030a0109"
+    rows = rows_of(open_table(write("x.tfrecord", framed(bytes.fromhex(context + sequences)))))
+    assert rows == [{"a": "1", "h": ["7", "9"]}]
+
+
 @given(
     st.lists(
         st.tuples(st.integers(-(2**63), 2**63 - 1), st.floats(width=32, allow_nan=False), st.text()),
