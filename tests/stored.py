@@ -1,8 +1,10 @@
 """A finished search that needs no training, and variations of it."""
 
+import json
 import zipfile
 from pathlib import Path
 
+from autoctr.api.home import search_folder
 from autoctr.tuning.record.folder import Record
 
 
@@ -33,3 +35,11 @@ def with_many_trials(summary):
         loss = worst.scores.logloss + (5 if number >= 48 else number / 1000)
         added.append(worst.replace(number=number, metrics=worst.metrics | {"logloss": loss}))
     return summary.replace(budget=50, trials=(*summary.trials, *added))
+
+
+def move_inputs(name, folder):
+    """Point the search at the unpacked files, in place of the folder in which it was stored."""
+    path = search_folder(name) / "search.json"
+    old = Path(json.loads(path.read_text())["data"]).parent
+    for copy in search_folder(name).rglob("search.json"):
+        copy.write_text(copy.read_text().replace(str(old), str(folder)))

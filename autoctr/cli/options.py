@@ -48,11 +48,13 @@ K = Annotated[int, _option("-k", "N", "How many items each user gets.")]
 RankWith = Annotated[str | None, _option("--rank-with", "MODEL", "Order 100 candidates by this click model.")]
 Join = Annotated[
     list[str] | None,
-    _option("--join", "FILE[:COLUMN]", "A side table, joined on the shared or the named column. Repeatable."),
+    _option(
+        "--join", "FILE[:COLUMNS]", "A side table, joined on the shared or the named columns. Repeatable."
+    ),
 ]
 NewerJoin = Annotated[
     list[str] | None,
-    _option("--join", "FILE", "A newer version of one of the model's side tables. Repeatable."),
+    _option("--join", "FILE", "Newer rows for one of the model's side tables. Repeatable."),
 ]
 Explain = Annotated[bool, _option("--explain", None, "Add what each column adds to the logit. It is slow.")]
 Positive = Annotated[str | None, _option("--positive", "A,B", "The label values that count as a click.")]
@@ -79,12 +81,19 @@ SplitAt = Annotated[
     str | None, _option("--split-at", "DATE,DATE", "When the validation rows and the test rows begin.")
 ]
 SplitGap = Annotated[
-    str | None, _option("--split-gap", "DURATION", "Leave out this much before each cut, such as 1d.")
+    str | None,
+    _option(
+        "--split-gap",
+        "DURATION",
+        "Labels arrive up to this late: leave out the newest rows, and those before each cut.",
+    ),
 ]
 NegativeRate = Annotated[
     float | None, _option("--negative-rate", "SHARE", "The share of non-clicks that the log kept.")
 ]
-TrustRate = Annotated[bool, _option("--trust-rate", None, "A step in the label's rate is real.")]
+TrustRate = Annotated[
+    bool, _option("--trust-rate", None, "A step in the label's rate, or a huge amount or weight, is real.")
+]
 FeedbackDelay = Annotated[
     str | None,
     _option("--feedback-delay", "DURATION", "Outcomes reach the served model this long after an event."),
@@ -132,7 +141,9 @@ By = Annotated[str | None, _option("--by", "COLUMN", "Also score each of its val
 Old = Annotated[str, _argument("OLD", "The model in use, or the column of FILE that holds its scores.")]
 New = Annotated[str, _argument("NEW", "The model that would replace it, or such a column.")]
 On = Annotated[str, _option("--on", "FILE", "Labelled rows that neither has learned from.")]
-Verdict = Annotated[str, _option("--metric", "METRIC", "What decides, as for `search`.")]
+Verdict = Annotated[
+    str | None, _option("--metric", "METRIC", "What decides; by default, the metric that chose NEW.")
+]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")]
 Kaggle = Annotated[bool, _option("--kaggle", None, "Write a submission, with the columns id and click.")]
 Single = Annotated[bool, _option("--single", None, "Take the best single model, not the ensemble.")]

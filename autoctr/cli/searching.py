@@ -129,7 +129,7 @@ def inspect(
     date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
 ) -> None:
-    """Show each column's role and why, and warn of leaks."""
+    """Show each column's role and why, and find leaks."""
     given = {name: value for name, value in _given(context).items() if name not in ("data", "output", "seed")}
     from autoctr.cli.display import displaying
     from autoctr.cli.inspection import print_inspection

@@ -19,6 +19,7 @@ from autoctr.serving.folder import TOLERANCE
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.trial_files import TrialFiles
+from tests.stored import move_inputs
 from tests.support import mlflow_runs
 
 
@@ -73,22 +74,11 @@ def test_a_search_goes_on(module_ray, stored, home, name, budget):
 
 @pytest.mark.slow
 def test_the_first_command_goes_on_with_a_search_whose_cache_is_lost(module_ray, stored):
-    def cached_rows():
-        manifest = Record(search_folder("killed")).read(Manifest)
-        rows = Prepared.load(prepared_folder(cache_folder(), manifest.data_key)).rows
-        return [np.array(array) for field in rows.fields for array in (field.ids, field.signals, rows.labels)]
-
-    _move_inputs("killed", stored)
-    before = cached_rows()
+    move_inputs("killed", stored)
+    before = show("killed").trials
     shutil.rmtree(cache_folder())
     options = {"space": stored / "slow.yaml", "schema": stored / "schema.yaml"}
-    assert autoctr.search(stored / "log.csv", name="killed", **options).state == "finished"
-    np.testing.assert_equal(cached_rows(), before)
-
-
-def _move_inputs(name, folder):
-    """Point the search at the unpacked files, in place of the folder in which it was stored."""
-    path = search_folder(name) / "search.json"
-    old = Path(json.loads(path.read_text())["data"]).parent
-    for copy in search_folder(name).rglob("search.json"):
-        copy.write_text(copy.read_text().replace(str(old), str(folder)))
+    after = autoctr.search(stored / "log.csv", name="killed", **options)
+    assert (after.state, [trial.state for trial in after.trials]) == ("finished", ["complete"] * 3)
+    for old, new in zip(before, after.trials, strict=False):
+        assert (new.params, (new.earlier_curve or new.curve)[: len(old.curve)]) == (old.params, old.curve)

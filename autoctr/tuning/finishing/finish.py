@@ -11,6 +11,7 @@ from autoctr.data.prepared.folder import Prepared
 from autoctr.serving.folder import save_models
 from autoctr.serving.lineage import Lineage
 from autoctr.serving.model import Part, first_weight
+from autoctr.serving.observed import keeping_observed
 from autoctr.storage import scratch_in
 from autoctr.tasks.task import Calibration
 from autoctr.training.metrics import final_scores
@@ -83,8 +84,10 @@ def finish(
         for name in names:
             shipment.models[name].model.importances = needs
             shipment.models[name].model.lineage = lineage
-        save_models(record.folder / MODEL, {n: shipment.models[n].model for n in names}, prepared.examples)
-        record.push(MODEL)
+        models = {name: shipment.models[name].model for name in names}
+        with keeping_observed(record.folder / MODEL):
+            save_models(record.folder / MODEL, models, prepared.examples)
+            record.push(MODEL)
 
         judge = _Judge(shipment, data.valid)
         choices = {name: judge.describe(own) for name, own in shipment.models.items()}

@@ -59,7 +59,7 @@ class Problem(Config):
             yield "feedback delay", self.columns.feedback_delay
         yield from ((f"split {name}", value) for name, value in self.columns.split if value)
         for number, join in enumerate(self.columns.joins, start=1):
-            yield f"side table {number}", f"joined on {join.column}={join.key}"
+            yield f"side table {number}", f"joined on {','.join(join.columns)}={','.join(join.side_columns)}"
         yield "encoding", self.columns.encoding
         for split, digest in self.files.items():
             yield f"data, {split} file", f"sha256 {digest[:12]}"
