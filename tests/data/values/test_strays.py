@@ -7,8 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autoctr.api.observer import Observer
+from autoctr.api.reading import DataOptions, read_data
 from autoctr.data.inference.roles import Roles, infer_schema
 from autoctr.data.readers.frames import as_table
+from autoctr.data.readers.joining import joined
 from autoctr.data.readers.parsing import parse_table
 from autoctr.data.schema import Column, Schema
 from autoctr.data.values.numbers import to_model_numbers
@@ -77,11 +80,26 @@ def test_an_odd_cell_reads_the_same_in_training_and_alone(name, cells, cell, eve
 @pytest.mark.parametrize("part", ["train", "valid", "test"])
 def test_odd_cells_that_the_guess_never_saw(part, tmp_path, monkeypatch):
     monkeypatch.setattr("autoctr.data.inference.sampling.SAMPLE_ROWS", 100)
-    frames = {name: log(price=SHARES.astype(str), seen=DAYS) for name in ("train", "valid", "test")}
+    frames = {
+        name: log(price=(SHARES + year).astype(str), seen=DAYS.str.replace("2024", str(year)))
+        for year, name in enumerate(("train", "valid", "test"), start=2024)
+    }
     frames[part].loc[N - 2 :, ["price", "seen"]] = [["5+", "soon"], ["ask", "31"]]
     prepared = prepare_data(write_splits(tmp_path / "log", **frames), tmp_path)
     assert len(prepared.rows) == 3 * N
     assert [prepared.encoder.schema.named(name).role for name in ("price", "seen")] == ["number", "time"]
+
+
+def test_odd_cells_of_a_side_table(tmp_path):
+    log(user=np.arange(N) % 50).to_csv(tmp_path / "log.csv", index=False)
+    users = pd.DataFrame({"user": range(52), "kids_count": [*COUNTS[:48], "5+", "unknown", "<10", "ask"]})
+    users.to_csv(tmp_path / "users.csv", index=False)
+    options = DataOptions(join=tmp_path / "users.csv")
+    reading = read_data(tmp_path / "log.csv", options, Observer())
+    kids = [reading.schema.named("kids_count")]
+    requests = [joined(as_table({"user": [user]}), reading.source.sides) for user in range(48, 52)]
+    values = [next(parse_table(table, reading.schema, kids))["kids_count"][0] for table in requests]
+    np.testing.assert_allclose(values, [5, np.nan, 10, np.nan], 1e-6)
 
 
 def test_a_schema_file_reads_what_the_guess_did():
