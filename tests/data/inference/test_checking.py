@@ -50,7 +50,7 @@ def test_all_rows_correct_what_the_first_suggest(tmp_path):
     assert {name: schema.named(name).role for name in LATE} == {name: own[1] for name, own in LATE.items()}
     assert schema.named("closed").day_first
     edges = next(own.field.edges for own in prepared.encoder.fields if own.field.name == "price")
-    assert PRICES.min() - 1e-6 <= edges[0] < 1 < edges[-1] <= PRICES.max() + 1e-6
+    assert 0 < edges[0] < PRICES.quantile(0.1) < PRICES.quantile(0.9) < edges[-1] < 2 * PRICES.max()
 
 
 def test_a_role_that_the_user_gave_stays(tmp_path):

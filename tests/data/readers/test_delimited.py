@@ -3,7 +3,9 @@ import gzip
 
 import pytest
 
+from autoctr.data.inference.roles import Roles, infer_schema
 from autoctr.data.readers.formats import open_table
+from autoctr.data.readers.parsing import parse_table
 from autoctr.data.schema import ParseOptions
 from autoctr.errors import InputError
 from tests.support import assert_same_rows, click_log, prepare_data
@@ -65,12 +67,10 @@ def test_an_ambiguous_column_is_named_with_the_option_that_settles_it(
     FRAME[["click", "user"]].assign(total=cells * 150).to_csv(tmp_path / "log.csv", index=False, sep=";")
     with pytest.raises(InputError, match=rf"log\.csv, data row \d, column 'total'.*{option}"):
         prepare_data(tmp_path / "log.csv", tmp_path)
-    assert (
-        prepare_data(tmp_path / "log.csv", tmp_path, parse_options=parse_options)
-        .encoder.fields[1]
-        .field.edges[-1]
-        == largest
-    )
+    table = open_table(tmp_path / "log.csv", parse_options)
+    schema = infer_schema(table, Roles())
+    [batch] = parse_table(table, schema, [schema.named("total")])
+    assert batch["total"].max() == largest
 
 
 def test_a_file_with_no_header_keeps_its_first_row(tmp_path):
