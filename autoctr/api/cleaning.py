@@ -113,7 +113,7 @@ def _remove_files(stored: Stored) -> list[str]:
         for path in stored.inputs.difference(*(other.inputs for other in others)):
             _remove_if_stored_frame(path)
         if stored.storage and not stored.is_copy:
-            notes.append(f"Its copy in {stored.storage} stays.")
+            notes.append(f"Its copy in {stored.storage}, under {stored.given_name}/, stays.")
         if stored.folder.is_symlink():
             notes.append(f"It was a link to {stored.folder.resolve()}, which stays.")
             stored.folder.unlink()

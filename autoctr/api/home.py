@@ -44,11 +44,6 @@ def _folder_in(parent: Path, name: str) -> Path:
     return parent / (name if is_there else checked_name(name))
 
 
-def refit_rows_folder(name: str) -> Path:
-    """Where a refit's prepared rows wait, in case it is to take in the held-out ones."""
-    return cache_folder() / f"refit-{checked_name(name)}" / "data"
-
-
 def search_names() -> list[str]:
     folders = {path.parent for path in home().glob("searches/[!.]*/search.json")}
     folders |= {path.parent.parent for path in home().glob("searches/[!.]*/backup/search.json")}

@@ -34,7 +34,6 @@ _QUIET = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # The journal is the record; Tune's snapshots are never read.
 }
-_INIT_OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 # Ray caches the first token that a process uses.
 _TOKEN = secrets.token_hex(32)
 
@@ -60,6 +59,10 @@ def usable_cpus() -> int:
 
 def is_embedded() -> bool:
     return EMBEDDED_MARK in os.environ
+
+
+def _log_options() -> dict[str, Any]:
+    return {"log_to_driver": bool(os.environ.get("AUTOCTR_DEBUG")), "logging_level": logging.CRITICAL}
 
 
 @contextmanager
@@ -88,7 +91,7 @@ def _embedded() -> Iterator[None]:
                         include_dashboard=False,
                         runtime_env={"env_vars": {"HOME": real_home}},
                         **ray_internals.embedded_options(folder),
-                        **_INIT_OPTIONS,
+                        **_log_options(),
                     )
                 yield
             finally:
@@ -124,7 +127,7 @@ def _joined(address: str) -> Iterator[None]:
             place = urlsplit(f"//{address}")
             socket.create_connection((place.hostname, place.port or 0), timeout=5).close()
         with warnings.catch_warnings(action="ignore"):
-            ray.init(address=address, **_INIT_OPTIONS)
+            ray.init(address=address, **_log_options())
     except AuthenticationError:
         ray.shutdown()
         raise InputError(

@@ -136,7 +136,10 @@ class Space(Config):
                         f"{name} needs `interactions: {{{STAGE_OF[name]}: {{}}}}` to choose from"
                     )
             if "n_pairs" in names and any(name.startswith("gates.") for name in names):
-                raise ValueError("with n_pairs, trials search no gates of their own; remove it or `gates.*`")
+                raise ValueError(
+                    "with n_pairs, trials search no gates of their own; "
+                    "remove `gates.*`, or set `n_pairs: null` and `n_triples: null`"
+                )
             if "n_triples" in names and "n_pairs" not in names:
                 raise ValueError("n_triples needs n_pairs beside it")
         return self

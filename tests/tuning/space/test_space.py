@@ -181,3 +181,11 @@ def test_a_plugin_in_the_working_directory_leaves_the_search_path_alone(tmp_path
     read("plugins: [local_blocks]\nparameters: {model: lr}", tmp_path)
     assert "local_blocks" in sys.modules
     assert sys.path == before
+
+
+def test_the_advice_on_gates_beside_inherited_pairs_works():
+    gates = {"gates.order": 2}
+    with pytest.raises(InputError, match="`n_pairs: null` and `n_triples: null`"):
+        Space.read({"extends": "default", "parameters": gates})
+    space = Space.read({"extends": "default", "parameters": gates | {"n_pairs": None, "n_triples": None}})
+    assert "gates.order" in space.parameters
