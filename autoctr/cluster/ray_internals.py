@@ -10,7 +10,7 @@ from typing import Any, Literal
 import psutil
 import ray
 from ray._private import ray_constants, services, state, utils
-from ray.core.generated.gcs_pb2 import PlacementGroupTableData
+from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 from ray.exceptions import RayError
 from ray.experimental.internal_kv import _internal_kv_get
 from ray.util.placement_group import PlacementGroup

@@ -74,7 +74,7 @@ def _trainer(plan: TrialPlan, job: Job, relay: Any) -> TorchTrainer:
             name=f"trial-{plan.number}-{uuid.uuid4().hex[:8]}",
             storage_path=job.scratch.address,
             # Train would start workers again in silence. Tune does it instead, and the driver says so.
-            failure_config=train.FailureConfig(max_failures=0, controller_failure_limit=0),
+            failure_config=train.FailureConfig(max_failures=0, controller_failure_limit=0),  # type: ignore[call-arg]
         ),
     )
 
