@@ -1,7 +1,8 @@
 """A search of an earlier format moves to today's rows when it goes on.
 
 `leaky-1.zip` is a finished search of format 1 on `request_log()`, whose clicks fall at random. Its split cut
-through the requests, and its rates gave the held-out labels away.
+through the requests, and its rates gave the held-out labels away. `plain-2.zip` is one of format 2 on
+`click_log(1500)`.
 """
 
 import shutil
@@ -77,9 +78,9 @@ def test_only_finalists_run_again_and_a_migration_can_be_repeated(tmp_path, monk
 
 
 def test_a_search_whose_rows_come_out_as_they_did_keeps_all_it_has_found(tmp_path):
-    unpack("format-2.zip", tmp_path)
-    move_inputs("finished", tmp_path)
-    before = show("finished")
+    unpack("plain-2.zip", tmp_path)
+    move_inputs("plain", tmp_path)
+    before = show("plain")
     shutil.rmtree(cache_folder())
-    assert migrated("finished").read(Manifest).format == FORMAT
-    assert show("finished") == before
+    assert migrated("plain").read(Manifest).format == FORMAT
+    assert show("plain") == before
