@@ -7,7 +7,7 @@ from autoctr.api.finding_models import stored_folder
 from autoctr.api.home import search_names
 from autoctr.api.reading import opened_for
 from autoctr.data.arrays import FieldTuple
-from autoctr.data.encoding.feedback import Intake, timeline_of
+from autoctr.data.encoding.feedback import timeline_of
 from autoctr.data.prepared.clock import describe_time
 from autoctr.data.schema import ParseOptions
 from autoctr.durations import describe_age
@@ -19,15 +19,15 @@ from autoctr.tuning.record.documents import read_document
 from autoctr.tuning.record.findings import CrossFindings
 
 
-def observe_file(model: str, file: str, parse_options: ParseOptions) -> tuple[int, str]:
-    """Returns the number of new rows, and the time of the latest outcome that the model now knows."""
-    intake, latest = _observe(model, file, parse_options)
-    return intake.n_new, describe_time(latest)
-
-
 def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> str:
     """Returns what became of the rows, and how old the model is."""
-    intake, latest = _observe(model, file, parse_options)
+    folder = stored_folder(model)
+    if folder is None:
+        raise InputError(f"the search {model!r} has not finished, so it has no stored model yet")
+    encoder = load_encoder(folder)
+    timeline_of(encoder)  # Refuses before the file is opened.
+    table = opened_for(encoder, file, parse_options, labelled=True)
+    intake, latest = observe_in_folder(folder, encoder, table, _found_crosses(folder.parent))
     others = {
         "Known already, and not counted again": intake.n_repeated,
         "Too old to tell from rows that it knows, and left out": intake.n_too_old,
@@ -40,16 +40,6 @@ def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> 
         *(f"{what}: {n_rows:,}" for what, n_rows in others.items() if n_rows),
     ]
     return "\n".join(lines)
-
-
-def _observe(model: str, file: str, parse_options: ParseOptions) -> tuple[Intake, float]:
-    folder = stored_folder(model)
-    if folder is None:
-        raise InputError(f"the search {model!r} has not finished, so it has no stored model yet")
-    encoder = load_encoder(folder)
-    timeline_of(encoder)  # Refuses before the file is opened.
-    table = opened_for(encoder, file, parse_options, labelled=True)
-    return observe_in_folder(folder, encoder, table, _found_crosses(folder.parent))
 
 
 def _found_crosses(search: Path) -> list[FieldTuple]:

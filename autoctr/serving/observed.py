@@ -31,8 +31,8 @@ _ADDED = "added:"
 """Such a past lacks the outcomes of training, since no model followed its field when it began."""
 
 
-def has_observed(folder: Path) -> bool:
-    return _path(folder).exists()
+def observed_path(folder: Path) -> Path:
+    return _aside(folder) if _aside(folder).exists() else folder / OBSERVED_FILE
 
 
 def with_observed(encoder: Encoder, folder: Path) -> Encoder:
@@ -73,8 +73,8 @@ def keeping_observed(folder: Path) -> Iterator[None]:
     The file waits beside the folder, where it is also found after a kill.
     """
     with FileLock(folder / LOCK_FILE) if folder.is_dir() else nullcontext():
-        if has_observed(folder):
-            _path(folder).replace(_aside(folder))
+        if observed_path(folder).exists():
+            observed_path(folder).replace(_aside(folder))
         try:
             yield
         finally:
@@ -121,18 +121,14 @@ def _aside(folder: Path) -> Path:
     return folder.parent / f"{folder.name}.{OBSERVED_FILE}"
 
 
-def _path(folder: Path) -> Path:
-    return _aside(folder) if _aside(folder).exists() else folder / OBSERVED_FILE
-
-
 def _write(folder: Path, arrays: Mapping[str, Array]) -> None:
     kept = {name: array for name, array in arrays.items() if name.startswith((_WHOLE, _ADDED, "ledger."))}
-    path = _path(folder)
+    path = observed_path(folder)
     Store(path.parent).write(path.name, safetensors.numpy.save(kept | {"checksum": _checksum(kept)}))
 
 
 def _read(folder: Path) -> dict[str, Array]:
-    path = _path(folder)
+    path = observed_path(folder)
     if not path.exists():
         return {}
     try:

@@ -70,7 +70,9 @@ def test_evaluate_and_replay_give_the_search_s_own_test_score_in_any_order_of_ro
     model = autoctr.load("live")
     before = model.predict(TEST)
     with warnings.catch_warnings(action="error"):
-        assert autoctr.evaluate(model, TEST).logloss == pytest.approx(searched[1].test.logloss, abs=1e-6)
+        assert autoctr.evaluate(model, TEST, replay=True).logloss == pytest.approx(
+            searched[1].test.logloss, abs=1e-6
+        )
     np.testing.assert_equal(model.predict(TEST), before)
     shuffled = TEST.sample(frac=1, random_state=0)
     assert auc(shuffled["click"].to_numpy(), replayed(shuffled, tmp_path)) == pytest.approx(
@@ -112,6 +114,15 @@ def test_observing_what_is_due_gives_what_a_replay_does_and_lasts_in_every_expor
         replayed(TEST, tmp_path)
     assert len(replayed(TEST[TEST["time"] >= moment], tmp_path)) == (TEST["time"] >= moment).sum()
     command("predict", "live", tmp_path / "due.csv", "-o", tmp_path / "as-it-stands.csv")
+
+
+def test_an_extended_search_keeps_what_its_model_observed_out_of_its_scores(searched, tmp_path):
+    TEST.to_csv(tmp_path / "due.csv", index=False)
+    command("observe", "live", tmp_path / "due.csv")
+    extended = autoctr.resume("live", budget=3)
+    assert extended.test.auc == pytest.approx(searched[1].test.auc, abs=0.01)
+    assert autoctr.load("live").encoder.latest_outcome == TEST["time"].max().timestamp()
+    assert "taken in 0 rows" in command("observe", "live", tmp_path / "due.csv")
 
 
 @pytest.mark.parametrize(
