@@ -16,6 +16,8 @@ from autoctr.serving.onnx_graph import run_onnx
 from autoctr.tasks.ranking import auc
 from tests.support import command, mlflow_runs
 
+pytestmark = pytest.mark.filterwarnings("ignore::autoctr.StaleWarning")
+
 LOG = news_log(n_requests=5000, n_days=10, seed=0).frame
 DAYS = (LOG["time"] - pd.Timestamp("2026-03-02")).dt.days
 TEST = LOG[DAYS == 6]
