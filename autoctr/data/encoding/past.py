@@ -128,7 +128,7 @@ class Past:
         for start in range(0, len(keys), _CHUNK_ROWS):
             chunk = slice(start, start + _CHUNK_ROWS)
             asked = schedule.asked[chunk]
-            n_known = schedule.n_known[chunk] - n_added
+            n_known = schedule.n_known[chunk].astype(np.int64) - n_added
             added = schedule.taken[n_added : n_added + n_known[-1]]
             signals[asked] = self._add_and_read(
                 keys[added], events[added], keys[asked], n_known, schedule.gaps[chunk]

@@ -106,9 +106,10 @@ class Timeline(Config):
         outcome_times = np.append(latest, times[taken])
         n_known = np.searchsorted(outcome_times[1:], known_until, side="right")
         n_known[np.isnan(times)] = 0
-        asked = np.argsort(n_known, kind="stable")
+        index_type = np.min_scalar_type(len(times))  # A schedule lasts while all fields are fitted.
+        asked = np.argsort(n_known, kind="stable").astype(index_type)
         gaps = self.gaps(times, outcome_times[n_known]).astype(np.float32)
-        return Schedule(taken, asked, n_known[asked], gaps[asked])
+        return Schedule(taken, asked, n_known[asked].astype(index_type), gaps[asked])
 
 
 @dataclass(frozen=True)
