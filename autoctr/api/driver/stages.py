@@ -64,7 +64,7 @@ class Stages:
         self.observer.stage("Starting Ray" if address is None else f"Joining the Ray cluster at {address}")
         with ray_session(address), announcing_search():
             refuse_if_hopeless(self.manifest.trainer)
-            watch = NodeWatch(self.record.shared, self.timing.trials_end_at, self.observer.note)
+            watch = NodeWatch(self.record.shared, self.timing.trials_end_at, self.observer.warn)
             watch.wait_for(self.manifest.trainer)
             trainer = usable_trainer(self.manifest.trainer, is_large(prepared.dataset), self.observer.warn)
             workers = RayWorkers(trainer, watch, self.record, prepared.folder, trial_bytes(prepared.dataset))

@@ -137,5 +137,5 @@ class Study:
         if n_alike >= _N_ALIKE_FAILURES or is_over:
             count = "the only trial" if n_failed == 1 else f"the first {n_failed} trials all"
             error = AutoCTRError(f"{count} failed: {reason}")
-            error.add_note(f"For the details, run: autoctr show {self._setup.manifest.name}")
+            error.add_note(f"For the details, run: autoctr show {self._setup.manifest.name} --all")
             raise error
