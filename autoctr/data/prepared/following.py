@@ -44,7 +44,7 @@ def fit_timeline(log: Log) -> Timeline | None:
     n_train, n_valid, _ = log.sizes
     text = log.schema.feedback_delay
     clock = log.clock
-    if clock is None or clock.column.role != "time":
+    if clock is None or clock.column.role != "time" or not clock.is_of_event:
         problem = "a column with the date and time of each event; name it with --split-by"
     elif not clock.holds_out_later_rows(n_train):
         problem = f"validation and test rows with a later {clock.column.name!r} than the training rows"

@@ -132,13 +132,10 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     if log.rows.weights is not None:
         weights = log.rows.weights / log.rows.weights[:n_train].mean(dtype=np.float64)
         log.with_arrays(weights=weights.astype(np.float32))
-    is_dated = log.clock is not None and log.clock.is_of_event
-    timeline = None
-    if schema.format > 1 and layout:
-        timeline = layout.encoder.timeline
-    elif schema.format > 1 and (is_dated or schema.feedback_delay):
-        timeline = fit_timeline(log)
-    clock = log.clock.column if log.clock and is_dated and log.clock.column.role == "time" else None
+    timeline = None if schema.format == 1 else (layout.encoder.timeline if layout else fit_timeline(log))
+    clock = (
+        log.clock.column if log.clock and log.clock.is_of_event and log.clock.column.role == "time" else None
+    )
     if clock:
         save_array(folder, "times", np.asarray(hold_out.read(clock)))
     periods = None

@@ -8,6 +8,7 @@ from autoctr.data.arrays import Rows
 from autoctr.data.prepared.clock import Clock
 from autoctr.data.prepared.rate_steps import objection_to_rate
 from autoctr.data.schema import Column
+from autoctr.errors import InputError
 from tests.data.prepared.advice import advised, prepared_with
 from tests.support import write_splits
 
@@ -82,6 +83,12 @@ def test_a_campaigns_date_in_a_side_table_orders_rows_and_a_users_does_not(key, 
         f"by time ({name})" if is_order else f"at random ({name} belongs to each {key}, not to the event)"
     )
     assert (prepared.facts.split, prepared.times) == (expected, None)
+
+
+def test_a_campaigns_start_cannot_time_its_outcomes(tmp_path):
+    frame = PLAIN.assign(campaign=DAYS.astype(int), start_date=dates(DAYS.astype(int)))
+    with pytest.raises(InputError, match="the date and time of each event"):
+        prepared_with(frame, tmp_path, feedback_delay="1h")
 
 
 def test_a_count_of_days_orders_rows_and_a_weekday_does_not(tmp_path):
