@@ -24,10 +24,12 @@ def with_classes_of(table: Table, schema: Schema, label: Column) -> Column:
         return label
     found = with_classes(label, with_fields(table, schema), position)
     classes = united(label.classes, found.classes)
+    if classes == label.classes:
+        return label
     if len(classes) > MAX_CLASSES:
         raise InputError(f"the label {label.name!r} has more than {MAX_CLASSES} classes, which is the limit")
     are_numbers = all(name.lstrip("-").isdecimal() for name in classes[len(label.classes) :])
-    return label.replace(classes=classes, value_type=label.value_type if are_numbers else None)
+    return label.replace(classes=classes, value_type=label.value_type if are_numbers else None, reason="")
 
 
 def united(classes: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:

@@ -138,9 +138,10 @@ class Sketch:
 
 
 def limit_for(hashes: Array) -> int:
-    """A limit that spares sorting all of a large log's hashes, where those are many."""
-    limit = _ALL_HASHES // _ROWS_PER_KEPT
-    return limit if len(np.unique(hashes[hashes < limit])) >= _MIN_KEPT else _ALL_HASHES
+    """A limit that spares sorting all of a large log's hashes, and leaves more than are kept."""
+    least = _ALL_HASHES // _ROWS_PER_KEPT
+    n_distinct = len(np.unique(hashes[hashes < least]))
+    return int(np.clip(least * 2 * _MIN_KEPT // max(1, n_distinct), least, _ALL_HASHES))
 
 
 def _share_by_labels(other: Sketch, counts: Array, clicks: Array) -> float:
