@@ -136,7 +136,7 @@ def _on_shared_rows(scored: Mapping[int, Scored]) -> tuple[Rows, dict[int, Array
             np.append(codes_among(classes, task.names), len(classes))[rows.labels]
             for rows, task in ((old, old.task), (new, new.task))
         )
-        is_same = np.all((old_codes == new_codes) | (np.maximum(old_codes, new_codes) == len(classes)))
+        is_same = bool(np.all((old_codes == new_codes) | (np.maximum(old_codes, new_codes) == len(classes))))
         shared = replace(new, labels=np.minimum(old_codes, new_codes), task=Classes(classes))
     else:
         is_same = old.task.kind == new.task.kind and np.array_equal(old.labels, new.labels)

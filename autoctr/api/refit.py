@@ -44,7 +44,7 @@ from autoctr.host import leaving_host_alone
 from autoctr.serving.folder import choices_in, load_model, write_models
 from autoctr.serving.lineage import Lineage
 from autoctr.serving.model import Model
-from autoctr.serving.observed import OBSERVED_FILE, with_observed
+from autoctr.serving.observed import OBSERVED_FILE, observed_path, with_observed
 from autoctr.storage import staged
 from autoctr.tasks.classes import Classes
 from autoctr.tracking.refits import log_refit
@@ -242,7 +242,7 @@ class _Job:
             write_models(draft, {self.choice: new}, prepared.examples)
             (draft / REFIT_FILE).write_text(result.model_dump_json(indent=1))
             if self._has_observed_beyond(new):
-                shutil.copy(self.old_folder / OBSERVED_FILE, draft)
+                shutil.copy(observed_path(self.old_folder), draft / OBSERVED_FILE)
 
     def _has_observed_beyond(self, new: Model) -> bool:
         old = self.old.encoder

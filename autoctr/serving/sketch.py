@@ -61,8 +61,8 @@ class Sketch:
         return cls.of(fields, hashes, counts, counts * rows.clicks, limit)
 
     def __add__(self, other: Self) -> Self:
-        columns = map(np.concatenate, zip(self._columns, other._columns, strict=True))
-        return self.of(self.fields, *columns, limit=min(self.limit, other.limit))
+        hashes, counts, clicks = map(np.concatenate, zip(self._columns, other._columns, strict=True))
+        return self.of(self.fields, hashes, counts, clicks, min(self.limit, other.limit))
 
     def thinned(self) -> Self:
         """It keeps 65,536 hashes, or one in 64 if that is more."""
