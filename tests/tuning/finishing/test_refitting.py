@@ -102,7 +102,7 @@ def test_a_refit_knows_its_rows_and_if_warm_its_parent_s(warm, plain):
     refit = autoctr.refit(plain, second, warm=warm)
     assert autoctr.evaluate(refit.name, second).rows == pytest.approx(300, abs=10)
     whole = autoctr.refit(refit.name).name
-    with pytest.raises(autoctr.InputError, match="has learned from about (9.|100)%"):
+    with pytest.raises(autoctr.InputError, match=r"has learned from about (9.|100)%"):
         autoctr.evaluate(whole, second)
     assert (autoctr.evaluate(whole, first).rows_left_out > 3500) == warm
 
