@@ -100,9 +100,8 @@ def test_an_outside_index_of_the_vectors_finds_the_same_items(shop, tmp_path):
 def test_a_click_model_orders_the_candidates(shop, tmp_path, quick_space):
     clicks = LOG.assign(click=lambda log: log["item"].str[1:].astype(int) % 3 == 0, device="phone")
     clicks.loc[::2, "device"] = "desk"
-    autoctr.search(
-        clicks.drop(columns="step"), name="ranker", budget=1, space=quick_space, drop="user", join=ITEMS
-    )
+    options = {"drop": "user", "join": ITEMS, "roles": {"item": "category"}}
+    autoctr.search(clicks.drop(columns="step"), name="ranker", budget=1, space=quick_space, **options)
     NEW.assign(device="desk").to_csv(tmp_path / "events.csv", index=False)
     command("recommend", "shop", tmp_path / "events.csv", "--rank-with", "ranker", "-o", tmp_path / "top.csv")
     top = pd.read_csv(tmp_path / "top.csv")

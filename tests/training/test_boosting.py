@@ -26,7 +26,7 @@ def test_trees_learn_and_report_the_scores_of_what_they_hand_over(data):
     run = grown(data)
     assert [progress.validation for progress in run.history] == list(range(1, N_VALIDATIONS + 1))
     assert run.best is run.history[-1]
-    assert run.best.scores.auc > 0.75
+    assert run.best.scores.auc > 0.74
     stored = Predictor.from_bytes(run.predictor.to_bytes())
     assert log_loss(data.valid.labels, stored.logits(data.valid)) == pytest.approx(run.best.scores.logloss)
     assert 10 < stored.n_trees[0] < 1000

@@ -21,7 +21,7 @@ from autoctr.data.inference.details import (
     unused_separator,
     with_details,
 )
-from autoctr.data.inference.names import is_named_like_a_time, is_named_like_a_version, kind_of_name
+from autoctr.data.inference.names import is_named_like_a_time, is_named_like_a_version, kind_of_name, words_of
 from autoctr.data.readers.table import Table
 from autoctr.data.schema import Column, Role
 from autoctr.data.values.numbers import (
@@ -47,6 +47,10 @@ _CODE = r"^0\d+$|^\d{17,}$|^\d+e\d+$"
 _MIN_ID_ROWS = 50
 _HOUR = 3600
 _MAX_YEARS = 15
+_MONTH_WORDS = {"month", "yearmonth", "yyyymm", "ym", "date", "dt", "period"}
+_MONTHS = {f"%Y{mark}%m": rf"^(199|20[0-5])\d{mark}(0[1-9]|1[0-2])$" for mark in ("-", "/", "")} | {
+    "%b %Y": r"^(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) \d{4}$"
+}
 
 
 def guess_column(name: str, cells: pa.Array, table: Table, declared: Role | None) -> Column:
@@ -80,6 +84,8 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
         return Column(name=name, role=declared or "category", reason="empty in the first rows")
     if are_dates(name, present):
         return Column(name=name, role="time", reason="dates")
+    if month_format := _month_format(name, present):
+        return Column(name=name, role="time", time_format=month_format, reason="months")
     if is_duration(cells) or mostly_match(present, DURATION_PATTERN):
         return Column(name=name, role="number", reason="durations, in seconds")
     if declared is None and is_named_like_a_version(name):
@@ -91,6 +97,12 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
     if are_delimited(cells):
         return Column(name=name, role="list", separator=unused_separator(cells), reason="lists in brackets")
     return _guess_list(name, present) or _category(name, cells, "text")
+
+
+def _month_format(name: str, present: pa.StringArray) -> str | None:
+    if _MONTH_WORDS.isdisjoint(words_of(name)):
+        return None
+    return next((form for form, pattern in _MONTHS.items() if share_matching(present, pattern) == 1), None)
 
 
 def _are_numbers(name: str, present: pa.StringArray) -> bool:

@@ -1,14 +1,18 @@
 """Finds the column that orders a log's rows in time, or says why none does."""
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.inference.names import words_of
 from autoctr.data.prepared.clock import Clock
 from autoctr.data.prepared.log import Log
-from autoctr.data.schema import Column
+from autoctr.data.readers.parsing import Values
+from autoctr.data.schema import Column, name_key
+from autoctr.errors import InputError
 
 _FEW_MISSING = 0.01
 _MAX_MISSING = 0.8
@@ -25,6 +29,7 @@ _OTHER = (
 )
 _USER = "user users userid uid customer customers member members visitor account household subscriber device"
 _ITEM = "item items itemid product products sku movie movies video videos article articles app"
+_CAMPAIGN = "campaign campaigns flight promotion experiment"
 _COUNTER = "time ts timestamp date day week step period epoch"
 _COUNTER_FILLERS = "event index idx id no num number n"
 _CALENDAR = "month year"
@@ -67,24 +72,24 @@ def find_clock(log: Log, joined: Collection[str]) -> tuple[Clock | None, str | N
 
 def counts_time(name: str) -> bool:
     """Whether numbers under this name would count time, once the user has chosen them to split by."""
-    return _has_word(name, f"{_COUNTER} {_CALENDAR} hour")
+    return _has_word(name, f"{_COUNTER} {_CALENDAR} {_SCHEDULE} hour")
 
 
 def is_named_bookkeeping(name: str) -> bool:
     """Whether the column says how a row was stored, and nothing of its event."""
-    return words_of(name) in ([], ["id"]) or _has_word(name, f"{_LOADING} {_STORING}")
+    is_unnamed_index = name == "column1"
+    return is_unnamed_index or words_of(name) in ([], ["id"]) or _has_word(name, f"{_LOADING} {_STORING}")
 
 
 def counters(log: Log, as_clock: Callable[[Column], Clock | None]) -> Iterator[Clock]:
     """Numbers such as `day` or `ts` that run on, unlike a weekday, or a day beside its month."""
     is_cyclic = any(set(words_of(column.name)) & set(_CALENDAR.split()) for column in log.schema.columns)
     for column in log.spooled:
+        if column.role not in ("number", "category", "id"):
+            continue
         words = set(words_of(column.name)) - set(_COUNTER_FILLERS.split())
-        if (
-            len(words) != 1
-            or not words <= set(_COUNTER.split())
-            or column.role not in ("number", "category", "id")
-        ):
+        is_scheduled = _is_campaigns_start(column, log)
+        if not (is_scheduled or (len(words) == 1 and words <= set(_COUNTER.split()))):
             continue
         clock = as_clock(column)
         if clock is None or _why_unusable(clock.times, log.rows):
@@ -93,7 +98,33 @@ def counters(log: Log, as_clock: Callable[[Column], Clock | None]) -> Iterator[C
         is_plain = words.isdisjoint({"time", "step", "period"}) and not is_cyclic
         runs_on = is_plain and np.nanmax(clock.times) - np.nanmin(clock.times) > _DAYS_OF_WEEK
         if runs_on or _is_in_order(clock.times):
-            yield clock
+            yield replace(clock, is_of_event=not is_scheduled)
+
+
+def _is_campaigns_start(column: Column, log: Log) -> bool:
+    """A name such as `start_day`, unlike `start_bid`, and one value for each campaign."""
+    words = set(words_of(column.name)) - set(f"{_COUNTER} {_COUNTER_FILLERS} {_CAMPAIGN}".split())
+    if not words or not words <= set(_SCHEDULE.split()):
+        return False
+    return any(_has_word(owner.name, _CAMPAIGN) for owner in log.determinants.of(column))
+
+
+def calendar(log: Log, joined: Collection[str], read: Callable[[Column], Values]) -> Clock | None:
+    """The dates that the log's own columns `year`, `month` and perhaps `day` spell together."""
+    names = {name_key(column.name): column.name for column in log.schema.columns if column.name not in joined}
+    if not {"year", "month"} <= names.keys():
+        return None
+    units = [unit for unit in ("year", "month", "day") if unit in names]
+    try:
+        parts = {unit: read(Column(name=names[unit], role="number")) for unit in units}
+    except InputError:
+        return None
+    dates = pd.to_datetime(pd.DataFrame({"day": 1} | parts), errors="coerce")
+    times = ((dates - pd.Timestamp(0)) / pd.Timedelta(seconds=1)).to_numpy()
+    if _why_unusable(times, log.rows):
+        return None
+    # No one column holds these times, so no model can read them from a row.
+    return Clock(Column(name=", ".join(names[unit] for unit in units), role="time"), times, is_of_event=False)
 
 
 def _why_unusable(times: Array, rows: Rows) -> str | None:
@@ -111,6 +142,8 @@ def _why_no_order(column: Column, owner: Column | None, is_joined: bool, is_in_o
     """New campaigns replace old ones, so their dates order the rows. Users and items stay on."""
     whose = f"{column.name} {owner.name if owner else ''}"
     reason = f"belongs to each {owner.name}, not to the event" if owner else "is not the time of the event"
+    if _has_word(whose, _CAMPAIGN) and not _has_word(whose, f"{_USER} {_ITEM}"):
+        return None
     if _has_word(column.name, _OTHER):
         return reason if owner or is_joined or not is_in_order else None
     if _has_word(column.name, _SCHEDULE):

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from autoctr.config import Config
-from autoctr.data.schema import Column
 from autoctr.errors import InputError
 from autoctr.tasks.task import Kind
 
@@ -59,8 +58,6 @@ class DataFacts(Config):
     """How the rows were split, as words that follow "split": as given, by time, by a column or at random."""
     split_kind: SplitKind | None = None
     """The same in one word. Formats 1 and 2 did not record it."""
-    clock: Column | None = None
-    """The column with the date and time of each event."""
     seed: int
     parts: tuple[PartFacts, ...] = ()
     ranked_within: str | None = None

@@ -33,6 +33,7 @@ from autoctr.storage import staged
 
 FACTS_FILE = "prepared.json"
 EXAMPLES_FILE = "examples.parquet"
+CLOCK_FILE = "clock.json"
 EARLIER = "earlier"
 N_EXAMPLES = 100
 MAX_VALID_ROWS = 200_000
@@ -130,7 +131,10 @@ class Prepared:
     @property
     def clock(self) -> Column | None:
         """The column that `times` are from."""
-        return self.encoder.timeline.column if self.encoder.timeline else self.facts.clock
+        if self.encoder.timeline:
+            return self.encoder.timeline.column
+        path = self.folder / CLOCK_FILE
+        return Column.model_validate_json(path.read_text()) if path.exists() else None
 
     def timed_parts(self, sizes: Sequence[int]) -> TimedParts | None:
         """The rows in parts of these sizes, if the encoder has a timeline."""

@@ -10,7 +10,7 @@ import numpy as np
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.inference.guessing import guess_column
 from autoctr.data.prepared.clock import ONE_MOMENT, Clock
-from autoctr.data.prepared.event_time import counters, counts_time, find_clock
+from autoctr.data.prepared.event_time import calendar, counters, counts_time, find_clock
 from autoctr.data.prepared.facts import PART_TITLES, SplitKind
 from autoctr.data.prepared.history_order import (
     clock_of_history,
@@ -97,6 +97,7 @@ class HoldOut(Remarks):
             self._whole = None if log.clock else column
         if log.clock is None:
             log.clock, self._why_untimed = find_clock(log, self.joined)
+        log.clock = log.clock or calendar(log, self.joined, self.read)
         log.clock = log.clock or next(counters(log, self._as_clock), None)
         if (split.at and not self._is_by_time) or (split.gap and not log.clock):
             raise InputError(
@@ -304,7 +305,8 @@ class HoldOut(Remarks):
             place_untimed(log, self)
         for part in {*self.tables, *to_cut}:
             if not (log.parts == PARTS.index(part)).any():
-                raise InputError(f"the split {method.words} leaves no {PART_TITLES[PARTS.index(part)]} rows")
+                effect = f"the split {method.words} leaves no {PART_TITLES[PARTS.index(part)]} rows"
+                raise InputError(next(iter(self.objections), effect))
         order = np.argsort(log.parts, kind="stable")
         log.reorder(order[np.count_nonzero(log.parts == LEFT_OUT) :])
         for part in np.unique(log.parts):

@@ -57,6 +57,9 @@ def _shared_by_neighbours(codes: dict[Column, Array]) -> list[Column]:
     n_runs = np.count_nonzero(is_start)
     if n_runs < MIN_REQUESTS or not 1.5 <= len(is_start) / n_runs <= MAX_MEAN_SIZE:
         return []
+    sizes = np.diff(np.flatnonzero(is_start), append=len(is_start))
+    if sizes[sizes > MAX_MEAN_SIZE].sum() > len(is_start) / 2:  # Many tiny runs can hide a few huge ones.
+        return []
     by_run = [codes[column][is_start] for column in sticky]
     is_sorted_by_one = any(_n_repeats(own) <= 0.02 * n_runs for own in by_run)
     random = np.random.default_rng(0)

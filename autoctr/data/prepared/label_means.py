@@ -4,6 +4,7 @@ A value's clicks are its true rate plus luck. An honest column may know the rate
 column gives itself away if it leaves far less of the clicks unexplained than luck alone would.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -19,6 +20,7 @@ from autoctr.data.schema import Column
 
 _MAX_ROWS = 300_000
 _MAX_KEYS = 3
+_N_WINDOWS = 4
 _MIN_VALUES = 8
 _MAX_UNEXPLAINED = 0.4
 _HONEST_UNEXPLAINED = 0.7
@@ -126,15 +128,27 @@ def _beats_luck(unexplained: float, freedom: float) -> bool:
 
 
 def _totals_by(key: Column, log: Log) -> Iterator[tuple[str, _Totals]]:
-    """For each label, over all rows and over the training file's. A large log gives some of its values."""
+    """For each label, over each set of rows that a mean may be from. A large log gives some of its values."""
     keys = log.spool.array(key).view(np.uint64)
     limit = np.uint64(np.iinfo(np.uint64).max // max(1, len(keys) // _MAX_ROWS))
     sampled = np.flatnonzero((keys + _MULTIPLIER) * _MULTIPLIER <= limit)
-    is_training = log.parts[sampled] == 0
+    subsets = [sampled, sampled[log.parts[sampled] == 0]] if log.parts.any() else [sampled]
+    if key.role != "number":
+        subsets += _newest(sampled, log)
     for label, rows in zip(log.schema.labels, log.rows.by_label, strict=True):
-        for places in [sampled] if is_training.all() else [sampled, sampled[is_training]]:
+        for places in subsets:
             places = places if rows.weights is None else places[rows.weights[places] > 0]
             yield label.name, _Totals.of(keys[places], places, rows[places])
+
+
+def _newest(places: Array, log: Log) -> list[Array]:
+    """The newest half of these rows, the newest quarter and so on. One is close to any trailing window."""
+    times = (column for column in log.schema.with_role("time") if not log.determinants.of(column))
+    if column := next(times, None):
+        places = places[np.argsort(-log.spool.take(column, places), kind="stable")]
+    else:
+        places = places[::-1]
+    return [places[: len(places) >> halvings] for halvings in range(1, _N_WINDOWS + 1)]
 
 
 def _report_outcomes(log: Log, columns: list[Column]) -> Iterator[tuple[str, str]]:
@@ -151,7 +165,7 @@ def _report_outcomes(log: Log, columns: list[Column]) -> Iterator[tuple[str, str
             log.spool.take(column, totals.rows)
         ):
             yield column.name, "holds each row's own click rate, or its clicks"
-        elif is_number and is_named_outcome(column.name, _REPORTED_WORDS):
+        elif is_number and is_named_outcome(re.sub("(?i)total", "", column.name), _REPORTED_WORDS):
             per_impression = pd.Series(values / log.rows.impressions[places])
             if per_impression.rank().corr(pd.Series(rates).rank()) > 0.2 + 3 / np.sqrt(len(places)):
                 yield column.name, "is named like an outcome, and rises with each row's own clicks"

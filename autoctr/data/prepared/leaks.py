@@ -35,7 +35,7 @@ _OUTCOME_WORDS = (
 )
 _PAST_WORDS = (
     "avg mean max past prev previous prior last before ago hist history total rate ratio count cnt "
-    "num user item"
+    "num user item previously already earlier ever"
 )
 
 

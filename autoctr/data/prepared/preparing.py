@@ -21,6 +21,7 @@ from autoctr.data.prepared.facts import FORMAT, DataFacts
 from autoctr.data.prepared.field_files import load_fields
 from autoctr.data.prepared.fitting import Fitter, Layout
 from autoctr.data.prepared.folder import (
+    CLOCK_FILE,
     EARLIER,
     EXAMPLES_FILE,
     FACTS_FILE,
@@ -138,6 +139,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     )
     if clock:
         save_array(folder, "times", np.asarray(hold_out.read(clock)))
+        (folder / CLOCK_FILE).write_text(clock.model_dump_json())
     periods = None
     if log.clock and log.clock.holds_out_later_rows(n_train):
         periods = periods_of(log.clock.times[:n_train])
@@ -177,7 +179,6 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
         task=log.rows.task.kind,
         split=method.words,
         split_kind=method.kind,
-        clock=clock,
         seed=seed,
         parts=parts,
         ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,

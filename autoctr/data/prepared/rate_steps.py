@@ -1,10 +1,11 @@
 """Finds a step in a label's rate over time: late labels, a change of sampling, or a real change."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from autoctr.data.arrays import Array, Rows
 from autoctr.data.prepared.clock import Clock
@@ -17,6 +18,9 @@ _SURE_ERRORS = 4.5
 _SWINGS = 4
 _USUAL_SWING = 0.25
 """The swing between periods that is assumed until the log shows its own. It weighs as one period."""
+_SPIKE = 1.8
+_MIN_WEEKS = 3
+_MAX_UNEXPLAINED = 0.3
 _MIN_OLDER_SHARE = 0.1
 _MIN_NEWER_SHARE = 0.02
 _MIN_TREND_PERIODS = 6
@@ -35,6 +39,8 @@ def objection_to_rate(label: str, rows: Rows, clock: Clock, gap: float) -> str |
         return None
     width = _period(clock)
     rates = _Rates.of(rows, clock, width)
+    rates = rates.without_spikes()
+    rates = rates.without_weekdays() if width == _DAY else rates
     step = rates.step()
     if step is None:
         return None
@@ -87,7 +93,7 @@ class _Rates:
     def __len__(self) -> int:
         return len(self.ages)
 
-    def __getitem__(self, periods: slice) -> Self:
+    def __getitem__(self, periods: slice | Array) -> Self:
         return type(self)(self.ages[periods], self.positives[periods], self.sizes[periods])
 
     @property
@@ -97,6 +103,25 @@ class _Rates:
     @property
     def rate(self) -> float:
         return float(self.positives.sum() / self.size)
+
+    def without_spikes(self) -> Self:
+        """A promotion's day or an outage is no usual swing, and would hide a step."""
+        usual = pd.Series(self.positives / self.sizes).rolling(5, center=True).median().to_numpy()
+        expected = usual * self.sizes
+        is_far = (self.positives > _SPIKE * expected) | (self.positives < expected / _SPIKE)
+        return self[~(is_far & (np.abs(self.positives - expected) > _SURE_ERRORS * np.sqrt(expected)))]
+
+    def without_weekdays(self) -> Self:
+        """Where the weekday explains most of the swing, each day counts as the ordinary rows it is worth."""
+        weekdays = self.ages % 7
+        if np.bincount(weekdays, minlength=7).min() < _MIN_WEEKS:
+            return self
+        rates = pd.Series(self.positives / self.sizes)
+        usual = rates.groupby(weekdays).transform("median").to_numpy()
+        older = slice(3 * len(self) // 4)
+        if not usual.all() or (rates - usual)[older].var() > _MAX_UNEXPLAINED * rates[older].var():
+            return self
+        return replace(self, sizes=np.maximum(self.positives, self.sizes * usual / usual.mean()))
 
     def step(self) -> int | None:
         """The first period after the surest step, if any is sure and large."""

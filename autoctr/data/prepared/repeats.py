@@ -13,6 +13,7 @@ from autoctr.data.prepared.determinants import first_rows
 from autoctr.data.prepared.event_time import is_named_bookkeeping
 from autoctr.data.prepared.log import Log
 from autoctr.data.prepared.requests import keys_of
+from autoctr.data.readers.parsing import Values
 from autoctr.data.schema import Column
 from autoctr.data.values.keys import cross_keys, scramble
 
@@ -65,7 +66,9 @@ def find_repeats(log: Log) -> Repeats | None:
 def _columns_aside(sample: "_Sample", inputs: list[Column], clock: Column | None) -> frozenset[Column]:
     """The times and the bookkeeping in which rows differ whose labels show them to be copies."""
     times = frozenset(column for column in inputs if column.role == "time")
-    records = frozenset(column for column in inputs if is_named_bookkeeping(column.name))
+    records = frozenset(
+        column for column in inputs if is_named_bookkeeping(column.name) or sample.is_serial(column)
+    )
     best: frozenset[Column] = frozenset()
     for aside in dict.fromkeys(
         [times - {clock}, records - {clock}, (times | records) - {clock}, times, times | records]
@@ -76,6 +79,13 @@ def _columns_aside(sample: "_Sample", inputs: list[Column], clock: Column | None
         if is_sure and is_common and sample.n_copies(aside) <= _MAX_COPIES and sample.beats_chance(aside):
             best = aside
     return best
+
+
+def _are_serial(values: Values) -> bool:
+    """Whole numbers that hardly repeat are a row's id, though they passed for a quantity."""
+    if not isinstance(values, np.ndarray) or values.dtype != np.float64:
+        return False
+    return bool((values % 1 == 0).all() and len(pd.unique(values)) >= ID_SHARE * len(values))
 
 
 @dataclass(frozen=True)
@@ -117,10 +127,14 @@ class _Sample:
             column: scramble(keys_of(log.spool.take(column, rows)) + np.uint64(place))
             for place, column in enumerate(inputs)
         }
+        self._serials = {column for column in inputs if _are_serial(log.spool.take(column, rows))}
         self._hashes = self._sum(self._cells.values())
 
     def __len__(self) -> int:
         return len(self._outcomes)
+
+    def is_serial(self, column: Column) -> bool:
+        return column in self._serials
 
     def pairs(self, aside: frozenset[Column], but: frozenset[Column] | None = None) -> _Pairs:
         """The rows that repeat once these columns are set aside, less those that do with only `but` aside."""

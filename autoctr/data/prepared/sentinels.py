@@ -1,4 +1,4 @@
-"""Finds amounts and weights so far above all others that they must stand for something else."""
+"""Finds amounts, weights and counts of impressions so far above all others that they must stand for something else."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from autoctr.data.arrays import Array
 from autoctr.data.prepared.log import PARTS, Log
 from autoctr.data.readers.table import Table
 
-_MAX_SENTINELS = 10
+_FEW_SENTINELS = 10
 _N_TAIL_VALUES = 50
 _MIN_TAIL_VALUES = 20
 _MIN_RATIO = 20
@@ -21,8 +21,9 @@ def objections_to_sentinels(log: Log, tables: dict[str, Table]) -> list[str]:
     """The log's rows must be as they were read."""
     labels = zip(log.schema.labels, log.rows.by_label, strict=True)
     columns = [(label, rows.labels) for label, rows in labels if label.task == "amount"]
-    if (weight := log.schema.single("weight")) and log.rows.weights is not None:
-        columns.append((weight, log.rows.weights))
+    for role in ("weight", "impressions"):
+        if column := log.schema.single(role):
+            columns.append((column, log.spool.array(column)))
     objections = []
     for column, values in columns:
         ceiling = ordinary_ceiling(values)
@@ -46,12 +47,13 @@ def objections_to_sentinels(log: Log, tables: dict[str, Table]) -> list[str]:
 
 def ordinary_ceiling(values: Array) -> float | None:
     """The highest ordinary value, if some lie beyond a gap that the tail below it does not explain."""
-    top = np.unique(values[values > 0])[::-1][: _MAX_SENTINELS + _N_TAIL_VALUES].astype(float)
+    most = max(_FEW_SENTINELS, len(values) // 100)
+    top = np.unique(values[values > 0])[::-1][: most + _N_TAIL_VALUES].astype(float)
     logs = np.log(top)
-    for n_above in range(min(_MAX_SENTINELS, len(top) - 1), 0, -1):
-        tail = logs[n_above:]
+    for n_above in 1 + np.flatnonzero(-np.diff(logs[: most + 1]) >= np.log(_MIN_RATIO))[::-1]:
+        tail = logs[n_above:][:_N_TAIL_VALUES]
         needed = np.log(_SURE_RATIO)
-        if len(tail) >= _MIN_TAIL_VALUES:
+        if len(tail) >= _MIN_TAIL_VALUES and n_above <= _FEW_SENTINELS:
             # Hill's estimate of the gap that such a tail leaves, on average, below its highest value.
             needed = np.clip(_TAIL_SPACINGS * np.mean(tail - tail[-1]), np.log(_MIN_RATIO), needed)
         if logs[n_above - 1] - logs[n_above] < needed:

@@ -62,7 +62,8 @@ class Syntax:
     def first_reading(self, text: bytes, start: int) -> Record:
         """The record at `start`, for a table whose width is not known yet."""
         readings = self._readings(text, start)
-        return next(readings, None) or self._split_line(text, start)
+        shortest = min(readings, key=lambda reading: (reading.end, len(reading.cells)), default=None)
+        return shortest or self._split_line(text, start)
 
     def record(self, text: bytes, start: int, width: int) -> Record:
         """The record at `start`. It has `width` cells, or none if it is a blank line."""

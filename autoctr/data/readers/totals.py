@@ -149,7 +149,10 @@ class _Report:
         return are_enough & (gaps < self._rounding) & (totals.max(axis=0) > addends.max(axis=0))
 
     def _stand_out(self, marked: Array) -> bool:
-        return self._are_blank_alone(marked) or self._are_outsized(marked)
+        """A total has figures and lacks a name. A row that lacks a figure is only incomplete."""
+        names = (_are_blank(cells) for cells in self._texts if not _holds_figures(cells))
+        lacks_name = any(is_blank[marked].any() and not is_blank[~marked].any() for is_blank in names)
+        return lacks_name or self._are_outsized(marked)
 
     def _are_blank_alone(self, marked: Array) -> bool:
         return any(not is_blank[~marked].any() for is_blank in self._blanks)

@@ -54,9 +54,9 @@ start: [{model: trees}, {model: deepfm}]
 """)
 
 
-def log_with_news(is_timed=False):
+def log_with_news(is_timed=False, seed=0):
     """A third of the validation and test rows have one of two sites that training lacks."""
-    frame = click_log(3000)
+    frame = click_log(3000, seed)
     is_new = (frame.index >= 2000) & (frame.index % 3 == 0)
     is_clicked = np.random.default_rng(0).random(3000) < np.where(frame.index % 2, 0.95, 0.05)
     frame.loc[is_new, "site"] = np.where(frame.index[is_new] % 2, "hot", "cold")
@@ -187,7 +187,7 @@ def test_a_bag_with_trees_is_refitted_and_exported(warm, tmp_path):
     bag = autoctr.load("clicks")
     bag.parts = [part.weighted(part.weight / 2) for part in 2 * bag.parts]
     folder = autoctr.export(bag, tmp_path / "bag")
-    refit = autoctr.refit(folder, log_with_news().sample(frac=1, random_state=0), warm=warm)
+    refit = autoctr.refit(folder, log_with_news(seed=1).sample(frac=1, random_state=0), warm=warm)
     model = autoctr.load(refit.name)
     assert len(model.parts) == len(summary.winner) * (2 if warm else 1)
     assert sum(part.weight for part in model.parts) == pytest.approx(1)
