@@ -55,8 +55,9 @@ def export(
 
 def register_model(model: str | PathLike[str], name: str, choice: str | None = None) -> str:
     with model_folder(model, choice) as source, leaving_host_alone():
-        choice, loaded = _chosen(model, source, choice)
-        with _alone(loaded, choice) as alone:
+        # As it is stored, so that the registry finds the model that its search has logged.
+        stored = load_model(source, choice)
+        with _alone(stored, choice or choices_in(source)[0]) as alone:
             return register(alone, checked_registry_name(name), home())
 
 

@@ -57,6 +57,7 @@ from autoctr.tuning.record.refits import REFIT_FILE, Refit
 
 _MAX_SHARE_LEARNED_TWICE = 0.05
 _MAX_SHARE_OUTSIDE_FUNNEL = 0.01
+_MAX_SHARE_UNLEARNED = 0.01
 
 
 @leaving_host_alone()
@@ -79,7 +80,7 @@ def refit(
 
     With no `data`, the model of a search or a refit takes in the rows that were held out from it.
     With `warm`, training goes on from the old weights and click counts, and adds the new values.
-    `join` gives newer side tables, in place of those that the model carries.
+    `join` gives newer rows for the side tables that the model carries.
     `negative_rate` and `split_gap` are as for `search`, and by default the model's own.
     A step in a label's rate from the model's is refused, unless `trust_rate` says that it is real.
     """
@@ -193,11 +194,12 @@ class _Job:
                 f"the model has learned from about {share:.0%} of these rows, and --warm would count them "
                 "twice. Give it only the new rows, or leave out --warm"
             )
+        prepared.facts.require_settled()
+        _require_classes_in_training(prepared, self.old)
         rows = scored.rows[: prepared.facts.n_train + prepared.facts.n_valid]
         if not prepared.encoder.schema.trust_rate:
             require_same_level(rows, self.old, negative_rate, prepared.is_split_by_time)
         _require_funnels(rows)
-        prepared.facts.require_settled()
 
     def _measured(self, new: Model, prepared: Prepared, scored: Scored) -> Refit:
         def scores_on(rows: Rows) -> FinalScores:
@@ -263,6 +265,22 @@ def _with_new_classes(schema: Schema, table: Table, is_warm: bool) -> Schema:
                 f"{', '.join(map(repr, added))}. Leave out --warm, and give all the rows to learn from"
             )
     return schema.replace(columns=tuple(columns))
+
+
+def _require_classes_in_training(prepared: Prepared, old: Model) -> None:
+    labels = zip(
+        prepared.encoder.schema.labels, old.encoder.schema.labels, prepared.rows.by_label, strict=True
+    )
+    for label, known, rows in labels:
+        for code in range(len(known.classes), len(label.classes)):
+            is_of_class = rows.labels == code
+            share = is_of_class[prepared.facts.n_train :].mean()
+            if share > _MAX_SHARE_UNLEARNED and not is_of_class[: prepared.facts.n_train].any():
+                raise InputError(
+                    f"{label.classes[code]!r} is a new class of {label.name!r}, in {share:.0%} of the "
+                    "held-out rows and in no training row, so a refit cannot learn it. Refit once older rows "
+                    "have it too, or run `autoctr search` on these with --split-by random"
+                )
 
 
 def _sampled_at(negative_rate: float, encoder: Encoder) -> Encoder:

@@ -69,20 +69,21 @@ class Lineage(Config):
         learned = learned or slice(prepared.facts.n_train + prepared.facts.n_valid)
         bare = tuple(FieldRows(field.ids, field.signals) for field in prepared.rows.fields)
         rows = replace(prepared.rows, fields=bare)[learned]
-        fields = _lasting_fields(encoder)
-        if can_extend(prepared):
-            hashes = row_hashes(rows, fields, lambda field: prepared.keys(field)[learned])
-        else:  # It has no keys of unseen values, and neither has its model.
-            hashes = row_hashes(rows, fields, partial(_known_keys, encoder, rows))
-        sketch = Sketch.of_rows(fields, hashes, rows, limit_for(hashes))
-        earlier = parent.sketches if parent else ()
-        sketch = sum((other for other in earlier if other.fields == sketch.fields), start=sketch)
+        earlier = {sketch.fields: sketch for sketch in (parent.sketches if parent else ())}
+        sketches = []
+        for fields in _sketched_fields(encoder):
+            if can_extend(prepared):
+                hashes = row_hashes(rows, fields, lambda field: prepared.keys(field)[learned])
+            else:  # It has no keys of unseen values, and neither has its model.
+                hashes = row_hashes(rows, fields, partial(_known_keys, encoder, rows))
+            sketch = Sketch.of_rows(fields, hashes, rows, limit_for(hashes))
+            sketches.append((sketch + earlier.pop(fields) if fields in earlier else sketch).thinned())
         return cls(
             metric=metric,
             span=_span_of(prepared, learned, parent.span if parent else None),
             n_rows=len(rows) if rows.impressions is None else rows.impressions.sum(dtype=float),
             rates=label_rates(rows, encoder.outputs.names),
-            sketches=(sketch.thinned(), *(other for other in earlier if other.fields != sketch.fields)),
+            sketches=(*sketches, *earlier.values()),
         )
 
     @classmethod
@@ -154,6 +155,14 @@ def _lasting_fields(encoder: Encoder) -> list[int]:
         if fitted.field.column and fitted.field.kind != "history"
     }
     return [index for index, name in columns.items() if not source_name(name, joined)] or list(columns)
+
+
+def _sketched_fields(encoder: Encoder) -> list[tuple[int, ...]]:
+    """All lasting fields, and those without the times, which another export may round or shift."""
+    lasting = _lasting_fields(encoder)
+    times = {column.name for column in encoder.schema.with_role("time")}
+    untimed = [index for index in lasting if encoder.fields[index].field.column not in times]
+    return list(dict.fromkeys(tuple(fields) for fields in (lasting, untimed) if fields))
 
 
 def _span_of(prepared: Prepared, learned: slice, earlier: Span | None) -> Span | None:

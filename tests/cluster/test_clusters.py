@@ -101,7 +101,7 @@ def test_a_cluster_grows_from_no_workers_takes_rows_beyond_its_object_store_and_
     frame = pd.concat([click_log()] * 50).drop(columns="tags")
     frame.assign(
         **{f"c{n}": np.random.default_rng(n).integers(9, size=len(frame)) for n in range(40)}
-    ).to_parquet(tmp_path / "wide.parquet")
+    ).to_parquet(tmp_path / "wide.parquet", index=False)
     (tmp_path / "lr.yaml").write_text("parameters: {model: lr, epochs: 0.2, batch_size: 4096, rates: false}")
     (tmp_path / "card.yaml").write_text("{device: gpu, wait: 3s}")
     script = Path(__file__).with_name("autoscaling.py")

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import autoctr
@@ -22,7 +23,7 @@ from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.trials import finalists
 from tests.stored import move_inputs
-from tests.support import command, mlflow_runs
+from tests.support import command, mlflow_runs, request_log
 
 
 def unpack(archive, folder):
@@ -84,3 +85,21 @@ def test_a_search_whose_rows_come_out_as_they_did_keeps_all_it_has_found(tmp_pat
     shutil.rmtree(cache_folder())
     assert migrated("plain").read(Manifest).format == FORMAT
     assert show("plain") == before
+
+
+def test_a_search_that_is_split_as_it_was_keeps_its_rows_and_so_its_model_knows_them(tmp_path):
+    unpack("format-2.zip", tmp_path)
+    move_inputs("finished", tmp_path)
+    before = show("finished")
+    migrated("finished")
+    assert show("finished") == before
+    with pytest.raises(autoctr.InputError, match="has learned from"):
+        autoctr.compare("finished", "finished", pd.read_csv(tmp_path / "log.csv")[:600])
+
+
+def test_a_refit_of_format_1_keeps_requests_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("autoctr.api.refit.log_refit", lambda *arguments: None)
+    unpack("leaky-1.zip", tmp_path)
+    refit = autoctr.refit("leaky", request_log(3000, seed=5).sample(frac=1, random_state=0), choice="single")
+    assert any("Rows with the same 'x7' stay together" in note for note in refit.rows.notes)
+    assert refit.test.auc == pytest.approx(0.5, abs=0.06)

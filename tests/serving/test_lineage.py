@@ -145,3 +145,13 @@ def test_sampled_rows_are_asked_about_and_then_scored_as_all_traffic(tmp_path):
     assert thinned.predicted_over_observed == pytest.approx(whole.predicted_over_observed, abs=0.04)
     compared = autoctr.compare(model, model, sampled(rows), negative_rate=0.2)
     assert compared.new_scores["logloss"] == pytest.approx(thinned.logloss)
+
+
+@pytest.mark.parametrize(
+    "rewritten", [lambda times: times - pd.Timedelta("1h"), lambda times: times.dt.floor("D")]
+)
+def test_learned_rows_are_known_however_their_times_are_written(rewritten, tmp_path):
+    log = click_log().assign(time=pd.date_range("2026-01-01", periods=4000, freq="7min"))
+    model = stored_model(log, tmp_path / "model")
+    with pytest.raises(autoctr.InputError, match="has learned from"):
+        autoctr.compare(model, model, log[:3000].assign(time=rewritten(log["time"])))

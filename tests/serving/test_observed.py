@@ -13,6 +13,7 @@ from autoctr.data.encoding.encoder import Encoder
 from autoctr.data.encoding.feedback import Intake, observe, replay
 from autoctr.data.readers.formats import open_rows
 from autoctr.data.sources.generators import news_log
+from autoctr.errors import InputError
 from autoctr.serving import observed
 from autoctr.serving.model import Model, Part
 from autoctr.serving.observed import OBSERVED_FILE, keeping_observed, observe_in_folder, with_observed
@@ -81,7 +82,9 @@ def test_rows_count_once_however_they_come(prepared, tmp_path):
 def test_late_rows_and_rows_that_only_look_alike_count(prepared):
     one = NEXT[:1]
     encoder = fed(prepared, pd.concat([one, one]), one, one.assign(event_id="x"), one.assign(device=9))
-    assert n_outcomes(encoder) == 4
+    assert n_outcomes(encoder) == 3
+    two = NEXT[1:2].drop(columns="event_id")
+    assert n_outcomes(fed(prepared, pd.concat([two, two]), two)) == 2
     assert observe(encoder, table_of(LOG[DAYS < 6], encoder)) == Intake(len(LOST), len(TRAIN), 0, 0)
 
 
@@ -187,3 +190,23 @@ def test_a_stale_model_is_at_the_right_level_and_no_worse_than_a_frozen_one(prep
     (live_loss, level), (frozen_loss, _) = stale
     assert live_loss < frozen_loss
     assert level == pytest.approx(rows.labels.mean(), rel=0.12)
+
+
+def test_a_dozen_rows_of_next_year_do_not_move_the_clock(prepared):
+    wrong = NEXT[-96::8].assign(time=lambda rows: rows["time"] + pd.Timedelta("200D"))
+    assert fed(prepared, NEXT[:-96], wrong).latest_outcome == NEXT[:-96]["time"].max().timestamp()
+
+
+def test_small_batches_of_a_coarse_log_need_ids_and_then_all_count(tmp_path):
+    hourly = LOG[["time", "topic", "click"]].assign(time=LOG["time"].dt.floor("h"))
+    splits = write_splits(tmp_path / "log", train=hourly[DAYS < 5], valid=hourly[DAYS == 5])
+    coarse = prepare_data(splits, tmp_path, given={"feedback_delay": "2h"})
+    rows = hourly[DAYS == 6][1000:1200]
+    batches = [rows[start : start + 5] for start in range(0, len(rows), 5)]
+    with pytest.raises(InputError, match="Add a column `event_id`, or give all rows of one 'time'"):
+        fed(coarse, *batches)
+    named = [batch.assign(event_id=batch.index) for batch in batches]
+    hours = [hour for _, hour in rows.groupby("time")]
+    n_before = len(fed(coarse).ledger.arrays["ledger.times"])
+    for advised in ([*named, *named], [*hours, rows]):
+        assert len(fed(coarse, *advised).ledger.arrays["ledger.times"]) == n_before + len(rows)

@@ -95,7 +95,7 @@ def test_a_ranking_takes_given_values_from_the_context_and_fills_the_candidates_
 
 
 def test_a_newer_table_updates_and_adds_rows_and_keeps_those_that_it_lacks(model, tmp_path):
-    newer = ITEMS[5:].assign(price=ITEMS["price"] / 1000)
+    newer = ITEMS[5:].assign(price=ITEMS["price"] / 500)
     newer.loc[40] = [99, 1.234, pd.Timestamp("2024-03-04"), "a"]
     rows = pd.concat([ROWS, ROWS[:1].assign(item_id=99)])
     expected = model.predict(by_hand(rows, pd.concat([ITEMS[:5], newer])))
@@ -132,3 +132,11 @@ def test_a_newer_table_that_cannot_be_right_is_refused(model, newer, message):
 def test_a_given_number_is_not_read_by_the_side_tables_notation(model):
     rows = ROWS.assign(price=pd.Series({0: 1.234}))
     assert_close(model.predict(rows)[0], model.predict(rows[:1])[0])
+
+
+def test_a_newer_table_s_blanks_change_nothing_and_cents_for_dollars_are_refused(model):
+    before = model.predict(ROWS)
+    with_gaps = ITEMS.assign(price=ITEMS["price"].mask(ITEMS.index % 8 == 0))
+    np.testing.assert_array_equal(with_newer_tables(model, with_gaps).predict(ROWS), before)
+    with pytest.raises(autoctr.InputError, match="100 times the model's values of 'price'"):
+        with_newer_tables(model, ITEMS.assign(price=100 * ITEMS["price"]))

@@ -6,6 +6,7 @@ Each step can be repeated, and the manifest is saved last, so a kill loses nothi
 import shutil
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -13,9 +14,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from autoctr.api.cache import holding
 from autoctr.api.home import cache_folder
-from autoctr.data.arrays import RATE
+from autoctr.data.arrays import ITEM, RATE, Array, Rows
 from autoctr.data.inference.options import BY_REQUEST
-from autoctr.data.prepared.folder import Prepared
+from autoctr.data.prepared.folder import Prepared, is_intact
 from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
 from autoctr.data.sampling import sample_of
 from autoctr.data.schema import Schema
@@ -38,12 +39,14 @@ _CHECKED_ROWS = 1_000_000
 
 
 def migrate(record: Record, manifest: Manifest, source: Source, note: Callable[[str], None]) -> Manifest:
-    """If the rows come out as they did, all stays. Otherwise whatever was measured on them is done again."""
+    """If the rows are split as they were, all stays. Otherwise what was measured on them is done again."""
     schema, seed = _with_guesses_marked(manifest.problem.columns), manifest.problem.seed
     key = data_key(source, schema, seed)
     with holding(key):
         if record.has_begun:
             prepared = prepare(source, schema, seed, prepared_folder(cache_folder(), key))
+            if _has_same_split(prepared_folder(cache_folder(), manifest.data_key), prepared):
+                return manifest
             if not _has_same_rows(record, prepared):
                 _begin_anew(record, manifest, prepared, note)
         problem = manifest.problem.replace(columns=schema)
@@ -78,13 +81,31 @@ def _with_guesses_marked(schema: Schema) -> Schema:
     return schema.replace(columns=tuple(columns))
 
 
+def _has_same_split(folder: Path, prepared: Prepared) -> bool:
+    """Whether the search still has its rows, and holds out those that it would today."""
+    if not is_intact(folder) or (earlier := Prepared.load(folder)).facts.format == 1:
+        return False
+    return (
+        (earlier.facts.sizes, _field_names(earlier)) == (prepared.facts.sizes, _field_names(prepared))
+        and np.array_equal(_outcomes(earlier.valid), _outcomes(prepared.valid))
+        and np.array_equal(_outcomes(earlier.test), _outcomes(prepared.test))
+    )
+
+
+def _field_names(prepared: Prepared) -> tuple[str, ...]:
+    return tuple(encoder.field.name for encoder in prepared.encoder.fields)
+
+
+def _outcomes(rows: Rows) -> Array:
+    return rows.fields[ITEM].ids if rows.items else rows.labels
+
+
 def _has_same_rows(record: Record, prepared: Prepared) -> bool:
     """Whether the stored baseline scores today's validation rows as it did. Format 1 had other rates."""
     before = record.read(DataRecord)
-    names = tuple(encoder.field.name for encoder in prepared.encoder.fields)
     if before is None or before.facts.format == 1:
         return False
-    if (before.facts.sizes, before.field_names) != (prepared.facts.sizes, names):
+    if (before.facts.sizes, before.field_names) != (prepared.facts.sizes, _field_names(prepared)):
         return False
     files = TrialFiles(record.trials, BASELINE_FILES)
     try:

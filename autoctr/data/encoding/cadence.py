@@ -14,6 +14,9 @@ _STRAY_SHARE = 0.01
 """At most this share of a log's rows, at either end, can be out of step."""
 _MAX_SHARE_OF_SPAN = 0.125
 _MIN_SUPPORT = 10
+_LEAP = 90 * 24 * _HOUR
+_MIN_SUPPORT_OF_LEAP = 200
+"""A wrong year is likelier than a pause so long, and a jump cannot be undone."""
 _MIN_SHARE_OF_BATCH = 0.1
 
 
@@ -56,7 +59,8 @@ class Cadence(Config):
         n_rows = np.cumsum(counts[::-1])[::-1]
         supports = np.cumsum(np.sqrt(counts[::-1]))[::-1]
         supports[:1] += earlier_support
-        is_doubted = (supports < _MIN_SUPPORT) | (n_rows < _MIN_SHARE_OF_BATCH * len(times))
+        needed = np.where(np.diff(clocks) > _LEAP, _MIN_SUPPORT_OF_LEAP, _MIN_SUPPORT)
+        is_doubted = (supports < needed) | (n_rows < _MIN_SHARE_OF_BATCH * len(times))
         n_passed = int(np.append(is_doubted & (np.diff(clocks) > self.lull), True).argmax())
         support = np.sqrt(counts[n_passed:]).sum() + (0 if n_passed else earlier_support)
         return float(clocks[n_passed]), max(0.0, support - np.count_nonzero(times <= clocks[n_passed]))

@@ -16,15 +16,19 @@ from autoctr.data.encoding.past import LOCK, Events
 from autoctr.data.encoding.timeline import Timeline
 from autoctr.data.readers.parsing import column_positions
 from autoctr.data.readers.table import Table
-from autoctr.data.schema import Column
+from autoctr.data.schema import Column, name_key
 from autoctr.data.values.keys import cross_keys
 from autoctr.errors import InputError
 
 _MAX_SECONDS_AHEAD = 7 * 86_400
-_DETAIL_ROLES = (("category", "group", "number", "time"), ("request", "position"), ("id",))
+_DETAIL_ROLES = (("category", "group", "number", "time"), ("request", "position"))
 """Columns that tell apart rows of one time and the same followed values. Each set counts if it is whole."""
 _ROW_NUMBER = re.compile(r"(unnamed: ?|column|level_|__index_level_)\d+_*|index|row_?(num|number)?", re.I)
 """Such a column gives a row's place in its file, which another delivery need not keep."""
+_EVENT_ID = re.compile(r"(event|impression|message|record)_?(id|uuid)|uuid")
+_HAS_IDS = 1 << len(_DETAIL_ROLES)
+_MAX_LOOK_ALIKES = 0.05
+_MIN_REDELIVERED = 30
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Feedback:
     def read(cls, encoder: Encoder, table: Table, details: Sequence[Column] = ()) -> Self:
         """Read the time, the label and the followed columns. The table needs no other."""
         table = encoder.joined(table)
-        schema = encoder.schema
+        unknown = (column for column in details if column not in encoder.schema.columns)
+        schema = encoder.schema.replace(columns=(*encoder.schema.columns, *unknown))
         clock = timeline_of(encoder).column
         present = column_positions(table, schema)
         counts = [column for column in schema.with_role("impressions") if column.name in present]
@@ -113,6 +118,10 @@ def observe(encoder: Encoder, table: Table) -> Intake:
     with LOCK:
         n_too_old = np.count_nonzero(times < ledger.horizon)
         new = ledger.new_rows(prints, times)
+        if layout & _HAS_IDS:
+            new = np.intersect1d(new, np.unique(prints, return_index=True)[1])
+        elif _may_be_look_alikes(np.delete(times, new), len(times), ledger.horizon):
+            _require_telling_details(encoder, details, table)
         latest, ledger.support = timeline.cadence.advance(encoder.latest_outcome, times[new], ledger.support)
         # One mistyped year would make all other outcomes look ancient, for good.
         events = replace(feedback.events[new], times=np.minimum(times[new], latest))
@@ -124,7 +133,7 @@ def observe(encoder: Encoder, table: Table) -> Intake:
 
 
 def _details_in(table: Table, encoder: Encoder) -> tuple[int, list[Column]]:
-    """A bit for each set of `_DETAIL_ROLES` that the table has, and their columns."""
+    """A bit for each set of `_DETAIL_ROLES` that the table has and one for ids, and their columns."""
     present = column_positions(encoder.joined(table), encoder.schema)
     joined = {name for side in encoder.sides for name in side.names}  # A newer side table changes these.
     candidates = [c for c in encoder.schema.columns if not (c.name in joined or _is_row_number(c))]
@@ -135,7 +144,42 @@ def _details_in(table: Table, encoder: Encoder) -> tuple[int, list[Column]]:
         if all(column.name in present for column in columns):
             layout |= 1 << bit
             details += columns
+    ids = [column for column in candidates if column.role == "id"] or _unknown_ids(table, encoder)
+    if ids and all(column.name in (*present, *table.names) for column in ids):
+        return layout | _HAS_IDS, details + ids
     return layout, details
+
+
+def _unknown_ids(table: Table, encoder: Encoder) -> list[Column]:
+    """A feed may name its events although the training log did not."""
+    known = {name_key(column.name) for column in encoder.schema.columns}
+    names = (name for name in table.names if _EVENT_ID.fullmatch(name_key(name)))
+    return [Column(name=name, role="id", exact=True) for name in names if name_key(name) not in known]
+
+
+def _may_be_look_alikes(repeated_times: Array, n_rows: int, horizon: float) -> bool:
+    """A batch that only goes on from the last one meets it at one time. One that comes again shows more."""
+    times = repeated_times[repeated_times >= horizon]
+    is_redelivered = len(times) >= max(_MIN_REDELIVERED, 0.9 * n_rows)
+    return bool(len(times) and not np.ptp(times) and not is_redelivered)
+
+
+def _require_telling_details(encoder: Encoder, details: Sequence[Column], table: Table) -> None:
+    """Non-clicks look alike far more often than clicks, so passing over them would raise every rate."""
+    assert encoder.ledger is not None
+    if any(column.role == "request" for column in details):
+        return
+    others = {column.name for column in details} - {column.name for column in encoder.followed_columns}
+    n_alike = encoder.ledger.n_alike
+    for fitted in encoder.fields:
+        if fitted.field.name in others - {timeline_of(encoder).column.name}:
+            n_alike *= np.sum(np.square(fitted.vocabulary.counts / fitted.vocabulary.counts.sum()))
+    if n_alike > _MAX_LOOK_ALIKES:
+        raise InputError(
+            f"{table.title} has rows that equal earlier ones, as distinct events of this log often do, so "
+            "repeats cannot be told from new rows. Add a column `event_id`, or give all rows of one "
+            f"{timeline_of(encoder).column.name!r} in one batch"
+        )
 
 
 def _is_row_number(column: Column) -> bool:

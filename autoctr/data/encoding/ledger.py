@@ -18,6 +18,7 @@ _LAYOUT_BITS = 4
 _TRAINING_LAYOUT = 2**_LAYOUT_BITS - 1
 _RUN_RATIO = 8
 _SLACK = 1.25
+_SAMPLE_ROWS = 2000
 
 
 def fingerprints(times: Array, keys: Sequence[Array], layout: int, details: Sequence[Array]) -> Array:
@@ -77,6 +78,12 @@ class Ledger:
         run = _Run.of((np.zeros(0, np.uint64), np.zeros(0)), *self.runs)
         state = np.array([self.horizon, self.support])
         return {"ledger.fingerprints": run.fingerprints, "ledger.times": run.times, "ledger.state": state}
+
+    @property
+    def n_alike(self) -> float:
+        """How many other listed rows share a row's time and followed values, on average."""
+        cores = self.runs[0].fingerprints[:_SAMPLE_ROWS] if self.runs else np.zeros(0, np.uint64)
+        return float(self._count(cores, _LAYOUT_BITS + _DETAIL_BITS).mean() - 1) if len(cores) else 0.0
 
     def new_rows(self, fingerprints: Array, times: Array) -> Array:
         """The places of the rows that it does not list. They all have one layout."""

@@ -19,10 +19,12 @@ from autoctr.errors import InputError
 
 _N_EXAMINED_KEYS = 200
 _MOST = 0.5
+_NEARLY_ALL = 0.9
+_MIN_COMPARED = 10
 
 
 def with_newer_table(encoder: Encoder, table: Table, asked: Join) -> Encoder:
-    """Its rows go into the table whose key and columns it has. A key that it lacks keeps its row."""
+    """Its rows go into the table whose key and columns it has. What it lacks or leaves blank stays."""
     old, join = _table_to_update(encoder, table, asked)
     content = whole(table)
     new = SideTable.of(table, content, join, exact=old.exact)
@@ -98,6 +100,7 @@ def _updated(old: SideTable, new: SideTable, table: Table, schema: Schema) -> Si
     is_kept = ~np.isin(old.keys, new.keys)
     keys = np.concatenate([old.keys[is_kept], new.keys])
     order = np.argsort(keys)
+    _, in_old, in_new = np.intersect1d(old.keys, new.keys, return_indices=True)
     columns = {column.name: column for column in schema.columns}
     cells = []
     for name in old.names:
@@ -110,9 +113,27 @@ def _updated(old: SideTable, new: SideTable, table: Table, schema: Schema) -> Si
             raise InputError(
                 f"{table.title} has no value in {name!r}, which the model had from {old.join.title}"
             )
-        cells.append(concatenated([before.filter(is_kept), now]).take(order))
+        if name in columns and columns[name].role == "number":
+            _refuse_another_unit(before.take(in_old), now.take(in_new), name, table)
+        places = len(before) + np.arange(len(now))
+        is_blank = are_blank(now.take(in_new))
+        places[in_new[is_blank]] = in_old[is_blank]
+        cells.append(concatenated([before, now]).take(np.append(np.flatnonzero(is_kept), places)[order]))
     content = pa.record_batch(cells, names=old.names) if cells else pa.record_batch({"": keys}).select([])
     return SideTable(new.join, keys[order], content, old.exact)
+
+
+def _refuse_another_unit(before: pa.Array, now: pa.Array, name: str, table: Table) -> None:
+    """Nearly every value times one power of ten is no change of prices, but cents for dollars."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        powers = np.log10(np.asarray(now, float) / np.asarray(before, float))
+    powers = powers[np.isfinite(powers)]
+    power = round(np.median(powers)) if len(powers) >= _MIN_COMPARED else 0
+    if power and np.mean(np.abs(powers - power) < 0.1) > _NEARLY_ALL:
+        raise InputError(
+            f"{table.title} has {10.0**power:g} times the model's values of {name!r}; "
+            "give them in the unit of training, or search again"
+        )
 
 
 def _checked(cells: pa.Array, column: Column, schema_format: int) -> pa.Array:

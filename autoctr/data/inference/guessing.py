@@ -48,9 +48,8 @@ _MIN_ID_ROWS = 50
 _HOUR = 3600
 _MAX_YEARS = 15
 _MONTH_WORDS = {"month", "yearmonth", "yyyymm", "ym", "date", "dt", "period"}
-_MONTHS = {f"%Y{mark}%m": rf"^(199|20[0-5])\d{mark}(0[1-9]|1[0-2])$" for mark in ("-", "/", "")} | {
-    "%b %Y": r"^(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) \d{4}$"
-}
+_MONTHS = {f"%Y{mark}%m": rf"^(199|20[0-5])\d{mark}(0[1-9]|1[0-2])$" for mark in ("-", "/", "")}
+_MONTHS["%b %Y"] = r"(?i)^(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) \d{4}$"
 
 
 def guess_column(name: str, cells: pa.Array, table: Table, declared: Role | None) -> Column:

@@ -76,8 +76,11 @@ class HoldOut(Remarks):
             log.expand_counts()
         _require_both_classes(log, log.parts == 0, "the data")
         self._check_rates()
-        cut, method = self._cut(len(to_cut), marker) if to_cut else (None, Method("given", "as given"))
-        self._apply(cut, to_cut, method)
+        try:
+            cut, method = self._cut(len(to_cut), marker) if to_cut else (None, Method("given", "as given"))
+            self._apply(cut, to_cut, method)
+        except InputError as error:  # An objection, such as to a huge count, is the likelier cause.
+            raise InputError("\n".join([*self.objections, str(error)])) from None
         return method
 
     @property
@@ -305,8 +308,7 @@ class HoldOut(Remarks):
             place_untimed(log, self)
         for part in {*self.tables, *to_cut}:
             if not (log.parts == PARTS.index(part)).any():
-                effect = f"the split {method.words} leaves no {PART_TITLES[PARTS.index(part)]} rows"
-                raise InputError(next(iter(self.objections), effect))
+                raise InputError(f"the split {method.words} leaves no {PART_TITLES[PARTS.index(part)]} rows")
         order = np.argsort(log.parts, kind="stable")
         log.reorder(order[np.count_nonzero(log.parts == LEFT_OUT) :])
         for part in np.unique(log.parts):

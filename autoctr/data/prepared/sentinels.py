@@ -1,4 +1,4 @@
-"""Finds amounts, weights and counts of impressions so far above all others that they must stand for something else."""
+"""Finds amounts, weights and impressions so far above all others that they stand for something else."""
 
 import numpy as np
 

@@ -73,13 +73,15 @@ class Units:
                 return False
             if column not in inputs:
                 return column.role in ("id", "ignored")
-            return not is_id(column) or (may_change_roles and (column.guessed or column.role == "group"))
+            if not may_change_roles:  # Format 1 looked for no requests, so its refits must.
+                return not is_id(column) or log.schema.format == 1
+            return not is_id(column) or column.guessed or column.role == "group"
 
         found = find_requests(filter(is_open, log.spooled), log.spool, log.rows, log.clock)
         if found is None or (log.clock and found.column == log.clock.column and not log.schema.split.by):
             return None
         keys = keys_of(log.spool.load(found.column))
-        if is_id(found.column):
+        if is_id(found.column) and (may_change_roles or found.column not in inputs):
             log.change(Column(name=found.column.name, role="request", reason=found.reason))
         else:
             self.notes.append(f"Rows with the same {found.column.name!r} stay together: {found.reason}.")

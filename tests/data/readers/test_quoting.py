@@ -4,7 +4,7 @@ import csv
 import io
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from autoctr.data.readers import delimited
@@ -45,6 +45,7 @@ def test_doubled_quotes(path, rows, separator, quoting, is_windows):
 
 
 @given(rows_with('ab ,;"'), st.sampled_from(",;\t "))
+@example(rows=[["0", "", '";a', "2"]], separator=";")
 def test_quotes_after_a_backslash_as_spark_and_r_write_them(path, rows, separator):
     quoted = [['"' + cell.replace('"', r"\"") + '"' for cell in row] for row in [NAMES, *rows]]
     assert read(path, "\n".join(map(separator.join, quoted))) == (NAMES, rows)

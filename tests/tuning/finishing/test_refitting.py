@@ -133,3 +133,21 @@ def test_rows_that_break_a_model_s_funnel_are_refused(tmp_path):
     old = stored_model(log, tmp_path / "old", label="click", other_labels=["bought"])
     with pytest.raises(autoctr.InputError, match="'bought' never occurs without 'click'"):
         autoctr.refit(old, log.assign(bought=log["bought"].to_numpy()[::-1]))
+
+
+def test_a_class_that_only_the_newest_rows_have_is_named(tmp_path):
+    def log(start):
+        times = pd.date_range(start, periods=2000, freq="10min")
+        return outcome_log(2000, times[0].month)[["user", "site", "price", "shelf"]].assign(time=times)
+
+    old, rows = stored_model(log("2026-01-01"), tmp_path / "old", label="shelf"), log("2026-02-01")
+    rows.loc[1800::2, "shelf"] = "Games"
+    with pytest.raises(autoctr.InputError, match="'Games' is a new class of 'shelf', in 25% of the held-out"):
+        autoctr.refit(old, rows)
+
+
+def test_a_refit_names_a_huge_amount(tmp_path):
+    first, second = (outcome_log(2000, seed)[["user", "site", "spend"]] for seed in (0, 1))
+    second.loc[7, "spend"] = 999_999_999
+    with pytest.raises(autoctr.InputError, match="data row 8, column 'spend'"):
+        autoctr.refit(stored_model(first, tmp_path / "old", label="spend"), second)
