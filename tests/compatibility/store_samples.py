@@ -44,11 +44,14 @@ SCHEMA = {"columns": [{"name": "item", "role": "category", "vectors": "items.csv
 NOT_STORED = ("*.lock", "driver.id", "report.html", "mlflow.db*", "artifacts", "ray")
 
 
+def log(seed=0, start="2026-01-01"):
+    shop = shop_log(N_ROWS, seed=seed)
+    times = pd.date_range(start, periods=N_ROWS, freq="17min")
+    return click_log(N_ROWS, seed=seed).assign(item=shop["item"], history=shop["history"], time=times)
+
+
 def write_inputs():
-    clicks = click_log(N_ROWS)
-    shop = shop_log(N_ROWS)
-    times = pd.date_range("2026-01-01", periods=N_ROWS, freq="17min")
-    clicks.assign(item=shop["item"], history=shop["history"], time=times).to_csv("log.csv", index=False)
+    log().to_csv("log.csv", index=False)
     vectors = pd.DataFrame(np.eye(6).repeat(10, axis=0), index=[f"i{item}" for item in range(60)])
     vectors.add_prefix("shelf").to_csv("items.csv", index_label="item")
     for name, content in {"every-block": EVERY_BLOCK, "slow": SLOW, "schema": SCHEMA}.items():
@@ -59,7 +62,7 @@ def store_searches():
     write_inputs()
     autoctr.search("log.csv", name="finished", space="every-block.yaml", schema="schema.yaml", budget=6)
     autoctr.export("finished", "exported", choice="single")
-    autoctr.refit("finished", "log.csv", name="refitted", choice="single", warm=True)
+    autoctr.refit("finished", log(seed=1, start="2026-01-20"), name="refitted", choice="single", warm=True)
     options = ["--name", "killed", "--space", "slow.yaml", "--schema", "schema.yaml", "--budget", 3]
     with Command("search", "log.csv", *options) as search:
         search.wait_until(lambda: is_mid_trial("killed", n_finished=1), "a trial is halfway")

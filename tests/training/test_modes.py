@@ -25,7 +25,7 @@ from tests.support import click_log, prepare_data, spec_and_recipe
 from tests.teams import run_team
 
 CASES = {
-    "whole table": ("autodeepfm", {"l2": 1e-3, "mlp.norm": "batch", "averaging": 0.5}),
+    "whole table": ("autodeepfm", {"l2": 5e-4, "mlp.norm": "batch", "averaging": 0.5}),
     "rows": ("ffm + mlp", {"row_decay": 0.1, "weight_decay": 1, "clip": 0.05}),
 }
 SHARDED = Runtime(device="cpu", tables="sharded")
