@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from autoctr.errors import AutoCTRError, InputError
     from autoctr.models.batch import Features, Shape
     from autoctr.models.block import Block
-    from autoctr.serving.drift import DriftWarning
-    from autoctr.serving.model import Model
-    from autoctr.serving.recommender import Recommender
-    from autoctr.serving.staleness import StaleWarning
+    from autoctr.monitoring.drift import DriftWarning
+    from autoctr.monitoring.staleness import StaleWarning
+    from autoctr.runtime.model import Model
+    from autoctr.runtime.recommender import Recommender
     from autoctr.tuning.record.refits import Refit
 
 __version__ = "0.1.0"
@@ -57,14 +57,14 @@ _MODULES = {
     "AutoCTRClassifier": "autoctr.api.estimator",
     "AutoCTRError": "autoctr.errors",
     "Block": "autoctr.models.block",
-    "DriftWarning": "autoctr.serving.drift",
+    "DriftWarning": "autoctr.monitoring.drift",
     "Features": "autoctr.models.batch",
     "InputError": "autoctr.errors",
-    "Model": "autoctr.serving.model",
-    "Recommender": "autoctr.serving.recommender",
+    "Model": "autoctr.runtime.model",
+    "Recommender": "autoctr.runtime.recommender",
     "Refit": "autoctr.tuning.record.refits",
     "Shape": "autoctr.models.batch",
-    "StaleWarning": "autoctr.serving.staleness",
+    "StaleWarning": "autoctr.monitoring.staleness",
     "Summary": "autoctr.api.summary",
     "compare": "autoctr.api.compare",
     "evaluate": "autoctr.api.evaluate",

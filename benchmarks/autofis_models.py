@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-from autoctr.data.arrays import FieldTuple
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
+from autoctr.rows import FieldTuple
 from autoctr.training.loop import Training
 from autoctr.training.metrics import scores
 from autoctr.training.recipe import Recipe

@@ -7,7 +7,7 @@ from argparse import ArgumentParser
 from dataclasses import dataclass
 
 from autoctr.api.show import show
-from autoctr.data.sources.catalog import KNOWN_SETS
+from autoctr.io.sources.catalog import KNOWN_SETS
 from autoctr.tuning.record.summary import Summary
 from benchmarks.cache import OUT, print_table
 

@@ -15,8 +15,9 @@ import pandas as pd
 import autoctr
 from autoctr.api.observer import Observer
 from autoctr.api.reading import DataOptions, Reading, read_data
-from autoctr.data.arrays import Array, Rows
+from autoctr.rows import Rows
 from autoctr.tasks.ranking import auc
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.tuning.trials.footprints import milliseconds
 from benchmarks.cache import ALL_CODE, OUT, measured, print_table

@@ -15,13 +15,15 @@ import pandas as pd
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
-from autoctr.data.arrays import Array, Ragged
-from autoctr.data.encoding.fields import fields_of
-from autoctr.data.readers.parsing import Values, parse_table
-from autoctr.data.schema import Schema
-from autoctr.data.sources.finding import Source
+from autoctr.features.fields import fields_of
+from autoctr.io.readers.parsing import parse_table
+from autoctr.io.sources.finding import Source
+from autoctr.rows import Ragged
+from autoctr.schema import Schema
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.ranking import auc
+from autoctr.tasks.task import Array
+from autoctr.values.cells import Values
 from benchmarks.cache import ROOT
 from benchmarks.tables import source_and_schema
 from benchmarks.time_to_quality import Curve

@@ -19,11 +19,11 @@ import autoctr
 from autoctr.api.observer import Observer
 from autoctr.api.reading import DataOptions, read_data
 from autoctr.config import Value
-from autoctr.data.arrays import Dataset
-from autoctr.data.prepared.preparing import prepare
-from autoctr.data.sampling import sample_of
+from autoctr.dataset.preparing import prepare
 from autoctr.models.feed import Feed
 from autoctr.reporting.tables import family_table, shipped_table
+from autoctr.rows import Dataset
+from autoctr.sampling import sample_of
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions

@@ -15,9 +15,9 @@ import autoctr
 from autoctr.api.home import search_folder
 from autoctr.api.observer import Observer
 from autoctr.config import Value
-from autoctr.data.prepared.folder import Prepared
-from autoctr.serving.folder import save_models
-from autoctr.serving.model import Model, Part
+from autoctr.dataset.folder import Prepared
+from autoctr.runtime.folder import save_models
+from autoctr.runtime.model import Model, Part
 from autoctr.training.loop import Training
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions

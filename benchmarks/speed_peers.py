@@ -16,7 +16,7 @@ from fuxictr.pytorch.models import BaseModel
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.data.arrays import Rows
+from autoctr.rows import Rows
 from benchmarks.steps import EMBEDDING_SIZE, LEARNING_RATE, Case, Contestant
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from autoctr.data.arrays import SIGNALS, FieldRows, Rows
 from autoctr.models.architecture import towers_of
 from autoctr.models.feed import CPU
 from autoctr.models.layers import LayerSettings
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.rows import SIGNALS, FieldRows, Rows
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.batches import ShuffledRows
 from autoctr.training.modes.choosing import stepper_for

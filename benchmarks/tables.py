@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr.data.inference.roles import Roles, infer_schema
-from autoctr.data.prepared.folder import Prepared
-from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
-from autoctr.data.schema import Schema
-from autoctr.data.sources.finding import Source, find_source, store_frame
-from autoctr.data.sources.generators import GeneratedLog, pattern_log, planted_log
+from autoctr.dataset.folder import Prepared
+from autoctr.dataset.preparing import data_key, prepare, prepared_folder
+from autoctr.dataset.roles.options import Roles
+from autoctr.dataset.roles.roles import infer_schema
+from autoctr.io.sources.finding import Source, find_source, store_frame
+from autoctr.io.sources.generators import GeneratedLog, pattern_log, planted_log
+from autoctr.schema import Schema
 from benchmarks.cache import OUT
 from benchmarks.derived_tables import DERIVED, derived_folder
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from autoctr.data.arrays import Array
+from autoctr.tasks.task import Array
 
 WINDOWS = (600, 3600, 6 * 3600, 86_400, 30 * 86_400)
 _PRIOR_ROWS = 20

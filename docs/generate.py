@@ -16,8 +16,8 @@ import typer
 import autoctr
 from autoctr.cli.main import app
 from autoctr.config import Config
-from autoctr.data.schema import Schema
 from autoctr.models.block import BLOCKS
+from autoctr.schema import Schema
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.parameter import Parameter

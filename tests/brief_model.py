@@ -1,6 +1,6 @@
 """A model that is trained in process, for tests of how rows are read."""
 
-from autoctr.serving.model import Model, Part
+from autoctr.runtime.model import Model, Part
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
 from tests.support import spec_and_recipe

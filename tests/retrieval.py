@@ -5,7 +5,7 @@ import pandas as pd
 
 from autoctr.api.observer import Observer
 from autoctr.api.reading import DataOptions, read_data
-from autoctr.data.prepared.preparing import prepare
+from autoctr.dataset.preparing import prepare
 
 N_ITEMS = 300
 OPTIONS = {"task": "retrieval", "user": "user", "item": "item"}

@@ -11,10 +11,11 @@ from typer.testing import CliRunner
 from autoctr.api.home import search_names
 from autoctr.api.show import show
 from autoctr.cli.main import app
-from autoctr.data.inference.roles import Roles, infer_schema
-from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
-from autoctr.data.readers.table import PLAIN
-from autoctr.data.sources.finding import find_source, store_frame
+from autoctr.dataset.preparing import data_key, prepare, prepared_folder
+from autoctr.dataset.roles.options import Roles
+from autoctr.dataset.roles.roles import infer_schema
+from autoctr.io.readers.table import PLAIN
+from autoctr.io.sources.finding import find_source, store_frame
 from autoctr.tasks.binary import BINARY
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest, Problem

@@ -9,7 +9,7 @@ import typer
 import yaml
 
 from autoctr.cli.main import app
-from autoctr.data.schema import Schema
+from autoctr.schema import Schema
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space

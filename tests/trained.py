@@ -1,9 +1,9 @@
 """Stores a model as a search would, in this process and in a second."""
 
-from autoctr.serving.folder import save_models
-from autoctr.serving.lineage import Lineage
-from autoctr.serving.model import Model, Part
-from autoctr.serving.shares import expected_shares
+from autoctr.monitoring.lineage import Lineage
+from autoctr.monitoring.shares import expected_shares
+from autoctr.runtime.folder import save_models
+from autoctr.runtime.model import Model, Part
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.record.findings import Findings

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from autoctr.data.arrays import Array
-from autoctr.data.inference.label_kinds import with_classes
-from autoctr.data.readers.parsing import column_positions, with_fields
-from autoctr.data.readers.table import Table
-from autoctr.data.schema import Column, Schema
-from autoctr.data.values.labels import label_words
+from autoctr.dataset.roles.label_kinds import with_classes
 from autoctr.errors import InputError
+from autoctr.io.readers.parsing import column_positions, with_fields
+from autoctr.io.readers.table import Table
+from autoctr.schema import Column, Schema
 from autoctr.tasks.classes import MAX_CLASSES, Classes
+from autoctr.tasks.task import Array
+from autoctr.values.labels import label_words
 
 _NO_CHANCE = 1e-6
 

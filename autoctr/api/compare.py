@@ -14,18 +14,20 @@ from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampl
 from autoctr.api.load import ModelName
 from autoctr.api.reading import opened_for, parse_options_of
 from autoctr.api.scoring import Scored, n_impressions, times_in
-from autoctr.data.arrays import Array, Rows
-from autoctr.data.readers.parsing import column_names, locating_errors, with_notation
-from autoctr.data.readers.table import Table
-from autoctr.data.schema import Column, name_key
-from autoctr.data.values.cells import CellError, to_numbers
 from autoctr.errors import InputError, suggest
-from autoctr.serving.folder import load_model
-from autoctr.serving.model import Model, RawRows
-from autoctr.serving.observed import with_observed
+from autoctr.io.readers.parsing import column_names, locating_errors, with_notation
+from autoctr.io.readers.table import Table
+from autoctr.rows import Rows
+from autoctr.runtime.folder import load_model
+from autoctr.runtime.model import Model, RawRows
+from autoctr.runtime.observed import with_observed
+from autoctr.schema import Column, name_key
 from autoctr.tasks.classes import Classes
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, require_measurable
 from autoctr.tuning.record.comparison import Contender, HeadToHead
+from autoctr.values.numbers import to_numbers
+from autoctr.values.text import CellError
 
 _SMALLEST_PROBABILITY = 1e-15
 

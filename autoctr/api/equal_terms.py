@@ -6,12 +6,12 @@ from itertools import product
 import numpy as np
 
 from autoctr.api.scoring import share_known
-from autoctr.data.arrays import Array
-from autoctr.data.encoding.encoder import Encoder
-from autoctr.data.prepared.clock import describe_time
+from autoctr.dataset.split.clock import describe_time
 from autoctr.errors import InputError
-from autoctr.serving.lineage import NEGLIGIBLE_SHARE
-from autoctr.serving.model import Model
+from autoctr.features.encoder import Encoder
+from autoctr.monitoring.lineage import NEGLIGIBLE_SHARE
+from autoctr.runtime.model import Model
+from autoctr.tasks.task import Array
 
 
 def on_equal_terms(sides: Sequence[Sequence[Model]], titles: Sequence[str], times: Array) -> list[Model]:

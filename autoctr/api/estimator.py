@@ -14,10 +14,10 @@ from autoctr.api.home import data_folder
 from autoctr.api.load import load
 from autoctr.api.reading import Settings
 from autoctr.api.search import search
-from autoctr.data.arrays import Array
-from autoctr.data.readers.frames import ArrowStream, as_table
-from autoctr.data.sources.finding import store_frames
 from autoctr.errors import InputError
+from autoctr.io.readers.frames import ArrowStream, as_table
+from autoctr.io.sources.finding import store_frames
+from autoctr.tasks.task import Array
 
 _LABEL = "(label)"
 _WEIGHT = "(weight)"

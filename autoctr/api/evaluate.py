@@ -14,17 +14,18 @@ from autoctr.api.reading import opened_for, parse_options_of
 from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
 from autoctr.api.segments import segments_of
 from autoctr.config import Config
-from autoctr.data.arrays import Array, Rows
-from autoctr.data.encoding.feedback import require_live
-from autoctr.data.prepared.clock import describe_time
-from autoctr.data.prepared.facts import ColumnDrift
-from autoctr.data.readers.table import Table
+from autoctr.dataset.facts import ColumnDrift
+from autoctr.dataset.split.clock import describe_time
 from autoctr.errors import InputError
+from autoctr.features.feedback import require_live
+from autoctr.io.readers.table import Table
+from autoctr.monitoring.drift import DriftWarning
+from autoctr.monitoring.staleness import StaleWarning
 from autoctr.reporting.frames import drift_frame
 from autoctr.reporting.tables import METRICS
-from autoctr.serving.drift import DriftWarning
-from autoctr.serving.model import Model, RawRows
-from autoctr.serving.staleness import StaleWarning
+from autoctr.rows import Rows
+from autoctr.runtime.model import Model, RawRows
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import FinalScores, final_scores, first_label, loss
 
 

@@ -11,11 +11,11 @@ from autoctr.api.home import home
 from autoctr.api.load import ModelName
 from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
-from autoctr.serving.folder import MODEL_FILE, choices_in, load_model, require_agreement, write_models
-from autoctr.serving.model import Model
-from autoctr.serving.onnx_layout import onnx_inputs
-from autoctr.serving.probes import probe_rows, probes_for
-from autoctr.serving.recommender import Recommender
+from autoctr.runtime.folder import MODEL_FILE, choices_in, load_model, require_agreement, write_models
+from autoctr.runtime.model import Model
+from autoctr.runtime.onnx_layout import onnx_inputs
+from autoctr.runtime.probes import probe_rows, probes_for
+from autoctr.runtime.recommender import Recommender
 from autoctr.storage import staged
 from autoctr.tracking.registry import checked_registry_name as checked_registry_name
 from autoctr.tracking.registry import register
@@ -86,7 +86,7 @@ def _write_checked(model: Model, choice: str, format: str, target: Path) -> None
 
 
 def _write_graph(model: Model, folder: Path) -> None:
-    from autoctr.serving.onnx_graph import run_onnx, write_onnx
+    from autoctr.runtime.onnx_graph import run_onnx, write_onnx
 
     # Traced on other rows than it is checked on, so that a size baked into the graph shows.
     assert model.examples is not None

@@ -16,12 +16,12 @@ from autoctr.api.home import (
     search_folder,
     search_names,
 )
-from autoctr.data.prepared.folder import Prepared, is_intact
-from autoctr.data.prepared.preparing import prepared_folder
+from autoctr.dataset.folder import Prepared, is_intact
+from autoctr.dataset.preparing import prepared_folder
 from autoctr.errors import InputError, suggest
-from autoctr.serving.folder import MODEL_FILE, write_models
-from autoctr.serving.lineage import Lineage
-from autoctr.serving.model import Model
+from autoctr.monitoring.lineage import Lineage
+from autoctr.runtime.folder import MODEL_FILE, write_models
+from autoctr.runtime.model import Model
 from autoctr.storage import Store
 
 

@@ -12,14 +12,14 @@ from autoctr.api.home import cache_folder
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
 from autoctr.api.reading import DataOptions, PathName, read_data
-from autoctr.data.inference.profiles import ColumnProfile, profile_columns
-from autoctr.data.inference.sampling import RowSample
-from autoctr.data.prepared.facts import STOPS, DataFacts
-from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
-from autoctr.data.readers.frames import Frame
-from autoctr.data.schema import Schema
+from autoctr.dataset.facts import STOPS, DataFacts
+from autoctr.dataset.preparing import data_key, prepare, prepared_folder
+from autoctr.dataset.roles.profiles import ColumnProfile, profile_columns
+from autoctr.dataset.roles.sampling import RowSample
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
+from autoctr.io.readers.frames import Frame
+from autoctr.schema import Schema
 from autoctr.storage import staged
 
 

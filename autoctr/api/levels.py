@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.data.arrays import Rows
-from autoctr.data.schema import Schema
 from autoctr.errors import InputError
-from autoctr.serving.lineage import label_rates
-from autoctr.serving.model import Model
+from autoctr.monitoring.lineage import label_rates
+from autoctr.rows import Rows
+from autoctr.runtime.model import Model
+from autoctr.schema import Schema
 
 _STEP = 1.7
 """Ordinary drift, from one week to the next, stays below this factor."""

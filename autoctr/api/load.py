@@ -5,15 +5,15 @@ from typing import Any, TypeAlias
 
 from autoctr.api.finding_models import model_folder
 from autoctr.api.home import data_folder
-from autoctr.data.encoding.newer_tables import with_newer_table
-from autoctr.data.readers.formats import open_table
-from autoctr.data.readers.frames import as_table, is_path
-from autoctr.data.readers.table import PLAIN
-from autoctr.data.schema import ParseOptions
-from autoctr.data.sources.finding import local_path
-from autoctr.data.sources.side_tables import Joins, named_tables
-from autoctr.serving.folder import load_model
-from autoctr.serving.model import Model
+from autoctr.features.newer_tables import with_newer_table
+from autoctr.io.readers.formats import open_table
+from autoctr.io.readers.frames import as_table, is_path
+from autoctr.io.readers.table import PLAIN
+from autoctr.io.sources.finding import local_path
+from autoctr.io.sources.side_tables import Joins, named_tables
+from autoctr.runtime.folder import load_model
+from autoctr.runtime.model import Model
+from autoctr.schema import ParseOptions
 
 ModelName: TypeAlias = Model | str | PathLike[str]
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from autoctr.api.reading import opened_for
-from autoctr.data.readers.compression import compressing
-from autoctr.data.readers.joining import describe_unmatched, unmatched_shares
-from autoctr.data.schema import ParseOptions
 from autoctr.errors import InputError
-from autoctr.serving.model import Model
-from autoctr.serving.prediction_files import output_format
-from autoctr.serving.predictions import predictions
+from autoctr.io.prediction_files import output_format
+from autoctr.io.readers.compression import compressing
+from autoctr.io.readers.joining import describe_unmatched, unmatched_shares
+from autoctr.runtime.model import Model
+from autoctr.runtime.predictions import predictions
+from autoctr.schema import ParseOptions
 from autoctr.storage import staged
 
 

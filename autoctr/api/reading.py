@@ -7,17 +7,18 @@ from typing import Any, Self
 
 from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
-from autoctr.data.encoding.encoder import Encoder
-from autoctr.data.inference.events import infer_event_schema
-from autoctr.data.inference.roles import Roles, infer_schema
-from autoctr.data.readers.formats import open_rows
-from autoctr.data.readers.frames import Frame, is_path
-from autoctr.data.readers.table import Table
-from autoctr.data.schema import ParseOptions, Retrieval, Schema, Split
-from autoctr.data.sources.finding import Source, find_source, local_path, store_frame, store_frames
-from autoctr.data.sources.side_tables import Joins, joins_of, with_joins
+from autoctr.dataset.roles.events import infer_event_schema
+from autoctr.dataset.roles.options import Roles
+from autoctr.dataset.roles.roles import infer_schema
 from autoctr.durations import describe_duration, parse_duration
 from autoctr.errors import InputError, suggest
+from autoctr.features.encoder import Encoder
+from autoctr.io.readers.formats import open_rows
+from autoctr.io.readers.frames import Frame, is_path
+from autoctr.io.readers.table import Table
+from autoctr.io.sources.finding import Source, find_source, local_path, store_frame, store_frames
+from autoctr.io.sources.side_tables import Joins, joins_of, with_joins
+from autoctr.schema import ParseOptions, Retrieval, Schema, Split
 
 PathName = str | PathLike[str]
 Settings = PathName | Mapping[str, Any]

@@ -8,13 +8,13 @@ import pyarrow as pa
 from autoctr.api.load import as_model
 from autoctr.api.predict import open_output, require_other_file
 from autoctr.api.reading import opened_for
-from autoctr.data.readers.column_types import as_type
-from autoctr.data.schema import ParseOptions
 from autoctr.errors import InputError
-from autoctr.serving.model import Model
-from autoctr.serving.prediction_files import output_format
-from autoctr.serving.recommender import Recommender
-from autoctr.serving.reranking import Reranker
+from autoctr.io.prediction_files import output_format
+from autoctr.io.readers.column_types import as_type
+from autoctr.runtime.model import Model
+from autoctr.runtime.recommender import Recommender
+from autoctr.runtime.reranking import Reranker
+from autoctr.schema import ParseOptions
 
 
 def recommend_file(

@@ -26,27 +26,28 @@ from autoctr.api.observer import Observer
 from autoctr.api.reading import PathName, parse_options_of, source_of
 from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
 from autoctr.api.show import show
-from autoctr.data.arrays import Array, Ragged, Rows
-from autoctr.data.encoding.array_files import map_array
-from autoctr.data.encoding.encoder import Encoder
-from autoctr.data.prepared.extending import can_extend
-from autoctr.data.prepared.fitting import Layout
-from autoctr.data.prepared.folder import Prepared, is_intact
-from autoctr.data.prepared.preparing import labelled_tables, prepare
-from autoctr.data.readers.frames import Frame
-from autoctr.data.readers.table import Table
-from autoctr.data.schema import ParseOptions, Schema
-from autoctr.data.sources.finding import Source, lasting_name
-from autoctr.data.sources.side_tables import Joins, named_tables, with_sides
+from autoctr.dataset.extending import can_extend
+from autoctr.dataset.fitting import Layout
+from autoctr.dataset.folder import Prepared, is_intact
+from autoctr.dataset.preparing import labelled_tables, prepare
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
+from autoctr.features.array_files import map_array
+from autoctr.features.encoder import Encoder
 from autoctr.host import leaving_host_alone
-from autoctr.serving.folder import choices_in, load_model, write_models
-from autoctr.serving.lineage import Lineage
-from autoctr.serving.model import Model
-from autoctr.serving.observed import OBSERVED_FILE, observed_path, with_observed
+from autoctr.io.readers.frames import Frame
+from autoctr.io.readers.table import Table
+from autoctr.io.sources.finding import Source, lasting_name
+from autoctr.io.sources.side_tables import Joins, named_tables, with_sides
+from autoctr.monitoring.lineage import Lineage
+from autoctr.rows import Ragged, Rows
+from autoctr.runtime.folder import choices_in, load_model, write_models
+from autoctr.runtime.model import Model
+from autoctr.runtime.observed import OBSERVED_FILE, observed_path, with_observed
+from autoctr.schema import ParseOptions, Schema
 from autoctr.storage import staged
 from autoctr.tasks.classes import Classes
+from autoctr.tasks.task import Array
 from autoctr.tracking.refits import log_refit
 from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.training.run import RunOptions

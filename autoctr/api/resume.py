@@ -6,7 +6,6 @@ from autoctr.api.driver.driving import drive
 from autoctr.api.driver.invocation import Invocation
 from autoctr.api.driver.opening import open_record
 from autoctr.api.driver.preparing import unchanged_source
-from autoctr.api.export import checked_registry_name
 from autoctr.api.home import existing_search_folder, explaining_full_disk, refit_names
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
@@ -16,6 +15,7 @@ from autoctr.config import Config
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
+from autoctr.tracking.registry import checked_registry_name
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.trainer import Trainer
 

@@ -8,20 +8,22 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from autoctr.data.arrays import Array, Ragged, Rows
-from autoctr.data.encoding.encoder import Known
-from autoctr.data.encoding.feedback import replay
-from autoctr.data.encoding.outcomes import expand
-from autoctr.data.prepared.clock import describe_time
-from autoctr.data.prepared.facts import ColumnDrift
-from autoctr.data.prepared.requests import units_of
-from autoctr.data.readers.parsing import column_positions, parse_cells, parse_table
-from autoctr.data.readers.table import Table
-from autoctr.data.values.keys import MISSING_KEY
+from autoctr.dataset.facts import ColumnDrift
+from autoctr.dataset.split.clock import describe_time
+from autoctr.dataset.split.requests import units_of
 from autoctr.errors import InputError
-from autoctr.serving.lineage import Overlap
-from autoctr.serving.model import Model
-from autoctr.serving.stability import Stability
+from autoctr.features.encoder import Known
+from autoctr.features.feedback import replay
+from autoctr.features.outcomes import expand
+from autoctr.io.readers.parsing import column_positions, parse_table
+from autoctr.io.readers.table import Table
+from autoctr.monitoring.lineage import Overlap
+from autoctr.monitoring.stability import Stability
+from autoctr.rows import Ragged, Rows
+from autoctr.runtime.model import Model
+from autoctr.tasks.task import Array
+from autoctr.values.cells import parse_cells
+from autoctr.values.keys import MISSING_KEY
 
 MIN_NEW_ROWS = 30
 """Fewer than this, among rows that a model has learned from, are no test of it."""

@@ -10,24 +10,25 @@ from pydantic import Field, PositiveInt
 from autoctr.api.driver.driving import drive
 from autoctr.api.driver.invocation import Invocation
 from autoctr.api.driver.opening import open_record, require_same_problem
-from autoctr.api.export import checked_registry_name
 from autoctr.api.home import explaining_full_disk, refit_names
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
 from autoctr.api.reading import DataOptions, PathName, Settings, read_data
 from autoctr.api.summary import Summary
 from autoctr.config import Config
-from autoctr.data.inference.options import BY_REQUEST
-from autoctr.data.prepared.preparing import data_key, input_digests
-from autoctr.data.readers.frames import Frame
-from autoctr.data.schema import Schema
-from autoctr.data.sources.finding import data_name, lasting_name
-from autoctr.data.sources.side_tables import Joins
+from autoctr.dataset.preparing import data_key, input_digests
+from autoctr.dataset.roles.options import BY_REQUEST
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
+from autoctr.io.readers.frames import Frame
+from autoctr.io.sources.finding import data_name, lasting_name
+from autoctr.io.sources.side_tables import Joins
+from autoctr.schema import Schema
+from autoctr.tracking.registry import checked_registry_name
 from autoctr.training.metrics import Metric, metric_for
-from autoctr.tuning.record.folder import DataRecord, Record
+from autoctr.tuning.record.documents import DataRecord
+from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Limits, Manifest, Problem
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space

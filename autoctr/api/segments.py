@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from autoctr.data.arrays import Array
-from autoctr.data.inference.guessing import guess_column
-from autoctr.data.readers.parsing import column_names, parse_table, with_fields
-from autoctr.data.readers.table import Table
-from autoctr.data.schema import Schema, find_column, name_key
-from autoctr.data.values.cells import to_text
-from autoctr.data.values.keys import MISSING_KEY
+from autoctr.dataset.roles.guessing import guess_column
 from autoctr.errors import InputError
+from autoctr.io.readers.parsing import column_names, parse_table, with_fields
+from autoctr.io.readers.table import Table
+from autoctr.schema import Schema, find_column, name_key
+from autoctr.tasks.task import Array
+from autoctr.values.keys import MISSING_KEY
+from autoctr.values.text import to_text
 
 MAX_SEGMENTS = 30
 _MISSING = "(missing)"

@@ -10,7 +10,7 @@ from autoctr.tuning.record import summary as stored
 if TYPE_CHECKING:
     import pandas as pd
 
-    from autoctr.serving.model import Model, RawRows
+    from autoctr.runtime.model import Model, RawRows
 
 
 class Summary(stored.Summary):

@@ -16,13 +16,13 @@ from autoctr.cli.tables import (
 
 if TYPE_CHECKING:
     from autoctr.api.inspect import Inspection
-    from autoctr.data.inference.profiles import ColumnProfile
+    from autoctr.dataset.roles.profiles import ColumnProfile
 
 _MAX_SCREENED_SHOWN = 10
 
 
 def print_inspection(inspection: "Inspection") -> None:
-    from autoctr.data.prepared.facts import STOPS  # Imported here, so that `--help` does not wait for it.
+    from autoctr.dataset.facts import STOPS
 
     console = console_on(sys.stdout)
     facts = inspection.facts

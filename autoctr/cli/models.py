@@ -175,7 +175,8 @@ def export(
     register: options.Register = None,
 ) -> None:
     """Write a model to a folder that can be moved, and check its predictions."""
-    from autoctr.api.export import checked_registry_name, register_model
+    from autoctr.api.export import register_model
+    from autoctr.tracking.registry import checked_registry_name
 
     register = register and checked_registry_name(register)
     written = autoctr.export(model, folder, choice=_choice(single, light), format=format)

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from autoctr.data.prepared.facts import DataFacts
+    from autoctr.dataset.facts import DataFacts
     from autoctr.training.metrics import Metric
     from autoctr.tuning.record.summary import TrialSummary
 

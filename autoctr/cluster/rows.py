@@ -9,9 +9,9 @@ import ray
 from filelock import FileLock
 
 from autoctr.cluster.session import is_embedded
-from autoctr.data.arrays import Dataset, FieldTuple
-from autoctr.data.prepared.facts import DataFacts
-from autoctr.data.prepared.folder import Prepared, Reference, load_dataset
+from autoctr.dataset.facts import DataFacts
+from autoctr.dataset.folder import Prepared, Reference, load_dataset
+from autoctr.rows import Dataset, FieldTuple
 from autoctr.storage import Store, staged
 
 _STORE_SHARE = 0.1

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.data.arrays import UNKNOWN_ID, Array, Dataset, Rows
-from autoctr.data.sampling import sampled_rows
 from autoctr.models.embedding import Embedding, add_to_fields
 from autoctr.models.spec import NetworkSpec
+from autoctr.rows import UNKNOWN_ID, Dataset, Rows
+from autoctr.sampling import sampled_rows
+from autoctr.tasks.task import Array
 
 _MAX_ROWS = 500_000
 _MAX_FIELDS = 6

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.data.arrays import UNKNOWN_ID
 from autoctr.models.batch import PADDING, Batch
 from autoctr.models.kernels import CpuLookup, runs_on_numba
 from autoctr.models.spec import FieldSize
+from autoctr.rows import UNKNOWN_ID
 
 _INITIAL_SPREAD = 0.01
 _has_rows = ContextVar("has_rows", default=True)

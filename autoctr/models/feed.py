@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import Array, Ragged, Rows
 from autoctr.models.batch import PADDING, Batch
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.table_network import TableNetwork
+from autoctr.rows import Ragged, Rows
+from autoctr.tasks.task import Array
 
 SCORING_ROWS = 2048
 CPU = torch.device("cpu")

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.data.arrays import RANK_SPAN
 from autoctr.models.batch import HIDDEN, Batch
 from autoctr.models.embedding import Embedding, Places, add_to_fields
 from autoctr.models.sequences import ENCODERS
 from autoctr.models.spec import NetworkSpec, PastSpec
+from autoctr.rows import RANK_SPAN
 
 _N_PIECES = 8
 _TOWER_WIDTH = 64

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import UNKNOWN_ID, Array
 from autoctr.jit import kernel
+from autoctr.rows import UNKNOWN_ID
+from autoctr.tasks.task import Array
 
 NO_SLOT = -1
 

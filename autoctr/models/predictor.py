@@ -8,12 +8,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from autoctr.data.arrays import Array, Rows
 from autoctr.discovery import import_modules_of
 from autoctr.models.batch import Batch
 from autoctr.models.feed import lists_read, logits_of
 from autoctr.models.network import Network
 from autoctr.models.spec import PastSpec
+from autoctr.rows import Rows
+from autoctr.tasks.task import Array
 
 _KINDS: dict[str, type["Predictor"]] = {}
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import Array
 from autoctr.jit import kernel
+from autoctr.tasks.task import Array
 
 _LANES = 64
 """Triples take this many rows at a time, which stay in cache. The compiler vectorises along the rows."""

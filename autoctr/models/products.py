@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from autoctr.data.arrays import FieldTuple
 from autoctr.models.kernels import runs_on_numba
 from autoctr.models.normalisation import BatchNorm
 from autoctr.models.product_kernels import CpuProducts
+from autoctr.rows import FieldTuple
 
 TRIPLE_SIZE = 4
 """Triples have vectors of their own, which are short because triples are many."""

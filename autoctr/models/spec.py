@@ -6,21 +6,21 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from autoctr.config import Config
-from autoctr.data.arrays import (
+from autoctr.models.architecture import TowerSpec
+from autoctr.models.block import BlockSpec
+from autoctr.rows import (
     COUNT,
     MAX_LIST_LENGTH,
     N_PAST_SIGNALS,
     RATE,
     SIGNALS,
     VALUE,
-    Array,
     FieldCounts,
     FieldTuple,
     Rows,
     rate_signals,
 )
-from autoctr.models.architecture import TowerSpec
-from autoctr.models.block import BlockSpec
+from autoctr.tasks.task import Array
 
 
 class FieldSize(Config):

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from autoctr.config import Config
-from autoctr.data.arrays import SIGNALS, VALUE, Array, FieldCounts, Rows
 from autoctr.jit import kernel
 from autoctr.models.batch import Batch
 from autoctr.models.predictor import Predictor
 from autoctr.models.spec import PastSpec
+from autoctr.rows import SIGNALS, VALUE, FieldCounts, Rows
+from autoctr.tasks.task import Array
 
 _N_TOKENS = 32
 _BLOCK_ROWS = 256

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from autoctr.data.arrays import Array
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES, FinalScores, Metric, Scores
 from autoctr.tuning.record.summary import Summary, TrialSummary
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from autoctr.data.prepared.facts import ColumnDrift
+from autoctr.dataset.facts import ColumnDrift
 from autoctr.errors import InputError
 from autoctr.reporting.outcomes import best_first
 from autoctr.reporting.tables import METRICS

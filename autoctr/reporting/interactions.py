@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoctr.data.arrays import Array
+from autoctr.tasks.task import Array
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import Summary
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autoctr.config import Value
-from autoctr.data.prepared.facts import ColumnDrift, DataFacts, PartFacts
+from autoctr.dataset.facts import ColumnDrift, DataFacts, PartFacts
 from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
 from autoctr.tuning.record.comparison import Comparison, HeadToHead
 from autoctr.tuning.record.names import describe_state, model_name

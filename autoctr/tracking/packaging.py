@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import autoctr
-from autoctr.serving.folder import load_model, write_models
-from autoctr.serving.model import Model
+from autoctr.runtime.folder import load_model, write_models
+from autoctr.runtime.model import Model
 from autoctr.tracking.settings import mlflow_settings
 
 NEEDED_TO_SCORE = (

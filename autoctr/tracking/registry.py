@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.host import leaving_host_alone
-from autoctr.serving.folder import MODEL_FILE
+from autoctr.runtime.folder import MODEL_FILE
 from autoctr.storage import file_checksum
 from autoctr.tracking.client import connect, describe_failure, uses_databricks, uses_server
 from autoctr.tracking.experiments import open_experiment

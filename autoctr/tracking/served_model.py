@@ -10,8 +10,8 @@ from mlflow.pyfunc import PyFuncModel
 from mlflow.pyfunc.model import PythonModel
 
 from autoctr.errors import InputError
-from autoctr.serving.folder import load_model
-from autoctr.serving.requests import RequestScorer
+from autoctr.runtime.folder import load_model
+from autoctr.runtime.requests import RequestScorer
 
 _MARK = "takes_raw_requests"
 

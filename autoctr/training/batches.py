@@ -9,10 +9,11 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from autoctr.data.arrays import Array, Rows
 from autoctr.models.batch import HIDDEN, Batch
 from autoctr.models.feed import Feed
 from autoctr.models.spec import NetworkSpec
+from autoctr.rows import Rows
+from autoctr.tasks.task import Array
 from autoctr.training.recipe import Recipe
 
 _CHUNK_ROWS = 1 << 15

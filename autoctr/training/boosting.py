@@ -10,9 +10,10 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from autoctr.config import Config
-from autoctr.data.arrays import Array, Rows
-from autoctr.data.sampling import sample_of
 from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
+from autoctr.rows import Rows
+from autoctr.sampling import sample_of
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import loss, scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.training.run import Run, RunOptions

@@ -1,10 +1,10 @@
 """All that decides a model but its rows and its seed, as data that can be sent to a worker."""
 
 from autoctr.config import Config
-from autoctr.data.arrays import Rows
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.trees import TreeInputs, TreesPredictor
+from autoctr.rows import Rows
 from autoctr.training.boosting import Boosting, TreeRecipe
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import Array, Rows
 from autoctr.errors import TrainingError
 from autoctr.models.feed import Feed
 from autoctr.models.predictor import Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.table_network import TableNetwork
+from autoctr.rows import Rows
+from autoctr.tasks.task import Array
 from autoctr.training.averaging import Average
 from autoctr.training.batches import BatchSource, ShuffledRows
 from autoctr.training.checkpoints import Checkpoints

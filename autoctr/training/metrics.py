@@ -6,10 +6,11 @@ from typing import Literal, cast, get_args
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import ITEM, Array, Rows
 from autoctr.errors import InputError
+from autoctr.rows import ITEM, Rows
 from autoctr.tasks import retrieval
 from autoctr.tasks.measurement import Measurement
+from autoctr.tasks.task import Array
 
 RankingMetric = Literal["group_auc", "mrr", "ndcg"]
 Metric = Literal["logloss", "auc", RankingMetric, "deviance", "rmse", "accuracy", "recall"]

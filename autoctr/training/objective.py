@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import Rows
-from autoctr.data.sampling import sample_of
 from autoctr.models.batch import Batch
 from autoctr.models.cooccurrence import Cooccurrence
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.table_network import TableNetwork
+from autoctr.rows import Rows
+from autoctr.sampling import sample_of
 from autoctr.tasks.amount import Amount
 from autoctr.training.recipe import Recipe
 

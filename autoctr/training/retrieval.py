@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from autoctr.config import Config
-from autoctr.data.arrays import HISTORY, ITEM, Rows
 from autoctr.models.batch import Batch
 from autoctr.models.predictor import Predictor
 from autoctr.models.retrieval.finders import RETRIEVERS, NetworkFinder, lists_of, recent_shares
 from autoctr.models.retrieval.retriever import NODES, Retriever
 from autoctr.models.retrieval.tdm import Tdm
 from autoctr.models.spec import HistorySpec, NetworkSpec
+from autoctr.rows import HISTORY, ITEM, Rows
 from autoctr.training.batches import ShuffledRows
 from autoctr.training.loop import Training
 from autoctr.training.objective import Objective

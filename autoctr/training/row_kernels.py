@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import Array
 from autoctr.jit import kernel
 from autoctr.models.kernels import NO_SLOT
+from autoctr.tasks.task import Array
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8

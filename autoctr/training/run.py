@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from autoctr.data.arrays import Array
 from autoctr.models.predictor import Predictor
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric
 from autoctr.training.progress import Progress
 from autoctr.training.recipe import Runtime

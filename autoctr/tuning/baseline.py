@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from autoctr.config import Value
-from autoctr.data.arrays import Dataset
 from autoctr.models.retrieval.neighbours import Neighbours
+from autoctr.rows import Dataset
 from autoctr.storage import Store
 from autoctr.training.loop import Training
 from autoctr.training.metrics import Metric, scores

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Dataset
 from autoctr.models.architecture import towers_of
 from autoctr.models.spec import FieldSize, HeadsSpec, NetworkSpec
+from autoctr.rows import Dataset
 from autoctr.tasks.outputs import Outputs
+from autoctr.tasks.task import Array
 from autoctr.training.objective import N_ZILN_SHAPES
 
 BASELINE_MODEL = "lr"

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 import autoctr
-from autoctr.data.sources.generators import news_log
-from autoctr.serving.onnx_graph import run_onnx
+from autoctr.io.sources.generators import news_log
+from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.tasks.ranking import auc
 from tests.support import command, mlflow_runs
 

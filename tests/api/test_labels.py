@@ -10,7 +10,7 @@ import pytest
 from sklearn import metrics
 
 import autoctr
-from autoctr.serving.onnx_graph import run_onnx
+from autoctr.runtime.onnx_graph import run_onnx
 from tests.support import command, mlflow_runs, outcome_log
 
 LABELS = {"several": ["click", "bought", "spend", "shelf"], "spend": ["spend"], "shelf": ["shelf"]}

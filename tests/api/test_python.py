@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import autoctr
-from autoctr.serving.onnx_graph import run_onnx
-from autoctr.serving.requests import RequestScorer
+from autoctr.runtime.onnx_graph import run_onnx
+from autoctr.runtime.requests import RequestScorer
 from autoctr.tasks.ranking import auc
 from tests.support import click_log, command, mlflow_runs
 

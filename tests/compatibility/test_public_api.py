@@ -11,10 +11,10 @@ import typer
 import autoctr
 from autoctr.cli.main import app
 from autoctr.config import Config, built_in_yaml
-from autoctr.data.schema import Schema
-from autoctr.data.sources.catalog import KNOWN_SETS
+from autoctr.io.sources.catalog import KNOWN_SETS
 from autoctr.models.architecture import MODELS
 from autoctr.models.block import BLOCKS
+from autoctr.schema import Schema
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.record.summary import RETRIEVAL_MODELS, TREES
 from autoctr.tuning.record.trainer import Trainer

@@ -13,9 +13,9 @@ import autoctr
 from autoctr.api.home import cache_folder, search_folder
 from autoctr.api.report import report as write_report
 from autoctr.api.show import show
-from autoctr.data.prepared.folder import Prepared
-from autoctr.data.prepared.preparing import prepared_folder
-from autoctr.serving.folder import TOLERANCE
+from autoctr.dataset.folder import Prepared
+from autoctr.dataset.preparing import prepared_folder
+from autoctr.runtime.folder import TOLERANCE
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.trial_files import TrialFiles

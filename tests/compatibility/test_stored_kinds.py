@@ -10,9 +10,9 @@ import pytest
 
 import autoctr
 from autoctr.api.home import cache_folder, search_folder
-from autoctr.data.prepared.folder import Prepared
-from autoctr.data.prepared.preparing import prepared_folder
-from autoctr.data.readers.formats import open_rows
+from autoctr.dataset.folder import Prepared
+from autoctr.dataset.preparing import prepared_folder
+from autoctr.io.readers.formats import open_rows
 from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.trial_files import TrialFiles

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
-from autoctr.data.arrays import Rows
+from autoctr.rows import Rows
 from autoctr.tasks.amount import Amount
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.classes import Classes

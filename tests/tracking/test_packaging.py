@@ -8,8 +8,8 @@ import pytest
 
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor
-from autoctr.serving.folder import save_models
-from autoctr.serving.model import Model, Part
+from autoctr.runtime.folder import save_models
+from autoctr.runtime.model import Model, Part
 from autoctr.tracking.packaging import NEEDED_TO_SCORE, save_mlflow_model
 from tests.processes import run
 from tests.stored import stored_search
@@ -17,7 +17,7 @@ from tests.support import prepare_data, real_data, spec_and_recipe
 
 SCORE_AND_LIST_FILES = """
 import sys, pandas, pathlib
-from autoctr.serving.folder import load_model
+from autoctr.runtime.folder import load_model
 
 folder = pathlib.Path(sys.argv[1])
 load_model(folder).predict(pandas.read_parquet(folder / "examples.parquet"))

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import autoctr
-from autoctr.serving.drift import DriftWarning
+from autoctr.monitoring.drift import DriftWarning
 
 
 @pytest.fixture(scope="module")

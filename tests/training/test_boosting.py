@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from autoctr.data.arrays import FieldCounts, FieldRows, Rows
 from autoctr.models.predictor import Predictor
 from autoctr.models.trees import TreeInputs, TreesPredictor
+from autoctr.rows import FieldCounts, FieldRows, Rows
 from autoctr.training.boosting import Boosting, TreeRecipe, _forest_of
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.run import RunOptions

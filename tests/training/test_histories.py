@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr.data.schema import Schema
+from autoctr.schema import Schema
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
 from tests.support import prepare_data, spec_and_recipe

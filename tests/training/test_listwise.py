@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from autoctr.data.arrays import Rows
+from autoctr.rows import Rows
 from autoctr.tasks.binary import BINARY
 from autoctr.training.batches import ShuffledRows
 from autoctr.training.run import RunOptions

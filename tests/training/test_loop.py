@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 import torch
 
-from autoctr.data.arrays import UNKNOWN_ID
 from autoctr.errors import TrainingError
 from autoctr.models.architecture import MODELS
 from autoctr.models.network import Network
+from autoctr.rows import UNKNOWN_ID
 from autoctr.storage import Store
 from autoctr.training.batches import ShuffledRows
 from autoctr.training.loop import Training

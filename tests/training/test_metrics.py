@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
-from autoctr.data.arrays import Rows
+from autoctr.rows import Rows
 from autoctr.training.metrics import final_scores, scores
 
 ROWS = st.lists(st.tuples(st.integers(0, 1), st.integers(-8, 8), st.integers(1, 4), st.integers(0, 3)))

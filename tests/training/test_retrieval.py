@@ -6,13 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.data.arrays import HISTORY, SEEN
 from autoctr.models.feed import Feed
 from autoctr.models.predictor import Predictor
 from autoctr.models.retrieval import towers
 from autoctr.models.retrieval.finders import fused
 from autoctr.models.retrieval.neighbours import Neighbours
 from autoctr.models.retrieval.tree import clustered_leaves, depth_for
+from autoctr.rows import HISTORY, SEEN
 from autoctr.tasks.retrieval import measurements
 from autoctr.training.metrics import scores
 from autoctr.training.retrieval import NextEvents, RetrievalObjective

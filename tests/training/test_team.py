@@ -6,9 +6,9 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from autoctr.data.prepared.folder import Prepared
-from autoctr.data.schema import Schema
+from autoctr.dataset.folder import Prepared
 from autoctr.models.sequences import ENCODERS
+from autoctr.schema import Schema
 from autoctr.storage import Store
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Runtime

@@ -14,15 +14,16 @@ from optuna.trial import FrozenTrial, TrialState
 
 from autoctr.api.cache import holding
 from autoctr.api.home import cache_folder
-from autoctr.data.arrays import ITEM, RATE, Array, Rows
-from autoctr.data.inference.options import BY_REQUEST
-from autoctr.data.prepared.folder import Prepared, is_intact
-from autoctr.data.prepared.preparing import data_key, prepare, prepared_folder
-from autoctr.data.sampling import sample_of
-from autoctr.data.schema import Schema
-from autoctr.data.sources.finding import Source
+from autoctr.dataset.folder import Prepared, is_intact
+from autoctr.dataset.preparing import data_key, prepare, prepared_folder
+from autoctr.dataset.roles.options import BY_REQUEST
 from autoctr.errors import DamagedFileError, InputError
+from autoctr.io.sources.finding import Source
+from autoctr.rows import ITEM, RATE, Rows
+from autoctr.sampling import sample_of
+from autoctr.schema import Schema
 from autoctr.storage import staged
+from autoctr.tasks.task import Array
 from autoctr.tuning.baseline import BASELINE_FILES
 from autoctr.tuning.record.documents import DataRecord
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, RangeTest

@@ -7,15 +7,16 @@ from filelock import FileLock
 
 from autoctr.api.driver.opening import require_same_problem
 from autoctr.api.home import cache_folder, data_folder
-from autoctr.data.prepared.folder import FACTS_FILE, Prepared, is_intact
-from autoctr.data.prepared.preparing import input_digests, prepare, prepared_folder
-from autoctr.data.schema import ParseOptions
-from autoctr.data.sources.finding import Source, find_source
-from autoctr.data.sources.side_tables import with_joins
+from autoctr.dataset.folder import FACTS_FILE, Prepared, is_intact
+from autoctr.dataset.preparing import input_digests, prepare, prepared_folder
 from autoctr.errors import InputError
+from autoctr.io.sources.finding import Source, find_source
+from autoctr.io.sources.side_tables import with_joins
+from autoctr.schema import ParseOptions
 from autoctr.storage import Store, staged
 from autoctr.training.metrics import require_measurable
-from autoctr.tuning.record.folder import DATA, DataRecord, Record
+from autoctr.tuning.record.documents import DataRecord
+from autoctr.tuning.record.folder import DATA, Record
 from autoctr.tuning.record.manifest import Manifest
 
 

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-from autoctr.data.prepared.facts import DataFacts
+from autoctr.dataset.facts import DataFacts
 
 _FINISHING_SECONDS = 20
 _SCORING_ROWS_PER_SECOND = 30_000

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import HISTORY, ITEM, SEEN, USER_TRAITS, Array, Ragged, Rows
 from autoctr.jit import kernel
 from autoctr.models.feed import Feed
 from autoctr.models.predictor import Predictor
@@ -16,7 +15,9 @@ from autoctr.models.retrieval.retriever import Retriever
 from autoctr.models.retrieval.tdm import Tdm
 from autoctr.models.retrieval.towers import Sasrec, TwoTowers
 from autoctr.models.spec import NetworkSpec
+from autoctr.rows import HISTORY, ITEM, SEEN, USER_TRAITS, Ragged, Rows
 from autoctr.tasks.retrieval import TOP
+from autoctr.tasks.task import Array
 
 RETRIEVERS: dict[str, type[Retriever]] = {"two_towers": TwoTowers, "sasrec": Sasrec, "tdm": Tdm}
 FUSED_PLACES = 50

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import HISTORY, ITEM, SEEN, Array, Ragged, Rows
 from autoctr.models.retrieval.finders import Finder, Found, lists_of, recent_shares
+from autoctr.rows import HISTORY, ITEM, SEEN, Ragged, Rows
+from autoctr.tasks.task import Array
 
 _WINDOW = 5
 _NEIGHBOURS = 50

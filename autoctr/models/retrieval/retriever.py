@@ -6,12 +6,12 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from autoctr.data.arrays import HISTORY, ITEM, SEEN, USER_TRAITS
 from autoctr.models.batch import PADDING, Batch
 from autoctr.models.embedding import Embedding, Places
 from autoctr.models.layers import Dropout
 from autoctr.models.spec import FieldSize, NetworkSpec
 from autoctr.models.table_network import TableNetwork
+from autoctr.rows import HISTORY, ITEM, SEEN, USER_TRAITS
 from autoctr.tasks.retrieval import TOP
 
 ITEMS, _USER_TRAITS, _ITEM_TRAITS, NODES = range(4)

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.data.arrays import ITEM
 from autoctr.models.batch import HIDDEN, Batch
 from autoctr.models.retrieval.retriever import NODES, NOTHING, Retriever, Top, is_seen
 from autoctr.models.retrieval.tree import clustered_leaves, depth_for
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.transformer import MASKED
+from autoctr.rows import ITEM
 
 _FIRST_LEVEL = 7
 """A beam would keep every node above this level, so those are never scored."""

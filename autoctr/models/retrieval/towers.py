@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.data.arrays import HISTORY, ITEM, SEEN
 from autoctr.models.batch import HIDDEN, PADDING, Batch
 from autoctr.models.retrieval.retriever import NOTHING, Retriever, Top
 from autoctr.models.sequences import ENCODERS
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.transformer import TransformerXl
+from autoctr.rows import HISTORY, ITEM, SEEN
 
 _SCORED_ROWS = 256
 _SCORED_ITEMS = 1 << 14

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from autoctr.data.arrays import Array
 from autoctr.jit import kernel
+from autoctr.tasks.task import Array
 
 _ROUNDS = 6
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import Array
 from autoctr.models.batch import Batch
 from autoctr.models.table_network import TableNetwork
+from autoctr.tasks.task import Array
 from autoctr.training.modes.sharded import Shard, ShardedStepper
 from autoctr.training.optimisers import decay_matrices, optimiser_named
 from autoctr.training.recipe import Recipe

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Rows
-from autoctr.data.sampling import folds_of
-from autoctr.tasks.task import Calibration
+from autoctr.rows import Rows
+from autoctr.sampling import folds_of
+from autoctr.tasks.task import Array, Calibration
 from autoctr.tuning.record.findings import Saving
 
 _N_FOLDS = 5

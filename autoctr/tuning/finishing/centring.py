@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.data.arrays import UNKNOWN_ID, Array, FieldRows, Ragged
-from autoctr.data.encoding.fields import FieldEncoder
-from autoctr.data.encoding.vocabulary import Vocabulary
-from autoctr.data.prepared.folder import Prepared
-from autoctr.data.sampling import sample_of
-from autoctr.serving.model import Model, Part
+from autoctr.dataset.folder import Prepared
+from autoctr.features.fields import FieldEncoder
+from autoctr.features.vocabulary import Vocabulary
+from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged
+from autoctr.runtime.model import Model, Part
+from autoctr.sampling import sample_of
+from autoctr.tasks.task import Array
 from autoctr.tuning.finishing.calibrating import with_mean_of
 
 _CENTRING_ROWS = 20_000

@@ -7,12 +7,12 @@ from functools import cache
 import numpy as np
 
 from autoctr.config import Value
-from autoctr.data.arrays import Array
-from autoctr.data.prepared.folder import Prepared
+from autoctr.dataset.folder import Prepared
 from autoctr.errors import InputError
-from autoctr.serving.model import Model, Part, Weight, first_weight
-from autoctr.serving.shares import expected_shares
+from autoctr.monitoring.shares import expected_shares
+from autoctr.runtime.model import Model, Part, Weight, first_weight
 from autoctr.storage import Store
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import loss
 from autoctr.tuning.baseline import BASELINE_FILES, baseline_parameters
 from autoctr.tuning.finishing.calibrating import calibration_for

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Rows
-from autoctr.data.prepared.extending import can_extend
-from autoctr.data.prepared.facts import ColumnDrift
-from autoctr.data.prepared.folder import Prepared
-from autoctr.data.sampling import sample_of
+from autoctr.dataset.extending import can_extend
+from autoctr.dataset.facts import ColumnDrift
+from autoctr.dataset.folder import Prepared
 from autoctr.models.block import BlockSpec
 from autoctr.models.predictor import NetworkPredictor
 from autoctr.models.trees import TreesPredictor
-from autoctr.serving.model import Model
-from autoctr.serving.stability import Stability
+from autoctr.monitoring.stability import Stability
+from autoctr.rows import Rows
+from autoctr.runtime.model import Model
+from autoctr.sampling import sample_of
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import first_label, loss
 from autoctr.tuning.record.summary import Diagram
 

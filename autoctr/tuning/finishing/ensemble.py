@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Rows
-from autoctr.serving.model import Weight
+from autoctr.rows import Rows
+from autoctr.runtime.model import Weight
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, loss
 from autoctr.tuning.sizing import MAX_MEMBERS
 

@@ -6,14 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Rows
-from autoctr.data.prepared.folder import Prepared
-from autoctr.serving.folder import save_models
-from autoctr.serving.lineage import Lineage
-from autoctr.serving.model import Part, first_weight
-from autoctr.serving.observed import keeping_observed
+from autoctr.dataset.folder import Prepared
+from autoctr.monitoring.lineage import Lineage
+from autoctr.rows import Rows
+from autoctr.runtime.folder import save_models
+from autoctr.runtime.model import Part, first_weight
+from autoctr.runtime.observed import keeping_observed
 from autoctr.storage import scratch_in
-from autoctr.tasks.task import Calibration
+from autoctr.tasks.task import Array, Calibration
 from autoctr.training.metrics import final_scores
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions

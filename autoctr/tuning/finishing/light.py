@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from autoctr.config import Value
-from autoctr.data.arrays import Dataset
-from autoctr.data.sampling import sample_of
 from autoctr.models.predictor import Predictor
-from autoctr.serving.model import Model
+from autoctr.rows import Dataset
+from autoctr.runtime.model import Model
+from autoctr.sampling import sample_of
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
 from autoctr.training.threads import torch_threads

@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from autoctr.data.arrays import COUNT, Dataset
-from autoctr.data.encoding.encoder import Encoder
-from autoctr.data.encoding.rates import count_of_signal, count_signal
-from autoctr.data.encoding.vocabulary import Vocabulary
-from autoctr.data.prepared.folder import Prepared
+from autoctr.dataset.folder import Prepared
+from autoctr.features.encoder import Encoder
+from autoctr.features.rates import count_of_signal, count_signal
+from autoctr.features.vocabulary import Vocabulary
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.trees import Forest, TreesPredictor
-from autoctr.serving.model import Model, Part, Weight
-from autoctr.serving.shares import expected_shares
+from autoctr.monitoring.shares import expected_shares
+from autoctr.rows import COUNT, Dataset
+from autoctr.runtime.model import Model, Part, Weight
 from autoctr.tasks.outputs import Outputs
 from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
 from autoctr.training.run import RunOptions

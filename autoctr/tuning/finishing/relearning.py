@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from autoctr.data.arrays import Array, Dataset
-from autoctr.data.encoding.folds import split_off_fold
-from autoctr.data.prepared.extending import extended
-from autoctr.data.prepared.folder import Prepared
-from autoctr.data.sampling import sample_of
+from autoctr.dataset.extending import extended
+from autoctr.dataset.folder import Prepared
 from autoctr.errors import TrainingError
+from autoctr.features.folds import split_off_fold
 from autoctr.models.predictor import Predictor
 from autoctr.models.trees import TreesPredictor
-from autoctr.serving.model import Model, Part
+from autoctr.rows import Dataset
+from autoctr.runtime.model import Model, Part
+from autoctr.sampling import sample_of
+from autoctr.tasks.task import Array
 from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe

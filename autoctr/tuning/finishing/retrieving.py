@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from autoctr.data.arrays import Array, Rows
-from autoctr.data.prepared.folder import N_EXAMPLES, Prepared
-from autoctr.data.sampling import sample_of
+from autoctr.dataset.folder import N_EXAMPLES, Prepared
 from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, fused
 from autoctr.models.retrieval.neighbours import Neighbours
-from autoctr.serving.folder import save_models
-from autoctr.serving.model import Part
-from autoctr.serving.recommender import Recommender
+from autoctr.rows import Rows
+from autoctr.runtime.folder import save_models
+from autoctr.runtime.model import Part
+from autoctr.runtime.recommender import Recommender
+from autoctr.sampling import sample_of
 from autoctr.tasks.retrieval import TOP
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, final_scores, scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BASELINE_FILES, CO_OCCURRENCE, POPULARITY

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoctr.data.arrays import Rows
-from autoctr.data.prepared.extending import can_extend, extended
-from autoctr.data.prepared.folder import Prepared
-from autoctr.serving.model import Model, Part, first_weight
+from autoctr.dataset.extending import can_extend, extended
+from autoctr.dataset.folder import Prepared
+from autoctr.rows import Rows
+from autoctr.runtime.model import Model, Part, first_weight
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.choosing import Candidate, Chooser, Mix

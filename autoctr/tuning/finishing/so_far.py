@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from autoctr.data.prepared.folder import Prepared
+from autoctr.dataset.folder import Prepared
 from autoctr.errors import DamagedFileError
-from autoctr.serving.lineage import Lineage
-from autoctr.serving.model import Model
+from autoctr.monitoring.lineage import Lineage
+from autoctr.runtime.model import Model
 from autoctr.tuning.finishing.choosing import Candidate, Chooser
 from autoctr.tuning.finishing.retrieving import recommender_so_far
 from autoctr.tuning.record.folder import Record

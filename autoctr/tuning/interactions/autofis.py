@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from autoctr.data.arrays import Array, FieldTuple, Rows
 from autoctr.models.architecture import towers_of
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
 from autoctr.models.spec import NetworkSpec
+from autoctr.rows import FieldTuple, Rows
+from autoctr.tasks.task import Array
 from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.gate_search import MAX_FIELDS, search_gates
 from autoctr.tuning.interactions.sample import Sample

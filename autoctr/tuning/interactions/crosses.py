@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from autoctr.data.arrays import FieldTuple
+from autoctr.rows import FieldTuple
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.pin_evaluator import pin_savings
 from autoctr.tuning.interactions.proposers import PROPOSERS

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from autoctr.data.arrays import Array, FieldTuple
+from autoctr.rows import FieldTuple
+from autoctr.tasks.task import Array
 
 N_ACTION_FEATURES = 2
 _N_ELITES = 4

@@ -7,8 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import RATE, Dataset, FieldTuple, Rows
 from autoctr.models.spec import NetworkSpec
+from autoctr.rows import RATE, Dataset, FieldTuple, Rows
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions

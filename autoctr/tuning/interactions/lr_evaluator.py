@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from autoctr.data.arrays import Array, FieldTuple
 from autoctr.jit import kernel
-from autoctr.tasks.task import Task
+from autoctr.rows import FieldTuple
+from autoctr.tasks.task import Array, Task
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample
 from autoctr.tuning.interactions.savings import mean_saving
 from autoctr.tuning.record.findings import Saving

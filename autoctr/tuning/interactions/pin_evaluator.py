@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.data.arrays import FieldTuple
+from autoctr.rows import FieldTuple
 from autoctr.tuning.interactions.lr_evaluator import Residuals
 
 _FOLD = 0

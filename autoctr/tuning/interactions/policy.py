@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import Categorical
 from torch.nn import functional
 
-from autoctr.data.arrays import FieldTuple
+from autoctr.rows import FieldTuple
 from autoctr.training.optimisers import Adam
 from autoctr.tuning.interactions.elites import N_ACTION_FEATURES, Elites
 from autoctr.tuning.interactions.proposers import Proposer

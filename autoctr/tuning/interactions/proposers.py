@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from autoctr.data.arrays import FieldTuple
+from autoctr.rows import FieldTuple
 from autoctr.tuning.record.findings import Candidate
 
 PROPOSERS: dict[str, type["Proposer"]] = {}

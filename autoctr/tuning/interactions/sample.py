@@ -5,11 +5,12 @@ from itertools import takewhile
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Dataset, FieldCounts, FieldRows, Ragged, Rows
-from autoctr.data.encoding.vocabulary import Vocabulary
-from autoctr.data.sampling import folds_of, sampled_rows
+from autoctr.features.vocabulary import Vocabulary
 from autoctr.models.feed import Feed, score
+from autoctr.rows import Dataset, FieldCounts, FieldRows, Ragged, Rows
+from autoctr.sampling import folds_of, sampled_rows
 from autoctr.tasks.binary import BINARY
+from autoctr.tasks.task import Array
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions

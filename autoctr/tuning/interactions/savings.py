@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autoctr.data.arrays import Array
+from autoctr.tasks.task import Array
 from autoctr.tuning.record.findings import Saving
 
 

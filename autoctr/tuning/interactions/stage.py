@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Dataset
+from autoctr.rows import Dataset
+from autoctr.tasks.task import Array
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import baseline_recipe
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from autoctr.config import Config
-from autoctr.data.arrays import Array, Rows
+from autoctr.rows import Rows
 from autoctr.tasks.measurement import Measurement, clusterings_of
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import (
     LOWER_IS_BETTER,
     METRIC_TITLES,

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from autoctr.config import Config, check_format
-from autoctr.data.prepared.facts import DataFacts
-from autoctr.data.schema import Schema
+from autoctr.dataset.facts import DataFacts
 from autoctr.errors import DamagedFileError, InputError
+from autoctr.schema import Schema
 from autoctr.storage import Store, file_checksum
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, RangeTest
 from autoctr.tuning.record.manifest import FORMAT, Manifest

@@ -5,7 +5,8 @@ from typing import Literal, Self
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import Array, FieldTuple
+from autoctr.rows import FieldTuple
+from autoctr.tasks.task import Array
 
 _SURE_ERRORS = 3.0
 """The best of thousands of useless candidates saves up to about 2.5 standard errors by chance."""

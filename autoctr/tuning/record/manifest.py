@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import PositiveFloat
 
 from autoctr.config import Config
-from autoctr.data.schema import Schema
+from autoctr.schema import Schema
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.trainer import Trainer
 

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field
 
 from autoctr.config import Config
-from autoctr.data.prepared.facts import ColumnDrift, DataFacts
+from autoctr.dataset.facts import ColumnDrift, DataFacts
 from autoctr.errors import DamagedFileError
 from autoctr.storage import Store
 from autoctr.training.metrics import FinalScores, Metric

@@ -5,7 +5,7 @@ from functools import partial
 
 from autoctr.config import Config
 from autoctr.errors import DamagedFileError
-from autoctr.serving.observed import LOCK_FILE, keeping_observed
+from autoctr.runtime.observed import LOCK_FILE, keeping_observed
 from autoctr.storage import Store
 from autoctr.tuning.record import journal
 from autoctr.tuning.record.documents import FILES, check_model, parse_document

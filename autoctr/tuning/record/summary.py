@@ -6,7 +6,7 @@ from typing import Literal, Self
 from optuna.trial import FrozenTrial, TrialState
 
 from autoctr.config import Config, Value
-from autoctr.data.prepared.facts import ColumnDrift, DataFacts
+from autoctr.dataset.facts import ColumnDrift, DataFacts
 from autoctr.training.metrics import FinalScores, Metric, Scores
 from autoctr.training.progress import Progress
 from autoctr.tuning.record.comparison import Comparison

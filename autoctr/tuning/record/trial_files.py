@@ -5,10 +5,10 @@ import io
 import numpy as np
 from safetensors import SafetensorError
 
-from autoctr.data.arrays import Array
 from autoctr.errors import DamagedFileError
 from autoctr.models.predictor import Predictor
 from autoctr.storage import Store
+from autoctr.tasks.task import Array
 
 CHECKPOINTS = "checkpoints"
 _WEIGHTS = "weights.safetensors"

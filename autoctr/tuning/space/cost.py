@@ -5,12 +5,12 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from autoctr.data.arrays import Dataset
 from autoctr.models.architecture import towers_of
 from autoctr.models.batch import Batch
 from autoctr.models.blocks.pairs import PairBlock
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.rows import Dataset
 from autoctr.tuning.record.summary import NOTHING, TREES
 
 _WORK_OF_ACTIVATION = 30

@@ -11,9 +11,9 @@ from optuna import Trial
 from pydantic import PositiveFloat, ValidationError, field_validator, model_validator
 
 from autoctr.config import Config, Value, describe_problem, key_of
-from autoctr.data.arrays import Dataset
 from autoctr.errors import InputError, suggest
 from autoctr.models.block import BLOCKS, import_plugin
+from autoctr.rows import Dataset
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import NOTHING, RETRIEVAL_MODELS, TREES

@@ -7,8 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from autoctr.config import Config, Value, describe_problem
-from autoctr.data.arrays import Dataset
-from autoctr.data.encoding.events import HISTORY_LENGTH
+from autoctr.features.events import HISTORY_LENGTH
 from autoctr.models.architecture import towers_of
 from autoctr.models.block import BLOCKS, block_class
 from autoctr.models.cooccurrence import cooccurring_fields
@@ -21,6 +20,7 @@ from autoctr.models.spec import (
     RetrievalSpec,
 )
 from autoctr.models.trees import TreeInputs
+from autoctr.rows import Dataset
 from autoctr.tasks.outputs import Outputs
 from autoctr.training.boosting import TreeRecipe
 from autoctr.training.learners import Learner, NetworkLearner, TreeLearner

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from autoctr.data.arrays import Dataset
-from autoctr.data.prepared.folder import Prepared
+from autoctr.dataset.folder import Prepared
+from autoctr.rows import Dataset
 from autoctr.tuning.sizing import field_sizes
 from autoctr.tuning.trials.promotion import SAMPLE_ROWS, n_promotions
 

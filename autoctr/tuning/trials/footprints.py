@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from autoctr.data.arrays import Rows
-from autoctr.data.prepared.folder import N_EXAMPLES, Prepared
+from autoctr.dataset.folder import N_EXAMPLES, Prepared
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
+from autoctr.rows import Rows
 from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.manifest import Limits
 from autoctr.tuning.record.summary import Footprint

@@ -1,6 +1,6 @@
 """The stage that tests learning rates, on the first network that a space would try."""
 
-from autoctr.data.arrays import Dataset
+from autoctr.rows import Dataset
 from autoctr.training.loop import Training
 from autoctr.training.range_test import range_test
 from autoctr.training.run import RunOptions

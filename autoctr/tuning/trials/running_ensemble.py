@@ -5,7 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from autoctr.data.arrays import Array, Rows
+from autoctr.rows import Rows
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, loss
 from autoctr.tuning.record.summary import Blend, TrialSummary, latest_blend, ranked
 

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from autoctr.data.arrays import Dataset
-from autoctr.data.prepared.folder import Prepared
+from autoctr.dataset.folder import Prepared
+from autoctr.rows import Dataset
 from autoctr.training.learners import Learner
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.findings import Findings

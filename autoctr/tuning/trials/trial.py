@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.data.arrays import Dataset
-from autoctr.data.sampling import sample_of
 from autoctr.errors import AutoCTRError, StorageError, TrainingError
+from autoctr.rows import Dataset
+from autoctr.sampling import sample_of
 from autoctr.storage import Store
 from autoctr.training.learners import Learner, NetworkLearner
 from autoctr.training.progress import Progress

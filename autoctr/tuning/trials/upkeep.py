@@ -5,8 +5,8 @@ import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from autoctr.data.arrays import Dataset
 from autoctr.errors import AutoCTRError, DamagedFileError
+from autoctr.rows import Dataset
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import TrialSummary

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from autoctr.data.arrays import Rows
+from autoctr.rows import Rows
 from autoctr.tasks.task import Calibration
 from autoctr.training.loop import Training
 from autoctr.training.metrics import final_scores

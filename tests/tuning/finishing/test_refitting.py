@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import autoctr
-from autoctr.data.schema import Schema
+from autoctr.schema import Schema
 from tests.support import click_log, command, outcome_log
 from tests.trained import NET, TREES, stored_model
 

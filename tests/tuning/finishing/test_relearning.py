@@ -10,13 +10,13 @@ import yaml
 import autoctr
 from autoctr.api.home import home, search_folder
 from autoctr.api.report import report as write_report
-from autoctr.data.prepared.extending import extended
-from autoctr.data.prepared.fitting import Layout
-from autoctr.data.prepared.preparing import prepare
-from autoctr.data.sources.finding import find_source
+from autoctr.dataset.extending import extended
+from autoctr.dataset.fitting import Layout
+from autoctr.dataset.preparing import prepare
+from autoctr.io.sources.finding import find_source
 from autoctr.models.trees import TreeInputs, TreesPredictor
-from autoctr.serving.model import Model, Part
-from autoctr.serving.onnx_graph import run_onnx
+from autoctr.runtime.model import Model, Part
+from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.tasks.task import Calibration
 from autoctr.training.boosting import TreeRecipe
 from autoctr.training.learners import NetworkLearner, TreeLearner

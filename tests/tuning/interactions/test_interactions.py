@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from autoctr.data.sources.generators import planted_log
+from autoctr.io.sources.generators import planted_log
 from autoctr.training.metrics import Scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.crosses import CrossSearch, reduce_cross

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from autoctr.data.arrays import FieldRows, Rows
+from autoctr.rows import FieldRows, Rows
 from autoctr.models.architecture import towers_of
 from autoctr.models.spec import FieldSize, NetworkSpec
 from autoctr.training.loop import Training

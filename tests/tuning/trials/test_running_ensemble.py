@@ -3,7 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from autoctr.data.arrays import Rows
+from autoctr.rows import Rows
 from autoctr.tuning.record.plateau import describe_plateau
 from autoctr.tuning.record.summary import Blend, TrialSummary
 from autoctr.tuning.trials.finalists import N_BEST, contenders, finalists

@@ -1,1 +1,0 @@
-"""From files to a schema, an encoder and arrays on disk."""

@@ -1,0 +1,1 @@
+"""Faults in a log that stop a search."""

@@ -1,0 +1,240 @@
+"""Prepares a log of events for retrieval: splits it, lists its items and gives each event its history."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from autoctr.dataset.facts import PART_TITLES, DataFacts
+from autoctr.dataset.folder import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, list_sizes
+from autoctr.dataset.histories import MAX_BUILT_EVENTS
+from autoctr.dataset.joins import notes_on_joins
+from autoctr.dataset.log import PARTS
+from autoctr.dataset.split.clock import Clock
+from autoctr.dataset.split.holding_out import Method
+from autoctr.dataset.split.splitting import LEFT_OUT, cut_by_time
+from autoctr.dataset.traits import filled_up, owner_keys, traits_of
+from autoctr.errors import InputError
+from autoctr.features.array_files import save_array
+from autoctr.features.catalogue import Catalogue
+from autoctr.features.encoder import Encoder
+from autoctr.features.events import HISTORY_LENGTH, EventLog, cells_at, earlier_items, joined_cells
+from autoctr.features.vocabulary import Vocabulary
+from autoctr.io.sources.finding import Source
+from autoctr.rows import MAX_LIST_LENGTH, Items
+from autoctr.schema import Retrieval, Schema, Split, name_key
+from autoctr.tasks.task import Array
+from autoctr.values.cells import parse_cells
+from autoctr.values.text import to_text
+
+_SAMPLE_EVENTS = 200_000
+_MIN_STEPS = 50
+_SORTED_SHARE = 0.99
+
+
+def write_events(source: Source, schema: Schema, seed: int, folder: Path) -> None:
+    names = schema.retrieval
+    assert names is not None
+    folder.mkdir()
+    logs = {part: EventLog.read(table, schema, needs_all=True) for part, table in source.splits.items()}
+    log = EventLog.joined(logs.values())
+    notes = notes_on_joins(dict(source.splits), [len(logs.get(part, ())) for part in PARTS])
+    if n_others := np.count_nonzero(~log.is_event):
+        notes.append(f"{n_others:,} rows are no events: they are not positive, or lack the user or the item.")
+    parts = np.repeat([PARTS.index(part) for part in logs], list(map(len, logs.values())))
+    rows = np.flatnonzero(log.is_event)
+    spellings = _spellings(source, logs, schema)
+    is_sorted_by_item = names.order is None and _is_sorted_by_item(log[rows], spellings, schema)
+    if names.order or is_sorted_by_item:
+        rows = rows[np.argsort(log[rows].tie_breakers())]
+    if names.order is None:
+        taken = (
+            "a random order, since the rows are sorted by item" if is_sorted_by_item else "the rows' order"
+        )
+        notes.append(f"Each user's events are taken in {taken}. --order names a column that orders them.")
+    rows = rows[np.lexsort([log.order[rows], parts[rows]])]
+    to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in logs]
+    parts, method = _split(log[rows], parts[rows], to_cut, schema)
+    by_part = np.argsort(parts, kind="stable")[np.count_nonzero(parts == LEFT_OUT) :]
+    rows, parts = rows[by_part], parts[by_part]
+    events = log[rows]
+
+    catalogue = _catalogue(
+        source, spellings, events.items[parts == 0], schema, is_timed=method.kind == "time"
+    )
+    ids = catalogue.vocabulary.lookup(events.items)
+    units = pd.factorize(events.users)[0].astype(np.int32)
+    is_scored = _scored(units, ids, parts, names, notes)
+    for part in {*logs, *to_cut} - {"train"}:
+        if not is_scored[parts == PARTS.index(part)].any():
+            title = PART_TITLES[PARTS.index(part)]
+            problem = f"the split {method.words} leaves no {title} event that follows another of its user"
+            raise InputError(problem + _advice_on_unscored(units, ids, method, names))
+    arrays = {"users": events.users, "items": ids, "units": units, "is_scored": is_scored}
+    for name, array in (arrays | _lists(units, ids, is_scored & (not names.keep_seen), parts)).items():
+        save_array(folder, name, array)
+    Encoder(schema.replace(joins=()), (), catalogue=catalogue).save(folder)
+    pyarrow.parquet.write_table(_examples(catalogue, names, seed), folder / EXAMPLES_FILE)
+
+    n_train, n_valid, n_test = np.bincount(parts, minlength=len(PARTS)).tolist()
+    scored = np.bincount(parts[is_scored], minlength=len(PARTS))
+    notes.append(
+        f"{units.max() + 1:,} users and {len(catalogue.items):,} items. Scores are of the top ten among all "
+        f"items, for one event of each of {scored[1]:,} validation and {scored[2]:,} test users."
+    )
+    facts = DataFacts(
+        n_train=n_train,
+        n_valid=n_valid,
+        n_test=n_test,
+        click_rate=1,
+        task="retrieval",
+        split=method.words,
+        split_kind=method.kind,
+        seed=seed,
+        notes=notes,
+    )
+    (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
+    list_sizes(folder)
+
+
+def _split(events: EventLog, parts: Array, to_cut: list[str], schema: Schema) -> tuple[Array, Method]:
+    """Cut at moments if there is a time, and otherwise before each user's last events."""
+    names, split = schema.retrieval, schema.split
+    assert names is not None
+    is_training = parts == 0
+    if not is_training.any():
+        raise InputError("the data has no events: no row is positive and has both a user and an item")
+    by = split.by and name_key(split.by)
+    if by and by not in (name_key(names.user), name_key(names.order or "")):
+        raise InputError(
+            f"retrieval is split by its order or, for each user's last events, by {names.user!r}"
+        )
+    if not to_cut:
+        return parts, Method("given", "as given")
+    order = schema.named(names.order) if names.order else None
+    cut: Array | None
+    if order and (order.role == "time" or split.at) and by != name_key(names.user):
+        cut = cut_by_time(Clock(order, events.order[is_training]), len(to_cut), split)
+        if cut is None:
+            raise InputError(f"{order.name!r} has too few distinct times to split by; pass {_by_user(names)}")
+        method = Method("time", f"by time ({order.name})")
+    elif split.replace(by=None) != Split():
+        raise InputError("--split-at and --split-gap need a split by time; name its column with --order")
+    else:
+        by_user = pd.Series(events.users[is_training]).groupby(events.users[is_training])
+        # A user's first event always trains.
+        is_long = by_user.transform("size").to_numpy() > len(to_cut)
+        cut = is_long * np.maximum(0, len(to_cut) - by_user.cumcount(ascending=False).to_numpy())
+        method = Method("history", "at each user's last events")
+    parts = parts.copy()
+    parts[is_training] = np.array([0, *map(PARTS.index, to_cut), LEFT_OUT])[cut]
+    return parts, method
+
+
+def _by_user(names: Retrieval) -> str:
+    return f"--split-by {shlex.quote(names.user)}"
+
+
+def _spellings(source: Source, logs: dict[str, EventLog], schema: Schema) -> pa.Array:
+    """Every item that has an event, or a row in a side table, as it is written there."""
+    assert schema.retrieval is not None
+    item = schema.retrieval.item
+    cells = []
+    for part, log in logs.items():
+        events = np.flatnonzero(log.is_event)
+        firsts = np.sort(events[np.unique(log.items[events], return_index=True)[1]])
+        cells.append(cells_at(source.splits[part], schema, item, firsts))
+    return joined_cells(cells + [side.key_cells() for side in source.sides if side.join.column == item])
+
+
+def _item_keys(spellings: pa.Array, schema: Schema) -> tuple[Array, Array]:
+    """The distinct keys in rising order, and the first spelling of each."""
+    assert schema.retrieval is not None
+    keys = parse_cells(spellings, schema.named(schema.retrieval.item), schema.format)
+    return np.unique(np.asarray(keys), return_index=True)
+
+
+def _is_sorted_by_item(events: EventLog, spellings: pa.Array, schema: Schema) -> bool:
+    """Whether each user's items all but always rise, or fall, as text or as numbers."""
+    keys, firsts = _item_keys(spellings, schema)
+    text = to_text(spellings.take(firsts)).to_pandas()
+    sample = events[np.arange(min(len(events), _SAMPLE_EVENTS))]
+    for values in (text, pd.to_numeric(text, errors="coerce")):
+        ranks = pd.Series(values.rank().to_numpy()[np.searchsorted(keys, sample.items)])
+        steps = np.sign(ranks.groupby(sample.users).diff().dropna())
+        if steps.abs().sum() >= _MIN_STEPS and abs(steps.sum()) >= _SORTED_SHARE * steps.abs().sum():
+            return True
+    return False
+
+
+def _catalogue(
+    source: Source, spellings: pa.Array, trained: Array, schema: Schema, is_timed: bool
+) -> Catalogue:
+    """Only training events count for an item's id."""
+    names = schema.retrieval
+    assert names is not None
+    of_items, of_users = (
+        [side for side in source.sides if side.join.column == key] for key in (names.item, names.user)
+    )
+    keys, firsts = _item_keys(spellings, schema)
+    vocabulary = Vocabulary.fit(trained) + Vocabulary(keys, np.zeros(len(keys), np.int64))
+    users = Vocabulary.fit(np.concatenate([keys[:0], *(owner_keys(side, schema) for side in of_users)]))
+    return Catalogue(
+        vocabulary,
+        spellings.take(firsts[np.searchsorted(keys, vocabulary.keys)]),
+        Items(filled_up(traits_of(vocabulary, of_items, schema)), is_timed),
+        users,
+        traits_of(users, of_users, schema),
+    )
+
+
+def _scored(units: Array, ids: Array, parts: Array, names: Retrieval, notes: list[str]) -> Array:
+    """In a held-out part, each user's first event that has an earlier one, unless its item would be left out.
+
+    With no history, every model can only list the popular items.
+    """
+    events = pd.DataFrame({"user": units, "item": ids, "part": parts})
+    is_held_out = parts > 0
+    is_first = np.zeros(len(events), bool)
+    is_first[events[is_held_out & events.duplicated("user")].drop_duplicates(["user", "part"]).index] = True
+    if n_alone := len(events[is_held_out].drop_duplicates(["user", "part"])) - is_first.sum():
+        notes.append(f"{n_alone:,} held-out users have no earlier event to go by, and are not scored.")
+    is_repeat = is_first & events.duplicated(["user", "item"]).to_numpy() & (not names.keep_seen)
+    if is_repeat.any():
+        notes.append(
+            f"{is_repeat.sum() / is_first.sum():.1%} of the held-out users chose an item again, and are not "
+            "scored. --keep-seen lets such items be recommended."
+        )
+    return is_first & ~is_repeat
+
+
+def _advice_on_unscored(units: Array, ids: Array, method: Method, names: Retrieval) -> str:
+    events = pd.DataFrame({"user": units, "item": ids})
+    if not names.keep_seen and events.duplicated().sum() > events.duplicated("user").sum() / 2:
+        return ", but for items that the user has had; to recommend those too, pass --keep-seen"
+    if method.kind == "time" and np.bincount(units).max() > 2:
+        return f"; to hold out each user's last events, pass {_by_user(names)}"
+    return ""
+
+
+def _lists(units: Array, ids: Array, lists_seen: Array, parts: Array) -> dict[str, Array]:
+    n_before = pd.Series(units).groupby(units).cumcount().to_numpy()
+    if not n_before[parts == 0].any():
+        raise InputError("no user has two training events, so there is no next item to learn")
+    if np.minimum(n_before, HISTORY_LENGTH).sum() > MAX_BUILT_EVENTS:
+        raise InputError(f"the events' histories would hold more than {MAX_BUILT_EVENTS:,} items, the limit")
+    arrays: dict[str, Array] = {}
+    for name, limits in (("history", HISTORY_LENGTH), ("seen", MAX_LIST_LENGTH * lists_seen)):
+        lists = earlier_items(units, ids, limits)
+        arrays |= {f"{name}.offsets": lists.offsets, f"{name}.items": lists.values}
+    return arrays
+
+
+def _examples(catalogue: Catalogue, names: Retrieval, seed: int) -> pa.Table:
+    """Made-up users, so that a model holds no real one's events."""
+    items = np.random.default_rng(seed).integers(min(len(catalogue.items), 1000), size=N_EXAMPLES)
+    users = [f"example-{row // 4}" for row in range(N_EXAMPLES)]
+    return pa.table({names.user: users, names.item: catalogue.names.take(items)})

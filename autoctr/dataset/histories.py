@@ -1,0 +1,53 @@
+"""Builds each user's history from a plain log of events."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from autoctr.errors import InputError
+from autoctr.features.encoder import BUILT_LENGTH
+from autoctr.rows import Ragged
+from autoctr.schema import Column
+from autoctr.tasks.task import Array
+from autoctr.values.keys import MISSING_KEY
+
+MAX_BUILT_EVENTS = 400_000_000
+
+
+def build_history(
+    column: Column, users: Array, items: Array, times: Array, labels: Array, part_ends: Sequence[int]
+) -> Ragged:
+    """For each row, its user's events at strictly earlier times, oldest first.
+
+    `part_ends` says where the training, validation and test rows end. A row sees no click of a later
+    part, whose label it would otherwise carry into training.
+    """
+    is_placed = (users != MISSING_KEY) & ~np.isnan(times)
+    is_event = is_placed & (items != MISSING_KEY)
+    if column.events == "clicks":
+        is_event &= labels == 1
+    else:
+        part_ends = part_ends[-1:]
+    # One number orders rows by user and then by time, so both ends of a history are a binary search away.
+    distinct_times, moments = np.unique(np.nan_to_num(times), return_inverse=True)
+    user_starts = pd.factorize(users)[0] * len(distinct_times)
+    places = user_starts + moments
+    parts: list[Ragged] = []
+    for start, end in pairwise([0, *part_ends]):
+        events = np.flatnonzero(is_event[:end])
+        events = events[np.argsort(places[events], kind="stable")]
+        firsts = np.searchsorted(places[events], user_starts[start:end])
+        ends = np.searchsorted(places[events], places[start:end])
+        lengths = np.where(
+            is_placed[start:end], np.minimum(ends - firsts, column.max_length or BUILT_LENGTH), 0
+        )
+        if lengths.sum() + sum(len(part.values) for part in parts) > MAX_BUILT_EVENTS:
+            raise InputError(
+                f"the history {column.name!r} would hold more than {MAX_BUILT_EVENTS:,} events, which is "
+                "the limit; lower its `max_length`"
+            )
+        parts.append(Ragged.from_spans(ends - lengths, lengths, items[events]))
+    lengths = np.concatenate([part.lengths for part in parts])
+    return Ragged.from_lengths(lengths, np.concatenate([part.values for part in parts]))

@@ -1,0 +1,247 @@
+"""Reads, splits and encodes a source once. Memory holds one batch, and then one column, at a time."""
+
+import hashlib
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+from filelock import FileLock
+
+from autoctr.dataset.checks.label_means import find_label_means
+from autoctr.dataset.checks.leaks import Leak, objection_to_leaks
+from autoctr.dataset.checks.sentinels import objections_to_sentinels
+from autoctr.dataset.describing import describe_parts
+from autoctr.dataset.events import write_events
+from autoctr.dataset.facts import FORMAT, DataFacts
+from autoctr.dataset.field_files import load_fields
+from autoctr.dataset.fitting import Fitter, Layout
+from autoctr.dataset.folder import (
+    CLOCK_FILE,
+    EARLIER,
+    EXAMPLES_FILE,
+    FACTS_FILE,
+    N_EXAMPLES,
+    Prepared,
+    is_intact,
+    list_sizes,
+)
+from autoctr.dataset.following import fit_timeline, with_past
+from autoctr.dataset.joins import carried, notes_on_joins
+from autoctr.dataset.labelling import find_funnels, notes_on_labels, require_all_labels, settle_units
+from autoctr.dataset.log import PARTS, Log, correct_row_ids, read_log
+from autoctr.dataset.positions import position_offsets
+from autoctr.dataset.roles.sampling import sample_of
+from autoctr.dataset.screening import screen_columns
+from autoctr.dataset.split.holding_out import HoldOut
+from autoctr.dataset.split.requests import doubt_of_lasting
+from autoctr.errors import InputError
+from autoctr.features.array_files import save_array
+from autoctr.features.encoder import Encoder
+from autoctr.features.rates import Outcomes, periods_of
+from autoctr.io.readers.parsing import column_positions
+from autoctr.io.readers.table import Table
+from autoctr.io.readers.vectors import source_name
+from autoctr.io.sources.finding import Source
+from autoctr.schema import Schema
+from autoctr.storage import file_checksum, remove_drafts, staged
+from autoctr.values.text import to_text
+
+
+def input_digests(source: Source, schema: Schema) -> dict[str, str]:
+    """The checksum of each split, and of each file of side vectors."""
+    return source.digests | {f"{name} vectors": file_checksum(path) for name, path in _vector_files(schema)}
+
+
+def _vector_files(schema: Schema) -> list[tuple[str, Path]]:
+    files = [(column.name, Path(column.vectors)) for column in schema.features if column.vectors]
+    for name, path in files:
+        if not path.is_file():
+            raise InputError(f"the vectors of {name!r} are not in {path}: no such file")
+    return files
+
+
+def data_key(source: Source, schema: Schema, seed: int) -> str:
+    """Names prepared data by the files' content and by every setting that shapes it."""
+    columns = schema.model_dump(exclude={"columns": {"__all__": {"reason"}}})
+    content = json.dumps([FORMAT, input_digests(source, schema), source.needs_test_split, columns, seed])
+    return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+def prepared_folder(cache: Path, key: str) -> Path:
+    return cache / key / "data"
+
+
+def prepare(
+    source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None = None
+) -> Prepared:
+    """The prepared data in `folder`, which is written first if it is absent or damaged.
+
+    What is ambiguous is not refused here, but kept in the facts' `objections`.
+    """
+    _vector_files(schema)  # Refuses a missing one before any work is done.
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not is_intact(folder):
+            remove_drafts(folder.parent)
+            with staged(folder) as draft:
+                if schema.retrieval:
+                    write_events(source, schema, seed, draft)
+                else:
+                    _write(source, schema, seed, draft, layout)
+    return Prepared.load(folder)
+
+
+def labelled_tables(source: Source, schema: Schema) -> dict[str, Table]:
+    """The source's tables, less a test file that has no label."""
+    return {
+        part: table
+        for part, table in source.splits.items()
+        if part != "test" or schema.label.name in column_positions(table, schema)
+    }
+
+
+def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None) -> None:
+    if layout:
+        schema = schema.replace(split=schema.split.replace(at=()))  # Those dates were the old rows'.
+    tables = labelled_tables(source, schema)
+    notes = [source.note] if source.note else []
+    if tables.keys() != source.splits.keys():
+        notes.append(f"{Path(source.splits['test'].title).name} has no label, so it is not used.")
+    log = read_log(tables, schema, folder / "spool", checks_guesses=layout is None)
+    pa.default_memory_pool().release_unused()  # Fitting needs the most memory, and none of it is Arrow's.
+    notes += notes_on_joins(tables, log.sizes)
+    if layout is None:
+        correct_row_ids(log)
+        settle_units(log)  # For the split alone, since it counts rows that may yet be held out.
+
+    sentinels = [] if schema.trust_rate else objections_to_sentinels(log, tables)
+    label_means = find_label_means(log)
+    joined = [name for side in source.sides for name in side.names]
+    hold_out = HoldOut(log, tables, joined, seed, notes=notes, objections=sentinels)
+    to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in tables]
+    method = hold_out.split(to_cut, may_change_roles=layout is None)
+    n_train, n_valid, n_test = log.sizes
+    if layout is None:
+        settle_units(log)
+        find_funnels(log)
+    require_all_labels(log)
+    notes += notes_on_labels(log)
+    if log.rows.weights is not None:
+        weights = log.rows.weights / log.rows.weights[:n_train].mean(dtype=np.float64)
+        log.with_arrays(weights=weights.astype(np.float32))
+    timeline = None if schema.format == 1 else (layout.encoder.timeline if layout else fit_timeline(log))
+    clock = (
+        log.clock.column if log.clock and log.clock.is_of_event and log.clock.column.role == "time" else None
+    )
+    if clock:
+        save_array(folder, "times", np.asarray(hold_out.read(clock)))
+        (folder / CLOCK_FILE).write_text(clock.model_dump_json())
+    periods = None
+    if log.clock and log.clock.holds_out_later_rows(n_train):
+        periods = periods_of(log.clock.times[:n_train])
+        later = periods.max() + 1 + periods_of(log.clock.times[n_train:])
+        save_array(folder, "periods", np.concatenate([periods, later]))
+
+    if layout is None:
+        log.schema, screening_notes = screen_columns(log.schema, log.spool.load, log.rows[:n_train], seed)
+        notes += screening_notes
+
+    fitter = Fitter(log, Outcomes(log.rows[:n_train], seed, periods), folder, layout)
+    encoder = fitter.fit()
+    fields = load_fields(folder, encoder)
+    if timeline:
+        encoder = with_past(encoder, fields, timeline, hold_out, folder, layout)
+    encoder = replace(encoder, sides=carried(source.sides, encoder.schema))
+    encoder.save(folder)
+    if layout:
+        _save_for_refit(log, layout, folder)
+    positions = log.read("position")
+    if positions is not None:
+        log.with_arrays(offsets=position_offsets(positions, fields, log.rows[:n_train]))
+    for name, array in log.rows.arrays.items():
+        save_array(folder, name, array)
+    pyarrow.parquet.write_table(_examples(tables["train"], log.schema), folder / EXAMPLES_FILE)
+
+    parts = describe_parts(log, encoder.first(len(fields)), fields)
+    ranked_within = log.schema.single("group") or log.schema.single("request")
+    leaks = _report_leaks([*label_means, *fitter.leaks.found], hold_out, is_refit=layout is not None)
+    if method.kind == "random" and log.rows.units is None:
+        _report_sessions(encoder, fitter.leaks.column_aucs, hold_out, is_refit=layout is not None)
+    facts = DataFacts(
+        n_train=n_train,
+        n_valid=n_valid,
+        n_test=n_test,
+        click_rate=parts[0].click_rate,
+        task=log.rows.task.kind,
+        split=method.words,
+        split_kind=method.kind,
+        seed=seed,
+        parts=parts,
+        ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,
+        column_aucs=fitter.leaks.column_aucs,
+        notes=notes,
+        warnings=hold_out.warnings,
+        objections=hold_out.objections,
+        leaks=leaks,
+    )
+    shutil.rmtree(log.spool.folder)
+    (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
+    list_sizes(folder)
+
+
+def _save_for_refit(log: Log, layout: Layout, folder: Path) -> None:
+    """Keep each row's place in the files, where the old model scores it, and what a warm start adds to."""
+    save_array(folder, "places", np.arange(len(log.rows)) if log.spool.order is None else log.spool.order)
+    if layout.is_warm:
+        (folder / EARLIER).mkdir()
+        layout.encoder.save(folder / EARLIER)
+
+
+def _report_leaks(found: list[Leak], hold_out: HoldOut, *, is_refit: bool) -> list[str]:
+    """Object to the certain leaks whose role the user has not settled, and return their names."""
+    schema = hold_out.log.schema
+    certain = []
+    for column in schema.features:
+        leaks = [leak for leak in found if leak.column == column.name]
+        if surest := max(leaks, key=lambda leak: leak.is_certain, default=None):
+            if surest.is_certain and column.guessed:
+                certain.append(surest)
+            else:
+                hold_out.warnings.append(surest.warning)
+    if certain:
+        hold_out.objections.insert(0, objection_to_leaks(certain, schema, is_refit=is_refit))
+    return [leak.column for leak in certain]
+
+
+def _report_sessions(encoder: Encoder, aucs: dict[str, float], hold_out: HoldOut, *, is_refit: bool) -> None:
+    for own in encoder.fields:
+        if own.field.kind == "category":
+            column = encoder.schema.named(own.field.column)
+            if doubt := doubt_of_lasting(column, own.vocabulary.counts, aucs[own.field.name]):
+                question, is_decisive = doubt
+                (hold_out.objections if is_decisive and not is_refit else hold_out.warnings).append(question)
+
+
+def _examples(table: Table, schema: Schema) -> pa.Table:
+    """Rows as a prediction needs them: with a header, every history, and nothing that is not read."""
+    head = sample_of(table)
+    head = head.take(np.unique(np.linspace(0, len(head) - 1, N_EXAMPLES, dtype=int)))
+    if not any(column.indices for column in schema.columns):
+        positions = column_positions(table, schema)
+        cells = {}
+        for column in schema.features:
+            place = positions.get(column.name, head.num_columns)
+            if place < head.num_columns:
+                cells[column.name] = head.column(place)
+            elif vector := source_name(column.name, table.names):
+                cells[vector] = head[vector]
+    else:
+        cells = {name: head[name] for name in head.column_names if name not in schema.outputs.names}
+    for column in schema.features:
+        if column.is_built:
+            cells[column.name] = to_text(cells[str(column.of)])[::-1]
+    return pa.table(cells)

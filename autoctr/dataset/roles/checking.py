@@ -1,0 +1,115 @@
+"""Checks the roles that were guessed from the first rows against all rows."""
+
+import pandas as pd
+import pyarrow as pa
+
+from autoctr.dataset.roles.details import distinct_words
+from autoctr.dataset.roles.guessing import ID_SHARE, LONG_TAIL, SCATTERED, guess_column
+from autoctr.dataset.roles.histories import as_history
+from autoctr.dataset.roles.sampling import RowSample
+from autoctr.io.readers.parsing import MisfitError, column_positions, locating_errors, with_fields
+from autoctr.io.readers.table import Table
+from autoctr.schema import Column, Schema
+from autoctr.tasks.task import Array
+from autoctr.values.keys import MISSING_KEY
+from autoctr.values.label_advice import refuse_reversed_counts, refuse_total_row
+from autoctr.values.text import CellError
+
+_MIN_TELLING_VALUES = 20
+"""First rows with fewer distinct values than this say nothing of a column's distribution."""
+
+
+def checked(column: Column, keys: Array) -> Column:
+    """A guessed row id as a category, if its keys in all rows repeat."""
+    if not column.guessed or column.role != "id":
+        return column
+    present = keys[keys != MISSING_KEY]
+    if len(pd.unique(present)) >= ID_SHARE * len(present):
+        return column
+    return column.replace(role="category", reason="values that repeat after the first rows")
+
+
+def without_wrong_guess(schema: Schema, misfit: MisfitError) -> Schema:
+    """The schema with a category for a guessed number that turns into text. Other misfits are raised."""
+    column = schema.named(misfit.column)
+    if not column.guessed or column.role != "number":
+        raise misfit
+    category = Column(name=column.name, role="category", reason="text after the first rows")
+    return schema.replace(columns=tuple(category if own is column else own for own in schema.columns))
+
+
+class GuessCheck:
+    """Draws a sample from all batches of the training table, and guesses again from that."""
+
+    def __init__(self, table: Table, schema: Schema) -> None:
+        self._table = with_fields(table, schema)
+        self._schema = schema
+        self._positions = column_positions(table, schema)
+        in_histories = {name for column in schema.columns for name in (column.of, column.user, column.time)}
+        self._columns = [
+            column
+            for column in schema.columns
+            if column.guessed
+            and column.role in ("category", "id", "number", "time")
+            and column.name not in in_histories
+        ]
+        self._sample = RowSample(self._table, {own.name: self._positions[own.name] for own in self._columns})
+        self._n_rows = 0
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._check_label(batch)
+        self._n_rows += len(batch)
+        if self._columns:
+            self._sample.add(batch)
+
+    def revised_schema(self) -> Schema | None:
+        """The schema with the guesses corrected, or None if all were right."""
+        if self._sample.n_rows <= self._sample.size:
+            return None
+        rows = self._sample.rows
+        cells = {column.name: self._sample.cells(column.name) for column in self._columns}
+        revised = {column.name: self._revised(column, cells[column.name], rows) for column in self._columns}
+        if list(revised.values()) == self._columns:
+            return None
+        for name, column in revised.items():
+            if column.role == "list":
+                revised[name] = as_history(column, list(revised.values()), cells)
+        columns = [revised.get(column.name, column) for column in self._schema.columns]
+        return self._schema.replace(columns=tuple(columns))
+
+    def _check_label(self, batch: pa.RecordBatch) -> None:
+        """With --positive or --impressions, and among amounts, a row of totals raises no error by itself."""
+        for label in self._schema.labels:
+            if not (label.positive or label.task == "amount" or self._schema.single("impressions")):
+                continue
+            columns = {name: batch.column(position) for name, position in self._positions.items()}
+            with locating_errors(self._table, label.name, self._n_rows):
+                refuse_total_row(label, columns)
+                if label.guessed and label.positive:
+                    refuse_reversed_counts(label, columns)
+
+    def _revised(self, first: Column, cells: pa.Array, rows: Array) -> Column:
+        if not len(distinct_words(cells)):
+            return first
+        with locating_errors(self._table, first.name):
+            try:
+                again = guess_column(
+                    first.name, cells, self._table, self._table.declared_roles.get(first.name)
+                )
+            except CellError as error:
+                raise CellError(int(rows[error.row]), error.problem) from None
+        n_first_values = len(distinct_words(cells.filter(rows < self._sample.size)))
+        if again.role == "id":  # A sample hides repeats, which `checked` counts in all rows.
+            again = again.replace(role="category", reason="values after the first rows")
+        return again if _overrules(again, first, n_first_values) else first
+
+
+def _overrules(again: Column, first: Column, n_first_values: int) -> bool:
+    """Whether the guess from all rows is surely the better one. A close call keeps the first."""
+    if first.role == "number":
+        return again.role == "time" or (first.reason == SCATTERED and again.role == "category")
+    if first.role == "time":
+        return again.role == "time" and again.time_format != first.time_format
+    if again.role == "category":
+        return again.value_type != first.value_type and (n_first_values <= 1 or again.value_type is None)
+    return again.reason not in (LONG_TAIL, SCATTERED) or n_first_values < _MIN_TELLING_VALUES

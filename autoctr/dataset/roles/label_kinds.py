@@ -1,0 +1,131 @@
+"""Settles whether each label is binary, an amount or a class, and which options suit those."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr.dataset.roles.details import MOSTLY
+from autoctr.dataset.roles.names import kind_of_name
+from autoctr.errors import InputError, suggest
+from autoctr.io.readers.table import Table
+from autoctr.schema import Column, Schema, name_key
+from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
+from autoctr.tasks.classes import MAX_CLASSES, Classes
+from autoctr.values.label_advice import seems_to_count_clicks
+from autoctr.values.labels import is_missing_word, label_words
+from autoctr.values.numbers import fits_decimal_mark, is_duration, number_words
+from autoctr.values.text import matches, plain, to_text
+
+_FEW_VALUES = 10
+_MIN_ROWS_PER_CLASS = 5
+_STRAY_SHARE = 0.1
+
+
+def with_guessed_task(label: Column, columns: Mapping[str, pa.Array]) -> Column:
+    """The label stays binary wherever it may be a binary one with faults, so that those are reported."""
+    cells = columns[label.name]
+    if is_duration(cells):
+        return label.replace(task="amount", reason="an amount: durations")
+    if pa.types.is_nested(cells.type):
+        return label
+    counts = Counter(label_words(cells).to_pylist())
+    counts = Counter(
+        {word: n for word, n in counts.items() if not is_missing_word(word, label.replace(task="class"))}
+    )
+    if len(counts) <= 2 or _are_strays(counts):
+        return label
+    words = pa.array(list(counts))
+    numbers = number_words(words)
+    shares = [np.average(fits, weights=list(counts.values())) for fits in fits_decimal_mark(numbers).values()]
+    if max(shares) < MOSTLY:
+        is_few = len(counts) <= min(MAX_CLASSES, counts.total() / _MIN_ROWS_PER_CLASS)
+        return (
+            label.replace(task="class", reason=f"a class: {len(counts)} different words") if is_few else label
+        )
+    if seems_to_count_clicks(label.name, columns):
+        return label
+    if matches(numbers, r"^(0([.,]\d+)?|1|\d[.\d]*e-\d+)$").all():
+        return label  # Rates, which are better given as counts.
+    kind = kind_of_name(label.name)
+    is_few = len(counts) <= (MAX_CLASSES if kind == "id" else _FEW_VALUES)
+    if is_few and matches(numbers, r"^-?\d+$").all() and not (kind == "quantity" and "0" in counts):
+        return label.replace(task="class", reason=f"a class: {len(counts)} different whole numbers")
+    return label.replace(task="amount", reason=f"an amount: {len(counts):,} different numbers")
+
+
+def _are_strays(counts: Counter[str]) -> bool:
+    """Whether the values that are no binary labels are few beside those that are."""
+    n_positive = sum(counts[word] for word in POSITIVE_WORDS)
+    n_others = counts.total() - n_positive - sum(counts[word] for word in NEGATIVE_WORDS)
+    return n_others <= 2 or n_others <= min(2 * n_positive, _STRAY_SHARE * counts.total())
+
+
+def with_classes(label: Column, table: Table, position: int) -> Column:
+    """The label with the values of all the table's rows, each spelled as it first is."""
+    counts: Counter[str] = Counter()
+    spellings: dict[str, str] = {}
+    for batch in filter(len, table.batches()):
+        texts, sizes = pc.value_counts(to_text(plain(batch.column(position)))).flatten()
+        for text, word, size in zip(
+            *(own.to_pylist() for own in (texts, label_words(texts), sizes)), strict=True
+        ):
+            if not is_missing_word(word, label):
+                counts[word] += size
+                spellings.setdefault(word, text.strip() if text.strip().lower() == word else word)
+        if len(counts) > MAX_CLASSES:
+            raise InputError(
+                f"the label {label.name!r} has more than {MAX_CLASSES} classes, which is the limit"
+            )
+    if any(name_key(word) == name_key(label.name) for word in counts):
+        raise InputError(
+            f"the header of {table.title} is repeated in a row, as when files are joined; remove it"
+        )
+    if len(counts) < 2:
+        raise InputError(f"the label {label.name!r} has only one class")
+    return label.replace(classes=tuple(spellings[word] for word, _ in counts.most_common()))
+
+
+def with_class_type(label: Column, cells: pa.Array, table: Table) -> Column:
+    """Classes are predicted in the type that the label has. Untyped text is numbers if all of it is."""
+    if pa.types.is_boolean(cells.type):
+        return label.replace(value_type="flag")
+    is_text = pa.types.is_string(cells.type) and label.name not in table.untyped_names()
+    are_numbers = not is_text and Classes(label.classes, "number").values.dtype.kind == "i"
+    return label.replace(value_type="number" if are_numbers else None)
+
+
+def require_suited(schema: Schema) -> None:
+    """Refuse the options that have a meaning only for clicks."""
+    labels = schema.labels
+    _require_funnels(labels)
+    if len(labels) > 1 or labels[0].task != "binary":
+        given = {
+            "--impressions": schema.single("impressions"),
+            "--position": schema.single("position"),
+            "--negative-rate": schema.negative_rate < 1,
+        }
+        for option in filter(given.get, given):
+            raise InputError(f"{option} needs a single, binary label")
+    if labels[0].task != "binary":
+        if schema.feedback_delay:
+            raise InputError("--feedback-delay follows the first label, which must be binary")
+        for history in schema.with_role("history"):
+            if history.is_built and history.events == "clicks":
+                raise InputError(f"the first label has no clicks; give {history.name!r} `events: all`")
+
+
+def _require_funnels(labels: list[Column]) -> None:
+    binary = {label.name: label for label in labels if label.task == "binary"}
+    for label in binary.values():
+        steps = [label.name]
+        while (before := binary[steps[-1]].after) is not None:
+            if before not in binary:
+                raise InputError(
+                    f"`after` names a binary label, and not {before!r}; {suggest(before, binary)}"
+                )
+            if before in steps:
+                raise InputError(f"the funnel of {label.name!r} runs in a circle")
+            steps.append(before)

@@ -1,0 +1,173 @@
+"""Settles every column's role: by the user's options, a given schema, a known layout, or a guess."""
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+
+import pyarrow as pa
+
+from autoctr.dataset.roles.details import are_delimited, with_details
+from autoctr.dataset.roles.guessing import find_separator, guess_column
+from autoctr.dataset.roles.histories import as_history, linked
+from autoctr.dataset.roles.label_kinds import require_suited, with_class_type, with_classes, with_guessed_task
+from autoctr.dataset.roles.options import BY_REQUEST, Roles, settled_columns
+from autoctr.dataset.roles.sampling import sample_of, sample_size
+from autoctr.errors import InputError, suggest
+from autoctr.io.readers.parsing import locating_errors, with_fields, with_notation
+from autoctr.io.readers.sparse import find_fields, sparse_pair
+from autoctr.io.readers.table import Table
+from autoctr.io.readers.vectors import spread_nested
+from autoctr.io.sources.catalog import known_schema
+from autoctr.schema import FORMAT, SINGLE_ROLES, Column, Schema, name_key, split_at_commas
+from autoctr.values.label_advice import refuse_reversed_counts
+from autoctr.values.labels import label_words, to_labels
+from autoctr.values.text import is_list, plain
+
+__all__ = ["Roles", "infer_schema"]
+
+
+def infer_schema(table: Table, roles: Roles) -> Schema:
+    roles = roles.replace(drop=tuple(split_at_commas(roles.drop, table.names)))
+    table = spread_nested(table, roles.given, [*roles.drop, *(name for name, _ in roles.chosen)])
+    sample = sample_of(table)
+    if len(table.names) == 1:
+        raise InputError(
+            f"{table.title} has only one column, {table.names[0][:40]!r}; in text, cells are parted by "
+            "commas, semicolons, tabs, bars or `::`"
+        )
+    pair = sparse_pair(table.names)
+    if pair and all(is_list(sample[name]) for name in pair):
+        fields = [column for column in roles.given.columns if column.indices]
+        known = Schema(columns=fields or find_fields(sample, table.title))
+        table = with_fields(table, known)
+        sample = sample_of(table)
+    else:
+        known = known_schema(table) or Schema()
+    takes_known_names = known.columns and not table.has_header
+    names = [column.name for column in known.columns] if takes_known_names else table.names
+    cells = dict(zip(names, map(plain, sample.columns), strict=True))
+
+    built = [column for column in roles.given.columns if column.is_built]
+    _refuse_taken_names(built, names)
+    settled = settled_columns(table, names, known, roles)
+    labels = _labels(settled, cells, roles, table)
+    settled |= {label.name: label for label in labels}
+    columns = _with_histories(_all_columns(table, settled, cells), built, cells)
+    columns = [_with_time_details(column, columns, cells, table) for column in columns]
+
+    rate = roles.given.negative_rate if roles.negative_rate is None else roles.negative_rate
+    settings = {"columns": columns, "encoding": table.parse_options.encoding, "negative_rate": rate}
+    schema = Schema.from_user(settings, "bad option").replace(
+        format=FORMAT,
+        label_order=tuple(label.name for label in labels) if len(labels) > 1 else (),
+        split=roles.given.split,
+        feedback_delay=roles.given.feedback_delay,
+    )
+    require_suited(schema)
+    return schema
+
+
+def _refuse_taken_names(built: Sequence[Column], names: Sequence[str]) -> None:
+    keys = set(map(name_key, names))
+    for history in built:
+        if name_key(history.name) in keys:
+            raise InputError(
+                f"the data has a column {history.name!r}; give the history to build another name"
+            )
+
+
+def _all_columns(table: Table, settled: Mapping[str, Column], cells: Mapping[str, pa.Array]) -> list[Column]:
+    taken = {column.role for column in settled.values()} & {"label", *SINGLE_ROLES}
+    declared = {name: role for name, role in table.declared_roles.items() if role not in taken}
+    columns = []
+    for name, own in cells.items():
+        with locating_errors(table, name, columns=cells):
+            if name in settled:
+                columns.append(with_details(_with_separator(settled[name], own), own, table))
+            else:
+                columns.append(guess_column(name, own, table, declared.get(name)))
+    return columns
+
+
+def _with_separator(column: Column, cells: pa.Array) -> Column:
+    """A schema file's text lists are joined by `|` unless it says otherwise; an option cannot say."""
+    if not column.holds_lists or "separator" in column.model_fields_set:
+        return column
+    if column.reason == BY_REQUEST or are_delimited(cells):
+        return column.replace(separator=find_separator(cells))
+    return column
+
+
+def _with_histories(
+    columns: Sequence[Column], built: Sequence[Column], cells: Mapping[str, pa.Array]
+) -> list[Column]:
+    def may_be_history(column: Column) -> bool:
+        return column.guessed if column.role == "list" else column.role == "history" and not column.of
+
+    found = [as_history(column, columns, cells) if may_be_history(column) else column for column in columns]
+    return [linked(column, found) if column.role == "history" else column for column in (*found, *built)]
+
+
+def _with_time_details(
+    column: Column, columns: Sequence[Column], cells: Mapping[str, pa.Array], table: Table
+) -> Column:
+    """A column that orders a history is read as a time, even if the model does not see it."""
+    if column.role not in ("id", "ignored") or all(other.time != column.name for other in columns):
+        return column
+    with locating_errors(table, column.name):
+        return with_details(column.replace(role="time"), cells[column.name], table).replace(role=column.role)
+
+
+def _labels(
+    settled: Mapping[str, Column], cells: Mapping[str, pa.Array], roles: Roles, table: Table
+) -> list[Column]:
+    """The labels in their order, each with its task. `--positive` is the first one's."""
+    labels = [column for column in settled.values() if column.role == "label"]
+    if len(roles.task) > len(labels):
+        raise InputError(f"--task is given {len(roles.task)} times, for {len(labels)} label(s)")
+    in_schema = {name_key(label.name) for label in roles.given.labels}
+    counts_clicks = any(column.role == "impressions" for column in settled.values())
+    checked: list[Column] = []
+    for label, task in zip_longest(labels, roles.task):
+        positive = () if checked else roles.positive
+        is_given = name_key(label.name) in in_schema
+        if task and task != "binary" and (positive or label.positive):
+            raise InputError(f"--positive makes {label.name!r} binary, so leave out --task {task}")
+        if task:
+            label = label.replace(task=task, reason="" if task == "binary" else f"{task}, {BY_REQUEST}")
+        elif not (is_given or positive or counts_clicks):
+            label = with_guessed_task(label, cells)
+        if len(labels) > 1:  # Whether it is a step of a funnel is then still to be found.
+            label = label.replace(may_be_missing=True, guessed=not is_given)
+        if label.task == "class" and not label.classes:
+            label = with_classes(label, table, list(cells).index(label.name))
+        if label.task == "class":
+            label = with_class_type(label, cells[label.name], table)
+        with locating_errors(table, label.name, columns=cells):
+            label = with_details(label, cells[label.name], table)
+            checked.append(_checked_label(label, settled, cells, positive, table))
+    return checked
+
+
+def _checked_label(
+    label: Column,
+    settled: Mapping[str, Column],
+    cells: Mapping[str, pa.Array],
+    positive: tuple[str, ...],
+    table: Table,
+) -> Column:
+    if any(column.role == "impressions" for column in settled.values()):
+        if positive or label.positive:
+            raise InputError("with --impressions the label counts clicks, so leave out --positive")
+        return label
+    if positive:
+        # Unlike a schema file's, these values are checked against all rows.
+        label = label.replace(positive=positive, guessed=True)
+        refuse_reversed_counts(label, cells)
+    to_labels(cells[label.name], with_notation(table, label, cells[label.name]))
+    seen = label_words(cells[label.name]).unique().to_pylist()
+    has_all_rows = len(cells[label.name]) < sample_size(table)
+    for word in label_words(pa.array(label.positive, pa.string())).to_pylist():
+        # In a larger table, a rare value may come after the sample.
+        if word not in seen and (has_all_rows or suggest(word, seen).endswith("?")):
+            raise InputError(f"the positive value {word!r} is not in {label.name!r}; {suggest(word, seen)}")
+    return label

@@ -1,0 +1,172 @@
+"""Finds rows that repeat others more often than chance allows, as where a log was delivered twice."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from autoctr.dataset.determinants import first_rows
+from autoctr.dataset.log import Log
+from autoctr.dataset.roles.guessing import ID_SHARE
+from autoctr.dataset.split.event_time import is_named_bookkeeping
+from autoctr.dataset.split.requests import keys_of
+from autoctr.schema import Column
+from autoctr.tasks.task import Array
+from autoctr.values.cells import Values
+from autoctr.values.keys import cross_keys, scramble
+
+_MAX_ROWS = 200_000
+_MAX_CELLS = 8_000_000
+_MIN_SHARE = 0.001
+_MIN_SHARE_ASIDE = 0.01
+_RARE_SHARE = 0.25
+_MAX_COPIES = 10
+_MIN_EVENTS = 200
+
+
+@dataclass(frozen=True)
+class Repeats:
+    originals: Array
+    """For each row, the first one that has its inputs."""
+    aside: frozenset[Column]
+    """The inputs in which copies may differ, such as the time at which each was loaded."""
+    ids: list[Column]
+    """The columns whose values repeat only because rows do."""
+    are_copies: bool
+    """Whether their labels agree so well that they are the same events, and not just alike."""
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.originals != np.arange(len(self.originals))))
+
+
+def find_repeats(log: Log) -> Repeats | None:
+    """Judge by a sample. Labels do not tell rows apart, or a value's clicks would part from its others."""
+    inputs = [column for column in log.schema.features if not column.is_built]
+    if not inputs:
+        return None
+    sample = _Sample(log, inputs)
+    aside = _columns_aside(sample, inputs, log.clock.column if log.clock else None)
+    pairs = sample.pairs(aside)
+    is_few = sample.n_copies(aside) <= _MAX_COPIES
+    # In a table of few and coarse columns, each sort of row is many events, and will come again.
+    is_fine = is_few or (pairs.disagree_at_most(0.1) and len(sample) - len(pairs) >= _MIN_EVENTS)
+    if not (is_fine and pairs.disagree_at_most(0.75) and sample.beats_chance(aside)):
+        return None
+    keys = np.zeros(len(log.rows), np.uint64)
+    for column in inputs:
+        if column not in aside:
+            keys = cross_keys([keys, keys_of(log.spool.load(column))])
+    are_copies = pairs.disagree_at_most(0.5) and pairs.n_disagreeing_by_chance >= 2
+    return Repeats(first_rows(keys), aside, sample.ids(aside), are_copies)
+
+
+def _columns_aside(sample: "_Sample", inputs: list[Column], clock: Column | None) -> frozenset[Column]:
+    """The times and the bookkeeping in which rows differ whose labels show them to be copies."""
+    times = frozenset(column for column in inputs if column.role == "time")
+    records = frozenset(
+        column for column in inputs if is_named_bookkeeping(column.name) or sample.is_serial(column)
+    )
+    best: frozenset[Column] = frozenset()
+    for aside in dict.fromkeys(
+        [times - {clock}, records - {clock}, (times | records) - {clock}, times, times | records]
+    ):
+        new = sample.pairs(aside, but=best)
+        is_sure = new.disagree_at_most(0.1) and new.n_disagreeing_by_chance >= 8
+        is_common = len(new) >= _MIN_SHARE_ASIDE * sample.share * len(sample)
+        if is_sure and is_common and sample.n_copies(aside) <= _MAX_COPIES and sample.beats_chance(aside):
+            best = aside
+    return best
+
+
+def _are_serial(values: Values) -> bool:
+    """Whole numbers that hardly repeat are a row's id, though they passed for a quantity."""
+    if not isinstance(values, np.ndarray) or values.dtype != np.float64:
+        return False
+    return bool((values % 1 == 0).all() and len(pd.unique(values)) >= ID_SHARE * len(values))
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    """The outcomes of repeated rows, and of their originals."""
+
+    repeats: Array
+    originals: Array
+    overall_shares: pd.Series
+    """Each label's share of all rows."""
+
+    def __len__(self) -> int:
+        return len(self.repeats)
+
+    @cached_property
+    def n_disagreeing_by_chance(self) -> float:
+        """Rows that are alike by nature may all have the usual label, but seldom all a rare one."""
+        shares = pd.Series(np.concatenate([self.repeats, self.originals])).value_counts(normalize=True)
+        overall = self.overall_shares.loc[shares.index]
+        return float(len(self) * (1 - shares @ shares.where(overall >= _RARE_SHARE, overall)))
+
+    def disagree_at_most(self, share_of_chance: float) -> bool:
+        n_disagreeing = np.count_nonzero(self.repeats != self.originals)
+        return bool(n_disagreeing <= share_of_chance * self.n_disagreeing_by_chance)
+
+
+class _Sample:
+    """Some rows, as a hash for each cell. A row's hash is their sum, so any column can be taken out."""
+
+    def __init__(self, log: Log, inputs: list[Column]) -> None:
+        rows = log.spool.sampled_rows(min(_MAX_ROWS, _MAX_CELLS // len(inputs)))
+        self.share = len(rows) / len(log.rows)
+        self._outcomes = log.rows.labels[rows]
+        self._label_shares = pd.Series(self._outcomes).value_counts(normalize=True)
+        self._row_ids = {
+            column: log.spool.take(column, rows) for column in log.spooled if column.role == "id"
+        }
+        self._cells = {
+            column: scramble(keys_of(log.spool.take(column, rows)) + np.uint64(place))
+            for place, column in enumerate(inputs)
+        }
+        self._serials = {column for column in inputs if _are_serial(log.spool.take(column, rows))}
+        self._hashes = self._sum(self._cells.values())
+
+    def __len__(self) -> int:
+        return len(self._outcomes)
+
+    def is_serial(self, column: Column) -> bool:
+        return column in self._serials
+
+    def pairs(self, aside: frozenset[Column], but: frozenset[Column] | None = None) -> _Pairs:
+        """The rows that repeat once these columns are set aside, less those that do with only `but` aside."""
+        originals = first_rows(self._without(aside))
+        known = np.arange(len(self)) if but is None else self._without(but)
+        repeats = np.flatnonzero(known != known[originals])
+        return _Pairs(self._outcomes[repeats], self._outcomes[originals[repeats]], self._label_shares)
+
+    def n_copies(self, aside: frozenset[Column]) -> float:
+        """How often the median row occurs in the whole log."""
+        originals = first_rows(self._without(aside))
+        return float(1 + np.median(np.bincount(originals)[originals] - 1) / self.share)
+
+    def beats_chance(self, aside: frozenset[Column]) -> bool:
+        """Whether more rows repeat than would with each column shuffled by itself."""
+        random = np.random.default_rng(0)
+        shuffled = self._sum(
+            [random.permutation(cells) for column, cells in self._cells.items() if column not in aside]
+        )
+        n_by_chance = len(self) - len(pd.unique(shuffled))
+        margin = 4 * np.sqrt(n_by_chance) + max(2, _MIN_SHARE * self.share * len(self))
+        return bool(len(self.pairs(aside)) > 1.1 * n_by_chance + margin)
+
+    def ids(self, aside: frozenset[Column]) -> list[Column]:
+        if self.share < 0.1:  # So thin a sample shows few repeats of any column.
+            return list(self._row_ids)
+        events = np.unique(first_rows(self._without(aside)))
+        columns = self._cells | self._row_ids
+        return [own for own in columns if len(pd.unique(columns[own][events])) >= ID_SHARE * len(events)]
+
+    def _without(self, aside: frozenset[Column]) -> Array:
+        return self._hashes - self._sum([self._cells[column] for column in aside])
+
+    def _sum(self, columns: Collection[Array]) -> Array:
+        return sum(columns, np.zeros(len(self), np.uint64))

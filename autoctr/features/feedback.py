@@ -1,0 +1,209 @@
+"""Feeds a labelled table's outcomes to an encoder's past: all at once, or in order of time."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from autoctr.errors import InputError
+from autoctr.features.encoder import Encoder
+from autoctr.features.ledger import fingerprints
+from autoctr.features.outcomes import parse_labelled
+from autoctr.features.past import LOCK, Events
+from autoctr.features.timeline import Timeline
+from autoctr.io.readers.parsing import column_positions
+from autoctr.io.readers.table import Table
+from autoctr.schema import Column, name_key
+from autoctr.tasks.task import Array
+from autoctr.values.keys import cross_keys
+
+_MAX_SECONDS_AHEAD = 7 * 86_400
+_DETAIL_ROLES = (("category", "group", "number", "time"), ("request", "position"))
+"""Columns that tell apart rows of one time and the same followed values. Each set counts if it is whole."""
+_ROW_NUMBER = re.compile(r"(unnamed: ?|column|level_|__index_level_)\d+_*|index|row_?(num|number)?", re.I)
+"""Such a column gives a row's place in its file, which another delivery need not keep."""
+_EVENT_ID = re.compile(r"(event|impression|message|record)_?(id|uuid)|uuid")
+_HAS_IDS = 1 << len(_DETAIL_ROLES)
+_MAX_LOOK_ALIKES = 0.05
+_MIN_REDELIVERED = 30
+
+
+@dataclass(frozen=True)
+class Feedback:
+    events: Events
+    keys: dict[int, Array]
+    """The rows' keys, for each field that has a past."""
+    details: Array
+    """A hash of each row's outcome, and of its values in any further columns that were asked for."""
+
+    @classmethod
+    def read(cls, encoder: Encoder, table: Table, details: Sequence[Column] = ()) -> Self:
+        """Read the time, the label and the followed columns. The table needs no other."""
+        table = encoder.joined(table)
+        unknown = (column for column in details if column not in encoder.schema.columns)
+        schema = encoder.schema.replace(columns=(*encoder.schema.columns, *unknown))
+        clock = timeline_of(encoder).column
+        present = column_positions(table, schema)
+        counts = [column for column in schema.with_role("impressions") if column.name in present]
+        columns = {column.name: column for column in (*details, *encoder.followed_columns, clock, *counts)}
+        batches = [
+            [np.zeros(0), *np.zeros((2, 0), np.float32), *np.zeros((1 + len(encoder.pasts), 0), np.uint64)]
+        ]
+        for _, parsed in parse_labelled(table, schema, list(columns.values())):
+            clicks = np.asarray(parsed[schema.label.name], np.float32)
+            shown = np.asarray(parsed[counts[0].name], np.float32) if counts else 1
+            # Real traffic is thinned out as the training rows were.
+            others = np.nan_to_num(schema.negative_rate * (shown - clicks))
+            keys = [encoder.keys(index, parsed) for index in encoder.pasts]
+            hashes = _hashed([clicks, others, *(np.asarray(parsed[column.name]) for column in details)])
+            batches.append([np.asarray(parsed[clock.name]), np.nan_to_num(clicks), others, hashes, *keys])
+        times, clicks, others, hashes, *keys = map(np.concatenate, zip(*batches, strict=True))
+        return cls(Events(times, clicks, others), dict(zip(encoder.pasts, keys, strict=True)), hashes)
+
+    def replay(self, encoder: Encoder) -> dict[int, Array]:
+        schedule = timeline_of(encoder).serving(self.events, encoder.latest_outcome)
+        return {n: past.replay(self.keys[n], self.events, schedule) for n, past in encoder.pasts.items()}
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What became of a batch's rows."""
+
+    n_new: int
+    n_repeated: int
+    n_too_old: int
+    """They are older than the rows that the ledger lists, and so pass for repeats."""
+    n_ahead: int
+    """These of the new rows are dated far ahead of all others, and count as of the latest outcome."""
+
+
+def timeline_of(encoder: Encoder) -> Timeline:
+    if encoder.timeline is None:
+        raise InputError(
+            "this model reads nothing from the past, so it cannot take in outcomes; "
+            "search a log that has a time with --feedback-delay"
+        )
+    return encoder.timeline
+
+
+def require_live(encoder: Encoder) -> None:
+    if not encoder.is_live:
+        raise InputError("only a model that was searched with --feedback-delay can replay outcomes")
+
+
+def replay(encoder: Encoder, table: Table) -> dict[int, Array]:
+    """Each followed field's signals for the table's rows. The encoder takes in outcomes as they fall due.
+
+    A row that is older than its latest outcome knows that one, and so may know how it ended itself.
+    """
+    require_live(encoder)
+    return Feedback.read(encoder, table).replay(encoder)
+
+
+def observe(encoder: Encoder, table: Table) -> Intake:
+    """Take in the table's outcomes that the encoder does not hold, or none if any row is bad."""
+    timeline = timeline_of(encoder)
+    ledger = encoder.ledger
+    assert ledger is not None
+    layout, details = _details_in(table, encoder)
+    feedback = Feedback.read(encoder, table, details)
+    times = feedback.events.times
+    _require_times(times, encoder, table)
+    # Crosses are left out, since the models of one search follow different ones.
+    keys = [keys for n, keys in feedback.keys.items() if encoder.fields[n].field.kind != "cross"]
+    prints = fingerprints(times, keys, layout, [feedback.details])
+    with LOCK:
+        n_too_old = np.count_nonzero(times < ledger.horizon)
+        new = ledger.new_rows(prints, times)
+        if layout & _HAS_IDS:
+            new = np.intersect1d(new, np.unique(prints, return_index=True)[1])
+        elif _may_be_look_alikes(np.delete(times, new), len(times), ledger.horizon):
+            _require_telling_details(encoder, details, table)
+        latest, ledger.support = timeline.cadence.advance(encoder.latest_outcome, times[new], ledger.support)
+        # One mistyped year would make all other outcomes look ancient, for good.
+        events = replace(feedback.events[new], times=np.minimum(times[new], latest))
+        for index, past in encoder.pasts.items():
+            past.add(feedback.keys[index][new], events)
+        ledger.add(prints[new], times[new])
+    n_ahead = np.count_nonzero(times[new] > latest)
+    return Intake(len(new), int(len(times) - len(new) - n_too_old), int(n_too_old), int(n_ahead))
+
+
+def _details_in(table: Table, encoder: Encoder) -> tuple[int, list[Column]]:
+    """A bit for each set of `_DETAIL_ROLES` that the table has and one for ids, and their columns."""
+    present = column_positions(encoder.joined(table), encoder.schema)
+    joined = {name for side in encoder.sides for name in side.names}  # A newer side table changes these.
+    candidates = [c for c in encoder.schema.columns if not (c.name in joined or _is_row_number(c))]
+    layout = 0
+    details = []
+    for bit, roles in enumerate(_DETAIL_ROLES):
+        columns = [column for column in candidates if column.role in roles]
+        if all(column.name in present for column in columns):
+            layout |= 1 << bit
+            details += columns
+    ids = [column for column in candidates if column.role == "id"] or _unknown_ids(table, encoder)
+    if ids and all(column.name in (*present, *table.names) for column in ids):
+        return layout | _HAS_IDS, details + ids
+    return layout, details
+
+
+def _unknown_ids(table: Table, encoder: Encoder) -> list[Column]:
+    """A feed may name its events although the training log did not."""
+    known = {name_key(column.name) for column in encoder.schema.columns}
+    names = (name for name in table.names if _EVENT_ID.fullmatch(name_key(name)))
+    return [Column(name=name, role="id", exact=True) for name in names if name_key(name) not in known]
+
+
+def _may_be_look_alikes(repeated_times: Array, n_rows: int, horizon: float) -> bool:
+    """A batch that only goes on from the last one meets it at one time. One that comes again shows more."""
+    times = repeated_times[repeated_times >= horizon]
+    is_redelivered = len(times) >= max(_MIN_REDELIVERED, 0.9 * n_rows)
+    return bool(len(times) and not np.ptp(times) and not is_redelivered)
+
+
+def _require_telling_details(encoder: Encoder, details: Sequence[Column], table: Table) -> None:
+    """Non-clicks look alike far more often than clicks, so passing over them would raise every rate."""
+    assert encoder.ledger is not None
+    if any(column.role == "request" for column in details):
+        return
+    others = {column.name for column in details} - {column.name for column in encoder.followed_columns}
+    n_alike = encoder.ledger.n_alike
+    for fitted in encoder.fields:
+        if fitted.field.name in others - {timeline_of(encoder).column.name}:
+            n_alike *= np.sum(np.square(fitted.vocabulary.counts / fitted.vocabulary.counts.sum()))
+    if n_alike > _MAX_LOOK_ALIKES:
+        raise InputError(
+            f"{table.title} has rows that equal earlier ones, as distinct events of this log often do, so "
+            "repeats cannot be told from new rows. Add a column `event_id`, or give all rows of one "
+            f"{timeline_of(encoder).column.name!r} in one batch"
+        )
+
+
+def _is_row_number(column: Column) -> bool:
+    return _ROW_NUMBER.fullmatch(column.name) is not None
+
+
+def _hashed(columns: Sequence[Array]) -> Array:
+    """Numbers count to single precision, which is all that some files keep."""
+    return cross_keys(
+        [
+            np.where(np.isnan(cells), np.nan, cells + 0.0).astype(np.float32).view(np.uint32)
+            if cells.dtype.kind == "f"
+            else cells
+            for cells in columns
+        ]
+    )
+
+
+def _require_times(times: Array, encoder: Encoder, table: Table) -> None:
+    now = max(time.time(), encoder.latest_outcome)
+    for is_bad, problem in (
+        (np.isnan(times), "an outcome needs its time"),
+        (times > now + _MAX_SECONDS_AHEAD, "this time is more than a week in the future"),
+    ):
+        if is_bad.any():
+            name = timeline_of(encoder).column.name
+            raise InputError(f"{table.title}, data row {is_bad.argmax() + 1}, column {name!r}: {problem}")

@@ -1,0 +1,269 @@
+"""The recent outcomes of each of a field's values, whether or not training saw the value."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from autoctr.features.vocabulary import slot_of, slots_for
+from autoctr.jit import kernel
+from autoctr.rows import N_HALF_LIVES, N_PAST_SIGNALS, UNKNOWN_ID
+from autoctr.tasks.task import Array
+
+MAX_VALUES = 500_000
+"""A field that has this many values forgets the half that was seen longest ago."""
+LOCK = threading.RLock()
+"""Held while a served model's fields are read or changed, so that they all know the same outcomes."""
+
+_PRIOR_ROWS = 2.0
+"""A rate is pulled towards the overall rate as if by this many expected clicks, and as many non-clicks."""
+_CHUNK_ROWS = 1 << 18
+_OVERALL = UNKNOWN_ID
+"""No value has this line of the tallies, so it takes the outcomes of all."""
+_FIRST, _LAST, _CLICKS = range(3)
+_OTHERS = _CLICKS + N_HALF_LIVES
+_WIDTH = _OTHERS + N_HALF_LIVES
+
+
+@dataclass(frozen=True)
+class Events:
+    """When each row happened, and its numbers of clicks and non-clicks."""
+
+    times: Array
+    clicks: Array
+    others: Array
+
+    @classmethod
+    def of(cls, times: Array, labels: Array, impressions: Array | None = None) -> Self:
+        """Each row has one label, and stands for this many impressions."""
+        shown = np.float32(1) if impressions is None else impressions.astype(np.float32)
+        return cls(times, shown * labels, shown * (1 - labels))
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: Array | slice) -> "Events":
+        return Events(self.times[rows], self.clicks[rows], self.others[rows])
+
+    @cached_property
+    def order(self) -> Array:
+        """The rows from the earliest on, without those that have no time."""
+        return np.argsort(self.times, kind="stable")[: np.count_nonzero(~np.isnan(self.times))]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The order in which a replay takes in outcomes and reads rows. One serves all fields."""
+
+    taken: Array
+    """The rows whose outcomes are taken in, from the earliest on."""
+    asked: Array
+    """All rows, from those that know least on."""
+    n_known: Array
+    """For each of `asked`, how many of `taken` it knows."""
+    gaps: Array
+    """For each of `asked`, the seconds by which the feed is behind."""
+
+
+class Past:
+    """Each value's clicks and non-clicks, decayed at several half-lives, and when it was first and last seen.
+
+    Counts and rates are as of its latest outcome, and so do not fade while none comes in. A gap in the feed
+    shows in the age and the recency.
+    """
+
+    _keys: Array
+    _tallies: Array
+    _slots: Array
+
+    def __init__(
+        self, half_lives: Sequence[float], keys: Array | None = None, tallies: Array | None = None
+    ) -> None:
+        self._half_lives = np.array(half_lives, np.float64)
+        self._hold(
+            np.zeros(1, np.uint64) if keys is None else keys, _blank(1) if tallies is None else tallies
+        )
+
+    def __len__(self) -> int:
+        return self._n_values
+
+    @property
+    def latest(self) -> float:
+        """The time of the latest outcome, or minus infinity."""
+        return float(self._tallies[_OVERALL, _LAST])
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """What the constructor needs besides the half-lives."""
+        return {"keys": self._keys[: len(self) + 1], "tallies": self._tallies[: len(self) + 1]}
+
+    def recent(self) -> tuple[Array, Array, Array]:
+        """Each value's key, its count at the shortest half-life, and the seconds since it was first seen."""
+        with LOCK:
+            keys, tallies = (array[1:].copy() for array in self.arrays.values())
+            latest = self.latest
+        decays = np.exp2((tallies[:, _LAST] - latest) / self._half_lives[0])
+        return keys, decays * (tallies[:, _CLICKS] + tallies[:, _OTHERS]), latest - tallies[:, _FIRST]
+
+    def copy(self) -> "Past":
+        with LOCK:
+            return Past(self._half_lives.tolist(), **self.arrays)
+
+    def read(self, keys: Array, gaps: Array | float = 0) -> Array:
+        """Each key's signals: its decayed counts, its decayed rates, its age and its recency."""
+        keys, gaps = np.broadcast_arrays(keys, gaps)
+        return self._add_and_read(_NO_KEYS, _NO_EVENTS, keys, np.zeros(len(keys), np.int64), gaps)
+
+    def add(self, keys: Array, events: Events) -> None:
+        """Take in outcomes. Those that come late count as if they had come in order."""
+        order = events.order
+        self._add_and_read(keys[order], events[order], _NO_KEYS, np.zeros(0, np.int64), np.zeros(0))
+
+    def replay(self, keys: Array, events: Events, schedule: Schedule) -> Array:
+        """Take in the outcomes as they fall due, and give each row its signals."""
+        signals = np.empty((len(keys), N_PAST_SIGNALS), np.float16)
+        n_added = 0
+        for start in range(0, len(keys), _CHUNK_ROWS):
+            chunk = slice(start, start + _CHUNK_ROWS)
+            asked = schedule.asked[chunk]
+            n_known = schedule.n_known[chunk].astype(np.int64) - n_added
+            added = schedule.taken[n_added : n_added + n_known[-1]]
+            signals[asked] = self._add_and_read(
+                keys[added], events[added], keys[asked], n_known, schedule.gaps[chunk]
+            )
+            n_added += len(added)
+        self.add(keys[schedule.taken[n_added:]], events[schedule.taken[n_added:]])
+        return signals
+
+    def __add__(self, other: "Past") -> "Past":
+        """The past that has taken in the outcomes of both."""
+        keys, lines = np.unique(
+            np.concatenate([past.arrays["keys"][1:] for past in (self, other)]), return_inverse=True
+        )
+        both = np.stack([_blank(len(keys) + 1)] * 2)
+        for tallies, past, places in zip(both, (self, other), np.split(1 + lines, [len(self)]), strict=True):
+            tallies[np.append(_OVERALL, places)] = past.arrays["tallies"]
+        total = _blank(len(keys) + 1)
+        total[:, _FIRST] = both[:, :, _FIRST].min(axis=0)
+        total[:, _LAST] = both[:, :, _LAST].max(axis=0)
+        decays = np.exp2((both[:, :, _LAST] - total[:, _LAST])[:, :, None] / np.tile(self._half_lives, 2))
+        total[:, _CLICKS:] = (decays * both[:, :, _CLICKS:]).sum(axis=0)
+        return Past(self._half_lives.tolist(), np.append(self._keys[:1], keys), total)
+
+    def _add_and_read(self, keys: Array, events: Events, asked: Array, n_known: Array, gaps: Array) -> Array:
+        signals = np.zeros((len(asked), N_PAST_SIGNALS), np.float32)
+        outcomes = (keys, events.times, events.clicks, events.others)
+        questions = (np.array(asked, np.uint64), n_known, np.array(gaps, np.float64), signals)
+        event = row = 0
+        while True:
+            table = (self._slots, self._keys, self._tallies, self._half_lives)
+            self._n_values, event, row = _advance(*table, *outcomes, *questions, len(self), event, row)
+            if event == len(keys):
+                return signals.astype(np.float16)
+            self._make_room()
+
+    def _make_room(self) -> None:
+        kept = np.arange(len(self) + 1)
+        if len(self) >= MAX_VALUES:
+            latest = np.argsort(self._tallies[1:, _LAST], kind="stable")[-(MAX_VALUES // 2) :]
+            kept = np.append(_OVERALL, 1 + np.sort(latest))
+        self._hold(self._keys[kept], self._tallies[kept], n_free=min(len(kept), MAX_VALUES + 1 - len(kept)))
+
+    def _hold(self, keys: Array, tallies: Array, n_free: int = 0) -> None:
+        self._n_values = len(keys) - 1
+        self._keys = np.append(keys, np.zeros(n_free, np.uint64))
+        self._tallies = np.concatenate([tallies, _blank(n_free)])
+        self._slots = slots_for(self._keys[: len(keys)], capacity=len(self._keys))
+
+
+_NO_KEYS = np.zeros(0, np.uint64)
+_NO_EVENTS = Events.of(np.zeros(0), np.zeros(0, np.uint8))
+
+
+def _blank(n_lines: int) -> Array:
+    tallies = np.zeros((n_lines, _WIDTH))
+    tallies[:, _FIRST] = np.inf
+    tallies[:, _LAST] = -np.inf
+    return tallies
+
+
+@kernel(nogil=True)
+def _advance(
+    slots: Array,
+    known_keys: Array,
+    tallies: Array,
+    half_lives: Array,
+    keys: Array,
+    times: Array,
+    clicks: Array,
+    others: Array,
+    asked: Array,
+    n_known: Array,
+    gaps: Array,
+    signals: Array,
+    n_values: int,
+    event: int,
+    row: int,
+) -> tuple[int, int, int]:
+    """Read rows and add events by turns, until all are done or the table is full. Returns how far it got."""
+    while True:
+        while row < len(asked) and n_known[row] <= event:
+            value = slots[slot_of(slots, known_keys, asked[row])]
+            if value != UNKNOWN_ID:
+                _read(tallies[value], tallies[_OVERALL], half_lives, gaps[row], signals[row])
+            else:  # It may have been shown ever since the feed stopped.
+                signals[row, -2] = _age_signal(gaps[row], half_lives)
+            row += 1
+        if event == len(keys):
+            return n_values, event, row
+        slot = slot_of(slots, known_keys, keys[event])
+        if slots[slot] == UNKNOWN_ID:
+            if n_values + 1 == len(known_keys):
+                return n_values, event, row
+            n_values += 1
+            slots[slot] = n_values
+            known_keys[n_values] = keys[event]
+        _add(tallies[slots[slot]], half_lives, times[event], clicks[event], others[event])
+        _add(tallies[_OVERALL], half_lives, times[event], clicks[event], others[event])
+        event += 1
+
+
+@kernel(nogil=True, inline="always")
+def _add(tally: Array, half_lives: Array, time: float, clicks: float, others: float) -> None:
+    """The sums are as of the value's last event: a later one decays them, and an earlier one is decayed."""
+    elapsed = time - tally[_LAST]
+    for place, half_life in enumerate(half_lives):
+        decay = np.exp2(-abs(elapsed) / half_life) if elapsed else 1.0
+        old_share, new_share = (decay, 1.0) if elapsed > 0 else (1.0, decay)
+        tally[_CLICKS + place] = old_share * tally[_CLICKS + place] + new_share * clicks
+        tally[_OTHERS + place] = old_share * tally[_OTHERS + place] + new_share * others
+    tally[_FIRST] = min(tally[_FIRST], time)
+    tally[_LAST] = max(tally[_LAST], time)
+
+
+@kernel(nogil=True, inline="always")
+def _read(tally: Array, overall: Array, half_lives: Array, gap: float, signals: Array) -> None:
+    all_clicks = overall[_OTHERS - 1]
+    all_others = overall[_WIDTH - 1]
+    click_rate = (all_clicks + 0.5) / (all_clicks + all_others + 1)
+    since = overall[_LAST] - tally[_LAST]
+    for place, half_life in enumerate(half_lives):
+        decay = np.exp2(-since / half_life)
+        clicks = decay * tally[_CLICKS + place]
+        others = decay * tally[_OTHERS + place]
+        count = clicks + others
+        more_clicks = (clicks + _PRIOR_ROWS) / (count * click_rate + _PRIOR_ROWS)
+        more_others = (others + _PRIOR_ROWS) / (count * (1 - click_rate) + _PRIOR_ROWS)
+        signals[place] = np.log(1 + count) / 4
+        signals[N_HALF_LIVES + place] = np.log(more_clicks / more_others)
+    signals[-2] = _age_signal(overall[_LAST] - tally[_FIRST] + gap, half_lives)
+    signals[-1] = (1 + (since + gap) / half_lives[0]) ** -0.25
+
+
+@kernel(nogil=True, inline="always")
+def _age_signal(age: float, half_lives: Array) -> float:
+    """With no cap, the age of a lasting value would be the date, and serving would see only new ones."""
+    return np.log(1 + min(age, half_lives[-1] / 2) / half_lives[0]) / 4

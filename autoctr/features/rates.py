@@ -1,0 +1,212 @@
+"""Counts and click rates of values, as model inputs that never hold a row's own label."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from autoctr.jit import kernel
+from autoctr.rows import UNKNOWN_ID, Rows
+from autoctr.tasks.task import Array
+
+N_FOLDS = 10
+_N_PERIODS = 10_000
+_PRIOR_ROWS = 5.0
+"""A value's rate is pulled towards the overall rate as if by this many more rows."""
+
+
+def count_signal(counts: Array) -> Array:
+    return np.log1p(np.maximum(counts, 0)) / 4
+
+
+def count_of_signal(signals: Array) -> Array:
+    return np.expm1(4 * signals)
+
+
+def periods_of(times: Array) -> Array:
+    """Numbers short spans of time in their order. Equal times share one, and missing times come first."""
+    times = np.nan_to_num(times, nan=-np.inf)
+    starts = np.unique(times[:: max(1, len(times) // _N_PERIODS)])
+    return np.searchsorted(starts, times, side="right").astype(np.uint16)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The training rows' labels. A rate signal is a value's smoothed log-odds, less the overall log-odds."""
+
+    rows: Rows
+    seed: int
+    periods: Array | None = None
+    """Set where the split is by time. A row's rate is then from earlier periods, not from other folds."""
+    is_weighed: bool = False
+    """Whether the weights are part of the target: they hide missing labels, or carry an amount's size."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def targets(self) -> "list[Outcomes]":
+        """The outcomes of each target encoding. A binary label has one; amounts and classes have more."""
+        return [self] if self.rows.outputs.is_click else self._targets
+
+    @cached_property
+    def _targets(self) -> "list[Outcomes]":
+        views = self.rows.by_label
+        targets = []
+        for rows, before in zip(views, self.rows.outputs.steps_before, strict=True):
+            for labels, factors in rows.task.rate_targets(rows.labels):
+                # A step of a funnel counts the rows that reached the step before.
+                parts = [rows.weights, factors, None if before is None else views[before].labels]
+                given = [part for part in parts if part is not None]
+                weights = np.prod(given, axis=0, dtype=np.float32) if given else None
+                targets.append(
+                    replace(self, rows=Rows((), labels, weights, units=rows.units), is_weighed=True)
+                )
+        return targets
+
+    def rates(self, ids: Array, tallies: Array) -> tuple[Array, Array]:
+        """The signal of each id from all rows, and of each row from other units alone.
+
+        `ids` begin with the training rows'. `tallies` has each id's non-clicks and clicks from before
+        these rows, which are added to it.
+
+        If a value's clicks are fixed by design, as with one sampled negative for each positive, the other
+        rows hold fewer clicks exactly when this row has one. New rows have no such tie to training rows,
+        so where rates run backward both signals are zero.
+        """
+        by_id, by_row = self.unchecked_rates(ids[: len(self)], tallies)
+        weights = self.rows.weights if self.is_weighed else self.rows.impressions
+        if _comovement(by_row, self.rows.labels, np.ones(0) if weights is None else weights) <= 0:
+            by_id[:] = 0
+            by_row[:] = 0
+        return by_id, by_row
+
+    def unchecked_rates(self, ids: Array, tallies: Array) -> tuple[Array, Array]:
+        """As `rates`, from the training rows' ids alone, and whichever way the rates run."""
+        labels = self.rows.labels
+        if self.periods is None:
+            # A huge table gets single precision, which counts to 16 million rows of a value in a fold.
+            precision = np.float64 if len(tallies) < 1 << 20 else np.float32
+            by_fold = np.zeros((len(tallies), N_FOLDS, 2), precision)
+            by_row = _from_other_folds(ids, tallies, by_fold, labels, self._weights, self._folds)
+        else:
+            by_row = _from_earlier_periods(ids, tallies, labels, self._weights, self.periods, self._by_time)
+        return _signals(tallies), by_row
+
+    @cached_property
+    def own_impressions(self) -> Array | None:
+        """For weighted parts of counted rows: the impressions of the whole row that each is a part of."""
+        if self.rows.impressions is None or self.rows.units is None:
+            return None
+        return np.bincount(self.rows.units, self.rows.impressions)[self.rows.units]
+
+    @cached_property
+    def _weights(self) -> Array:
+        """Empty where each row counts once. The prior is worth five impressions, however rows are stored."""
+        if self.rows.weights is None:
+            return np.ones(0, np.float32)
+        if self.rows.impressions is None:
+            return self.rows.weights
+        return self.rows.weights * np.float32(self.rows.impressions.mean())
+
+    @cached_property
+    def _folds(self) -> Array:
+        random = np.random.default_rng([self.seed, N_FOLDS])
+        units = self.rows.units
+        if units is None:
+            return random.integers(N_FOLDS, size=len(self), dtype=np.int8)
+        return random.integers(N_FOLDS, size=units.max() + 1, dtype=np.int8)[units]
+
+    @cached_property
+    def _by_time(self) -> Array:
+        assert self.periods is not None
+        return np.argsort(self.periods, kind="stable").astype(np.uint32)
+
+
+@kernel(nogil=True)
+def _comovement(signals: Array, labels: Array, weights: Array) -> float:
+    """The weighted sum of label times centred signal, which has the sign of their covariance."""
+    total = 0.0
+    mean = 0.0
+    covariance = 0.0
+    for row, signal in enumerate(signals):
+        weight = weights[row] if len(weights) else 1.0
+        total += weight
+        mean += weight * signal
+    mean /= max(total, 1e-12)
+    for row, signal in enumerate(signals):
+        weight = weights[row] if len(weights) else 1.0
+        covariance += weight * (signal - mean) * labels[row]
+    return covariance
+
+
+@kernel(nogil=True)
+def _signal(others: float, clicks: float, overall: Array) -> float:
+    prior = (overall[1] + 0.5) / (overall[0] + overall[1] + 1)
+    return np.log((1 + clicks / (_PRIOR_ROWS * prior)) / (1 + others / (_PRIOR_ROWS * (1 - prior))))
+
+
+@kernel(nogil=True)
+def _signals(tallies: Array) -> Array:
+    overall = tallies.sum(axis=0)
+    signals = np.zeros(len(tallies), np.float32)
+    for value in range(UNKNOWN_ID + 1, len(tallies)):
+        signals[value] = _signal(tallies[value, 0], tallies[value, 1], overall)
+    return signals
+
+
+@kernel(nogil=True)
+def _from_other_folds(
+    ids: Array, tallies: Array, by_fold: Array, labels: Array, weights: Array, folds: Array
+) -> Array:
+    fold_totals = np.zeros((N_FOLDS, 2))
+    for row, value in enumerate(ids):
+        weight = weights[row] if len(weights) else 1.0
+        clicks = weight * labels[row]
+        by_fold[value, folds[row], 0] += weight - clicks
+        by_fold[value, folds[row], 1] += clicks
+        fold_totals[folds[row], 0] += weight - clicks
+        fold_totals[folds[row], 1] += clicks
+    rest = tallies.sum(axis=0) + fold_totals.sum(axis=0) - fold_totals
+
+    # Each fold's tally of non-clicks is then replaced by its signal, so that there is only one such table.
+    for value in range(len(tallies)):
+        own = by_fold[value]
+        tallies[value, 0] += own[:, 0].sum()
+        tallies[value, 1] += own[:, 1].sum()
+        for fold in range(N_FOLDS):
+            signal = 0.0
+            if value != UNKNOWN_ID and (len(weights) or own[fold, 0] + own[fold, 1] > 0):
+                signal = _signal(
+                    tallies[value, 0] - own[fold, 0], tallies[value, 1] - own[fold, 1], rest[fold]
+                )
+            own[fold, 0] = signal
+    by_row = np.empty(len(ids), np.float32)
+    for row, value in enumerate(ids):
+        by_row[row] = by_fold[value, folds[row], 0]
+    return by_row
+
+
+@kernel(nogil=True)
+def _from_earlier_periods(
+    ids: Array, tallies: Array, labels: Array, weights: Array, periods: Array, by_time: Array
+) -> Array:
+    by_row = np.zeros(len(ids), np.float32)
+    overall = tallies.sum(axis=0)
+    start = 0
+    while start < len(ids):
+        end = start
+        while end < len(ids) and periods[by_time[end]] == periods[by_time[start]]:
+            row = by_time[end]
+            end += 1
+            if ids[row] != UNKNOWN_ID:
+                by_row[row] = _signal(tallies[ids[row], 0], tallies[ids[row], 1], overall)
+        for row in by_time[start:end]:
+            weight = weights[row] if len(weights) else 1.0
+            clicks = weight * labels[row]
+            tallies[ids[row], 0] += weight - clicks
+            tallies[ids[row], 1] += clicks
+            overall[0] += weight - clicks
+            overall[1] += clicks
+        start = end
+    return by_row

@@ -1,0 +1,162 @@
+"""Which outcomes each row may know: those from a feedback delay before it, or those of training alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from autoctr.config import Config
+from autoctr.features.cadence import Cadence
+from autoctr.features.ledger import Ledger, newest_rows
+from autoctr.features.past import Events, Past, Schedule
+from autoctr.rows import N_HALF_LIVES, Rows
+from autoctr.schema import Column
+from autoctr.tasks.task import Array
+from autoctr.values.keys import scramble
+
+_SHORTEST_HALF_LIFE = 60
+_MIN_HALF_LIFE_RATIO = 16
+_N_PERIODS = (4, 30)
+_STALE_SHARE = 0.2
+_MAX_SHARE_MISSED = 0.8
+"""A stale row misses at most this share of the time since the log began, as a stale model knows much."""
+_SURE_SHARE_OF_STEP = 0.95
+
+
+class Timeline(Config):
+    column: Column
+    """The time of each event."""
+    half_lives: tuple[float, ...]
+    delay: float | None = None
+    """The seconds after which an outcome is known. Without a delay, the past is frozen."""
+    period: float
+    """A frozen past grows stale. So training rows see it frozen too, anew after each period."""
+    n_crosses: int
+    """This many of the first crosses have a past too."""
+    cadence: Cadence = Cadence()
+    max_gap: float = 0
+    """The longest gap in the feed that the model has trained for. A longer one reads as this."""
+
+    @classmethod
+    def fit(
+        cls, column: Column, train_times: Array, valid_times: Array, delay: float | None, n_crosses: int
+    ) -> Self:
+        times = np.sort(train_times[~np.isnan(train_times)])
+        cadence = Cadence.of(times)
+        start, end = times[cadence.in_step(times)][[0, -1]]
+        span = end - start
+        period = np.clip(
+            np.nanmax(valid_times, initial=end) - end, span / _N_PERIODS[1], span / _N_PERIODS[0]
+        )
+        shortest = max(delay or period / 2, _SHORTEST_HALF_LIFE)
+        half_lives = np.geomspace(shortest, max(span, _MIN_HALF_LIFE_RATIO * shortest), N_HALF_LIVES)
+        return cls(
+            column=column,
+            half_lives=half_lives.round().tolist(),
+            delay=delay,
+            period=period,
+            n_crosses=n_crosses,
+            cadence=cadence,
+        ).with_gaps()
+
+    def with_gaps(self) -> Self:
+        """The timeline on which a live model trains for gaps in its feed."""
+        return self.replace(max_gap=self.half_lives[-1] / 2) if self.delay else self
+
+    @property
+    def wait(self) -> float:
+        """How much earlier an outcome's time must be than a row's. A rounded time may hide most of a step."""
+        return (self.delay or 0) + _SURE_SHARE_OF_STEP * self.cadence.step
+
+    def gaps(self, times: Array, latest: Array | float) -> Array:
+        """How far the feed is behind at these times, given its latest outcome. With no time, it is not."""
+        return np.fmin(np.fmax(times - self.wait - latest, 0), self.max_gap)
+
+    def training(self, events: Events, units: Array | None = None) -> Schedule:
+        """The schedule of training rows. Given each row's unit, some units find that the feed has stopped."""
+        times = events.times
+        taken = self._in_step(events)
+        if not self.delay:
+            end = times[taken].max(initial=0)
+            starts = end - self.period * (1 + (end - times) // self.period)
+            return self._schedule(times, taken, np.nextafter(np.minimum(starts, times), -np.inf))
+        known_until = times - self.wait
+        if units is not None and self.max_gap:
+            draws = scramble(units.astype(np.uint64) + np.uint64(1)) / (_STALE_SHARE * 2.0**64)
+            stale = np.flatnonzero(draws < 1)
+            # Minutes, hours and days are equally likely, and some gaps are beyond the longest that is read.
+            lags = self.half_lives[0] * (2 * self.max_gap / self.half_lives[0]) ** draws[stale]
+            elapsed = np.maximum(times[stale] - times[taken[0]], 0)
+            known_until[stale] -= np.minimum(lags, _MAX_SHARE_MISSED * elapsed)
+        return self._schedule(times, taken, known_until)
+
+    def serving(self, events: Events, latest: float) -> Schedule:
+        """The schedule of later rows. With a delay, the past takes in those that are not older than it is."""
+        taken = self._in_step(events)
+        taken = taken[events.times[taken] >= latest] if self.delay else taken[:0]
+        return self._schedule(events.times, taken, events.times - self.wait, latest)
+
+    def _in_step(self, events: Events) -> Array:
+        """The rows from the earliest on. One mistyped year would make all other outcomes look ancient."""
+        return events.order[self.cadence.in_step(events.times[events.order])]
+
+    def _schedule(self, times: Array, taken: Array, known_until: Array, latest: float = -np.inf) -> Schedule:
+        outcome_times = np.append(latest, times[taken])
+        n_known = np.searchsorted(outcome_times[1:], known_until, side="right")
+        n_known[np.isnan(times)] = 0
+        index_type = np.min_scalar_type(len(times))  # A schedule lasts while all fields are fitted.
+        asked = np.argsort(n_known, kind="stable").astype(index_type)
+        gaps = self.gaps(times, outcome_times[n_known]).astype(np.float32)
+        return Schedule(taken, asked, n_known[asked].astype(index_type), gaps[asked])
+
+
+@dataclass(frozen=True)
+class TimedParts:
+    """The events of the training rows, and of each held-out part after them."""
+
+    timeline: Timeline
+    parts: Sequence[Events]
+    schedules: Sequence[Schedule]
+
+    @classmethod
+    def of(cls, timeline: Timeline, times: Array, rows: Rows, sizes: Sequence[int]) -> Self:
+        shown = rows.impressions if rows.all_labels is None else ~np.isnan(rows.all_labels[:, 0])
+        events = Events.of(times, rows.labels, shown)
+        train, *held_out = (events[start:end] for start, end in pairwise(np.cumsum([0, *sizes])))
+        units = np.arange(len(train)) if rows.units is None else rows.units[: len(train)]
+        schedules = [timeline.training(train, units)]
+        latest = train.times[schedules[0].taken].max(initial=-np.inf)
+        for part in held_out:
+            schedules.append(timeline.serving(part, latest))
+            latest = part.times[schedules[-1].taken].max(initial=latest)
+        return cls(timeline, [train, *held_out], schedules)
+
+    def fit(self, keys: Array, earlier: Past | None = None) -> tuple[Past, Array]:
+        """The past at the end of training, and every row's signals."""
+        split_keys = np.split(keys, np.cumsum([len(part) for part in self.parts[:-1]]))
+        train, *held_out = zip(split_keys, self.parts, self.schedules, strict=True)
+        # An earlier past that reaches into these rows may hold their own outcomes.
+        goes_on = earlier is not None and earlier.latest <= self.span[0]
+        past = earlier.copy() if earlier is not None and goes_on else Past(self.timeline.half_lives)
+        signals = [past.replay(*train)]
+        served = past.copy()
+        return past, np.concatenate([*signals, *(served.replay(*part) for part in held_out)])
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The times of the first and the last outcome of training."""
+        first, last = self.parts[0].times[self.schedules[0].taken[[0, -1]]]
+        return first, last
+
+    @cached_property
+    def newest(self) -> Array:
+        """The training rows that the ledger lists."""
+        taken = self.schedules[0].taken
+        return taken[newest_rows(self.parts[0].times[taken])]
+
+    def ledger(self, keys: Sequence[Array]) -> Ledger:
+        """`keys` has those of the `newest` rows, for each followed field that is no cross."""
+        return Ledger.of_training(self.parts[0].times[self.newest], keys)

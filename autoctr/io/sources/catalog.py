@@ -1,0 +1,111 @@
+"""Public data sets that are known by name, and the layouts by which their files are recognised."""
+
+from dataclasses import dataclass
+
+import pyarrow.compute as pc
+
+from autoctr.io.readers.table import Table
+from autoctr.schema import Column, Role, Schema, name_key
+from autoctr.values.text import to_text
+
+
+@dataclass(frozen=True)
+class KnownSet:
+    """A public data set: where to download it, its files' checksums, and its columns."""
+
+    archive: str
+    """The BARS preparation that is downloaded."""
+    md5_sums: dict[str, str]
+    schema: Schema
+
+    @property
+    def url(self) -> str:
+        return f"https://huggingface.co/datasets/reczoo/{self.archive}/resolve/main/{self.archive}.zip"
+
+
+def _columns(role: Role, names: str | list[str]) -> tuple[Column, ...]:
+    names = names.split() if isinstance(names, str) else names
+    return tuple(Column(name=name, role=role, reason="known layout") for name in names)
+
+
+def _sums(train: str, valid: str, test: str) -> dict[str, str]:
+    return {"train.csv": train, "valid.csv": valid, "test.csv": test}
+
+
+_AVAZU = (
+    Column(name="id", role="id", reason="known layout"),
+    *_columns("label", "click"),
+    Column(name="hour", role="time", time_format="%y%m%d%H", reason="known layout"),
+    *_columns("category", "C1 banner_pos site_id site_domain site_category app_id app_domain app_category"),
+    *_columns("category", "device_id device_ip device_model device_type device_conn_type"),
+    *_columns("category", [f"C{number}" for number in range(14, 22)]),
+)
+_CRITEO = (
+    *_columns("label", "Label"),
+    *_columns("number", [f"I{number}" for number in range(1, 14)]),
+    *_columns("category", [f"C{number}" for number in range(1, 27)]),
+)
+_FRAPPE = (
+    *_columns("label", "label"),
+    *_columns("category", "user item daytime weekday isweekend homework cost weather country city"),
+)
+_MOVIELENS_TAG = (*_columns("label", "label"), *_columns("category", "user_id item_id tag_id"))
+
+KNOWN_SETS = {
+    "avazu": KnownSet(
+        "Avazu_x4",
+        _sums(
+            "de3a27264cdabf66adf09df82328ccaa",
+            "33232931d84d6452d3f956e936cab2c9",
+            "3ebb774a9ca74d05919b84a3d402986d",
+        ),
+        Schema(columns=_AVAZU),
+    ),
+    "criteo": KnownSet(
+        "Criteo_x4",
+        _sums(
+            "4a53bb7cbc0e4ee25f9d6a73ed824b1a",
+            "fba5428b22895016e790e2dec623cb56",
+            "cfc37da0d75c4d2d8778e76997df2976",
+        ),
+        Schema(columns=_CRITEO),
+    ),
+    "frappe": KnownSet(
+        "Frappe_x1",
+        _sums(
+            "ba7306e6c4fc19dd2cd84f2f0596d158",
+            "88d51bf2173505436d3a8f78f2a59da8",
+            "3470f6d32713dc5f7715f198ca7c612a",
+        ),
+        Schema(columns=_FRAPPE),
+    ),
+    "movielens-tag": KnownSet(
+        "MovielensLatest_x1",
+        _sums(
+            "efc8bceeaa0e895d566470fc99f3f271",
+            "e1930223a5026e910ed5a48687de8af1",
+            "54e8c6baff2e059fe067fb9b69e692d0",
+        ),
+        Schema(columns=_MOVIELENS_TAG),
+    ),
+}
+
+
+def known_schema(table: Table) -> Schema | None:
+    """The schema of the known set whose layout the table has, if any."""
+    if not table.has_header:
+        return KNOWN_SETS["criteo"].schema if _is_raw_criteo(table) else None
+    names = {name_key(name) for name in table.names}
+    schemas = (known.schema for known in KNOWN_SETS.values())
+    return next((s for s in schemas if names == {name_key(column.name) for column in s.columns}), None)
+
+
+def _is_raw_criteo(table: Table) -> bool:
+    """Criteo's own files have no header: a label, 13 integers, and 26 ids of eight hex digits."""
+    if len(table.names) != len(_CRITEO):
+        return False
+    patterns = [r"^\s*-?\d*(\.0+)?\s*$"] * 14 + [r"^\s*([0-9a-fA-F]{8})?\s*$"] * 26
+    return all(
+        pc.all(pc.match_substring_regex(to_text(cells), pattern), min_count=0).as_py()
+        for cells, pattern in zip(table.head(100).columns, patterns, strict=True)
+    )

@@ -1,0 +1,145 @@
+"""Turns what a user names as DATA into training, validation and test tables."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from autoctr.errors import InputError, suggest
+from autoctr.io.readers.formats import open_parts, open_table
+from autoctr.io.readers.frames import Frame, as_table
+from autoctr.io.readers.side_table import SideTable
+from autoctr.io.readers.table import PLAIN, Table
+from autoctr.io.sources.archives import unpacked
+from autoctr.io.sources.catalog import KNOWN_SETS
+from autoctr.io.sources.download import download
+from autoctr.io.sources.generators import write_demo
+from autoctr.io.sources.remote import local_copy
+from autoctr.schema import ParseOptions
+from autoctr.storage import Store
+
+DEMO = "demo"
+_SPLIT_NAMES = {"train": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test": "test(ing)?"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """The tables that a search reads."""
+
+    splits: dict[str, Table]
+    """`train`, and `valid` and `test` where they are given."""
+    needs_test_split: bool
+    note: str = ""
+    sides: tuple[SideTable, ...] = ()
+    """The side tables that are joined to each split."""
+
+    @property
+    def digests(self) -> dict[str, str]:
+        sides = {f"side table {n}": side.source for n, side in enumerate(self.sides, start=1) if side.source}
+        return {name: table.digest for name, table in (self.splits | sides).items()}
+
+
+def data_name(data: str) -> str:
+    """A search's default name: `clicks` for logs/clicks.csv.gz, and `logs` for logs/*.csv."""
+    if is_known_name(data):
+        return data.lower()
+    path = Path(data).expanduser().absolute()
+    parts = (re.split(r"[.*?\[]", part)[0].strip("-_ ") for part in reversed(path.parts[1:]))
+    return re.sub(r"[^\w.-]+", "-", next(filter(None, parts), "search"))
+
+
+def is_known_name(data: str) -> bool:
+    """A file, or a folder with training rows, comes before a known set of the same name."""
+    is_users_own = Path(data).is_file() or bool(_split_files(Path(data), "train"))
+    return data.lower() in (DEMO, *KNOWN_SETS) and not is_users_own
+
+
+def lasting_name(data: str) -> str:
+    """The name that finds the same data again from any working directory."""
+    if is_known_name(data):
+        return data.lower()
+    return data if "://" in data else str(Path(data).expanduser().absolute())
+
+
+def local_path(place: str | Path, own_folder: Path) -> Path:
+    """Where readers find the place: S3 objects are copied below `own_folder`, and archives unpacked."""
+    path = local_copy(str(place), own_folder / "s3") if "://" in str(place) else Path(place).expanduser()
+    return unpacked(path, own_folder / "zip")
+
+
+def find_source(
+    data: str,
+    own_folder: Path,
+    parse_options: ParseOptions = PLAIN,
+    progress_bar: Any = False,
+    *,
+    may_download: bool = True,
+) -> Source:
+    """Opens DATA. `own_folder` takes generated data, and downloads unless `AUTOCTR_DATA` is set."""
+    note = ""
+    if not is_known_name(data):
+        path = local_path(data, own_folder)
+    elif data.lower() == DEMO:
+        path = own_folder / DEMO
+        note = write_demo(path)
+    else:
+        path = Path(os.environ.get("AUTOCTR_DATA") or own_folder).expanduser() / data.lower()
+        if may_download and not any(path.glob("*")):
+            download(KNOWN_SETS[data.lower()], path, progress_bar)
+    if re.fullmatch(r"[\w-]+", data) and not is_known_name(data) and not path.exists():
+        raise InputError(
+            f"no such file, folder or known data set: {data}; {suggest(data, [DEMO, *KNOWN_SETS])}"
+        )
+    files = {split: paths for split in _SPLIT_NAMES if (paths := _split_files(path, split))}
+    if files and "train" not in files:
+        raise InputError(f"{path} holds {next(iter(files))} rows but no train.* file")
+    if not files:
+        return Source({"train": open_table(path, parse_options)}, needs_test_split=True)
+    splits = {
+        split: open_parts(str(path / split), paths, path, parse_options) for split, paths in files.items()
+    }
+    return Source(splits, needs_test_split=False, note=note)
+
+
+def store_frame(frame: Frame, folder: Path) -> Path:
+    """Keep a frame as a file named by its content, so that its search can be resumed like any other."""
+    content = _as_parquet(frame)
+    name = f"frame-{hashlib.sha256(content).hexdigest()[:8]}.parquet"
+    Store(folder).write(name, content)
+    return folder / name
+
+
+def store_frames(splits: Mapping[str, Frame], folder: Path) -> Path:
+    """Keep the frames of a given split as a folder that is named by their content."""
+    files = {f"{split}.parquet": _as_parquet(frame) for split, frame in splits.items()}
+    digests = " ".join(f"{name} {hashlib.sha256(content).hexdigest()}" for name, content in files.items())
+    own = folder / f"frames-{hashlib.sha256(digests.encode()).hexdigest()[:8]}"
+    for name, content in files.items():
+        Store(own).write(name, content)
+    return own
+
+
+def _as_parquet(frame: Frame) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    try:
+        pyarrow.parquet.write_table(as_table(frame).content, sink)
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(f"the frame cannot be kept as Parquet ({error}); leave that column out") from None
+    return sink.getvalue()
+
+
+def _split_files(folder: Path, split: str) -> list[Path]:
+    """Finds `train.csv`, a folder `train`, shards such as `train-001.pq`, or RecBole's `a.train.inter`."""
+    pattern = re.compile(rf"([^.]+\.)?({_SPLIT_NAMES[split]})([-_]\d[^.]*)?(\..*)?", re.IGNORECASE)
+    paths = sorted(path for path in folder.glob("*") if pattern.fullmatch(path.name))
+    if len(paths) > 1 and not all(re.search(r"\d", path.name.split(".")[0]) for path in paths):
+        raise InputError(
+            f"{folder} holds several {split} files: {', '.join(p.name for p in paths)}; keep one"
+        )
+    return paths

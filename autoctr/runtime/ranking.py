@@ -1,0 +1,79 @@
+"""Encodes one user's context once, beside many candidates."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from autoctr.errors import InputError
+from autoctr.features.encoder import Encoder
+from autoctr.io.readers.frames import Frame, as_table
+from autoctr.io.readers.joining import joined
+from autoctr.io.readers.parsing import column_positions, parse_table
+from autoctr.io.readers.side_table import SideTable
+from autoctr.io.readers.table import BATCH_ROWS, ArrowTable, Table
+from autoctr.rows import Rows
+from autoctr.schema import name_key
+from autoctr.values.cells import Values
+
+
+def encode_request(encoder: Encoder, context: Frame, candidates: Frame) -> Rows:
+    """A column that both have is the candidates'."""
+    if isinstance(context, pd.Series | Mapping) and not _has_only_columns(context):
+        context = [dict(context.items())]
+    one = _titled(context, "the context")
+    many = _titled(candidates, "the candidates")
+    n_rows = len(many.content)
+    if len(one.content) != 1:
+        raise InputError(f"the context must be one row, and not {len(one.content):,}")
+    if n_rows > BATCH_ROWS:
+        raise InputError(f"there are {n_rows:,} candidates, and the limit is {BATCH_ROWS:,}; use `predict`")
+    fields = encoder.encode_fields(_parsed(encoder, one, many), n_rows) if n_rows else ()
+    return Rows(fields, np.zeros(n_rows, np.uint8))
+
+
+def _has_only_columns(context: Mapping[str, object]) -> bool:
+    """Whether it is written as columns of one cell each, like `{"user": ["u1"]}`."""
+    return all(isinstance(cells, list) and len(cells) == 1 for _, cells in context.items())
+
+
+def _titled(frame: Frame, title: str) -> ArrowTable:
+    table = ArrowTable(as_table(frame).content.combine_chunks())
+    table.title = title
+    return table
+
+
+def _joined(encoder: Encoder, context: ArrowTable, candidates: ArrowTable) -> tuple[Table, Table]:
+    """The candidates and the context, each with its side tables.
+
+    A table whose row may differ between candidates goes to them, with what it needs of the context.
+    """
+    varying = set(map(name_key, candidates.names))
+    needed: set[str] = set()
+    of_candidates: list[SideTable] = []
+    for side in encoder.sides:
+        names = set(map(name_key, (*side.join.columns, *side.names)))
+        if names & varying:
+            of_candidates.append(side)
+            needed |= names
+            varying |= set(map(name_key, side.names))
+    one = joined(context, [side for side in encoder.sides if side not in of_candidates], encoder.schema)
+    needed -= set(map(name_key, candidates.names))
+    if shared := [name for name in one.names if name_key(name) in needed]:
+        repeated = one.head(1).select(shared).take(np.zeros(len(candidates.content), np.intp))
+        content = pa.table([*candidates.content.columns, *repeated.columns], [*candidates.names, *shared])
+        candidates = _titled(content, candidates.title)
+    return joined(candidates, of_candidates, encoder.schema), one
+
+
+def _parsed(encoder: Encoder, context: ArrowTable, candidates: ArrowTable) -> dict[str, Values]:
+    parsed: dict[str, Values] = {}
+    for table in _joined(encoder, context, candidates):
+        present = column_positions(table, encoder.schema)
+        columns = [own for own in encoder.columns if own.name in present and own.name not in parsed]
+        parsed |= next(parse_table(table, encoder.schema, columns))
+    for column in encoder.columns:
+        if column.name not in parsed:
+            raise InputError(f"neither the context nor the candidates have the column {column.name!r}")
+    return parsed

@@ -1,0 +1,167 @@
+"""A finished retrieval model: from users' events to their next items."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from autoctr.errors import InputError
+from autoctr.features.encoder import Encoder
+from autoctr.features.events import EventLog, cells_at
+from autoctr.io.readers.formats import open_rows
+from autoctr.io.readers.parsing import column_positions
+from autoctr.io.readers.table import Table
+from autoctr.models.feed import Feed
+from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, Found, NetworkFinder, fused, lists_of
+from autoctr.models.retrieval.tdm import Tdm
+from autoctr.models.retrieval.towers import ProductRetriever
+from autoctr.monitoring.drift import DriftWarning
+from autoctr.rows import HISTORY, Ragged, Rows
+from autoctr.runtime.model import Model, Part, RawRows, first_weight
+from autoctr.tasks.retrieval import TOP
+from autoctr.tasks.task import Array
+from autoctr.values.keys import MISSING_KEY
+
+MAX_K = 1000
+_USERS_AT_ONCE = 4096
+_MOSTLY_UNKNOWN = 0.5
+
+
+@dataclass(frozen=True)
+class Users:
+    """A table's users, in the order in which they first appear."""
+
+    names: pa.Array
+    rows: Rows
+    log: EventLog
+    of_row: Array
+    """Each of the table's rows' user, or -1."""
+
+
+class Recommender(Model):
+    """Lists each user's next items. Get one from `autoctr.load`.
+
+    `recommend`, `item_vectors` and `user_vectors` are public.
+    """
+
+    def __init__(self, encoder: Encoder, parts: Sequence[Part]) -> None:
+        super().__init__(encoder, parts)
+        assert encoder.catalogue is not None
+        assert encoder.schema.retrieval is not None
+        self.catalogue = encoder.catalogue
+        self.columns = encoder.schema.retrieval
+        self._finders = [part.predictor for part in parts if isinstance(part.predictor, Finder)]
+
+    def recommend(self, events: RawRows, k: int = TOP, *, keep_seen: bool | None = None) -> pd.DataFrame:
+        """Return `user`, `rank`, `item` and `score` for the `k` best items of each user in `events`.
+
+        A user's own items are left out, unless `keep_seen` is set here or was in the search.
+        A user with no known event gets the popular items, which have no score.
+        """
+        users = self.users(open_rows(events, self.encoder.schema), keep_seen)
+        return pa.Table.from_batches(list(self.batches(users, k))).to_pandas()
+
+    def item_vectors(self) -> pd.DataFrame:
+        """Each `item` with its `vector`, from the heaviest network. It scores by a user's vector."""
+        network = self._network()
+        vectors = network.item_vectors() if isinstance(network, Tdm) else network.all_keys()
+        return _vector_table("item", self.catalogue.names, vectors).to_pandas()
+
+    def user_vectors(self, events: RawRows) -> pd.DataFrame:
+        """Each `user` of `events` with a `vector`, by which to query an index of `item_vectors`."""
+        network = self._network()
+        if not isinstance(network, ProductRetriever):
+            raise InputError("TDM scores by no product of vectors, so it has none for users")
+        users = self.users(open_rows(events, self.encoder.schema))
+        with torch.no_grad():
+            parts = [
+                network.queries(network.user_vectors(own))
+                for own in Feed(users.rows, network.spec).in_order()
+            ]
+        return _vector_table("user", users.names, torch.cat([network.all_keys()[:0], *parts])).to_pandas()
+
+    @property
+    def has_vectors(self) -> bool:
+        return any(isinstance(finder, NetworkFinder) for finder in self._finders)
+
+    def users(self, table: Table, keep_seen: bool | None = None) -> Users:
+        log = EventLog.read(table, self.encoder.schema, needs_all=False)
+        placed = np.flatnonzero(log.users != MISSING_KEY)
+        of_row = np.full(len(log), -1)
+        of_row[placed], keys = pd.factorize(log.users[placed])
+        ids = self.catalogue.vocabulary.lookup(log.items)
+        events = np.flatnonzero(log.is_event & (ids > 0))
+        if len(events) < _MOSTLY_UNKNOWN * log.is_event.sum():
+            warnings.warn(
+                f"The model does not know the items of {1 - len(events) / log.is_event.sum():.0%} of the "
+                f"events. Check that {self.columns.item!r} is written as in training.",
+                DriftWarning,
+                stacklevel=3,
+            )
+        schema = self.encoder.schema
+        if schema.format > 2 and self.columns.order in column_positions(table, schema):
+            events = events[np.argsort(log[events].tie_breakers())]
+        events = events[np.lexsort([log.order[events], of_row[events]])]
+        histories = Ragged.from_lengths(np.bincount(of_row[events], minlength=len(keys)), ids[events])
+        keeps = self.columns.keep_seen if keep_seen is None else keep_seen
+        seen = histories.latest(slice(None), 0) if keeps else histories
+        firsts = placed[np.unique(of_row[placed], return_index=True)[1]]
+        names = cells_at(table, schema, self.columns.user, firsts)
+        return Users(
+            names, self.catalogue.rows(keys, np.zeros(len(keys), np.int32), histories, seen), log, of_row
+        )
+
+    def batches(self, users: Users, k: int) -> Iterator[pa.RecordBatch]:
+        """The lists, in at least one batch."""
+        for first, ids, scores in self.lists(users, k):
+            yield self.as_batch(users, first, ids, scores)
+
+    def lists(self, users: Users, k: int) -> Iterator[tuple[int, Array, Array]]:
+        """Some users at a time: the first one's number, and their ids and scores."""
+        if not (isinstance(k, int | np.integer) and 1 <= k <= MAX_K):
+            raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, and not {k!r}")
+        for first in range(0, max(1, len(users.rows)), _USERS_AT_ONCE):
+            yield first, *self.top(users.rows[first : first + _USERS_AT_ONCE], k)
+
+    def as_batch(self, users: Users, first: int, ids: Array, scores: Array) -> pa.RecordBatch:
+        owners, places = np.nonzero(ids)
+        return pa.record_batch(
+            {
+                "user": users.names.take(first + owners),
+                "rank": places + 1,
+                "item": self.catalogue.names.take(ids[owners, places] - 1),
+                "score": pa.array(scores[owners, places].astype(np.float64), from_pandas=True),
+            }
+        )
+
+    def top(self, rows: Rows, k: int) -> Found:
+        if not len(rows):
+            return np.zeros((0, k), np.int64), np.zeros((0, k))
+        if len(self._finders) == 1:
+            return self._finders[0].top(rows, k)
+        lists = [finder.top(rows, max(k, FUSED_PLACES))[0] for finder in self._finders]
+        ids, scores = fused(lists, [first_weight(part.weight) for part in self.parts], k)
+        scores[lists_of(rows, HISTORY).lengths == 0] = np.nan
+        return ids, scores
+
+    def logits(self, rows: Rows) -> Array:
+        return self.top(rows, TOP)[0]
+
+    def predict_table(self, table: Table, *, warns: bool = False) -> Array:
+        """The heaviest member's scores, by which a copy of the model is checked. Ranks would jump at ties."""
+        return np.nan_to_num(self._finders[0].top(self.users(table).rows, TOP)[1])
+
+    def _network(self) -> Tdm | ProductRetriever:
+        for finder in self._finders:
+            if isinstance(finder, NetworkFinder) and isinstance(finder.network, Tdm | ProductRetriever):
+                return finder.network
+        raise InputError("this model is a baseline, which has no vectors; take the single model")
+
+
+def _vector_table(title: str, names: pa.Array, vectors: torch.Tensor) -> pa.Table:
+    lists = pa.FixedSizeListArray.from_arrays(vectors.flatten().numpy(), vectors.shape[1])
+    return pa.table({title: names, "vector": lists})

@@ -1,0 +1,80 @@
+"""Scores the requests that a server receives."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from autoctr.errors import InputError
+from autoctr.io.readers.frames import Frame, as_table
+from autoctr.io.readers.table import ArrowTable
+from autoctr.monitoring.drift import MIN_ROWS
+from autoctr.runtime.concurrency import lock_for
+from autoctr.runtime.model import Model
+from autoctr.runtime.recommender import Recommender
+from autoctr.schema import name_key
+
+_POOLED_ROWS = 200
+
+
+class RequestScorer:
+    """Refuses a request that lacks a column, and watches for drift across small requests."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        schema = model.encoder.schema
+        self._keys = {name_key(column.name) for column in schema.columns}
+        read = [
+            *(column.name for column in schema.features),
+            *(c for join in schema.joins for c in join.columns),
+        ]
+        self._by_letters = {_letters(name): name for name in read}
+        self._pooled: list[dict[str, Any]] = []
+
+    def predict(self, request: Frame) -> Any:
+        if isinstance(self._model, Recommender):
+            return self._model.recommend(_without_scalar_arrays(request))
+        with lock_for(request):
+            table = self._table(request)
+            probabilities = self._model.predict_table(table, warns=True)
+            if len(probabilities) < MIN_ROWS:
+                self._pool(table)
+            return self._model.presented(probabilities)
+
+    def _table(self, request: Frame) -> ArrowTable:
+        table = as_table(_without_scalar_arrays(request))
+        table.title = "the request"
+        self._require_one_spelling(table)
+        return table
+
+    def _require_one_spelling(self, table: ArrowTable) -> None:
+        """Records that misspell a key would pass for rows with a missing value, beside those that do not."""
+        for name in table.names:
+            meant = self._by_letters.get(_letters(name))
+            if meant and name_key(name) not in self._keys:
+                raise InputError(f"the request has the unknown column {name!r}; did you mean {meant!r}?")
+
+    def _pool(self, table: ArrowTable) -> None:
+        """Check the rows of small requests together, since each alone is too little to judge by."""
+        self._pooled.extend(table.content.rename_columns(list(map(name_key, table.names))).to_pylist())
+        if len(self._pooled) >= _POOLED_ROWS:
+            records = list(self._pooled)
+            self._pooled.clear()
+            # Requests that are each valid may clash as one table, which must not fail the last of them.
+            with suppress(InputError):
+                list(self._model.encode_checked(self._table(records)))
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _without_scalar_arrays(value: Any) -> Any:
+    """MLflow wraps each value whose key the signature does not spell exactly in an array with no axes."""
+    if isinstance(value, np.ndarray) and not value.ndim:
+        return value.item()
+    if isinstance(value, dict):
+        return {name: _without_scalar_arrays(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_scalar_arrays, value))
+    return value

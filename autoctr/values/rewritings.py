@@ -1,0 +1,62 @@
+"""Finds out why values are unknown, by writing them in other ways and looking them up again."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from autoctr.values.text import to_text
+
+_CASE = "They are known in another letter case."
+_UNICODE = "They are known in another Unicode form; normalise them as in training (NFC or NFD)."
+_ENCODING = "They are known when read as UTF-8; check the text's encoding."
+_FLAGS = "They are known as flags of another form (true and false, or 1 and 0)."
+_LOST_ZEROS = "They are known with leading zeros; keep the column as text."
+_ADDED_ZEROS = "They are known without their leading zeros."
+_PREFIX = "They are known without what stands before their digits."
+
+_OTHER_FLAG = {"true": "1", "false": "0", "1": "true", "0": "false"}
+_MAX_PADDED_WIDTH = 14
+_BEFORE_DIGITS = re.compile(r"^[^\d-]\D*(?=\d+$)")
+
+
+class Cause(NamedTuple):
+    sentence: str
+    share: float
+    """The share of the unknown values that it explains."""
+
+
+def likeliest_rewriting(cells: pa.Array, count_unknown: Callable[[pa.StringArray], int]) -> Cause:
+    """Return the way of writing these cells under which most of their unknown values are known."""
+    texts = to_text(cells).drop_null().to_pylist()
+    n_unknown = count_unknown(pa.array(texts, pa.string()))
+    best = Cause("", 0.0)
+    for sentence, rewrite in _rewritings(texts):
+        rewritten = [rewrite(text) for text in texts]
+        if n_unknown and rewritten != texts:
+            share = 1 - count_unknown(pa.array(rewritten, pa.string())) / n_unknown
+            if share > best.share:
+                best = Cause(sentence, share)
+    return best
+
+
+def _rewritings(texts: list[str]) -> Iterator[tuple[str, Callable[[str], str]]]:
+    for change_case in (str.lower, str.upper, str.capitalize, str.title):
+        yield _CASE, change_case
+    if not all(text.isascii() for text in texts):
+        for form in ("NFC", "NFD", "NFKC"):
+            yield _UNICODE, partial(unicodedata.normalize, form)
+        yield _ENCODING, lambda text: text.encode("cp1252", "replace").decode(errors="replace")
+    yield _FLAGS, lambda text: _OTHER_FLAG.get(text.lower(), text)
+    yield _PREFIX, partial(_BEFORE_DIGITS.sub, "")
+    if all(text.isdecimal() for text in texts):
+        yield _ADDED_ZEROS, lambda text: text.lstrip("0") or "0"
+        for width in range(2, _MAX_PADDED_WIDTH + 1):
+            yield _LOST_ZEROS, partial(_padded, width)
+
+
+def _padded(width: int, text: str) -> str:
+    return text.zfill(width)

@@ -1,0 +1,106 @@
+"""Objects become a column for each key, whatever format holds them."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from autoctr.dataset.roles.options import Roles
+from autoctr.dataset.roles.roles import infer_schema
+from autoctr.errors import InputError
+from autoctr.io.readers.formats import open_table
+from autoctr.io.readers.frames import as_table
+from autoctr.io.readers.parsing import parse_table, with_fields
+from autoctr.schema import Column, Schema
+from tests.support import assert_same_rows, prepare_data
+
+random = np.random.default_rng(0)
+FLAT = pd.DataFrame(
+    {
+        "click": np.arange(300) % 2,
+        "device.kind": random.choice(["phone", "desk"], 300),
+        "params.campaign": random.choice(["spring", "brand", "promo"], 300),
+        "params.wait_msec": random.integers(1, 90_000, 300),
+        "items.id": [random.choice(list("abcdef"), random.integers(1, 4)).tolist() for _ in range(300)],
+    }
+)
+
+
+def events(params):
+    return [
+        {
+            "click": click,
+            "device": {"kind": kind},
+            "params": params(campaign, wait),
+            "items": [{"id": item} for item in items],
+        }
+        for click, kind, campaign, wait, items in zip(*(FLAT[name].tolist() for name in FLAT), strict=True)
+    ]
+
+
+GA4 = events(
+    lambda campaign, wait: [
+        {"key": "campaign", "value": {"string_value": campaign, "int_value": None}},
+        {"key": "wait_msec", "value": {"int_value": wait}},
+    ]
+)
+PAIRS = events(
+    lambda campaign, wait: [{"Name": "campaign", "Value": campaign}, {"Name": "wait_msec", "Value": wait}]
+)
+
+
+def as_json(path, rows):
+    path.write_text("\n".join(map(json.dumps, rows)))
+
+
+def with_map(path):
+    maps = [{"campaign": campaign, "wait_msec": str(wait)} for campaign, wait in FLAT.iloc[:, 2:4].values]
+    cells = pa.array(maps, pa.map_(pa.string(), pa.string()))
+    pq.write_table(pa.Table.from_pylist(GA4).set_column(2, "params", cells), path)
+
+
+WRITERS = {
+    "ga4.json": lambda path: as_json(path, GA4),
+    "pairs.json": lambda path: as_json(path, PAIRS),
+    "ga4.parquet": lambda path: pq.write_table(pa.Table.from_pylist(GA4), path),
+    "map.parquet": with_map,
+    "json.csv": lambda path: pd.DataFrame(GA4).map(json.dumps).to_csv(path, index=False),
+    "printed.csv": lambda path: pd.DataFrame(PAIRS).to_csv(path, index=False),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_flat_columns(name, tmp_path):
+    WRITERS[name](tmp_path / name)
+    prepared = prepare_data(tmp_path / name, tmp_path)
+    assert [column.name for column in prepared.encoder.schema.columns] == list(FLAT)
+    assert_same_rows(prepared.rows, prepare_data(FLAT, tmp_path).rows)
+    requests = (as_table(rows) for rows in (PAIRS, FLAT))
+    assert_same_rows(*(next(prepared.encoder.encode(table, labelled=True)) for table in requests))
+
+
+def test_a_key_may_first_come_late_and_be_absent_from_a_request(monkeypatch):
+    monkeypatch.setattr("autoctr.io.readers.vectors._SAMPLE_ROWS", 10)
+    table = as_table({"click": [0, 1] * 20, "extra": ['{"a": "x"}'] * 39 + ['{"b": {"emb": [0.5, 1.5]}}']})
+    schema = infer_schema(table, Roles())
+    assert [column.name for column in schema.features] == ["extra.a", "extra.b.emb.1", "extra.b.emb.2"]
+    rows = with_fields(as_table({"extra": ["{}", '{"b": {"emb": [2.5, 3.5]}}']}), schema).head(9)
+    assert (rows["extra.a"].null_count, rows["extra.b.emb.2"].to_pylist()) == (2, [None, 3.5])
+    with pytest.raises(InputError, match=r"no column 'extra\.a'"):
+        with_fields(as_table({"extra": ["plain"]}), schema).head(9)
+
+
+def test_a_model_that_read_objects_as_text_still_does(tmp_path):
+    as_json(tmp_path / "log.json", GA4[:1])
+    whole = Column(name="params", role="list", separator="^")
+    [batch] = parse_table(open_table(tmp_path / "log.json"), Schema(format=2, columns=[whole]), [whole])
+    assert batch["params"].lengths.tolist() == [2]
+
+
+def test_a_list_that_is_longer_than_the_first_ones_loses_its_end():
+    schema = infer_schema(as_table({"click": [0, 1], "prices": [[0.5], [1.5, 2.5]]}), Roles())
+    rows = with_fields(as_table({"prices": [[0.5], [1.5, 2.5, 3.5]]}), schema).head(9)
+    assert rows["prices.2"].to_pylist() == [None, 2.5]

@@ -1,0 +1,146 @@
+"""A guess never refuses a file: bounds are numbers, and other text among numbers or times is missing."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoctr.api.observer import Observer
+from autoctr.api.reading import DataOptions, read_data
+from autoctr.dataset.roles.options import Roles
+from autoctr.dataset.roles.roles import infer_schema
+from autoctr.errors import InputError
+from autoctr.io.readers.frames import as_table
+from autoctr.io.readers.joining import joined
+from autoctr.io.readers.parsing import parse_table
+from autoctr.schema import Column, Schema
+from autoctr.values.numbers import to_model_numbers
+from tests.support import prepare_data, write_splits
+
+N = 600
+NUMBER = Column(name="x", role="number")
+random = np.random.default_rng(0)
+SHARES = pd.Series(random.uniform(0, 100, N).round(2))
+COUNTS = pd.Series(random.integers(5, size=N)).astype(str)
+DAYS = pd.Series(pd.date_range("2024-01-01", periods=N, freq="h").astype(str))
+
+
+def log(**columns):
+    return pd.DataFrame({"click": np.arange(N) % 2, "site": random.choice(["a", "b"], N)} | columns)
+
+
+def read(frame, schema, name):
+    [batch] = parse_table(as_table(frame), schema, [schema.named(name)])
+    return batch[name]
+
+
+def with_cell(cells, cell, every):
+    return cells.astype(str).where(cells.index % every != 7 % every, cell)
+
+
+def test_a_bound_keeps_its_place_in_the_order():
+    cells = ["<10", "10", "<= 10", "10+", "≥10", "> 10%", "$1,000.5+", "unknown"]
+    values = to_model_numbers(pa.array(cells), NUMBER)
+    np.testing.assert_allclose(values, [*[10] * 6, 1000.5, np.nan], rtol=1e-6)
+    assert values[0] < values[1] == values[2] == values[3] == values[4] < values[5]
+
+
+def test_currencies_and_thousands():
+    cells = pa.array(["CHF 12.5", "12,5 zł", "R$12.50", "₹12.5", "\uff11\uff12.\uff15", "1.25K", "12 oz"])
+    np.testing.assert_equal(to_model_numbers(cells, NUMBER), [*[12.5] * 5, 1250, np.nan])
+
+
+@given(st.lists(st.integers(-(10**6), 10**6), min_size=1), st.text("ab+<>-.%1 ", max_size=5))
+def test_no_text_changes_or_refuses_the_numbers_beside_it(numbers, text):
+    assert to_model_numbers(pa.array([text, *map(str, numbers)]), NUMBER)[1:].tolist() == numbers
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "cell", "every", "role", "value"),
+    [
+        ("kids_count", COUNTS, "5+", 12, "number", 5),
+        ("kids_count", COUNTS, "unknown", 20, "number", np.nan),
+        ("x", SHARES.map("{}%".format), "< 10%", 3, "number", 10),
+        ("x", SHARES, r"\\N", 3, "number", np.nan),
+        ("x", SHARES, "free", 2, "number", np.nan),
+        ("x", SHARES.map("{} USD".format), "5 USD", 3, "number", 5),
+        ("x", SHARES, "3-5", N, "number", np.nan),
+        ("x", DAYS, "never", 3, "time", np.nan),
+        ("x", DAYS, "2024-02-30 10:00", N, "time", np.nan),
+    ],
+)
+def test_an_odd_cell_reads_the_same_in_training_and_alone(name, cells, cell, every, role, value):
+    frame = log(**{name: with_cell(cells, cell, every)})
+    schema = infer_schema(as_table(frame), Roles())
+    assert schema.named(name).role == role
+    np.testing.assert_allclose([read(frame, schema, name)[7], *read(frame[7:8], schema, name)], value, 1e-6)
+
+
+@pytest.mark.parametrize("part", ["train", "valid", "test"])
+def test_odd_cells_that_the_guess_never_saw(part, tmp_path, monkeypatch):
+    monkeypatch.setattr("autoctr.dataset.roles.sampling.SAMPLE_ROWS", 100)
+    frames = {
+        name: log(price=(SHARES + year).astype(str), seen=DAYS.str.replace("2024", str(year)))
+        for year, name in enumerate(("train", "valid", "test"), start=2024)
+    }
+    frames[part].loc[N - 2 :, ["price", "seen"]] = [["5+", "soon"], ["ask", "31"]]
+    prepared = prepare_data(write_splits(tmp_path / "log", **frames), tmp_path)
+    assert len(prepared.rows) == 3 * N
+    assert [prepared.encoder.schema.named(name).role for name in ("price", "seen")] == ["number", "time"]
+
+
+def test_odd_cells_of_a_side_table(tmp_path):
+    log(user=np.arange(N) % 50).to_csv(tmp_path / "log.csv", index=False)
+    users = pd.DataFrame({"user": range(52), "kids_count": [*COUNTS[:48], "5+", "unknown", "<10", "ask"]})
+    users.to_csv(tmp_path / "users.csv", index=False)
+    options = DataOptions(join=tmp_path / "users.csv")
+    reading = read_data(tmp_path / "log.csv", options, Observer())
+    kids = [reading.schema.named("kids_count")]
+    requests = [joined(as_table({"user": [user]}), reading.source.sides) for user in range(48, 52)]
+    values = [next(parse_table(table, reading.schema, kids))["kids_count"][0] for table in requests]
+    np.testing.assert_allclose(values, [5, np.nan, 10, np.nan], 1e-6)
+
+
+def test_a_schema_file_reads_what_the_guess_did():
+    frame = log(x=with_cell(SHARES, "free", 9))
+    written = Schema.read(infer_schema(as_table(frame), Roles()).model_dump(include={"columns"}))
+    assert np.isnan(read(frame, infer_schema(as_table(frame), Roles(given=written)), "x")[7])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["45-67-89", "20-31-52", "60-16-13"] * (N // 3),
+        ["S", "M", "L", "XL", "38", "40"] * (N // 6),
+    ],
+)
+def test_codes_stay_categories(cells):
+    assert infer_schema(as_table(log(x=cells)), Roles()).named("x").role == "category"
+
+
+@pytest.mark.parametrize("cells", [["1.2.10", "13.3.11", "2.14.12"], ["14.1", "14.10", "14.1.2"]])
+def test_versions_are_neither_dates_nor_fractions(cells):
+    column = infer_schema(as_table(log(app_version=cells * (N // 3))), Roles()).named("app_version")
+    assert (column.role, column.value_type) == ("category", None)
+
+
+def test_text_in_place_of_all_numbers_is_refused():
+    schema = infer_schema(as_table(log(x=SHARES)), Roles())
+    assert np.isnan(read([{"x": "unknown"}], schema, "x"))
+    for cells in (["dear"], [1.5, *SHARES.map("{} oz".format)]):
+        with pytest.raises(InputError, match=r"column 'x': .* is not a number.*--role x=category"):
+            read({"x": cells}, schema, "x")
+    with pytest.raises(InputError, match=r"column 'site': '.' is not a number"):
+        infer_schema(as_table(log()), Roles(others={"site": "number"}))
+
+
+@pytest.mark.parametrize("part", ["train", "test"])
+def test_a_number_that_turns_into_codes_is_a_category(part, tmp_path, monkeypatch):
+    monkeypatch.setattr("autoctr.dataset.roles.sampling.SAMPLE_ROWS", 100)
+    codes = pd.Series(random.zipf(1.3, N) % 9999).astype(str)
+    frames = {name: log(code_count=codes) for name in ("train", "valid", "test")}
+    frames[part].loc[100:, "code_count"] = "x" + codes[100:]
+    prepared = prepare_data(write_splits(tmp_path / "log", **frames), tmp_path)
+    assert prepared.encoder.schema.named("code_count").role == "category"
