@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from itertools import product
 
-from autoctr.config import Value
+from autoctr.config import Config, Value
 from autoctr.models.retrieval.neighbours import Neighbours
 from autoctr.rows import Dataset
 from autoctr.storage import Store
 from autoctr.training.loop import Training
-from autoctr.training.metrics import Metric, scores
+from autoctr.training.metrics import scores
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
 from autoctr.training.schedule import MIN_STEPS
@@ -19,12 +19,22 @@ from autoctr.tuning.workers import Workers
 
 BASELINE_FILES = "baseline"
 _PENALTIES = (0.3, 1, 3, 10, 30, 100)
-"""Each is divided by the number of rows, so that one list serves data of any size."""
 CO_OCCURRENCE = "co-occurrence"
 POPULARITY = "popularity"
-_NEIGHBOUR_GRID = tuple(product((0.5, 0.75), (0.1, 0.3, 0.5)))
 _RATES = (0.015, 0.1)
-_LARGE_DATA_GRID = ((1, 0.05), (10, 0.05))
+
+
+class BaselineGrid(Config):
+    """The settings among which the baseline is tuned."""
+
+    penalties: tuple[float, ...] = (0.3, 1, 3, 10, 30, 100)
+    """Each is divided by the number of rows, so that one list serves data of any size."""
+    rates: tuple[float, ...] = (0.015, 0.1)
+    for_large_data: tuple[tuple[float, float], ...] = ((1, 0.05), (10, 0.05))
+    """The only penalties and rates that large data gets."""
+    decays: tuple[float, ...] = (0.5, 0.75)
+    dampings: tuple[float, ...] = (0.1, 0.3, 0.5)
+    """These two are of retrieval's co-occurrence."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +68,17 @@ def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
 
 
 def tune_baseline(
-    data: Dataset, shared: object, workers: Workers, trials: Store, run_options: RunOptions
+    data: Dataset,
+    shared: object,
+    workers: Workers,
+    trials: Store,
+    run_options: RunOptions,
+    grid: BaselineGrid | None = None,
 ) -> Baseline:
     """Fit a small grid and keep the best model. `shared` is the workers' handle to `data`."""
+    grid = grid or BaselineGrid(penalties=_PENALTIES, rates=_RATES)
     if data.train.items:
-        return _tune_neighbours(data, TrialFiles(trials, BASELINE_FILES), run_options.metric)
+        return tune_retrieval_baseline(data, shared, workers, trials, run_options, grid)
     n_rows = len(data.train)
     run_options = replace(run_options, min_steps=MIN_STEPS)  # It ships if there is no time for a trial.
     fits = [
@@ -71,7 +87,7 @@ def tune_baseline(
             run_options,
             TrialFiles(trials, f"grid/{penalty}-{rate}"),
         )
-        for penalty, rate in (_LARGE_DATA_GRID if is_large(data) else product(_PENALTIES, _RATES))
+        for penalty, rate in (grid.for_large_data if is_large(data) else product(grid.penalties, grid.rates))
     ]
     results = workers.map(_fit, shared, fits, trains=True)
     baseline = min(results, key=lambda result: result.valid.loss(run_options.metric))
@@ -81,16 +97,24 @@ def tune_baseline(
     return baseline.replace(was_cut_short=any(result.was_cut_short for result in results))
 
 
-def _tune_neighbours(data: Dataset, files: TrialFiles, metric: Metric) -> Baseline:
+def tune_retrieval_baseline(
+    data: Dataset,
+    shared: object,
+    workers: Workers,
+    trials: Store,
+    run_options: RunOptions,
+    grid: BaselineGrid,
+) -> Baseline:
     """Retrieval's baseline is the better of popularity and co-occurrence. The files hold the latter."""
+    metric = run_options.metric
     found = {}
-    for decay, damping in _NEIGHBOUR_GRID:
+    for decay, damping in product(grid.decays, grid.dampings):
         found[decay, damping] = scores(
             data.valid, Neighbours.fit(data.train, decay, damping).logits(data.valid)
         )
     decay, damping = min(found, key=lambda settings: found[settings].loss(metric))
     neighbours = Neighbours.fit(data.train, decay, damping)
-    files.save(neighbours, neighbours.logits(data.valid))
+    TrialFiles(trials, BASELINE_FILES).save(neighbours, neighbours.logits(data.valid))
     valid = {
         CO_OCCURRENCE: found[decay, damping],
         POPULARITY: scores(data.valid, Neighbours.popularity(data.train).logits(data.valid)),
