@@ -16,14 +16,13 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 from autoctr.features.fields import fields_of
-from autoctr.io.readers.parsing import parse_table
-from autoctr.io.sources.finding import Source
+from autoctr.io.sources.source import Source
 from autoctr.rows import Ragged
 from autoctr.schema import Schema
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.ranking import auc
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
+from autoctr.values.parsing import Values, parse_table
 from benchmarks.cache import ROOT
 from benchmarks.tables import source_and_schema
 from benchmarks.time_to_quality import Curve

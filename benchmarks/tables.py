@@ -9,8 +9,8 @@ from autoctr.dataset.folder import Prepared
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
-from autoctr.io.sources.finding import Source, find_source, store_frame
 from autoctr.io.sources.generators import GeneratedLog, pattern_log, planted_log
+from autoctr.io.sources.source import Source, find_source, store_frame
 from autoctr.schema import Schema
 from benchmarks.cache import OUT
 from benchmarks.derived_tables import DERIVED, derived_folder

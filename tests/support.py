@@ -14,13 +14,13 @@ from autoctr.cli.main import app
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
-from autoctr.io.readers.table import PLAIN
-from autoctr.io.sources.finding import find_source, store_frame
+from autoctr.io.sources.source import find_source, store_frame
 from autoctr.tasks.binary import BINARY
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest, Problem
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.values.table import PLAIN
 
 QUICK_SPACE = """
 parameters:

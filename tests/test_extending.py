@@ -4,8 +4,8 @@ import optuna
 import pyarrow as pa
 import pytest
 
+from autoctr.io.readers.files import READERS, FileTable
 from autoctr.io.readers.formats import open_table
-from autoctr.io.readers.table import READERS, FileTable
 from autoctr.tuning.interactions.proposers import PROPOSERS, Proposer
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.samplers import SAMPLERS, Sampler

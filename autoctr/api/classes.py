@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from autoctr.dataset.roles.label_kinds import with_classes
 from autoctr.errors import InputError
-from autoctr.io.readers.parsing import column_positions, with_fields
-from autoctr.io.readers.table import Table
 from autoctr.schema import Column, Schema
 from autoctr.tasks.classes import MAX_CLASSES, Classes
 from autoctr.tasks.task import Array
 from autoctr.values.labels import label_words
+from autoctr.values.parsing import column_positions, with_fields
+from autoctr.values.table import Table
 
 _NO_CHANCE = 1e-6
 

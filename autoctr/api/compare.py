@@ -15,8 +15,6 @@ from autoctr.api.load import ModelName
 from autoctr.api.reading import opened_for, parse_options_of
 from autoctr.api.scoring import Scored, n_impressions, times_in
 from autoctr.errors import InputError, suggest
-from autoctr.io.readers.parsing import column_names, locating_errors, with_notation
-from autoctr.io.readers.table import Table
 from autoctr.rows import Rows
 from autoctr.runtime.folder import load_model
 from autoctr.runtime.model import Model, RawRows
@@ -26,8 +24,10 @@ from autoctr.tasks.classes import Classes
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, require_measurable
 from autoctr.tuning.record.comparison import Contender, HeadToHead
+from autoctr.values.cells import CellError
 from autoctr.values.numbers import to_numbers
-from autoctr.values.text import CellError
+from autoctr.values.parsing import column_names, locating_errors, with_notation
+from autoctr.values.table import Table
 
 _SMALLEST_PROBABILITY = 1e-15
 

@@ -15,9 +15,9 @@ from autoctr.api.load import load
 from autoctr.api.reading import Settings
 from autoctr.api.search import search
 from autoctr.errors import InputError
-from autoctr.io.readers.frames import ArrowStream, as_table
-from autoctr.io.sources.finding import store_frames
+from autoctr.io.sources.source import store_frames
 from autoctr.tasks.task import Array
+from autoctr.values.table import ArrowStream, as_table
 
 _LABEL = "(label)"
 _WEIGHT = "(weight)"

@@ -18,7 +18,6 @@ from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.split.clock import describe_time
 from autoctr.errors import InputError
 from autoctr.features.feedback import require_live
-from autoctr.io.readers.table import Table
 from autoctr.monitoring.drift import DriftWarning
 from autoctr.monitoring.staleness import StaleWarning
 from autoctr.reporting.frames import drift_frame
@@ -27,6 +26,7 @@ from autoctr.rows import Rows
 from autoctr.runtime.model import Model, RawRows
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import FinalScores, final_scores, first_label, loss
+from autoctr.values.table import Table
 
 
 class Segment(Config):

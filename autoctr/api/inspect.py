@@ -18,9 +18,9 @@ from autoctr.dataset.roles.profiles import ColumnProfile, profile_columns
 from autoctr.dataset.roles.sampling import RowSample
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
-from autoctr.io.readers.frames import Frame
 from autoctr.schema import Schema
 from autoctr.storage import staged
+from autoctr.values.table import Frame
 
 
 @dataclass(frozen=True, repr=False)

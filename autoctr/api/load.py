@@ -7,13 +7,12 @@ from autoctr.api.finding_models import model_folder
 from autoctr.api.home import data_folder
 from autoctr.features.newer_tables import with_newer_table
 from autoctr.io.readers.formats import open_table
-from autoctr.io.readers.frames import as_table, is_path
-from autoctr.io.readers.table import PLAIN
-from autoctr.io.sources.finding import local_path
 from autoctr.io.sources.side_tables import Joins, named_tables
+from autoctr.io.sources.source import local_path
 from autoctr.runtime.folder import load_model
 from autoctr.runtime.model import Model
 from autoctr.schema import ParseOptions
+from autoctr.values.table import PLAIN, as_table, is_path
 
 ModelName: TypeAlias = Model | str | PathLike[str]
 

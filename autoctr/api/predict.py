@@ -12,11 +12,11 @@ from autoctr.api.reading import opened_for
 from autoctr.errors import InputError
 from autoctr.io.prediction_files import output_format
 from autoctr.io.readers.compression import compressing
-from autoctr.io.readers.joining import describe_unmatched, unmatched_shares
 from autoctr.runtime.model import Model
 from autoctr.runtime.predictions import predictions
 from autoctr.schema import ParseOptions
 from autoctr.storage import staged
+from autoctr.values.joins import describe_unmatched, unmatched_shares
 
 
 def predict_file(

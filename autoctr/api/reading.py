@@ -14,11 +14,10 @@ from autoctr.durations import describe_duration, parse_duration
 from autoctr.errors import InputError, suggest
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows
-from autoctr.io.readers.frames import Frame, is_path
-from autoctr.io.readers.table import Table
-from autoctr.io.sources.finding import Source, find_source, local_path, store_frame, store_frames
 from autoctr.io.sources.side_tables import Joins, joins_of, with_joins
+from autoctr.io.sources.source import Source, find_source, local_path, store_frame, store_frames
 from autoctr.schema import ParseOptions, Retrieval, Schema, Split
+from autoctr.values.table import Frame, Table, is_path
 
 PathName = str | PathLike[str]
 Settings = PathName | Mapping[str, Any]

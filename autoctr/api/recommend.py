@@ -9,8 +9,7 @@ from autoctr.api.load import as_model
 from autoctr.api.predict import open_output, require_other_file
 from autoctr.api.reading import opened_for
 from autoctr.errors import InputError
-from autoctr.io.prediction_files import output_format
-from autoctr.io.readers.column_types import as_type
+from autoctr.io.prediction_files import as_type, output_format
 from autoctr.runtime.model import Model
 from autoctr.runtime.recommender import Recommender
 from autoctr.runtime.reranking import Reranker

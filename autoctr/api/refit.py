@@ -35,10 +35,8 @@ from autoctr.errors import InputError
 from autoctr.features.array_files import map_array
 from autoctr.features.encoder import Encoder
 from autoctr.host import leaving_host_alone
-from autoctr.io.readers.frames import Frame
-from autoctr.io.readers.table import Table
-from autoctr.io.sources.finding import Source, lasting_name
 from autoctr.io.sources.side_tables import Joins, named_tables, with_sides
+from autoctr.io.sources.source import Source, lasting_name
 from autoctr.monitoring.lineage import Lineage
 from autoctr.rows import Ragged, Rows
 from autoctr.runtime.folder import choices_in, load_model, write_models
@@ -55,6 +53,7 @@ from autoctr.tuning.finishing.refitting import refitted
 from autoctr.tuning.finishing.relearning import on_all_rows
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 from autoctr.tuning.record.refits import REFIT_FILE, Refit
+from autoctr.values.table import Frame, Table
 
 _MAX_SHARE_LEARNED_TWICE = 0.05
 _MAX_SHARE_OUTSIDE_FUNNEL = 0.01

@@ -15,15 +15,14 @@ from autoctr.errors import InputError
 from autoctr.features.encoder import Known
 from autoctr.features.feedback import replay
 from autoctr.features.outcomes import expand
-from autoctr.io.readers.parsing import column_positions, parse_table
-from autoctr.io.readers.table import Table
 from autoctr.monitoring.lineage import Overlap
 from autoctr.monitoring.stability import Stability
 from autoctr.rows import Ragged, Rows
 from autoctr.runtime.model import Model
 from autoctr.tasks.task import Array
-from autoctr.values.cells import parse_cells
 from autoctr.values.keys import MISSING_KEY
+from autoctr.values.parsing import column_positions, parse_cells, parse_table
+from autoctr.values.table import Table
 
 MIN_NEW_ROWS = 30
 """Fewer than this, among rows that a model has learned from, are no test of it."""

@@ -21,9 +21,8 @@ from autoctr.dataset.roles.options import BY_REQUEST
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
-from autoctr.io.readers.frames import Frame
-from autoctr.io.sources.finding import data_name, lasting_name
 from autoctr.io.sources.side_tables import Joins
+from autoctr.io.sources.source import data_name, lasting_name
 from autoctr.schema import Schema
 from autoctr.tracking.registry import checked_registry_name
 from autoctr.training.metrics import Metric, metric_for
@@ -33,6 +32,7 @@ from autoctr.tuning.record.manifest import Limits, Manifest, Problem
 from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.files import built_in_checksum
+from autoctr.values.table import Frame
 
 DEFAULT_BUDGET = 50
 

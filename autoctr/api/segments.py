@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from autoctr.dataset.roles.guessing import guess_column
 from autoctr.errors import InputError
-from autoctr.io.readers.parsing import column_names, parse_table, with_fields
-from autoctr.io.readers.table import Table
 from autoctr.schema import Schema, find_column, name_key
 from autoctr.tasks.task import Array
+from autoctr.values.cells import to_text
 from autoctr.values.keys import MISSING_KEY
-from autoctr.values.text import to_text
+from autoctr.values.parsing import column_names, parse_table, with_fields
+from autoctr.values.table import Table
 
 MAX_SEGMENTS = 30
 _MISSING = "(missing)"

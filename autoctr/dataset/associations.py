@@ -12,8 +12,8 @@ import pandas as pd
 from autoctr.jit import kernel
 from autoctr.rows import Ragged
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
 from autoctr.values.keys import scramble
+from autoctr.values.parsing import Values
 
 _N_BUCKETS = 8
 _N_PAIR_BUCKETS = 4

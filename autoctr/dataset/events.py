@@ -23,12 +23,12 @@ from autoctr.features.catalogue import Catalogue
 from autoctr.features.encoder import Encoder
 from autoctr.features.events import HISTORY_LENGTH, EventLog, cells_at, earlier_items, joined_cells
 from autoctr.features.vocabulary import Vocabulary
-from autoctr.io.sources.finding import Source
+from autoctr.io.sources.source import Source
 from autoctr.rows import MAX_LIST_LENGTH, Items
 from autoctr.schema import Retrieval, Schema, Split, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.cells import parse_cells
-from autoctr.values.text import to_text
+from autoctr.values.cells import to_text
+from autoctr.values.parsing import parse_cells
 
 _SAMPLE_EVENTS = 200_000
 _MIN_STEPS = 50

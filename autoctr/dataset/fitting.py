@@ -20,7 +20,7 @@ from autoctr.features.side_vectors import SideVectors
 from autoctr.features.vocabulary import Vocabulary
 from autoctr.rows import FieldRows, Ragged
 from autoctr.schema import Column
-from autoctr.values.cells import Values
+from autoctr.values.parsing import Values
 
 _FINER_ROWS = 200_000
 _FINER_ERRORS = 4

@@ -24,13 +24,13 @@ from autoctr.features.encoder import Encoder
 from autoctr.features.fields import Field, FieldEncoder
 from autoctr.features.rates import Outcomes
 from autoctr.features.timeline import TimedParts
-from autoctr.io.readers.table import ArrowTable
 from autoctr.rows import Dataset, FieldCounts, Ragged, Rows
 from autoctr.sampling import sample_of
 from autoctr.schema import Column
 from autoctr.storage import staged
 from autoctr.tasks.task import Array
 from autoctr.values.keys import cross_keys
+from autoctr.values.table import ArrowTable
 
 FACTS_FILE = "prepared.json"
 EXAMPLES_FILE = "examples.parquet"

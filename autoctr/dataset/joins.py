@@ -6,12 +6,10 @@ from collections.abc import Sequence
 
 from autoctr.dataset.log import PARTS
 from autoctr.errors import InputError
-from autoctr.io.readers.join_keys import quoted
-from autoctr.io.readers.joining import describe_unmatched, unmatched_shares
-from autoctr.io.readers.side_table import SideTable
-from autoctr.io.readers.table import Table
-from autoctr.io.readers.vectors import source_name
 from autoctr.schema import Join, Schema
+from autoctr.values.joins import SideTable, describe_unmatched, quoted, unmatched_shares
+from autoctr.values.nested import source_name
+from autoctr.values.table import Table
 
 
 def notes_on_joins(tables: dict[str, Table], sizes: Sequence[int]) -> list[str]:

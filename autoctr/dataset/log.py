@@ -14,11 +14,11 @@ from autoctr.dataset.split.clock import Clock
 from autoctr.dataset.spool import Spool
 from autoctr.errors import InputError
 from autoctr.features.outcomes import expand, label_arrays, parse_labelled
-from autoctr.io.readers.parsing import MisfitError, column_positions, with_fields
-from autoctr.io.readers.table import Table
 from autoctr.rows import Rows
 from autoctr.schema import Column, Role, Schema
 from autoctr.tasks.task import Array
+from autoctr.values.parsing import MisfitError, column_positions, with_fields
+from autoctr.values.table import Table
 
 PARTS = ("train", "valid", "test")
 _MAX_DROPPED_READ = 64

@@ -42,13 +42,13 @@ from autoctr.errors import InputError
 from autoctr.features.array_files import save_array
 from autoctr.features.encoder import Encoder
 from autoctr.features.rates import Outcomes, periods_of
-from autoctr.io.readers.parsing import column_positions
-from autoctr.io.readers.table import Table
-from autoctr.io.readers.vectors import source_name
-from autoctr.io.sources.finding import Source
+from autoctr.io.sources.source import Source
 from autoctr.schema import Schema
 from autoctr.storage import file_checksum, remove_drafts, staged
-from autoctr.values.text import to_text
+from autoctr.values.cells import to_text
+from autoctr.values.nested import source_name
+from autoctr.values.parsing import column_positions
+from autoctr.values.table import Table
 
 
 def input_digests(source: Source, schema: Schema) -> dict[str, str]:

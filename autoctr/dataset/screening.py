@@ -12,7 +12,7 @@ from autoctr.dataset.associations import Residuals, coarse_groups, column_score,
 from autoctr.rows import Rows
 from autoctr.schema import Column, Schema
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
+from autoctr.values.parsing import Values
 
 MAX_NARROW_COLUMNS = 64
 """A table with no more input columns than this keeps them all."""

@@ -8,8 +8,8 @@ import numpy as np
 from autoctr.rows import Ragged
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
 from autoctr.values.keys import scramble
+from autoctr.values.parsing import Values
 
 
 class Spool:

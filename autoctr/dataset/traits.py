@@ -6,13 +6,12 @@ import numpy as np
 
 from autoctr.features.fields import fields_of, with_buckets
 from autoctr.features.vocabulary import Vocabulary
-from autoctr.io.readers.parsing import with_notation
-from autoctr.io.readers.side_table import SideTable
 from autoctr.rows import Ragged
 from autoctr.schema import INPUT_ROLES, Schema
 from autoctr.tasks.task import Array
-from autoctr.values.cells import parse_cells
+from autoctr.values.joins import SideTable
 from autoctr.values.keys import MISSING_KEY, cross_keys
+from autoctr.values.parsing import parse_cells, with_notation
 
 _LIST_VALUES = 8
 _MIN_OWNERS = 2

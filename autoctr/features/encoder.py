@@ -22,16 +22,14 @@ from autoctr.features.outcomes import label_arrays, parse_labelled
 from autoctr.features.past import LOCK, Past
 from autoctr.features.timeline import Timeline
 from autoctr.features.vocabulary import Vocabulary
-from autoctr.io.readers.joining import joined
-from autoctr.io.readers.parsing import column_positions, parse_batches
-from autoctr.io.readers.side_table import SideTable
-from autoctr.io.readers.table import Table
 from autoctr.rows import FieldRows, Ragged, Rows
 from autoctr.schema import Column, Schema
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
+from autoctr.values.joins import SideTable, joined
 from autoctr.values.keys import cross_keys
+from autoctr.values.parsing import Values, column_positions, parse_batches
+from autoctr.values.table import Table
 
 FORMAT = 2
 BUILT_LENGTH = 64

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from autoctr.io.readers.parsing import column_positions, locating_errors, parse_batches, with_fields
-from autoctr.io.readers.table import Table
 from autoctr.rows import Ragged
 from autoctr.schema import Schema
 from autoctr.tasks.task import Array
-from autoctr.values.keys import MISSING_KEY, cross_keys
-from autoctr.values.rounded_ids import refuse_rounded_ids
-from autoctr.values.text import CellError, plain, to_text
+from autoctr.values.cells import CellError, plain, to_text
+from autoctr.values.keys import MISSING_KEY, cross_keys, refuse_rounded_ids
+from autoctr.values.parsing import column_positions, locating_errors, parse_batches, with_fields
+from autoctr.values.table import Table
 
 HISTORY_LENGTH = 64
 """A model reads at most this many of a user's latest events."""

@@ -14,11 +14,11 @@ from autoctr.features.ledger import fingerprints
 from autoctr.features.outcomes import parse_labelled
 from autoctr.features.past import LOCK, Events
 from autoctr.features.timeline import Timeline
-from autoctr.io.readers.parsing import column_positions
-from autoctr.io.readers.table import Table
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.keys import cross_keys
+from autoctr.values.parsing import column_positions
+from autoctr.values.table import Table
 
 _MAX_SECONDS_AHEAD = 7 * 86_400
 _DETAIL_ROLES = (("category", "group", "number", "time"), ("request", "position"))

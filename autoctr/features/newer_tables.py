@@ -7,16 +7,12 @@ import pyarrow as pa
 
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
-from autoctr.io.readers.join_keys import as_option, join_keys, quoted
-from autoctr.io.readers.joining import are_blank, typed
-from autoctr.io.readers.parsing import with_notation
-from autoctr.io.readers.side_table import SideTable, name_in, whole
-from autoctr.io.readers.table import Table, concatenated
 from autoctr.schema import Column, Join, Schema, name_key, split_at_commas
-from autoctr.values.cells import parse_cells
+from autoctr.values.cells import CellError, concatenated
+from autoctr.values.joins import SideTable, are_blank, as_option, join_keys, name_in, quoted, typed, whole
+from autoctr.values.parsing import describe_misfit, first_misfit, parse_cells, with_notation
 from autoctr.values.rewritings import likeliest_rewriting
-from autoctr.values.strays import describe_misfit, first_misfit
-from autoctr.values.text import CellError
+from autoctr.values.table import Table
 
 _N_EXAMINED_KEYS = 200
 _MOST = 0.5

@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from autoctr.io.readers.parsing import locating_errors, parse_batches
-from autoctr.io.readers.table import Table
 from autoctr.rows import Rows
 from autoctr.schema import Column, Schema
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
-from autoctr.values.text import CellError
+from autoctr.values.cells import CellError
+from autoctr.values.parsing import Values, locating_errors, parse_batches
+from autoctr.values.table import Table
 
 MAX_EXPANDED_ROWS = 300_000
 

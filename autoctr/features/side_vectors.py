@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 from autoctr.errors import InputError
 from autoctr.features.vocabulary import Vocabulary
 from autoctr.io.readers.formats import open_table
-from autoctr.io.readers.parsing import locating_errors
 from autoctr.schema import Column, Schema, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.cells import parse_cells
+from autoctr.values.cells import CellError, is_list, to_text, to_words
 from autoctr.values.numbers import to_numbers
-from autoctr.values.text import CellError, is_list, to_text, to_words
+from autoctr.values.parsing import locating_errors, parse_cells
 
 MAX_WIDTH = 4096
 _BATCH_NUMBERS = 1 << 22

@@ -8,17 +8,15 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from autoctr.io.readers.joining import describe_unmatched, unmatched_shares
-from autoctr.io.readers.parsing import column_positions
-from autoctr.io.readers.table import Table
 from autoctr.monitoring.shares import ColumnCounter, Counts, Shares
 from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged, Rows
 from autoctr.schema import Schema
-from autoctr.values.cells import parse_cells
-from autoctr.values.keys import MISSING_KEY
+from autoctr.values.cells import is_list
+from autoctr.values.joins import describe_unmatched, unmatched_shares
+from autoctr.values.keys import MISSING_KEY, are_rounded
+from autoctr.values.parsing import column_positions, parse_cells
 from autoctr.values.rewritings import likeliest_rewriting
-from autoctr.values.rounded_ids import are_rounded
-from autoctr.values.text import is_list
+from autoctr.values.table import Table
 
 _SMALL_RISE = 0.05
 """A share must rise by this much where the cause is proven."""

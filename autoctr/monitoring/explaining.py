@@ -6,12 +6,11 @@ import numpy as np
 
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
-from autoctr.io.readers.parsing import parse_table
-from autoctr.io.readers.table import Table
 from autoctr.monitoring.typical import N_TYPICAL_ROWS, TypicalRows
 from autoctr.rows import Ragged, Rows
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
+from autoctr.values.parsing import Values, parse_table
+from autoctr.values.table import Table
 
 BASE = "(base)"
 MAX_COLUMNS = 500

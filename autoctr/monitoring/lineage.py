@@ -13,11 +13,11 @@ from autoctr.config import Config
 from autoctr.dataset.extending import can_extend
 from autoctr.dataset.folder import Prepared
 from autoctr.features.encoder import Encoder
-from autoctr.io.readers.vectors import source_name
 from autoctr.monitoring.sketch import Sketch, limit_for, row_hashes
 from autoctr.rows import FieldRows, Rows
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
+from autoctr.values.nested import source_name
 
 NEGLIGIBLE_SHARE = 0.01
 

@@ -6,9 +6,8 @@ import pyarrow as pa
 from autoctr.dataset.split.clock import describe_time
 from autoctr.durations import describe_age
 from autoctr.features.encoder import Encoder
-from autoctr.io.readers.parsing import column_positions, with_notation
-from autoctr.io.readers.table import Table
-from autoctr.values.cells import parse_cells
+from autoctr.values.parsing import column_positions, parse_cells, with_notation
+from autoctr.values.table import Table
 
 
 class StaleWarning(UserWarning):

@@ -9,8 +9,8 @@ from autoctr.features.fields import FieldEncoder
 from autoctr.monitoring.shares import Shares, column_counters
 from autoctr.rows import N_HALF_LIVES, Ragged
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
 from autoctr.values.keys import MISSING_KEY
+from autoctr.values.parsing import Values
 
 N_TYPICAL_ROWS = 16
 _UNSEEN_KEY = ~np.uint64(0)

@@ -6,10 +6,9 @@ from string import ascii_uppercase
 import numpy as np
 import pyarrow as pa
 
-from autoctr.io.readers.sparse import sparse_pair
-from autoctr.io.readers.table import ArrowTable
-from autoctr.io.readers.vectors import source_name
 from autoctr.schema import Column, Schema
+from autoctr.values.nested import source_name, sparse_pair
+from autoctr.values.table import ArrowTable
 
 _ROWS = range(12)
 _FIRST_TIME = np.datetime64("2000-01-03T12:00:00")

@@ -16,7 +16,6 @@ from autoctr.config import Config, Value, check_format
 from autoctr.dataset.folder import EXAMPLES_FILE
 from autoctr.errors import AutoCTRError, InputError, suggest
 from autoctr.features.encoder import Encoder
-from autoctr.io.readers.table import ArrowTable
 from autoctr.models.predictor import Predictor
 from autoctr.monitoring.lineage import Lineage
 from autoctr.monitoring.shares import Shares
@@ -29,6 +28,7 @@ from autoctr.runtime.probes import PROBES_FILE, load_probes, probe_rows, probes_
 from autoctr.runtime.recommender import Recommender
 from autoctr.storage import file_checksum, staged
 from autoctr.tasks.task import Array, Calibration
+from autoctr.values.table import ArrowTable
 
 FORMAT = 3
 MODEL_FILE = "model.json"

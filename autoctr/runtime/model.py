@@ -18,8 +18,6 @@ from autoctr.features.encoder import NOTHING_KNOWN, Encoder, Known
 from autoctr.features.feedback import observe
 from autoctr.features.past import LOCK
 from autoctr.io.readers.formats import open_rows
-from autoctr.io.readers.frames import Frame, as_table
-from autoctr.io.readers.table import BATCH_ROWS, ArrowTable, Table
 from autoctr.models.predictor import Predictor
 from autoctr.monitoring.drift import DriftCheck, DriftWarning
 from autoctr.monitoring.explaining import Explainer
@@ -33,6 +31,7 @@ from autoctr.runtime.onnx_layout import onnx_inputs
 from autoctr.runtime.ranking import encode_request
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array, Calibration
+from autoctr.values.table import BATCH_ROWS, ArrowTable, Frame, Table, as_table
 
 RawRows: TypeAlias = Frame | str | PathLike[str]
 

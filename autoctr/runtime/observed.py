@@ -19,11 +19,11 @@ from autoctr.features.feedback import Intake, observe, timeline_of
 from autoctr.features.fields import Field, FieldEncoder
 from autoctr.features.ledger import Ledger
 from autoctr.features.past import Past
-from autoctr.io.readers.parsing import column_positions
-from autoctr.io.readers.table import Table
 from autoctr.rows import FieldTuple
 from autoctr.storage import Store
 from autoctr.tasks.task import Array
+from autoctr.values.parsing import column_positions
+from autoctr.values.table import Table
 
 OBSERVED_FILE = "observed.safetensors"
 LOCK_FILE = "observed.lock"

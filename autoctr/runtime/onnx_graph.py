@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from autoctr.errors import InputError
-from autoctr.io.readers.table import ArrowTable
 from autoctr.models.batch import Batch
 from autoctr.models.feed import shared_tensor
 from autoctr.runtime.model import Model
 from autoctr.runtime.onnx_layout import list_input_name, write_layout
 from autoctr.tasks.outputs import PROBABILITY
 from autoctr.tasks.task import Array
+from autoctr.values.table import ArrowTable
 
 GRAPH_FILE = "model.onnx"
 _OPSET = 18

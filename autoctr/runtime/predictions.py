@@ -11,12 +11,12 @@ from autoctr.dataset.split.clock import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder, Known
 from autoctr.features.feedback import Feedback, require_live
-from autoctr.io.readers.column_types import as_type, column_types
-from autoctr.io.readers.parsing import column_names, with_fields
-from autoctr.io.readers.table import Table
+from autoctr.io.prediction_files import as_type, column_types
 from autoctr.runtime.model import Model
 from autoctr.schema import find_column, split_at_commas
 from autoctr.tasks.task import Array
+from autoctr.values.parsing import column_names, with_fields
+from autoctr.values.table import Table
 
 Item = TypeVar("Item")
 _MAX_SHARE_OF_LATE_ROWS = 0.01

@@ -10,7 +10,7 @@ from autoctr.features.encoder import Encoder
 from autoctr.monitoring.typical import typical_values
 from autoctr.rows import Ragged, Rows
 from autoctr.runtime.model import Model
-from autoctr.values.cells import Values
+from autoctr.values.parsing import Values
 
 PROBES_FILE = "probes.safetensors"
 _N_PROBES = 100

@@ -8,14 +8,11 @@ import pyarrow as pa
 
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
-from autoctr.io.readers.frames import Frame, as_table
-from autoctr.io.readers.joining import joined
-from autoctr.io.readers.parsing import column_positions, parse_table
-from autoctr.io.readers.side_table import SideTable
-from autoctr.io.readers.table import BATCH_ROWS, ArrowTable, Table
 from autoctr.rows import Rows
 from autoctr.schema import name_key
-from autoctr.values.cells import Values
+from autoctr.values.joins import SideTable, joined
+from autoctr.values.parsing import Values, column_positions, parse_table
+from autoctr.values.table import BATCH_ROWS, ArrowTable, Frame, Table, as_table
 
 
 def encode_request(encoder: Encoder, context: Frame, candidates: Frame) -> Rows:

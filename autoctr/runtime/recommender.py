@@ -13,8 +13,6 @@ from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.features.events import EventLog, cells_at
 from autoctr.io.readers.formats import open_rows
-from autoctr.io.readers.parsing import column_positions
-from autoctr.io.readers.table import Table
 from autoctr.models.feed import Feed
 from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, Found, NetworkFinder, fused, lists_of
 from autoctr.models.retrieval.tdm import Tdm
@@ -25,6 +23,8 @@ from autoctr.runtime.model import Model, Part, RawRows, first_weight
 from autoctr.tasks.retrieval import TOP
 from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY
+from autoctr.values.parsing import column_positions
+from autoctr.values.table import Table
 
 MAX_K = 1000
 _USERS_AT_ONCE = 4096

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from autoctr.errors import InputError
-from autoctr.io.readers.frames import Frame, as_table
-from autoctr.io.readers.table import ArrowTable
 from autoctr.monitoring.drift import MIN_ROWS
 from autoctr.runtime.concurrency import lock_for
 from autoctr.runtime.model import Model
 from autoctr.runtime.recommender import Recommender
 from autoctr.schema import name_key
+from autoctr.values.table import ArrowTable, Frame, as_table
 
 _POOLED_ROWS = 200
 

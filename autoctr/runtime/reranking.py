@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from autoctr.errors import InputError
 from autoctr.features.events import HISTORY_LENGTH, cells_at
-from autoctr.io.readers.parsing import column_positions
-from autoctr.io.readers.table import ArrowTable, Table
 from autoctr.models.retrieval.finders import lists_of
 from autoctr.rows import HISTORY
 from autoctr.runtime.model import Model
 from autoctr.runtime.recommender import Recommender, Users
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.categories import to_keys
-from autoctr.values.text import is_list
+from autoctr.values.cells import is_list
+from autoctr.values.keys import to_keys
+from autoctr.values.parsing import column_positions
+from autoctr.values.table import ArrowTable, Table
 
 N_CANDIDATES = 100
 

@@ -1,1 +1,1 @@
-"""What a cell means: a key, a number, a time, a list or a label."""
+"""Tables, and what their cells mean: keys, numbers, times, lists and labels. It reads no file."""

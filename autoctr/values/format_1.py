@@ -13,13 +13,11 @@ import pyarrow.compute as pc
 from autoctr.rows import Ragged
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
-from autoctr.values.categories import to_keys
-from autoctr.values.lists import flattened, last_keys
-from autoctr.values.notation import is_ambiguous, with_proven_notation
+from autoctr.values.cells import CellError, is_list, plain, to_text, to_words
+from autoctr.values.keys import flattened, last_keys, to_keys
 from autoctr.values.numbers import to_numbers
-from autoctr.values.numeric_times import SPREADSHEET_DAYS
-from autoctr.values.text import CellError, is_list, plain, to_text, to_words
-from autoctr.values.times import is_time, read_exact_times, to_times
+from autoctr.values.parsing import Parser, is_ambiguous, with_proven_notation
+from autoctr.values.times import SPREADSHEET_DAYS, is_time, read_exact_times, to_times
 
 _YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{{{digits}}})(\D|$)"
 _COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -71,6 +69,15 @@ def read_times(cells: pa.Array, column: Column) -> Array:
         row = int(np.argmax(codes == np.argmax(np.isnan(seconds))))
         raise CellError(row, f"{to_text(cells)[row].as_py()!r} is not a time; correct it")
     return np.append(seconds, np.nan)[codes]
+
+
+PARSERS: dict[str, Parser] = {
+    "category": read_categories,
+    "number": read_numbers,
+    "time": read_times,
+    "list": read_lists,
+    "history": read_lists,
+}
 
 
 def _as_text(cells: pa.Array) -> pa.StringArray:

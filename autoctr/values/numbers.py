@@ -1,5 +1,6 @@
-"""Reads numbers and durations, however they are stored or written."""
+"""Reads numbers, durations, weights and counts, however they are stored or written."""
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -9,7 +10,16 @@ import pyarrow.compute as pc
 
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
-from autoctr.values.text import TICKS_PER_SECOND, CellError, matches, plain, to_text, to_words
+from autoctr.values.cells import (
+    TICKS_PER_SECOND,
+    CellError,
+    matches,
+    plain,
+    plain_digits,
+    spell_each,
+    to_text,
+    to_words,
+)
 
 PLACEHOLDERS = ("-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "?", ".", "nat", "-nan", "#div/0!", "#value!")
 """What reports and spreadsheets put where they have no number or time."""
@@ -33,6 +43,16 @@ _NUMBER_WITH = {
 _FLOAT32_WHOLE_LIMIT = 2**24
 _MIN_WEIGHT = 1e-30
 _MAX_WEIGHT = 1e15
+
+_MAX_COUNT = 1e15
+_OTHER_MARK = {".": ",", ",": "."}
+_DASH = r"^\s*(-{1,3}|\x{2013}|\x{2014})\s*$"
+NUMBER_PATTERN = r"^-?(0|[1-9]\d*)(\.\d+|(\.\d+)?e[+-]\d\d?|\.\d+e\d\d?|,\d\d?)?$"
+"""Codes such as `007` and `1e5` do not match."""
+_MIN_WIDENED_LENGTH = 12
+_FLOAT64_WHOLE_LIMIT = 2**53
+
+_MAX_SLIPS = 0.1
 
 
 class NotANumberError(CellError):
@@ -193,3 +213,86 @@ def written_seconds(words: pa.StringArray) -> Array:
     written = [word if "day" in word else word.upper() for word in distinct.dictionary.to_pylist()]
     seconds = pd.to_timedelta(written, errors="coerce").to_numpy() / np.timedelta64(1, "s")
     return seconds[distinct.indices.to_numpy()]
+
+
+def to_counts(cells: pa.Array, column: Column) -> Array:
+    """A dash is how reports write that nothing was counted. Counts are whole, so `1,234` is not in doubt."""
+    counts = to_numbers(cells, column.replace(decimal=column.decimal or "."))
+    if np.isnan(counts).any():
+        counts[matches(to_text(cells), _DASH)] = 0
+    is_count = (counts >= 0) & (counts <= _MAX_COUNT) & (counts == np.floor(counts))
+    if not is_count.all():
+        row = int(np.argmin(is_count))
+        found = "is missing" if np.isnan(counts[row]) else f"is {counts[row]:g}"
+        problem = f"a count must be a whole number, 0 or more, and this one {found}"
+        if grouped := re.fullmatch(r"\s*\d{1,3}([.,])\d{3}\s*", to_text(cells)[row].as_py() or ""):
+            problem += f"; if {grouped[1]!r} groups thousands, pass --decimal {_OTHER_MARK[grouped[1]]}"
+        raise CellError(row, problem)
+    return counts.astype(np.int64)
+
+
+def respelled_numbers(words: pa.StringArray) -> pa.StringArray:
+    """Numbers in plain digits, `true` and `false` as 1 and 0, and null for any other word."""
+    is_whole = matches(words, r"^(0|-?[1-9]\d*)(\.0+)?$")
+    whole = pc.if_else(is_whole, pc.replace_substring_regex(words, r"\.0+$", ""), None)
+    is_other = ~is_whole & matches(words, rf"{NUMBER_PATTERN}|^(true|false)$")
+    return pc.coalesce(whole, spell_each(pc.if_else(is_other, words, None), _spell_number))
+
+
+def _spell_number(word: str) -> str:
+    if word in ("true", "false"):
+        return "1" if word == "true" else "0"
+    digits = plain_digits(word.replace(",", "."))
+    number = float(digits)
+    if abs(number) >= _FLOAT64_WHOLE_LIMIT:
+        # An exponent shows that a float held it, and a float is spelled with all its digits.
+        return str(int(number)) if "e" in word and np.isfinite(number) else digits
+    if "." in digits and len(digits) >= _MIN_WIDENED_LENGTH and float(np.float32(number)) == number:
+        return plain_digits(str(np.float32(number)))  # A float32 that was widened: 0.699999988079071.
+    return digits
+
+
+def with_proven_decimal_mark(column: Column, text: pa.StringArray) -> Column:
+    if not column.thousands and not matches(text, r",|\..*\.").any():
+        return column
+    words = number_words(text)
+    fits = fits_decimal_mark(words)
+    proves_dot = fits["."] & ~fits[","]
+    proves_comma = fits[","] & ~fits["."]
+    fits_both = fits["."] & fits[","]
+    open_commas = fits_both & matches(words, ",")
+    open_dots = fits_both & matches(words, r"\.")
+    if proves_dot.any() and proves_comma.any():
+        slips = min(proves_comma, proves_dot, key=np.sum)
+        if slips.sum() > _MAX_SLIPS * (proves_comma | proves_dot).sum() and (open_commas | open_dots).any():
+            row = int(np.argmax(slips))
+            raise CellError(row, f"{text[row].as_py()!r} has another decimal mark than other rows; use one")
+        slips[:] = False  # Each has one reading, and says nothing of the other cells.
+    if proves_dot.any():
+        if column.decimal == ",":
+            is_open = open_commas | open_dots if column.thousands else open_commas
+            refuse_contradiction(text, proves_dot, is_open, "a decimal point", DECIMAL_ADVICE)
+        return column.replace(decimal=".", thousands=None)
+    if proves_comma.any():
+        if column.decimal == ".":
+            refuse_contradiction(
+                text, proves_comma, open_commas | open_dots, "a decimal comma", DECIMAL_ADVICE
+            )
+        has_dots = matches(words, r"\.").any()
+        return column.replace(decimal=",", thousands="." if has_dots else column.thousands)
+    if column.decimal == "," and open_commas.any() and open_dots.any():
+        return column.replace(thousands=".")
+    return column
+
+
+def refuse_contradiction(
+    text: pa.StringArray, contradicts: Array, is_open: Array, found: str, advice: str
+) -> None:
+    if contradicts.any() and is_open.any():
+        row = int(np.argmax(contradicts))
+        doubtful = text[int(np.argmax(is_open))].as_py()
+        raise CellError(
+            row,
+            f"{text[row].as_py()!r} has {found}, unlike what was settled for this column, "
+            f"so {doubtful!r} is ambiguous; {advice}",
+        )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from autoctr.values.text import to_text
+from autoctr.values.cells import to_text
 
 _CASE = "They are known in another letter case."
 _UNICODE = "They are known in another Unicode form; normalise them as in training (NFC or NFD)."

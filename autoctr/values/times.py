@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from zoneinfo import ZoneInfoNotFoundError
+from datetime import timedelta, timezone, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
 import pandas as pd
@@ -12,10 +14,8 @@ import pyarrow.compute as pc
 
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
-from autoctr.values.numbers import PLACEHOLDERS
-from autoctr.values.numeric_times import UNIX_FORMAT, are_unix_times, calendar_seconds, unix_seconds
-from autoctr.values.text import TICKS_PER_SECOND, CellError, matches, plain, to_text, to_words
-from autoctr.values.zones import split_zones, to_utc
+from autoctr.values.cells import TICKS_PER_SECOND, CellError, matches, plain, to_text, to_words
+from autoctr.values.numbers import PLACEHOLDERS, refuse_contradiction
 
 DAY_AND_MONTH = r"(?:^|\s)(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-](?P<year>\d{4}|\d{2})(?P<next>\D|$)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -33,6 +33,62 @@ _FIRST_YEAR_OF_LAST_CENTURY = 69
 _NAMED_OFFSET = re.compile(r"(?<=[\d\s])\(?(?:GMT|UTC?) ?([+-])(\d{1,2}):?(\d\d)?\)?(?=\s|$)")
 _ABBREVIATED_ZONE = r"(?i)\d:\d\d.* (cst|ist|bst|ast|gst)\b"
 _ZONE_AFTER_OFFSET = r"([+-]\d\d:?\d\d|Z) ?(\(.*\)|\[.*\]| [A-Z]{3,5}| [+-]\d\d+)$"
+
+UNIX_FORMAT = "%s"
+"""The `time_format` of a column whose numbers are all Unix times, also those that look like dates."""
+UNIX_SECONDS = (6.3e8, 2.9e9)
+"""These ranges run from 1990 to 2060."""
+SPREADSHEET_DAYS = (32_874, 58_441)
+"""From 1990 to 2060, as a spreadsheet saves dates that have lost their format."""
+
+# By their number of digits. Ten digits could also be Unix seconds, so their years are fewer.
+_COMPACT_DATES = {
+    8: ("%Y%m%d", 1900, 2100),
+    10: ("%Y%m%d%H", 1990, 2060),
+    12: ("%Y%m%d%H%M", 1900, 2100),
+    14: ("%Y%m%d%H%M%S", 1900, 2100),
+    17: ("%Y%m%d%H%M%S%f", 1900, 2100),
+}
+_MIN_UNIX_SECONDS = 1e8
+_YEAR_2096 = 4e9
+_SPREADSHEET_1970 = 25_569
+_SECONDS_A_DAY = 86_400
+
+_ZONED = r"^(?P<local>.*\d:\d\d.*?)[\s\[(]+(?P<zone>[a-z_]+(?:/[\w+-]+)+|[a-z]{3,4})[\])]?$"
+_HOURS_AHEAD = {
+    "hst": -10,
+    "akst": -9,
+    "akdt": -8,
+    "pst": -8,
+    "pdt": -7,
+    "mst": -7,
+    "mdt": -6,
+    "cdt": -5,
+    "est": -5,
+    "edt": -4,
+    "brt": -3,
+    "wet": 0,
+    "west": 1,
+    "cet": 1,
+    "cest": 2,
+    "eet": 2,
+    "eest": 3,
+    "sast": 2,
+    "msk": 3,
+    "wib": 7,
+    "hkt": 8,
+    "sgt": 8,
+    "awst": 8,
+    "jst": 9,
+    "kst": 9,
+    "acst": 9.5,
+    "acdt": 10.5,
+    "aest": 10,
+    "aedt": 11,
+    "nzst": 12,
+    "nzdt": 13,
+}
+"""`CST`, `IST` and `BST` are left out, since each is in wide use for several zones."""
 
 
 def is_time(cells: pa.Array) -> bool:
@@ -196,3 +252,104 @@ def _describe_ambiguous(cell: str, column: Column) -> str | None:
             "write an offset, such as -06:00, or a full name, such as America/Chicago"
         )
     return None
+
+
+def with_proven_date_order(column: Column, text: pa.StringArray) -> Column:
+    if column.time_format:
+        return column
+    proves_day_first, proves_month_first, is_open = date_orders(text)
+    if not (proves_day_first.any() or proves_month_first.any()):
+        return column
+    day_first = column.day_first
+    if day_first is None:
+        day_first = bool(proves_day_first.sum() > proves_month_first.sum())
+    advice = "write all dates one way, and pass --date-order dmy or mdy to say which"
+    if day_first:
+        refuse_contradiction(text, proves_month_first, is_open, "its month first", advice)
+    else:
+        refuse_contradiction(text, proves_day_first, is_open, "its day first", advice)
+    return column.replace(day_first=day_first)
+
+
+def date_orders(text: pa.StringArray) -> tuple[Array, Array, Array]:
+    """Which cells must have the day first, which the month, and which may have either."""
+    parts = pc.extract_regex(text, DAY_AND_MONTH).flatten()
+    first = parts[0].cast(pa.int8()).fill_null(0).to_numpy()
+    second = parts[1].cast(pa.int8()).fill_null(0).to_numpy()
+    return (
+        (first > 12) & (second <= 12),
+        (second > 12) & (first <= 12),
+        (np.maximum(first, second) <= 12) & (first != second),
+    )
+
+
+def are_unix_times(numbers: Array, column: Column) -> Array:
+    """Which numbers are Unix times. A small one is more likely a date in an unknown format."""
+    if column.time_format == UNIX_FORMAT:
+        return np.isfinite(numbers)
+    is_sized = (numbers <= 0) | (numbers >= _MIN_UNIX_SECONDS)
+    return np.isfinite(numbers) & is_sized & ~look_like_dates(numbers)
+
+
+def unix_seconds(numbers: Array) -> Array:
+    """The size of a Unix time tells seconds from milli-, micro- and nanoseconds."""
+    n_thousands = np.ceil(np.log10(np.maximum(np.abs(numbers), _YEAR_2096) / _YEAR_2096) / 3)
+    return np.round(numbers / 1000**n_thousands * 1e6) / 1e6
+
+
+def look_like_dates(numbers: Array) -> Array:
+    """Which numbers have the size of a date, whether or not their month and day exist."""
+    compact = [_are_compact(numbers, n_digits) for n_digits in _COMPACT_DATES]
+    return np.logical_or.reduce([_are_days(numbers), *compact])
+
+
+def calendar_seconds(text: pd.Series, numbers: Array) -> Array:
+    """The seconds of the numbers that are dates, and NaN for the others. `text` has their digits."""
+    is_day = _are_days(numbers)
+    seconds = np.full(len(numbers), np.nan)
+    seconds[is_day] = np.round((numbers[is_day] - _SPREADSHEET_1970) * _SECONDS_A_DAY)
+    for n_digits, (time_format, _, _) in _COMPACT_DATES.items():
+        is_compact = _are_compact(numbers, n_digits)
+        if is_compact.any():
+            times = pd.to_datetime(text[is_compact], format=time_format, errors="coerce")
+            seconds[is_compact] = (times.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return seconds
+
+
+def _are_days(numbers: Array) -> Array:
+    return (SPREADSHEET_DAYS[0] <= numbers) & (numbers <= SPREADSHEET_DAYS[1])
+
+
+def _are_compact(numbers: Array, n_digits: int) -> Array:
+    _, first_year, end_year = _COMPACT_DATES[n_digits]
+    years = numbers / 10 ** (n_digits - 4)
+    return (first_year <= years) & (years < end_year)
+
+
+def split_zones(words: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
+    """Each lower-case cell's local time and its zone's name. Both are null where it names no known zone."""
+    local, names = pc.extract_regex(words, _ZONED).flatten()
+    is_known = pc.is_in(names, pa.array([*_HOURS_AHEAD, *_full_names()]))
+    return pc.if_else(is_known, local, None), pc.if_else(is_known, names, None)
+
+
+def to_utc(local_seconds: Array, names: pa.StringArray) -> Array:
+    """Of an hour that comes twice as the clocks go back, the first is taken."""
+    seconds = local_seconds.copy()
+    for name in names.drop_null().unique().to_pylist():
+        rows = pc.equal(names, name).fill_null(False).to_numpy(zero_copy_only=False) & ~np.isnan(seconds)
+        local = pd.DatetimeIndex(np.floor(seconds[rows]).astype("M8[s]"))
+        zoned = local.tz_localize(_zone(name), np.ones(len(local), bool), "shift_forward")
+        seconds[rows] += (zoned.tz_convert(None) - local).total_seconds().to_numpy()
+    return seconds
+
+
+def _zone(name: str) -> tzinfo:
+    if name in _HOURS_AHEAD:
+        return timezone(timedelta(hours=_HOURS_AHEAD[name]))
+    return ZoneInfo(_full_names()[name])
+
+
+@cache
+def _full_names() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones() if "/" in name}

@@ -13,8 +13,8 @@ from sklearn.metrics import roc_auc_score
 import autoctr
 from autoctr.api.export import register_model
 from autoctr.api.predict import predict_file
-from autoctr.io.readers.table import PLAIN
 from autoctr.runtime.onnx_graph import run_onnx
+from autoctr.values.table import PLAIN
 from tests.processes import run
 from tests.support import click_log, mlflow_runs, real_data, shop_log
 

@@ -8,9 +8,9 @@ import pytest
 
 from autoctr.dataset.extending import extended
 from autoctr.features.folds import N_FOLDS, row_folds, split_off_fold
-from autoctr.io.readers.table import ArrowTable
 from autoctr.rows import COUNT, RATE
 from autoctr.schema import Schema
+from autoctr.values.table import as_table
 from tests.support import assert_same_rows, click_log, prepare_data, request_log, shop_log, write_splits
 
 
@@ -30,7 +30,7 @@ def log(request, tmp_path):
 def test_the_new_encoder_reads_raw_rows_as_the_new_arrays_hold_them(log, tmp_path):
     frame, prepared = log
     new = extended(prepared, 1200, tmp_path / "new")
-    [encoded] = new.encoder.encode(ArrowTable.of_frame(frame[1200:]), labelled=True)
+    [encoded] = new.encoder.encode(as_table(frame[1200:]), labelled=True)
     assert_same_rows(encoded, new.test)
     for ours, theirs in zip(encoded.fields, new.test.fields, strict=True):
         assert ours.tokens is None or np.array_equal(ours.tokens.values, theirs.tokens.values)

@@ -9,8 +9,8 @@ from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
 from autoctr.io.readers.formats import open_table
-from autoctr.io.readers.table import ArrowTable
 from autoctr.schema import Column, Schema
+from autoctr.values.table import as_table
 from tests.support import assert_same_rows, prepare_data, real_data, shop_log
 
 BUILT = {"name": "seen", "role": "history", "of": "item", "user": "user", "time": "time"}
@@ -42,8 +42,8 @@ def test_a_built_history_is_encoded_as_the_one_that_a_prediction_row_holds(tmp_p
     last = frame.iloc[-1]
     earlier = frame[(frame["user"] == last["user"]) & (frame["click"] == 1) & (frame["time"] < last["time"])]
     with pytest.raises(InputError, match="a row to score must hold it: the user's earlier values of 'item'"):
-        next(prepared.encoder.encode(ArrowTable.of_frame(frame[-1:]), labelled=False))
-    row = ArrowTable.of_frame(frame[-1:].assign(seen="|".join(earlier["item"])))
+        next(prepared.encoder.encode(as_table(frame[-1:]), labelled=False))
+    row = as_table(frame[-1:].assign(seen="|".join(earlier["item"])))
     tokens = next(prepared.encoder.encode(row, labelled=False)).fields[-1].tokens.values
     assert len(tokens) == len(earlier) > 2
     np.testing.assert_equal(tokens, prepared.rows[-1:].fields[-1].tokens.values)
@@ -71,7 +71,7 @@ def test_a_history_shares_its_fields_ids_and_keeps_its_latest_events(tmp_path):
     encoder = prepare_data(shop_log(2000), tmp_path).encoder
     histories = ["i5|never seen|i7", "", None, "|".join(["i5"] * 5000 + ["i7"])]
     frame = pd.DataFrame({"user": "u1", "item": ["i5", "i7", "i5", "i5"], "history": histories})
-    _, item, history = next(encoder.encode(ArrowTable.of_frame(frame), labelled=False)).fields
+    _, item, history = next(encoder.encode(as_table(frame), labelled=False)).fields
     assert history.tokens.lengths.tolist() == [3, 0, 0, 256]
     assert history.tokens.values[[0, 1, 2, -1]].tolist() == [item.ids[0], 0, item.ids[1], item.ids[1]]
 
@@ -91,9 +91,7 @@ def test_a_history_shares_its_fields_ids_and_keeps_its_latest_events(tmp_path):
 )
 def test_a_bad_history_entry_names_its_fault(column, message):
     with pytest.raises(InputError, match=message):
-        infer_schema(
-            ArrowTable.of_frame(shop_log(500)), Roles(given=Schema.from_user({"columns": [column]}, ""))
-        )
+        infer_schema(as_table(shop_log(500)), Roles(given=Schema.from_user({"columns": [column]}, "")))
 
 
 def test_under_a_random_split_no_held_out_label_reaches_an_earlier_part(tmp_path):
@@ -115,7 +113,7 @@ def test_a_built_history_is_cut_at_the_same_length_in_training_and_prediction(tm
         shop_log(2000).drop(columns="history").assign(time=1.7e9 + np.arange(2000), user=["a", "b"] * 1000)
     )
     prepared = prepare_data(frame, tmp_path, given=Schema(columns=[BUILT]))
-    row = ArrowTable.of_frame(frame[-1:].assign(seen="|".join(frame["item"][:200])))
+    row = as_table(frame[-1:].assign(seen="|".join(frame["item"][:200])))
     history = next(prepared.encoder.encode(row, labelled=False)).fields[-1]
     assert history.tokens.lengths[0] == prepared.rows.fields[-1].tokens.lengths[-1] == 64
     assert history.ids[0] == prepared.rows.fields[-1].ids[-1]

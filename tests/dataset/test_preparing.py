@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from autoctr.errors import InputError
 from autoctr.features.fields import Field, FieldEncoder
 from autoctr.features.rates import Outcomes
-from autoctr.io.readers.table import ArrowTable
 from autoctr.rows import COUNT, RATE, UNKNOWN_ID, VALUE, Rows
+from autoctr.values.table import as_table
 from tests.support import click_log, prepare_data, real_data, write_splits
 
 
@@ -52,7 +52,7 @@ def test_prediction_encodes_as_preparing_did_crosses_included(tmp_path):
     valid = click_log(300, seed=1)
     prepared = prepare_data(write_splits(tmp_path / "set", train=click_log(900), valid=valid), tmp_path)
     crossed = prepared.with_crosses([(0, 1), (0, 2, 3, 4)])
-    encoded = next(crossed.encoder.encode(ArrowTable.of_frame(valid[valid.columns[::-1]]), labelled=False))
+    encoded = next(crossed.encoder.encode(as_table(valid[valid.columns[::-1]]), labelled=False))
     assert [field.name for field in crossed.dataset.counts[-2:]] == [
         "user x ad",
         "user x site x price x tags",

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from autoctr.dataset.screening import MAX_NARROW_COLUMNS, screen_columns
-from autoctr.io.readers.frames import as_table
 from autoctr.rows import Ragged, Rows
 from autoctr.schema import Column, Schema
+from autoctr.values.table import as_table
 from tests.support import prepare_data
 
 N_ROWS = 1600

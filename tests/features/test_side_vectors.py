@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from autoctr.errors import InputError
-from autoctr.io.readers.table import ArrowTable
 from autoctr.schema import Schema
+from autoctr.values.table import as_table
 from tests.support import click_log, prepare_data
 
 VECTORS = np.arange(24.0).reshape(8, 3) - 5
@@ -35,7 +35,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_value_gets_its_vector_even_if_training_never_saw_it(name, tmp_path):
     WRITERS[name](tmp_path / name)
-    rows = ArrowTable.of_frame(click_log(3).assign(ad=[2, 7, 99]))
+    rows = as_table(click_log(3).assign(ad=[2, 7, 99]))
     ad = next(prepared_with(tmp_path / name).encoder.encode(rows, labelled=False)).fields[1]
     expected = np.array([VECTORS[2], VECTORS[7], [0, 0, 0]]) / np.sqrt(np.square(VECTORS).mean())
     np.testing.assert_allclose(ad.vectors[ad.ids], expected, rtol=1e-6)

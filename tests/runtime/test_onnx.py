@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 import torch
 
-from autoctr.io.readers.table import ArrowTable
 from autoctr.models.architecture import MODELS
 from autoctr.models.feed import Feed
 from autoctr.models.network import Network
@@ -18,6 +17,7 @@ from autoctr.schema import Schema
 from autoctr.tasks.task import Calibration
 from autoctr.training.boosting import Boosting, TreeRecipe
 from autoctr.training.run import RunOptions
+from autoctr.values.table import ArrowTable
 from tests.support import click_log, prepare_data, shop_log, spec_and_recipe
 
 pytest.importorskip("onnxruntime")

@@ -6,13 +6,11 @@ from hypothesis import strategies as st
 
 from autoctr.rows import Ragged
 from autoctr.schema import Column
-from autoctr.values.categories import to_keys
-from autoctr.values.keys import MISSING_KEY, cross_keys
+from autoctr.values.cells import CellError
+from autoctr.values.keys import LIST_LENGTH, MISSING_KEY, cross_keys, to_keys, to_lists
 from autoctr.values.labels import to_labels
-from autoctr.values.lists import LIST_LENGTH, to_lists
-from autoctr.values.notation import with_proven_notation
 from autoctr.values.numbers import to_numbers, to_weights
-from autoctr.values.text import CellError
+from autoctr.values.parsing import with_proven_notation
 
 LABEL = Column(name="x", role="label")
 NUMBER, LIST = Column(name="x", role="number"), Column(name="x", role="list")

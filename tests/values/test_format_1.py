@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from autoctr.schema import Column
-from autoctr.values.categories import to_keys
-from autoctr.values.cells import parse_cells
+from autoctr.values.keys import to_keys
+from autoctr.values.parsing import parse_cells
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from autoctr.dataset.roles.checking import GuessCheck
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
-from autoctr.io.readers.frames import as_table
-from autoctr.io.readers.parsing import parse_table
 from autoctr.schema import Column, Schema
+from autoctr.values.parsing import parse_table
+from autoctr.values.table import as_table
 
 CLICKS = [0, 1, 0, 0] * 10
 COUNTS = [0, 1, 3, 0, 2] * 8

@@ -3,9 +3,9 @@ import pytest
 
 from autoctr.errors import InputError
 from autoctr.io.readers.formats import open_table
-from autoctr.io.readers.frames import as_table
-from autoctr.io.readers.parsing import parse_table
 from autoctr.schema import FORMAT, Column, ParseOptions, Schema
+from autoctr.values.parsing import parse_table
+from autoctr.values.table import as_table
 
 NUMBER, TIME = Column(name="x", role="number"), Column(name="x", role="time")
 DAY = 86_400

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoctr
-from autoctr.values.categories import needs_exact_keys, to_keys
-from autoctr.values.rounded_ids import are_rounded
+from autoctr.values.keys import are_rounded, needs_exact_keys, to_keys
 from tests.support import click_log
 
 

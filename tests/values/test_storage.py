@@ -16,14 +16,11 @@ from hypothesis import strategies as st
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.io.readers.formats import open_table
-from autoctr.io.readers.frames import as_table
-from autoctr.io.readers.parsing import parse_table
-from autoctr.io.readers.table import ArrowTable
 from autoctr.rows import Ragged
 from autoctr.schema import Column
-from autoctr.values.cells import parse_cells
-from autoctr.values.objects import cells_of
-from autoctr.values.text import CellError
+from autoctr.values.cells import CellError, cells_of
+from autoctr.values.parsing import parse_cells, parse_table
+from autoctr.values.table import ArrowTable, as_table
 
 EAST, WEST = timezone(timedelta(hours=8)), timezone(-timedelta(hours=3, minutes=30))
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

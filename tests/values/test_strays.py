@@ -12,11 +12,11 @@ from autoctr.api.reading import DataOptions, read_data
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
-from autoctr.io.readers.frames import as_table
-from autoctr.io.readers.joining import joined
-from autoctr.io.readers.parsing import parse_table
 from autoctr.schema import Column, Schema
+from autoctr.values.joins import joined
 from autoctr.values.numbers import to_model_numbers
+from autoctr.values.parsing import parse_table
+from autoctr.values.table import as_table
 from tests.support import prepare_data, write_splits
 
 N = 600

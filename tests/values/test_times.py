@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.schema import Column
-from autoctr.values.notation import with_proven_notation
-from autoctr.values.text import CellError
+from autoctr.values.cells import CellError
+from autoctr.values.parsing import with_proven_notation
 from autoctr.values.times import to_model_times, to_times
 
 TIME = Column(name="x", role="time")

@@ -18,7 +18,7 @@ from autoctr.dataset.folder import Prepared, is_intact
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
 from autoctr.dataset.roles.options import BY_REQUEST
 from autoctr.errors import DamagedFileError, InputError
-from autoctr.io.sources.finding import Source
+from autoctr.io.sources.source import Source
 from autoctr.rows import ITEM, RATE, Rows
 from autoctr.sampling import sample_of
 from autoctr.schema import Schema

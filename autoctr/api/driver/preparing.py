@@ -10,8 +10,8 @@ from autoctr.api.home import cache_folder, data_folder
 from autoctr.dataset.folder import FACTS_FILE, Prepared, is_intact
 from autoctr.dataset.preparing import input_digests, prepare, prepared_folder
 from autoctr.errors import InputError
-from autoctr.io.sources.finding import Source, find_source
 from autoctr.io.sources.side_tables import with_joins
+from autoctr.io.sources.source import Source, find_source
 from autoctr.schema import ParseOptions
 from autoctr.storage import Store, staged
 from autoctr.training.metrics import require_measurable

@@ -15,8 +15,8 @@ from autoctr.sampling import sampled_rows
 from autoctr.schema import Schema
 from autoctr.tasks.ranking import auc
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
 from autoctr.values.keys import MISSING_KEY
+from autoctr.values.parsing import Values
 
 _MAX_ROWS = 500_000
 _MIN_CLASS_ROWS = 10

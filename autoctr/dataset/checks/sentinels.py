@@ -3,8 +3,8 @@
 import numpy as np
 
 from autoctr.dataset.log import PARTS, Log
-from autoctr.io.readers.table import Table
 from autoctr.tasks.task import Array
+from autoctr.values.table import Table
 
 _FEW_SENTINELS = 10
 _N_TAIL_VALUES = 50

@@ -7,13 +7,13 @@ from autoctr.dataset.roles.details import distinct_words
 from autoctr.dataset.roles.guessing import ID_SHARE, LONG_TAIL, SCATTERED, guess_column
 from autoctr.dataset.roles.histories import as_history
 from autoctr.dataset.roles.sampling import RowSample
-from autoctr.io.readers.parsing import MisfitError, column_positions, locating_errors, with_fields
-from autoctr.io.readers.table import Table
 from autoctr.schema import Column, Schema
 from autoctr.tasks.task import Array
+from autoctr.values.cells import CellError
 from autoctr.values.keys import MISSING_KEY
-from autoctr.values.label_advice import refuse_reversed_counts, refuse_total_row
-from autoctr.values.text import CellError
+from autoctr.values.labels import refuse_reversed_counts, refuse_total_row
+from autoctr.values.parsing import MisfitError, column_positions, locating_errors, with_fields
+from autoctr.values.table import Table
 
 _MIN_TELLING_VALUES = 20
 """First rows with fewer distinct values than this say nothing of a column's distribution."""

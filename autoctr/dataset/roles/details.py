@@ -7,18 +7,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.dataset.roles.names import is_named_like_a_time, is_named_like_a_version
-from autoctr.io.readers.parsing import locating_errors, with_notation
-from autoctr.io.readers.table import Table
 from autoctr.schema import Column
-from autoctr.values.categories import FLAG_PAIRS, NUMBER_PATTERN, needs_exact_keys, respelled_numbers
-from autoctr.values.cells import parse_cells
-from autoctr.values.lists import PRINTED_LIST, list_items
-from autoctr.values.notation import is_ambiguous, with_proven_notation
-from autoctr.values.numbers import DURATION_PATTERN, PLACEHOLDERS, is_duration
-from autoctr.values.numeric_times import UNIX_FORMAT, UNIX_SECONDS, calendar_seconds, look_like_dates
-from autoctr.values.strays import describe_misfit, first_misfit, stray_rows
-from autoctr.values.text import CellError, each_once, is_list, matches, to_text, to_words
-from autoctr.values.times import DATE_PATTERN, MISSING_TIMES, is_time, read_exact_times, read_written_times
+from autoctr.values.cells import CellError, each_once, is_list, matches, to_text, to_words
+from autoctr.values.keys import FLAG_PAIRS, PRINTED_LIST, list_items, needs_exact_keys
+from autoctr.values.numbers import (
+    DURATION_PATTERN,
+    NUMBER_PATTERN,
+    PLACEHOLDERS,
+    is_duration,
+    respelled_numbers,
+)
+from autoctr.values.parsing import (
+    describe_misfit,
+    first_misfit,
+    is_ambiguous,
+    locating_errors,
+    parse_cells,
+    stray_rows,
+    with_notation,
+    with_proven_notation,
+)
+from autoctr.values.table import Table
+from autoctr.values.times import (
+    DATE_PATTERN,
+    MISSING_TIMES,
+    UNIX_FORMAT,
+    UNIX_SECONDS,
+    calendar_seconds,
+    is_time,
+    look_like_dates,
+    read_exact_times,
+    read_written_times,
+)
 
 LIST_SEPARATORS = "|^\x02;, "
 MOSTLY = 0.9

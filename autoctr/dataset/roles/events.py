@@ -10,13 +10,12 @@ from autoctr.dataset.roles.guessing import find_separator, guess_column
 from autoctr.dataset.roles.options import BY_REQUEST, LABEL_NAMES, Roles
 from autoctr.dataset.roles.sampling import sample_of
 from autoctr.errors import InputError
-from autoctr.io.readers.join_keys import quoted
-from autoctr.io.readers.parsing import locating_errors
-from autoctr.io.readers.side_table import SideTable
-from autoctr.io.readers.table import Table
 from autoctr.schema import FORMAT, Column, Retrieval, Schema, find_column, name_key, split_at_commas
-from autoctr.values.categories import needs_exact_keys
-from autoctr.values.text import CellError, plain
+from autoctr.values.cells import CellError, plain
+from autoctr.values.joins import SideTable, quoted
+from autoctr.values.keys import needs_exact_keys
+from autoctr.values.parsing import locating_errors
+from autoctr.values.table import Table
 
 _GUESSING_ROWS = 100_000
 _TRAIT_ROLES = ("category", "number", "time", "list", "ignored")

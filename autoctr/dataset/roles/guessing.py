@@ -21,9 +21,9 @@ from autoctr.dataset.roles.details import (
     with_details,
 )
 from autoctr.dataset.roles.names import is_named_like_a_time, is_named_like_a_version, kind_of_name, words_of
-from autoctr.io.readers.table import Table
 from autoctr.schema import Column, Role
 from autoctr.tasks.task import Array
+from autoctr.values.cells import CellError, each_once, is_list, matches, plain, to_text
 from autoctr.values.numbers import (
     BOUND,
     DECIMAL_ADVICE,
@@ -34,9 +34,8 @@ from autoctr.values.numbers import (
     number_words,
     to_model_numbers,
 )
-from autoctr.values.numeric_times import SPREADSHEET_DAYS, UNIX_SECONDS, unix_seconds
-from autoctr.values.text import CellError, each_once, is_list, matches, plain, to_text
-from autoctr.values.times import is_time
+from autoctr.values.table import Table
+from autoctr.values.times import SPREADSHEET_DAYS, UNIX_SECONDS, is_time, unix_seconds
 
 ID_SHARE = 0.99
 """A column whose values are this nearly all different only tells rows apart."""

@@ -11,9 +11,7 @@ import pyarrow as pa
 from autoctr.errors import InputError
 from autoctr.schema import Column, Role, find_column
 from autoctr.tasks.task import Array
-from autoctr.values.categories import to_categories
-from autoctr.values.keys import MISSING_KEY
-from autoctr.values.lists import to_lists
+from autoctr.values.keys import MISSING_KEY, to_categories, to_lists
 
 _HISTORY_NAME = r"hist|seq|recent|prev|past|last|behavio|click|view|watch|bought|purchas"
 _USER_NAME = r"user|uid|customer|member|visitor|session"

@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 from autoctr.dataset.roles.details import MOSTLY
 from autoctr.dataset.roles.names import kind_of_name
 from autoctr.errors import InputError, suggest
-from autoctr.io.readers.table import Table
 from autoctr.schema import Column, Schema, name_key
 from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
 from autoctr.tasks.classes import MAX_CLASSES, Classes
-from autoctr.values.label_advice import seems_to_count_clicks
-from autoctr.values.labels import is_missing_word, label_words
+from autoctr.values.cells import matches, plain, to_text
+from autoctr.values.labels import is_missing_word, label_words, seems_to_count_clicks
 from autoctr.values.numbers import fits_decimal_mark, is_duration, number_words
-from autoctr.values.text import matches, plain, to_text
+from autoctr.values.table import Table
 
 _FEW_VALUES = 10
 _MIN_ROWS_PER_CLASS = 5

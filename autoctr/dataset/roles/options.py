@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from autoctr.config import Config
 from autoctr.errors import InputError, suggest
-from autoctr.io.readers.table import Table
 from autoctr.schema import SINGLE_ROLES, Column, Role, Schema, find_column, name_key
 from autoctr.tasks.task import Kind
+from autoctr.values.table import Table
 
 BY_REQUEST = "by request"
 

@@ -7,14 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.dataset.roles.sampling import RowSample
-from autoctr.io.readers.parsing import with_notation
 from autoctr.schema import Column, Schema
 from autoctr.tasks.task import Array
-from autoctr.values.categories import to_categories
-from autoctr.values.keys import MISSING_KEY
-from autoctr.values.lists import list_items
+from autoctr.values.cells import CellError, is_list, to_text
+from autoctr.values.keys import MISSING_KEY, list_items, to_categories
 from autoctr.values.numbers import to_model_numbers
-from autoctr.values.text import CellError, is_list, to_text
+from autoctr.values.parsing import with_notation
 from autoctr.values.times import to_model_times
 
 _N_EXAMPLES = 3

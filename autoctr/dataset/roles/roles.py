@@ -12,15 +12,14 @@ from autoctr.dataset.roles.label_kinds import require_suited, with_class_type, w
 from autoctr.dataset.roles.options import BY_REQUEST, Roles, settled_columns
 from autoctr.dataset.roles.sampling import sample_of, sample_size
 from autoctr.errors import InputError, suggest
-from autoctr.io.readers.parsing import locating_errors, with_fields, with_notation
-from autoctr.io.readers.sparse import find_fields, sparse_pair
-from autoctr.io.readers.table import Table
-from autoctr.io.readers.vectors import spread_nested
+from autoctr.io.inner_columns import find_fields, spread_nested
 from autoctr.io.sources.catalog import known_schema
 from autoctr.schema import FORMAT, SINGLE_ROLES, Column, Schema, name_key, split_at_commas
-from autoctr.values.label_advice import refuse_reversed_counts
-from autoctr.values.labels import label_words, to_labels
-from autoctr.values.text import is_list, plain
+from autoctr.values.cells import is_list, plain
+from autoctr.values.labels import label_words, refuse_reversed_counts, to_labels
+from autoctr.values.nested import sparse_pair
+from autoctr.values.parsing import locating_errors, with_fields, with_notation
+from autoctr.values.table import Table
 
 __all__ = ["Roles", "infer_schema"]
 

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from autoctr.io.readers.parsing import column_positions, with_fields
-from autoctr.io.readers.table import Table
 from autoctr.schema import Schema
 from autoctr.tasks.task import Array
-from autoctr.values.text import plain, to_text
+from autoctr.values.cells import plain, to_text
+from autoctr.values.parsing import column_positions, with_fields
+from autoctr.values.table import Table
 
 SAMPLE_ROWS = 100_000
 _MIN_SAMPLE_ROWS = 2000

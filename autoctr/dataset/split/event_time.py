@@ -13,7 +13,7 @@ from autoctr.errors import InputError
 from autoctr.rows import Rows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
+from autoctr.values.parsing import Values
 
 _FEW_MISSING = 0.01
 _MAX_MISSING = 0.8

@@ -31,12 +31,11 @@ from autoctr.dataset.split.splitting import (
 )
 from autoctr.dataset.split.units import Units
 from autoctr.errors import InputError
-from autoctr.io.readers.parsing import column_positions, parse_table, with_fields
-from autoctr.io.readers.table import Table
 from autoctr.rows import Rows
 from autoctr.schema import Column, Split, find_column
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
+from autoctr.values.parsing import Values, column_positions, parse_table, with_fields
+from autoctr.values.table import Table
 
 AT_RANDOM = "random"
 _MIN_MATURE_SHARE = 0.25

@@ -14,8 +14,8 @@ from autoctr.dataset.split.event_time import is_named_bookkeeping
 from autoctr.dataset.split.requests import keys_of
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
 from autoctr.values.keys import cross_keys, scramble
+from autoctr.values.parsing import Values
 
 _MAX_ROWS = 200_000
 _MAX_CELLS = 8_000_000

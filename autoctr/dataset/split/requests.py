@@ -15,8 +15,8 @@ from autoctr.dataset.spool import Spool
 from autoctr.rows import Ragged, Rows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
 from autoctr.values.keys import MISSING_KEY, scramble
+from autoctr.values.parsing import Values
 
 _SAMPLE_ROWS = 200_000
 MIN_REQUESTS = 30

@@ -12,8 +12,8 @@ from autoctr.errors import InputError
 from autoctr.rows import Rows
 from autoctr.schema import Split
 from autoctr.tasks.task import Array
+from autoctr.values.cells import CellError
 from autoctr.values.numbers import to_numbers
-from autoctr.values.text import CellError
 from autoctr.values.times import to_times
 
 HELD_OUT_SHARE = 0.1

@@ -12,8 +12,8 @@ from autoctr.dataset.split.requests import find_requests, is_id, keys_of, units_
 from autoctr.errors import InputError
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values
 from autoctr.values.keys import cross_keys
+from autoctr.values.parsing import Values
 
 _FIRST_ROWS = 10_000
 _MAX_COARSE_TIMES = 50

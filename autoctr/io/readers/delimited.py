@@ -11,10 +11,10 @@ import pyarrow.csv
 
 from autoctr.errors import InputError
 from autoctr.io.readers.compression import open_bytes, wrong_encoding
-from autoctr.io.readers.csv_layout import find_layout
-from autoctr.io.readers.csv_syntax import STAND_IN, MalformedRecordError, syntax_of
-from autoctr.io.readers.table import MAX_RECORD_BYTES, NO_MODEL, PLAIN, FileTable, ModelUse, checked_names
+from autoctr.io.readers.csv_dialect import STAND_IN, MalformedRecordError, find_layout, syntax_of
+from autoctr.io.readers.files import MAX_RECORD_BYTES, NO_MODEL, FileTable, ModelUse
 from autoctr.schema import ParseOptions, Role
+from autoctr.values.table import PLAIN, checked_names
 
 _RECBOLE_ROLES: dict[str, Role] = {
     "token": "category",

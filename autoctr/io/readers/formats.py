@@ -13,12 +13,11 @@ from autoctr.discovery import import_modules_of
 from autoctr.errors import InputError, suggest
 from autoctr.io.readers.compression import content_name, is_data_file, open_bytes
 from autoctr.io.readers.delimited import DelimitedTable
-from autoctr.io.readers.delta import current_parts, delta_table_of
-from autoctr.io.readers.frames import Frame, as_table, is_path
-from autoctr.io.readers.parts import PartsTable
-from autoctr.io.readers.table import NO_MODEL, PLAIN, READERS, ArrowTable, FileTable, ModelUse, Table
+from autoctr.io.readers.files import NO_MODEL, READERS, FileTable, ModelUse, PartsTable
+from autoctr.io.readers.parquet import current_parts, delta_table_of
 from autoctr.io.readers.totals import without_totals
 from autoctr.schema import ParseOptions, Schema
+from autoctr.values.table import PLAIN, ArrowTable, Frame, Table, as_table, is_path
 
 import_modules_of("autoctr.io.readers")
 
@@ -51,9 +50,7 @@ def open_rows(
     """Opens a frame or a file for the model with this schema. Rows to predict are never skipped."""
     if is_path(rows):
         return open_table(Path(rows), parse_options, ModelUse(schema, keeps_every_row=not labelled))
-    if isinstance(rows, list | tuple) and not rows:  # No record names the columns.
-        return as_table({column.name: [] for column in schema.columns})
-    table = as_table(rows)
+    table = as_table(rows, schema)
     if labelled:
         batches = without_totals(table.batches())
         return ArrowTable(pa.Table.from_batches(batches, table.content.schema))

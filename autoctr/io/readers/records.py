@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from autoctr.errors import InputError
 from autoctr.io.readers.compression import open_bytes
-from autoctr.io.readers.table import MAX_COLUMNS, MAX_RECORD_BYTES, FileTable, checked_names
+from autoctr.io.readers.files import MAX_RECORD_BYTES, FileTable
+from autoctr.values.table import MAX_COLUMNS, checked_names
 
 NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _BATCH_ROWS = 8192
@@ -22,6 +23,8 @@ Record = dict[str, str | list[str] | None]
 
 class RecordTable(FileTable):
     """A record may lack any column, so one pass finds the columns before another reads them."""
+
+    holds_records = True
 
     @abstractmethod
     def _records(self) -> Iterator[Record]: ...

@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 
 from autoctr.errors import InputError
 from autoctr.io.readers.compression import open_bytes
+from autoctr.io.readers.files import MAX_RECORD_BYTES
 from autoctr.io.readers.records import Record, RecordTable, spread
-from autoctr.io.readers.sparse import sparse_pair
-from autoctr.io.readers.table import MAX_RECORD_BYTES
+from autoctr.values.nested import sparse_pair
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")

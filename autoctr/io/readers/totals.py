@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
-from autoctr.values.notation import with_proven_notation
+from autoctr.values.cells import CellError, matches
 from autoctr.values.numbers import PLACEHOLDERS, to_model_numbers
-from autoctr.values.text import CellError, matches
+from autoctr.values.parsing import with_proven_notation
 
 _WORD = r"(?:(?:grand|sub)[ -]?)?(?:total(?:s|e|es)?|totaal|sum|summe|gesamt\w*|итого|合计|总计|合計|総計)"
 _MENTIONS_TOTAL = rf"(?i)^\s*{_WORD}(?:\W|$)|\s{_WORD}\s*$"

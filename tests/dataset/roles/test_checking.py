@@ -5,7 +5,7 @@ import pytest
 from autoctr.dataset.roles.checking import GuessCheck
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
-from autoctr.io.readers.frames import as_table
+from autoctr.values.table import as_table
 from tests.support import click_log, prepare_data
 
 TOP, N = 400, 2000

@@ -5,9 +5,9 @@ import pytest
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
-from autoctr.io.readers.frames import as_table
-from autoctr.io.readers.parsing import parse_table
 from autoctr.schema import Column, Schema
+from autoctr.values.parsing import parse_table
+from autoctr.values.table import as_table
 from tests.support import click_log, shop_log
 
 N = 2000

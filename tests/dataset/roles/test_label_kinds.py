@@ -5,10 +5,10 @@ import pytest
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
-from autoctr.io.readers.frames import as_table
 from autoctr.rows import RATE, rate_signals
 from autoctr.schema import Schema
 from autoctr.tasks.ranking import auc
+from autoctr.values.table import as_table
 from tests.support import assert_same_rows, outcome_log, prepare_data, write_splits
 
 SEVERAL = {"label": "click", "other_labels": ["bought", "spend", "shelf"]}

@@ -7,8 +7,8 @@ from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
 from autoctr.io.readers.formats import open_table
-from autoctr.io.readers.parsing import parse_table
 from autoctr.schema import ParseOptions
+from autoctr.values.parsing import parse_table
 from tests.support import assert_same_rows, click_log, prepare_data
 
 FRAME = click_log(300)

@@ -100,6 +100,6 @@ def test_a_file_elsewhere_is_never_fetched(tmp_path):
 
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "_delta_log").mkdir()
-    monkeypatch.setattr("autoctr.io.readers.delta.find_spec", lambda name: None)
+    monkeypatch.setattr("autoctr.io.readers.parquet.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"needs deltalake.*\[delta\]"):
         open_table(tmp_path)

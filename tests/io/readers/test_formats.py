@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.errors import InputError
+from autoctr.io.inner_columns import MAX_FIELDS, find_fields
 from autoctr.io.readers.formats import open_rows, open_table
-from autoctr.io.readers.sparse import MAX_FIELDS, FieldsTable, find_fields
 from autoctr.io.readers.tfrecord import example_class, masked_checksum
+from autoctr.values.nested import FieldsTable
 from tests.support import assert_same_rows, click_log, prepare_data, real_data
 
 FRAME = click_log(300)

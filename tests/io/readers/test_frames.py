@@ -7,9 +7,9 @@ from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
 from autoctr.io.readers.formats import open_rows, open_table
-from autoctr.io.readers.frames import as_table
-from autoctr.io.sources.finding import store_frame, store_frames
+from autoctr.io.sources.source import store_frame, store_frames
 from autoctr.schema import Column, Schema
+from autoctr.values.table import as_table
 from tests.support import click_log, prepare_data
 
 COLUMNS = {"user": [2**62 + 1, None], "site": ["a", "b"], "tags": [["x", "y"], []]}

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 import autoctr
 from autoctr.api.observer import Observer
 from autoctr.api.reading import DataOptions, read_data
-from autoctr.io.readers import side_table
-from autoctr.io.readers.frames import as_table
-from autoctr.io.readers.joining import joined
-from autoctr.io.readers.side_table import SideTable
+from autoctr.io.sources.side_tables import read_side_table
 from autoctr.schema import Join, Schema
+from autoctr.values.joins import joined
+from autoctr.values.table import as_table
 from tests.support import click_log
 
 EVENTS = click_log(600)
@@ -64,7 +63,7 @@ def advised(events, join):
 def test_it_is_a_left_join_whatever_type_holds_the_key(keys, known):
     events = as_table({"id": pa.array(keys, pa.float64())})
     side = as_table({"ID": [*map(str, known), None, ""], "square": [*(n * n for n in known), -1, -2]})
-    table = joined(events, [SideTable.read(side, Join(file="side.csv", column="id"), events)])
+    table = joined(events, [read_side_table(side, Join(file="side.csv", column="id"), events)])
     found = [cell for batch in table.batches() for cell in batch["square"].to_pylist()]
     assert found == [key * key if key in known else None for key in keys]
     assert list(table.unmatched.values()) == [found.count(None) / max(1, len(keys))]
@@ -114,7 +113,7 @@ def test_a_join_that_cannot_be_right_is_refused(side, message):
 
 
 def test_a_side_table_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(side_table, "MAX_BYTES", 100)
+    monkeypatch.setattr("autoctr.values.joins.MAX_BYTES", 100)
     with pytest.raises(autoctr.InputError, match="over the limit"):
         autoctr.inspect(EVENTS, join=SITES)
 
@@ -144,7 +143,7 @@ def test_a_key_of_two_columns_matches_only_where_both_do(keys, known):
     known = list(known | {(0, 1)})
     events = as_table([{"a": a, "b": b} for a, b in keys])
     side = as_table([{"b": b, "a": a, "row": row} for row, (a, b) in enumerate(known)])
-    table = joined(events, [SideTable.read(side, Join(file="side.csv", column="a,b"), events)])
+    table = joined(events, [read_side_table(side, Join(file="side.csv", column="a,b"), events)])
     expected = [known.index(key) if key in known and None not in key else None for key in keys]
     assert table.head(len(keys))["row"].to_pylist() == expected
 

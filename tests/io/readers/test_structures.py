@@ -12,9 +12,9 @@ from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
 from autoctr.io.readers.formats import open_table
-from autoctr.io.readers.frames import as_table
-from autoctr.io.readers.parsing import parse_table, with_fields
 from autoctr.schema import Column, Schema
+from autoctr.values.parsing import parse_table, with_fields
+from autoctr.values.table import as_table
 from tests.support import assert_same_rows, prepare_data
 
 random = np.random.default_rng(0)
@@ -83,7 +83,7 @@ def test_every_format_gives_the_flat_columns(name, tmp_path):
 
 
 def test_a_key_may_first_come_late_and_be_absent_from_a_request(monkeypatch):
-    monkeypatch.setattr("autoctr.io.readers.vectors._SAMPLE_ROWS", 10)
+    monkeypatch.setattr("autoctr.values.nested._SAMPLE_ROWS", 10)
     table = as_table({"click": [0, 1] * 20, "extra": ['{"a": "x"}'] * 39 + ['{"b": {"emb": [0.5, 1.5]}}']})
     schema = infer_schema(table, Roles())
     assert [column.name for column in schema.features] == ["extra.a", "extra.b.emb.1", "extra.b.emb.2"]

@@ -4,10 +4,11 @@ import pyarrow as pa
 import pytest
 
 from autoctr.errors import InputError
+from autoctr.io.inner_columns import spread_nested
 from autoctr.io.readers.formats import open_table
-from autoctr.io.readers.frames import as_table
-from autoctr.io.readers.vectors import spread_nested, with_nested_columns
 from autoctr.schema import Column, Schema
+from autoctr.values.nested import with_nested_columns
+from autoctr.values.table import as_table
 from tests.io.readers.test_formats import tfrecord
 from tests.support import assert_same_rows, prepare_data
 

@@ -1,7 +1,7 @@
 import pytest
 
 from autoctr.errors import InputError
-from autoctr.io.sources.finding import find_source
+from autoctr.io.sources.source import find_source
 from autoctr.storage import Store
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.io.sources.catalog import KNOWN_SETS, KnownSet
-from autoctr.io.sources.finding import data_name, find_source
 from autoctr.io.sources.generators import pattern_log, planted_log
+from autoctr.io.sources.source import data_name, find_source
 from tests.processes import free_port
 
 ROWS = b"label,user_id,item_id,tag_id\n1,2,3,4\n"

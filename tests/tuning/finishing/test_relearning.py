@@ -13,7 +13,7 @@ from autoctr.api.report import report as write_report
 from autoctr.dataset.extending import extended
 from autoctr.dataset.fitting import Layout
 from autoctr.dataset.preparing import prepare
-from autoctr.io.sources.finding import find_source
+from autoctr.io.sources.source import find_source
 from autoctr.models.trees import TreeInputs, TreesPredictor
 from autoctr.runtime.model import Model, Part
 from autoctr.runtime.onnx_graph import run_onnx

@@ -12,17 +12,15 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from autoctr.errors import InputError, suggest
+from autoctr.io.readers.compression import unpacked
 from autoctr.io.readers.formats import open_parts, open_table
-from autoctr.io.readers.frames import Frame, as_table
-from autoctr.io.readers.side_table import SideTable
-from autoctr.io.readers.table import PLAIN, Table
-from autoctr.io.sources.archives import unpacked
-from autoctr.io.sources.catalog import KNOWN_SETS
-from autoctr.io.sources.download import download
+from autoctr.io.sources.catalog import KNOWN_SETS, download
 from autoctr.io.sources.generators import write_demo
 from autoctr.io.sources.remote import local_copy
 from autoctr.schema import ParseOptions
 from autoctr.storage import Store
+from autoctr.values.joins import SideTable
+from autoctr.values.table import PLAIN, Frame, Table, as_table
 
 DEMO = "demo"
 _SPLIT_NAMES = {"train": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test": "test(ing)?"}

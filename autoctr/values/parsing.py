@@ -1,37 +1,71 @@
-"""Finds a schema's columns in a table and types their cells, batch by batch."""
+"""The one way from a table's cells to a schema's values, which files, frames and served requests all take."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
 
 from autoctr.errors import InputError, suggest
-from autoctr.io.readers.sparse import FieldsTable
-from autoctr.io.readers.table import Table
-from autoctr.io.readers.vectors import with_nested_columns
-from autoctr.schema import INPUT_ROLES, Column, Schema, name_key
+from autoctr.rows import Ragged
+from autoctr.schema import FORMAT, INPUT_ROLES, Column, Schema, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.cells import Values, parse_cells
-from autoctr.values.label_advice import explain_label, is_total_row
-from autoctr.values.labels import LabelError
-from autoctr.values.notation import with_proven_notation
-from autoctr.values.numbers import NotANumberError
-from autoctr.values.strays import describe_misfit, first_misfit
-from autoctr.values.text import CellError
+from autoctr.values.cells import CellError, matches, plain, to_text, to_words
+from autoctr.values.keys import refuse_rounded_ids, to_categories, to_lists
+from autoctr.values.nested import FieldsTable, with_nested_columns
+from autoctr.values.numbers import (
+    NotANumberError,
+    fits_decimal_mark,
+    number_words,
+    to_counts,
+    to_model_numbers,
+    to_weights,
+    with_proven_decimal_mark,
+)
+from autoctr.values.table import Table
+from autoctr.values.times import MISSING_TIMES, date_orders, to_model_times, with_proven_date_order
 
-__all__ = [
-    "MisfitError",
-    "Values",
-    "column_names",
-    "column_positions",
-    "locating_errors",
-    "parse_batches",
-    "parse_cells",
-    "parse_table",
-    "with_fields",
-    "with_notation",
-]
+Values = Array | Ragged
+"""A typed column: keys, numbers, seconds, labels, weights, or lists of keys."""
+Parser = Callable[[pa.Array, Column], Values]
+
+_ROLES_OF_IDS = ("category", "group", "request", "list", "history")
+_PARSERS: dict[str, Parser] = {
+    "category": to_categories,
+    "number": to_model_numbers,
+    "time": to_model_times,
+    "list": to_lists,
+    "history": to_lists,
+    "weight": to_weights,
+    "impressions": to_counts,
+}
+_NO_VALUE = ("unknown", "undefined", "missing", "nil", "not set", "(not set)", "\\\\n")
+_INFINITE = r"^[+-]?inf(inity)?$"
+_MANY_WORDS = 10
+
+
+def parse_cells(cells: pa.Array, column: Column, schema_format: int = FORMAT) -> Values:
+    """Reads the cells as the column's role says."""
+    if schema_format < 3:
+        column = column.replace(exact=True)
+    elif column.role in _ROLES_OF_IDS:
+        refuse_rounded_ids(cells, column.name)
+    return _parser_of(column, schema_format)(cells, column)
+
+
+def _parser_of(column: Column, schema_format: int) -> Parser:
+    """A role with no parser holds categories. Scoring seldom needs labels or format 1, so they load late."""
+    if column.role == "label":
+        from autoctr.values.labels import to_labels
+
+        return to_labels
+    parsers = _PARSERS
+    if schema_format == 1:
+        from autoctr.values import format_1
+
+        parsers = parsers | format_1.PARSERS
+    return parsers.get(column.role, parsers["category"])
 
 
 class MisfitError(InputError):
@@ -127,6 +161,8 @@ def locating_errors(
     try:
         yield
     except CellError as error:
+        from autoctr.values.labels import LabelError, explain_label, is_total_row
+
         row = n_rows_before + error.row + 1
         problem = error.problem
         if columns and isinstance(error, LabelError):
@@ -171,3 +207,65 @@ def _require_columns(
         raise InputError(
             f"{table.title} has no column {column.name!r}" + (f"; {hint}" if "?" in hint else "")
         )
+
+
+def with_proven_notation(column: Column, cells: pa.Array) -> Column:
+    """The column with the decimal mark or the date order that these cells prove, if it had none."""
+    if not column.holds_numbers and column.role != "time":
+        return column
+    text = plain(cells)
+    if not isinstance(text, pa.StringArray):
+        return column
+    return (
+        with_proven_date_order(column, text)
+        if column.role == "time"
+        else with_proven_decimal_mark(column, text)
+    )
+
+
+def is_ambiguous(column: Column, cells: pa.Array) -> bool:
+    """Whether some cell has two readings, and the column does not say which is meant."""
+    text = plain(cells)
+    if not isinstance(text, pa.StringArray):
+        return False
+    if column.role == "time" and column.day_first is None and not column.time_format:
+        return bool(date_orders(text)[2].any())
+    if column.holds_numbers and column.decimal is None and matches(text, ",").any():
+        fits = fits_decimal_mark(number_words(text))
+        return bool((fits["."] & fits[","] & matches(text, ",")).any())
+    return False
+
+
+def stray_rows(cells: pa.Array, values: Array) -> Array:
+    """The rows that gave no value, though their cells say something."""
+    cells = plain(cells)
+    is_missing = np.isnan(values)
+    if np.count_nonzero(is_missing) == cells.null_count:
+        return np.zeros(0, int)
+    words = to_words(cells.filter(is_missing), (*MISSING_TIMES, *_NO_VALUE))
+    return np.flatnonzero(is_missing)[matches(words, ".") & ~matches(words, _INFINITE)]
+
+
+def first_misfit(cells: pa.Array, values: Array, *, needs_a_value: bool) -> int | None:
+    """A stray's row, where strays are most of the cells, and so of another kind or notation.
+
+    One word in many rows may still mean no value, unless the column `needs_a_value`.
+    """
+    rows = stray_rows(cells, values)
+    n_values = np.count_nonzero(~np.isnan(values))
+    if len(rows) <= n_values:
+        return None
+    words = to_text(cells.take(rows)).unique()
+    are_figures = len(words) > 2 and matches(words, r"\d").all()
+    are_many = len(words) >= max(_MANY_WORDS, len(np.unique(values)))
+    is_misfit = are_many or (not n_values and (needs_a_value or are_figures))
+    return int(rows[0]) if is_misfit else None
+
+
+def describe_misfit(cells: pa.Array, row: int, column: Column) -> str:
+    cell = to_text(cells[row : row + 1])[0].as_py()
+    problem = (
+        f"{cell!r} is not a {column.role}; correct it and the cells like it, "
+        f"or search with --role {shlex.quote(f'{column.name}=category')}"
+    )
+    return f"{problem} or with its `time_format` in --schema" if column.role == "time" else problem

@@ -1,19 +1,102 @@
-"""Many files as one table: a pattern's matches, or a partitioned folder."""
+"""Tables that are read from files: the contract of a reader, and many files as one table."""
 
 import hashlib
+import re
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
+from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from autoctr.errors import InputError
-from autoctr.io.readers.records import RecordTable
-from autoctr.io.readers.table import FileTable, Table
-from autoctr.schema import Role, name_key
+from autoctr.io.readers.totals import without_totals
+from autoctr.schema import ParseOptions, Role, Schema, name_key
+from autoctr.storage import file_checksum
+from autoctr.values.table import PLAIN, ArrowTable, Table
+
+MAX_CELL_BYTES = 1 << 20
+MAX_RECORD_BYTES = 4 << 20
+READERS: list[type["FileTable"]] = []
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_STORED_FRAME = re.compile(r"/frame-[0-9a-f]{8}\.parquet$|/frames-[0-9a-f]{8}/(?P<split>\w+)\.parquet$")
 
 _FEW_PARTS = 20
+
+
+@dataclass(frozen=True)
+class ModelUse:
+    """What a reader may rely on when it reads a file for a trained model."""
+
+    schema: Schema | None = None
+    """The model's columns, which tell a header from a row."""
+    keeps_every_row: bool = False
+    """Whether empty rows and totals are read too, as they are for a prediction."""
+
+
+NO_MODEL = ModelUse()
+
+
+class FileTable(Table):
+    """A subclass in this package that has `suffixes` is a reader."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    first_line: ClassVar[str | None] = None
+    """A pattern that tells the format where a file's name does not."""
+    holds_records = False
+    """Set for formats that name a column only in the rows that have a value for it."""
+    is_one_of_many = False
+
+    def __init_subclass__(cls) -> None:
+        if cls.suffixes:
+            READERS.append(cls)
+
+    @classmethod
+    def recognises(cls, head: bytes, line: str) -> bool:
+        """Whether a file is in this format, given its first bytes and the start of its first line."""
+        return bool(cls.first_line and re.fullmatch(cls.first_line, line))
+
+    def __init__(self, path: Path, parse_options: ParseOptions = PLAIN, use: ModelUse = NO_MODEL) -> None:
+        self.path = path
+        self.title = _title_of(path)
+        self.parse_options = parse_options
+        self.use = use
+
+    @cached_property
+    def digest(self) -> str:
+        return file_checksum(self.path)
+
+    def partition_values(self, root: Path) -> dict[str, str | None]:
+        """The values that all its rows have: a folder named `day=3` below `root` gives that column."""
+        pairs = (unquote(folder).partition("=") for folder in self.path.relative_to(root).parts[:-1])
+        return {name: None if value == _NO_PARTITION else value for name, equals, value in pairs if equals}
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        batches = self._read_batches()
+        if not (self.use.keeps_every_row or self.omits_empty_columns):  # No report is sparse.
+            batches = without_totals(batches, is_alone=not self.is_one_of_many)
+        for batch in batches:
+            for name, cells in zip(self.names, batch.columns, strict=True):
+                is_big_text = cells.nbytes > MAX_CELL_BYTES and pa.types.is_string(cells.type)
+                if is_big_text and (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_CELL_BYTES:
+                    raise InputError(f"{self.title}, column {name!r}: a cell is over the limit of 1 MB")
+            yield batch
+
+    @abstractmethod
+    def _read_batches(self) -> Iterator[pa.RecordBatch]: ...
+
+
+def _title_of(path: Path) -> str:
+    """A frame is kept as a file, whose name its user has never seen."""
+    stored = _STORED_FRAME.search(path.as_posix())
+    if stored is None:
+        return str(path)
+    return ArrowTable.title if stored["split"] in (None, "train") else f"the {stored['split']} frame"
 
 
 class PartsTable(Table):
@@ -39,8 +122,7 @@ class PartsTable(Table):
             names = [*part.names, *part.partition_values(self._root)]
             keys_of[part] = frozenset(map(name_key, names))
             spellings |= {name_key(name): name for name in names if name_key(name) not in spellings}
-        # A format of records names a column only in the rows that have a value for it.
-        tabular = {part: keys for part, keys in keys_of.items() if not isinstance(part, RecordTable)}
+        tabular = {part: keys for part, keys in keys_of.items() if not part.holds_records}
         if any(keys != spellings.keys() for keys in tabular.values()):
             raise InputError(self._describe_odd_part(keys_of, spellings))
         return list(spellings.values())
@@ -94,9 +176,7 @@ class PartsTable(Table):
         [(usual, _)] = Counter(keys_of.values()).most_common(1)
         is_whole = usual == names.keys()
         odd = next(
-            part
-            for part, keys in keys_of.items()
-            if keys != usual and not (is_whole and isinstance(part, RecordTable))
+            part for part, keys in keys_of.items() if keys != usual and not (is_whole and part.holds_records)
         )
         like_most = next(part for part, keys in keys_of.items() if keys == usual)
         if like_most.has_header != odd.has_header:
