@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from autoctr.monitoring.staleness import StaleWarning
     from autoctr.runtime.model import Model
     from autoctr.runtime.recommender import Recommender
-    from autoctr.tuning.record.refits import Refit
+    from autoctr.tuning.record.summary import Refit
 
 __version__ = "0.1.0"
 __all__ = [
@@ -62,7 +62,7 @@ _MODULES = {
     "InputError": "autoctr.errors",
     "Model": "autoctr.runtime.model",
     "Recommender": "autoctr.runtime.recommender",
-    "Refit": "autoctr.tuning.record.refits",
+    "Refit": "autoctr.tuning.record.summary",
     "Shape": "autoctr.models.batch",
     "StaleWarning": "autoctr.monitoring.staleness",
     "Summary": "autoctr.api.summary",

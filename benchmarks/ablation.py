@@ -17,10 +17,9 @@ from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.manifest import Manifest, Problem
-from autoctr.tuning.record.trainer import Trainer
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.manifest import Manifest, Terms, Trainer
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.trials.finalists import finalists
@@ -58,7 +57,7 @@ SPACES = {
 def opened(folder: str, table: str, space: Space, seed: int) -> tuple[Record, Manifest]:
     schema = known(table).encoder.schema
     content = space.model_dump(mode="json", exclude_defaults=True)
-    problem = Problem(files={}, columns=schema, space=content, metric="logloss", seed=seed)
+    problem = Terms(files={}, columns=schema, space=content, metric="logloss", seed=seed)
     blanks = dict.fromkeys(["id", "name", "data", "data_key"], "") | dict.fromkeys(["time_limit", "storage"])
     manifest = Manifest(**blanks, created_at=0, problem=problem, budget=BUDGET, trainer=Trainer())
     record = Record(Path(folder))

@@ -22,8 +22,8 @@ from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import Sample, draw_sample
 from autoctr.tuning.interactions.settings import AutoFisSettings, CrossSettings
 from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
-from autoctr.tuning.record.findings import Candidate
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.findings import FoundTuple
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.workers import Workers
@@ -74,7 +74,7 @@ def sample_and_residuals(table: str, seed: int) -> tuple[Sample, Residuals]:
 
 def set_saving(table: str, method: str, seed: int) -> dict[str, float]:
     sample, residuals = sample_and_residuals(table, seed)
-    known_tuples: Sequence[Candidate] = ()
+    known_tuples: Sequence[FoundTuple] = ()
     if method == WARM:
         held_out = residuals.logits[sample.folds == HELD_OUT_FOLD, HELD_OUT_FOLD]
         method = "rl"

@@ -27,8 +27,7 @@ import pandas as pd
 import psutil
 
 from autoctr.api.show import show
-from autoctr.tracking.client import connect
-from autoctr.tracking.settings import mlflow_settings
+from autoctr.tracking.client import connect, mlflow_settings
 from autoctr.tuning.record.summary import TrialSummary
 from benchmarks.cache import measured
 

@@ -24,8 +24,8 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.light import train_light
 from autoctr.tuning.finishing.so_far import models_so_far
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.trials.footprints import milliseconds as least_milliseconds
 from benchmarks.cache import OUT, measured, print_table

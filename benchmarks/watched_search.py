@@ -11,7 +11,7 @@ from autoctr.api.observer import Observer
 from autoctr.dataset.folder import Prepared
 from autoctr.models.predictor import Predictor
 from autoctr.training.metrics import scores
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Blend, TrialSummary, latest_blend
 from benchmarks.tables import LABELS
 from benchmarks.time_to_quality import Curve

@@ -18,7 +18,7 @@ from autoctr.cli.main import app
 from autoctr.config import Config
 from autoctr.models.block import BLOCKS
 from autoctr.schema import Schema
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.space.settings import TrialSettings

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from autoctr.tracking.settings import LOCAL_ONLY
+from autoctr.tracking.client import LOCAL_ONLY
 from autoctr.tuning import baseline
 from tests.processes import QUICK_BASELINE, Command, free_port
 from tests.sessions import quick_ray

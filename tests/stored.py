@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 from autoctr.api.home import search_folder
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 
 
 def stored_search(tmp_path):

@@ -17,8 +17,7 @@ from autoctr.dataset.roles.roles import infer_schema
 from autoctr.io.sources.source import find_source, store_frame
 from autoctr.tasks.binary import BINARY
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.manifest import Manifest, Problem
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Manifest, Terms, Trainer
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.values.table import PLAIN
 
@@ -160,7 +159,7 @@ def mlflow_runs(home, name, uri=None):
 
 
 def manifest_for(prepared, space, budget):
-    problem = Problem(files={}, columns=prepared.encoder.schema, space=space, metric="logloss", seed=0)
+    problem = Terms(files={}, columns=prepared.encoder.schema, space=space, metric="logloss", seed=0)
     return Manifest(
         id="abc",
         name="clicks",

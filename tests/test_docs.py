@@ -11,7 +11,7 @@ import yaml
 from autoctr.cli.main import app
 from autoctr.schema import Schema
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.space.definition import Space
 from tests.manual import PAGES, ROOT, blocks_of
 

@@ -11,10 +11,9 @@ from typing import Self
 from autoctr.api.home import cache_folder, refit_folder, refit_names, search_folder, search_names
 from autoctr.errors import AutoCTRError, StorageError
 from autoctr.storage import Store
-from autoctr.tuning.record.documents import read_document
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.refits import REFIT_FILE, Refit
+from autoctr.tuning.record.record import Record, read_document
+from autoctr.tuning.record.summary import REFIT_FILE, Refit
 
 
 @dataclass(frozen=True)

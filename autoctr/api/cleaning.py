@@ -16,7 +16,7 @@ from autoctr.api.show import list_searches
 from autoctr.api.tombstone import Tombstone
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.storage import remove_folder
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 
 
 @dataclass(frozen=True)

@@ -57,8 +57,8 @@ def with_lineage(model: Model, name: str | PathLike[str]) -> Model:
 
 def prepared_rows_of(name: str) -> Prepared | None:
     """A search's prepared data, if this machine has it."""
-    from autoctr.tuning.record.folder import Record
     from autoctr.tuning.record.manifest import Manifest
+    from autoctr.tuning.record.record import Record
 
     manifest = Record(search_folder(name)).read(Manifest)
     folder = prepared_folder(cache_folder(), manifest.data_key) if manifest else None
@@ -94,8 +94,8 @@ def _write_best_so_far(name: str, choice: str | None, folder: Path) -> None:
     # A finished model loads without the search's code, and so without Optuna.
     from autoctr.api.cache import holding_rows_of
     from autoctr.tuning.finishing.so_far import models_so_far
-    from autoctr.tuning.record.folder import Record
     from autoctr.tuning.record.manifest import Manifest
+    from autoctr.tuning.record.record import Record
 
     record = Record(search_folder(name))
     summary = record.summary()

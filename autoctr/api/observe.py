@@ -15,8 +15,8 @@ from autoctr.runtime.folder import load_encoder
 from autoctr.runtime.observed import observe_in_folder
 from autoctr.schema import ParseOptions
 from autoctr.storage import Store
-from autoctr.tuning.record.documents import read_document
 from autoctr.tuning.record.findings import CrossFindings
+from autoctr.tuning.record.record import read_document
 
 
 def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> str:

@@ -46,13 +46,13 @@ from autoctr.schema import ParseOptions, Schema
 from autoctr.storage import staged
 from autoctr.tasks.classes import Classes
 from autoctr.tasks.task import Array
-from autoctr.tracking.refits import log_refit
+from autoctr.tracking.tracker import log_refit
 from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.refitting import refitted
 from autoctr.tuning.finishing.relearning import on_all_rows
 from autoctr.tuning.record.comparison import Contender, HeadToHead
-from autoctr.tuning.record.refits import REFIT_FILE, Refit
+from autoctr.tuning.record.summary import REFIT_FILE, Refit
 from autoctr.values.table import Frame, Table
 
 _MAX_SHARE_LEARNED_TWICE = 0.05

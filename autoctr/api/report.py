@@ -7,8 +7,8 @@ from autoctr.api.home import existing_search_folder, refit_folder, refit_names
 from autoctr.errors import InputError
 from autoctr.reporting.page import REPORT_FILE, render_refit, render_report
 from autoctr.storage import staged
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.refits import Refit
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.summary import Refit
 
 
 def report(name: str, output: str | PathLike[str] | None = None) -> Path:

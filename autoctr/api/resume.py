@@ -16,8 +16,7 @@ from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.tracking.registry import checked_registry_name
-from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Manifest, Trainer
 
 
 class _Options(Config):

@@ -26,10 +26,8 @@ from autoctr.io.sources.source import data_name, lasting_name
 from autoctr.schema import Schema
 from autoctr.tracking.registry import checked_registry_name
 from autoctr.training.metrics import Metric, metric_for
-from autoctr.tuning.record.documents import DataRecord
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.manifest import Limits, Manifest, Problem
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Limits, Manifest, Terms, Trainer
+from autoctr.tuning.record.record import DataRecord, Record
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.files import built_in_checksum
 from autoctr.values.table import Frame
@@ -142,7 +140,7 @@ def search(
             raise InputError("--max-latency and --max-size do not apply to retrieval")
         searched = Space.read("retrieval") if is_retrieval and space == "default" else searched
         searched.require_suited(is_retrieval)
-        problem = Problem(
+        problem = Terms(
             files=input_digests(reading.source, reading.schema),
             columns=reading.schema,
             space=searched.model_dump(mode="json", exclude_defaults=True),

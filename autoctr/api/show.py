@@ -3,8 +3,8 @@
 from autoctr.api.home import existing_search_folder, known_names, refit_folder, refit_names
 from autoctr.api.summary import Summary
 from autoctr.errors import AutoCTRError, DamagedFileError
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.refits import Refit
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.summary import Refit
 
 
 def show(name: str) -> Summary:

@@ -10,7 +10,7 @@ from typing import Self
 
 from autoctr.api.catalog import Stored, catalog
 from autoctr.api.home import home
-from autoctr.tracking.deleting import delete_runs
+from autoctr.tracking.experiments import delete_runs
 
 _FOLDER_NAME = re.compile(r"\.deleted-\w+:(?P<id>\w*):(?P<given_name>[^:]*):(?P<name>.+)")
 

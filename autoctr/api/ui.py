@@ -5,7 +5,7 @@ from collections.abc import Callable
 from autoctr.api.home import home, search_folder
 from autoctr.api.show import list_searches
 from autoctr.tracking.ui import serve_ui
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Summary
 
 

@@ -87,7 +87,7 @@ class Display(Observer):
         self._ended_before = len(_ended(summary))
 
     def trials(self, trials: "tuple[TrialSummary, ...]") -> None:
-        from autoctr.tuning.record.names import model_name
+        from autoctr.tuning.record.summary import model_name
 
         assert self._summary is not None
         known = {trial.number for trial in _ended(self._summary)}

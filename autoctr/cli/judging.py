@@ -13,7 +13,7 @@ from autoctr.durations import describe_age
 from autoctr.reporting import tables
 from autoctr.training.metrics import METRIC_TITLES
 from autoctr.tuning.record.comparison import HeadToHead
-from autoctr.tuning.record.refits import Refit
+from autoctr.tuning.record.summary import Refit
 
 if TYPE_CHECKING:
     from autoctr.api.evaluate import Evaluation

@@ -1,4 +1,4 @@
-"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+"""The program. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import io
 import os
@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import autoctr
-from autoctr.cli import browsing, cleaning, models, searching
+from autoctr.cli import commands, searching
 from autoctr.cli.interrupts import interrupts
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.training.allocator import keep_freed_memory
@@ -41,9 +41,7 @@ def _options(
 
 
 app.add_typer(searching.app)
-app.add_typer(browsing.app)
-app.add_typer(models.app)
-app.add_typer(cleaning.app)
+app.add_typer(commands.app)
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from autoctr.errors import WorkerError
 from autoctr.storage import Store
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Failed
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Trainer
 
 
 @dataclass(frozen=True)

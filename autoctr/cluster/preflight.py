@@ -18,7 +18,7 @@ from autoctr.cluster.session import is_embedded
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.storage import Store
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Trainer
 
 _TIMEOUT_SECONDS = 60
 _LOOK_SECONDS = 1

@@ -9,7 +9,7 @@ import ray
 
 from autoctr.cluster.nodes import Node, live_nodes, may_grow, on_this_node
 from autoctr.cluster.session import is_embedded
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Trainer
 
 _PRESENCE = "autoctr-search-"
 _ASKED_FOR = 4

@@ -19,8 +19,8 @@ from autoctr.dataset.folder import Prepared
 from autoctr.errors import AutoCTRError
 from autoctr.host import surfacing_stop_signals
 from autoctr.training.allocator import keep_freed_memory
-from autoctr.tuning.record.folder import DATA, Record
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Trainer
+from autoctr.tuning.record.record import DATA, Record
 from autoctr.tuning.workers import Item, Result, Workers
 
 _POLL_SECONDS = 1

@@ -8,8 +8,7 @@ from autoctr.errors import InputError
 from autoctr.reporting.outcomes import best_first
 from autoctr.reporting.tables import METRICS
 from autoctr.training.metrics import Scores
-from autoctr.tuning.record.names import model_name
-from autoctr.tuning.record.summary import Diagnostics, Summary
+from autoctr.tuning.record.summary import Diagnostics, Summary, model_name
 
 if TYPE_CHECKING:
     import pandas as pd

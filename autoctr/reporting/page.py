@@ -13,13 +13,12 @@ from autoctr.reporting import charts, outcomes, tables
 from autoctr.reporting.interactions import PairSavings, listed_interactions
 from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES
 from autoctr.training.progress import N_VALIDATIONS
-from autoctr.tuning.record import names
+from autoctr.tuning.record import summary as names
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.journal import Journal
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.refits import Refit
-from autoctr.tuning.record.summary import Result, Summary
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.summary import Refit, Result, Summary
 from autoctr.tuning.trials.pruning import MIN_AGREEMENT, agreement
 
 REPORT_FILE = "report.html"

@@ -8,9 +8,7 @@ from autoctr.config import Value
 from autoctr.dataset.facts import ColumnDrift, DataFacts, PartFacts
 from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
 from autoctr.tuning.record.comparison import Comparison, HeadToHead
-from autoctr.tuning.record.names import describe_state, model_name
-from autoctr.tuning.record.refits import Refit
-from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
+from autoctr.tuning.record.summary import Refit, Summary, TrialSummary, describe_state, model_name, ranked
 
 METRICS = tuple(METRIC_TITLES)
 _SCORE_TITLES = METRIC_TITLES | {

@@ -1,4 +1,4 @@
-"""Brings MLflow up to date with a search's record. Doing so twice changes nothing."""
+"""Brings MLflow up to date with a search or a refit. Mirroring a search twice changes nothing."""
 
 import tempfile
 import time
@@ -8,13 +8,13 @@ from pathlib import Path
 import yaml
 from mlflow import MlflowClient
 
-from autoctr.tracking import contents
+from autoctr.tracking import runs
+from autoctr.tracking.client import mlflow_settings
 from autoctr.tracking.experiments import SEARCH_TAG, open_experiment, runs_of, save_view
 from autoctr.tracking.runs import TrackedRun
-from autoctr.tracking.settings import mlflow_settings
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.summary import Summary, TrialSummary
+from autoctr.tuning.record.summary import Refit, Summary, TrialSummary
 
 Figures = Callable[[Findings, Path], None]
 """Writes a finished search's figures and its report into a folder."""
@@ -81,7 +81,7 @@ class Mirror:
         self._parent.mark(_FILES, result)
 
     def _log_trial(self, trial: TrialSummary, summary: Summary) -> None:
-        name = contents.trial_name(trial)
+        name = runs.trial_name(trial)
         identity = {"mlflow.parentRunId": self._parent.id, _TRIAL_TAG: str(trial.number)}
         earlier = self._trial_runs.get(trial.number)
         if earlier and trial.earlier_curve and earlier.started_at < trial.started_at - 1:
@@ -90,25 +90,25 @@ class Mirror:
         if trial.number not in self._trial_runs:
             self._trial_runs[trial.number] = self._create_run(name, trial.started_at, identity)
         run = self._trial_runs[trial.number]
-        status = contents.trial_status(trial, summary)
-        tags = identity | {"mlflow.runName": name} | contents.trial_tags(trial, summary)
+        status = runs.trial_status(trial, summary)
+        tags = identity | {"mlflow.runName": name} | runs.trial_tags(trial, summary)
         content = (status, sorted(tags.items()), len(trial.curve))
         if not run.holds(_SCORES, content):
-            run.log(trial.params, tags, contents.trial_metrics(trial))
+            run.log(trial.params, tags, runs.trial_metrics(trial))
             run.set_status(status, trial.finished_at)
             run.mark(_SCORES, content)
 
     def _log_search(self, summary: Summary, findings: Findings) -> None:
-        tags = contents.search_tags(summary)
-        scores = contents.winner_scores(summary) | contents.baseline_scores(summary)
-        curves = contents.interaction_metrics(findings, self._manifest.created_at)
+        tags = runs.search_tags(summary)
+        scores = runs.winner_scores(summary) | runs.baseline_scores(summary)
+        curves = runs.interaction_metrics(findings, self._manifest.created_at)
         content = (tags, scores, len(curves))
         if self._parent.holds(_SCORES, content):
             return
         # A resumed search can change its result with no new trial. The later time then makes the last point.
         known = self._client.get_run(self._parent.id).data.metrics
         changed = [
-            contents.metric_point(name, value, time.time(), len(summary.trials))
+            runs.metric_point(name, value, time.time(), len(summary.trials))
             for name, value in scores.items()
             if known.get(name) != value
         ]
@@ -116,7 +116,7 @@ class Mirror:
         params = {"metric": problem.metric, "seed": problem.seed}
         self._parent.log(params | {"data": Path(summary.data).name}, tags, changed + curves)
         ended_at = max((trial.finished_at or 0 for trial in summary.trials), default=None)
-        self._parent.set_status(contents.search_status(summary), ended_at)
+        self._parent.set_status(runs.search_status(summary), ended_at)
         self._parent.mark(_SCORES, content)
 
     def _upload_winner(self, model_folder: Path, summary: Summary) -> None:
@@ -131,12 +131,40 @@ class Mirror:
         # These are the run's own last points, so it gains none when they are linked to the model.
         points = [
             max(self._client.get_metric_history(self._parent.id, name), key=lambda point: point.timestamp)
-            for name in contents.winner_scores(summary)
+            for name in runs.winner_scores(summary)
         ]
-        linked = [contents.of_model(point, model.model_id) for point in points]
+        linked = [runs.of_model(point, model.model_id) for point in points]
         self._parent.log({}, {}, linked)
 
     def _create_run(self, name: str, started_at: float, tags: dict[str, str]) -> TrackedRun:
         tags = tags | {SEARCH_TAG: self._manifest.id}
         run = self._client.create_run(self._experiment_id, int(started_at * 1000), tags, name)
         return TrackedRun(self._client, run)
+
+
+def mirror_refit(client: MlflowClient, home: Path, refit: Refit) -> None:
+    """Log a refit as a run with its scores, its verdict and its model."""
+    # These import torch, which `autoctr ui` does not need.
+    from autoctr.tracking.packaging import as_mlflow_model, winner_alone
+    from autoctr.tracking.registry import log_model
+
+    experiment_id = open_experiment(client, home, refit.name, refit.id)
+    run = TrackedRun(
+        client,
+        client.create_run(experiment_id, int(1000 * refit.created_at), {SEARCH_TAG: refit.id}, refit.name),
+    )
+    params = {
+        "parent": refit.parent,
+        "data": Path(refit.data or "its held-out rows").name,
+        "warm": refit.warm,
+    }
+    tags = {"role": "a refit", "verdict": refit.comparison and refit.comparison.sentence}
+    run.log(params, tags, runs.refit_metrics(refit))
+    run.set_status("FINISHED")
+    client.log_dict(run.id, refit.model_dump(mode="json"), "refit.json")
+    with (
+        mlflow_settings.for_upload(),
+        winner_alone(Path(refit.model)) as folder,
+        as_mlflow_model(folder) as saved,
+    ):
+        log_model(client, run.id, saved)

@@ -11,7 +11,7 @@ from pathlib import Path
 import autoctr
 from autoctr.runtime.folder import load_model, write_models
 from autoctr.runtime.model import Model
-from autoctr.tracking.settings import mlflow_settings
+from autoctr.tracking.client import mlflow_settings
 
 NEEDED_TO_SCORE = (
     "filelock",

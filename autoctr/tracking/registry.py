@@ -10,10 +10,9 @@ from autoctr.errors import AutoCTRError, InputError
 from autoctr.host import leaving_host_alone
 from autoctr.runtime.folder import MODEL_FILE
 from autoctr.storage import file_checksum
-from autoctr.tracking.client import connect, describe_failure, uses_databricks, uses_server
+from autoctr.tracking.client import connect, describe_failure, mlflow_settings, uses_databricks, uses_server
 from autoctr.tracking.experiments import open_experiment
 from autoctr.tracking.packaging import as_mlflow_model
-from autoctr.tracking.settings import mlflow_settings
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

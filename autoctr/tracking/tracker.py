@@ -7,11 +7,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autoctr.tracking.client import connect, describe_failure
-from autoctr.tracking.settings import mlflow_settings
+from autoctr.tracking.client import connect, describe_failure, mlflow_settings
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
+from autoctr.tuning.record.summary import Refit, Summary, TrialSummary, ranked
 
 if TYPE_CHECKING:
     from autoctr.tracking.mirror import Figures, Mirror
@@ -119,3 +118,15 @@ class Tracker:
         mirror.log_scores(summary, findings)
         self._mirror = mirror
         return mirror
+
+
+def log_refit(home: Path, refit: Refit, warn: Callable[[str], None]) -> None:
+    """The model is stored by now, so a failure here is only a warning."""
+    try:
+        with mlflow_settings:
+            client = connect(home)
+            from autoctr.tracking.mirror import mirror_refit
+
+            mirror_refit(client, home, refit)
+    except Exception as error:  # MLflow's stores raise whatever their drivers do.
+        warn(f"The refit is stored, but MLflow does not have all of it ({describe_failure(error)}).")

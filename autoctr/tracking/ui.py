@@ -12,17 +12,18 @@ from pathlib import Path
 
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.tracking.client import (
+    LOCAL_ONLY,
     artifact_root,
     connect,
     describe_failure,
+    mlflow_settings,
     tracking_uri,
     uses_databricks,
     uses_server,
 )
 from autoctr.tracking.experiments import experiment_name, find_experiment, save_view, view_page
-from autoctr.tracking.settings import LOCAL_ONLY, mlflow_settings
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import Record
 
 _HOST = "127.0.0.1"
 _WORKFLOW = "workflowType=machine_learning"

@@ -13,7 +13,7 @@ from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
 from autoctr.training.schedule import MIN_STEPS
 from autoctr.tuning.record.summary import Baseline
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.sizing import BASELINE_MODEL, baseline_network, is_large
 from autoctr.tuning.workers import Workers
 

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 import autoctr
 from autoctr.api.observer import Observer
 from autoctr.cli.results import print_result
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Result
 from autoctr.tuning.space.definition import Space
 from tests.processes import free_port, run

@@ -14,7 +14,7 @@ from autoctr.api.cleaning import cache_entries, clear_cache, delete
 from autoctr.api.home import cache_folder, known_names, refit_folder, search_folder
 from autoctr.api.show import list_searches, show
 from autoctr.errors import AutoCTRError, InputError
-from autoctr.tuning.record.refits import REFIT_FILE, Refit
+from autoctr.tuning.record.summary import REFIT_FILE, Refit
 from tests.support import command
 
 

@@ -12,8 +12,8 @@ from autoctr.dataset.folder import Prepared
 from autoctr.storage import Store
 from autoctr.training.progress import Progress
 from autoctr.training.run import RunOptions
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from autoctr.cli.overview import print_search, print_searches
+from autoctr.cli.results import print_search, print_searches
 from autoctr.dataset.facts import PartFacts
 from autoctr.reporting.page import render_report
-from autoctr.tuning.record.names import model_name
+from autoctr.tuning.record.summary import model_name
 from tests.stored import stored_search, with_many_trials, with_trial
 
 

@@ -8,8 +8,8 @@ from autoctr.cluster.deaths import MAX_RESTARTS, TrialDeaths
 from autoctr.cluster.session import EMBEDDED_MARK
 from autoctr.errors import WorkerError
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Trainer
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from tests.support import QUICK_SPACE, manifest_for

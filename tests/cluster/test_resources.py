@@ -10,7 +10,7 @@ import yaml
 from autoctr.cluster.resources import describe_shortage, fit_trainer, n_slots
 from autoctr.cluster.session import usable_cpus
 from autoctr.errors import InputError
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Trainer
 
 EXAMPLES = Path(__file__).parents[2] / "trainers" / "examples"
 CPU_NODE, GPU_NODE = {"CPU": 3}, {"CPU": 16, "GPU": 2}

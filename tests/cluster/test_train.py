@@ -11,9 +11,9 @@ from autoctr.cluster.job import Job
 from autoctr.cluster.tune import run_trials
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.trainer import Trainer
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.manifest import Trainer
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial

@@ -10,8 +10,8 @@ from autoctr.cluster.job import Job
 from autoctr.cluster.tune import run_trials
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.manifest import Trainer
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from tests.support import QUICK_SPACE, manifest_for

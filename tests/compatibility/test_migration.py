@@ -19,8 +19,8 @@ from autoctr.api.driver.preparing import unchanged_source
 from autoctr.api.home import cache_folder, search_folder
 from autoctr.api.report import report
 from autoctr.api.show import show
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.trials import finalists
 from tests.stored import move_inputs
 from tests.support import command, mlflow_runs, request_log

@@ -16,8 +16,8 @@ from autoctr.models.architecture import MODELS
 from autoctr.models.block import BLOCKS
 from autoctr.schema import Schema
 from autoctr.tuning.interactions.proposers import PROPOSERS
+from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.summary import RETRIEVAL_MODELS, TREES
-from autoctr.tuning.record.trainer import Trainer
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.files import FILE_KEYS
 from autoctr.tuning.space.samplers import SAMPLERS

@@ -16,9 +16,9 @@ from autoctr.api.show import show
 from autoctr.dataset.folder import Prepared
 from autoctr.dataset.preparing import prepared_folder
 from autoctr.runtime.folder import TOLERANCE
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.trials import TrialFiles
 from tests.stored import move_inputs
 from tests.support import mlflow_runs
 

@@ -13,9 +13,9 @@ from autoctr.api.home import cache_folder, search_folder
 from autoctr.dataset.folder import Prepared
 from autoctr.dataset.preparing import prepared_folder
 from autoctr.io.readers.formats import open_rows
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.trials import TrialFiles
 
 NAMES = ("several", "small-experts", "folds", "amount", "class", "live", "retrieval")
 KEPT_TRIALS = {"folds": (0, 1, 4, 5, 6, 8, 9, 12, 13, 15, 16, 17, 19)}

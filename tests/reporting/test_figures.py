@@ -1,6 +1,6 @@
 from autoctr.reporting.figures import draw_interactions
 from autoctr.reporting.interactions import PairSavings, listed_interactions
-from autoctr.tuning.record.findings import Candidate, CrossFindings, Findings, Saving
+from autoctr.tuning.record.findings import CrossFindings, Findings, FoundTuple, Saving
 from autoctr.tuning.record.summary import Member
 from tests.stored import stored_search, with_trial
 
@@ -9,7 +9,7 @@ FINDINGS = Findings(
     field_names=[r"$\oops$", "点击", "c", "d"],
     crosses=CrossFindings(
         crosses=[
-            Candidate(fields=fields, saving=Saving(loss_saved=saved, standard_error=error))
+            FoundTuple(fields=fields, saving=Saving(loss_saved=saved, standard_error=error))
             for fields, saved, error in CROSSES
         ],
         n_evaluations=4,

@@ -4,9 +4,8 @@ from autoctr.reporting import charts
 from autoctr.reporting.page import render_report
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import tune_baseline
-from autoctr.tuning.record.documents import DataRecord
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import DataRecord, Record
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial

@@ -7,10 +7,9 @@ import sys
 import pytest
 
 from autoctr.errors import InputError
-from autoctr.tracking.client import connect
+from autoctr.tracking.client import connect, mlflow_settings
 from autoctr.tracking.experiments import experiment_name
 from autoctr.tracking.registry import checked_registry_name
-from autoctr.tracking.settings import mlflow_settings
 from autoctr.tracking.tracker import Tracker
 from autoctr.tuning.record.manifest import Manifest
 from tests.processes import wait_until

@@ -13,7 +13,7 @@ from autoctr.training.metrics import scores
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.trials.trial import Completed, TrialPlan, run_trial
 from tests.retrieval import ITEMS, event_log, prepare_events

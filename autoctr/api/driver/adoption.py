@@ -4,9 +4,8 @@ import uuid
 
 from autoctr.api.catalog import Stored
 from autoctr.storage import Store
-from autoctr.tuning.record.documents import read_document
-from autoctr.tuning.record.folder import DATA, TRIALS, Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import DATA, TRIALS, Record, read_document
 
 
 def copy_stored_files(record: Record, manifest: Manifest) -> None:

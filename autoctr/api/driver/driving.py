@@ -10,8 +10,8 @@ from autoctr.api.driver.running import run_search
 from autoctr.api.export import register_model
 from autoctr.errors import InputError
 from autoctr.io.sources.source import Source
-from autoctr.tuning.record.folder import MODEL, Record
 from autoctr.tuning.record.manifest import FORMAT, Manifest
+from autoctr.tuning.record.record import MODEL, Record
 from autoctr.tuning.record.summary import Summary
 
 

@@ -25,13 +25,12 @@ from autoctr.schema import Schema
 from autoctr.storage import staged
 from autoctr.tasks.task import Array
 from autoctr.tuning.baseline import BASELINE_FILES
-from autoctr.tuning.record.documents import DataRecord
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, RangeTest
-from autoctr.tuning.record.folder import MODEL, Record
 from autoctr.tuning.record.journal import Journal, quiet_optuna
 from autoctr.tuning.record.manifest import FORMAT, Manifest
+from autoctr.tuning.record.record import MODEL, DataRecord, Record
 from autoctr.tuning.record.summary import Baseline, Result, TrialSummary
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.trials.finalists import finalists
 

@@ -14,10 +14,9 @@ from autoctr.api.home import search_folder
 from autoctr.api.observer import Observer
 from autoctr.errors import DamagedFileError, InputError
 from autoctr.storage import Store, remove_drafts
-from autoctr.tuning.record.documents import FILES, read_document
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.lease import Lease
-from autoctr.tuning.record.manifest import Manifest, Problem
+from autoctr.tuning.record.manifest import Manifest, Terms
+from autoctr.tuning.record.record import FILES, Record, read_document
 from autoctr.tuning.record.repair import Repair
 
 
@@ -55,7 +54,7 @@ def open_record(name: str, storage: str | None, observer: Observer) -> Iterator[
         yield record, address
 
 
-def require_same_problem(record: Record, manifest: Manifest, problem: Problem, advice: str = "") -> None:
+def require_same_problem(record: Record, manifest: Manifest, problem: Terms, advice: str = "") -> None:
     # Until its data is prepared, a search holds nothing that a change could spoil.
     differences = manifest.problem.differences(problem)
     if differences and record.has_begun:

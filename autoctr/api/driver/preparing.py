@@ -15,9 +15,8 @@ from autoctr.io.sources.source import Source, find_source
 from autoctr.schema import ParseOptions
 from autoctr.storage import Store, staged
 from autoctr.training.metrics import require_measurable
-from autoctr.tuning.record.documents import DataRecord
-from autoctr.tuning.record.folder import DATA, Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import DATA, DataRecord, Record
 
 
 def prepared_data(

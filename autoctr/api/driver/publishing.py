@@ -3,9 +3,9 @@
 from autoctr.api.observer import Observer
 from autoctr.tracking.tracker import Tracker
 from autoctr.training.metrics import Metric
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.plateau import describe_plateau
-from autoctr.tuning.record.trial_log import Trials
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.summary import describe_plateau
+from autoctr.tuning.record.trials import Trials
 
 
 class Publisher:

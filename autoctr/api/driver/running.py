@@ -15,8 +15,8 @@ from autoctr.dataset.folder import Prepared
 from autoctr.errors import AutoCTRError
 from autoctr.tracking.tracker import Tracker
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings, StageOutcome, is_due
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.trials.opening import Opening
 

@@ -24,11 +24,10 @@ from autoctr.tuning.finishing.finish import finish
 from autoctr.tuning.finishing.retrieving import finish_retrieval
 from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, RangeTest, is_due
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline, Result
-from autoctr.tuning.record.trial_files import TrialFiles
-from autoctr.tuning.record.trial_log import Trials
+from autoctr.tuning.record.trials import TrialFiles, Trials
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.trials.estimate import estimate, trial_bytes

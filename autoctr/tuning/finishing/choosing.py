@@ -17,9 +17,9 @@ from autoctr.training.metrics import loss
 from autoctr.tuning.baseline import BASELINE_FILES, baseline_parameters
 from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.finishing.ensemble import ensemble_weights
-from autoctr.tuning.record.manifest import Problem
+from autoctr.tuning.record.manifest import Terms
 from autoctr.tuning.record.summary import Baseline, Footprint, TrialSummary
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.sizing import max_members
 from autoctr.tuning.trials.footprints import Footprints, own_footprint
 
@@ -39,7 +39,7 @@ class Candidate:
         return self.part.parameters
 
     @classmethod
-    def of_trial(cls, trial: TrialSummary, store: Store, problem: Problem) -> "Candidate":
+    def of_trial(cls, trial: TrialSummary, store: Store, problem: Terms) -> "Candidate":
         files = TrialFiles(store, trial.number)
         kept = min(trial.curve, key=lambda progress: progress.scores.loss(problem.metric))
         part = Part(1, files.predictor(), trial.params, kept.validation)
@@ -68,7 +68,7 @@ def valid_logits_of(mix: Mix) -> Array:
 
 
 class Chooser:
-    def __init__(self, prepared: Prepared, problem: Problem) -> None:
+    def __init__(self, prepared: Prepared, problem: Terms) -> None:
         self._prepared = prepared
         self._metric = problem.metric
         self._valid = prepared.dataset.valid

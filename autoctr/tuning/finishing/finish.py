@@ -23,9 +23,8 @@ from autoctr.tuning.finishing.diagnosing import calibration_bins, diagram, drift
 from autoctr.tuning.finishing.light import light_parameters, train_light
 from autoctr.tuning.finishing.shipping import Shipment, Shipped, Shipper
 from autoctr.tuning.record.comparison import Comparison
-from autoctr.tuning.record.folder import MODEL, Record
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.plateau import describe_plateau
+from autoctr.tuning.record.record import MODEL, Record
 from autoctr.tuning.record.summary import (
     Baseline,
     Choice,
@@ -35,6 +34,7 @@ from autoctr.tuning.record.summary import (
     Result,
     TrialSummary,
     architecture_of,
+    describe_plateau,
 )
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.trials.finalists import finalists

@@ -21,10 +21,10 @@ from autoctr.tuning.baseline import BASELINE_FILES, CO_OCCURRENCE, POPULARITY
 from autoctr.tuning.finishing.relearning import Repeat, repeat
 from autoctr.tuning.record.comparison import Comparison
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import MODEL, Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import MODEL, Record
 from autoctr.tuning.record.summary import Baseline, Choice, Member, Result, TrialSummary, ranked
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.trials.finalists import contenders

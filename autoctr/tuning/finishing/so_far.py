@@ -8,8 +8,8 @@ from autoctr.monitoring.lineage import Lineage
 from autoctr.runtime.model import Model
 from autoctr.tuning.finishing.choosing import Candidate, Chooser
 from autoctr.tuning.finishing.retrieving import recommender_so_far
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Summary
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.trials.finalists import finalists

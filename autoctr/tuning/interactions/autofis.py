@@ -16,7 +16,7 @@ from autoctr.tuning.interactions.gate_search import MAX_FIELDS, search_gates
 from autoctr.tuning.interactions.sample import Sample
 from autoctr.tuning.interactions.savings import mean_saving
 from autoctr.tuning.interactions.settings import AutoFisSettings
-from autoctr.tuning.record.findings import AutoFisFindings, Candidate, GateCurve, Saving
+from autoctr.tuning.record.findings import AutoFisFindings, FoundTuple, GateCurve, Saving
 from autoctr.tuning.sizing import field_sizes
 
 HELD_OUT_FOLD = 0
@@ -75,7 +75,7 @@ def _terms(network: Network, rows: Rows, places: list[int]) -> Array:
     return (products * network.gates[places]).T.contiguous().numpy()
 
 
-def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[Candidate]:
+def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[FoundTuple]:
     """Measure what each term saves beyond the base model and the stronger terms.
 
     So a tuple gets no credit for standing in for a single field, or for a pair that it holds.
@@ -89,7 +89,7 @@ def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[C
     candidates = []
     for fields in sorted(terms, key=lambda fields: -measure(fields)[0].loss_saved):
         saving, lifted = measure(fields)
-        candidates.append(Candidate(fields=fields, saving=saving))
+        candidates.append(FoundTuple(fields=fields, saving=saving))
         if saving.exceeds():
             logits = lifted
     return sorted(candidates, key=lambda candidate: -candidate.saving.loss_saved)

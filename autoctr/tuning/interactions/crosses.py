@@ -12,7 +12,7 @@ from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.pin_evaluator import pin_savings
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.settings import CrossSettings
-from autoctr.tuning.record.findings import Candidate, CrossFindings
+from autoctr.tuning.record.findings import CrossFindings, FoundTuple
 from autoctr.tuning.workers import Workers
 
 EVALUATORS = {"lr": lr_savings, "pin": pin_savings}
@@ -33,7 +33,7 @@ class CrossSearch:
         self._workers = workers
         self._shared = workers.share(residuals)
         self._proposer = PROPOSERS[settings.method](len(residuals.sizes), settings.max_fields, seed)
-        self._chosen: list[Candidate] = []
+        self._chosen: list[FoundTuple] = []
         self._savings: dict[FieldTuple, float] = {}
         """This caches each cross's saving when it was last scored."""
         self._current: set[FieldTuple] = set()
@@ -41,7 +41,7 @@ class CrossSearch:
         self._n_evaluations = 0
         self._rewards: list[tuple[int, float, float]] = []
 
-    def run(self, known_tuples: Sequence[Candidate] = (), deadline: float = math.inf) -> CrossFindings:
+    def run(self, known_tuples: Sequence[FoundTuple] = (), deadline: float = math.inf) -> CrossFindings:
         self._proposer.warm_start(known_tuples)
         n_rounds = self._settings.max_crosses
         total = self._settings.evaluations or self._default_evaluations()
@@ -117,7 +117,7 @@ class CrossSearch:
             }
             if len(cross) > 1 and all(cross != chosen.fields for chosen in self._chosen):
                 self._savings[cross] = 0
-                self._chosen.append(Candidate(fields=cross, saving=saving))
+                self._chosen.append(FoundTuple(fields=cross, saving=saving))
                 return
 
 

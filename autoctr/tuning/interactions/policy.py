@@ -13,7 +13,7 @@ from autoctr.rows import FieldTuple
 from autoctr.training.optimisers import Adam
 from autoctr.tuning.interactions.elites import N_ACTION_FEATURES, Elites
 from autoctr.tuning.interactions.proposers import Proposer
-from autoctr.tuning.record.findings import Candidate
+from autoctr.tuning.record.findings import FoundTuple
 
 _HIDDEN = 64
 _LEARNING_RATE = 0.003
@@ -106,7 +106,7 @@ class PolicyProposer(Proposer, method="rl"):
             actor_loss = -(advantages * policy.log_prob(actions) + _ENTROPY_BONUS * policy.entropy()).mean()
             self._descend(actor_loss + 0.5 * (returns - values).square().mean())
 
-    def warm_start(self, candidates: Sequence[Candidate]) -> None:
+    def warm_start(self, candidates: Sequence[FoundTuple]) -> None:
         sure = [candidate for candidate in candidates if candidate.saving.exceeds()]
         self._elites.add([found.fields for found in sure], [found.saving.loss_saved for found in sure])
 

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from autoctr.rows import FieldTuple
-from autoctr.tuning.record.findings import Candidate
+from autoctr.tuning.record.findings import FoundTuple
 
 PROPOSERS: dict[str, type["Proposer"]] = {}
 
@@ -31,7 +31,7 @@ class Proposer(ABC):
     def learn(self, savings: Sequence[float]) -> None:  # noqa: B027
         """Learn from what each of the last proposals saves."""
 
-    def warm_start(self, candidates: Sequence[Candidate]) -> None:  # noqa: B027
+    def warm_start(self, candidates: Sequence[FoundTuple]) -> None:  # noqa: B027
         """Start from what AutoFIS found, before the first proposal."""
 
 

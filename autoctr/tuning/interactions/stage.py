@@ -17,7 +17,7 @@ from autoctr.tuning.interactions.lr_evaluator import Residuals
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample, base_logits, draw_sample
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, is_due
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.workers import Workers
 

@@ -101,14 +101,19 @@ class Comparison(Config):
         rows, winner = first_label(rows, winner)
         task = rows.task
         metric = metric_for(task.kind, metric)
-        own = task.measurements(rows, winner)
-        gains = _gains(own, task.measurements(rows, baseline))
+        measured = task.measurements(rows, winner)
+        gains = _gains(measured, task.measurements(rows, baseline))
 
         def beats_chance(name: str) -> bool:
             if task.kind != "binary":
-                lead = task.measurements(rows, constant_logits(rows))[task.loss_name] - own[task.loss_name]
+                lead = (
+                    task.measurements(rows, constant_logits(rows))[task.loss_name] - measured[task.loss_name]
+                )
                 return lead.value > _ERRORS_TO_LEARN[split] * lead.standard_error
-            return name in own and own[name].value - 0.5 > _ERRORS_TO_LEARN[split] * own[name].standard_error
+            return (
+                name in measured
+                and measured[name].value - 0.5 > _ERRORS_TO_LEARN[split] * measured[name].standard_error
+            )
 
         notes = []
         if metric not in gains:
@@ -117,7 +122,7 @@ class Comparison(Config):
         if not beats_chance("group_auc" if metric in RANKING_METRICS else "auc"):
             return cls(verdict="nothing learned", rows=split, notes=notes, labels=labels, **gains)
         notes += _disagreements(gains, metric, "the winner")
-        if "group_auc" in own and not beats_chance("group_auc"):
+        if "group_auc" in measured and not beats_chance("group_auc"):
             notes.append("Within a request or group, the winner ranks no better than chance.")
         verdict: str = gains[metric].verdict
         if faults := _level_error(rows, winner) | _loss_to_constant(rows, winner, latest.by_label[0]):
@@ -230,10 +235,10 @@ def _loss_to_constant(rows: Rows, logits: Array, latest: Rows) -> dict[str, str]
     return {"loses to a constant": f"Its {title} is {loss:.4f}, and the constant's {constant_loss:.4f}."}
 
 
-def _gains(own: dict[str, Measurement], other: dict[str, Measurement]) -> dict[str, Interval]:
+def _gains(new: dict[str, Measurement], old: dict[str, Measurement]) -> dict[str, Interval]:
     return {
-        name: Interval.of(other[name] - own[name] if name in LOWER_IS_BETTER else own[name] - other[name])
-        for name in own
+        name: Interval.of(old[name] - new[name] if name in LOWER_IS_BETTER else new[name] - old[name])
+        for name in new
     }
 
 

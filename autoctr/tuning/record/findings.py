@@ -28,7 +28,7 @@ class Saving(Config):
         return self.loss_saved > max(n_errors * self.standard_error, 1e-7)
 
 
-class Candidate(Config):
+class FoundTuple(Config):
     fields: FieldTuple
     saving: Saving
 
@@ -57,7 +57,7 @@ def is_due(outcome: StageOutcome | None, seconds_allowed: float) -> bool:
 
 
 class AutoFisFindings(StageOutcome):
-    tuples: tuple[Candidate, ...] = ()
+    tuples: tuple[FoundTuple, ...] = ()
     """The tuples whose gates stayed open, strongest first."""
     n_pairs_searched: int = 0
     n_triples_searched: int = 0
@@ -67,7 +67,7 @@ class AutoFisFindings(StageOutcome):
 
 
 class CrossFindings(StageOutcome):
-    crosses: tuple[Candidate, ...] = ()
+    crosses: tuple[FoundTuple, ...] = ()
     """The crosses in the order in which they were chosen. Each one's saving is on top of those before it."""
     context: FieldTuple | None = None
     """Only searches of format 1 have this cross, and they offer it second."""

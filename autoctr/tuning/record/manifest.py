@@ -1,17 +1,71 @@
 """What a search was asked to do, kept so that it can go on later, or refuse to go on differently."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from typing import Any, Self
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from autoctr.config import Config
+from autoctr.config import Config, find_yaml, read_yaml
+from autoctr.durations import describe_duration, parse_duration
 from autoctr.schema import Schema
 from autoctr.training.metrics import Metric
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.training.recipe import Runtime
 
 FORMAT = 3
 _MAX_SHOWN = 12
+
+
+class Trainer(Runtime):
+    """A trainer profile: how each trial runs. Unlike the space, it may change between runs of a search."""
+
+    workers: PositiveInt = 1
+    """With more than one, a trial runs under Ray Train."""
+    cpus: PositiveInt = 1
+    """The cores of each worker."""
+    gpus: float = Field(1.0, gt=0, le=1)
+    """The cards of each worker on a GPU. A fraction lets several trials share one card."""
+    max_concurrent: PositiveInt | None = None
+    """The most trials at once; by default, as many as the cluster holds."""
+    wait: str = "15m"
+    """How long to wait for a cluster to add a node that a trial fits on."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_worker_for_each_stage(cls, values: Any) -> Any:
+        return (
+            {"workers": values["stages"]} | values
+            if isinstance(values, dict) and "stages" in values
+            else values
+        )
+
+    @field_validator("wait", mode="before")
+    @classmethod
+    def _is_duration(cls, wait: Any) -> str:
+        return describe_duration(parse_duration(wait, "wait"))
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.stages > 1 and (self.workers, self.strategy, self.tables) != (self.stages, "sync", "device"):
+            raise ValueError(
+                "each of the `stages` is one worker; leave out `workers`, `strategy` and `tables`"
+            )
+        if self.divides_table and (self.workers == 1 or self.strategy == "local" or self.tables == "cpu"):
+            raise ValueError(
+                "a divided table needs several `workers`, and neither `strategy: local` nor `tables: cpu`"
+            )
+        if self.capture and (self.workers > 1 or self.tables != "device" or self.accumulate > 1):
+            raise ValueError("`capture` is for one worker with `tables: device`, and no `accumulate`")
+        if self.workers > 1 and self.gpus < 1:
+            raise ValueError("NCCL needs a card for each worker, so `gpus` must be 1 with several workers")
+        return self
+
+    @classmethod
+    def read(cls, name_or_path: str | PathLike[str] | Mapping[str, Any]) -> Self:
+        if isinstance(name_or_path, Mapping):
+            return cls.from_user(dict(name_or_path), "the trainer")
+        path = find_yaml(str(name_or_path), "autoctr.trainers", "trainer")
+        return cls.from_user(read_yaml(path, "trainer"), f"trainer {name_or_path}")
 
 
 class Limits(Config):
@@ -23,7 +77,7 @@ class Limits(Config):
     """Megabytes."""
 
 
-class Problem(Config):
+class Terms(Config):
     """All that makes trials comparable. None of it can change within one search."""
 
     files: dict[str, str]
@@ -34,7 +88,7 @@ class Problem(Config):
     seed: int
     limits: Limits = Limits()
 
-    def differences(self, new: "Problem") -> list[str]:
+    def differences(self, new: "Terms") -> list[str]:
         """A line for each thing that `new` changes."""
         before = dict(self._entries())
         after = dict(new._entries())
@@ -80,7 +134,7 @@ class Manifest(Config):
     data: str
     """A known name, or an absolute path."""
     data_key: str
-    problem: Problem
+    problem: Terms
     budget: int
     time_limit: float | None
     trainer: Trainer

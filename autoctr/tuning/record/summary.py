@@ -1,18 +1,22 @@
-"""A search as users see it: what `autoctr.search` returns and `show --json` prints."""
+"""A search or a refit as users see it: what `autoctr.search` returns and `show --json` prints."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Literal, Self
 
 from optuna.trial import FrozenTrial, TrialState
+from pydantic import Field
 
 from autoctr.config import Config, Value
 from autoctr.dataset.facts import ColumnDrift, DataFacts
-from autoctr.training.metrics import FinalScores, Metric, Scores
+from autoctr.errors import DamagedFileError
+from autoctr.storage import Store
+from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
 from autoctr.training.progress import Progress
-from autoctr.tuning.record.comparison import Comparison
+from autoctr.tuning.record.comparison import Comparison, HeadToHead
 from autoctr.tuning.record.findings import Interaction, StageOutcome
-from autoctr.tuning.record.refits import Refit
 
+REFIT_FILE = "refit.json"
 NOTHING = "none"
 """The value of `beside` that adds no block."""
 TREES = "trees"
@@ -24,6 +28,47 @@ _STATES = {
     TrialState.PRUNED: "pruned",
     TrialState.FAIL: "failed",
 }
+_WITHOUT_GATES = {"autofm": "lr", "autodeepfm": "wide_deep"}
+"""What is left of each Auto model when it has no pair and no triple."""
+_N_TRIALS = 20
+_SMALL_GAIN = 0.001
+"""As a share of the score. Each trial gains a little by chance, since the same rows judge them all."""
+
+
+class Refit(Config):
+    """A refitted model, with its scores and its comparison against the old one."""
+
+    name: str
+    """The name by which `load`, `predict` and `export` know the new model."""
+    model: str
+    """The new model's folder."""
+    valid: FinalScores | None
+    test: FinalScores | None
+    """A model that has learned from all rows has no scores."""
+    parent: str | None = None
+    """The model that was refitted. A refit of format 1 has only its name and its folder."""
+    data: str | None = None
+    warm: bool = False
+    metric: Metric = "logloss"
+    rows: DataFacts | None = Field(None, repr=False)
+    comparison: HeadToHead | None = None
+    """The new model against its parent, on the held-out rows that are new to both. None if too few are."""
+    drift: tuple[ColumnDrift, ...] = Field((), repr=False)
+    """The new rows beside those that the parent learned from."""
+    created_at: float = 0
+    id: str = ""
+    """Tells refits of the same name apart in MLflow."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The folder gives the name, since it can be moved."""
+        content = Store(folder).read(REFIT_FILE)
+        if content is None:
+            return cls(name=folder.name, model=str(folder), valid=None, test=None)
+        try:
+            return cls.model_validate_json(content).replace(name=folder.name, model=str(folder))
+        except ValueError:
+            raise DamagedFileError.unreadable(folder / REFIT_FILE) from None
 
 
 def architecture_of(parameters: Mapping[str, Value]) -> str:
@@ -31,8 +76,8 @@ def architecture_of(parameters: Mapping[str, Value]) -> str:
     return f"{parameters['model']}" + ("" if beside == NOTHING else f" + {beside}")
 
 
-Relearning = Literal["folds", "afresh", "warm", "bag"]
-"""How the models learned from the validation rows, after all choices. Only stored searches have `bag`."""
+Relearning = Literal["folds", "afresh", "warm"]
+"""How the models learned from the validation rows, after all choices."""
 
 
 class Blend(Config):
@@ -101,8 +146,8 @@ class TrialSummary(Config):
     @property
     def scores(self) -> Scores:
         """The scores at the best validation."""
-        own = Scores(**{name: value for name, value in self.metrics.items() if name in Scores.model_fields})
-        return next((point.scores for point in self.curve if point.scores.by_metric == own.by_metric), own)
+        best = Scores(**{name: value for name, value in self.metrics.items() if name in Scores.model_fields})
+        return next((point.scores for point in self.curve if point.scores.by_metric == best.by_metric), best)
 
 
 class Baseline(StageOutcome):
@@ -122,7 +167,7 @@ class Baseline(StageOutcome):
 
 class Member(Config):
     trial: int | None
-    """The trial's number, or None for the baseline and the light net."""
+    """The trial's number, or None for the baseline and the distilled net."""
     model: str
     weight: float
 
@@ -266,3 +311,46 @@ def blended(trials: Sequence[TrialSummary]) -> list[TrialSummary]:
     """The members of the running ensemble."""
     blend = latest_blend(trials)
     return [trial for trial in trials if blend and trial.number in blend.weights]
+
+
+def model_name(trial: TrialSummary) -> str:
+    """Return the name of the network that the trial trained, which may be less than it asked for."""
+    if has_tuples(trial):
+        return trial.architecture
+    parts = [part.strip() for part in trial.architecture.split("+")]
+    return " + ".join(dict.fromkeys(_WITHOUT_GATES.get(part, part) for part in parts))
+
+
+def member_name(member: Member, trials: Sequence[TrialSummary]) -> str:
+    """Return a name such as `mlp + autofm (trial 3)`."""
+    if member.trial is None:
+        return f"{member.model} (the baseline)" if member.model == "lr" else member.model
+    return f"{model_name(trials[member.trial])} (trial {member.trial})"
+
+
+def describe_state(trial: TrialSummary) -> str:
+    """Return the trial's state, with the rows that it trained on and why it ended, where those matter."""
+    text: str = trial.state
+    if trial.promoted_from is not None:
+        text += f", trial {trial.promoted_from} on all rows"
+    elif trial.sample_rows:
+        text += ", on a sample"
+    return f"{text}: {trial.reason}" if trial.reason else text
+
+
+def has_tuples(trial: TrialSummary) -> bool:
+    """Return whether the network has any pair or triple. One that is still choosing its own may have."""
+    counts = trial.params | trial.metrics
+    return counts.get("n_pairs") != 0 or bool(counts.get("n_triples"))
+
+
+def describe_plateau(trials: Sequence[TrialSummary], metric: Metric) -> str | None:
+    """A sentence if the latest trials have added next to nothing to the running ensemble."""
+    before = latest_blend(in_order_of_ending(trials)[:-_N_TRIALS])
+    now = latest_blend(trials)
+    if before is None or now is None or before.loss - now.loss > _SMALL_GAIN * abs(before.loss):
+        return None
+    return (
+        f"More trials have stopped helping: the last {_N_TRIALS} improved the validation "
+        f"{METRIC_TITLES[metric]} by {before.loss - now.loss:.4f}. More rows or columns are likelier to help."
+    )

@@ -9,10 +9,10 @@ from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import TREES
-from autoctr.tuning.record.trial_log import Trials
+from autoctr.tuning.record.trials import Trials
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.trials.setup import SearchSetup

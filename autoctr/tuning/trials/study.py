@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 from autoctr.errors import AutoCTRError, DamagedFileError, StorageError
 from autoctr.training.progress import Progress
-from autoctr.tuning.record.folder import Record
-from autoctr.tuning.record.trial_files import TrialFiles
-from autoctr.tuning.record.trial_log import TrialLog, Trials
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.trials import TrialFiles, TrialLog, Trials
 from autoctr.tuning.sizing import max_members
 from autoctr.tuning.trials.promotion import Promotion
 from autoctr.tuning.trials.proposing import TrialProposer

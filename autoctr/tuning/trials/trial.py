@@ -17,7 +17,7 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.gate_search import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.summary import Footprint
-from autoctr.tuning.record.trial_files import TrialFiles
+from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.trials.footprints import own_footprint
 
 _MAX_TRACEBACK_LENGTH = 20_000

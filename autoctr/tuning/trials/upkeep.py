@@ -10,7 +10,7 @@ from autoctr.rows import Dataset
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import TrialSummary
-from autoctr.tuning.record.trial_files import CHECKPOINTS, TrialFiles
+from autoctr.tuning.record.trials import CHECKPOINTS, TrialFiles
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.trials.finalists import contenders, finalists
 from autoctr.tuning.trials.setup import SearchSetup

@@ -28,9 +28,8 @@ from autoctr.tuning.finishing.calibrating import calibration_for
 from autoctr.tuning.finishing.finish import finish
 from autoctr.tuning.finishing.refitting import carried_over, without_copies
 from autoctr.tuning.finishing.relearning import Relearner
-from autoctr.tuning.record.documents import DataRecord
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import DataRecord, Record
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.trials.opening import Opening
 from autoctr.tuning.trials.setup import SearchSetup

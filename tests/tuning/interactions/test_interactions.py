@@ -16,7 +16,7 @@ from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import N_FOLDS, draw_sample
 from autoctr.tuning.interactions.settings import CrossSettings, InteractionSettings
 from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.workers import Workers

@@ -8,8 +8,8 @@ from autoctr.training.metrics import Scores
 from autoctr.training.progress import Progress
 from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.stage import find_interactions
-from autoctr.tuning.record.findings import AutoFisFindings, Candidate, CrossFindings, Saving
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, FoundTuple, Saving
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline, Footprint
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.trials.setup import SearchSetup
@@ -66,7 +66,7 @@ def test_a_hurried_stage_is_not_repeated_with_about_the_same_time(record, data):
 
 
 def test_with_time_to_spare_it_is_completed_and_earlier_trials_keep_their_meaning(record, prepared):
-    poor = [Candidate(fields=(2, 3), saving=Saving(loss_saved=0, standard_error=1))]
+    poor = [FoundTuple(fields=(2, 3), saving=Saving(loss_saved=0, standard_error=1))]
     record.save(AutoFisFindings(tuples=poor, was_cut_short=True, seconds_allowed=10))
     record.save(CrossFindings(crosses=poor, was_cut_short=True, seconds_allowed=10))
     before = run_trials(record, prepared, budget=10)

@@ -10,14 +10,16 @@ import pytest
 from autoctr.errors import InputError
 from autoctr.models.block import BLOCKS
 from autoctr.models.network import Network
-from autoctr.tuning.record.findings import Candidate, CrossFindings, Findings, Saving
-from autoctr.tuning.record.trainer import Trainer
+from autoctr.tuning.record.findings import CrossFindings, Findings, FoundTuple, Saving
+from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.settings import TrialSettings, parameter_names
 
 TWO_CROSSES = Findings(
     crosses=CrossFindings(
-        crosses=[Candidate(fields=f, saving=Saving(loss_saved=1, standard_error=0)) for f in [(0, 1), (1, 2)]]
+        crosses=[
+            FoundTuple(fields=f, saving=Saving(loss_saved=1, standard_error=0)) for f in [(0, 1), (1, 2)]
+        ]
     )
 )
 

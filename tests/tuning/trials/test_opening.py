@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.trials import opening
 from autoctr.tuning.trials.trial import Failed
 from tests.support import QUICK_SPACE, manifest_for

@@ -5,7 +5,7 @@ import yaml
 
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import ranked
 from autoctr.tuning.trials.estimate import estimate
 from autoctr.tuning.trials.promotion import Promotion

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from autoctr.rows import Rows
-from autoctr.tuning.record.plateau import describe_plateau
-from autoctr.tuning.record.summary import Blend, TrialSummary
+from autoctr.tuning.record.summary import Blend, TrialSummary, describe_plateau
 from autoctr.tuning.trials.finalists import N_BEST, contenders, finalists
 from autoctr.tuning.trials.running_ensemble import RunningEnsemble
 from tests.support import log_loss

@@ -8,7 +8,7 @@ from autoctr.training.metrics import Scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.folder import Record
+from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Footprint
 from autoctr.tuning.trials.finalists import N_BEST
 from autoctr.tuning.trials.setup import SearchSetup

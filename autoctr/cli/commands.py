@@ -1,7 +1,9 @@
-"""The commands that use a finished model."""
+"""The commands that show, use and delete what searches have made. Each imports what it needs when it runs."""
 
+import json
 import sys
 from functools import partial
+from typing import Annotated
 
 import typer
 
@@ -11,7 +13,66 @@ from autoctr.errors import InputError
 
 app = typer.Typer()
 
+ShowAll = Annotated[bool, typer.Option("--all", help="Print all: the split, every trial, the interactions.")]
+
 _STATUS_OF_VERDICT = {"better": 0, "tie": 3, "worse": 4}
+
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
+Clear = Annotated[
+    bool, typer.Option("--clear", help="Remove all but the rows of unfinished searches, and those in use.")
+]
+
+
+@app.command("list", epilog="Example: autoctr list")
+def list_searches(as_json: options.AsJson = False) -> None:
+    """List the searches and refits in AUTOCTR_HOME."""
+    from autoctr.api import show as reading
+    from autoctr.cli.results import print_searches
+
+    summaries = reading.list_searches()
+    if as_json:
+        briefs = [summary.model_dump(mode="json", exclude={"trials", "diagnostics"}) for summary in summaries]
+        print(json.dumps(briefs, indent=2))
+    else:
+        print_searches(summaries)
+
+
+@app.command(epilog="Example: autoctr show avazu --json")
+def show(name: options.Name, as_json: options.AsJson = False, show_all: ShowAll = False) -> None:
+    """Show a search's result and its best trials, also while it runs."""
+    from autoctr.api import show as reading
+    from autoctr.cli.judging import print_refit
+    from autoctr.cli.results import print_search
+
+    summary = reading.show(name)
+    if as_json:
+        print(summary.model_dump_json(indent=2))
+    elif summary.refit:
+        print_refit(summary.refit, show_all)
+    else:
+        print_search(summary, show_all)
+
+
+@app.command(epilog="Example: autoctr report avazu -o avazu.html")
+def report(name: options.Name, output: options.ReportOutput = None) -> None:
+    """Write a search's report as one HTML page, also while it runs."""
+    from autoctr.api.report import report as write_report
+
+    print(write_report(name, output))
+
+
+@app.command(epilog="Example: autoctr ui --port 5001")
+def ui(port: options.Port = 5000) -> None:
+    """Open the MLflow UI on these searches."""
+    from autoctr.api.ui import open_ui
+
+    def announce(url: str) -> None:
+        print(f"The MLflow UI is at {url}", flush=True)
+        if sys.stdout.isatty():
+            typer.launch(url)
+
+    print("Starting MLflow...", file=sys.stderr)
+    open_ui(port, announce)
 
 
 def _choice(single: bool, light: bool) -> str | None:
@@ -220,3 +281,53 @@ def refit(
             _observer=display,
         )
     print_refit(result)
+
+
+def _megabytes(n_bytes: int) -> str:
+    return f"{n_bytes / 1e6:,.1f} MB"
+
+
+def _kept(need: str | None) -> str:
+    return f"kept: {need}" if need else ""
+
+
+@app.command(epilog="Example: autoctr delete demo")
+def delete(name: options.Name, yes: Yes = False) -> None:
+    """Delete a search or a refit, with its models and its MLflow runs."""
+    from autoctr.api import cleaning
+
+    size = _megabytes(cleaning.size_of(cleaning.folder_to_delete(name)))
+    try:
+        is_wanted = yes or typer.confirm(f"Delete {name} ({size}), its models and its MLflow runs?", err=True)
+    except typer.Abort:
+        raise InputError(
+            "there was no answer, so nothing is deleted; to delete unasked, pass --yes"
+        ) from None
+    if not is_wanted:
+        print("Nothing is deleted.", file=sys.stderr)
+        raise typer.Exit(1)
+    print(f"Deleted {name}.", *cleaning.delete(name))
+
+
+@app.command(epilog="Example: autoctr cache --clear")
+def cache(clear: Clear = False) -> None:
+    """Show the prepared rows that are cached, or clear them."""
+    from autoctr.api.cleaning import cache_entries, clear_cache, finish_deletions
+    from autoctr.api.home import cache_folder
+    from autoctr.cli.tables import console_on, table
+
+    if clear:
+        print(f"Freed {_megabytes(clear_cache())}.", *finish_deletions())
+    entries = cache_entries()
+    print(f"{cache_folder()} holds {_megabytes(sum(entry.n_bytes for entry in entries))}.")
+    rows = [
+        [", ".join(entry.used_by) or "(no search)", _megabytes(entry.n_bytes), _kept(entry.need)]
+        for entry in entries
+        if entry.used_by or entry.need
+    ]
+    if unused := [entry.n_bytes for entry in entries if not (entry.used_by or entry.need)]:
+        rows.append(["(no search)", _megabytes(sum(unused)), ""])
+    if rows:
+        console_on(sys.stdout).print(table(["the rows of", ">size", ""], rows))
+    if not all(entry.need for entry in entries):
+        print("Clear it with: autoctr cache --clear")

@@ -1,20 +1,25 @@
-"""The record of a search: a folder of whole objects, from which all else is rebuilt."""
+"""The record of a search: a folder of whole objects, from which all else is rebuilt.
 
+It has one JSON document for what was asked, and one for each finished stage.
+"""
+
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from autoctr.config import Config
-from autoctr.errors import DamagedFileError
-from autoctr.storage import Store
+from autoctr.config import Config, check_format
+from autoctr.dataset.facts import DataFacts
+from autoctr.errors import DamagedFileError, InputError
+from autoctr.schema import Schema
+from autoctr.storage import Store, file_checksum
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record import journal
-from autoctr.tuning.record.documents import FILES, DataRecord, Document, check_model, read_document
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings, RangeTest
 from autoctr.tuning.record.lease import Lease
-from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.summary import Baseline, Result, Summary, TrialSummary, ranked
 
 TRIALS = "trials"
@@ -23,6 +28,55 @@ MODEL = "model"
 BACKUP = "backup"
 
 _Part = TypeVar("_Part")
+
+
+class DataRecord(Config):
+    facts: DataFacts
+    columns: Schema
+    field_names: tuple[str, ...]
+
+
+Document = TypeVar("Document", bound=Config)
+FILES: dict[type[Config], str] = {
+    Manifest: "search.json",
+    DataRecord: "data.json",
+    Baseline: "baseline.json",
+    RangeTest: "range-test.json",
+    AutoFisFindings: "autofis.json",
+    CrossFindings: "crosses.json",
+    Result: "result.json",
+}
+
+
+def read_document(store: Store, kind: type[Document]) -> Document | None:
+    content = store.read(FILES[kind])
+    return None if content is None else parse_document(kind, content, store.place_of(FILES[kind]))
+
+
+def parse_document(kind: type[Document], content: bytes, place: str) -> Document:
+    try:
+        if kind is Manifest:
+            check_format(json.loads(content), FORMAT, f"the search in {place}")
+        return kind.model_validate_json(content)
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError):
+        raise DamagedFileError.unreadable(place) from None
+
+
+def check_model(folder: Path) -> None:
+    """Raise unless a model's files have their checksums. Unlike loading it, this needs no torch."""
+    path = folder / "model.json"
+    try:
+        for name, checksum in json.loads(path.read_bytes())["checksums"].items():
+            if file_checksum(folder / name) != checksum:
+                raise DamagedFileError.unreadable(folder / name)
+    except FileNotFoundError as error:
+        raise DamagedFileError.missing(error.filename) from None
+    except DamagedFileError:
+        raise
+    except (ValueError, LookupError, TypeError):
+        raise DamagedFileError.unreadable(path) from None
 
 
 class Record:
@@ -50,8 +104,8 @@ class Record:
 
         These files are small, and unlike the rest they cannot be computed again.
         """
-        own = [self.local, self.local / BACKUP]
-        return [self.remote, *own] if self.remote else own
+        local = [self.local, self.local / BACKUP]
+        return [self.remote, *local] if self.remote else local
 
     def read(self, kind: type[Document]) -> Document | None:
         return read_document(self.local, kind)
