@@ -1,10 +1,16 @@
-"""Encoded rows, one array per field. Models and training see data only in this form."""
+"""Encoded rows, one array per field: the only form in which models and training see data.
 
+Their samples and folds keep each unit whole, and their files are written once and then memory-mapped.
+"""
+
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.outputs import Outputs
@@ -13,6 +19,7 @@ from autoctr.tasks.task import Array, Task
 FieldTuple = tuple[int, ...]
 
 MAX_LIST_LENGTH = 4096
+MAX_EXPANDED_ROWS = 300_000
 UNKNOWN_ID = 0
 """The id of every value that training rows did not hold."""
 
@@ -233,3 +240,80 @@ class Dataset:
     @property
     def has_history(self) -> bool:
         return any(counts.history_of is not None for counts in self.counts)
+
+
+def expand(counted: Rows) -> tuple[Array, Rows]:
+    """Rows with one label each, and the counted row that each comes from.
+
+    Up to `MAX_EXPANDED_ROWS`, they are the expanded log itself. Beyond it, each stands for several
+    impressions and weighs as much, which leaves every loss and AUC as it was. The parts of one counted row
+    then form a unit, since its clicks would otherwise tell of its non-clicks.
+    """
+    assert counted.impressions is not None
+    counts = np.stack([counted.labels, counted.impressions - counted.labels], axis=1).ravel()
+    most_in_a_row = max(1.0, counts.sum(dtype=np.float64) / MAX_EXPANDED_ROWS)
+    n_parts = np.ceil(counts / most_in_a_row).astype(np.int64)
+    sources, is_non_click = np.divmod(np.repeat(np.arange(len(counts)), n_parts), 2)
+    rows = replace(counted[sources], labels=(is_non_click == 0).astype(np.uint8), impressions=None)
+    if most_in_a_row == 1:
+        return sources, rows
+    impressions = np.repeat(counts / np.maximum(n_parts, 1), n_parts)
+    weights = impressions if rows.weights is None else impressions * rows.weights
+    units = sources if rows.units is None else rows.units
+    return sources, replace(rows, weights=weights, units=units, impressions=impressions)
+
+
+def sample_of(rows: Rows, size: int, seed: int | np.random.Generator = 0) -> Rows:
+    """About `size` of the rows, in their order."""
+    return rows if len(rows) <= size else rows[sampled_rows(rows, size, seed)]
+
+
+def sampled_rows(rows: Rows, size: int, seed: int | np.random.Generator = 0) -> Array:
+    """The row numbers of a random sample. Every n-th row would not do: labels may alternate."""
+    random = np.random.default_rng(seed)
+    is_chosen = np.zeros(len(rows), bool)
+    if rows.units is None:
+        is_chosen[random.choice(len(rows), min(size, len(rows)), replace=False)] = True
+    else:
+        is_chosen = (random.random(rows.units.max() + 1) < size / len(rows))[rows.units]
+    weights = rows.by_label[0].weights
+    for label in (0, 1):
+        is_of_class = rows.clicks == label
+        if weights is not None:
+            is_of_class &= weights > 0
+        if is_of_class.any() and not (is_chosen & is_of_class).any():
+            row = int(np.argmax(is_of_class))
+            is_chosen[row if rows.units is None else rows.units == rows.units[row]] = True
+    return np.flatnonzero(is_chosen)
+
+
+def folds_of(rows: Rows, n_folds: int, seed: int | np.random.Generator = 0) -> Array:
+    """Each row's fold. Units with a click are dealt out apart, so every fold has its share of rare clicks."""
+    units = np.arange(len(rows)) if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
+    has_click = np.bincount(units, rows.clicks) > 0
+    order = np.lexsort([np.random.default_rng(seed).random(len(has_click)), has_click])
+    folds = np.empty(len(order), np.uint8)
+    folds[order] = np.arange(len(order)) % n_folds
+    return folds[units]
+
+
+def save_array(folder: Path, name: str, array: Array) -> None:
+    array = np.ascontiguousarray(array)
+    with (folder / f"{name}.npy").open("wb") as file:
+        # `np.save` hides the cause of a failed write, and a full disk must be told from other faults.
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(array.data)
+
+
+def map_array(folder: Path, name: str) -> Array:
+    """A read-only view of the file. NumPy's own maps each hold a file open, and fields may be thousands."""
+    with pa.memory_map(str(folder / f"{name}.npy")) as file:
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        array = np.frombuffer(file.read_buffer(), dtype, math.prod(shape)).reshape(shape)
+    array.flags.writeable = False
+    return array
+
+
+def map_if_saved(folder: Path, name: str) -> Array | None:
+    return map_array(folder, name) if (folder / f"{name}.npy").exists() else None

@@ -4,10 +4,18 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 import yaml
-from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from autoctr.config import Config, read_yaml
 from autoctr.durations import describe_duration, parse_duration
@@ -232,11 +240,28 @@ class Retrieval(Config):
     """Whether an item that a user has had may be recommended again."""
 
 
+class Derived(Config):
+    """A feature that is computed from input columns, in training and in prediction alike."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    name: str
+    """What reports call it. No column may have this name."""
+    kind: str
+    """The kind of a subclass of `Feature`."""
+    of: tuple[str, ...] = Field(min_length=1)
+    """The columns that it reads, in the order in which it takes them."""
+    plugin: str | None = None
+    """The module that defines it, if that is not autoctr's."""
+
+
 class Schema(Config):
     format: int = 1
     """The format whose rules read the cells. A model keeps those that it was trained with."""
     columns: tuple[Column, ...] = ()
     """A column that is not listed has its role guessed."""
+    derived: tuple[Derived, ...] = ()
+    """Features that are computed from the columns."""
     label_order: tuple[str, ...] = ()
     """Several labels, the one that chooses the winner first. By default they are in the columns' order."""
     retrieval: Retrieval | None = None
@@ -307,6 +332,20 @@ class Schema(Config):
     def features(self) -> list[Column]:
         return [column for column in self.columns if column.role in INPUT_ROLES]
 
+    def sources(self, derived: Derived) -> list[Column]:
+        """The columns that a derived feature reads."""
+        names = [column.name for column in self.columns]
+        what = f"the feature {derived.name!r} has `of`, and its column"
+        return [self.columns[find_column(name, names, what)] for name in derived.of]
+
+    def is_source(self, column: Column) -> bool:
+        return any(source.name == column.name for derived in self.derived for source in self.sources(derived))
+
+    @property
+    def plugins(self) -> set[str]:
+        """The user's modules that a model of this schema needs."""
+        return {derived.plugin for derived in self.derived if derived.plugin}
+
     def to_yaml(self) -> str:
         """The schema as a file that a user may edit and pass back, which then settles every role."""
         internal: Any = {"format": True, "columns": {"__all__": {"guessed", "unit", "may_be_missing"}}}
@@ -325,9 +364,21 @@ class Schema(Config):
         def placed(file: str) -> str:
             return file if "://" in file else str((folder / Path(file).expanduser()).resolve())
 
-        columns = [own.replace(vectors=placed(own.vectors)) if own.vectors else own for own in schema.columns]
+        columns = [
+            column.replace(vectors=placed(column.vectors)) if column.vectors else column
+            for column in schema.columns
+        ]
         joins = [join.replace(file=placed(join.file)) for join in schema.joins]
         return schema.replace(columns=tuple(columns), joins=tuple(joins))
+
+
+def with_stored_format(stored: Any) -> Any:
+    """Format 1 did not record itself."""
+    return {"format": 1} | stored if isinstance(stored, dict) else stored
+
+
+StoredSchema = Annotated[Schema, BeforeValidator(with_stored_format)]
+"""A schema as a part of a stored document."""
 
 
 @lru_cache(maxsize=20_000)

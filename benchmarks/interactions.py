@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import tune_baseline

@@ -5,9 +5,9 @@ from functools import partial
 import pandas as pd
 
 from autoctr.config import Value
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
+from autoctr.rows import sample_of
 from autoctr.runtime.model import Model, Part
-from autoctr.sampling import sample_of
 from autoctr.training.run import RunOptions
 from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.findings import Findings

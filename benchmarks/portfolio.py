@@ -12,8 +12,7 @@ import numpy as np
 import torch
 
 from autoctr.config import Value
-from autoctr.rows import Dataset
-from autoctr.sampling import sample_of
+from autoctr.rows import Dataset, sample_of
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.metrics import loss
 from autoctr.training.run import RunOptions

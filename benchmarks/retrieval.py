@@ -22,8 +22,7 @@ from autoctr.config import Value
 from autoctr.dataset.preparing import prepare
 from autoctr.models.feed import Feed
 from autoctr.reporting.tables import family_table, shipped_table
-from autoctr.rows import Dataset
-from autoctr.sampling import sample_of
+from autoctr.rows import Dataset, sample_of
 from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions

@@ -15,7 +15,7 @@ import autoctr
 from autoctr.api.home import search_folder
 from autoctr.api.observer import Observer
 from autoctr.config import Value
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.runtime.folder import save_models
 from autoctr.runtime.model import Model, Part
 from autoctr.training.loop import Training

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema

@@ -8,7 +8,7 @@ import time
 import autoctr
 from autoctr.api.home import home, search_folder
 from autoctr.api.observer import Observer
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.models.predictor import Predictor
 from autoctr.training.metrics import scores
 from autoctr.tuning.record.record import Record

@@ -15,9 +15,9 @@ from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impres
 from autoctr.api.segments import segments_of
 from autoctr.config import Config
 from autoctr.dataset.facts import ColumnDrift
+from autoctr.dataset.feedback import require_live
 from autoctr.dataset.split.clock import describe_time
 from autoctr.errors import InputError
-from autoctr.features.feedback import require_live
 from autoctr.monitoring.drift import DriftWarning
 from autoctr.monitoring.staleness import StaleWarning
 from autoctr.reporting.frames import drift_frame

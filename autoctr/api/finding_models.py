@@ -16,7 +16,7 @@ from autoctr.api.home import (
     search_folder,
     search_names,
 )
-from autoctr.dataset.folder import Prepared, is_intact
+from autoctr.dataset.prepared import Prepared, is_intact
 from autoctr.dataset.preparing import prepared_folder
 from autoctr.errors import InputError, suggest
 from autoctr.monitoring.lineage import Lineage

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from autoctr.api.finding_models import model_folder
 from autoctr.api.home import data_folder
-from autoctr.features.newer_tables import with_newer_table
+from autoctr.dataset.joins import with_newer_table
 from autoctr.io.readers.formats import open_table
 from autoctr.io.sources.side_tables import Joins, named_tables
 from autoctr.io.sources.source import local_path

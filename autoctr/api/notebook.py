@@ -16,7 +16,7 @@ from autoctr.reporting.outcomes import n_ended
 from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
 
 if TYPE_CHECKING:
-    from autoctr.dataset.folder import Prepared
+    from autoctr.dataset.prepared import Prepared
 
 
 @contextmanager

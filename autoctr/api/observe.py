@@ -9,7 +9,7 @@ from autoctr.api.reading import opened_for
 from autoctr.dataset.split.clock import describe_time
 from autoctr.durations import describe_age
 from autoctr.errors import InputError
-from autoctr.features.feedback import timeline_of
+from autoctr.features.encoder import timeline_of
 from autoctr.rows import FieldTuple
 from autoctr.runtime.folder import load_encoder
 from autoctr.runtime.observed import observe_in_folder

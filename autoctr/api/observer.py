@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from autoctr.dataset.folder import Prepared
+    from autoctr.dataset.prepared import Prepared
     from autoctr.tuning.record.summary import Summary, TrialSummary
     from autoctr.tuning.trials.estimate import Estimate
 

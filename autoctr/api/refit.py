@@ -26,19 +26,17 @@ from autoctr.api.observer import Observer
 from autoctr.api.reading import PathName, parse_options_of, source_of
 from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
 from autoctr.api.show import show
-from autoctr.dataset.extending import can_extend
-from autoctr.dataset.fitting import Layout
-from autoctr.dataset.folder import Prepared, is_intact
+from autoctr.dataset.fitting import Predecessor
+from autoctr.dataset.prepared import Prepared, can_extend, is_intact
 from autoctr.dataset.preparing import labelled_tables, prepare
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
-from autoctr.features.array_files import map_array
 from autoctr.features.encoder import Encoder
 from autoctr.host import leaving_host_alone
 from autoctr.io.sources.side_tables import Joins, named_tables, with_sides
 from autoctr.io.sources.source import Source, lasting_name
 from autoctr.monitoring.lineage import Lineage
-from autoctr.rows import Ragged, Rows
+from autoctr.rows import Ragged, Rows, map_array
 from autoctr.runtime.folder import choices_in, load_model, write_models
 from autoctr.runtime.model import Model
 from autoctr.runtime.observed import OBSERVED_FILE, observed_path, with_observed
@@ -149,7 +147,7 @@ class _Job:
         source = with_sides(source, old.encoder.sides, schema)
         schema = _with_new_classes(schema, source.splits["train"], is_warm)
         with new_entry(self.begun.id) as entry:
-            layout = Layout(_sampled_at(schema.negative_rate, old.encoder), is_warm)
+            layout = Predecessor(_sampled_at(schema.negative_rate, old.encoder), is_warm)
             prepared = prepare(source, schema, self.run_options.seed, entry / "data", layout)
             scored = self._scored_by_old(prepared, source)
             self._require_suited(prepared, scored, negative_rate)

@@ -9,15 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from autoctr.dataset.facts import ColumnDrift
+from autoctr.dataset.feedback import replay
 from autoctr.dataset.split.clock import describe_time
 from autoctr.dataset.split.requests import units_of
 from autoctr.errors import InputError
 from autoctr.features.encoder import Known
-from autoctr.features.feedback import replay
-from autoctr.features.outcomes import expand
 from autoctr.monitoring.lineage import Overlap
 from autoctr.monitoring.stability import Stability
-from autoctr.rows import Ragged, Rows
+from autoctr.rows import Ragged, Rows, expand
 from autoctr.runtime.model import Model
 from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY

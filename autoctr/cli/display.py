@@ -31,7 +31,7 @@ from autoctr.durations import as_clock
 from autoctr.errors import StorageError, WorkerError
 
 if TYPE_CHECKING:
-    from autoctr.dataset.folder import Prepared
+    from autoctr.dataset.prepared import Prepared
     from autoctr.tuning.record.summary import Summary, TrialSummary
 
 _LEADERBOARD_ROWS = 5

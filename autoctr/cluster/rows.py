@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from autoctr.cluster.session import is_embedded
 from autoctr.dataset.facts import DataFacts
-from autoctr.dataset.folder import Prepared, Reference, load_dataset
+from autoctr.dataset.prepared import Prepared, Reference, load_dataset
 from autoctr.rows import Dataset, FieldTuple
 from autoctr.storage import Store, staged
 

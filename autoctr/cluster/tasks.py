@@ -15,7 +15,7 @@ from autoctr.cluster.preflight import NodeWatch
 from autoctr.cluster.resources import fair_concurrency, worker_resources
 from autoctr.cluster.rows import shared_rows
 from autoctr.cluster.session import is_embedded
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.errors import AutoCTRError
 from autoctr.host import surfacing_stop_signals
 from autoctr.training.allocator import keep_freed_memory

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from autoctr.dataset.checks.leaks import Leaks
-from autoctr.dataset.field_files import save_field, save_unseen_keys
-from autoctr.dataset.histories import build_history
 from autoctr.dataset.log import Log
+from autoctr.dataset.prepared import save_field, save_unseen_keys
+from autoctr.dataset.side_vectors import SideVectors
 from autoctr.dataset.split.clock import Clock
 from autoctr.dataset.split.requests import units_of
 from autoctr.errors import InputError
+from autoctr.features.categories import Vocabulary
 from autoctr.features.encoder import Encoder
 from autoctr.features.fields import Field, FieldEncoder, fields_of, finer_fields_of
-from autoctr.features.rates import Outcomes
-from autoctr.features.side_vectors import SideVectors
-from autoctr.features.vocabulary import Vocabulary
+from autoctr.features.histories import build_history
+from autoctr.features.target_encoding import Outcomes
 from autoctr.rows import FieldRows, Ragged
 from autoctr.schema import Column
 from autoctr.values.parsing import Values
@@ -27,7 +27,7 @@ _FINER_ERRORS = 4
 
 
 @dataclass(frozen=True)
-class Layout:
+class Predecessor:
     """For a refit: the encoder whose fields the new one must have."""
 
     encoder: Encoder
@@ -38,7 +38,7 @@ class Layout:
 class Fitter:
     """Fits one column after another, and keeps what it notices of leaks."""
 
-    def __init__(self, log: Log, outcomes: Outcomes, folder: Path, layout: Layout | None) -> None:
+    def __init__(self, log: Log, outcomes: Outcomes, folder: Path, layout: Predecessor | None) -> None:
         self._log = log
         self._outcomes = outcomes
         self._folder = folder

@@ -13,8 +13,8 @@ from autoctr.dataset.roles.checking import GuessCheck, checked, without_wrong_gu
 from autoctr.dataset.split.clock import Clock
 from autoctr.dataset.spool import Spool
 from autoctr.errors import InputError
-from autoctr.features.outcomes import expand, label_arrays, parse_labelled
-from autoctr.rows import Rows
+from autoctr.features.encoder import label_arrays, parse_labelled
+from autoctr.rows import Rows, expand
 from autoctr.schema import Column, Role, Schema
 from autoctr.tasks.task import Array
 from autoctr.values.parsing import MisfitError, column_positions, with_fields

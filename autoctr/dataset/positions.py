@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from autoctr.rows import FieldRows, Rows
-from autoctr.sampling import sampled_rows
+from autoctr.rows import FieldRows, Rows, sampled_rows
 from autoctr.tasks.task import Array
 
 _MAX_ROWS = 200_000

@@ -14,12 +14,15 @@ from filelock import FileLock
 from autoctr.dataset.checks.label_means import find_label_means
 from autoctr.dataset.checks.leaks import Leak, objection_to_leaks
 from autoctr.dataset.checks.sentinels import objections_to_sentinels
+from autoctr.dataset.counter_selection import fit_timeline, with_past
 from autoctr.dataset.describing import describe_parts
-from autoctr.dataset.events import write_events
 from autoctr.dataset.facts import FORMAT, DataFacts
-from autoctr.dataset.field_files import load_fields
-from autoctr.dataset.fitting import Fitter, Layout
-from autoctr.dataset.folder import (
+from autoctr.dataset.fitting import Fitter, Predecessor
+from autoctr.dataset.joins import carried, notes_on_joins
+from autoctr.dataset.labelling import find_funnels, notes_on_labels, require_all_labels, settle_units
+from autoctr.dataset.log import PARTS, Log, correct_row_ids, read_log
+from autoctr.dataset.positions import position_offsets
+from autoctr.dataset.prepared import (
     CLOCK_FILE,
     EARLIER,
     EXAMPLES_FILE,
@@ -28,21 +31,18 @@ from autoctr.dataset.folder import (
     Prepared,
     is_intact,
     list_sizes,
+    load_fields,
 )
-from autoctr.dataset.following import fit_timeline, with_past
-from autoctr.dataset.joins import carried, notes_on_joins
-from autoctr.dataset.labelling import find_funnels, notes_on_labels, require_all_labels, settle_units
-from autoctr.dataset.log import PARTS, Log, correct_row_ids, read_log
-from autoctr.dataset.positions import position_offsets
+from autoctr.dataset.retrieval_rows import write_events
 from autoctr.dataset.roles.sampling import sample_of
 from autoctr.dataset.screening import screen_columns
 from autoctr.dataset.split.holding_out import HoldOut
 from autoctr.dataset.split.requests import doubt_of_lasting
 from autoctr.errors import InputError
-from autoctr.features.array_files import save_array
 from autoctr.features.encoder import Encoder
-from autoctr.features.rates import Outcomes, periods_of
+from autoctr.features.target_encoding import Outcomes, periods_of
 from autoctr.io.sources.source import Source
+from autoctr.rows import save_array
 from autoctr.schema import Schema
 from autoctr.storage import file_checksum, remove_drafts, staged
 from autoctr.values.cells import to_text
@@ -67,6 +67,8 @@ def _vector_files(schema: Schema) -> list[tuple[str, Path]]:
 def data_key(source: Source, schema: Schema, seed: int) -> str:
     """Names prepared data by the files' content and by every setting that shapes it."""
     columns = schema.model_dump(exclude={"columns": {"__all__": {"reason"}}})
+    if not schema.derived:  # Stored searches have keys that were made without it.
+        del columns["derived"]
     content = json.dumps([FORMAT, input_digests(source, schema), source.needs_test_split, columns, seed])
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
@@ -76,7 +78,7 @@ def prepared_folder(cache: Path, key: str) -> Path:
 
 
 def prepare(
-    source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None = None
+    source: Source, schema: Schema, seed: int, folder: Path, layout: Predecessor | None = None
 ) -> Prepared:
     """The prepared data in `folder`, which is written first if it is absent or damaged.
 
@@ -104,7 +106,7 @@ def labelled_tables(source: Source, schema: Schema) -> dict[str, Table]:
     }
 
 
-def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layout | None) -> None:
+def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Predecessor | None) -> None:
     if layout:
         schema = schema.replace(split=schema.split.replace(at=()))  # Those dates were the old rows'.
     tables = labelled_tables(source, schema)
@@ -193,7 +195,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Layo
     list_sizes(folder)
 
 
-def _save_for_refit(log: Log, layout: Layout, folder: Path) -> None:
+def _save_for_refit(log: Log, layout: Predecessor, folder: Path) -> None:
     """Keep each row's place in the files, where the old model scores it, and what a warm start adds to."""
     save_array(folder, "places", np.arange(len(log.rows)) if log.spool.order is None else log.spool.order)
     if layout.is_warm:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from autoctr.features.categories import Vocabulary
 from autoctr.features.fields import fields_of, with_buckets
-from autoctr.features.vocabulary import Vocabulary
 from autoctr.rows import Ragged
 from autoctr.schema import INPUT_ROLES, Schema
 from autoctr.tasks.task import Array

@@ -14,21 +14,21 @@ import pyarrow as pa
 import safetensors.numpy
 
 from autoctr.config import check_format
-from autoctr.features.array_files import map_array, save_array
+from autoctr.errors import InputError
 from autoctr.features.catalogue import Catalogue
+from autoctr.features.categories import Vocabulary
+from autoctr.features.counters import Counters, Ledger
+from autoctr.features.feature import LOCK
 from autoctr.features.fields import Field, FieldEncoder
-from autoctr.features.ledger import Ledger
-from autoctr.features.outcomes import label_arrays, parse_labelled
-from autoctr.features.past import LOCK, Past
 from autoctr.features.timeline import Timeline
-from autoctr.features.vocabulary import Vocabulary
-from autoctr.rows import FieldRows, Ragged, Rows
-from autoctr.schema import Column, Schema
+from autoctr.rows import FieldRows, Ragged, Rows, map_array, save_array
+from autoctr.schema import Column, Schema, with_stored_format
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
+from autoctr.values.cells import CellError
 from autoctr.values.joins import SideTable, joined
 from autoctr.values.keys import cross_keys
-from autoctr.values.parsing import Values, column_positions, parse_batches
+from autoctr.values.parsing import Values, column_positions, locating_errors, parse_batches
 from autoctr.values.table import Table
 
 FORMAT = 2
@@ -148,7 +148,7 @@ class Encoder:
         return self.schema.outputs
 
     @cached_property
-    def pasts(self) -> dict[int, Past]:
+    def pasts(self) -> dict[int, Counters]:
         return {index: own.past for index, own in enumerate(self.fields) if own.past is not None}
 
     @property
@@ -165,7 +165,7 @@ class Encoder:
     def is_live(self) -> bool:
         return self.timeline is not None and self.timeline.delay is not None
 
-    def with_pasts(self, pasts: Mapping[int, Past]) -> Self:
+    def with_pasts(self, pasts: Mapping[int, Counters]) -> Self:
         """The encoder with these pasts in place of its own, and with a copy of its ledger."""
         fields = tuple(replace(encoder, past=pasts.get(index)) for index, encoder in enumerate(self.fields))
         timeline = self.timeline if pasts else None
@@ -184,7 +184,7 @@ class Encoder:
         if self.timeline is None:
             return self
         pasts = {
-            n: Past(self.timeline.half_lives, arrays[f"{n}.past.keys"], arrays[f"{n}.past.tallies"])
+            n: Counters(self.timeline.half_lives, arrays[f"{n}.past.keys"], arrays[f"{n}.past.tallies"])
             for n in range(len(self.fields))
             if f"{n}.past.keys" in arrays
         }
@@ -198,6 +198,14 @@ class Encoder:
     @property
     def crosses(self) -> list[tuple[int, ...]]:
         return [own.field.parts for own in self.fields if own.field.kind == "cross"]
+
+    def sampled_at(self, negative_rate: float) -> Self:
+        """With the non-clicks that it would have counted, so that a warm start can add to them."""
+        factor = negative_rate / self.schema.negative_rate
+        if factor == 1:
+            return self
+        factors = np.array([1, factor, 1], np.float32)
+        return replace(self, fields=tuple(replace(f, tallies=f.tallies * factors) for f in self.fields))
 
     def first(self, n_fields: int) -> Self:
         return replace(self, fields=self.fields[:n_fields])
@@ -224,7 +232,7 @@ class Encoder:
         (folder / "encoder.safetensors").write_bytes(safetensors.numpy.save(arrays))
         description = {
             "format": FORMAT,
-            "schema": self.schema.model_dump(exclude_defaults=True),
+            "schema": {"format": self.schema.format} | self.schema.model_dump(exclude_defaults=True),
             "fields": [encoder.field.model_dump(exclude_defaults=True) for encoder in self.fields],
         }
         if self.timeline:
@@ -240,7 +248,7 @@ class Encoder:
         def vocabulary(prefix: str) -> Vocabulary:
             return Vocabulary(arrays[f"{prefix}.keys"], arrays[f"{prefix}.counts"])
 
-        schema = Schema.model_validate(description["schema"])
+        schema = Schema.model_validate(with_stored_format(description["schema"]))
         fields: list[FieldEncoder] = []
         for index, field in enumerate(map(Field.model_validate, description["fields"])):
             tokens = vocabulary(f"{index}.tokens") if field.kind == "list" else None
@@ -264,3 +272,51 @@ class Encoder:
 def _as_trained(column: Column) -> Column:
     """A history that training built is cut to the same length when a row to score holds it."""
     return column.replace(max_length=BUILT_LENGTH) if column.is_built and not column.max_length else column
+
+
+def parse_labelled(
+    table: Table, schema: Schema, columns: Sequence[Column]
+) -> Iterator[tuple[pa.RecordBatch, dict[str, Values]]]:
+    """These columns and the label, which counts clicks if the impressions are among the columns."""
+    impressions = next((column for column in columns if column.role == "impressions"), None)
+    if impressions is None:
+        yield from parse_batches(table, schema, [*columns, *schema.labels])
+        return
+    clicks = impressions.replace(name=schema.label.name)
+    n_rows_before = 0
+    for raw, parsed in parse_batches(table, schema, [*columns, clicks]):
+        with locating_errors(table, clicks.name, n_rows_before):
+            _require_at_most(np.asarray(parsed[clicks.name]), np.asarray(parsed[impressions.name]))
+        yield raw, parsed
+        n_rows_before += len(raw)
+
+
+def label_arrays(schema: Schema, parsed: Mapping[str, Values]) -> dict[str, Array]:
+    """The arrays of `Rows` that hold the labels."""
+    if len(schema.labels) == 1:
+        return {"labels": np.asarray(parsed[schema.label.name])}
+    outputs = schema.outputs
+    labels = np.column_stack([np.asarray(parsed[name]) for name in outputs.names])
+    # A step of a funnel is often left blank where the step before did not happen.
+    for _ in outputs.names:
+        for label, before in enumerate(outputs.steps_before):
+            if before is not None:
+                labels[np.isnan(labels[:, label]) & (labels[:, before] == 0), label] = 0
+    return {"labels": np.nan_to_num(labels[:, 0]).astype(outputs.tasks[0].label_type), "all_labels": labels}
+
+
+def _require_at_most(clicks: Array, impressions: Array) -> None:
+    if (clicks > impressions).any():
+        row = int(np.argmax(clicks > impressions))
+        raise CellError(
+            row, f"{clicks[row]:,} clicks are more than the row's {impressions[row]:,} impressions"
+        )
+
+
+def timeline_of(encoder: Encoder) -> Timeline:
+    if encoder.timeline is None:
+        raise InputError(
+            "this model reads nothing from the past, so it cannot take in outcomes; "
+            "search a log that has a time with --feedback-delay"
+        )
+    return encoder.timeline

@@ -8,9 +8,9 @@ from typing import Literal, Self
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.features.past import Past
-from autoctr.features.rates import Outcomes, count_signal
-from autoctr.features.vocabulary import Vocabulary
+from autoctr.features.categories import Vocabulary
+from autoctr.features.counters import Counters
+from autoctr.features.target_encoding import Outcomes, count_signal
 from autoctr.rows import (
     COUNT,
     RANK_SPAN,
@@ -115,7 +115,7 @@ class FieldEncoder:
     tokens: Vocabulary | None = None
     """A list's own values. A history has the vocabulary of the field that it holds."""
     vectors: Array | None = None
-    past: Past | None = None
+    past: Counters | None = None
     """The one part that changes after training: it can take in outcomes."""
 
     @classmethod

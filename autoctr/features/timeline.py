@@ -1,5 +1,6 @@
 """Which outcomes each row may know: those from a feedback delay before it, or those of training alone."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,13 +10,22 @@ from typing import Self
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.features.cadence import Cadence
-from autoctr.features.ledger import Ledger, newest_rows
-from autoctr.features.past import Events, Past, Schedule
+from autoctr.features.counters import Counters, Events, Ledger, ReplayOrder, newest_rows
 from autoctr.rows import N_HALF_LIVES, Rows
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
 from autoctr.values.keys import scramble
+
+_MINUTE = 60
+_HOUR = 3600
+_STRAY_SHARE = 0.01
+"""At most this share of a log's rows, at either end, can be out of step."""
+_MAX_SHARE_OF_SPAN = 0.125
+_MIN_SUPPORT = 10
+_LEAP = 90 * 24 * _HOUR
+_MIN_SUPPORT_OF_LEAP = 200
+"""A wrong year is likelier than a pause so long, and a jump cannot be undone."""
+_MIN_SHARE_OF_BATCH = 0.1
 
 _SHORTEST_HALF_LIFE = 60
 _MIN_HALF_LIFE_RATIO = 16
@@ -24,6 +34,54 @@ _STALE_SHARE = 0.2
 _MAX_SHARE_MISSED = 0.8
 """A stale row misses at most this share of the time since the log began, as a stale model knows much."""
 _SURE_SHARE_OF_STEP = 0.95
+
+
+class Cadence(Config):
+    """How closely a log's events follow one another, and so which times are out of step with the rest."""
+
+    step: float = 0
+    """The seconds to which times are rounded, if that is a minute or more."""
+    lull: float = _HOUR
+    """The longest silence that is no surprise."""
+
+    @classmethod
+    def of(cls, times: Array) -> Self:
+        """The times are in order."""
+        n_outer = math.ceil(_STRAY_SHARE * len(times))
+        steps = np.diff(times[n_outer:-n_outer])
+        steps = steps[steps > 0]
+        if not len(steps):
+            return cls(lull=float(max(_HOUR, np.ptp(times))))
+        # Events that are evenly spaced, one at a time, may well have exact times.
+        is_shared = len(steps) < len(times) / 2
+        step = float(np.gcd.reduce(steps.round().astype(np.int64))) if is_shared else 0
+        # Nights and weekends recur, but an outage does not.
+        longest = np.clip(_MAX_SHARE_OF_SPAN * steps.sum(), np.median(steps), steps.max())
+        return cls(step=step if step >= _MINUTE else 0, lull=max(_HOUR, 2 * longest))
+
+    def in_step(self, times: Array) -> slice:
+        """Of a log's times in order, all but the few that lie far outside the rest."""
+        jumps = np.flatnonzero(np.diff(times) > self.lull) + 1
+        n_outer = min(math.ceil(_STRAY_SHARE * len(times)), len(times) // 4)
+        start = jumps[jumps <= n_outer].max(initial=0)
+        return slice(start, jumps[jumps >= len(times) - n_outer].min(initial=len(times)))
+
+    def advance(self, latest: float, times: Array, earlier_support: float) -> tuple[float, float]:
+        """Move a feed's clock over a batch. Returns it, and the support that a further jump has found.
+
+        The clock jumps a lull only once enough rows agree: ten times, or a hundred rows of one time. They
+        may come in several batches, but rows from before the jump speak against them.
+        """
+        ahead, counts = np.unique(times[times > latest], return_counts=True)
+        clocks = np.append(latest, ahead)
+        n_rows = np.cumsum(counts[::-1])[::-1]
+        supports = np.cumsum(np.sqrt(counts[::-1]))[::-1]
+        supports[:1] += earlier_support
+        needed = np.where(np.diff(clocks) > _LEAP, _MIN_SUPPORT_OF_LEAP, _MIN_SUPPORT)
+        is_doubted = (supports < needed) | (n_rows < _MIN_SHARE_OF_BATCH * len(times))
+        n_passed = int(np.append(is_doubted & (np.diff(clocks) > self.lull), True).argmax())
+        support = np.sqrt(counts[n_passed:]).sum() + (0 if n_passed else earlier_support)
+        return float(clocks[n_passed]), max(0.0, support - np.count_nonzero(times <= clocks[n_passed]))
 
 
 class Timeline(Config):
@@ -75,7 +133,7 @@ class Timeline(Config):
         """How far the feed is behind at these times, given its latest outcome. With no time, it is not."""
         return np.fmin(np.fmax(times - self.wait - latest, 0), self.max_gap)
 
-    def training(self, events: Events, units: Array | None = None) -> Schedule:
+    def training(self, events: Events, units: Array | None = None) -> ReplayOrder:
         """The schedule of training rows. Given each row's unit, some units find that the feed has stopped."""
         times = events.times
         taken = self._in_step(events)
@@ -93,7 +151,7 @@ class Timeline(Config):
             known_until[stale] -= np.minimum(lags, _MAX_SHARE_MISSED * elapsed)
         return self._schedule(times, taken, known_until)
 
-    def serving(self, events: Events, latest: float) -> Schedule:
+    def serving(self, events: Events, latest: float) -> ReplayOrder:
         """The schedule of later rows. With a delay, the past takes in those that are not older than it is."""
         taken = self._in_step(events)
         taken = taken[events.times[taken] >= latest] if self.delay else taken[:0]
@@ -103,14 +161,16 @@ class Timeline(Config):
         """The rows from the earliest on. One mistyped year would make all other outcomes look ancient."""
         return events.order[self.cadence.in_step(events.times[events.order])]
 
-    def _schedule(self, times: Array, taken: Array, known_until: Array, latest: float = -np.inf) -> Schedule:
+    def _schedule(
+        self, times: Array, taken: Array, known_until: Array, latest: float = -np.inf
+    ) -> ReplayOrder:
         outcome_times = np.append(latest, times[taken])
         n_known = np.searchsorted(outcome_times[1:], known_until, side="right")
         n_known[np.isnan(times)] = 0
         index_type = np.min_scalar_type(len(times))  # A schedule lasts while all fields are fitted.
         asked = np.argsort(n_known, kind="stable").astype(index_type)
         gaps = self.gaps(times, outcome_times[n_known]).astype(np.float32)
-        return Schedule(taken, asked, n_known[asked].astype(index_type), gaps[asked])
+        return ReplayOrder(taken, asked, n_known[asked].astype(index_type), gaps[asked])
 
 
 @dataclass(frozen=True)
@@ -119,7 +179,7 @@ class TimedParts:
 
     timeline: Timeline
     parts: Sequence[Events]
-    schedules: Sequence[Schedule]
+    schedules: Sequence[ReplayOrder]
 
     @classmethod
     def of(cls, timeline: Timeline, times: Array, rows: Rows, sizes: Sequence[int]) -> Self:
@@ -134,13 +194,13 @@ class TimedParts:
             latest = part.times[schedules[-1].taken].max(initial=latest)
         return cls(timeline, [train, *held_out], schedules)
 
-    def fit(self, keys: Array, earlier: Past | None = None) -> tuple[Past, Array]:
+    def fit(self, keys: Array, earlier: Counters | None = None) -> tuple[Counters, Array]:
         """The past at the end of training, and every row's signals."""
         split_keys = np.split(keys, np.cumsum([len(part) for part in self.parts[:-1]]))
         train, *held_out = zip(split_keys, self.parts, self.schedules, strict=True)
         # An earlier past that reaches into these rows may hold their own outcomes.
         goes_on = earlier is not None and earlier.latest <= self.span[0]
-        past = earlier.copy() if earlier is not None and goes_on else Past(self.timeline.half_lives)
+        past = earlier.copy() if earlier is not None and goes_on else Counters(self.timeline.half_lives)
         signals = [past.replay(*train)]
         served = past.copy()
         return past, np.concatenate([*signals, *(served.replay(*part) for part in held_out)])

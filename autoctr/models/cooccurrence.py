@@ -13,8 +13,7 @@ from torch.nn import functional
 
 from autoctr.models.embedding import Embedding, add_to_fields
 from autoctr.models.spec import NetworkSpec
-from autoctr.rows import UNKNOWN_ID, Dataset, Rows
-from autoctr.sampling import sampled_rows
+from autoctr.rows import UNKNOWN_ID, Dataset, Rows, sampled_rows
 from autoctr.tasks.task import Array
 
 _MAX_ROWS = 500_000

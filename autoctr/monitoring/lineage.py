@@ -10,8 +10,7 @@ import numpy as np
 from pydantic import ConfigDict, Field
 
 from autoctr.config import Config
-from autoctr.dataset.extending import can_extend
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared, can_extend
 from autoctr.features.encoder import Encoder
 from autoctr.monitoring.sketch import Sketch, limit_for, row_hashes
 from autoctr.rows import FieldRows, Rows

@@ -8,7 +8,7 @@ from functools import cache
 
 import torch
 
-from autoctr.features.past import LOCK
+from autoctr.features.feature import LOCK
 
 SMALL_BATCH_ROWS = 2048
 """Up to here most of a call is spent in Python, which runs one thread at a time."""

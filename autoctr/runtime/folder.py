@@ -13,7 +13,7 @@ import pyarrow.parquet
 from safetensors import SafetensorError
 
 from autoctr.config import Config, Value, check_format
-from autoctr.dataset.folder import EXAMPLES_FILE
+from autoctr.dataset.prepared import EXAMPLES_FILE
 from autoctr.errors import AutoCTRError, InputError, suggest
 from autoctr.features.encoder import Encoder
 from autoctr.models.predictor import Predictor

@@ -13,10 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from autoctr.config import Value
+from autoctr.dataset.feedback import observe
 from autoctr.errors import InputError
 from autoctr.features.encoder import NOTHING_KNOWN, Encoder, Known
-from autoctr.features.feedback import observe
-from autoctr.features.past import LOCK
+from autoctr.features.feature import LOCK
 from autoctr.io.readers.formats import open_rows
 from autoctr.models.predictor import Predictor
 from autoctr.monitoring.drift import DriftCheck, DriftWarning

@@ -13,12 +13,11 @@ import numpy as np
 import safetensors.numpy
 from filelock import FileLock
 
+from autoctr.dataset.feedback import Intake, observe
 from autoctr.errors import InputError
-from autoctr.features.encoder import Encoder
-from autoctr.features.feedback import Intake, observe, timeline_of
+from autoctr.features.counters import Counters, Ledger
+from autoctr.features.encoder import Encoder, timeline_of
 from autoctr.features.fields import Field, FieldEncoder
-from autoctr.features.ledger import Ledger
-from autoctr.features.past import Past
 from autoctr.rows import FieldTuple
 from autoctr.storage import Store
 from autoctr.tasks.task import Array
@@ -99,9 +98,9 @@ def _with_arrays(encoder: Encoder, arrays: Mapping[str, Array]) -> Encoder:
     return replace(encoder, ledger=Ledger.from_arrays(arrays, encoder.latest_outcome))
 
 
-def _past_in(arrays: Mapping[str, Array], prefix: str, encoder: Encoder) -> Past:
+def _past_in(arrays: Mapping[str, Array], prefix: str, encoder: Encoder) -> Counters:
     """It is empty if the arrays do not hold it."""
-    return Past(
+    return Counters(
         timeline_of(encoder).half_lives, arrays.get(f"{prefix}.keys"), arrays.get(f"{prefix}.tallies")
     )
 

@@ -7,10 +7,10 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from autoctr.dataset.feedback import Feedback, require_live
 from autoctr.dataset.split.clock import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder, Known
-from autoctr.features.feedback import Feedback, require_live
 from autoctr.io.prediction_files import as_type, column_types
 from autoctr.runtime.model import Model
 from autoctr.schema import find_column, split_at_commas

@@ -10,8 +10,8 @@ import pyarrow as pa
 import torch
 
 from autoctr.errors import InputError
+from autoctr.features.catalogue import EventLog, cells_at
 from autoctr.features.encoder import Encoder
-from autoctr.features.events import EventLog, cells_at
 from autoctr.io.readers.formats import open_rows
 from autoctr.models.feed import Feed
 from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, Found, NetworkFinder, fused, lists_of

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from autoctr.errors import InputError
-from autoctr.features.events import HISTORY_LENGTH, cells_at
+from autoctr.features.catalogue import HISTORY_LENGTH, cells_at
 from autoctr.models.retrieval.finders import lists_of
 from autoctr.rows import HISTORY
 from autoctr.runtime.model import Model

@@ -11,8 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from autoctr.config import Config
 from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
-from autoctr.rows import Rows
-from autoctr.sampling import sample_of
+from autoctr.rows import Rows, sample_of
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import loss, scores
 from autoctr.training.progress import N_VALIDATIONS, Progress

@@ -13,8 +13,7 @@ from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.models.table_network import TableNetwork
-from autoctr.rows import Rows
-from autoctr.sampling import sample_of
+from autoctr.rows import Rows, sample_of
 from autoctr.tasks.amount import Amount
 from autoctr.training.recipe import Recipe
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.training.threads import torch_threads
 
 Item = TypeVar("Item")

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from autoctr.api.show import show
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.storage import Store
 from autoctr.training.progress import Progress
 from autoctr.training.run import RunOptions

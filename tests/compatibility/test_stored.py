@@ -13,7 +13,7 @@ import autoctr
 from autoctr.api.home import cache_folder, search_folder
 from autoctr.api.report import report as write_report
 from autoctr.api.show import show
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.dataset.preparing import prepared_folder
 from autoctr.runtime.folder import TOLERANCE
 from autoctr.tuning.record.manifest import FORMAT, Manifest

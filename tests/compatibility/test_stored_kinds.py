@@ -10,7 +10,7 @@ import pytest
 
 import autoctr
 from autoctr.api.home import cache_folder, search_folder
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.dataset.preparing import prepared_folder
 from autoctr.io.readers.formats import open_rows
 from autoctr.tuning.record.manifest import FORMAT, Manifest

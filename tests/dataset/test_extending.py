@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr.dataset.extending import extended
-from autoctr.features.folds import N_FOLDS, row_folds, split_off_fold
+from autoctr.dataset.prepared import extended
+from autoctr.features.target_encoding import N_FOLDS, row_folds, split_off_fold
 from autoctr.rows import COUNT, RATE
 from autoctr.schema import Schema
 from autoctr.values.table import as_table

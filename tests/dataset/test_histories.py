@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.dataset.histories import build_history
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
+from autoctr.features.histories import build_history
 from autoctr.io.readers.formats import open_table
 from autoctr.schema import Column, Schema
 from autoctr.values.table import as_table

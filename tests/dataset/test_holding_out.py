@@ -196,7 +196,7 @@ def test_counted_rows_are_prepared_as_their_expanded_log(tmp_path):
 
 
 def test_billions_of_impressions_become_weights_that_keep_the_rates_and_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr("autoctr.features.outcomes.MAX_EXPANDED_ROWS", 2000)
+    monkeypatch.setattr("autoctr.rows.MAX_EXPANDED_ROWS", 2000)
     counted = counted_rows(scale=10**7)
     prepared = prepare_data(
         write_splits(tmp_path / "set", train=counted, valid=counted), tmp_path, impressions="shown"

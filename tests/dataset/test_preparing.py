@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from autoctr.errors import InputError
 from autoctr.features.fields import Field, FieldEncoder
-from autoctr.features.rates import Outcomes
+from autoctr.features.target_encoding import Outcomes
 from autoctr.rows import COUNT, RATE, UNKNOWN_ID, VALUE, Rows
 from autoctr.values.table import as_table
 from tests.support import click_log, prepare_data, real_data, write_splits
@@ -162,7 +162,7 @@ def test_a_cache_with_any_file_cut_short_or_lost_is_made_again(tmp_path):
 
 
 def test_a_sample_of_alternating_validation_rows_has_both_classes(tmp_path, monkeypatch):
-    monkeypatch.setattr("autoctr.dataset.folder.MAX_VALID_ROWS", 100)
+    monkeypatch.setattr("autoctr.dataset.prepared.MAX_VALID_ROWS", 100)
     valid = click_log(102).assign(click=[0, 1] * 51)
     data = prepare_data(write_splits(tmp_path / "set", train=click_log(300), valid=valid), tmp_path).dataset
     assert len(data.valid) == 100

@@ -91,7 +91,7 @@ def test_a_model_that_has_no_checksum_is_held_to_its_examples(stored):
 
 
 def test_loading_notices_when_known_values_score_otherwise(private, monkeypatch):
-    monkeypatch.setattr("autoctr.features.vocabulary.Vocabulary.lookup", lookup_of_few)
+    monkeypatch.setattr("autoctr.features.categories.Vocabulary.lookup", lookup_of_few)
     with pytest.raises(autoctr.InputError, match="from those that it gave when it was stored"):
         autoctr.load(private)
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 
+from autoctr.dataset.feedback import Intake, observe, replay
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
-from autoctr.features.feedback import Intake, observe, replay
 from autoctr.io.readers.formats import open_rows
 from autoctr.io.sources.generators import news_log
 from autoctr.runtime import observed

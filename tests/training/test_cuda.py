@@ -3,7 +3,7 @@ from typing import get_args
 import pytest
 import torch
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.models.architecture import MODELS
 from autoctr.models.feed import Feed, score
 from autoctr.models.network import Network

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.models.sequences import ENCODERS
 from autoctr.schema import Schema
 from autoctr.storage import Store

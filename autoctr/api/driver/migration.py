@@ -14,13 +14,12 @@ from optuna.trial import FrozenTrial, TrialState
 
 from autoctr.api.cache import holding
 from autoctr.api.home import cache_folder
-from autoctr.dataset.folder import Prepared, is_intact
+from autoctr.dataset.prepared import Prepared, is_intact
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
 from autoctr.dataset.roles.options import BY_REQUEST
 from autoctr.errors import DamagedFileError, InputError
 from autoctr.io.sources.source import Source
-from autoctr.rows import ITEM, RATE, Rows
-from autoctr.sampling import sample_of
+from autoctr.rows import ITEM, RATE, Rows, sample_of
 from autoctr.schema import Schema
 from autoctr.storage import staged
 from autoctr.tasks.task import Array

@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from autoctr.api.driver.opening import require_same_problem
 from autoctr.api.home import cache_folder, data_folder
-from autoctr.dataset.folder import FACTS_FILE, Prepared, is_intact
+from autoctr.dataset.prepared import FACTS_FILE, Prepared, is_intact
 from autoctr.dataset.preparing import input_digests, prepare, prepared_folder
 from autoctr.errors import InputError
 from autoctr.io.sources.side_tables import with_joins

@@ -11,7 +11,7 @@ from autoctr.api.driver.publishing import Publisher
 from autoctr.api.driver.timing import Timing
 from autoctr.api.home import home
 from autoctr.api.observer import Observer
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.errors import AutoCTRError
 from autoctr.tracking.tracker import Tracker
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings, StageOutcome, is_due

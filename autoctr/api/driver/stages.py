@@ -15,7 +15,7 @@ from autoctr.cluster.rows import delete_uploads
 from autoctr.cluster.session import ray_session
 from autoctr.cluster.tasks import RayWorkers
 from autoctr.cluster.tune import run_trials
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.errors import DamagedFileError
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions

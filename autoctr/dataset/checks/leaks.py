@@ -10,8 +10,7 @@ import pandas as pd
 
 from autoctr.dataset.roles.names import words_of
 from autoctr.dataset.split.requests import keys_of
-from autoctr.rows import SIGNALS, FieldRows, Ragged, Rows, rate_signals
-from autoctr.sampling import sampled_rows
+from autoctr.rows import SIGNALS, FieldRows, Ragged, Rows, rate_signals, sampled_rows
 from autoctr.schema import Schema
 from autoctr.tasks.ranking import auc
 from autoctr.tasks.task import Array

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.rows import Rows
-from autoctr.sampling import folds_of
+from autoctr.rows import Rows, folds_of
 from autoctr.tasks.task import Array, Calibration
 from autoctr.tuning.record.findings import Saving
 

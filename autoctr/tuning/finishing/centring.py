@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
+from autoctr.features.categories import Vocabulary
 from autoctr.features.fields import FieldEncoder
-from autoctr.features.vocabulary import Vocabulary
-from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged
+from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged, sample_of
 from autoctr.runtime.model import Model, Part
-from autoctr.sampling import sample_of
 from autoctr.tasks.task import Array
 from autoctr.tuning.finishing.calibrating import with_mean_of
 

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from autoctr.config import Value
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.errors import InputError
 from autoctr.monitoring.shares import expected_shares
 from autoctr.runtime.model import Model, Part, Weight, first_weight

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.dataset.folder import Prepared
-from autoctr.features.folds import N_FOLDS, row_folds
+from autoctr.dataset.prepared import Prepared
+from autoctr.features.target_encoding import N_FOLDS, row_folds
 from autoctr.tasks.task import Calibration
 from autoctr.training.metrics import Metric
 from autoctr.tuning.finishing.calibrating import calibration_for

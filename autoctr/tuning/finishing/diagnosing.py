@@ -5,16 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.dataset.extending import can_extend
 from autoctr.dataset.facts import ColumnDrift
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared, can_extend
 from autoctr.models.block import BlockSpec
 from autoctr.models.predictor import NetworkPredictor
 from autoctr.models.trees import TreesPredictor
 from autoctr.monitoring.stability import Stability
-from autoctr.rows import Rows
+from autoctr.rows import Rows, sample_of
 from autoctr.runtime.model import Model
-from autoctr.sampling import sample_of
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import first_label, loss
 from autoctr.tuning.record.summary import Diagram

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.monitoring.lineage import Lineage
 from autoctr.rows import Rows
 from autoctr.runtime.folder import save_models

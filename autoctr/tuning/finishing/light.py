@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from autoctr.config import Value
 from autoctr.models.predictor import Predictor
-from autoctr.rows import Dataset
+from autoctr.rows import Dataset, sample_of
 from autoctr.runtime.model import Model
-from autoctr.sampling import sample_of
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
 from autoctr.training.threads import torch_threads

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
+from autoctr.features.categories import Vocabulary
 from autoctr.features.encoder import Encoder
-from autoctr.features.rates import count_of_signal, count_signal
-from autoctr.features.vocabulary import Vocabulary
+from autoctr.features.target_encoding import count_of_signal, count_signal
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec

@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from autoctr.dataset.extending import extended
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared, extended
 from autoctr.errors import TrainingError
-from autoctr.features.folds import split_off_fold
+from autoctr.features.target_encoding import split_off_fold
 from autoctr.models.predictor import Predictor
 from autoctr.models.trees import TreesPredictor
-from autoctr.rows import Dataset
+from autoctr.rows import Dataset, sample_of
 from autoctr.runtime.model import Model, Part
-from autoctr.sampling import sample_of
 from autoctr.tasks.task import Array
 from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
 from autoctr.training.progress import N_VALIDATIONS

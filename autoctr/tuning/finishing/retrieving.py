@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from autoctr.dataset.folder import N_EXAMPLES, Prepared
+from autoctr.dataset.prepared import N_EXAMPLES, Prepared
 from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, fused
 from autoctr.models.retrieval.neighbours import Neighbours
-from autoctr.rows import Rows
+from autoctr.rows import Rows, sample_of
 from autoctr.runtime.folder import save_models
 from autoctr.runtime.model import Part
 from autoctr.runtime.recommender import Recommender
-from autoctr.sampling import sample_of
 from autoctr.tasks.retrieval import TOP
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, final_scores, scores

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autoctr.dataset.extending import can_extend, extended
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared, can_extend, extended
 from autoctr.rows import Rows
 from autoctr.runtime.model import Model, Part, first_weight
 from autoctr.training.recipe import Runtime

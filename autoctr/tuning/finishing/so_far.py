@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.errors import DamagedFileError
 from autoctr.monitoring.lineage import Lineage
 from autoctr.runtime.model import Model

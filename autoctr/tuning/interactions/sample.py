@@ -5,10 +5,9 @@ from itertools import takewhile
 
 import numpy as np
 
-from autoctr.features.vocabulary import Vocabulary
+from autoctr.features.categories import Vocabulary
 from autoctr.models.feed import Feed, score
-from autoctr.rows import Dataset, FieldCounts, FieldRows, Ragged, Rows
-from autoctr.sampling import folds_of, sampled_rows
+from autoctr.rows import Dataset, FieldCounts, FieldRows, Ragged, Rows, folds_of, sampled_rows
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.task import Array
 from autoctr.training.loop import Training

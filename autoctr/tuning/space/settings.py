@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, field_validator
 
 from autoctr.config import Config, Value, describe_problem
-from autoctr.features.events import HISTORY_LENGTH
+from autoctr.features.catalogue import HISTORY_LENGTH
 from autoctr.models.architecture import towers_of
 from autoctr.models.block import BLOCKS, block_class
 from autoctr.models.cooccurrence import cooccurring_fields

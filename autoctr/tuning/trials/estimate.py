@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.rows import Dataset
 from autoctr.tuning.sizing import field_sizes
 from autoctr.tuning.trials.promotion import SAMPLE_ROWS, n_promotions

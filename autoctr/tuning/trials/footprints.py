@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from autoctr.dataset.folder import N_EXAMPLES, Prepared
+from autoctr.dataset.prepared import N_EXAMPLES, Prepared
 from autoctr.models.network import Network
 from autoctr.models.predictor import NetworkPredictor, Predictor
 from autoctr.models.spec import NetworkSpec

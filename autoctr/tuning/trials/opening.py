@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.host import surfacing_stop_signals
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from autoctr.dataset.folder import Prepared
+from autoctr.dataset.prepared import Prepared
 from autoctr.rows import Dataset
 from autoctr.training.learners import Learner
 from autoctr.training.metrics import Metric

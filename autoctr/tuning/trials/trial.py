@@ -8,8 +8,7 @@ import numpy as np
 
 from autoctr.config import Config
 from autoctr.errors import AutoCTRError, StorageError, TrainingError
-from autoctr.rows import Dataset
-from autoctr.sampling import sample_of
+from autoctr.rows import Dataset, sample_of
 from autoctr.storage import Store
 from autoctr.training.learners import Learner, NetworkLearner
 from autoctr.training.progress import Progress

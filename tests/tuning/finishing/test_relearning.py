@@ -10,8 +10,8 @@ import yaml
 import autoctr
 from autoctr.api.home import home, search_folder
 from autoctr.api.report import report as write_report
-from autoctr.dataset.extending import extended
-from autoctr.dataset.fitting import Layout
+from autoctr.dataset.fitting import Predecessor
+from autoctr.dataset.prepared import extended
 from autoctr.dataset.preparing import prepare
 from autoctr.io.sources.source import find_source
 from autoctr.models.trees import TreeInputs, TreesPredictor
@@ -228,7 +228,7 @@ def test_trees_that_are_carried_over_read_the_same_tokens_and_shares_of_rows(tmp
     old = prepare_data(first, tmp_path)
     second = write_splits(tmp_path / "second", train=more, valid=frame[3200:])
     source = find_source(str(second), tmp_path)
-    new = prepare(source, old.encoder.schema, 0, tmp_path / "new", Layout(old.encoder, is_warm=True))
+    new = prepare(source, old.encoder.schema, 0, tmp_path / "new", Predecessor(old.encoder, is_warm=True))
     learner = TreeLearner(inputs=TreeInputs.of(old.dataset.counts), recipe=TreeRecipe())
     run = learner.run_on(old.dataset.train, old.dataset.valid, RunOptions())
     run.finish()

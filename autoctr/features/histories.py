@@ -51,3 +51,12 @@ def build_history(
         parts.append(Ragged.from_spans(ends - lengths, lengths, items[events]))
     lengths = np.concatenate([part.lengths for part in parts])
     return Ragged.from_lengths(lengths, np.concatenate([part.values for part in parts]))
+
+
+def earlier_items(users: Array, items: Array, limits: Array | int) -> Ragged:
+    """For each event of a log that is in order: up to this many of its user's items before it."""
+    by_user = np.argsort(users, kind="stable")
+    places = np.empty(len(users), np.int64)
+    places[by_user] = np.arange(len(users))
+    lengths = np.minimum(pd.Series(users).groupby(users).cumcount().to_numpy(), limits)
+    return Ragged.from_spans(places - lengths, lengths, items[by_user])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.features.rates import Outcomes, periods_of
+from autoctr.features.target_encoding import Outcomes, periods_of
 from autoctr.rows import RATE, Rows
 from tests.support import click_log, prepare_data
 

@@ -2,8 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.rows import Rows
-from autoctr.sampling import folds_of, sampled_rows
+from autoctr.rows import Rows, folds_of, sampled_rows
 
 
 @given(st.integers(0, 999), st.integers(2, 500), st.booleans())

@@ -9,11 +9,9 @@ from typing import Self
 import numpy as np
 
 from autoctr.errors import InputError
-from autoctr.features.encoder import Encoder
-from autoctr.features.ledger import fingerprints
-from autoctr.features.outcomes import parse_labelled
-from autoctr.features.past import LOCK, Events
-from autoctr.features.timeline import Timeline
+from autoctr.features.counters import Events, fingerprints
+from autoctr.features.encoder import Encoder, parse_labelled, timeline_of
+from autoctr.features.feature import LOCK
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.keys import cross_keys
@@ -78,15 +76,6 @@ class Intake:
     """They are older than the rows that the ledger lists, and so pass for repeats."""
     n_ahead: int
     """These of the new rows are dated far ahead of all others, and count as of the latest outcome."""
-
-
-def timeline_of(encoder: Encoder) -> Timeline:
-    if encoder.timeline is None:
-        raise InputError(
-            "this model reads nothing from the past, so it cannot take in outcomes; "
-            "search a log that has a time with --feedback-delay"
-        )
-    return encoder.timeline
 
 
 def require_live(encoder: Encoder) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.errors import InputError
-from autoctr.features.vocabulary import Vocabulary
+from autoctr.features.categories import Vocabulary
 from autoctr.io.readers.formats import open_table
 from autoctr.schema import Column, Schema, name_key
 from autoctr.tasks.task import Array

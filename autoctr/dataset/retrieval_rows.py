@@ -9,22 +9,20 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from autoctr.dataset.facts import PART_TITLES, DataFacts
-from autoctr.dataset.folder import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, list_sizes
-from autoctr.dataset.histories import MAX_BUILT_EVENTS
 from autoctr.dataset.joins import notes_on_joins
 from autoctr.dataset.log import PARTS
+from autoctr.dataset.prepared import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, list_sizes
 from autoctr.dataset.split.clock import Clock
 from autoctr.dataset.split.holding_out import Method
 from autoctr.dataset.split.splitting import LEFT_OUT, cut_by_time
 from autoctr.dataset.traits import filled_up, owner_keys, traits_of
 from autoctr.errors import InputError
-from autoctr.features.array_files import save_array
-from autoctr.features.catalogue import Catalogue
+from autoctr.features.catalogue import HISTORY_LENGTH, Catalogue, EventLog, cells_at, joined_cells
+from autoctr.features.categories import Vocabulary
 from autoctr.features.encoder import Encoder
-from autoctr.features.events import HISTORY_LENGTH, EventLog, cells_at, earlier_items, joined_cells
-from autoctr.features.vocabulary import Vocabulary
+from autoctr.features.histories import MAX_BUILT_EVENTS, earlier_items
 from autoctr.io.sources.source import Source
-from autoctr.rows import MAX_LIST_LENGTH, Items
+from autoctr.rows import MAX_LIST_LENGTH, Items, save_array
 from autoctr.schema import Retrieval, Schema, Split, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.cells import to_text

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.features import past as past_module
-from autoctr.features.past import Events, Past
+from autoctr.features import counters
+from autoctr.features.counters import Counters, Events
 from autoctr.features.timeline import TimedParts, Timeline
 from autoctr.rows import Rows
 from autoctr.schema import Column
@@ -50,7 +50,7 @@ def by_formula(key, is_known, keys, times, labels, gap=0):
 @given(SEEDS, st.sampled_from([0.5, 1, 7, 200]))
 def test_a_row_knows_exactly_the_outcomes_from_a_delay_before_it(seed, delay):
     keys, times, labels = log_of(seed)
-    found = learn(timeline(delay), Past(HALF_LIVES), keys, Events.of(times, labels))
+    found = learn(timeline(delay), Counters(HALF_LIVES), keys, Events.of(times, labels))
     expected = [
         by_formula(key, times <= time - delay, keys, times, labels)
         for key, time in zip(keys, times, strict=True)
@@ -63,7 +63,7 @@ def test_later_rows_change_no_earlier_signal(seed, delay, cut):
     keys, times, labels = log_of(seed)
     is_later = times >= cut
     before, after = (
-        learn(timeline(delay, period=10 / 3), Past(HALF_LIVES), keys, Events.of(times, own))
+        learn(timeline(delay, period=10 / 3), Counters(HALF_LIVES), keys, Events.of(times, own))
         for own in (labels, labels ^ is_later)
     )
     np.testing.assert_equal(before[times <= cut], after[times <= cut])
@@ -86,7 +86,7 @@ def test_a_frozen_past_is_the_same_for_all_later_rows_and_stale_in_training():
 def test_outcomes_that_come_late_count_as_if_they_had_come_in_order(seed):
     keys, times, labels = log_of(seed)
     events = Events.of(times, labels)
-    at_once, in_parts = Past(HALF_LIVES), Past(HALF_LIVES)
+    at_once, in_parts = Counters(HALF_LIVES), Counters(HALF_LIVES)
     at_once.add(keys, events)
     for part in np.array_split(np.arange(len(keys)), 7):
         in_parts.add(keys[part], events[part])
@@ -97,7 +97,7 @@ def test_outcomes_that_come_late_count_as_if_they_had_come_in_order(seed):
 def test_two_pasts_add_up_to_one_that_took_in_all(seed, cut):
     keys, times, labels = log_of(seed, n_values=30)
     events = Events.of(times, labels)
-    whole, first, rest = (Past(HALF_LIVES) for _ in range(3))
+    whole, first, rest = (Counters(HALF_LIVES) for _ in range(3))
     for past, rows in ((whole, slice(None)), (first, slice(cut)), (rest, slice(cut, None))):
         past.add(keys[rows], events[rows])
     np.testing.assert_allclose((first + rest).read(keys), whole.read(keys), atol=2e-3)
@@ -109,7 +109,7 @@ def test_some_training_requests_find_the_feed_stopped_and_read_as_a_stale_model_
     events = Events.of(times, labels)
     live = timeline(1, max_gap=20)
     schedule = live.training(events, units=times)
-    found = Past(HALF_LIVES).replay(keys, events, schedule)
+    found = Counters(HALF_LIVES).replay(keys, events, schedule)
     n_known = schedule.n_known[np.argsort(schedule.asked)]
     n_due = (times <= times[:, None] - 1).sum(axis=1)
     assert (n_known <= n_due).all()
@@ -150,9 +150,9 @@ def test_a_row_with_no_time_adds_nothing_and_knows_only_the_start():
     keys, times, labels = log_of(1)
     times[::5] = np.nan
     is_timed = ~np.isnan(times)
-    found = learn(timeline(1), Past(HALF_LIVES), keys, Events.of(times, labels))
+    found = learn(timeline(1), Counters(HALF_LIVES), keys, Events.of(times, labels))
     without = learn(
-        timeline(1), Past(HALF_LIVES), keys[is_timed], Events.of(times[is_timed], labels[is_timed])
+        timeline(1), Counters(HALF_LIVES), keys[is_timed], Events.of(times[is_timed], labels[is_timed])
     )
     np.testing.assert_equal(found[is_timed], without)
     assert not found[~is_timed].any()
@@ -160,13 +160,13 @@ def test_a_row_with_no_time_adds_nothing_and_knows_only_the_start():
 
 @pytest.mark.parametrize("chunk_rows", [7, 1000])
 def test_a_full_past_forgets_the_oldest_values_however_rows_arrive(monkeypatch, chunk_rows):
-    monkeypatch.setattr(past_module, "MAX_VALUES", 16)
+    monkeypatch.setattr(counters, "MAX_VALUES", 16)
     keys, times, labels = log_of(2, n_rows=400, n_values=60)
     events = Events.of(times, labels)
-    whole = Past(HALF_LIVES)
+    whole = Counters(HALF_LIVES)
     expected = learn(timeline(1), whole, keys, events)
-    monkeypatch.setattr(past_module, "_CHUNK_ROWS", chunk_rows)
-    np.testing.assert_equal(learn(timeline(1), Past(HALF_LIVES), keys, events), expected)
+    monkeypatch.setattr(counters, "_CHUNK_ROWS", chunk_rows)
+    np.testing.assert_equal(learn(timeline(1), Counters(HALF_LIVES), keys, events), expected)
     assert 8 <= len(whole) <= 16
     assert whole.read(keys[events.order[-4:]])[:, 0].all()
     assert np.count_nonzero(whole.read(np.arange(60, dtype=np.uint64))[:, -1]) == len(whole)

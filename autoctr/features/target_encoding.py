@@ -6,13 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from autoctr.jit import kernel
-from autoctr.rows import UNKNOWN_ID, Rows
+from autoctr.rows import UNKNOWN_ID, Dataset, Rows, folds_of, rate_signals
 from autoctr.tasks.task import Array
 
-N_FOLDS = 10
+_N_RATE_FOLDS = 10
 _N_PERIODS = 10_000
 _PRIOR_ROWS = 5.0
 """A value's rate is pulled towards the overall rate as if by this many more rows."""
+
+N_FOLDS = 4
+"""For cross-validation. A fold's labels are in no click rate that its model sees."""
 
 
 def count_signal(counts: Array) -> Array:
@@ -87,7 +90,7 @@ class Outcomes:
         if self.periods is None:
             # A huge table gets single precision, which counts to 16 million rows of a value in a fold.
             precision = np.float64 if len(tallies) < 1 << 20 else np.float32
-            by_fold = np.zeros((len(tallies), N_FOLDS, 2), precision)
+            by_fold = np.zeros((len(tallies), _N_RATE_FOLDS, 2), precision)
             by_row = _from_other_folds(ids, tallies, by_fold, labels, self._weights, self._folds)
         else:
             by_row = _from_earlier_periods(ids, tallies, labels, self._weights, self.periods, self._by_time)
@@ -111,11 +114,11 @@ class Outcomes:
 
     @cached_property
     def _folds(self) -> Array:
-        random = np.random.default_rng([self.seed, N_FOLDS])
+        random = np.random.default_rng([self.seed, _N_RATE_FOLDS])
         units = self.rows.units
         if units is None:
-            return random.integers(N_FOLDS, size=len(self), dtype=np.int8)
-        return random.integers(N_FOLDS, size=units.max() + 1, dtype=np.int8)[units]
+            return random.integers(_N_RATE_FOLDS, size=len(self), dtype=np.int8)
+        return random.integers(_N_RATE_FOLDS, size=units.max() + 1, dtype=np.int8)[units]
 
     @cached_property
     def _by_time(self) -> Array:
@@ -159,7 +162,7 @@ def _signals(tallies: Array) -> Array:
 def _from_other_folds(
     ids: Array, tallies: Array, by_fold: Array, labels: Array, weights: Array, folds: Array
 ) -> Array:
-    fold_totals = np.zeros((N_FOLDS, 2))
+    fold_totals = np.zeros((_N_RATE_FOLDS, 2))
     for row, value in enumerate(ids):
         weight = weights[row] if len(weights) else 1.0
         clicks = weight * labels[row]
@@ -174,7 +177,7 @@ def _from_other_folds(
         own = by_fold[value]
         tallies[value, 0] += own[:, 0].sum()
         tallies[value, 1] += own[:, 1].sum()
-        for fold in range(N_FOLDS):
+        for fold in range(_N_RATE_FOLDS):
             signal = 0.0
             if value != UNKNOWN_ID and (len(weights) or own[fold, 0] + own[fold, 1] > 0):
                 signal = _signal(
@@ -210,3 +213,23 @@ def _from_earlier_periods(
             overall[1] += clicks
         start = end
     return by_row
+
+
+def row_folds(rows: Rows) -> Array:
+    return folds_of(rows, N_FOLDS)
+
+
+def split_off_fold(data: Dataset, fold: int) -> tuple[Rows, Rows]:
+    """The other folds' rows, and this fold's. Ids and counts stay those of all rows, as when serving."""
+    is_held_out = row_folds(data.train) == fold
+    rows = data.train[np.argsort(is_held_out, kind="stable")]
+    n_train = np.count_nonzero(~is_held_out)
+    outcomes = Outcomes(rows[:n_train], seed=fold)
+    for field, counts in zip(rows.fields, data.counts, strict=True):
+        for signal, target in zip(rate_signals(data.n_signals), outcomes.targets, strict=True):
+            if field.signals[:, signal].any():
+                by_id, by_row = target.unchecked_rates(
+                    field.ids[:n_train], np.zeros((len(counts.ids) + 1, 2))
+                )
+                field.signals[:, signal] = np.concatenate([by_row, by_id[field.ids[n_train:]]])
+    return rows[:n_train], rows[n_train:]

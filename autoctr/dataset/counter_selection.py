@@ -1,26 +1,24 @@
 """Chooses the fields whose past is followed, and gives the rows their signals from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from autoctr.dataset.field_files import restored_keys, save_field, save_unseen_keys
-from autoctr.dataset.fitting import Layout
+from autoctr.dataset.fitting import Predecessor
 from autoctr.dataset.log import Log
-from autoctr.dataset.past_selection import PastSelection
+from autoctr.dataset.prepared import restored_keys, save_field, save_unseen_keys
 from autoctr.dataset.split.holding_out import HoldOut
-from autoctr.dataset.turnover import categories_by_size, short_lived_fields, suggest_feedback
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
-from autoctr.features.array_files import save_array
+from autoctr.features.counters import Counters, Events
 from autoctr.features.encoder import Encoder
 from autoctr.features.fields import Field, FieldEncoder
-from autoctr.features.past import Past
 from autoctr.features.timeline import TimedParts, Timeline
-from autoctr.rows import FieldRows, FieldTuple
+from autoctr.rows import N_PAST_SIGNALS, FieldRows, FieldTuple, save_array
 from autoctr.tasks.task import Array
 from autoctr.values.keys import cross_keys
 
@@ -31,6 +29,14 @@ _N_PAIRED = (3, 14)
 _MAX_CELLS = 50_000_000
 _MAX_FROZEN_ROWS = 10_000_000
 """A past would double the memory that a larger log needs, which only a live one repays."""
+
+_JUDGED_ROWS = 80_000
+_N_THREADS = 4
+_MIN_CHI_SQUARE = 40
+"""Signals that explain nothing reach this once in some 10,000 tries."""
+
+_MIN_TURNOVER = 0.2
+_MIN_VALID_ROWS = 100
 
 
 def _max_followed(n_rows: int) -> int:
@@ -64,7 +70,7 @@ def with_past(
     timeline: Timeline,
     hold_out: HoldOut,
     folder: Path,
-    layout: Layout | None,
+    layout: Predecessor | None,
 ) -> Encoder:
     """The encoder with the past of the fields that are worth following, or that a refit's model follows."""
     log = hold_out.log
@@ -121,7 +127,7 @@ class _Follower:
         }
         return self._following(earlier, short_lived)
 
-    def _following(self, earlier: dict[FieldTuple, Past | None], short_lived: list[int]) -> Encoder:
+    def _following(self, earlier: dict[FieldTuple, Counters | None], short_lived: list[int]) -> Encoder:
         """`earlier` has each field or pair to follow, with the past to go on from."""
         if not earlier:
             return self.encoder
@@ -181,4 +187,73 @@ def _describe_feedback(encoder: Encoder) -> str:
     return (
         f"Each row knows the outcomes from {encoder.schema.feedback_delay} before it and earlier, "
         f"by {names}. A served model needs them too: see `autoctr observe`."
+    )
+
+
+class PastSelection:
+    def __init__(self, timeline: Timeline, events: Events, keys: Mapping[int, Array]) -> None:
+        """The events are in order of time, and `keys` has each candidate field's."""
+        self._timeline = timeline
+        self._events = events
+        self._keys = keys
+        self._schedule = timeline.training(events)
+        # The first rows know too little to judge by.
+        self._judged = slice(max(len(events) // 4, len(events) - _JUDGED_ROWS), None)
+
+    def extend(
+        self, chosen: Sequence[FieldTuple], candidates: Sequence[FieldTuple], limit: int
+    ) -> list[FieldTuple]:
+        """Add the candidate that explains most of what is left, for as long as that is beyond chance."""
+        chosen = list(chosen)
+        everything = list(dict.fromkeys([*chosen, *candidates]))
+        labels = self._events.clicks[self._judged] > 0
+        with ThreadPoolExecutor(_N_THREADS) as pool:
+            columns = np.column_stack([*pool.map(self._signals, everything), labels]).astype(np.float64)
+        columns -= columns.mean(axis=0)
+        products = columns.T @ columns
+        places = {parts: N_PAST_SIGNALS * n + np.arange(N_PAST_SIGNALS) for n, parts in enumerate(everything)}
+
+        def unexplained(fields: list[FieldTuple]) -> float:
+            used = np.array([places[parts] for parts in fields], int).ravel()
+            ridged = products[np.ix_(used, used)] + np.eye(len(used))
+            return products[-1, -1] - products[used, -1] @ np.linalg.solve(ridged, products[used, -1])
+
+        while len(chosen) < min(limit, len(everything)):
+            left, best = min(
+                (unexplained([*chosen, parts]), parts) for parts in everything if parts not in chosen
+            )
+            if len(labels) * (unexplained(chosen) - left) <= _MIN_CHI_SQUARE * left:
+                break
+            chosen.append(best)
+        return chosen
+
+    def _signals(self, parts: FieldTuple) -> Array:
+        keys = cross_keys([self._keys[part] for part in parts])
+        return Counters(self._timeline.half_lives).replay(keys, self._events, self._schedule)[self._judged]
+
+
+def short_lived_fields(encoder: Encoder, fields: Sequence[FieldRows], valid: slice) -> dict[int, float]:
+    """Each one's share of the later rows that have a new value, from the largest field down."""
+    found = {}
+    for index in categories_by_size(encoder):
+        counts = encoder.fields[index].tallies[:, 0]
+        is_unseen = counts[fields[index].ids[valid]] == 0
+        # Rows that were drawn at random would have about as many unseen values as training saw once (Good).
+        by_chance = np.count_nonzero(counts == 1) / counts.sum(dtype=float)
+        if len(is_unseen) >= _MIN_VALID_ROWS and is_unseen.mean() - by_chance >= _MIN_TURNOVER:
+            found[index] = float(is_unseen.mean())
+    return found
+
+
+def categories_by_size(encoder: Encoder) -> list[int]:
+    categories = [index for index, own in enumerate(encoder.fields) if own.field.kind == "category"]
+    return sorted(categories, key=lambda index: -len(encoder.fields[index].vocabulary))
+
+
+def suggest_feedback(encoder: Encoder, short_lived: dict[int, float]) -> str:
+    index = max(short_lived, key=short_lived.__getitem__)
+    return (
+        f"The values of {encoder.fields[index].field.name!r} turn over quickly: "
+        f"{short_lived[index]:.0%} of the validation rows have a new one. If outcomes can reach the model "
+        "while it serves, say how soon, as in --feedback-delay 1h."
     )
