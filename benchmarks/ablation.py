@@ -20,8 +20,8 @@ from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest, Terms, Trainer
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.trials import TrialFiles
-from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.parameter import Parameter
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.finalists import finalists
 from autoctr.tuning.trials.pruning import agreement
 from autoctr.tuning.trials.setup import SearchSetup

@@ -9,8 +9,8 @@ from autoctr.models.sequences import ENCODERS
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import Space
 from benchmarks.cache import measured, print_table
 from benchmarks.quality import cell, search
 from benchmarks.tables import known

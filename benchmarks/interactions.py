@@ -25,7 +25,7 @@ from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
 from autoctr.tuning.record.findings import FoundTuple
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
-from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.workers import Workers
 from benchmarks import autofis_models
 from benchmarks.cache import measured, print_table

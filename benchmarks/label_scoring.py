@@ -11,8 +11,8 @@ from autoctr.runtime.model import Model, Part
 from autoctr.training.run import RunOptions
 from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.footprints import milliseconds
 
 _TRAINING_ROWS = 30_000

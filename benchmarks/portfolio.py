@@ -19,9 +19,8 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.record.summary import Blend
 from autoctr.tuning.sizing import MAX_MEMBERS
-from autoctr.tuning.space.definition import Space
-from autoctr.tuning.space.files import STAGE_OF
 from autoctr.tuning.space.settings import TrialSettings, applies
+from autoctr.tuning.space.space import STAGE_OF, Space
 from autoctr.tuning.trials.running_ensemble import RunningEnsemble
 from benchmarks.ablation import findings_of
 from benchmarks.cache import measured, print_table

@@ -27,8 +27,8 @@ from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.footprints import milliseconds
 from benchmarks.cache import OUT, measured, print_table
 

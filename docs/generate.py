@@ -19,9 +19,9 @@ from autoctr.config import Config
 from autoctr.models.block import BLOCKS
 from autoctr.schema import Schema
 from autoctr.tuning.record.manifest import Trainer
-from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import Space
 
 FOLDER = Path(__file__).with_name("reference")
 PUBLIC_METHODS = {

@@ -12,7 +12,7 @@ from autoctr.cli.main import app
 from autoctr.schema import Schema
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Trainer
-from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.space import Space
 from tests.manual import PAGES, ROOT, blocks_of
 
 EXAMPLES = {

@@ -7,8 +7,8 @@ import pytest
 from autoctr.io.readers.files import READERS, FileTable
 from autoctr.io.readers.formats import open_table
 from autoctr.tuning.interactions.proposers import PROPOSERS, Proposer
-from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.samplers import SAMPLERS, Sampler
+from autoctr.tuning.space.space import Space
 
 
 @pytest.fixture(autouse=True)

@@ -28,8 +28,7 @@ from autoctr.tracking.registry import checked_registry_name
 from autoctr.training.metrics import Metric, metric_for
 from autoctr.tuning.record.manifest import Limits, Manifest, Terms, Trainer
 from autoctr.tuning.record.record import DataRecord, Record
-from autoctr.tuning.space.definition import Space
-from autoctr.tuning.space.files import built_in_checksum
+from autoctr.tuning.space.space import Space, built_in_checksum
 from autoctr.values.table import Frame
 
 DEFAULT_BUDGET = 50

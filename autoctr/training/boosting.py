@@ -3,16 +3,20 @@
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from autoctr.config import Config
+from autoctr.features.encoder import Encoder
+from autoctr.features.target_encoding import count_of_signal, count_signal
+from autoctr.models.predictor import Predictor
 from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
-from autoctr.rows import Rows, sample_of
+from autoctr.rows import COUNT, Dataset, Rows, sample_of
 from autoctr.tasks.task import Array
+from autoctr.training.learners import Learner, Outline
 from autoctr.training.metrics import loss, scores
 from autoctr.training.progress import N_VALIDATIONS, Progress
 from autoctr.training.run import Run, RunOptions
@@ -45,6 +49,61 @@ class TreeRecipe(Config):
     """Whether a split tries one random threshold of each column, as in extremely randomised trees."""
     max_trees: PositiveInt = 1000
     """The most trees. Growing stops sooner once the validation score no longer improves."""
+
+
+class TreeLearner(Learner):
+    inputs: TreeInputs
+    recipe: TreeRecipe
+    listwise: float = 0
+    n_trees: tuple[int, ...] = ()
+    """To repeat a run: how many trees each forest had."""
+
+    @property
+    def n_fields(self) -> int:
+        return self.inputs.n_fields
+
+    def run_on(self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None) -> Run:
+        inputs, forests = (_trees(start).inputs, _trees(start).forests) if start else (self.inputs, ())
+        return Boosting(inputs, self.recipe, train, valid, options, forests, self.listwise, self.n_trees)
+
+    def shaped_like(self, trained: Predictor, data: Dataset) -> Self:
+        inputs = TreeInputs.of(data.counts[: trained.n_fields], trained.past, data.n_signals)
+        return self.replace(inputs=inputs)
+
+    def repeating(self, trained: Predictor, validation: int) -> Self:
+        return self.replace(n_trees=_trees(trained).n_trees)
+
+    def going_on(self, rate_share: float) -> Self:
+        return self.replace(recipe=self.recipe.replace(learning_rate=rate_share * self.recipe.learning_rate))
+
+    def carried_over(self, trained: Predictor, old: Encoder, new: Encoder, shift: float) -> TreesPredictor:
+        """Thresholds on counts grow with the rows, and tokens get their new ids."""
+        trees = _trees(trained)
+        growth = new.fields[0].tallies[:, 0].sum(dtype=float) / old.fields[0].tallies[:, 0].sum(dtype=float)
+        counts = [place for place, (_, signal) in enumerate(trees.inputs.signals) if signal == COUNT]
+        forests = []
+        for forest in trees.forests:
+            arrays = {name: tensor.numpy().copy() for name, tensor in forest.state_dict().items()}
+            is_count = np.isin(arrays["columns"], counts)
+            thresholds = arrays["thresholds"]
+            thresholds[is_count] = count_signal(growth * count_of_signal(thresholds[is_count]))
+            arrays["values"][0] += shift  # The first root is a constant.
+            forests.append(Forest(**arrays))
+        tokens = []
+        for field, token in trees.inputs.tokens:
+            before, after = old.fields[field].tokens, new.fields[field].tokens
+            assert before is not None
+            assert after is not None
+            tokens.append((field, int(after.lookup(before.keys_of(np.array([token])))[0])))
+        return TreesPredictor(trees.inputs.replace(tokens=tuple(tokens)), *forests)
+
+    def outline(self, trained: Predictor, n_crosses: int) -> Outline:
+        size = f"{sum(_trees(trained).n_trees)} of them"
+        return Outline([f"{trained.n_fields} fields"], [[[(trained.kind, size)]]])
+
+
+def _trees(predictor: Predictor) -> TreesPredictor:
+    return cast(TreesPredictor, predictor)
 
 
 class Boosting(Run):
@@ -120,7 +179,7 @@ class Boosting(Run):
         columns = [self._inputs.columns(rows).T for rows in (self._train, self._valid)]
         outputs = self._train.outputs
         logits = (self.predictor.logits(rows) for rows in (self._train, self._valid))
-        starts = [[own.copy() for own in outputs.split(all_labels)] for all_labels in logits]
+        starts = [[part.copy() for part in outputs.split(all_labels)] for all_labels in logits]
         grown: list[list[Node]] = []
         train = None
         for label, width in enumerate(outputs.widths):

@@ -27,7 +27,7 @@ def range_test(training: Training, usual_rate: float) -> tuple[float, list[tuple
         mean = _SMOOTHING * mean + (1 - _SMOOTHING) * loss
         smoothed = mean / (1 - _SMOOTHING**step)
         if not math.isfinite(smoothed) or (
-            curve and smoothed > _DIVERGED * min(abs(own) for _, own in curve)
+            curve and smoothed > _DIVERGED * min(abs(seen) for _, seen in curve)
         ):
             break
         curve.append((float(rates[step - 1]), smoothed))

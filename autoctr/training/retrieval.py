@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.config import Config
 from autoctr.models.batch import Batch
 from autoctr.models.predictor import Predictor
 from autoctr.models.retrieval.finders import RETRIEVERS, NetworkFinder, lists_of, recent_shares
@@ -16,6 +15,7 @@ from autoctr.models.retrieval.tdm import Tdm
 from autoctr.models.spec import HistorySpec, NetworkSpec
 from autoctr.rows import HISTORY, ITEM, Rows
 from autoctr.training.batches import ShuffledRows
+from autoctr.training.learners import Learner
 from autoctr.training.loop import Training
 from autoctr.training.objective import Objective
 from autoctr.training.progress import N_VALIDATIONS
@@ -72,9 +72,13 @@ class NextEvents(ShuffledRows):
         )
 
 
-class RetrievalLearner(Config):
+class RetrievalLearner(Learner):
     spec: NetworkSpec
     recipe: Recipe
+
+    @property
+    def n_fields(self) -> int:
+        return len(self.spec.fields)
 
     def run_on(
         self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None
@@ -99,13 +103,15 @@ class RetrievalLearner(Config):
 
         def finished(name: str, spec: NetworkSpec, recipe: Recipe, start: Tdm | None) -> Training:
             now = time.time()
-            own = replace(
+            step_options = replace(
                 options,
                 checkpoints=options.checkpoints and options.checkpoints / name,
                 deadline=now + (options.deadline - now) / (2 + settings.reclusterings),
                 last_validation=N_VALIDATIONS,
             )
-            run = _training(spec, recipe, train, valid[: _WATCHED_ROWS * options.team.size], own, start)
+            run = _training(
+                spec, recipe, train, valid[: _WATCHED_ROWS * options.team.size], step_options, start
+            )
             run.finish()
             return run
 

@@ -14,7 +14,7 @@ from autoctr.api.observer import Observer
 from autoctr.cli.results import print_result
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Result
-from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.space import Space
 from tests.processes import free_port, run
 from tests.support import click_log, mlflow_runs
 

@@ -12,7 +12,7 @@ import pytest
 
 import autoctr
 from autoctr.models.block import BLOCKS
-from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.space import Space
 from tests.manual import PAGES, ROOT, blocks_of, copy_examples
 from tests.support import command
 

@@ -18,10 +18,9 @@ from autoctr.schema import Schema
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.summary import RETRIEVAL_MODELS, TREES
-from autoctr.tuning.space.definition import Space
-from autoctr.tuning.space.files import FILE_KEYS
 from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import FILE_KEYS, Space
 from tests.manual import ROOT
 
 LISTING = Path(__file__).with_name("public_api.txt")

@@ -29,7 +29,7 @@ from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline, Result
 from autoctr.tuning.record.trials import TrialFiles, Trials
 from autoctr.tuning.sizing import is_large
-from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.estimate import estimate, trial_bytes
 from autoctr.tuning.trials.opening import Opening
 from autoctr.tuning.trials.rate_finding import find_rate

@@ -5,24 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from autoctr.dataset.prepared import Prepared
-from autoctr.features.categories import Vocabulary
 from autoctr.features.encoder import Encoder
-from autoctr.features.target_encoding import count_of_signal, count_signal
-from autoctr.models.network import Network
-from autoctr.models.predictor import NetworkPredictor, Predictor
-from autoctr.models.spec import NetworkSpec
-from autoctr.models.trees import Forest, TreesPredictor
+from autoctr.models.predictor import Predictor
 from autoctr.monitoring.shares import expected_shares
-from autoctr.rows import COUNT, Dataset
+from autoctr.rows import Dataset
 from autoctr.runtime.model import Model, Part, Weight
 from autoctr.tasks.outputs import Outputs
-from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
+from autoctr.training.learners import Learner
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.calibrating import calibration_for
-from autoctr.tuning.sizing import field_sizes
+from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
 
 _WARM_RATE_SHARE = 0.3
@@ -73,71 +67,14 @@ def without_copies(parts: Sequence[Part]) -> list[Part]:
     return list(merged.values())
 
 
-def learner_of(part: Part, data: Dataset) -> NetworkLearner | TreeLearner:
+def learner_of(part: Part, data: Dataset) -> Learner:
     """What trains a model like this one, with the same interactions, on other data."""
-    settings = TrialSettings.from_parameters(part.parameters)
-    predictor = part.predictor
-    if isinstance(predictor, NetworkPredictor):
-        fields = field_sizes(data, settings.min_count, predictor.n_fields - data.n_plain_fields)
-        spec = predictor.network.spec
-        spec = spec.replace(
-            fields=fields,
-            cooccurring=settings.cooccurring(data),
-            n_signals=data.n_signals,
-            heads=spec.heads and spec.heads.replace(widths=data.train.outputs.widths),
-        )
-        return NetworkLearner(spec=spec, recipe=settings.recipe)
-    return settings.tree_learner(data, predictor.n_fields, predictor.past)
+    n_crosses = part.predictor.n_fields - data.n_plain_fields
+    settings = TrialSettings.from_parameters(part.parameters).replace(n_crosses=n_crosses)
+    return settings.learner(data, Findings()).shaped_like(part.predictor, data)
 
 
 def carried_over(predictor: Predictor, learner: Learner, old: Encoder, new: Encoder) -> Predictor:
     """The same function of the values, for an encoder of more rows, which may be sampled otherwise."""
     shift = math.log(old.schema.negative_rate / new.schema.negative_rate)
-    if isinstance(predictor, TreesPredictor):
-        return _with_new_counts(predictor, old, new, shift)
-    assert isinstance(predictor, NetworkPredictor)
-    assert isinstance(learner, NetworkLearner)
-    network = grown(predictor.network, learner.spec, old, new)
-    network.bias.data += shift
-    return NetworkPredictor(network.eval())
-
-
-@torch.no_grad()
-def grown(network: Network, spec: NetworkSpec, old: Encoder, new: Encoder) -> Network:
-    """The same function over the new ids: a new value starts from the embedding of unseen ones."""
-    larger = Network(spec)
-    table = network.embedding
-    rows = []
-    for section, (before, after) in enumerate(zip(_sections(old, spec), _sections(new, spec), strict=True)):
-        old_ids = np.append(0, before.lookup(after.keys[: int(larger.embedding.sizes[section]) - 1]))
-        rows.append(table.rows(torch.from_numpy(old_ids), section))
-    larger.load_state_dict(network.state_dict() | {"embedding.table": torch.cat(rows)})
-    return larger
-
-
-def _sections(encoder: Encoder, spec: NetworkSpec) -> list[Vocabulary]:
-    """Return the vocabularies in the order of their sections in the embedding table."""
-    fields = encoder.fields[: len(spec.fields)]
-    lists = [own.tokens for own in fields if own.tokens is not None and own.field.kind == "list"]
-    return [own.vocabulary for own in fields] + lists
-
-
-def _with_new_counts(trees: TreesPredictor, old: Encoder, new: Encoder, shift: float) -> TreesPredictor:
-    """Thresholds on counts grow with the rows, and tokens get their new ids."""
-    growth = new.fields[0].tallies[:, 0].sum(dtype=float) / old.fields[0].tallies[:, 0].sum(dtype=float)
-    counts = [place for place, (_, signal) in enumerate(trees.inputs.signals) if signal == COUNT]
-    forests = []
-    for forest in trees.forests:
-        arrays = {name: tensor.numpy().copy() for name, tensor in forest.state_dict().items()}
-        is_count = np.isin(arrays["columns"], counts)
-        thresholds = arrays["thresholds"]
-        thresholds[is_count] = count_signal(growth * count_of_signal(thresholds[is_count]))
-        arrays["values"][0] += shift  # The first root is a constant.
-        forests.append(Forest(**arrays))
-    tokens = []
-    for field, token in trees.inputs.tokens:
-        before, after = old.fields[field].tokens, new.fields[field].tokens
-        assert before is not None
-        assert after is not None
-        tokens.append((field, int(after.lookup(before.keys_of(np.array([token])))[0])))
-    return TreesPredictor(trees.inputs.replace(tokens=tuple(tokens)), *forests)
+    return learner.carried_over(predictor, old, new, shift)

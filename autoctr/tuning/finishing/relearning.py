@@ -13,7 +13,8 @@ from autoctr.models.trees import TreesPredictor
 from autoctr.rows import Dataset, sample_of
 from autoctr.runtime.model import Model, Part
 from autoctr.tasks.task import Array
-from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
+from autoctr.training.boosting import TreeLearner
+from autoctr.training.learners import Learner, NetworkLearner
 from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions

@@ -1,20 +1,15 @@
-"""The work that a network's blocks do for one row, counted on a dry run so that any block has a figure."""
+"""What `max_cost` allows: the models that a space keeps, and the work of one trial."""
 
 from functools import cache
 
-import torch
-from torch import Tensor
-
 from autoctr.models.architecture import towers_of
-from autoctr.models.batch import Batch
 from autoctr.models.blocks.pairs import PairBlock
-from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec
 from autoctr.rows import Dataset
+from autoctr.training.learners import Learner, NetworkLearner, work_of
+from autoctr.training.recipe import Recipe
 from autoctr.tuning.record.summary import NOTHING, TREES
 
-_WORK_OF_ACTIVATION = 30
-"""Writing a number to memory and reading it back takes about as long as this many multiplications."""
 _TRIFLING_WORK = 2e9
 """A pass over the rows with less work than this takes under a second."""
 _AFFORDABLE_EPOCHS = 15
@@ -30,10 +25,12 @@ def affordable(models: list[str], data: Dataset, max_cost: float) -> list[str]:
 
 
 def expense(spec: NetworkSpec, epochs: float, data: Dataset, max_cost: float) -> float:
-    """Return a whole trial's work, as a share of what is affordable. Lists and histories are not counted."""
-    fields = tuple(FieldSize(ids=1, is_number=field.is_number) for field in spec.fields)
-    plain = spec.replace(fields=fields, history=None, side_vectors=False)
-    return epochs * work(plain) / (_AFFORDABLE_EPOCHS * _affordable_work(data, max_cost))
+    return expense_of(NetworkLearner(spec=spec, recipe=Recipe(epochs=epochs)), data, max_cost)
+
+
+def expense_of(learner: Learner, data: Dataset, max_cost: float) -> float:
+    """Return a whole trial's work, as a share of what is affordable."""
+    return learner.work() / (_AFFORDABLE_EPOCHS * _affordable_work(data, max_cost))
 
 
 def _affordable_work(data: Dataset, max_cost: float) -> float:
@@ -53,29 +50,6 @@ def _estimated_work(model: str, n_fields: int) -> float:
 
 @cache
 def _usual_work(model: str, n_fields: int) -> float:
-    return work(NetworkSpec(fields=[FieldSize(ids=1)] * n_fields, towers=towers_of(model), embedding_size=8))
-
-
-def work(spec: NetworkSpec) -> float:
-    """Count a multiplication for each weight, and more for each number that is kept for the backward pass."""
-    with torch.random.fork_rng(devices=[]):
-        network = Network(spec)
-
-    def n_kept(n_rows: int) -> int:
-        sizes = []
-
-        def note(tensor: Tensor) -> Tensor:
-            sizes.append(tensor.numel())
-            return tensor
-
-        ids = torch.zeros(n_rows, len(spec.fields), dtype=torch.int32)
-        signals = torch.zeros(*ids.shape, len(spec.signals))
-        past = torch.zeros(n_rows, spec.past.width) if spec.past else None
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            network(Batch(ids, signals, {}, torch.zeros(n_rows), past=past))
-        return sum(sizes)
-
-    n_activations = n_kept(3) - n_kept(2) + network.embedding.table.numel()
-    return (
-        sum(weights.numel() for weights in network.towers.parameters()) + _WORK_OF_ACTIVATION * n_activations
+    return work_of(
+        NetworkSpec(fields=[FieldSize(ids=1)] * n_fields, towers=towers_of(model), embedding_size=8)
     )

@@ -22,8 +22,8 @@ from autoctr.models.spec import (
 from autoctr.models.trees import TreeInputs
 from autoctr.rows import Dataset
 from autoctr.tasks.outputs import Outputs
-from autoctr.training.boosting import TreeRecipe
-from autoctr.training.learners import Learner, NetworkLearner, TreeLearner
+from autoctr.training.boosting import TreeLearner, TreeRecipe
+from autoctr.training.learners import Learner, NetworkLearner
 from autoctr.training.recipe import Recipe
 from autoctr.training.retrieval import RetrievalLearner
 from autoctr.tuning.interactions.settings import AutoFisSettings
@@ -31,6 +31,12 @@ from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import NOTHING, RETRIEVAL_MODELS, TREES, architecture_of
 from autoctr.tuning.sizing import field_sizes, heads_for
 
+_GROUPS: dict[str, type[Config]] = {
+    "gates": AutoFisSettings,
+    "history": HistorySpec,
+    "trees": TreeRecipe,
+    "retrieval": RetrievalSettings,
+}
 _EMBEDDED = frozenset({"vectors", "flat", "products"})
 _NEEDS_READER_OF = {
     **dict.fromkeys(["embedding_size", "history", "side_vectors", "cooccurrence"], _EMBEDDED),
@@ -128,18 +134,13 @@ class TrialSettings(Recipe):
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Value]) -> Self:
-        nested: dict[str, Any] = {
-            "gates": {"order": 2},
-            "history": {},
-            "trees": {},
-            "retrieval": {},
-            "blocks": {},
-        }
+        nested: dict[str, Any] = {group: {} for group in (*_GROUPS, "blocks")}
+        nested["gates"]["order"] = 2
         for name, value in parameters.items():
             group, _, key = name.rpartition(".")
             if not group:
                 nested[key] = value
-            elif group in ("gates", "history", "trees", "retrieval"):
+            elif group in _GROUPS:
                 nested[group][key] = value
             else:
                 nested["blocks"].setdefault(group, {})[key] = value
@@ -167,12 +168,10 @@ class TrialSettings(Recipe):
         if self.model in RETRIEVAL_MODELS:
             return self._retrieval_learner(data)
         if self.model == TREES:
-            return self.tree_learner(data, data.n_plain_fields + self.n_crosses, self._past(data))
+            fields = data.counts[: data.n_plain_fields + self.n_crosses]
+            inputs = TreeInputs.of(fields, self._past(data), data.n_signals)
+            return TreeLearner(inputs=inputs, recipe=self.trees, listwise=self.listwise)
         return NetworkLearner(spec=self.network(data, findings), recipe=self.recipe)
-
-    def tree_learner(self, data: Dataset, n_fields: int, past: PastSpec | None) -> TreeLearner:
-        inputs = TreeInputs.of(data.counts[:n_fields], past, data.n_signals)
-        return TreeLearner(inputs=inputs, recipe=self.trees, listwise=self.listwise)
 
     def _retrieval_learner(self, data: Dataset) -> RetrievalLearner:
         assert data.train.items is not None
@@ -202,20 +201,13 @@ class TrialSettings(Recipe):
             expert_width=0 if self.sharing == "bottom" else self.expert_width,
         )
 
-    def cooccurring(self, data: Dataset) -> tuple[int, ...]:
-        return cooccurring_fields(data) if self.cooccurrence and self._is_embedded else ()
-
-    @property
-    def _is_embedded(self) -> bool:
-        return not _reads(self.architecture).isdisjoint(_EMBEDDED)
-
     def _past(self, data: Dataset) -> PastSpec | None:
         is_read = data.is_live if self.past is None else self.past
         return PastSpec.of(data.counts[: data.n_plain_fields + self.n_crosses]) if is_read else None
 
     def network(self, data: Dataset, findings: Findings) -> NetworkSpec:
         tuples = findings.tuples(2)[: self.n_pairs or 0] + findings.tuples(3)[: self.n_triples]
-        is_embedded = self._is_embedded
+        is_embedded = not _reads(self.architecture).isdisjoint(_EMBEDDED)
         numbers = self.numbers if suits("numbers", data) else "buckets"
         spec = NetworkSpec(
             fields=field_sizes(data, self.min_count, self.n_crosses),
@@ -228,7 +220,7 @@ class TrialSettings(Recipe):
             input_dropout=self.input_dropout,
             history=self.history if is_embedded and data.has_history else None,
             side_vectors=self.side_vectors and is_embedded,
-            cooccurring=self.cooccurring(data),
+            cooccurring=cooccurring_fields(data) if self.cooccurrence and is_embedded else (),
             past=None if _reads(self.architecture).isdisjoint(_NEEDS_READER_OF["past"]) else self._past(data),
             n_signals=data.n_signals,
             heads=self._heads(data.train.outputs),
@@ -238,13 +230,7 @@ class TrialSettings(Recipe):
 
 def parameter_names() -> list[str]:
     """Return every name that a space can set, such as `learning_rate` and `mlp.width`."""
-    groups: dict[str, type[Config]] = {kind: block.Settings for kind, block in BLOCKS.items()}
-    groups |= {
-        "gates": AutoFisSettings,
-        "history": HistorySpec,
-        "trees": TreeRecipe,
-        "retrieval": RetrievalSettings,
-    }
+    groups = {kind: block.Settings for kind, block in BLOCKS.items()} | _GROUPS
     names = [name for name in TrialSettings.model_fields if name not in (*groups, "blocks")]
     return names + [f"{group}.{key}" for group, settings in groups.items() for key in settings.model_fields]
 

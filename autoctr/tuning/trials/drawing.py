@@ -9,7 +9,7 @@ from optuna.samplers import RandomSampler
 from autoctr.config import Value
 from autoctr.errors import InputError
 from autoctr.tuning.record.summary import Footprint
-from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.footprints import Footprints
 
 Draw = dict[str, Value]

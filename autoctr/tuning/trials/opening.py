@@ -14,7 +14,7 @@ from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import TREES
 from autoctr.tuning.record.trials import Trials
 from autoctr.tuning.sizing import is_large
-from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Failed, run_trial

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import optuna
 from optuna.distributions import BaseDistribution
 
-from autoctr.training.learners import NetworkLearner, TreeLearner
+from autoctr.training.boosting import TreeLearner
+from autoctr.training.learners import NetworkLearner
 from autoctr.tuning.record.journal import quiet_optuna
 from autoctr.tuning.record.summary import Footprint, TrialSummary
 from autoctr.tuning.space.cost import expense

@@ -6,8 +6,8 @@ from autoctr.training.range_test import range_test
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings, RangeTest
 from autoctr.tuning.record.summary import TREES
-from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import Space
 
 
 def find_rate(data: Dataset, task: tuple[Space, RunOptions]) -> RangeTest:

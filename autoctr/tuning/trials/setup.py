@@ -13,8 +13,8 @@ from autoctr.training.metrics import Metric
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import TrialSummary
-from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.footprints import Footprints
 from autoctr.tuning.trials.trial import TrialPlan
 

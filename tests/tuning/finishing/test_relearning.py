@@ -18,8 +18,8 @@ from autoctr.models.trees import TreeInputs, TreesPredictor
 from autoctr.runtime.model import Model, Part
 from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.tasks.task import Calibration
-from autoctr.training.boosting import TreeRecipe
-from autoctr.training.learners import NetworkLearner, TreeLearner
+from autoctr.training.boosting import TreeLearner, TreeRecipe
+from autoctr.training.learners import NetworkLearner
 from autoctr.training.run import RunOptions
 from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline

@@ -18,7 +18,7 @@ from autoctr.tuning.interactions.settings import CrossSettings, InteractionSetti
 from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
-from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.workers import Workers
 from tests.support import click_log, log_loss, prepare_data
 

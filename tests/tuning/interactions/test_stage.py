@@ -11,7 +11,7 @@ from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, FoundTuple, Saving
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline, Footprint
-from autoctr.tuning.space.definition import Space
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Completed

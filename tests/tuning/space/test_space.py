@@ -12,8 +12,8 @@ from autoctr.models.block import BLOCKS
 from autoctr.models.network import Network
 from autoctr.tuning.record.findings import CrossFindings, Findings, FoundTuple, Saving
 from autoctr.tuning.record.manifest import Trainer
-from autoctr.tuning.space.definition import Space
 from autoctr.tuning.space.settings import TrialSettings, parameter_names
+from autoctr.tuning.space.space import Space
 
 TWO_CROSSES = Findings(
     crosses=CrossFindings(
@@ -32,7 +32,7 @@ def read(text, tmp_path):
 @pytest.fixture
 def draws(data, monkeypatch):
     def drawn(space, is_large=False, n=60):
-        monkeypatch.setattr("autoctr.tuning.space.definition.is_large", lambda data: is_large)
+        monkeypatch.setattr("autoctr.tuning.space.space.is_large", lambda data: is_large)
         study, fitted = (
             optuna.create_study(sampler=optuna.samplers.RandomSampler(0)),
             space.fitted(data, TWO_CROSSES),

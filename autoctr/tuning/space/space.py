@@ -1,16 +1,19 @@
-"""Search spaces: checked, fitted to the data, and drawn from."""
+"""Search spaces: read with those that they extend, checked, fitted to the data, and drawn from."""
 
+import copy
+import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import takewhile
 from os import PathLike
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from optuna import Trial
 from pydantic import PositiveFloat, ValidationError, field_validator, model_validator
 
-from autoctr.config import Config, Value, describe_problem, key_of
+from autoctr.config import Config, Value, built_in_yaml, describe_problem, find_yaml, key_of, read_yaml
 from autoctr.errors import InputError, suggest
 from autoctr.models.block import BLOCKS, import_plugin
 from autoctr.rows import Dataset
@@ -19,7 +22,6 @@ from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import NOTHING, RETRIEVAL_MODELS, TREES
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.cost import affordable
-from autoctr.tuning.space.files import FILE_KEYS, SECTIONS, STAGE_OF, read_with_parents, without_removed
 from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings, applies, kinds_of, parameter_names, suits
@@ -27,6 +29,11 @@ from autoctr.tuning.space.settings import TrialSettings, applies, kinds_of, para
 _RATE = "learning_rate"
 _ARCHITECTURE = ("model", "beside")
 _DECIDING = (*_ARCHITECTURE, "optimiser", "history.encoder", "sharing")
+_BUILT_IN = "autoctr.search_spaces"
+_SECTIONS = ("parameters", "with_history", "large_data")
+STAGE_OF = {"n_pairs": "autofis", "n_triples": "autofis", "n_crosses": "crosses"}
+FILE_KEYS = ("extends", "block_spaces")
+"""These are spent in reading the file, and are no part of the space."""
 
 
 class Strategy(Config):
@@ -61,23 +68,23 @@ class Space(Config):
     @classmethod
     def read(cls, source: str | PathLike[str] | Mapping[str, Any]) -> Self:
         """Read a built-in name, a file, or what a file would hold."""
-        content = read_with_parents(source if isinstance(source, Mapping) else str(source), cls._check_keys)
+        content = _read_with_parents(source if isinstance(source, Mapping) else str(source), cls._check_keys)
         origin = "the space" if isinstance(source, Mapping) else f"space {source}"
         has_block_spaces = content.pop("block_spaces", False)
-        space = cls.from_user(without_removed(content), origin)
+        space = cls.from_user(_without_removed(content), origin)
         if not has_block_spaces:
             return space
         models = {
-            str(c) for section in SECTIONS for name in _ARCHITECTURE for c in space._choices(section, name)
+            str(c) for section in _SECTIONS for name in _ARCHITECTURE for c in space._choices(section, name)
         }
         kinds = sorted(
             {kind for model in models - {NOTHING} or {TrialSettings().model} for kind in kinds_of(model)}
         )
-        own = {f"{kind}.{key}": entry for kind in kinds for key, entry in BLOCKS[kind].SPACE.items()}
+        of_blocks = {f"{kind}.{key}": entry for kind in kinds for key, entry in BLOCKS[kind].SPACE.items()}
         content["parameters"] |= {
-            name: entry for name, entry in own.items() if name not in content["parameters"]
+            name: entry for name, entry in of_blocks.items() if name not in content["parameters"]
         }
-        return cls.from_user(without_removed(content), origin)
+        return cls.from_user(_without_removed(content), origin)
 
     @classmethod
     def _check_keys(cls, content: dict[str, Any], origin: str) -> None:
@@ -99,14 +106,14 @@ class Space(Config):
             import_plugin(module)
         return plugins
 
-    @field_validator(*SECTIONS, mode="before")
+    @field_validator(*_SECTIONS, mode="before")
     @classmethod
     def _long_forms(cls, entries: Any) -> Any:
         if not isinstance(entries, dict):
             return entries
         return {_known(name): Parameter.long_form(entry) for name, entry in entries.items()}
 
-    @field_validator(*SECTIONS)
+    @field_validator(*_SECTIONS)
     @classmethod
     def _typed_values(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
         typed = {}
@@ -268,3 +275,69 @@ def _typed(name: str, value: Value) -> Value:
     except ValidationError as error:
         raise ValueError(describe_problem(error)) from None
     return settings.value_of(name)
+
+
+def _read_with_parents(
+    source: str | Mapping[str, Any],
+    check: Callable[[dict[str, Any], str], None],
+    children: tuple[Path, ...] = (),
+) -> dict[str, Any]:
+    """Return the merged content. Each file is given to `check` first, so that a fault names its file."""
+    if isinstance(source, Mapping):
+        content = copy.deepcopy(dict(source))
+        check(content, "the space")
+    else:
+        path = _find(source, children).resolve()
+        if path in children:
+            raise InputError(f"space {path} extends itself")
+        content = read_yaml(path, "space")
+        check(content, f"space {path}")
+        children = (*children, path)
+    if "extends" not in content:
+        return content
+    parent = _read_with_parents(str(content.pop("extends")), check, children)
+    if not all(isinstance(content.get(section, {}), dict) for section in (*_SECTIONS, "strategy")):
+        return content
+    if "model" in content.get("parameters", {}):
+        # Whoever names models means those, with nothing of the parent's beside them.
+        content["parameters"] = {"beside": None} | content["parameters"]
+    merged = parent | content
+    stages = merged.get("interactions")
+    unfed = [
+        name for name, stage in STAGE_OF.items() if isinstance(stages, dict) and stages.get(stage) is None
+    ]
+    merged["strategy"] = parent.get("strategy", {}) | content.get("strategy", {})
+    for section in _SECTIONS:
+        # A child that leaves a stage out leaves out the parameters that choose from its findings.
+        inherited = {name: entry for name, entry in parent.get(section, {}).items() if name not in unfed}
+        if section != "parameters":  # A child's parameter holds for data of any kind.
+            of_child = content.get("parameters", {})
+            inherited = {name: entry for name, entry in inherited.items() if name not in of_child}
+        merged[section] = inherited | content.get(section, {})
+    if "start" in content:
+        merged["start_with_history"] = content.get("start_with_history", [])
+    return merged
+
+
+def _without_removed(content: dict[str, Any]) -> dict[str, Any]:
+    """Drop the entries that are `null`, by which a space removes a parent's entry or a block's own."""
+    kept = dict(content)
+    for section in _SECTIONS:
+        if isinstance(content.get(section), dict):
+            kept[section] = {name: entry for name, entry in content[section].items() if entry is not None}
+    return kept
+
+
+def built_in_checksum() -> str:
+    contents = (path.read_bytes() for path in built_in_yaml(_BUILT_IN).values())
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
+
+
+def _find(name: str | Path, children: tuple[Path, ...]) -> Path:
+    if children and (sibling := children[-1].parent / name).is_file():
+        return sibling
+    package, mark, name_in_package = str(name).partition(":")
+    if mark and all(map(str.isidentifier, package.split("."))) and not Path(name).exists():
+        import_plugin(package)
+        return find_yaml(name_in_package, package, "space")
+    return find_yaml(name, _BUILT_IN, "space")
