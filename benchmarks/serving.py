@@ -21,8 +21,8 @@ from autoctr.runtime.model import Model, Part
 from autoctr.training.loop import Training
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.light import train_light
-from autoctr.tuning.finishing.so_far import models_so_far
+from autoctr.tuning.finishing.clicks import models_so_far
+from autoctr.tuning.finishing.distilled import train_distilled
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import Record
@@ -131,7 +131,7 @@ def light_net() -> dict[str, Any]:
         return scores(prepared.test, model.logits(prepared.test)).logloss
 
     def trained(teacher: Model | None, seed: int) -> Model:
-        predictor = train_light(prepared.dataset, parameters, teacher, RunOptions(seed))
+        predictor = train_distilled(prepared.dataset, parameters, teacher, RunOptions(seed))
         return Model(prepared.encoder, [Part(1, predictor, {})])
 
     def timed(model: Model) -> list[float]:

@@ -5,7 +5,7 @@ from autoctr.monitoring.shares import expected_shares
 from autoctr.runtime.folder import save_models
 from autoctr.runtime.model import Model, Part
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.calibrating import calibration_for
+from autoctr.tuning.finishing.calibration import calibration_for
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
 from tests.support import prepare_data

@@ -93,7 +93,7 @@ def stored_folder(model: str | PathLike[str]) -> Path | None:
 def _write_best_so_far(name: str, choice: str | None, folder: Path) -> None:
     # A finished model loads without the search's code, and so without Optuna.
     from autoctr.api.cache import holding_rows_of
-    from autoctr.tuning.finishing.so_far import models_so_far
+    from autoctr.tuning.finishing.clicks import models_so_far
     from autoctr.tuning.record.manifest import Manifest
     from autoctr.tuning.record.record import Record
 

@@ -31,7 +31,6 @@ from autoctr.dataset.prepared import Prepared, can_extend, is_intact
 from autoctr.dataset.preparing import labelled_tables, prepare
 from autoctr.durations import parse_duration
 from autoctr.errors import InputError
-from autoctr.features.encoder import Encoder
 from autoctr.host import leaving_host_alone
 from autoctr.io.sources.side_tables import Joins, named_tables, with_sides
 from autoctr.io.sources.source import Source, lasting_name
@@ -47,8 +46,7 @@ from autoctr.tasks.task import Array
 from autoctr.tracking.tracker import log_refit
 from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.refitting import refitted
-from autoctr.tuning.finishing.relearning import on_all_rows
+from autoctr.tuning.finishing.retrain import on_all_rows, on_new_data
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 from autoctr.tuning.record.summary import REFIT_FILE, Refit
 from autoctr.values.table import Frame, Table
@@ -147,7 +145,7 @@ class _Job:
         source = with_sides(source, old.encoder.sides, schema)
         schema = _with_new_classes(schema, source.splits["train"], is_warm)
         with new_entry(self.begun.id) as entry:
-            layout = Predecessor(_sampled_at(schema.negative_rate, old.encoder), is_warm)
+            layout = Predecessor(old.encoder.sampled_at(schema.negative_rate), is_warm)
             prepared = prepare(source, schema, self.run_options.seed, entry / "data", layout)
             scored = self._scored_by_old(prepared, source)
             self._require_suited(prepared, scored, negative_rate)
@@ -155,7 +153,7 @@ class _Job:
             self.observer.prepared(prepared)
             for warning in prepared.facts.warnings:
                 self.observer.warn(warning)
-            new = refitted(old, prepared, is_warm, self.run_options, self.observer.stage)
+            new = on_new_data(old, prepared, is_warm, self.run_options, self.observer.stage)
             new.lineage = Lineage.of(prepared, self.begun.metric, parent=old.lineage if is_warm else None)
             self.observer.stage("Comparing it with the old model")
             result = self._measured(new, prepared, scored).replace(data=lasting_name(place))
@@ -165,7 +163,7 @@ class _Job:
     def on_held_out_rows(self) -> Refit:
         parent = str(self.begun.parent)
         with holding_rows_of(parent), scratch_entry(self.begun.id) as scratch:
-            prepared, n_learned = _own_rows(parent, self.old)
+            prepared, n_learned = _held_rows(parent, self.old)
             self.observer.stage(f"Training on all {len(prepared.rows):,} rows")
             # Trained afresh, a warm refit would forget all that came before its own rows.
             result = self.begun.replace(warm=self.begun.warm or prepared.earlier is not None)
@@ -281,15 +279,6 @@ def _require_classes_in_training(prepared: Prepared, old: Model) -> None:
                 )
 
 
-def _sampled_at(negative_rate: float, encoder: Encoder) -> Encoder:
-    """The encoder with the non-clicks that it would have counted, so that a warm start can add to them."""
-    factor = negative_rate / encoder.schema.negative_rate
-    if factor == 1:
-        return encoder
-    factors = np.array([1, factor, 1], np.float32)
-    return replace(encoder, fields=tuple(replace(f, tallies=f.tallies * factors) for f in encoder.fields))
-
-
 def _require_funnels(rows: Rows) -> None:
     """The model never makes a step of a funnel likelier than the one before it."""
     outputs = rows.outputs
@@ -306,7 +295,7 @@ def _require_funnels(rows: Rows) -> None:
 def _built_histories(prepared: Prepared, places: Array, tables: Iterable[Table]) -> dict[str, Ragged]:
     """The histories that no column holds, in the tables' order. A row that no part has gets the first's."""
     schema = prepared.encoder.schema
-    columns = [own.field.column for own in prepared.encoder.fields]
+    columns = [field.field.column for field in prepared.encoder.fields]
     built = [column.name for column in schema.features if column.is_built]
     if not built:
         return {}
@@ -315,7 +304,7 @@ def _built_histories(prepared: Prepared, places: Array, tables: Iterable[Table])
     return {name: prepared.lists(columns.index(name))[rows] for name in built}
 
 
-def _own_rows(name: str, model: Model) -> tuple[Prepared, int]:
+def _held_rows(name: str, model: Model) -> tuple[Prepared, int]:
     """The rows of a search or a refit, and how many of the first of them its model has learned from."""
     if name in refit_names():
         if show(name).rows is None:

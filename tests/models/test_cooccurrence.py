@@ -12,7 +12,7 @@ from autoctr.storage import Store
 from autoctr.training.learners import NetworkLearner
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.refitting import learner_of
+from autoctr.tuning.finishing.retrain import learner_of
 from autoctr.tuning.space.settings import suits
 from tests.support import prepare_data, shop_log, spec_and_recipe
 

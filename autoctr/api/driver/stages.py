@@ -20,8 +20,8 @@ from autoctr.errors import DamagedFileError
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BASELINE_FILES, tune_baseline
-from autoctr.tuning.finishing.finish import finish
-from autoctr.tuning.finishing.retrieving import finish_retrieval
+from autoctr.tuning.finishing.clicks import finish
+from autoctr.tuning.finishing.retrieval import finish_retrieval
 from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, RangeTest, is_due
 from autoctr.tuning.record.manifest import Manifest

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 
 from autoctr.config import Config, find_yaml, read_yaml
 from autoctr.durations import describe_duration, parse_duration
-from autoctr.schema import Schema
+from autoctr.schema import StoredSchema
 from autoctr.training.metrics import Metric
 from autoctr.training.recipe import Runtime
 
@@ -82,7 +82,7 @@ class Terms(Config):
 
     files: dict[str, str]
     """The checksum of each split."""
-    columns: Schema
+    columns: StoredSchema
     space: dict[str, Any]
     metric: Metric
     seed: int

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from autoctr.config import Config, check_format
 from autoctr.dataset.facts import DataFacts
 from autoctr.errors import DamagedFileError, InputError
-from autoctr.schema import Schema
+from autoctr.schema import StoredSchema
 from autoctr.storage import Store, file_checksum
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record import journal
@@ -32,7 +32,7 @@ _Part = TypeVar("_Part")
 
 class DataRecord(Config):
     facts: DataFacts
-    columns: Schema
+    columns: StoredSchema
     field_names: tuple[str, ...]
 
 

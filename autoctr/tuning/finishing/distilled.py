@@ -1,4 +1,4 @@
-"""Rocket Launching (Zhou et al., 2018): a light net learns from the labels and from the winner's logits."""
+"""The distilled net learns from the labels and the winner's logits (Rocket Launching, Zhou et al., 2018)."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,6 @@ from autoctr.config import Value
 from autoctr.models.predictor import Predictor
 from autoctr.rows import Dataset, sample_of
 from autoctr.runtime.model import Model
-from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
 from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.findings import Findings
@@ -20,7 +19,7 @@ _ROWS_SEEN = 400_000
 _MAX_CROSSES = 4
 
 
-def light_parameters(
+def distilled_parameters(
     data: Dataset, best: Mapping[str, Value], members: Sequence[Mapping[str, Value]]
 ) -> dict[str, Value]:
     """One small layer, on the inputs that served the best model.
@@ -38,7 +37,7 @@ def light_parameters(
         "embedding_size": 16 if data.has_history else 4,
         "history.encoder": "recent",
         "min_count": 5 * len(data.train) // n_rows,
-        "n_crosses": min(max(int(own.get("n_crosses", 0)) for own in (best, *members)), _MAX_CROSSES),
+        "n_crosses": min(max(int(given.get("n_crosses", 0)) for given in (best, *members)), _MAX_CROSSES),
         "mlp.width": 32,
         "mlp.depth": 1,
         "learning_rate": 0.01,
@@ -48,7 +47,7 @@ def light_parameters(
     }
 
 
-def train_light(
+def train_distilled(
     data: Dataset, parameters: Mapping[str, Value], teacher: Model | None, run_options: RunOptions
 ) -> Predictor:
     settings = TrialSettings.from_parameters(parameters)
@@ -58,8 +57,6 @@ def train_light(
     # Its work is small and bounded, and it ships unopposed: a deadline would leave it untrained.
     run_options = replace(run_options, deadline=math.inf)
     with torch_threads(1):  # More threads gain little on steps this small, and stall on a busy machine.
-        training = Training(
-            settings.network(data, Findings()), settings.recipe, rows, data.valid, run_options
-        )
-        training.finish()
-    return training.predictor
+        run = settings.learner(data, Findings()).run_on(rows, data.valid, run_options)
+        run.finish()
+    return run.predictor

@@ -13,7 +13,7 @@ from autoctr.tasks.task import Calibration
 from autoctr.training.loop import Training
 from autoctr.training.metrics import final_scores
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.calibrating import calibration_for
+from autoctr.tuning.finishing.calibration import calibration_for
 from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.record.comparison import Comparison
 from autoctr.tuning.record.summary import TrialSummary

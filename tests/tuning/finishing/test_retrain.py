@@ -23,11 +23,10 @@ from autoctr.training.learners import NetworkLearner
 from autoctr.training.run import RunOptions
 from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline
-from autoctr.tuning.finishing import cross_validating
-from autoctr.tuning.finishing.calibrating import calibration_for
-from autoctr.tuning.finishing.finish import finish
-from autoctr.tuning.finishing.refitting import carried_over, without_copies
-from autoctr.tuning.finishing.relearning import Relearner
+from autoctr.tuning.finishing.calibration import calibration_for
+from autoctr.tuning.finishing.clicks import finish
+from autoctr.tuning.finishing.cross_validation import CrossValidation
+from autoctr.tuning.finishing.retrain import Retrainer, without_copies
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.record import DataRecord, Record
 from autoctr.tuning.space.settings import TrialSettings
@@ -73,12 +72,12 @@ class Search:
         )
         self.record = Record(search_folder("clicks"))
         self.record.save(self.manifest)
-        names = [own.field.name for own in self.prepared.encoder.fields]
+        names = [field.field.name for field in self.prepared.encoder.fields]
         self.record.save(
             DataRecord(facts=self.prepared.facts, columns=self.prepared.encoder.schema, field_names=names)
         )
 
-    def finish(self, deadline=np.inf, is_late_from_the_start=False):
+    def finish(self, deadline=np.inf, is_late_from_the_start=False, **folds):
         record, data = self.record, self.prepared.dataset
         trials_end_at = deadline if is_late_from_the_start else np.inf
         record.save(tune_baseline(data, data, Workers(), record.trials, RunOptions(deadline=trials_end_at)))
@@ -88,7 +87,10 @@ class Search:
                 study.on_trial_event(plan.number, e)
                 for e in run_trial(plan, data, record.trials, RunOptions())
             )
-        finish(record, self.manifest, self.prepared, study.trials, Workers(), RunOptions(deadline=deadline))
+        options = RunOptions(deadline=deadline)
+        finish(
+            record, self.manifest, self.prepared, study.trials, Workers(), options, CrossValidation(**folds)
+        )
         return record.summary()
 
     def loss_of(self, model):
@@ -112,12 +114,10 @@ def gap_between_new_sites(model, frame):
 def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
     is_timed, may_fold, is_large, expected, tmp_path, monkeypatch
 ):
-    if may_fold:
-        monkeypatch.setattr(cross_validating, "_TRIALS_PER_FINALIST", 1)
     if is_large:
         monkeypatch.setattr(sizing, "_MAX_SMALL_IDS", 1)
     search = Search(log_with_news(is_timed), tmp_path)
-    summary = search.finish()
+    summary = search.finish(trials_per_finalist=1 if may_fold else 10)
     assert summary.relearning == expected
     for name, choice in summary.choices.items():
         model = autoctr.load("clicks", name)
@@ -133,21 +133,19 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
 
 @pytest.mark.parametrize(("n_rows", "n_folds"), [(100, 4), (26_000, 4), (30_000, 3), (40_000, 2), (10**6, 2)])
 def test_folds_are_trained_until_enough_rows_have_been_held_out(n_rows, n_folds):
-    assert cross_validating.n_folds_to_train(n_rows) == n_folds
+    assert CrossValidation().n_folds(n_rows) == n_folds
 
 
 @pytest.mark.parametrize("enough_rows", [1, 20_000])
-def test_folds_weigh_and_calibrate_each_kind_of_label(enough_rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(cross_validating, "_ENOUGH_ROWS", enough_rows)
-    monkeypatch.setattr(cross_validating, "_TRIALS_PER_FINALIST", 1)
+def test_folds_weigh_and_calibrate_each_kind_of_label(enough_rows, tmp_path):
     summary = Search(
         outcome_log(3000), tmp_path, label="click", other_labels=("bought", "spend", "shelf")
-    ).finish()
+    ).finish(enough_rows=enough_rows, trials_per_finalist=1)
     later = autoctr.evaluate("clicks", outcome_log(20_000, seed=1))
     assert summary.relearning == "folds"
-    assert max(own.normalised_entropy for own in (later, *later.labels.values())) < 0.95
-    for own in (later, later.labels["bought"], later.labels["spend"]):
-        assert own.predicted_over_observed == pytest.approx(1, abs=0.1)
+    assert max(scores.normalised_entropy for scores in (later, *later.labels.values())) < 0.95
+    for scores in (later, later.labels["bought"], later.labels["spend"]):
+        assert scores.predicted_over_observed == pytest.approx(1, abs=0.1)
 
 
 def test_with_no_time_left_the_trials_ship_as_they_are_and_the_result_says_so(tmp_path):
@@ -180,12 +178,12 @@ def test_a_refit_with_no_data_takes_in_the_test_rows(warm, tmp_path):
 
 
 @pytest.mark.parametrize("warm", [False, True])
-def test_a_bag_with_trees_is_refitted_and_exported(warm, tmp_path):
+def test_a_winner_with_copies_and_trees_is_refitted_and_exported(warm, tmp_path):
     search = Search(click_log(3000), tmp_path)
     summary = search.finish()
-    bag = autoctr.load("clicks")
-    bag.parts = [part.weighted(part.weight / 2) for part in 2 * bag.parts]
-    folder = autoctr.export(bag, tmp_path / "bag")
+    doubled = autoctr.load("clicks")
+    doubled.parts = [part.weighted(part.weight / 2) for part in 2 * doubled.parts]
+    folder = autoctr.export(doubled, tmp_path / "doubled")
     refit = autoctr.refit(folder, log_with_news(seed=1).sample(frac=1, random_state=0), warm=warm)
     model = autoctr.load(refit.name)
     assert len(model.parts) == len(summary.winner) * (2 if warm else 1)
@@ -232,7 +230,7 @@ def test_trees_that_are_carried_over_read_the_same_tokens_and_shares_of_rows(tmp
     learner = TreeLearner(inputs=TreeInputs.of(old.dataset.counts), recipe=TreeRecipe())
     run = learner.run_on(old.dataset.train, old.dataset.valid, RunOptions())
     run.finish()
-    carried = carried_over(run.predictor, learner, old.encoder, new.encoder)
+    carried = learner.carried_over(run.predictor, old.encoder, new.encoder, shift=0)
     assert carried.inputs.tokens != run.predictor.inputs.tokens
 
     def agreement(trees):
@@ -250,11 +248,11 @@ def test_a_repeat_expects_as_many_clicks_as_the_first_run_whatever_its_own_offse
     first = Model(
         prepared.encoder, [Part(1, run.predictor, {"model": "lr"})], Calibration(scale=0.9, shift=0.5)
     )
-    relearner = Relearner(prepared, extended(prepared, 3600, tmp_path / "new"), Workers(), RunOptions())
-    [outcome] = relearner.run([relearner.afresh(first.parts[0])])
+    retrainer = Retrainer(prepared, extended(prepared, 3600, tmp_path / "new"), Workers(), RunOptions())
+    [outcome] = retrainer.run([retrainer.afresh(first.parts[0])])
     part = outcome.as_part(first.parts[0])
     part.predictor.network.bias.data -= 2
-    second = relearner.model([part], like=first)
+    second = retrainer.model([part], like=first)
     rows = click_log(3000, seed=9)
     assert second.calibration.scale == 0.9
     assert second.predict(rows).mean() == pytest.approx(first.predict(rows).mean(), abs=0.01)
@@ -286,7 +284,7 @@ def test_a_repeat_keeps_its_level_where_ids_turn_over_and_the_rate_has_fallen(ho
     run.finish()
     part = Part(1, run.predictor, parameters)
     first = Model(prepared.encoder, [part], calibration_for(data.valid, run.valid_logits()))
-    relearner = Relearner(prepared, extended(prepared, 27_000, tmp_path / "new"), Workers(), RunOptions())
-    [outcome] = relearner.run([getattr(relearner, how)(part)])
-    second = relearner.model([outcome.as_part(part)], like=first)
+    retrainer = Retrainer(prepared, extended(prepared, 27_000, tmp_path / "new"), Workers(), RunOptions())
+    [outcome] = retrainer.run([getattr(retrainer, how)(part)])
+    second = retrainer.model([outcome.as_part(part)], like=first)
     assert second.predict(parts["test"]).mean() == pytest.approx(0.15, abs=0.012)

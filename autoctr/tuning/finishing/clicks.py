@@ -1,0 +1,305 @@
+"""Finishes a search for clicks or other labels: chooses on validation rows, and then scores test rows."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autoctr.dataset.prepared import Prepared, can_extend, extended
+from autoctr.errors import DamagedFileError
+from autoctr.monitoring.lineage import Lineage
+from autoctr.rows import Dataset, Rows
+from autoctr.runtime.folder import save_models
+from autoctr.runtime.model import Model, Part, first_weight
+from autoctr.runtime.observed import keeping_observed
+from autoctr.storage import scratch_in
+from autoctr.tasks.task import Calibration
+from autoctr.training.recipe import Runtime
+from autoctr.training.run import RunOptions
+from autoctr.tuning.finishing.cross_validation import CrossValidation
+from autoctr.tuning.finishing.diagnostics import calibration_bins, diagram, drift, importances
+from autoctr.tuning.finishing.distilled import distilled_parameters, train_distilled
+from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix, valid_logits_of
+from autoctr.tuning.finishing.retrain import Retrainer
+from autoctr.tuning.finishing.retrieval import recommenders_so_far
+from autoctr.tuning.finishing.scoreboard import Scoreboard
+from autoctr.tuning.record.comparison import Comparison
+from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.record import MODEL, Record
+from autoctr.tuning.record.summary import (
+    Baseline,
+    Diagnostics,
+    Footprint,
+    Relearning,
+    Result,
+    Summary,
+    TrialSummary,
+    architecture_of,
+    describe_plateau,
+)
+from autoctr.tuning.sizing import is_large
+from autoctr.tuning.trials.finalists import finalists
+from autoctr.tuning.trials.setup import SearchSetup
+from autoctr.tuning.workers import Workers
+
+_BASELINE = "baseline"
+_DISTILLED = "light"
+"""The name by which users choose the distilled net."""
+_RELEARNING_NOTES: dict[Relearning | None, str] = {
+    "folds": "The models learned from the validation rows too. The ensemble was weighed by cross-validation.",
+    "afresh": "After all choices, the models were trained again with the validation rows too.",
+    "warm": "After all choices, the models went on to learn from the validation rows.",
+    None: "The models have not learned from the validation rows.",
+}
+_USUAL_FOLDS = CrossValidation()
+_WORKER_START_SECONDS = 8
+_SLOWDOWN = 1.5
+_ENCODED_CELLS_PER_SECOND = 4e6
+_HEAVY_WEIGHT = 0.2
+"""A member's noise counts by the square of its weight, so only the heavy ones are worth a second seed."""
+
+
+def finish(
+    record: Record,
+    manifest: Manifest,
+    prepared: Prepared,
+    trials: tuple[TrialSummary, ...],
+    workers: Workers,
+    run_options: RunOptions,
+    cross_validation: CrossValidation = _USUAL_FOLDS,
+) -> None:
+    metric = manifest.problem.metric
+    data = prepared.dataset
+    tuned = record.read(Baseline)
+    assert tuned is not None
+    best = finalists(trials, metric, is_large(data))
+    candidates = [Candidate.of_trial(trial, record.trials, metric) for trial in best]
+    baseline = Candidate.of_baseline(tuned, record.trials, prepared)
+    candidates.append(baseline)
+
+    chooser = Chooser(prepared, manifest.problem)
+    mixes = {"winner": chooser.ensemble(candidates), "single": chooser.single(candidates)}
+    mixes[_DISTILLED] = {_distilled(data, chooser, mixes, run_options): 1.0}
+    # The baseline gets the winner's rows and calibration, so that neither passes for a gain.
+    mixes[_BASELINE] = {baseline: 1.0}
+    to_cross_validate = cross_validation.finalists(prepared, chooser, candidates, manifest.budget)
+    shipper = _Shipper(prepared, chooser, cross_validation, to_cross_validate, workers, run_options)
+    single = chooser.model(mixes["single"])
+    needs = importances(single, data.valid)
+    with scratch_in(record.folder) as scratch:
+        shipment = shipper.ship(mixes, scratch)
+        models = {name: shipped.model for name, shipped in shipment.models.items() if name != _BASELINE}
+        lineage = Lineage.of(prepared, metric)
+        for model in models.values():
+            model.importances = needs
+            model.lineage = lineage
+        with keeping_observed(record.folder / MODEL):
+            save_models(record.folder / MODEL, models, prepared.examples)
+            record.push(MODEL)
+
+        board = Scoreboard(data.valid, shipment.test)
+        for name, shipped in shipment.models.items():
+            calibration = shipped.model.calibration
+            valid_logits = calibration(valid_logits_of(shipped.mix))
+            is_calibrated = calibration != Calibration()
+            board.add(name, shipped.mix, shipped.footprint, valid_logits, shipped.model.logits, is_calibrated)
+        logits = board.logits["winner"]
+        latest = prepared.valid if len(prepared.test) else data.train
+        comparison = Comparison.of(board.rows, board.part, logits, board.logits[_BASELINE], metric, latest)
+        bins = calibration_bins(board.rows, logits)
+    notes = [
+        *comparison.notes,
+        *_caveats(prepared, is_baseline=list(shipment.models["winner"].mix) == [baseline]),
+        _RELEARNING_NOTES[shipment.relearning],
+        *filter(None, [describe_plateau(trials, metric)]),
+    ]
+    result = Result(
+        budget=manifest.budget,
+        n_trials=len(trials),
+        choices={name: board.choices[name] for name in models},
+        baseline_valid=board.choices[_BASELINE].valid,
+        baseline_test=board.choices[_BASELINE].test,
+        comparison=comparison.replace(notes=tuple(notes)),
+        diagnostics=Diagnostics(
+            importances=needs, calibration=bins, diagram=diagram(single, data), drift=drift(prepared, needs)
+        ),
+        relearning=shipment.relearning,
+    )
+    record.save(result)
+
+
+def models_so_far(
+    record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
+) -> Mapping[str, Model]:
+    """The `winner` and the best `single` model among the complete trials, or nothing if there is none.
+
+    They are made without disturbing the search's driver.
+    """
+    problem = manifest.problem
+    if prepared.rows.items:
+        return recommenders_so_far(record, summary, manifest, prepared)
+    candidates = []
+    for trial in finalists(summary.trials, problem.metric, is_large(prepared.dataset)):
+        with suppress(DamagedFileError):  # The driver deletes a trial's files once better ones have ended.
+            candidates.append(Candidate.of_trial(trial, record.trials, problem.metric))
+    if summary.baseline:
+        with suppress(DamagedFileError):
+            candidates.append(Candidate.of_baseline(summary.baseline, record.trials, prepared))
+    if not candidates:
+        return {}
+    if any(candidate.parameters.get("n_crosses") for candidate in candidates):
+        prepared = SearchSetup.of(manifest, prepared, record.findings()).with_crosses().prepared
+    chooser = Chooser(prepared, problem)
+    models = {
+        "winner": chooser.model(chooser.ensemble(candidates)),
+        "single": chooser.model(chooser.single(candidates)),
+    }
+    models["winner"].lineage = Lineage.of(prepared, problem.metric)
+    return models
+
+
+def _distilled(data: Dataset, chooser: Chooser, mixes: dict[str, Mix], run_options: RunOptions) -> Candidate:
+    [single] = mixes["single"]
+    members = [member.parameters for member in mixes["winner"]]
+    parameters = distilled_parameters(data, single.parameters, members)
+    on_cpu = replace(run_options, runtime=Runtime(device="cpu"))
+    net = train_distilled(data, parameters, chooser.model(mixes["winner"]), on_cpu)
+    return Candidate(None, architecture_of(parameters), Part(1, net, parameters), net.logits(data.valid))
+
+
+def _caveats(prepared: Prepared, is_baseline: bool) -> list[str]:
+    notes = []
+    if is_baseline:
+        notes.append("No trial did better than the baseline on validation rows, so it is the winner.")
+    if prepared.facts.format == 1:
+        notes.append(
+            "The search's files are gone, so it keeps an earlier release's split, which may cut through "
+            "requests. Resume it with its files in place to have it split anew."
+        )
+    negative_rate = prepared.encoder.schema.negative_rate
+    if negative_rate < 1:
+        notes.append(
+            f"These scores describe down-sampled rows, with {100 * negative_rate:.3g}% of the non-clicks. "
+            "On all traffic the AUC is about the same, but the log loss and the click rate are not."
+        )
+    return notes
+
+
+@dataclass(frozen=True)
+class _Shipped:
+    mix: Mix
+    """The candidates that the model was made from. Their logits give its validation scores."""
+    model: Model
+    footprint: Footprint
+
+
+@dataclass(frozen=True)
+class _Shipment:
+    models: dict[str, _Shipped]
+    test: Rows
+    """The test rows, as these models' encoder reads them."""
+    relearning: Relearning | None
+
+
+@dataclass(frozen=True)
+class _Shipper:
+    """Turns the chosen candidates into models that have learned from the validation rows too."""
+
+    prepared: Prepared
+    chooser: Chooser
+    cross_validation: CrossValidation
+    to_cross_validate: Sequence[Candidate]
+    workers: Workers
+    run_options: RunOptions
+
+    def ship(self, mixes: dict[str, Mix], scratch: Path) -> _Shipment:
+        """`scratch` takes the rows as they are encoded anew, and must outlast the shipment."""
+        chosen = {
+            name: _Shipped(mix, self.chooser.model(mix), self.chooser.footprint(list(mix)))
+            for name, mix in mixes.items()
+        }
+        how = self._how(mixes)
+        if how and (shipment := self._retrained(chosen, how, self._retrainer(mixes, how, scratch))):
+            limited = (shipment.models[name].footprint for name in ("winner", "single"))
+            if all(map(self.chooser.footprints.allows, limited)):
+                return shipment
+        return _Shipment(chosen, self.prepared.test, None)
+
+    def _how(self, mixes: dict[str, Mix]) -> Relearning | None:
+        """The best way that suits the data, and for which there is time."""
+        prepared = self.prepared
+        n_cells = len(prepared.rows) * len(prepared.rows.fields)
+        seconds_left = self.run_options.deadline - time.time() - n_cells / _ENCODED_CELLS_PER_SECOND
+        if not can_extend(prepared) or seconds_left < 0:
+            return None
+
+        def fits(runs: Sequence[Candidate]) -> bool:
+            seconds = [run.seconds for run in (*runs, *mixes["single"])]
+            longest = max(sum(seconds) / self.workers.n_trainers, *seconds)
+            return _WORKER_START_SECONDS + _SLOWDOWN * longest < seconds_left
+
+        if is_large(prepared.dataset) or not fits(list(mixes["winner"])):
+            return "warm"
+        n_folds = self.cross_validation.n_folds(prepared.facts.n_train + prepared.facts.n_valid)
+        runs = (n_folds + 2) * list(self.to_cross_validate)  # Up to two seeds follow, on all rows.
+        return "folds" if runs and fits(runs) else "afresh"
+
+    def _retrainer(self, mixes: dict[str, Mix], how: Relearning, scratch: Path) -> Retrainer:
+        old = self.prepared
+        new = extended(old, old.facts.n_train + old.facts.n_valid, scratch / "data")
+        seconds = sum(member.seconds for member in mixes["winner"])
+        if how == "folds" or is_large(old.dataset) or (how == "afresh" and seconds > _WORKER_START_SECONDS):
+            return Retrainer(old, new, self.workers, self.run_options)
+        # The driver is done before a worker would have started.
+        on_cpu = replace(self.run_options, runtime=Runtime(device="cpu"))
+        return Retrainer(old, new, Workers(), on_cpu)
+
+    def _retrained(
+        self, chosen: dict[str, _Shipped], how: Relearning, retrainer: Retrainer
+    ) -> _Shipment | None:
+        mixes = {name: shipped.mix for name, shipped in chosen.items()}
+        calibration = None
+        heavy = []
+        if how == "folds":
+            found = self.cross_validation.ensemble(self.to_cross_validate, retrainer, self.run_options.metric)
+            if found is None:
+                return None
+            mixes["winner"], calibration = found
+            winner = mixes["winner"]
+            heavy = [member for member in winner if first_weight(winner[member]) >= _HEAVY_WEIGHT]
+        if not (trained := _trained(mixes, heavy, how, retrainer)):
+            return None
+        models = {}
+        for name, mix in mixes.items():
+            runs = {member: trained[member] if name == "winner" else trained[member][:1] for member in mix}
+            parts = []
+            for member, seeds in runs.items():
+                parts += [part.weighted(mix[member] / len(seeds)) for part in seeds]
+            if name == "winner" and calibration is not None:
+                model = Model(retrainer.new.encoder, parts, calibration, self.chooser.expected)
+            else:
+                model = retrainer.model(parts, like=chosen[name].model)
+            # A member takes as long to score as its trial did.
+            footprint = self.chooser.footprint([member for member, seeds in runs.items() for _ in seeds])
+            models[name] = _Shipped(mix, model, footprint.replace(size_mb=round(model.n_bytes / 1e6, 3)))
+        return _Shipment(models, retrainer.new.test, how)
+
+
+def _trained(
+    mixes: dict[str, Mix], twice: Sequence[Candidate], how: Relearning, retrainer: Retrainer
+) -> dict[Candidate, list[Part]] | None:
+    """Each member's new runs, or None if any member has none."""
+    # To start afresh, the distilled net would need its teacher.
+    tasks = {
+        member: (retrainer.warm if how == "warm" or name == _DISTILLED else retrainer.afresh)(member.part)
+        for name, mix in mixes.items()
+        for member in mix
+    }
+    members = [*tasks, *twice]
+    trained: dict[Candidate, list[Part]] = {member: [] for member in tasks}
+    outcomes = retrainer.run([tasks[member] for member in members])
+    for member, outcome in zip(members, outcomes, strict=True):
+        if outcome:
+            trained[member].append(outcome.as_part(member.part))
+    return trained if all(trained.values()) else None

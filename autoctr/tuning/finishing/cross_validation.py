@@ -1,0 +1,66 @@
+"""Weighs the finalists by out-of-fold logits, where the validation rows alone are few."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from autoctr.config import Config
+from autoctr.dataset.prepared import Prepared
+from autoctr.features.target_encoding import N_FOLDS, row_folds
+from autoctr.tasks.task import Calibration
+from autoctr.training.metrics import Metric
+from autoctr.tuning.finishing.calibration import calibration_for
+from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix, ensemble_weights, mix_of
+from autoctr.tuning.finishing.retrain import Retrainer
+
+
+class CrossValidation(Config):
+    max_rows: int = 200_000
+    enough_rows: int = 20_000
+    """Fitting k weights to n rows costs about k / 2n of log loss, so more rows are not worth their folds."""
+    max_finalists: int = 5
+    trials_per_finalist: int = 10
+    """A finalist's folds cost as much as several trials, so a small budget buys few."""
+
+    def finalists(
+        self, prepared: Prepared, chooser: Chooser, candidates: Sequence[Candidate], budget: int
+    ) -> list[Candidate]:
+        """The best small ensemble, filled up with the first other candidates; none, if no folds suit."""
+        size = min(self.max_finalists, budget // self.trials_per_finalist)
+        is_small = prepared.facts.n_train + prepared.facts.n_valid <= self.max_rows
+        # Folds would mix earlier rows with later ones, and a history holds other rows' labels.
+        is_ordered = prepared.is_split_by_time or prepared.dataset.has_history
+        if size < 2 or not is_small or is_ordered or chooser.footprints.has_limits:
+            return []
+        finalists = list(dict.fromkeys([*chooser.ensemble(candidates, size), *candidates]))[:size]
+        return sorted(finalists, key=lambda finalist: -finalist.seconds)  # Workers then end together.
+
+    def n_folds(self, n_rows: int) -> int:
+        """At least two, since a recipe's runs differ by chance."""
+        return min(N_FOLDS, max(2, math.ceil(N_FOLDS * self.enough_rows / n_rows)))
+
+    def ensemble(
+        self, finalists: Sequence[Candidate], retrainer: Retrainer, metric: Metric
+    ) -> tuple[Mix, Calibration] | None:
+        """Weigh and calibrate by out-of-fold logits. A finalist that fails on any fold is left out."""
+        train = retrainer.new.dataset.train
+        n_folds = self.n_folds(len(train))
+        outcomes = retrainer.run(
+            [retrainer.afresh(finalist.part, fold) for finalist in finalists for fold in range(n_folds)]
+        )
+        folds = row_folds(train)
+        by_fold = np.argsort(folds, kind="stable")
+        rows = replace(train, fields=())[by_fold[: np.count_nonzero(folds < n_folds)]]
+        logits = {}
+        for place, finalist in enumerate(finalists):
+            runs = outcomes[place * n_folds :][:n_folds]
+            held_out = [run.held_out_logits for run in runs if run and run.held_out_logits is not None]
+            if len(held_out) == n_folds:
+                logits[finalist] = np.concatenate(held_out)
+        if not logits:
+            return None
+        mix = mix_of(list(logits), ensemble_weights(list(logits.values()), rows, metric))
+        total = np.sum([weight * logits[member] for member, weight in mix.items()], axis=0)
+        return mix, calibration_for(rows, total)
