@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 
 import autoctr
+from autoctr.api.data_options import DataOptions
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, Reading, read_data
+from autoctr.api.reading import Reading, read_data
 from autoctr.rows import Rows
 from autoctr.tasks.ranking import auc
 from autoctr.tasks.task import Array

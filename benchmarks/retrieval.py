@@ -16,8 +16,9 @@ import pandas as pd
 import torch
 
 import autoctr
+from autoctr.api.data_options import DataOptions
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, read_data
+from autoctr.api.reading import read_data
 from autoctr.config import Value
 from autoctr.dataset.preparing import prepare
 from autoctr.models.feed import Feed

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from autoctr.api.data_options import DataOptions
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, read_data
+from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import prepare
 
 N_ITEMS = 300

@@ -10,9 +10,9 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from autoctr.api.data_options import Settings
 from autoctr.api.home import data_folder
 from autoctr.api.load import load
-from autoctr.api.reading import Settings
 from autoctr.api.search import search
 from autoctr.errors import InputError
 from autoctr.io.sources.source import store_frames

@@ -2,21 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 import yaml
 
 from autoctr.api.cache import holding
+from autoctr.api.data_options import DEFAULTS, DataOptions, PathName
 from autoctr.api.home import cache_folder
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, PathName, read_data
+from autoctr.api.reading import read_data
 from autoctr.dataset.facts import STOPS, DataFacts
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
 from autoctr.dataset.roles.profiles import ColumnProfile, profile_columns
 from autoctr.dataset.roles.sampling import RowSample
-from autoctr.errors import InputError
+from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
 from autoctr.schema import Schema
 from autoctr.storage import staged
@@ -54,10 +55,12 @@ class Inspection:
 
 
 @leaving_host_alone()
-def inspect(data: Frame | PathName, *, seed: int = 0, **options: Any) -> Inspection:
+def inspect(data: Frame | PathName, *, seed: int = 0, **options: Unpack[DataOptions]) -> Inspection:
     """Find each column's role, the split and any leaks. `options` are those of `search` about the data."""
+    for name in options.keys() - DEFAULTS.keys():
+        raise InputError(f"unknown option {name!r}; {suggest(name, DEFAULTS)}")
     with observing(None) as observer:
-        return inspect_data(data, DataOptions.of(options), seed, None, observer)
+        return inspect_data(data, options, seed, None, observer)
 
 
 def inspect_data(

@@ -1,71 +1,23 @@
 """What `search` and `inspect` do first: find the data, and settle what its columns mean."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from os import PathLike
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
+from autoctr.api.data_options import DEFAULTS, DataOptions, PathName
 from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
 from autoctr.dataset.roles.events import infer_event_schema
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
 from autoctr.durations import describe_duration, parse_duration
-from autoctr.errors import InputError, suggest
+from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows
-from autoctr.io.sources.side_tables import Joins, joins_of, with_joins
+from autoctr.io.sources.side_tables import joins_of, with_joins
 from autoctr.io.sources.source import Source, find_source, local_path, store_frame, store_frames
 from autoctr.schema import ParseOptions, Retrieval, Schema, Split
 from autoctr.values.table import Frame, Table, is_path
-
-PathName = str | PathLike[str]
-Settings = PathName | Mapping[str, Any]
-"""A built-in name, a YAML file, or what such a file holds."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataOptions:
-    """What a user says about the data, as `search` and `inspect` take it."""
-
-    valid: Frame | None = None
-    test: Frame | None = None
-    join: Joins = None
-    label: str | int | Sequence[str | int] | None = None
-    task: str | Sequence[str] = ()
-    positive: str | Sequence[Any] = ()
-    user: str | None = None
-    item: str | None = None
-    order: str | None = None
-    keep_seen: bool = False
-    drop: str | Sequence[str] = ()
-    roles: Mapping[str, str] | None = None
-    weight: str | None = None
-    impressions: str | None = None
-    request: str | None = None
-    group: str | None = None
-    position: str | None = None
-    split_by: str | None = None
-    split_at: Any = None
-    split_gap: str | float | None = None
-    negative_rate: float | None = None
-    trust_rate: bool = False
-    feedback_delay: str | float | None = None
-    schema: Settings | None = None
-    encoding: str | None = None
-    date_order: str | None = None
-    decimal: str | None = None
-
-    @property
-    def tasks(self) -> list[str]:
-        return [kind.strip().lower() for kinds in _listed(self.task) for kind in kinds.split(",")]
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Self:
-        known = [field.name for field in fields(cls)]
-        for name in options.keys() - known:
-            raise InputError(f"unknown option {name!r}; {suggest(name, known)}")
-        return cls(**options)
 
 
 @dataclass(frozen=True)
@@ -77,47 +29,51 @@ class Reading:
 
 def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) -> Reading:
     observer.stage("Reading the data")
-    given = Schema.read(options.schema or {})
-    if options.feedback_delay is not None:
-        seconds = parse_duration(options.feedback_delay, "the feedback delay")
+    options = cast(DataOptions, DEFAULTS | options)
+    given = Schema.read(options["schema"] or {})
+    if options["feedback_delay"] is not None:
+        seconds = parse_duration(options["feedback_delay"], "the feedback delay")
         given = given.replace(feedback_delay=describe_duration(seconds))
-    labels = options.label if isinstance(options.label, list | tuple) else [options.label]
-    first, *others = [None if label is None else str(label) for label in labels] or [None]
-    retrieval = _retrieval(options, given.retrieval)
-    roles = {
-        "label": first,
-        "other_labels": others,
-        "task": [] if retrieval else options.tasks,
-        "positive": [str(value) for value in _listed(options.positive)],
-        "drop": [options.drop] if isinstance(options.drop, str) else [str(name) for name in options.drop],
-        "others": {str(name): str(role).strip().lower() for name, role in (options.roles or {}).items()},
-        "weight": options.weight,
-        "impressions": options.impressions,
-        "request": options.request,
-        "group": options.group,
-        "position": options.position,
-        "negative_rate": options.negative_rate,
-        "given": given.replace(split=_split(options, given.split)),
-    }
-    checked_roles = Roles.from_user(roles, "bad option")
-    parse_options = parse_options_of(options.encoding or given.encoding, options.date_order, options.decimal)
+    tasks = [kind.strip().lower() for kinds in _listed(options["task"]) for kind in kinds.split(",")]
+    retrieval = _retrieval(options, given.retrieval, is_asked=tasks == ["retrieval"])
+    roles = _roles(options, [] if retrieval else tasks, given.replace(split=_split(options, given.split)))
+    encoding = options["encoding"] or given.encoding
+    parse_options = parse_options_of(encoding, options["date_order"], options["decimal"])
     place, source = source_of(_with_held_out(data, options), parse_options, observer)
-    joins = joins_of(options.join, data_folder()) or given.joins
+    joins = joins_of(options["join"], data_folder()) or given.joins
     source = with_joins(source, joins, data_folder(), parse_options)
     if retrieval:
-        schema = infer_event_schema(source.splits["train"], source.sides, retrieval, checked_roles)
+        schema = infer_event_schema(source.splits["train"], source.sides, retrieval, roles)
     else:
-        schema = infer_schema(source.splits["train"], checked_roles)
+        schema = infer_schema(source.splits["train"], roles)
     schema = schema.replace(
-        joins=tuple(side.join for side in source.sides), trust_rate=options.trust_rate or given.trust_rate
+        joins=tuple(side.join for side in source.sides), trust_rate=options["trust_rate"] or given.trust_rate
     )
     return Reading(place, source, schema)
 
 
-def _retrieval(options: DataOptions, given: Retrieval | None) -> Retrieval | None:
+def _roles(options: DataOptions, tasks: list[str], given: Schema) -> Roles:
+    """The options about columns, checked. Those that have several spellings are brought to one."""
+    label, drop = options["label"], options["drop"]
+    labels = label if isinstance(label, list | tuple) else [label]
+    first, *others = [None if name is None else str(name) for name in labels] or [None]
+    respelled = {
+        "label": first,
+        "other_labels": others,
+        "task": tasks,
+        "positive": [str(value) for value in _listed(options["positive"])],
+        "drop": [drop] if isinstance(drop, str) else [str(name) for name in drop],
+        "others": {str(name): str(role).strip().lower() for name, role in (options["roles"] or {}).items()},
+        "given": given,
+    }
+    as_they_are = {name: value for name, value in options.items() if name in Roles.model_fields}
+    return Roles.from_user(as_they_are | respelled, "bad option")
+
+
+def _retrieval(options: DataOptions, given: Retrieval | None, *, is_asked: bool) -> Retrieval | None:
     """The schema file's columns of events, with the options in place of what they set."""
-    asked = {name: value for name in Retrieval.model_fields if (value := getattr(options, name))}
-    if options.tasks != ["retrieval"] and not given:
+    asked = {name: value for name in Retrieval.model_fields if (value := options.get(name))}
+    if not is_asked and not given:
         if asked:
             raise InputError(f"--{next(iter(asked)).replace('_', '-')} goes with --task retrieval")
         return None
@@ -128,7 +84,7 @@ def _retrieval(options: DataOptions, given: Retrieval | None) -> Retrieval | Non
 
 
 def _with_held_out(data: Frame | PathName, options: DataOptions) -> Frame | PathName:
-    splits: dict[str, Any] = {"train": data, "valid": options.valid, "test": options.test}
+    splits: dict[str, Any] = {"train": data, "valid": options["valid"], "test": options["test"]}
     splits = {split: frame for split, frame in splits.items() if frame is not None}
     if len(splits) == 1:
         return data
@@ -160,9 +116,9 @@ def parse_options_of(encoding: str | None, date_order: str | None, decimal: str 
 def _split(options: DataOptions, given: Split) -> Split:
     """The schema file's split, with the options in place of what they set."""
     settings = {
-        "by": options.split_by or given.by,
-        "at": given.at if options.split_at is None else _listed(options.split_at),
-        "gap": options.split_gap or given.gap,
+        "by": options["split_by"] or given.by,
+        "at": given.at if options["split_at"] is None else _listed(options["split_at"]),
+        "gap": options["split_gap"] or given.gap,
     }
     split = Split.from_user(settings, "bad split")
     if split.gap:

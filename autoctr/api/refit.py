@@ -17,13 +17,14 @@ from filelock import FileLock, Timeout
 from autoctr.api.cache import holding_rows_of, new_entry, scratch_entry
 from autoctr.api.catalog import refit_rows_folder
 from autoctr.api.classes import widened, with_classes_of
+from autoctr.api.data_options import PathName
 from autoctr.api.finding_models import model_folder, prepared_rows_of, with_lineage
 from autoctr.api.home import explaining_full_disk, home, refit_folder, refit_names, search_names
 from autoctr.api.levels import checked_negative_rate, require_same_level, unsampled
 from autoctr.api.load import with_newer_tables
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
-from autoctr.api.reading import PathName, parse_options_of, source_of
+from autoctr.api.reading import parse_options_of, source_of
 from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
 from autoctr.api.show import show
 from autoctr.dataset.fitting import Predecessor

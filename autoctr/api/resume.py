@@ -2,6 +2,7 @@
 
 from pydantic import PositiveInt
 
+from autoctr.api.data_options import PathName, Settings
 from autoctr.api.driver.driving import drive
 from autoctr.api.driver.invocation import Invocation
 from autoctr.api.driver.opening import open_record
@@ -9,7 +10,6 @@ from autoctr.api.driver.preparing import unchanged_source
 from autoctr.api.home import existing_search_folder, explaining_full_disk, refit_names
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
-from autoctr.api.reading import PathName, Settings
 from autoctr.api.summary import Summary
 from autoctr.config import Config
 from autoctr.durations import parse_duration

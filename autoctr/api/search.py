@@ -7,13 +7,14 @@ from typing import Any
 
 from pydantic import Field, PositiveInt
 
+from autoctr.api.data_options import DataOptions, PathName, Settings
 from autoctr.api.driver.driving import drive
 from autoctr.api.driver.invocation import Invocation
 from autoctr.api.driver.opening import open_record, require_same_problem
 from autoctr.api.home import explaining_full_disk, refit_names
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, PathName, Settings, read_data
+from autoctr.api.reading import read_data
 from autoctr.api.summary import Summary
 from autoctr.config import Config
 from autoctr.dataset.preparing import data_key, input_digests

@@ -1,9 +1,13 @@
 """The arguments and options of the commands, each described once."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from autoctr.api.data_options import FLAGS
 
 
 def _argument(metavar: str, text: str) -> Any:
@@ -12,6 +16,28 @@ def _argument(metavar: str, text: str) -> Any:
 
 def _option(names: str, metavar: str | None, text: str) -> Any:
     return typer.Option(*names.split(), metavar=metavar, help=text)
+
+
+def _data_option(keyword: str) -> Any:
+    flag = FLAGS[keyword]
+    return _option(flag.name or "--" + keyword.replace("_", "-"), flag.metavar, flag.help)
+
+
+def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Have Typer fill a command's `**data_options` from flags, which its help lists after `--seed`."""
+    *named, _ = inspect.signature(command).parameters.values()
+    flags = [
+        inspect.Parameter(
+            keyword,
+            inspect.Parameter.POSITIONAL_OR_KEYWORD,
+            default=False if flag.takes is bool else None,
+            annotation=Annotated[flag.takes | None, _data_option(keyword)],
+        )
+        for keyword, flag in FLAGS.items()
+    ]
+    place = 1 + [parameter.name for parameter in named].index("seed")
+    vars(command)["__signature__"] = inspect.Signature([*named[:place], *flags, *named[place:]])
+    return command
 
 
 Data = Annotated[
@@ -29,79 +55,22 @@ RefitData = Annotated[
 ]
 File = Annotated[str, _argument("FILE", "Raw rows, in any format that `search` reads.")]
 
-Label = Annotated[
-    list[str] | None,
-    _option("--label", "COLUMN", "The label's name or number. Repeatable: the first chooses the winner."),
-]
-Task = Annotated[
-    list[str] | None,
-    _option("--task", "KIND", "binary, amount or class, in the labels' order; or retrieval."),
-]
-User = Annotated[str | None, _option("--user", "COLUMN", "For retrieval: whose event a row is.")]
-Item = Annotated[str | None, _option("--item", "COLUMN", "For retrieval: what the user chose.")]
-Order = Annotated[
-    str | None, _option("--order", "COLUMN", "For retrieval: the events' time, or their number.")
-]
-KeepSeen = Annotated[bool, _option("--keep-seen", None, "Also recommend items that the user has had.")]
 Events = Annotated[str, _argument("FILE", "The users' events so far, with the columns of the search's log.")]
 K = Annotated[int, _option("-k", "N", "How many items each user gets.")]
 RankWith = Annotated[str | None, _option("--rank-with", "MODEL", "Order 100 candidates by this click model.")]
-Join = Annotated[
-    list[str] | None,
-    _option(
-        "--join", "FILE[:COLUMNS]", "A side table, joined on the shared or the named columns. Repeatable."
-    ),
-]
 NewerJoin = Annotated[
     list[str] | None,
     _option("--join", "FILE", "Newer rows for one of the model's side tables. Repeatable."),
 ]
 Explain = Annotated[bool, _option("--explain", None, "Add what each column adds to the logit. It is slow.")]
-Positive = Annotated[str | None, _option("--positive", "A,B", "The label values that count as a click.")]
-Drop = Annotated[list[str] | None, _option("--drop", "A,B", "Leave these columns out. Repeatable.")]
-Weight = Annotated[str | None, _option("--weight", "COLUMN", "Each row's weight.")]
-Roles = Annotated[
-    list[str] | None, _option("--role", "COLUMN=ROLE", "Settle a role, such as price=number. Repeatable.")
-]
-Impressions = Annotated[
-    str | None, _option("--impressions", "COLUMN", "The label counts clicks out of this many impressions.")
-]
-Request = Annotated[str | None, _option("--request", "COLUMN", "Marks rows that were shown together.")]
-Group = Annotated[str | None, _option("--group", "COLUMN", "Also score ranking within each of its values.")]
-Position = Annotated[
-    str | None, _option("--position", "COLUMN", "Where a row was shown. `predict` does not need it.")
-]
-SplitBy = Annotated[
-    str | None,
-    _option(
-        "--split-by", "COLUMN", "Hold out a time's newest rows, another column's whole values, or `random`."
-    ),
-]
-SplitAt = Annotated[
-    str | None, _option("--split-at", "DATE,DATE", "When the validation rows and the test rows begin.")
-]
-SplitGap = Annotated[
-    str | None,
-    _option(
-        "--split-gap",
-        "DURATION",
-        "Labels arrive up to this late: leave out the newest rows, and those before each cut.",
-    ),
-]
-NegativeRate = Annotated[
-    float | None, _option("--negative-rate", "SHARE", "The share of non-clicks that the log kept.")
-]
-TrustRate = Annotated[
-    bool, _option("--trust-rate", None, "A step in the label's rate, or a huge amount or weight, is real.")
-]
-FeedbackDelay = Annotated[
-    str | None,
-    _option("--feedback-delay", "DURATION", "Outcomes reach the served model this long after an event."),
-]
-Schema = Annotated[Path | None, _option("--schema", "FILE", "Columns' roles, as `inspect -o` writes them.")]
-Encoding = Annotated[str | None, _option("--encoding", "NAME", "For text that is not UTF-8.")]
-DateOrder = Annotated[str | None, _option("--date-order", "dmy|mdy", "Settles dates such as 01/02/2024.")]
-Decimal = Annotated[str | None, _option("--decimal", ",|.", "Settles numbers such as 1,234.")]
+
+KeepSeen = Annotated[bool, _data_option("keep_seen")]
+SplitGap = Annotated[str | None, _data_option("split_gap")]
+NegativeRate = Annotated[float | None, _data_option("negative_rate")]
+TrustRate = Annotated[bool, _data_option("trust_rate")]
+Encoding = Annotated[str | None, _data_option("encoding")]
+DateOrder = Annotated[str | None, _data_option("date_order")]
+Decimal = Annotated[str | None, _data_option("decimal")]
 
 Budget = Annotated[int | None, _option("--budget", "N", "Trials in all, pruned ones too: 50, or as before.")]
 Time = Annotated[str | None, _option("--time", "LIMIT", "A limit for the whole command, such as 90m or 2h.")]

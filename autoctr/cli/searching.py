@@ -1,20 +1,21 @@
 """The commands that read a click log and search it."""
 
 import sys
-from typing import Any
+from typing import Any, cast
 
 import typer
 
 import autoctr
+from autoctr.api.data_options import DataOptions
 from autoctr.cli import options
 from autoctr.errors import InputError
 
 app = typer.Typer()
 
 
-def _given(context: typer.Context) -> dict[str, Any]:
+def _given(parsed: dict[str, Any]) -> dict[str, Any]:
     """The command's parsed options as the API takes them. It has the same names and defaults."""
-    given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    given = {name: value for name, value in parsed.items() if value not in (None, (), [])}
     if "roles" in given:
         given["roles"] = dict(map(_column_and_role, given["roles"]))
     return given
@@ -28,6 +29,7 @@ def _column_and_role(text: str) -> tuple[str, str]:
 
 
 @app.command(epilog="Example: autoctr search clicks.csv --label clicked --budget 20")
+@options.with_data_flags
 def search(
     context: typer.Context,
     data: options.Data,
@@ -39,38 +41,14 @@ def search(
     max_latency: options.MaxLatency = None,
     max_size: options.MaxSize = None,
     seed: options.Seed = 0,
-    label: options.Label = None,
-    task: options.Task = None,
-    positive: options.Positive = None,
-    user: options.User = None,
-    item: options.Item = None,
-    order: options.Order = None,
-    keep_seen: options.KeepSeen = False,
-    drop: options.Drop = None,
-    join: options.Join = None,
-    roles: options.Roles = None,
-    weight: options.Weight = None,
-    impressions: options.Impressions = None,
-    request: options.Request = None,
-    group: options.Group = None,
-    position: options.Position = None,
-    split_by: options.SplitBy = None,
-    split_at: options.SplitAt = None,
-    split_gap: options.SplitGap = None,
-    negative_rate: options.NegativeRate = None,
-    trust_rate: options.TrustRate = False,
-    feedback_delay: options.FeedbackDelay = None,
-    schema: options.Schema = None,
-    encoding: options.Encoding = None,
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
     trainer: options.Trainer = None,
     address: options.Address = None,
     storage: options.Storage = None,
     register: options.Register = None,
+    **data_options: Any,
 ) -> None:
     """Search for the best model. Repeat the command to go on with it."""
-    _drive("search", _given(context))
+    _drive("search", _given(context.params))
 
 
 @app.command(epilog="Example: autoctr resume avazu --budget 70")
@@ -85,7 +63,7 @@ def resume(
     register: options.Register = None,
 ) -> None:
     """Go on with an interrupted search, or extend a finished one."""
-    _drive("resume", _given(context))
+    _drive("resume", _given(context.params))
 
 
 def _drive(function: str, arguments: dict[str, Any]) -> None:
@@ -98,47 +76,22 @@ def _drive(function: str, arguments: dict[str, Any]) -> None:
 
 
 @app.command(epilog="Example: autoctr inspect clicks.csv --label clicked -o schema.yaml")
+@options.with_data_flags
 def inspect(
-    context: typer.Context,
     data: options.Data,
     output: options.SchemaOutput = None,
     seed: options.Seed = 0,
-    label: options.Label = None,
-    task: options.Task = None,
-    positive: options.Positive = None,
-    user: options.User = None,
-    item: options.Item = None,
-    order: options.Order = None,
-    keep_seen: options.KeepSeen = False,
-    drop: options.Drop = None,
-    join: options.Join = None,
-    roles: options.Roles = None,
-    weight: options.Weight = None,
-    impressions: options.Impressions = None,
-    request: options.Request = None,
-    group: options.Group = None,
-    position: options.Position = None,
-    split_by: options.SplitBy = None,
-    split_at: options.SplitAt = None,
-    split_gap: options.SplitGap = None,
-    negative_rate: options.NegativeRate = None,
-    trust_rate: options.TrustRate = False,
-    feedback_delay: options.FeedbackDelay = None,
-    schema: options.Schema = None,
-    encoding: options.Encoding = None,
-    date_order: options.DateOrder = None,
-    decimal: options.Decimal = None,
+    **data_options: Any,
 ) -> None:
     """Show each column's role and why, and find leaks."""
-    given = {name: value for name, value in _given(context).items() if name not in ("data", "output", "seed")}
+    given = cast(DataOptions, _given(data_options))
     from autoctr.cli.display import displaying
     from autoctr.cli.inspection import print_inspection
 
     with displaying() as display:
         from autoctr.api.inspect import inspect_data
-        from autoctr.api.reading import DataOptions
 
-        inspection = inspect_data(data, DataOptions(**given), seed, output, display)
+        inspection = inspect_data(data, given, seed, output, display)
     print_inspection(inspection)
     if output:
         print(f"Wrote {output}. Edit it, and pass it to `search` with --schema.", file=sys.stderr)

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import autoctr
+from autoctr.api.data_options import DataOptions
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, read_data
+from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import prepare
 from autoctr.monitoring.drift import DriftWarning
 from autoctr.runtime.model import Model

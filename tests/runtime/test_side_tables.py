@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 import autoctr
+from autoctr.api.data_options import DataOptions
 from autoctr.api.load import with_newer_tables
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, read_data
+from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import prepare
 from autoctr.features.encoder import Encoder
 from autoctr.runtime.model import Model

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoctr
+from autoctr.api.data_options import DataOptions
 from autoctr.api.observer import Observer
-from autoctr.api.reading import DataOptions, read_data
+from autoctr.api.reading import read_data
 from autoctr.io.sources.side_tables import read_side_table
 from autoctr.schema import Join, Schema
 from autoctr.values.joins import joined
