@@ -18,8 +18,7 @@ if TYPE_CHECKING:
     from autoctr.api.show import list_searches, show
     from autoctr.api.summary import Summary
     from autoctr.errors import AutoCTRError, InputError
-    from autoctr.models.batch import Features, Shape
-    from autoctr.models.block import Block
+    from autoctr.models.block import Block, Features, Shape
     from autoctr.monitoring.drift import DriftWarning
     from autoctr.monitoring.staleness import StaleWarning
     from autoctr.runtime.model import Model

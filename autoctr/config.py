@@ -1,7 +1,11 @@
-"""Frozen, typed settings, and reading them from YAML with errors that name the fix."""
+"""Frozen, typed settings, and how they are read: from YAML, as durations, and as names of plug-ins."""
 
+import pkgutil
+import re
+import sys
 from collections.abc import Mapping
-from importlib import resources
+from datetime import timedelta
+from importlib import import_module, resources
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +15,17 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, mod
 from autoctr.errors import InputError, suggest
 
 Value = bool | int | float | str
+_UNITS = {
+    1: ("s", "sec", "secs", "second", "seconds"),
+    60: ("m", "min", "mins", "minute", "minutes"),
+    3600: ("h", "hr", "hrs", "hour", "hours", "hs"),
+    86_400: ("d", "day", "days", "ds"),
+    604_800: ("w", "week", "weeks"),
+}
+"""A stored search may hold `hs` or `ds`, since it keeps its split's gap as it was typed."""
+_SECONDS_BY_UNIT = {unit: seconds for seconds, units in _UNITS.items() for unit in units}
+_NUMBER = r"\d+(?:\.\d+)?"
+_PART = rf"({_NUMBER})([a-z]+)"
 
 
 class Config(BaseModel):
@@ -109,3 +124,61 @@ def find_yaml(name_or_path: str | Path, package: str, what: str) -> Path:
             + suggest(str(name_or_path), built_in)
         )
     return path
+
+
+def parse_duration(text: str | float | timedelta, what: str) -> float:
+    """The seconds in a duration. A bare number counts seconds, and `what` names the option in an error.
+
+    pandas' `Timedelta` would read `90` as nanoseconds and `5ms` as a duration that nobody means here.
+    """
+    compact = (
+        (f"{text.total_seconds():f}" if isinstance(text, timedelta) else str(text)).lower().replace(" ", "")
+    )
+    if re.fullmatch(_NUMBER, compact):
+        compact += "s"
+    parts = re.findall(_PART, compact)
+    if re.fullmatch(f"(?:{_PART})+", compact) and all(unit in _SECONDS_BY_UNIT for _, unit in parts):
+        seconds = sum(float(amount) * _SECONDS_BY_UNIT[unit] for amount, unit in parts)
+        if seconds > 0:
+            return seconds
+    raise InputError(f"{what} {text!r} is not a duration such as 90s, 45m, 1h30m or 2d")
+
+
+def describe_duration(seconds: float) -> str:
+    """The one spelling of a duration, in the largest unit that gives a whole number."""
+    unit = max((unit for unit in _UNITS if seconds % unit == 0), default=1)
+    return f"{seconds / unit:f}".rstrip("0").rstrip(".") + _UNITS[unit][0]
+
+
+def describe_age(seconds: float) -> str:
+    """A rough duration, such as `8 days`, in the largest unit that it holds twice."""
+    units = {"days": 86_400, "hours": 3600, "minutes": 60}
+    name, unit = next(((name, unit) for name, unit in units.items() if seconds >= 2 * unit), ("seconds", 1))
+    return f"{seconds / unit:,.0f} {name}"
+
+
+def as_clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(max(0, seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def import_modules_of(package: str) -> None:
+    """Classes register themselves when they are defined, so one more needs only a file of its own."""
+    for module in pkgutil.iter_modules(import_module(package).__path__):
+        import_module(f"{package}.{module.name}")
+
+
+def import_plugin(module: str) -> None:
+    """Import a user's blocks or features, looking in the working directory too, as `python -m` would."""
+    working_directory = str(Path.cwd())
+    sys.path.append(working_directory)
+    try:
+        import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"cannot import the plug-in {module!r} ({error}); install it, or put its folder in PYTHONPATH"
+        ) from None
+    finally:
+        # The last such entry is ours; an earlier one is the caller's.
+        del sys.path[max(place for place, entry in enumerate(sys.path) if entry == working_directory)]

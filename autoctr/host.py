@@ -1,8 +1,10 @@
-"""Leaves the calling process as it was. Ray, MLflow and training itself all change process-wide state."""
+"""Process-wide state. Ray, MLflow and training all change it, and a caller's process is left as it was."""
 
+import ctypes
 import faulthandler
 import logging
 import os
+import platform
 import random
 import signal
 import sys
@@ -14,6 +16,10 @@ from functools import partial
 from types import FrameType
 
 _STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_MAX_KEPT_BYTES = 256 << 20
+_MAX_KEPT_BLOCK = 32 << 20
 
 
 class _SavedState:
@@ -42,7 +48,11 @@ class _SavedState:
 
 
 _saved = _SavedState()
+
+
 _environment_lock = threading.Lock()
+
+
 _held_variables: dict[str, dict[object, str | None]] = {}
 """For each variable that `environment` has set: its first value, and then that of each open block."""
 
@@ -177,3 +187,27 @@ def _restore_signals(before: "dict[signal.Signals, signal._HANDLER]") -> None:
         for number, handler in before.items():
             if handler is not None and signal.getsignal(number) != handler:
                 signal.signal(number, handler)
+
+
+@contextmanager
+def torch_threads(n_threads: int) -> Iterator[None]:
+    """Limit the threads that training and scoring use, for the length of the block."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(n_threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning freed memory, whose page faults take a sixth of a small network's step.
+
+    It cannot be undone, so it is only for autoctr's own processes: the command and Ray's workers.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, _MAX_KEPT_BYTES)
+        libc.mallopt(_M_MMAP_THRESHOLD, _MAX_KEPT_BLOCK)

@@ -17,8 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from autoctr.config import Config, read_yaml
-from autoctr.durations import describe_duration, parse_duration
+from autoctr.config import Config, describe_duration, parse_duration, read_yaml
 from autoctr.errors import InputError, suggest
 from autoctr.rows import MAX_LIST_LENGTH
 from autoctr.tasks.amount import Amount

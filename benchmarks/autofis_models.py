@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-from autoctr.models.feed import Feed, score
-from autoctr.models.network import Network
+from autoctr.models.batch import Feed
+from autoctr.models.network import Network, score
 from autoctr.models.spec import NetworkSpec
 from autoctr.rows import FieldTuple
 from autoctr.training.loop import Training

@@ -15,11 +15,10 @@ import torch.distributed as dist
 
 from autoctr.cluster.servers import servers_of
 from autoctr.cluster.session import ray_session
-from autoctr.models.architecture import towers_of
+from autoctr.host import keep_freed_memory
 from autoctr.models.batch import Batch
-from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.models.spec import FieldSize, NetworkSpec, towers_of
 from autoctr.rows import Dataset
-from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.loop import Training
 from autoctr.training.objective import LabelObjective
 from autoctr.training.recipe import Recipe, Runtime

@@ -17,12 +17,12 @@ import pandas as pd
 
 import autoctr
 from autoctr.api.predict import predict_file
+from autoctr.host import torch_threads
 from autoctr.io.sources.generators import news_log
 from autoctr.rows import Rows
 from autoctr.schema import ParseOptions
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import final_scores
-from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 from autoctr.values.keys import cross_keys
 from benchmarks.cache import OUT, measured, print_table

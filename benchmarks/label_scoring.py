@@ -6,10 +6,10 @@ import pandas as pd
 
 from autoctr.config import Value
 from autoctr.dataset.prepared import Prepared
+from autoctr.host import torch_threads
 from autoctr.rows import sample_of
 from autoctr.runtime.model import Model, Part
 from autoctr.training.run import RunOptions
-from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.space.space import Space

@@ -17,7 +17,7 @@ from autoctr.api.data_options import DataOptions
 from autoctr.api.observer import Observer
 from autoctr.api.reading import Reading, read_data
 from autoctr.rows import Rows
-from autoctr.tasks.ranking import auc
+from autoctr.tasks.ranking_metrics import auc
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.tuning.trials.footprints import milliseconds

@@ -20,7 +20,7 @@ from autoctr.io.sources.source import Source
 from autoctr.rows import Ragged
 from autoctr.schema import Schema
 from autoctr.tasks.binary import BINARY
-from autoctr.tasks.ranking import auc
+from autoctr.tasks.ranking_metrics import auc
 from autoctr.tasks.task import Array
 from autoctr.values.parsing import Values, parse_table
 from benchmarks.cache import ROOT

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from autoctr.config import Value
+from autoctr.host import keep_freed_memory
 from autoctr.rows import Dataset, sample_of
-from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.metrics import loss
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.ensemble import ensemble_weights

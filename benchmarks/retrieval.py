@@ -21,10 +21,10 @@ from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.config import Value
 from autoctr.dataset.preparing import prepare
-from autoctr.models.feed import Feed
+from autoctr.host import keep_freed_memory
+from autoctr.models.batch import Feed
 from autoctr.reporting.tables import family_table, shipped_table
 from autoctr.rows import Dataset, sample_of
-from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings

@@ -6,7 +6,8 @@ import statistics
 import numpy as np
 import torch
 
-from autoctr.models.feed import Feed, score
+from autoctr.models.batch import Feed
+from autoctr.models.network import score
 from autoctr.training.metrics import loss
 from autoctr.training.recipe import Runtime
 from benchmarks.cache import print_table

@@ -9,15 +9,14 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from autoctr.models.architecture import towers_of
-from autoctr.models.feed import CPU
+from autoctr.host import keep_freed_memory
+from autoctr.models.batch import CPU
 from autoctr.models.layers import LayerSettings
 from autoctr.models.network import Network
-from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.models.spec import FieldSize, NetworkSpec, towers_of
 from autoctr.rows import SIGNALS, FieldRows, Rows
-from autoctr.training.allocator import keep_freed_memory
 from autoctr.training.batches import ShuffledRows
-from autoctr.training.modes.choosing import stepper_for
+from autoctr.training.loop import stepper_for
 from autoctr.training.objective import LabelObjective
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.run import RunOptions

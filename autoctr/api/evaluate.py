@@ -20,7 +20,7 @@ from autoctr.dataset.split.clock import describe_time
 from autoctr.errors import InputError
 from autoctr.monitoring.drift import DriftWarning
 from autoctr.monitoring.staleness import StaleWarning
-from autoctr.reporting.frames import drift_frame
+from autoctr.reporting.notebook import drift_frame
 from autoctr.reporting.tables import METRICS
 from autoctr.rows import Rows
 from autoctr.runtime.model import Model, RawRows

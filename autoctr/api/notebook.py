@@ -9,10 +9,10 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from autoctr.api.observer import Observer
-from autoctr.durations import as_clock
+from autoctr.config import as_clock
 from autoctr.host import logging_level
 from autoctr.reporting.notebook import as_text
-from autoctr.reporting.outcomes import n_ended
+from autoctr.reporting.tables import n_ended
 from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
 
 if TYPE_CHECKING:

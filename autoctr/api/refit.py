@@ -27,10 +27,10 @@ from autoctr.api.observer import Observer
 from autoctr.api.reading import parse_options_of, source_of
 from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
 from autoctr.api.show import show
+from autoctr.config import parse_duration
 from autoctr.dataset.fitting import Predecessor
 from autoctr.dataset.prepared import Prepared, can_extend, is_intact
 from autoctr.dataset.preparing import labelled_tables, prepare
-from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.io.sources.side_tables import Joins, named_tables, with_sides

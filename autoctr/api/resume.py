@@ -11,8 +11,7 @@ from autoctr.api.home import existing_search_folder, explaining_full_disk, refit
 from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
 from autoctr.api.summary import Summary
-from autoctr.config import Config
-from autoctr.durations import parse_duration
+from autoctr.config import Config, parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.tracking.registry import checked_registry_name

@@ -16,10 +16,9 @@ from autoctr.api.notebook import observing
 from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.api.summary import Summary
-from autoctr.config import Config
+from autoctr.config import Config, parse_duration
 from autoctr.dataset.preparing import data_key, input_digests
 from autoctr.dataset.roles.options import BY_REQUEST
-from autoctr.durations import parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.io.sources.side_tables import Joins

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from autoctr.errors import InputError, suggest
-from autoctr.reporting import frames, notebook
+from autoctr.reporting import notebook
 from autoctr.tuning.record import summary as stored
 
 if TYPE_CHECKING:
@@ -26,9 +26,9 @@ class Summary(stored.Summary):
 
     def frame(self, table: str = "leaderboard") -> "pd.DataFrame":
         """The `leaderboard`, `importances`, `interactions`, `calibration` or `drift`, as a pandas frame."""
-        if table not in frames.TABLES:
-            raise InputError(f"unknown table {table!r}; {suggest(table, frames.TABLES)}")
-        return frames.TABLES[table](self)
+        if table not in notebook.TABLES:
+            raise InputError(f"unknown table {table!r}; {suggest(table, notebook.TABLES)}")
+        return notebook.TABLES[table](self)
 
     def __repr__(self) -> str:
         return notebook.as_text(self)

@@ -27,7 +27,7 @@ from autoctr.cli.tables import (
     printable,
     table,
 )
-from autoctr.durations import as_clock
+from autoctr.config import as_clock
 from autoctr.errors import StorageError, WorkerError
 
 if TYPE_CHECKING:

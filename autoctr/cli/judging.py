@@ -8,8 +8,8 @@ from rich.console import Console
 
 from autoctr.cli.results import print_scores
 from autoctr.cli.tables import console_on, print_line, print_section, table
+from autoctr.config import describe_age
 from autoctr.dataset.facts import ColumnDrift
-from autoctr.durations import describe_age
 from autoctr.reporting import tables
 from autoctr.training.metrics import METRIC_TITLES
 from autoctr.tuning.record.comparison import HeadToHead

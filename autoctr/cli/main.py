@@ -12,7 +12,7 @@ import autoctr
 from autoctr.cli import commands, searching
 from autoctr.cli.interrupts import interrupts
 from autoctr.errors import AutoCTRError, InputError
-from autoctr.training.allocator import keep_freed_memory
+from autoctr.host import keep_freed_memory
 
 app = typer.Typer(
     help="AutoML search for click-through-rate models.",

@@ -15,7 +15,7 @@ from autoctr.cluster.deaths import workers_keep_dying
 from autoctr.cluster.nodes import live_nodes, may_grow
 from autoctr.cluster.resources import describe_shortage, fit_trainer, n_slots, worker_resources
 from autoctr.cluster.session import is_embedded
-from autoctr.durations import parse_duration
+from autoctr.config import parse_duration
 from autoctr.errors import InputError
 from autoctr.storage import Store
 from autoctr.tuning.record.manifest import Trainer

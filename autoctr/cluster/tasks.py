@@ -17,8 +17,7 @@ from autoctr.cluster.rows import shared_rows
 from autoctr.cluster.session import is_embedded
 from autoctr.dataset.prepared import Prepared
 from autoctr.errors import AutoCTRError
-from autoctr.host import surfacing_stop_signals
-from autoctr.training.allocator import keep_freed_memory
+from autoctr.host import keep_freed_memory, surfacing_stop_signals
 from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.record import DATA, Record
 from autoctr.tuning.workers import Item, Result, Workers

@@ -22,7 +22,7 @@ from autoctr.cluster.resources import worker_resources
 from autoctr.cluster.servers import servers_of
 from autoctr.cluster.session import EMBEDDED_MARK, is_embedded
 from autoctr.errors import WorkerError
-from autoctr.training.allocator import keep_freed_memory
+from autoctr.host import keep_freed_memory
 from autoctr.training.team import DistributedTeam
 from autoctr.tuning.trials.trial import Events, Failed, TrialPlan, run_trial
 

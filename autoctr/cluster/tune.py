@@ -20,8 +20,7 @@ from autoctr.cluster.preflight import NodeWatch
 from autoctr.cluster.resources import fair_concurrency, worker_resources
 from autoctr.cluster.train import run_distributed_trial
 from autoctr.errors import AutoCTRError, WorkerError
-from autoctr.host import surfacing_stop_signals
-from autoctr.training.allocator import keep_freed_memory
+from autoctr.host import keep_freed_memory, surfacing_stop_signals
 from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Events, Failed, run_trial

@@ -1,18 +1,42 @@
-"""The contract of a block, and a block as data."""
+"""The contract of a block, and what it is given."""
 
-import sys
-from importlib import import_module
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from pydantic import model_validator
 from torch import Tensor, nn
 
-from autoctr.config import Config, Value
+from autoctr.config import Config
 from autoctr.errors import InputError, suggest
-from autoctr.models.batch import Features, Shape
 
 BLOCKS: dict[str, type["Block"]] = {}
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a block may read from a batch: `vectors`, `flat`, `linear`, `products` and `own`."""
+
+    vectors: Tensor
+    """[rows, fields, embedding size]"""
+    flat: Tensor
+    """[rows, width]: the vectors end to end, then the signals. In a stack, what the stage below gives."""
+    linear: Tensor
+    """[rows]: the sum of one weight for each value and signal."""
+    products: Tensor
+    """[rows, tuples]: the normalised products of the chosen pairs and triples."""
+    own: Tensor
+    """[rows, fields, the block's `table_width`]"""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes of `Features`, from which a block sizes its weights."""
+
+    n_fields: int
+    embedding_size: int
+    width: int
+    n_products: int
+    n_outputs: int = 1
+    """With several outputs, the sum of a block's terms is shared among them, each at a scale of its own."""
 
 
 class Block(nn.Module):
@@ -54,46 +78,3 @@ def block_class(kind: str) -> type[Block]:
     if kind not in BLOCKS:
         raise InputError(f"unknown block {kind!r}; {suggest(kind, BLOCKS)}")
     return BLOCKS[kind]
-
-
-def import_plugin(module: str) -> None:
-    """Import a module that defines blocks, looking in the working directory too, as `python -m` would."""
-    working_directory = str(Path.cwd())
-    sys.path.append(working_directory)
-    try:
-        import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"cannot import the plug-in {module!r} ({error}); install it, or put its folder in PYTHONPATH"
-        ) from None
-    finally:
-        # The last such entry is ours; an earlier one is the caller's.
-        del sys.path[max(place for place, entry in enumerate(sys.path) if entry == working_directory)]
-
-
-class BlockSpec(Config):
-    kind: str
-    settings: dict[str, Value] = {}  # noqa: RUF012
-    plugin: str | None = None
-    """The module that defines it, if that is not autoctr's."""
-
-    @classmethod
-    def of(cls, kind: str, **settings: Value) -> Self:
-        """Make a spec with every setting written out, so that a stored network depends on no default."""
-        block = block_class(kind)
-        plugin = None if block.__module__.startswith("autoctr.") else block.__module__
-        return cls(kind=kind, settings=block.Settings.model_validate(settings).model_dump(), plugin=plugin)
-
-    @model_validator(mode="after")
-    def _settings_are_the_blocks(self) -> Self:
-        self.block.Settings.model_validate(self.settings)
-        return self
-
-    @property
-    def block(self) -> type[Block]:
-        if self.plugin and self.kind not in BLOCKS:
-            import_plugin(self.plugin)
-        return block_class(self.kind)
-
-    def build(self, shape: Shape) -> Block:
-        return self.block(self.block.Settings.model_validate(self.settings), shape)

@@ -1,22 +1,75 @@
-"""Builds the network that a spec describes."""
+"""The network that a spec describes: a table, towers of blocks, and experts for several labels."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.models.architecture import Tower
-from autoctr.models.batch import Batch, Features, Shape
-from autoctr.models.block import Block
-from autoctr.models.cooccurrence import Cooccurrence
-from autoctr.models.embedding import Embedding
-from autoctr.models.heads import logits_and_shapes, shared_tower
-from autoctr.models.inputs import FromPast, Items, Pieces
-from autoctr.models.layers import Dropout
+from autoctr.models.batch import Batch, Feed, lists_read
+from autoctr.models.block import Block, Features, Shape
+from autoctr.models.blocks import Gates
+from autoctr.models.embedding import Embedding, FromPast, Pieces
+from autoctr.models.layers import BatchNorm, Dropout
+from autoctr.models.predictor import Predictor
 from autoctr.models.products import Products
-from autoctr.models.spec import NetworkSpec
-from autoctr.models.table_network import TableNetwork
+from autoctr.models.spec import HeadsSpec, NetworkSpec, PastSpec, TowerSpec
+from autoctr.rows import Rows
+from autoctr.tasks.task import Array
+
+if TYPE_CHECKING:
+    from autoctr.models.cooccurrence import Cooccurrence
 
 _INITIAL_EXTRA_SPREAD = 0.05
+_HEAD_WIDTH = 16
+
+
+class TableNetwork(nn.Module):
+    """One table, whose gradient is sparse, and dense weights."""
+
+    embedding: Embedding
+
+    def __init__(self, spec: NetworkSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    @property
+    def gates(self) -> nn.Parameter | None:
+        return next((block.gates for block in self.modules() if isinstance(block, Gates)), None)
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.state_dict().values())
+
+    @property
+    def norms(self) -> list[BatchNorm]:
+        return [module for module in self.modules() if isinstance(module, BatchNorm) and len(module.mean)]
+
+    @torch.no_grad()
+    def calibrate(self, batch: Batch) -> None:
+        """Switch to scoring, with the normalisation statistics of these training rows."""
+        self.eval()
+        if norms := self.norms:
+            for norm in norms:
+                norm.is_calibrating = True
+            self(batch)
+            for norm in norms:
+                norm.is_calibrating = False
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        """Return the weights, and the spec as the bytes of its JSON."""
+        weights = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
+        weights["spec"] = torch.tensor(list(self.spec.model_dump_json().encode()), dtype=torch.uint8)
+        return weights
+
+    @classmethod
+    def from_tensors(cls, weights: dict[str, Tensor]) -> Self:
+        with torch.random.fork_rng(devices=[]):
+            network = cls(NetworkSpec.model_validate_json(weights.pop("spec").numpy().tobytes()))
+        network.load_state_dict(weights)
+        return network.eval()
 
 
 class Network(TableNetwork):
@@ -44,7 +97,7 @@ class Network(TableNetwork):
         self.embedding = Embedding(spec.fields, size, sum(self._extra_widths) + self._n_more_linear)
         self.embedding.spread_out(slice(size, -1 - self._n_more_linear), _INITIAL_EXTRA_SPREAD)
         self.pieces = Pieces(spec) if spec.numbers == "piecewise" else None
-        self.items = Items(spec) if spec.histories or spec.with_vectors else None
+        self.items = _item_embeddings(spec) if spec.histories or spec.with_vectors else None
         self.cooccurrence: Cooccurrence | None = None
         """Set only while the network trains."""
         self.from_past = FromPast(spec, spec.past) if spec.past else None
@@ -115,3 +168,190 @@ class Network(TableNetwork):
         joined = torch.cat([vectors.flatten(1), *flat], dim=1) if flat else vectors.flatten(1)
         features = Features(vectors, self.input_dropout(joined), linear, products, extras)
         return features, loss
+
+
+def _item_embeddings(spec: NetworkSpec) -> nn.Module:
+    from autoctr.models.sequences import ItemEmbeddings  # Most models are loaded without it.
+
+    return ItemEmbeddings(spec)
+
+
+class Tower(nn.Module):
+    def __init__(self, spec: TowerSpec, shape: Shape) -> None:
+        super().__init__()
+        self._stages: list[list[Block]] = []
+        for stage in spec.stages:
+            self._stages.append([block.build(shape) for block in stage])
+            shape = replace(shape, width=sum(block.width for block in self._stages[-1]))
+        self.blocks = nn.ModuleList(block for stage in self._stages for block in stage)
+        self.width = shape.width
+        self.adds_up = all(block.adds_up for block in self._stages[-1])
+        has_head = not self.adds_up and shape.n_outputs == 1
+        self.head = nn.Linear(shape.width, 1, bias=False) if has_head else None
+
+    def forward(self, features: Features, own: Mapping[Block, Tensor]) -> Tensor:
+        """Return the logit's term as [rows, 1] or, for several outputs, the numbers that their heads read.
+
+        `own` has the table columns of the blocks that keep any.
+        """
+        outputs = features.flat
+        for stage in self._stages:
+            parts = [
+                block(replace(features, flat=outputs, own=own.get(block, features.own))) for block in stage
+            ]
+            outputs = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+        if self.head is not None:
+            return self.head(outputs)
+        is_one_term = len(stage) == 1 and stage[0].width == 1
+        return outputs if is_one_term or not self.adds_up else outputs.sum(dim=1, keepdim=True)
+
+
+def shared_tower(spec: TowerSpec, shape: Shape, heads: HeadsSpec) -> nn.Module:
+    """A tower that gives [rows, outputs]: each label's logits, and then its shapes."""
+    tower = Tower(spec, shape)
+    return _SharedTerm(tower, heads) if tower.adds_up else Experts(tower, spec, shape, heads)
+
+
+class _SharedTerm(nn.Module):
+    def __init__(self, tower: Tower, heads: HeadsSpec) -> None:
+        super().__init__()
+        self.tower = tower
+        self.scales = nn.Parameter(torch.eye(1, heads.n_outputs))
+
+    def forward(self, features: Features, own: Mapping[Block, Tensor]) -> Tensor:
+        return self.tower(features, own) * self.scales
+
+
+class Experts(nn.Module):
+    """Each label's gate mixes the shared experts and its own, for its head to read.
+
+    An expert is a small layer on top of the one tower (Zhao et al., 2019), or else a copy of the tower.
+    """
+
+    def __init__(self, first: Tower, spec: TowerSpec, shape: Shape, heads: HeadsSpec) -> None:
+        super().__init__()
+        n_labels = len(heads.widths)
+        self._n_shared = 1 if heads.sharing == "bottom" else heads.experts
+        self._has_private = heads.sharing == "ple"
+        n_experts = self._n_shared + self._has_private * n_labels
+        width = heads.expert_width or first.width
+        self.bottom = first if heads.expert_width else None
+        self.experts = nn.ModuleList(
+            [nn.Linear(first.width, width) for _ in range(n_experts)]
+            if heads.expert_width
+            else [first, *(Tower(spec, shape) for _ in range(n_experts - 1))]
+        )
+        self._n_mixed = self._n_shared + self._has_private
+        self.gates = nn.Linear(shape.width, n_labels * self._n_mixed) if self._n_mixed > 1 else None
+        sizes = map(sum, zip(heads.widths, heads.shapes, strict=True))
+        self.heads = nn.ModuleList(_Head(width, size) for size in sizes)
+
+    def forward(self, features: Features, own: Mapping[Block, Tensor]) -> Tensor:
+        found = self._experts_outputs(features, own)
+        if self.gates is None:
+            return torch.cat([head(found[0]) for head in self.heads], dim=1)
+        # Gates are few. With the rows last, their product and softmax are vectorised over the rows instead.
+        logits = torch.addmm(self.gates.bias[:, None], self.gates.weight, features.flat.T)
+        all_gates = logits.reshape(len(self.heads), self._n_mixed, -1, 1).softmax(dim=1)
+        outputs = []
+        for label, (head, gates) in enumerate(zip(self.heads, all_gates, strict=True)):
+            mixed = found[: self._n_shared] + ([found[self._n_shared + label]] if self._has_private else [])
+            outputs.append(head(sum(share * part for share, part in zip(gates, mixed, strict=True))))
+        return torch.cat(outputs, dim=1)
+
+    def _experts_outputs(self, features: Features, own: Mapping[Block, Tensor]) -> list[Tensor]:
+        if self.bottom is None:
+            return [expert(features, own) for expert in self.experts]
+        # One product for all experts reads the tower's output once.
+        weights, biases = map(torch.cat, zip(*(expert.parameters() for expert in self.experts), strict=True))
+        outputs = functional.linear(self.bottom(features, own), weights, biases).relu_()
+        return list(outputs.split(len(biases) // len(self.experts), dim=1))
+
+
+class _Head(nn.Module):
+    """A linear layer, beside a small hidden one."""
+
+    def __init__(self, width: int, n_outputs: int) -> None:
+        super().__init__()
+        self._sizes = [n_outputs, _HEAD_WIDTH]
+        self.first = nn.Linear(width, n_outputs + _HEAD_WIDTH)
+        self.last = nn.Linear(_HEAD_WIDTH, n_outputs, bias=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        direct, hidden = self.first(inputs).split(self._sizes, dim=1)
+        return direct + self.last(hidden.relu())
+
+
+def logits_and_shapes(outputs: Tensor, heads: HeadsSpec) -> Tensor:
+    """Put all logits first, with each step of a funnel as the product of its own chance and those before."""
+    if not any(heads.shapes) and all(before is None for before in heads.steps_before):
+        return outputs
+    parts = outputs.split(
+        [size for pair in zip(heads.widths, heads.shapes, strict=True) for size in pair if size], 1
+    )
+    remaining = iter(parts)
+    own: list[Tensor] = []
+    shapes = []
+    for n_shapes in heads.shapes:
+        own.append(next(remaining))
+        shapes += [next(remaining)] if n_shapes else []
+
+    def logits(label: int) -> Tensor:
+        before = heads.steps_before[label] if heads.steps_before else None
+        return own[label] if before is None else product_logit(logits(before), own[label])
+
+    return torch.cat([*map(logits, range(len(own))), *shapes], dim=1)
+
+
+def product_logit(first: Tensor, second: Tensor) -> Tensor:
+    """The logit of the product of two probabilities, without leaving logs."""
+    return first - functional.softplus(functional.softplus(first) - second)
+
+
+@torch.no_grad()
+def score(network: TableNetwork, feed: Feed) -> Tensor:
+    """The logit of each row."""
+    return torch.cat(list(map(network, feed.in_order())) or [torch.zeros(0, device=feed.device)])
+
+
+def logits_of(network: TableNetwork, rows: Rows) -> Array:
+    return score(network, Feed(rows, network.spec)).double().numpy()
+
+
+class NetworkPredictor(Predictor, kind="network"):
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    @property
+    def n_fields(self) -> int:
+        return len(self.network.spec.fields)
+
+    @property
+    def lists(self) -> dict[int, int | None]:
+        return lists_read(self.network.spec)
+
+    @property
+    def past(self) -> PastSpec | None:
+        return self.network.spec.past
+
+    @property
+    def plugins(self) -> set[str]:
+        return {block.plugin for block in self.network.spec.blocks if block.plugin}
+
+    def logits(self, rows: Rows) -> Array:
+        return logits_of(self.network, rows)
+
+    @property
+    def module(self) -> nn.Module:
+        return self.network
+
+    def traced_logits(self, batch: Batch) -> Tensor:
+        used = batch.signals.index_select(2, torch.tensor(self.network.spec.signals, dtype=torch.long))
+        return self.network(replace(batch, signals=used))
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        return self.network.to_tensors()
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
+        return cls(Network.from_tensors(tensors))

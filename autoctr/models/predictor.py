@@ -1,22 +1,21 @@
 """What an ensemble holds: a trained model that can score rows, be saved and join an exported graph."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from importlib import import_module
 from typing import ClassVar, Self
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from autoctr.discovery import import_modules_of
 from autoctr.models.batch import Batch
-from autoctr.models.feed import lists_read, logits_of
-from autoctr.models.network import Network
 from autoctr.models.spec import PastSpec
 from autoctr.rows import Rows
 from autoctr.tasks.task import Array
 
 _KINDS: dict[str, type["Predictor"]] = {}
+_MODULES = ("autoctr.models.network", "autoctr.models.trees", "autoctr.models.retrieval.finders")
+"""Where kinds are defined. Loading imports these in turn, until it knows the kind that it needs."""
 
 
 class Predictor(ABC):
@@ -82,46 +81,7 @@ class Predictor(ABC):
         tensors = safetensors.torch.load(content)
         # The files of format 1 name no kind.
         kind = tensors.pop("kind").numpy().tobytes().decode() if "kind" in tensors else "network"
-        if kind not in _KINDS:
-            import_modules_of("autoctr.models")
-            import_modules_of("autoctr.models.retrieval")
+        for module in _MODULES:
+            if kind not in _KINDS:
+                import_module(module)
         return _KINDS[kind].from_tensors(tensors)
-
-
-class NetworkPredictor(Predictor, kind="network"):
-    def __init__(self, network: Network) -> None:
-        self.network = network
-
-    @property
-    def n_fields(self) -> int:
-        return len(self.network.spec.fields)
-
-    @property
-    def lists(self) -> dict[int, int | None]:
-        return lists_read(self.network.spec)
-
-    @property
-    def past(self) -> PastSpec | None:
-        return self.network.spec.past
-
-    @property
-    def plugins(self) -> set[str]:
-        return {block.plugin for block in self.network.spec.blocks if block.plugin}
-
-    def logits(self, rows: Rows) -> Array:
-        return logits_of(self.network, rows)
-
-    @property
-    def module(self) -> nn.Module:
-        return self.network
-
-    def traced_logits(self, batch: Batch) -> Tensor:
-        used = batch.signals.index_select(2, torch.tensor(self.network.spec.signals, dtype=torch.long))
-        return self.network(replace(batch, signals=used))
-
-    def to_tensors(self) -> dict[str, Tensor]:
-        return self.network.to_tensors()
-
-    @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
-        return cls(Network.from_tensors(tensors))

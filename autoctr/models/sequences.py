@@ -1,4 +1,4 @@
-"""Encoders that turn a history's events and a candidate into one vector of interest."""
+"""Histories and side vectors. An encoder turns a history's events and a candidate into one vector."""
 
 import math
 
@@ -6,13 +6,90 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.models.embedding import Places
-from autoctr.models.normalisation import BatchNorm
-from autoctr.models.spec import HistorySpec
-from autoctr.models.transformer import MASKED, TransformerXl
+from autoctr.models.batch import HIDDEN, Batch
+from autoctr.models.embedding import Embedding, Places, add_to_fields
+from autoctr.models.layers import BatchNorm, Dropout
+from autoctr.models.spec import HistorySpec, NetworkSpec
 
+MASKED = -1e4
+_BRANCH_GAIN = 0.1
+"""The branches work on normalised numbers, which are far larger than embeddings."""
 Encoded = tuple[Tensor, Tensor | float]
 """An encoder returns the interest, [rows, size], and an auxiliary loss. An empty history gives zeros."""
+_TOWER_WIDTH = 64
+_CONTRAST_ROWS = 1024
+
+
+class TransformerXl(nn.Module):
+    """Attention looks only backwards, so the padding at the end of a history needs no mask."""
+
+    def __init__(
+        self,
+        size: int,
+        n_heads: int,
+        depth: int,
+        segment: int,
+        memory: int,
+        gain: float = _BRANCH_GAIN,
+        dropout: float = 0,
+    ) -> None:
+        super().__init__()
+        self._segment = segment
+        self._memory = memory
+        self.layers = nn.ModuleList(_Layer(size, n_heads, gain, dropout) for _ in range(depth))
+
+    def forward(self, events: Tensor) -> Tensor:
+        """Map events, as [rows, places, size] with the oldest first, to states of the same shape."""
+        for layer in self.layers:
+            outputs = []
+            for start in range(0, events.shape[1], self._segment):
+                memory = events[:, max(0, start - self._memory) : start].detach()
+                outputs.append(layer(events[:, start : start + self._segment], memory))
+            events = torch.cat(outputs, dim=1)
+        return events
+
+
+class _Layer(nn.Module):
+    def __init__(self, size: int, n_heads: int, gain: float, dropout: float) -> None:
+        super().__init__()
+        self._gain = gain
+        self.dropout = Dropout(dropout)
+        self._heads = (n_heads, size // n_heads)
+        self.norm_before = nn.LayerNorm(size, eps=1e-2)
+        self.norm_between = nn.LayerNorm(size, eps=1e-2)
+        self.queries = nn.Linear(size, size, bias=False)
+        self.keys = nn.Linear(size, size, bias=False)
+        self.values = nn.Linear(size, size, bias=False)
+        self.distances = nn.Linear(size, size, bias=False)
+        self.output = nn.Linear(size, size, bias=False)
+        self.content_bias = nn.Parameter(torch.zeros(self._heads))
+        self.distance_bias = nn.Parameter(torch.zeros(self._heads))
+        self.feed_forward = nn.Sequential(nn.Linear(size, size), nn.ReLU(), nn.Linear(size, size, bias=False))
+
+    def forward(self, segment: Tensor, memory: Tensor) -> Tensor:
+        n_past = int(memory.shape[1])
+        n_new = int(segment.shape[1])
+        context = self.norm_before(torch.cat([memory, segment], dim=1))
+        queries = self._by_head(self.queries(context[:, n_past:]))
+        keys = self._by_head(self.keys(context))
+        values = self._by_head(self.values(context))
+        places = torch.arange(n_past + n_new, device=segment.device)
+        distances = places[n_past:, None] - places
+        codes = self._by_head(self.distances(_sinusoids(distances, self.distances.in_features)))
+        scores = torch.einsum("rihd,rjhd->rhij", queries + self.content_bias, keys)
+        scores = scores + torch.einsum("rihd,ijhd->rhij", queries + self.distance_bias, codes)
+        attention = (scores / self._heads[1] ** 0.5).masked_fill(distances < 0, MASKED).softmax(dim=3)
+        attended = torch.einsum("rhij,rjhd->rihd", attention, values).flatten(2)
+        segment = segment + self._gain * self.dropout(self.output(attended))
+        return segment + self._gain * self.dropout(self.feed_forward(self.norm_between(segment)))
+
+    def _by_head(self, vectors: Tensor) -> Tensor:
+        return vectors.reshape(-1, int(vectors.shape[1]), *self._heads)
+
+
+def _sinusoids(distances: Tensor, size: int) -> Tensor:
+    angles = distances.unsqueeze(2) / 10_000 ** (torch.arange(0, size, 2, device=distances.device) / size)
+    return torch.cat([angles.sin(), angles.cos()], dim=2)[:, :, :size]
 
 
 class Pooling(nn.Module):
@@ -151,3 +228,81 @@ ENCODERS = {
     "dien": Dien,
     "transformer": Transformer,
 }
+
+
+class SideTower(nn.Module):
+    """DICM: maps a frozen vector to an embedding, once for each distinct id."""
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        last = nn.Linear(_TOWER_WIDTH, size, bias=False)
+        nn.init.normal_(last.weight, std=0.01)
+        self.layers = nn.Sequential(nn.Linear(width, _TOWER_WIDTH), nn.PReLU(), last)
+
+    def forward(self, ids: Tensor, store: Tensor) -> Tensor:
+        distinct, places = torch.unique(ids.long() % HIDDEN, return_inverse=True)
+        vectors = store.index_select(0, distinct.to(store.device)).to(ids.device)
+        return self.layers(vectors).index_select(0, places)
+
+
+class ItemEmbeddings(nn.Module):
+    """Embeds the fields that have side vectors or histories. A history shares its field's embeddings."""
+
+    fields: Tensor
+
+    def __init__(self, spec: NetworkSpec) -> None:
+        super().__init__()
+        size = spec.embedding_size
+        self._size = size
+        self._contrast = spec.history.contrast if spec.history else 0
+        self._histories = spec.histories
+        self.towers = nn.ModuleDict(
+            {str(n): SideTower(spec.fields[n].vector_width, size) for n in spec.with_vectors}
+        )
+        self.encoders = nn.ModuleDict(
+            {
+                str(n): ENCODERS[spec.history.encoder](spec.history, size)
+                for n in self._histories
+                if spec.history
+            }
+        )
+        self._owners = sorted({*self._histories.values(), *spec.with_vectors})
+        self.register_buffer("fields", torch.tensor([*spec.with_vectors, *self._histories]), persistent=False)
+
+    def forward(
+        self, vectors: Tensor, batch: Batch, embedding: Embedding
+    ) -> tuple[Tensor, list[Tensor], Tensor]:
+        """Return the new vectors, each history's product with its candidate, and the auxiliary loss."""
+        additions = {}
+        matches = []
+        loss = vectors.new_zeros(())
+        for owner in self._owners:
+            places = {n: Places.of(batch.tokens[n]) for n, of in self._histories.items() if of == owner}
+            ids = [batch.ids[:, owner], *(where.packed(batch.tokens[n]) for n, where in places.items())]
+            found = [
+                vectors[:, owner],
+                *(embedding.rows(events, owner)[:, : self._size] for events in ids[1:]),
+            ]
+            if str(owner) in self.towers:
+                side = self.towers[str(owner)](torch.cat(ids), batch.side_vectors[owner])
+                parts = side.split([part.shape[0] for part in ids])
+                additions[owner] = parts[0]
+                found = [own + part for own, part in zip(found, parts, strict=True)]
+            for (field, where), events in zip(places.items(), found[1:], strict=True):
+                additions[field], own_loss = self.encoders[str(field)](events, where, found[0])
+                matches.append(additions[field] * found[0])
+                loss = loss + own_loss
+                if self.training and self._contrast:
+                    loss = loss + self._contrast * _contrast_loss(additions[field], found[0], batch.labels)
+        stacked = torch.stack(
+            [additions[field].float() for field in (*map(int, self.towers), *self._histories)], dim=1
+        )
+        return add_to_fields(vectors, self.fields, stacked), matches, loss
+
+
+def _contrast_loss(interests: Tensor, candidates: Tensor, labels: Tensor) -> Tensor:
+    """A clicked row's history must pick its candidate out of the batch's: fresh negatives at every step."""
+    clicked = labels[:_CONTRAST_ROWS].nonzero()[:, 0]
+    scores = interests[clicked] @ candidates[:_CONTRAST_ROWS].T
+    n_rows = min(len(labels), _CONTRAST_ROWS)
+    return functional.cross_entropy(scores.float(), clicked, reduction="sum") / n_rows

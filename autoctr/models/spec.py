@@ -1,13 +1,14 @@
-"""A network as data. It is saved with the weights, and is all that is needed to rebuild them."""
+"""A network as data, which is saved with its weights, and the notation `linear + flat & inner > mlp`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from autoctr.config import Config
-from autoctr.models.architecture import TowerSpec
-from autoctr.models.block import BlockSpec
+import autoctr.models.blocks  # noqa: F401  The built-in blocks register themselves.
+from autoctr.config import Config, Value, import_plugin
+from autoctr.errors import InputError, suggest
+from autoctr.models.block import BLOCKS, Block, Shape, block_class
 from autoctr.rows import (
     COUNT,
     MAX_LIST_LENGTH,
@@ -21,6 +22,94 @@ from autoctr.rows import (
     rate_signals,
 )
 from autoctr.tasks.task import Array
+
+MODELS = {
+    "lr": "linear",
+    "fm": "linear + fm",
+    "ffm": "linear + aware",
+    "fwfm": "linear + weighted",
+    "kfm": "linear + kernel",
+    "nifm": "linear + pair_mlp",
+    "afm": "linear + pair_attention",
+    "mlp": "mlp",
+    "ccpm": "convolution > mlp",
+    "wide_deep": "linear + mlp",
+    "deepfm": "linear + fm + mlp",
+    "ipnn": "flat & inner > mlp",
+    "kpnn": "flat & kernel > mlp",
+    "pin": "product_nets > mlp",
+    "dcnv2": "cross + mlp",
+    "xdeepfm": "linear + cin + mlp",
+    "autoint": "attention",
+    "fibinet": "linear + bilinear > mlp",
+    "masknet": "mask",
+    "finalmlp": "streams",
+    "autofm": "linear + gates",
+    "autodeepfm": "linear + gates + mlp",
+}
+
+
+class BlockSpec(Config):
+    kind: str
+    settings: dict[str, Value] = {}  # noqa: RUF012
+    plugin: str | None = None
+    """The module that defines it, if that is not autoctr's."""
+
+    @classmethod
+    def of(cls, kind: str, **settings: Value) -> Self:
+        """Make a spec with every setting written out, so that a stored network depends on no default."""
+        block = block_class(kind)
+        plugin = None if block.__module__.startswith("autoctr.") else block.__module__
+        return cls(kind=kind, settings=block.Settings.model_validate(settings).model_dump(), plugin=plugin)
+
+    @model_validator(mode="after")
+    def _settings_are_the_blocks(self) -> Self:
+        self.block.Settings.model_validate(self.settings)
+        return self
+
+    @property
+    def block(self) -> type[Block]:
+        if self.plugin and self.kind not in BLOCKS:
+            import_plugin(self.plugin)
+        return block_class(self.kind)
+
+    def build(self, shape: Shape) -> Block:
+        return self.block(self.block.Settings.model_validate(self.settings), shape)
+
+
+class TowerSpec(Config):
+    """A tower is a stack of stages, from the bottom up. A stage's outputs are the next one's flat input."""
+
+    stages: tuple[tuple[BlockSpec, ...], ...]
+
+    @classmethod
+    def parse(cls, text: str, settings: Mapping[str, Mapping[str, Value]]) -> Self:
+        stages = [[kind.strip() for kind in stage.split("&")] for stage in text.split(">")]
+        for level, stage in enumerate(stages):
+            for kind in stage:
+                if kind not in BLOCKS:
+                    raise InputError(f"unknown model or block {kind!r}; {suggest(kind, [*MODELS, *BLOCKS])}")
+                if level > 0 and "flat" not in BLOCKS[kind].reads:
+                    raise InputError(
+                        f"{kind!r} reads the embeddings, so it cannot be stacked on another block"
+                    )
+        return cls(
+            stages=[[BlockSpec.of(kind, **settings.get(kind, {})) for kind in stage] for stage in stages]
+        )
+
+    @property
+    def blocks(self) -> list[BlockSpec]:
+        return [block for stage in self.stages for block in stage]
+
+    def __str__(self) -> str:
+        return " > ".join(" & ".join(block.kind for block in stage) for stage in self.stages)
+
+
+def towers_of(model: str, settings: Mapping[str, Mapping[str, Value]] | None = None) -> tuple[TowerSpec, ...]:
+    """Parse a model, in which `+` sets towers side by side, `>` stacks, and `&` joins outputs."""
+    parts = [MODELS.get(part.strip(), part) for part in model.lower().split("+")]
+    towers = [TowerSpec.parse(text, settings or {}) for text in "+".join(parts).split("+")]
+    return tuple({str(tower): tower for tower in towers}.values())
 
 
 class FieldSize(Config):

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from autoctr.config import describe_age
 from autoctr.dataset.split.clock import describe_time
-from autoctr.durations import describe_age
 from autoctr.features.encoder import Encoder
 from autoctr.values.parsing import column_positions, parse_cells, with_notation
 from autoctr.values.table import Table

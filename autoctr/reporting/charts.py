@@ -1,8 +1,10 @@
-"""The report's charts. Each is drawn at the width that it is shown at, so that its text keeps its size."""
+"""The report's charts and MLflow's heat map. Each is drawn as wide as it is shown, so text keeps its size."""
 
 import io
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -13,6 +15,7 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullF
 
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES, FinalScores, Metric, Scores
+from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import Summary, TrialSummary
 
 NARROW = 350
@@ -22,12 +25,13 @@ _HEIGHT = 300
 _TEXT_PIXELS = 12.5
 _PIXELS_PER_INCH = 72
 """Matplotlib writes an SVG in points, each of which the page shows as about one pixel."""
-
 _INK = "#334155"
 _GREY = "#94a3b8"
 _BLUE = "#2563eb"
 _ORANGE = "#ea580c"
 _CHOICE_MARKERS = {"winner": ("*", 150), "single": ("D", 36), "light": ("s", 36)}
+_MAX_FIELDS = 20
+_MAX_NAME_CHARACTERS = 28
 
 
 def as_svg(figure: Figure) -> Markup:
@@ -166,3 +170,52 @@ def _value(scores: Scores, metric: Metric) -> float:
     if isinstance(scores, FinalScores) and scores.with_position:
         scores = scores.with_position
     return getattr(scores, metric)
+
+
+@dataclass(frozen=True)
+class PairSavings:
+    """The log loss that pairs of fields surely save. A larger interaction says nothing about its pairs."""
+
+    names: list[str]
+    savings: Array
+    """A symmetric matrix over `names`, with 0 where no saving is sure."""
+    n_left_out: int
+    """How many more fields are in some pair that helps."""
+
+    @classmethod
+    def of(cls, findings: Findings, max_fields: int) -> "PairSavings":
+        """Keep the fields of the strongest pairs."""
+        pairs = [found for found in findings.interactions if len(found.fields) == 2]
+        fields = list(dict.fromkeys(name for pair in pairs for name in pair.fields))
+        savings = np.zeros((len(fields), len(fields)))
+        for pair in pairs:
+            first, second = map(fields.index, pair.fields)
+            savings[first, second] = pair.loss_saved
+        savings = savings + savings.T
+        return cls(fields[:max_fields], savings[:max_fields, :max_fields], len(fields[max_fields:]))
+
+
+def draw_interactions(findings: Findings, folder: Path) -> None:
+    if findings.autofis.n_pairs_searched or findings.crosses.n_evaluations:
+        with warnings.catch_warnings(action="ignore"):  # A name may have letters that the font lacks.
+            _heat_map(PairSavings.of(findings, _MAX_FIELDS)).savefig(folder / "interactions.png", dpi=120)
+
+
+def _heat_map(pairs: PairSavings) -> Figure:
+    side = 3.5 + 0.2 * len(pairs.names)
+    figure = Figure(figsize=(side + 1.5, side), layout="constrained")
+    if not pairs.names:
+        figure.text(0.5, 0.5, "No pair of fields surely helps", horizontalalignment="center")
+        return figure
+    axes = figure.subplots()
+    cells = axes.pcolormesh(np.ma.masked_equal(pairs.savings, 0), cmap="Blues", vmin=0, edgecolors="#e2e8f0")
+    names = [name[:_MAX_NAME_CHARACTERS] for name in pairs.names]
+    centres = np.arange(len(names)) + 0.5
+    axes.set_xticks(centres, names, rotation=90, parse_math=False)
+    axes.set_yticks(centres, names, parse_math=False)
+    axes.tick_params(length=0)
+    axes.invert_yaxis()
+    axes.set_aspect("equal")
+    axes.spines[:].set_visible(False)
+    figure.colorbar(cells, label="log loss saved by the pair", shrink=0.7)
+    return figure

@@ -3,16 +3,16 @@
 import time
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import optuna
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 import autoctr
-from autoctr.reporting import charts, outcomes, tables
-from autoctr.reporting.interactions import PairSavings, listed_interactions
-from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES
-from autoctr.training.progress import N_VALIDATIONS
+from autoctr.reporting import charts, tables
+from autoctr.reporting.charts import PairSavings
+from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES, N_VALIDATIONS
 from autoctr.tuning.record import summary as names
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.journal import Journal
@@ -68,7 +68,6 @@ def _templates() -> Environment:
     )
     templates.globals.update(
         names=names,
-        outcomes=outcomes,
         tables=tables,
         METRIC_TITLES=METRIC_TITLES,
         LOWER_IS_BETTER=LOWER_IS_BETTER,
@@ -97,3 +96,39 @@ def _setting_importances(record: Record, summary: Summary) -> Mapping[str, float
     with warnings.catch_warnings(action="ignore"):
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
         return optuna.importance.get_param_importances(Journal(record.local).study(), evaluator=evaluator)
+
+
+@dataclass(frozen=True)
+class ListedInteraction:
+    fields: tuple[str, ...]
+    loss_saved: float | None
+    """None where it was never measured."""
+    is_sure: bool
+    is_shipped_cross: bool
+
+
+def listed_interactions(findings: Findings, summary: Summary) -> list[ListedInteraction]:
+    """Return those that surely help, strongest first, and then the winner's other crosses."""
+    shipped = _crosses_in_winner(findings, summary)
+    listed = [
+        ListedInteraction(
+            found.fields, found.loss_saved, is_sure=True, is_shipped_cross=found.fields in shipped
+        )
+        for found in findings.interactions
+    ]
+    sure = {found.fields for found in findings.interactions}
+    for fields, loss_saved in shipped.items():
+        if fields not in sure:
+            listed.append(ListedInteraction(fields, loss_saved, is_sure=False, is_shipped_cross=True))
+    return listed
+
+
+def _crosses_in_winner(findings: Findings, summary: Summary) -> dict[tuple[str, ...], float | None]:
+    """Return the fields and the saving of each cross that some member reads. A trial takes the first few."""
+    members = [summary.trials[member.trial] for member in summary.winner if member.trial is not None]
+    n_crosses = max((int(trial.params.get("n_crosses", 0)) for trial in members), default=0)
+    savings = {cross.fields: cross.saving.loss_saved for cross in findings.crosses.crosses}
+    return {
+        tuple(findings.field_names[field] for field in cross): savings.get(cross)
+        for cross in findings.crosses.offered[:n_crosses]
+    }

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr.errors import InputError
-from autoctr.models.batch import Batch
-from autoctr.models.feed import shared_tensor
+from autoctr.models.batch import Batch, shared_tensor
 from autoctr.runtime.model import Model
 from autoctr.runtime.onnx_layout import list_input_name, write_layout
 from autoctr.tasks.outputs import PROBABILITY

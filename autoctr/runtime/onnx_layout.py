@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from autoctr.features.encoder import Encoder
-from autoctr.models.feed import padded
+from autoctr.models.batch import padded
 from autoctr.models.predictor import Predictor
 from autoctr.rows import COUNT, RATE, Rows, rate_signals
 from autoctr.tasks.task import Array

@@ -13,14 +13,14 @@ from autoctr.errors import InputError
 from autoctr.features.catalogue import EventLog, cells_at
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows
-from autoctr.models.feed import Feed
+from autoctr.models.batch import Feed
 from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, Found, NetworkFinder, fused, lists_of
+from autoctr.models.retrieval.retriever import TOP
 from autoctr.models.retrieval.tdm import Tdm
-from autoctr.models.retrieval.towers import ProductRetriever
+from autoctr.models.retrieval.two_towers import ProductRetriever
 from autoctr.monitoring.drift import DriftWarning
 from autoctr.rows import HISTORY, Ragged, Rows
 from autoctr.runtime.model import Model, Part, RawRows, first_weight
-from autoctr.tasks.retrieval import TOP
 from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY
 from autoctr.values.parsing import column_positions

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autoctr.tasks.measurement import Measurement, clusterings_of
-from autoctr.tasks.task import Array, Calibration, Labelled, Task
+from autoctr.tasks.task import Array, Calibration, Labelled, Measurement, Task, clusterings_of
 
 if TYPE_CHECKING:
     from torch import Tensor

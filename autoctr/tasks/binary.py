@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autoctr.tasks.measurement import Measurement, clusterings_of
-from autoctr.tasks.ranking import auc, auc_influences
-from autoctr.tasks.task import Array, Calibration, Labelled, Task
+from autoctr.tasks.task import Array, Calibration, Labelled, Measurement, Task, clusterings_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -82,6 +80,8 @@ class Binary(Task):
             return float(
                 np.average(self.row_losses(rows.labels, logits.astype(np.float64)), weights=rows.weights)
             )
+        from autoctr.tasks.ranking_metrics import auc
+
         if metric == "auc":
             return auc(rows.labels, logits, rows.weights)
         return _within_groups(rows, logits)[metric].value
@@ -91,6 +91,8 @@ class Binary(Task):
         return overall | {metric: found.value for metric, found in _within_groups(rows, logits).items()}
 
     def measurements(self, rows: Labelled, logits: Array) -> dict[str, Measurement]:
+        from autoctr.tasks.ranking_metrics import auc, auc_influences
+
         clusterings = clusterings_of(rows)
         losses = self.row_losses(rows.labels, logits.astype(np.float64))
         influences = auc_influences(rows.labels, logits, rows.weights)
@@ -118,7 +120,7 @@ BINARY = Binary()
 def _within_groups(rows: Labelled, logits: Array) -> dict[str, Measurement]:
     if rows.groups is None:
         return {}
-    from autoctr.tasks.group_ranking import GroupScores
+    from autoctr.tasks.ranking_metrics import GroupScores
 
     by_group = GroupScores.of(rows.labels, logits, rows.groups, rows.weights)
     if not len(by_group):

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autoctr.tasks.measurement import Measurement, clusterings_of
-from autoctr.tasks.task import Array, Calibration, Labelled, Task
+from autoctr.tasks.task import Array, Calibration, Labelled, Measurement, Task, clusterings_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -53,6 +52,11 @@ class Classes(Task):
 
     def reliability(self, labels: Array, logits: Array) -> tuple[Array, Array]:
         return self.predictions(logits).max(axis=1), logits.argmax(axis=1) == labels
+
+    def columns(self, name: str, predictions: Array) -> dict[str, Array]:
+        """The likeliest value, and then a probability for each value."""
+        by_value = {f"{name}={value}": predictions[:, code] for code, value in enumerate(self.names)}
+        return {name: self.values[predictions.argmax(axis=1)], **by_value}
 
     def predictions(self, logits: Array) -> Array:
         return np.exp(_log_softmax(logits.astype(np.float64)))

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autoctr.tasks.classes import Classes
 from autoctr.tasks.task import Array, Calibration, Task
 
 if TYPE_CHECKING:
@@ -88,16 +87,12 @@ class Outputs:
         return [name for name, cells in self.columns(self.blank(0)).items() if cells.dtype.kind == "f"]
 
     def columns(self, predictions: Array) -> dict[str, Array]:
-        """What a user gets. A class has its likeliest value, and then a probability for each value."""
+        """What a user gets, by the name of its column."""
         if self.is_click:
             return {PROBABILITY: predictions}
-        columns = {}
+        columns: dict[str, Array] = {}
         for name, task, own in zip(self.names, self.tasks, self.split(predictions), strict=True):
-            if isinstance(task, Classes):
-                columns[name] = task.values[own.argmax(axis=1)]
-                columns |= {f"{name}={value}": own[:, code] for code, value in enumerate(task.names)}
-            else:
-                columns[name] = own
+            columns |= task.columns(name, own)
         return columns
 
     def _capped(self, parts: list[Any], minimum: Any) -> list[Any]:

@@ -1,7 +1,8 @@
 """The contract of a task. Parsing, training, scoring and serving ask it, and assume nothing of the label."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,9 @@ from autoctr.config import Config
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from autoctr.tasks.measurement import Measurement
-
 Array = NDArray[Any]
 Kind = Literal["binary", "amount", "class"]
+_ERRORS_95 = 1.96
 
 
 class Labelled(Protocol):
@@ -41,6 +41,42 @@ class Calibration(Config):
         if isinstance(self.scale, tuple):
             return np.array(self.scale) * logits + np.array(self.shift)
         return self.scale * logits + self.shift
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A score, with each row's or group's influence on it. Their squares sum to its variance."""
+
+    value: float
+    influences: Array
+    clusterings: tuple[Array, ...] = ()
+    """Ways in which the rows may depend on each other."""
+
+    @classmethod
+    def of_mean(cls, values: Array, weights: Array | None, clusterings: tuple[Array, ...] = ()) -> Self:
+        shares = 1 / len(values) if weights is None else weights / weights.sum(dtype=np.float64)
+        mean = float(np.sum(values * shares))
+        return cls(mean, (values - mean) * shares, clusterings)
+
+    def __sub__(self, other: Self) -> Self:
+        """The paired difference of two scores on the same rows."""
+        return replace(self, value=self.value - other.value, influences=self.influences - other.influences)
+
+    @property
+    def standard_error(self) -> float:
+        """The largest of the errors over rows, over whole requests and over whole groups."""
+        sums = [np.bincount(clusters, self.influences) for clusters in self.clusterings]
+        return float(max(np.linalg.norm(terms) for terms in (self.influences, *sums)))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        margin = _ERRORS_95 * self.standard_error
+        return self.value - margin, self.value + margin
+
+
+def clusterings_of(rows: Labelled) -> tuple[Array, ...]:
+    keys = [keys for keys in (rows.units, rows.groups) if keys is not None]
+    return tuple(np.unique(clusters, return_inverse=True)[1] for clusters in keys)
 
 
 class Task(ABC):
@@ -70,6 +106,10 @@ class Task(ABC):
     def reliability(self, labels: Array, logits: Array) -> tuple[Array, Array]:
         """What each row was promised and what came true. In a calibrated model their means agree."""
         return self.predictions(logits), labels
+
+    def columns(self, name: str, predictions: Array) -> dict[str, Array]:
+        """What a user gets for a label of this name."""
+        return {name: predictions}
 
     def final_scores(self, rows: Labelled, logits: Array) -> dict[str, float]:
         """Scores that only describe a finished model, and have no interval."""
@@ -123,7 +163,7 @@ class Task(ABC):
         """The value of every metric that these rows allow, by name."""
 
     @abstractmethod
-    def measurements(self, rows: Labelled, logits: Array) -> "dict[str, Measurement]":
+    def measurements(self, rows: Labelled, logits: Array) -> dict[str, Measurement]:
         """The same metrics, each with its error."""
 
     @abstractmethod

@@ -9,8 +9,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from autoctr.models.batch import HIDDEN, Batch
-from autoctr.models.feed import Feed
+from autoctr.models.batch import HIDDEN, Batch, Feed
 from autoctr.models.spec import NetworkSpec
 from autoctr.rows import Rows
 from autoctr.tasks.task import Array

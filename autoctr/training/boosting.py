@@ -17,8 +17,7 @@ from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
 from autoctr.rows import COUNT, Dataset, Rows, sample_of
 from autoctr.tasks.task import Array
 from autoctr.training.learners import Learner, Outline
-from autoctr.training.metrics import loss, scores
-from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.training.metrics import N_VALIDATIONS, Progress, loss, scores
 from autoctr.training.run import Run, RunOptions
 from autoctr.training.team import even_part
 

@@ -12,16 +12,14 @@ from autoctr.config import Config
 from autoctr.features.categories import Vocabulary
 from autoctr.features.encoder import Encoder
 from autoctr.models.batch import Batch
-from autoctr.models.block import BlockSpec
-from autoctr.models.network import Network
-from autoctr.models.predictor import NetworkPredictor, Predictor
-from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.models.network import Network, NetworkPredictor
+from autoctr.models.predictor import Predictor
+from autoctr.models.spec import BlockSpec, FieldSize, NetworkSpec
 from autoctr.rows import Dataset, FieldTuple, Rows
 from autoctr.training.loop import Training
-from autoctr.training.progress import N_VALIDATIONS
-from autoctr.training.recipe import Recipe
+from autoctr.training.metrics import N_VALIDATIONS
+from autoctr.training.recipe import MIN_STEPS, Recipe
 from autoctr.training.run import Run, RunOptions
-from autoctr.training.schedule import MIN_STEPS
 
 _WORK_OF_ACTIVATION = 30
 """Writing a number to memory and reading it back takes about as long as this many multiplications."""

@@ -8,9 +8,7 @@ import numpy as np
 from autoctr.config import Config
 from autoctr.errors import InputError
 from autoctr.rows import ITEM, Rows
-from autoctr.tasks import retrieval
-from autoctr.tasks.measurement import Measurement
-from autoctr.tasks.task import Array
+from autoctr.tasks.task import Array, Measurement
 
 RankingMetric = Literal["group_auc", "mrr", "ndcg"]
 Metric = Literal["logloss", "auc", RankingMetric, "deviance", "rmse", "accuracy", "recall"]
@@ -34,6 +32,8 @@ MAIN_METRICS = {
     "retrieval": ("recall", "ndcg"),
 }
 LOWER_IS_BETTER = ("logloss", "deviance", "rmse")
+N_VALIDATIONS = 8
+"""Runs validate at the same shares of their schedules, so that runs of any length can be compared."""
 
 
 class Scores(Config):
@@ -155,10 +155,6 @@ def loss(rows: Rows, logits: Array, metric: Metric) -> float:
     return as_loss(metric, rows.task.score(metric, rows, rows.with_position(logits)))
 
 
-def list_measurements(rows: Rows, lists: Array) -> dict[str, Measurement]:
-    return retrieval.measurements(rows.fields[ITEM].ids, lists)
-
-
 def constant_logits(rows: Rows) -> Array:
     """The best that a model can do for rows of one label if it knows nothing of them."""
     return rows.outputs.blank(len(rows)) + rows.task.constant_logit(rows)
@@ -168,7 +164,7 @@ def final_scores(rows: Rows, logits: Array) -> FinalScores:
     if rows.items:
         return FinalScores(
             **scores(rows, logits).by_metric,
-            coverage=retrieval.coverage(logits, len(rows.items)),
+            coverage=_coverage(logits, len(rows.items)),
             intervals={name: found.interval for name, found in list_measurements(rows, logits).items()},
         )
     others = {name: final_scores(*own) for name, own in scored_labels(rows, logits).items()}
@@ -189,3 +185,31 @@ def final_scores(rows: Rows, logits: Array) -> FinalScores:
         with_position=None if rows.offsets is None else scores(rows, logits),
         labels=others,
     )
+
+
+class Progress(Config):
+    validation: int
+    """Validations count from 1 to `N_VALIDATIONS`."""
+    rows_seen: int
+    seconds: float
+    """Time spent training so far, without validation."""
+    validation_seconds: float = 0
+    train_logloss: float
+    """The mean training loss since the validation before."""
+    scores: Scores
+
+    @property
+    def busy_seconds(self) -> float:
+        return self.seconds + self.validation_seconds
+
+
+def list_measurements(rows: Rows, lists: Array) -> dict[str, Measurement]:
+    """Score lists of items, [rows, places] with the best first, by the one that each row's user chose."""
+    hits = lists == rows.fields[ITEM].ids[:, None]
+    gains = {"recall": hits.sum(axis=1), "ndcg": hits @ (1 / np.log2(2 + np.arange(lists.shape[1])))}
+    return {name: Measurement.of_mean(values.astype(np.float64), None) for name, values in gains.items()}
+
+
+def _coverage(lists: Array, n_items: int) -> float:
+    """The share of the items that are in some list. The id 0 is no item."""
+    return np.count_nonzero(np.unique(lists)) / n_items

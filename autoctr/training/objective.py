@@ -9,10 +9,9 @@ from torch import Tensor
 
 from autoctr.models.batch import Batch
 from autoctr.models.cooccurrence import Cooccurrence
-from autoctr.models.network import Network
-from autoctr.models.predictor import NetworkPredictor, Predictor
+from autoctr.models.network import Network, NetworkPredictor, TableNetwork
+from autoctr.models.predictor import Predictor
 from autoctr.models.spec import NetworkSpec
-from autoctr.models.table_network import TableNetwork
 from autoctr.rows import Rows, sample_of
 from autoctr.tasks.amount import Amount
 from autoctr.training.recipe import Recipe

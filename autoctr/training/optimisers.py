@@ -6,13 +6,24 @@ Torch has neither FTRL nor LAMB.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
+from torch.optim.swa_utils import get_swa_multi_avg_fn
 
-from autoctr.training.row_kernels import BETAS, EPSILON, adam_rows
+from autoctr.jit import kernel
+from autoctr.tasks.task import Array
+
+BETAS = (0.9, 0.999)
+EPSILON = 1e-8
+RATE = 1.0
+MU = 0.6
+INITIAL_GATE = 0.6
+_SNAPSHOTS_PER_RUN = 64
 
 
 class Optimiser:
@@ -182,3 +193,93 @@ class Lamb(Optimiser):
 def optimiser_named(name: str, l1: float = 0) -> Optimiser:
     rules = {"adam": Adam, "adagrad": Adagrad, "sgd": Momentum, "rmsprop": RmsProp, "lamb": Lamb}
     return Ftrl(l1) if name == "ftrl" else rules[name]()
+
+
+def adam_rows(table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, step_size: float) -> None:
+    """Take one Adam step on these distinct rows alone. `moments` is [table rows, 2, width]."""
+    if rows.is_cpu:
+        _adam(table.numpy(), moments.numpy(), rows.numpy(), gradients.numpy(), np.float32(step_size))
+    else:
+        adam_rows_with_torch(table, moments, rows, gradients, step_size)
+
+
+def adam_rows_with_torch(
+    table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, step_size: float
+) -> None:
+    touched = moments[rows]
+    first = touched[:, 0].lerp_(gradients, 1 - BETAS[0])
+    second = touched[:, 1].lerp_(gradients.square(), 1 - BETAS[1])
+    moments[rows] = touched
+    table.index_add_(0, rows, first / (second.sqrt() + EPSILON), alpha=-step_size)
+
+
+@kernel(fastmath=True, nogil=True, error_model="numpy")
+def _adam(table: Array, moments: Array, rows: Array, gradients: Array, step_size: float) -> None:
+    first_rate = np.float32(1 - BETAS[0])
+    second_rate = np.float32(1 - BETAS[1])
+    epsilon = np.float32(EPSILON)
+    for place, row in enumerate(rows):
+        for column in range(table.shape[1]):
+            gradient = gradients[place, column]
+            first = moments[row, 0, column]
+            second = moments[row, 1, column]
+            first += first_rate * (gradient - first)
+            second += second_rate * (gradient * gradient - second)
+            moments[row, 0, column] = first
+            moments[row, 1, column] = second
+            table[row, column] -= step_size * first / (np.sqrt(second) + epsilon)
+
+
+class Grda:
+    """Descends on an accumulator, which is seen through a soft threshold that grows as `step ** MU`.
+
+    The threshold is given by its value at the last step. The paper's `c` would need a new range for
+    every number of steps.
+    """
+
+    def __init__(self, gates: Tensor, final_threshold: float, n_steps: int) -> None:
+        self._gates = gates
+        self._final_threshold = final_threshold
+        self._n_steps = n_steps
+        self.accumulator = gates.fill_(INITIAL_GATE).clone()
+
+    def step(self, gradient: Tensor, step: int) -> None:
+        self.accumulator -= RATE * gradient
+        self.update_gates(step)
+
+    def update_gates(self, step: int) -> None:
+        threshold = self._final_threshold * (step / self._n_steps) ** MU
+        self._gates.copy_(torch.nn.functional.softshrink(self.accumulator, threshold))
+
+
+class Average:
+    """Keeps the means alone. Torch's `AveragedModel` is a second network, with other checkpoint keys."""
+
+    def __init__(self, network: nn.Module, share: float, n_steps: int) -> None:
+        self._weights = [weight.data for weight in network.parameters()] if share else []
+        self._first_step = (1 - share) * n_steps
+        self._every = max(1, n_steps // _SNAPSHOTS_PER_RUN)
+        self._means = [torch.zeros_like(weight) for weight in self._weights]
+        self._count = torch.zeros(())
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        return {"n_averaged": self._count} | {f"mean.{n}": mean for n, mean in enumerate(self._means)}
+
+    def is_due(self, step: int, position: float) -> bool:
+        return bool(self._weights) and position > self._first_step and step % self._every == 0
+
+    def add(self) -> None:
+        get_swa_multi_avg_fn()(self._means, self._weights, int(self._count))
+        self._count += 1
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """Within the block the network has the mean weights, if there are any yet."""
+        pairs = list(zip(self._weights, self._means, strict=True)) if self._count else []
+        saved = [weight.clone() for weight, _ in pairs]
+        for weight, mean in pairs:
+            weight.copy_(mean)
+        yield
+        for (weight, _), own in zip(pairs, saved, strict=True):
+            weight.copy_(own)

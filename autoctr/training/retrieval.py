@@ -17,8 +17,8 @@ from autoctr.rows import HISTORY, ITEM, Rows
 from autoctr.training.batches import ShuffledRows
 from autoctr.training.learners import Learner
 from autoctr.training.loop import Training
+from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.objective import Objective
-from autoctr.training.progress import N_VALIDATIONS
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
 

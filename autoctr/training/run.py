@@ -8,8 +8,7 @@ from typing import Any, Protocol
 
 from autoctr.models.predictor import Predictor
 from autoctr.tasks.task import Array
-from autoctr.training.metrics import Metric
-from autoctr.training.progress import Progress
+from autoctr.training.metrics import Metric, Progress
 from autoctr.training.recipe import Runtime
 from autoctr.training.team import Team
 

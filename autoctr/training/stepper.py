@@ -6,16 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autoctr.models.batch import Batch
-from autoctr.models.feed import Feed, score
-from autoctr.models.kernels import NO_SLOT
-from autoctr.models.table_network import TableNetwork
-from autoctr.training.grda import Grda
+from autoctr.models.batch import Batch, Feed
+from autoctr.models.embedding import NO_SLOT
+from autoctr.models.network import TableNetwork, score
 from autoctr.training.objective import Objective
-from autoctr.training.optimisers import decay_matrices, optimiser_named
+from autoctr.training.optimisers import Grda, decay_matrices, optimiser_named
 from autoctr.training.recipe import Recipe, Runtime
-from autoctr.training.row_kernels import merge_rows
-from autoctr.training.table_optimisers import table_optimiser
+from autoctr.training.table_optimisers import merge_rows, table_optimiser
 from autoctr.training.team import Team, even_part
 
 
@@ -202,3 +199,19 @@ class Stepper:
         totals = self._team.sum(torch.cat([tensor.flatten() for tensor in tensors])) * scale
         for tensor, total in zip(tensors, totals.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(total.view_as(tensor))
+
+
+class Lookups:
+    def __init__(self) -> None:
+        self._found: list[tuple[Tensor, Tensor]] = []
+
+    def note(self, rows: Tensor, vectors: Tensor) -> Tensor:
+        if torch.is_grad_enabled():
+            self._found.append((rows, vectors.requires_grad_()))
+        return vectors
+
+    def gradients(self) -> tuple[Tensor, Tensor]:
+        """The rows since the last call, with their gradients. A row may be there several times."""
+        found, self._found = self._found, []
+        gradients = [torch.zeros_like(own) if own.grad is None else own.grad for _, own in found]
+        return torch.cat([rows for rows, _ in found]), torch.cat(gradients)

@@ -2,9 +2,13 @@
 
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from autoctr.jit import kernel
+from autoctr.models.embedding import NO_SLOT
+from autoctr.tasks.task import Array
 from autoctr.training.optimisers import Optimiser
 from autoctr.training.recipe import Recipe
 
@@ -66,3 +70,36 @@ class RowWise:
             self._table[rows] *= (paid[rows] - due).exp().float().unsqueeze(1)
             paid[rows] = due
         return [self._table, self.state["moments"]]
+
+
+def merge_rows(rows: Tensor, gradients: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the distinct rows and their summed gradients. `slots` is scratch space, one a table row."""
+    if not rows.is_cpu:
+        return merge_rows_with_torch(rows, gradients)
+    distinct, sums = _merge(rows.numpy(), gradients.contiguous().numpy(), slots.numpy())
+    return torch.from_numpy(distinct), torch.from_numpy(sums)
+
+
+def merge_rows_with_torch(rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
+    distinct, places = rows.unique(return_inverse=True)
+    return distinct, gradients.new_zeros(len(distinct), gradients.shape[1]).index_add_(0, places, gradients)
+
+
+@kernel(fastmath=True, nogil=True)
+def _merge(rows: Array, gradients: Array, slots: Array) -> tuple[Array, Array]:
+    distinct = np.empty(len(rows), np.int64)
+    places = np.empty(len(rows), np.uint32)
+    n_distinct = 0
+    for lookup, row in enumerate(rows):
+        if slots[row] == NO_SLOT:
+            slots[row] = n_distinct
+            distinct[n_distinct] = row
+            n_distinct += 1
+        places[lookup] = slots[row]
+    sums = np.zeros((n_distinct, gradients.shape[1]), np.float32)
+    for lookup, place in enumerate(places):
+        for column in range(gradients.shape[1]):
+            sums[place, column] += gradients[lookup, column]
+    for row in distinct[:n_distinct]:
+        slots[row] = NO_SLOT
+    return distinct[:n_distinct], sums

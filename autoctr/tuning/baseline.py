@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from autoctr.config import Config, Value
-from autoctr.models.retrieval.neighbours import Neighbours
+from autoctr.models.retrieval.finders import Neighbours
 from autoctr.rows import Dataset
 from autoctr.storage import Store
 from autoctr.training.loop import Training
 from autoctr.training.metrics import scores
-from autoctr.training.recipe import Recipe
+from autoctr.training.recipe import MIN_STEPS, Recipe
 from autoctr.training.run import RunOptions
-from autoctr.training.schedule import MIN_STEPS
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.sizing import BASELINE_MODEL, baseline_network, is_large

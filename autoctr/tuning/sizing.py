@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from autoctr.models.architecture import towers_of
-from autoctr.models.spec import FieldSize, HeadsSpec, NetworkSpec
+from autoctr.models.spec import FieldSize, HeadsSpec, NetworkSpec, towers_of
 from autoctr.rows import Dataset
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array

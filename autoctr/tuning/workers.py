@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from autoctr.dataset.prepared import Prepared
-from autoctr.training.threads import torch_threads
+from autoctr.host import torch_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -13,7 +13,7 @@ import yaml
 import autoctr
 from autoctr.io.sources.generators import news_log
 from autoctr.runtime.onnx_graph import run_onnx
-from autoctr.tasks.ranking import auc
+from autoctr.tasks.ranking_metrics import auc
 from tests.support import command, mlflow_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::autoctr.StaleWarning")

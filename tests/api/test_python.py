@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 import autoctr
 from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.runtime.requests import RequestScorer
-from autoctr.tasks.ranking import auc
+from autoctr.tasks.ranking_metrics import auc
 from tests.support import click_log, command, mlflow_runs
 
 LOG = click_log(5000)

@@ -10,7 +10,7 @@ import pytest
 from autoctr.api.show import show
 from autoctr.dataset.prepared import Prepared
 from autoctr.storage import Store
-from autoctr.training.progress import Progress
+from autoctr.training.metrics import Progress
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import Record

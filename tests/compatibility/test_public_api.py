@@ -12,8 +12,8 @@ import autoctr
 from autoctr.cli.main import app
 from autoctr.config import Config, built_in_yaml
 from autoctr.io.sources.catalog import KNOWN_SETS
-from autoctr.models.architecture import MODELS
 from autoctr.models.block import BLOCKS
+from autoctr.models.spec import MODELS
 from autoctr.schema import Schema
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.record.manifest import Trainer

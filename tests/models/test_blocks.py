@@ -8,9 +8,8 @@ import torch
 from torch.nn import functional
 
 import tests.plugin_blocks  # noqa: F401
-from autoctr.models.architecture import MODELS, towers_of
-from autoctr.models.batch import Features, Shape
-from autoctr.models.block import BLOCKS, BlockSpec
+from autoctr.models.block import BLOCKS, Features, Shape
+from autoctr.models.spec import MODELS, BlockSpec, towers_of
 from autoctr.tuning.space.parameter import Parameter
 
 M, K, ROWS = 4, 3, 7

@@ -5,15 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from autoctr.models.architecture import MODELS
-from autoctr.models.batch import HIDDEN, PADDING, Batch
-from autoctr.models.embedding import Embedding
-from autoctr.models.feed import Feed, score
-from autoctr.models.inputs import Pieces
+from autoctr.models.batch import HIDDEN, PADDING, Batch, Feed
+from autoctr.models.embedding import Embedding, Pieces
 from autoctr.models.layers import Dropout
-from autoctr.models.network import Network
+from autoctr.models.network import Network, score
 from autoctr.models.predictor import Predictor
-from autoctr.models.spec import FieldSize
+from autoctr.models.spec import MODELS, FieldSize
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
 from tests.support import spec_and_recipe
@@ -76,7 +73,7 @@ def test_the_cpus_kernels_give_what_torch_gives(model, data, monkeypatch):
         return logits, torch.autograd.grad(logits.square().sum(), network.embedding.table)[0].to_dense()
 
     by_numba = logits_and_gradient()
-    for module in ("embedding", "blocks.simple"):
+    for module in ("embedding", "blocks"):
         monkeypatch.setattr(f"autoctr.models.{module}.runs_on_numba", lambda tensor: False)
     torch.testing.assert_close(by_numba, logits_and_gradient(), atol=1e-3, rtol=1e-4)
 

@@ -5,8 +5,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.models.product_kernels import CpuProducts
-from autoctr.models.products import TRIPLE_SIZE, Products, chunked_triple_products, triple_products
+from autoctr.models.products import (
+    TRIPLE_SIZE,
+    CpuProducts,
+    Products,
+    chunked_triple_products,
+    triple_products,
+)
 
 
 @pytest.mark.parametrize("compute", [triple_products, chunked_triple_products])

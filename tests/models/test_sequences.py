@@ -3,10 +3,8 @@ import torch
 
 from autoctr.models.batch import HIDDEN, PADDING
 from autoctr.models.embedding import Places
-from autoctr.models.inputs import SideTower
-from autoctr.models.sequences import ENCODERS, Dice, next_event_loss
+from autoctr.models.sequences import ENCODERS, Dice, SideTower, TransformerXl, next_event_loss
 from autoctr.models.spec import HistorySpec
-from autoctr.models.transformer import TransformerXl
 
 SIZE = 6
 ITEMS = torch.randn(10, SIZE, generator=torch.Generator().manual_seed(0))

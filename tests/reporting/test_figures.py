@@ -1,5 +1,5 @@
-from autoctr.reporting.figures import draw_interactions
-from autoctr.reporting.interactions import PairSavings, listed_interactions
+from autoctr.reporting.charts import PairSavings, draw_interactions
+from autoctr.reporting.page import listed_interactions
 from autoctr.tuning.record.findings import CrossFindings, Findings, FoundTuple, Saving
 from autoctr.tuning.record.summary import Member
 from tests.stored import stored_search, with_trial

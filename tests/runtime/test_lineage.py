@@ -12,7 +12,7 @@ import pytest
 import autoctr
 from autoctr.io.sources.generators import news_log
 from autoctr.schema import Schema
-from autoctr.tasks.ranking import auc
+from autoctr.tasks.ranking_metrics import auc
 from tests.support import click_log, command
 from tests.trained import NET, stored_model
 

@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 import torch
 
-from autoctr.models.architecture import MODELS
-from autoctr.models.feed import Feed
-from autoctr.models.network import Network
-from autoctr.models.predictor import NetworkPredictor
+from autoctr.models.batch import Feed
+from autoctr.models.network import Network, NetworkPredictor
 from autoctr.models.sequences import ENCODERS
+from autoctr.models.spec import MODELS
 from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
 from autoctr.runtime.model import Model, Part
 from autoctr.runtime.onnx_graph import run_onnx, write_onnx

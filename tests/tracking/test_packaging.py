@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoctr.models.network import Network
-from autoctr.models.predictor import NetworkPredictor
+from autoctr.models.network import Network, NetworkPredictor
 from autoctr.runtime.folder import save_models
 from autoctr.runtime.model import Model, Part
 from autoctr.tracking.packaging import NEEDED_TO_SCORE, save_mlflow_model

@@ -8,7 +8,7 @@ from autoctr.models.predictor import Predictor
 from autoctr.models.trees import TreeInputs, TreesPredictor
 from autoctr.rows import FieldCounts, FieldRows, Rows
 from autoctr.training.boosting import Boosting, TreeRecipe, _forest_of
-from autoctr.training.progress import N_VALIDATIONS
+from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.run import RunOptions
 from tests.support import log_loss
 

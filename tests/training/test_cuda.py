@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from autoctr.dataset.prepared import Prepared
-from autoctr.models.architecture import MODELS
-from autoctr.models.feed import Feed, score
-from autoctr.models.network import Network
+from autoctr.models.batch import Feed
+from autoctr.models.network import Network, score
+from autoctr.models.spec import MODELS
 from autoctr.storage import Store
 from autoctr.training.loop import Training
 from autoctr.training.metrics import scores

@@ -8,16 +8,15 @@ import pytest
 import torch
 
 from autoctr.errors import TrainingError
-from autoctr.models.architecture import MODELS
 from autoctr.models.network import Network
+from autoctr.models.spec import MODELS
 from autoctr.rows import UNKNOWN_ID
 from autoctr.storage import Store
 from autoctr.training.batches import ShuffledRows
 from autoctr.training.loop import Training
-from autoctr.training.progress import N_VALIDATIONS
-from autoctr.training.recipe import Recipe, Runtime
+from autoctr.training.metrics import N_VALIDATIONS
+from autoctr.training.recipe import Pace, Recipe, Runtime, Schedule
 from autoctr.training.run import RunOptions
-from autoctr.training.schedule import Pace, Schedule
 from tests.support import click_log, log_loss, prepare_data, spec_and_recipe
 
 CPU = RunOptions(runtime=Runtime(device="cpu"))

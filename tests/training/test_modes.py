@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from autoctr.dataset.prepared import Prepared
 from autoctr.models import cooccurrence
-from autoctr.models.feed import Feed
+from autoctr.models.batch import Feed
 from autoctr.models.predictor import Predictor
 from autoctr.storage import Store
 from autoctr.training.loop import Training

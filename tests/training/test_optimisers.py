@@ -5,25 +5,29 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.training import row_kernels
-from autoctr.training.grda import INITIAL_GATE, MU, Grda
+from autoctr.models.embedding import NO_SLOT
 from autoctr.training.optimisers import (
+    INITIAL_GATE,
+    MU,
     Adagrad,
     Adam,
     Ftrl,
+    Grda,
     Lamb,
     Momentum,
     RmsProp,
+    adam_rows,
+    adam_rows_with_torch,
     decay_matrices,
     optimiser_named,
 )
-from autoctr.training.table_optimisers import RowWise, WholeTable
+from autoctr.training.table_optimisers import RowWise, WholeTable, merge_rows, merge_rows_with_torch
 
 lookups = st.lists(st.integers(0, 9), min_size=1, max_size=30).map(torch.tensor)
 
 
 def merged(rows, gradients):
-    return row_kernels.merge_rows(rows, gradients, torch.full((10,), row_kernels.NO_SLOT, dtype=torch.int32))
+    return merge_rows(rows, gradients, torch.full((10,), NO_SLOT, dtype=torch.int32))
 
 
 @given(st.lists(lookups, min_size=1, max_size=4))
@@ -46,8 +50,8 @@ def test_the_gpus_row_step_equals_the_cpus(rows):
     torch.manual_seed(0)
     gradients, start, moments = torch.randn(len(rows), 3), torch.randn(10, 3), torch.rand(10, 2, 3)
     by_numba, by_torch = (start.clone(), moments.clone()), (start.clone(), moments.clone())
-    row_kernels.adam_rows(*by_numba, *merged(rows, gradients), 0.1)
-    row_kernels.adam_rows_with_torch(*by_torch, *row_kernels.merge_rows_with_torch(rows, gradients), 0.1)
+    adam_rows(*by_numba, *merged(rows, gradients), 0.1)
+    adam_rows_with_torch(*by_torch, *merge_rows_with_torch(rows, gradients), 0.1)
     torch.testing.assert_close(by_numba, by_torch)
 
 

@@ -6,15 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.models.feed import Feed
+from autoctr.models.batch import Feed
 from autoctr.models.predictor import Predictor
-from autoctr.models.retrieval import towers
-from autoctr.models.retrieval.finders import fused
-from autoctr.models.retrieval.neighbours import Neighbours
-from autoctr.models.retrieval.tree import clustered_leaves, depth_for
-from autoctr.rows import HISTORY, SEEN
-from autoctr.tasks.retrieval import measurements
-from autoctr.training.metrics import scores
+from autoctr.models.retrieval import two_towers
+from autoctr.models.retrieval.finders import Neighbours, fused
+from autoctr.models.retrieval.tdm import clustered_leaves, depth_for
+from autoctr.rows import HISTORY, SEEN, FieldRows, Rows
+from autoctr.training.metrics import list_measurements, scores
 from autoctr.training.retrieval import NextEvents, RetrievalObjective
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
@@ -103,7 +101,7 @@ def test_the_corrected_sampled_softmax_pulls_as_the_full_one_does(events):
 def test_blocks_of_items_give_the_exact_top(events, monkeypatch):
     network, batch = untrained(events, model="two_towers")
     whole = network.top(batch, 20)
-    monkeypatch.setattr(towers, "_SCORED_ITEMS", 17)
+    monkeypatch.setattr(two_towers, "_SCORED_ITEMS", 17)
     assert network.top(batch, 20).ids.equal(whole.ids)
 
 
@@ -133,6 +131,7 @@ def test_like_items_share_a_branch():
 
 
 def test_scores_and_fusion_by_hand():
-    found = measurements(np.array([5, 6, 7]), np.array([[5, 1, 2], [1, 2, 6], [1, 2, 3]]))
+    chosen = Rows((FieldRows(np.array([5, 6, 7]), np.zeros((3, 0))),), np.zeros(3))
+    found = list_measurements(chosen, np.array([[5, 1, 2], [1, 2, 6], [1, 2, 3]]))
     assert (found["recall"].value, found["ndcg"].value) == pytest.approx((2 / 3, 1.5 / 3))
     assert fused([np.array([[1, 2, 0]]), np.array([[3, 2, 0]])], [1, 0.9], 4)[0].tolist() == [[2, 1, 3, 0]]

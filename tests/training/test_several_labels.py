@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from autoctr.models.architecture import MODELS, Tower
-from autoctr.models.feed import Feed
-from autoctr.models.heads import product_logit
-from autoctr.models.network import Network
+from autoctr.models.batch import Feed
+from autoctr.models.network import Network, Tower, product_logit
 from autoctr.models.predictor import Predictor
+from autoctr.models.spec import MODELS
 from autoctr.training.loop import Training
 from autoctr.training.metrics import final_scores, loss
 from autoctr.training.objective import LabelObjective

@@ -70,7 +70,7 @@ def _hurried_stages(record: Record) -> list[StageOutcome]:
 @contextmanager
 def _tracking(record: Record, manifest: Manifest, deadline: float, observer: Observer) -> Iterator[Tracker]:
     def draw(findings: Findings, folder: Path) -> None:
-        from autoctr.reporting.figures import draw_interactions
+        from autoctr.reporting.charts import draw_interactions
         from autoctr.reporting.page import REPORT_FILE
 
         draw_interactions(findings, folder)

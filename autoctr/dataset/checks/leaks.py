@@ -12,7 +12,7 @@ from autoctr.dataset.roles.names import words_of
 from autoctr.dataset.split.requests import keys_of
 from autoctr.rows import SIGNALS, FieldRows, Ragged, Rows, rate_signals, sampled_rows
 from autoctr.schema import Schema
-from autoctr.tasks.ranking import auc
+from autoctr.tasks.ranking_metrics import auc
 from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY
 from autoctr.values.parsing import Values

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from autoctr.durations import describe_duration, parse_duration
+from autoctr.config import describe_duration, parse_duration
 from autoctr.errors import InputError
 from autoctr.schema import Column
 from autoctr.tasks.task import Array

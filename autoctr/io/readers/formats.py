@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from autoctr.discovery import import_modules_of
+from autoctr.config import import_modules_of
 from autoctr.errors import InputError, suggest
 from autoctr.io.readers.compression import content_name, is_data_file, open_bytes
 from autoctr.io.readers.delimited import DelimitedTable

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from autoctr.models.batch import PADDING, Batch
 from autoctr.models.embedding import Embedding, Places
 from autoctr.models.layers import Dropout
+from autoctr.models.network import TableNetwork
 from autoctr.models.spec import FieldSize, NetworkSpec
-from autoctr.models.table_network import TableNetwork
 from autoctr.rows import HISTORY, ITEM, SEEN, USER_TRAITS
-from autoctr.tasks.retrieval import TOP
 
+TOP = 10
+"""The length of the lists by which a search is scored."""
 ITEMS, _USER_TRAITS, _ITEM_TRAITS, NODES = range(4)
 """The sections of the table."""
 _CHUNK_ITEMS = 1 << 16

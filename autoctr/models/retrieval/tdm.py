@@ -1,15 +1,17 @@
 """TDM (Zhu et al., 2018): one network scores a tree's nodes for a user, and a beam descends it."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from autoctr.jit import kernel
 from autoctr.models.batch import HIDDEN, Batch
 from autoctr.models.retrieval.retriever import NODES, NOTHING, Retriever, Top, is_seen
-from autoctr.models.retrieval.tree import clustered_leaves, depth_for
+from autoctr.models.sequences import MASKED
 from autoctr.models.spec import NetworkSpec
-from autoctr.models.transformer import MASKED
 from autoctr.rows import ITEM
+from autoctr.tasks.task import Array
 
 _FIRST_LEVEL = 7
 """A beam would keep every node above this level, so those are never scored."""
@@ -17,9 +19,9 @@ _HIDDEN_UNITS = 8
 _LEAF_DRAWS = 16
 _SCORED_PAIRS = 1 << 15
 _CHUNK_NODES = 1 << 16
-
 History = tuple[Tensor, Tensor]
 """The events' mean and then each from the latest back, [rows, places, size]; and their recency."""
+_ROUNDS = 6
 
 
 class Tdm(Retriever):
@@ -143,3 +145,52 @@ class Tdm(Retriever):
         attention = (self.sharpness * likeness + recency).softmax(dim=1)
         hidden = (self.scorer @ likeness).relu()
         return (attention * likeness).sum(dim=1) + (self.head @ hidden).squeeze(1) + nodes[:, :, -1]
+
+
+def depth_for(n_items: int) -> int:
+    return max(1, (n_items - 1).bit_length())
+
+
+def clustered_leaves(vectors: Array, seed: int) -> Array:
+    """Each item's leaf, from 0 to `2 ** depth`, by halving with 2-means again and again."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
+    order = np.random.default_rng(seed).permutation(len(vectors))
+    return _halved((vectors / lengths).astype(np.float32), order, depth_for(len(vectors)))
+
+
+@kernel(nogil=True, fastmath=True)
+def _halved(vectors: Array, order: Array, depth: int) -> Array:
+    leaves = np.zeros(len(order), np.int64)
+    spans = [(0, len(order), 0)]
+    while spans:
+        start, end, level = spans.pop()
+        if level == depth or start == end:
+            continue
+        half = (end - start + 1) // 2
+        members = order[start:end]
+        if len(members) > 2:
+            _sort_by_side(vectors, members, half)
+        for place, item in enumerate(members):
+            leaves[item] = 2 * leaves[item] + (place >= half)
+        spans.append((start, start + half, level + 1))
+        spans.append((start + half, end, level + 1))
+    return leaves
+
+
+@kernel(nogil=True, fastmath=True)
+def _sort_by_side(vectors: Array, members: Array, half: int) -> None:
+    """Sorted by how much nearer they are to one centre, and cut at the median, the halves stay even."""
+    direction = vectors[members[-1]] - vectors[members[0]]
+    sides = np.empty(len(members), np.float32)
+    for _ in range(_ROUNDS):
+        for place, item in enumerate(members):
+            side = np.float32(0)
+            for column in range(len(direction)):
+                side += vectors[item, column] * direction[column]
+            sides[place] = side
+        members[:] = members[np.argsort(sides, kind="mergesort")]
+        direction[:] = 0
+        for place, item in enumerate(members):
+            share = -1 / half if place < half else 1 / (len(members) - half)
+            for column in range(len(direction)):
+                direction[column] += share * vectors[item, column]

@@ -6,15 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autoctr.models.batch import Batch
-from autoctr.models.feed import lists_read
+from autoctr.models.batch import Batch, lists_read
+from autoctr.models.network import TableNetwork
 from autoctr.models.spec import NetworkSpec
-from autoctr.models.table_network import TableNetwork
-from autoctr.training.modes.lookups import Lookups
-from autoctr.training.optimisers import decay_matrices, fused_adam
+from autoctr.training.optimisers import BETAS, EPSILON, decay_matrices, fused_adam
 from autoctr.training.recipe import Recipe
-from autoctr.training.row_kernels import BETAS, EPSILON
-from autoctr.training.stepper import Stepper
+from autoctr.training.stepper import Lookups, Stepper
 
 _WARM_UP_STEPS = 3
 

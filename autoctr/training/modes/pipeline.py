@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 
-from autoctr.models.batch import Batch, Features
+from autoctr.models.batch import Batch
+from autoctr.models.block import Features
 from autoctr.models.network import Network
 from autoctr.training.modes.sharded import Shard, ShardedStepper
 from autoctr.training.objective import LabelObjective

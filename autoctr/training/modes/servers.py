@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from autoctr.models.batch import Batch
-from autoctr.models.table_network import TableNetwork
+from autoctr.models.network import TableNetwork
 from autoctr.tasks.task import Array
 from autoctr.training.modes.sharded import Shard, ShardedStepper
 from autoctr.training.optimisers import decay_matrices, optimiser_named

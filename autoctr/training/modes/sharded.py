@@ -11,12 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from autoctr.models.batch import SCORING_ROWS, Feed
 from autoctr.models.embedding import Embedding
-from autoctr.models.feed import SCORING_ROWS, Feed, score
-from autoctr.models.table_network import TableNetwork
-from autoctr.training.modes.lookups import Lookups
-from autoctr.training.row_kernels import merge_rows_with_torch
-from autoctr.training.stepper import Stepper
+from autoctr.models.network import TableNetwork, score
+from autoctr.training.stepper import Lookups, Stepper
+from autoctr.training.table_optimisers import merge_rows_with_torch
 
 _BLOCK_ROWS = 1 << 16
 

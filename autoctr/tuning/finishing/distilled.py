@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from autoctr.config import Value
+from autoctr.host import torch_threads
 from autoctr.models.predictor import Predictor
 from autoctr.rows import Dataset, sample_of
 from autoctr.runtime.model import Model
 from autoctr.training.run import RunOptions
-from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.settings import TrialSettings

@@ -23,7 +23,7 @@ from autoctr.runtime.model import Model, Part, Weight
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
 from autoctr.training.learners import Learner
-from autoctr.training.progress import N_VALIDATIONS
+from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.run import Run, RunOptions
 from autoctr.tuning.finishing.calibration import calibration_for, centred
 from autoctr.tuning.record.findings import Findings

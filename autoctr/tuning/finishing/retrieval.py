@@ -9,13 +9,12 @@ from typing import cast
 
 from autoctr.dataset.prepared import N_EXAMPLES, Prepared
 from autoctr.models.predictor import Predictor
-from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, fused
-from autoctr.models.retrieval.neighbours import Neighbours
+from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, Neighbours, fused
+from autoctr.models.retrieval.retriever import TOP
 from autoctr.rows import Rows, sample_of
 from autoctr.runtime.folder import save_models
 from autoctr.runtime.model import Part, first_weight
 from autoctr.runtime.recommender import Recommender
-from autoctr.tasks.retrieval import TOP
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, scores
 from autoctr.training.run import RunOptions

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from autoctr.models.architecture import towers_of
-from autoctr.models.feed import Feed
+from autoctr.models.batch import Feed
 from autoctr.models.network import Network
-from autoctr.models.spec import NetworkSpec
+from autoctr.models.spec import NetworkSpec, towers_of
 from autoctr.rows import FieldTuple, Rows
 from autoctr.tasks.task import Array
 from autoctr.training.run import RunOptions

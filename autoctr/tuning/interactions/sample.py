@@ -6,7 +6,8 @@ from itertools import takewhile
 import numpy as np
 
 from autoctr.features.categories import Vocabulary
-from autoctr.models.feed import Feed, score
+from autoctr.models.batch import Feed
+from autoctr.models.network import score
 from autoctr.rows import Dataset, FieldCounts, FieldRows, Ragged, Rows, folds_of, sampled_rows
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.task import Array

@@ -5,8 +5,7 @@ from typing import Literal, Self
 
 from autoctr.config import Config
 from autoctr.rows import Rows
-from autoctr.tasks.measurement import Measurement, clusterings_of
-from autoctr.tasks.task import Array
+from autoctr.tasks.task import Array, Measurement, clusterings_of
 from autoctr.training.metrics import (
     LOWER_IS_BETTER,
     METRIC_TITLES,

@@ -6,8 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from autoctr.config import Config, find_yaml, read_yaml
-from autoctr.durations import describe_duration, parse_duration
+from autoctr.config import Config, describe_duration, find_yaml, parse_duration, read_yaml
 from autoctr.schema import StoredSchema
 from autoctr.training.metrics import Metric
 from autoctr.training.recipe import Runtime

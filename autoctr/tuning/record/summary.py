@@ -11,8 +11,7 @@ from autoctr.config import Config, Value
 from autoctr.dataset.facts import ColumnDrift, DataFacts
 from autoctr.errors import DamagedFileError
 from autoctr.storage import Store
-from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
-from autoctr.training.progress import Progress
+from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Progress, Scores
 from autoctr.tuning.record.comparison import Comparison, HeadToHead
 from autoctr.tuning.record.findings import Interaction, StageOutcome
 

@@ -15,8 +15,7 @@ from autoctr.errors import DamagedFileError
 from autoctr.models.predictor import Predictor
 from autoctr.storage import Store
 from autoctr.tasks.task import Array
-from autoctr.training.metrics import Metric
-from autoctr.training.progress import Progress
+from autoctr.training.metrics import Metric, Progress
 from autoctr.tuning.record.journal import Journal
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Blend, TrialSummary

@@ -2,9 +2,8 @@
 
 from functools import cache
 
-from autoctr.models.architecture import towers_of
-from autoctr.models.blocks.pairs import PairBlock
-from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.models.blocks import PairBlock
+from autoctr.models.spec import FieldSize, NetworkSpec, towers_of
 from autoctr.rows import Dataset
 from autoctr.training.learners import Learner, NetworkLearner, work_of
 from autoctr.training.recipe import Recipe

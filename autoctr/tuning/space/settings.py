@@ -8,7 +8,6 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, Validati
 
 from autoctr.config import Config, Value, describe_problem
 from autoctr.features.catalogue import HISTORY_LENGTH
-from autoctr.models.architecture import towers_of
 from autoctr.models.block import BLOCKS, block_class
 from autoctr.models.cooccurrence import cooccurring_fields
 from autoctr.models.spec import (
@@ -18,6 +17,7 @@ from autoctr.models.spec import (
     PastSpec,
     RetrievalSettings,
     RetrievalSpec,
+    towers_of,
 )
 from autoctr.models.trees import TreeInputs
 from autoctr.rows import Dataset

@@ -13,9 +13,18 @@ from typing import Annotated, Any, Self
 from optuna import Trial
 from pydantic import PositiveFloat, ValidationError, field_validator, model_validator
 
-from autoctr.config import Config, Value, built_in_yaml, describe_problem, find_yaml, key_of, read_yaml
+from autoctr.config import (
+    Config,
+    Value,
+    built_in_yaml,
+    describe_problem,
+    find_yaml,
+    import_plugin,
+    key_of,
+    read_yaml,
+)
 from autoctr.errors import InputError, suggest
-from autoctr.models.block import BLOCKS, import_plugin
+from autoctr.models.block import BLOCKS
 from autoctr.rows import Dataset
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import Findings

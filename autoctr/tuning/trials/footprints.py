@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from autoctr.dataset.prepared import N_EXAMPLES, Prepared
-from autoctr.models.network import Network
-from autoctr.models.predictor import NetworkPredictor, Predictor
+from autoctr.host import torch_threads
+from autoctr.models.network import Network, NetworkPredictor
+from autoctr.models.predictor import Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.rows import Rows
-from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.manifest import Limits
 from autoctr.tuning.record.summary import Footprint
 

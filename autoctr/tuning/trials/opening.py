@@ -4,10 +4,9 @@ from collections.abc import Callable
 from contextlib import closing
 
 from autoctr.dataset.prepared import Prepared
-from autoctr.host import surfacing_stop_signals
+from autoctr.host import surfacing_stop_signals, torch_threads
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
-from autoctr.training.threads import torch_threads
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import Record

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autoctr.training.metrics import Metric
-from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.training.metrics import N_VALIDATIONS, Metric, Progress
 from autoctr.tuning.record.summary import TREES, TrialSummary
 
 MIN_AGREEMENT = 0.7

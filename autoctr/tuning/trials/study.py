@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from autoctr.errors import AutoCTRError, DamagedFileError, StorageError
-from autoctr.training.progress import Progress
+from autoctr.training.metrics import Progress
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.trials import TrialFiles, TrialLog, Trials
 from autoctr.tuning.sizing import max_members

@@ -11,7 +11,7 @@ from autoctr.errors import AutoCTRError, StorageError, TrainingError
 from autoctr.rows import Dataset, sample_of
 from autoctr.storage import Store
 from autoctr.training.learners import Learner, NetworkLearner
-from autoctr.training.progress import Progress
+from autoctr.training.metrics import Progress
 from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.gate_search import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings

@@ -7,7 +7,7 @@ from autoctr.dataset.roles.roles import infer_schema
 from autoctr.errors import InputError
 from autoctr.rows import RATE, rate_signals
 from autoctr.schema import Schema
-from autoctr.tasks.ranking import auc
+from autoctr.tasks.ranking_metrics import auc
 from autoctr.values.table import as_table
 from tests.support import assert_same_rows, outcome_log, prepare_data, write_splits
 

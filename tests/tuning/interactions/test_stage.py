@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from autoctr.training.metrics import Scores
-from autoctr.training.progress import Progress
+from autoctr.training.metrics import Progress, Scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.stage import find_interactions
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, FoundTuple, Saving

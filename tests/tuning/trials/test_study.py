@@ -4,8 +4,7 @@ import pytest
 import yaml
 
 from autoctr.errors import AutoCTRError, StorageError
-from autoctr.training.metrics import Scores
-from autoctr.training.progress import N_VALIDATIONS, Progress
+from autoctr.training.metrics import N_VALIDATIONS, Progress, Scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.record import Record

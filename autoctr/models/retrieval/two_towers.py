@@ -8,9 +8,8 @@ from torch.nn import functional
 
 from autoctr.models.batch import HIDDEN, PADDING, Batch
 from autoctr.models.retrieval.retriever import NOTHING, Retriever, Top
-from autoctr.models.sequences import ENCODERS
+from autoctr.models.sequences import ENCODERS, TransformerXl
 from autoctr.models.spec import NetworkSpec
-from autoctr.models.transformer import TransformerXl
 from autoctr.rows import HISTORY, ITEM, SEEN
 
 _SCORED_ROWS = 256

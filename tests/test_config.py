@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.durations import parse_duration
+from autoctr.config import parse_duration
 from autoctr.errors import InputError
 
 
