@@ -1,5 +1,6 @@
 """Frozen, typed settings, and how they are read: from YAML, as durations, and as names of plug-ins."""
 
+import hashlib
 import pkgutil
 import re
 import sys
@@ -83,6 +84,11 @@ def check_format(stored: Any, supported: int, what: str) -> None:
         raise InputError(
             f"{what} has format {stored['format']}, and this autoctr reads up to {supported}; upgrade autoctr"
         )
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

@@ -38,12 +38,24 @@ class WorkerError(AutoCTRError):
     """A search's workers died. It stops, and can be resumed."""
 
 
+def close_match(wrong: str, known: Iterable[str]) -> str | None:
+    """The known name that was likely meant, if any is close."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = get_close_matches(wrong.lower(), by_lower_case, n=1)
+    return by_lower_case[close[0]] if close else None
+
+
+def likely_hint(wrong: str, known: Iterable[str]) -> str:
+    """A clause that adds the likely name to a message, or nothing if none is close."""
+    match = close_match(wrong, known)
+    return "" if match is None else f"; did you mean {match!r}?"
+
+
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likely one, or else the choices."""
-    by_lower_case = {name.lower(): name for name in known}
-    if close := get_close_matches(wrong.lower(), by_lower_case, n=1):
-        return f"did you mean {by_lower_case[close[0]]!r}?"
-    names = list(by_lower_case.values())
+    names = list({name.lower(): name for name in known}.values())
+    if hint := likely_hint(wrong, names):
+        return hint.removeprefix("; ")
     if not names:
         return "there are none"
     return "choose from " + ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")

@@ -1,6 +1,5 @@
 """Whole objects under a folder or an S3 prefix. Nothing here appends or locks, since S3 cannot."""
 
-import hashlib
 import io
 import os
 import re
@@ -184,11 +183,6 @@ def scratch_in(folder: Path) -> Iterator[Path]:
         yield draft
     finally:
         _remove(draft)
-
-
-def file_checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def remove_drafts(folder: Path) -> None:

@@ -1,44 +1,23 @@
 """What `search` and `inspect` do first: find the data, and settle what its columns mean."""
 
-from autoctr.api.data_options import DEFAULTS
-from autoctr.api.data_options import DataOptions
-from autoctr.api.data_options import PathName
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from autoctr.api.data_options import DEFAULTS, DataOptions, PathName
 from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
-from autoctr.config import describe_duration
-from autoctr.config import parse_duration
+from autoctr.config import describe_duration, parse_duration
 from autoctr.dataset.roles.events import infer_event_schema
 from autoctr.dataset.roles.options import Roles
 from autoctr.dataset.roles.roles import infer_schema
-from autoctr.durations import describe_duration
-from autoctr.durations import parse_duration
 from autoctr.errors import InputError
-from autoctr.errors import suggest
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows
-from autoctr.io.sources.side_tables import Joins
-from autoctr.io.sources.side_tables import joins_of
-from autoctr.io.sources.side_tables import with_joins
-from autoctr.io.sources.source import Source
-from autoctr.io.sources.source import find_source
-from autoctr.io.sources.source import local_path
-from autoctr.io.sources.source import store_frame
-from autoctr.io.sources.source import store_frames
-from autoctr.schema import ParseOptions
-from autoctr.schema import Retrieval
-from autoctr.schema import Schema
-from autoctr.schema import Split
-from autoctr.values.table import Frame
-from autoctr.values.table import Table
-from autoctr.values.table import is_path
-from collections.abc import Mapping
-from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import fields
-from os import PathLike
-from typing import Any
-from typing import Self
-from typing import cast
+from autoctr.io.sources.side_tables import joins_of, with_joins
+from autoctr.io.sources.source import Source, find_source, local_path, store_frame, store_frames
+from autoctr.schema import ParseOptions, Retrieval, Schema, Split
+from autoctr.values.table import Frame, Table, is_path
 
 
 @dataclass(frozen=True)

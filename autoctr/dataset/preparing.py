@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 from filelock import FileLock
 
+from autoctr.config import file_checksum
 from autoctr.dataset.checks.label_means import find_label_means
 from autoctr.dataset.checks.leaks import Leak, objection_to_leaks
 from autoctr.dataset.checks.sentinels import objections_to_sentinels
@@ -44,7 +45,7 @@ from autoctr.features.target_encoding import Outcomes, periods_of
 from autoctr.io.sources.source import Source
 from autoctr.rows import save_array
 from autoctr.schema import Schema
-from autoctr.storage import file_checksum, remove_drafts, staged
+from autoctr.storage import remove_drafts, staged
 from autoctr.values.cells import to_text
 from autoctr.values.nested import source_name
 from autoctr.values.parsing import column_positions

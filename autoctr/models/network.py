@@ -319,6 +319,8 @@ def logits_of(network: TableNetwork, rows: Rows) -> Array:
 
 
 class NetworkPredictor(Predictor, kind="network"):
+    scores_batches = True
+
     def __init__(self, network: Network) -> None:
         self.network = network
 

@@ -20,6 +20,8 @@ _MODULES = ("autoctr.models.network", "autoctr.models.trees", "autoctr.models.re
 
 class Predictor(ABC):
     kind: ClassVar[str]
+    scores_batches: ClassVar[bool] = False
+    """Whether `traced_logits` is also its fastest way, so that an ensemble's members can share a batch."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         """Register the class under the name by which its files are known."""

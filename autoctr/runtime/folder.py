@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.parquet
 from safetensors import SafetensorError
 
-from autoctr.config import Config, Value, check_format
+from autoctr.config import Config, Value, check_format, file_checksum
 from autoctr.dataset.prepared import EXAMPLES_FILE
 from autoctr.errors import AutoCTRError, InputError, suggest
 from autoctr.features.encoder import Encoder
@@ -26,7 +26,7 @@ from autoctr.runtime.model import Model, Part
 from autoctr.runtime.observed import with_observed
 from autoctr.runtime.probes import PROBES_FILE, load_probes, probe_rows, probes_for, save_probes
 from autoctr.runtime.recommender import Recommender
-from autoctr.storage import file_checksum, staged
+from autoctr.storage import staged
 from autoctr.tasks.task import Array, Calibration
 from autoctr.values.table import ArrowTable
 

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from autoctr.config import file_checksum
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.host import leaving_host_alone
 from autoctr.runtime.folder import MODEL_FILE
-from autoctr.storage import file_checksum
 from autoctr.tracking.client import connect, describe_failure, mlflow_settings, uses_databricks, uses_server
 from autoctr.tracking.experiments import open_experiment
 from autoctr.tracking.packaging import as_mlflow_model

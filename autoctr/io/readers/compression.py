@@ -14,8 +14,9 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 from filelock import FileLock
 
+from autoctr.config import file_checksum
 from autoctr.errors import InputError
-from autoctr.storage import file_checksum, staged
+from autoctr.storage import staged
 
 _DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     ".gz": gzip.open,

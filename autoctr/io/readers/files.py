@@ -14,10 +14,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from autoctr.config import file_checksum
 from autoctr.errors import InputError
 from autoctr.io.readers.totals import without_totals
 from autoctr.schema import ParseOptions, Role, Schema, name_key
-from autoctr.storage import file_checksum
 from autoctr.values.table import PLAIN, ArrowTable, Table
 
 MAX_CELL_BYTES = 1 << 20

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from autoctr.config import Config, check_format
+from autoctr.config import Config, check_format, file_checksum
 from autoctr.dataset.facts import DataFacts
 from autoctr.errors import DamagedFileError, InputError
 from autoctr.schema import StoredSchema
-from autoctr.storage import Store, file_checksum
+from autoctr.storage import Store
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record import journal
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, Findings, RangeTest
