@@ -7,8 +7,7 @@ import numpy as np
 
 from autoctr.dataset.prepared import Prepared
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.io.sources.generators import GeneratedLog, pattern_log, planted_log
 from autoctr.io.sources.source import Source, find_source, store_frame
 from autoctr.schema import Schema

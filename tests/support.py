@@ -12,8 +12,7 @@ from autoctr.api.home import search_names
 from autoctr.api.show import show
 from autoctr.cli.main import app
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.io.sources.source import find_source, store_frame
 from autoctr.tasks.binary import BINARY
 from autoctr.tuning.record.findings import Findings

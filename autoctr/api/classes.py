@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from autoctr.dataset.roles.label_kinds import with_classes
+from autoctr.dataset.roles.labels import with_classes
 from autoctr.errors import InputError
 from autoctr.schema import Column, Schema
 from autoctr.tasks.classes import MAX_CLASSES, Classes

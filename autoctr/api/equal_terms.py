@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from autoctr.api.scoring import share_known
-from autoctr.dataset.split.clock import describe_time
+from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.monitoring.lineage import NEGLIGIBLE_SHARE

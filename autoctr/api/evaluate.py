@@ -16,7 +16,7 @@ from autoctr.api.segments import segments_of
 from autoctr.config import Config
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.feedback import require_live
-from autoctr.dataset.split.clock import describe_time
+from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.monitoring.drift import DriftWarning
 from autoctr.monitoring.staleness import StaleWarning

@@ -7,7 +7,7 @@ from autoctr.api.finding_models import stored_folder
 from autoctr.api.home import search_names
 from autoctr.api.reading import opened_for
 from autoctr.config import describe_age
-from autoctr.dataset.split.clock import describe_time
+from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import timeline_of
 from autoctr.rows import FieldTuple

@@ -8,9 +8,8 @@ from autoctr.api.data_options import DEFAULTS, DataOptions, PathName
 from autoctr.api.home import data_folder
 from autoctr.api.observer import Observer
 from autoctr.config import describe_duration, parse_duration
-from autoctr.dataset.roles.events import infer_event_schema
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.roles.inference import Roles, infer_schema
+from autoctr.dataset.roles.retrieval import infer_event_schema
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.feedback import replay
-from autoctr.dataset.split.clock import describe_time
-from autoctr.dataset.split.requests import units_of
+from autoctr.dataset.log import units_of
+from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import Known
 from autoctr.monitoring.lineage import Overlap

@@ -18,7 +18,7 @@ from autoctr.api.reading import read_data
 from autoctr.api.summary import Summary
 from autoctr.config import Config, parse_duration
 from autoctr.dataset.preparing import data_key, input_digests
-from autoctr.dataset.roles.options import BY_REQUEST
+from autoctr.dataset.roles.inference import BY_REQUEST
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.io.sources.side_tables import Joins

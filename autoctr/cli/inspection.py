@@ -15,8 +15,7 @@ from autoctr.cli.tables import (
 )
 
 if TYPE_CHECKING:
-    from autoctr.api.inspect import Inspection
-    from autoctr.dataset.roles.profiles import ColumnProfile
+    from autoctr.api.inspect import ColumnProfile, Inspection
 
 _MAX_SCREENED_SHOWN = 10
 

@@ -12,7 +12,7 @@ from autoctr.config import parse_duration
 from autoctr.dataset.fitting import Predecessor
 from autoctr.dataset.log import Log
 from autoctr.dataset.prepared import restored_keys, save_field, save_unseen_keys
-from autoctr.dataset.split.holding_out import HoldOut
+from autoctr.dataset.split.hold_out import HoldOut
 from autoctr.errors import InputError
 from autoctr.features.counters import Counters, Events
 from autoctr.features.encoder import Encoder

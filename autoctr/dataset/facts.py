@@ -1,5 +1,6 @@
 """What preparing found and decided."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 from autoctr.config import Config
@@ -93,3 +94,11 @@ class DataFacts(Config):
     @property
     def sizes(self) -> tuple[int, int, int]:
         return self.n_train, self.n_valid, self.n_test
+
+
+@dataclass(kw_only=True)
+class Remarks:
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    objections: list[str] = field(default_factory=list)
+    """These stop a search."""

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from autoctr.dataset.checks.leaks import Leaks
-from autoctr.dataset.log import Log
+from autoctr.dataset.log import Log, units_of
 from autoctr.dataset.prepared import save_field, save_unseen_keys
 from autoctr.dataset.side_vectors import SideVectors
-from autoctr.dataset.split.clock import Clock
-from autoctr.dataset.split.requests import units_of
+from autoctr.dataset.split.time_column import Clock
 from autoctr.errors import InputError
 from autoctr.features.categories import Vocabulary
 from autoctr.features.encoder import Encoder

@@ -1,27 +1,162 @@
-"""Reads all of a source's rows into a spool, and settles what only all rows can tell about the columns."""
+"""All of a source's rows: its labels in memory, and its other columns in a spool on disk."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from autoctr.dataset.determinants import Determinants
-from autoctr.dataset.roles.checking import GuessCheck, checked, without_wrong_guess
-from autoctr.dataset.split.clock import Clock
-from autoctr.dataset.spool import Spool
+from autoctr.dataset.roles.samples import GuessCheck, checked, without_wrong_guess
 from autoctr.errors import InputError
 from autoctr.features.encoder import label_arrays, parse_labelled
-from autoctr.rows import Rows, expand
+from autoctr.rows import Ragged, Rows, expand
 from autoctr.schema import Column, Role, Schema
 from autoctr.tasks.task import Array
-from autoctr.values.parsing import MisfitError, column_positions, with_fields
+from autoctr.values.keys import MISSING_KEY, scramble
+from autoctr.values.parsing import MisfitError, Values, column_positions, with_fields
 from autoctr.values.table import Table
 
+if TYPE_CHECKING:
+    from autoctr.dataset.split.time_column import Clock
+
 PARTS = ("train", "valid", "test")
+
+_KEY_ROLES = ("category", "group", "ignored")
+_MAX_ROWS = 100_000
+_MAX_CELLS = 4_000_000
+_N_PAIRS = 300
+_MIN_PAIRS = 20
+_MIN_AGREEMENT = 0.98
+
 _MAX_DROPPED_READ = 64
+
+
+class Spool:
+    """Typed columns on disk: appended to as batches are read, and then loaded one at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        self.folder = folder
+        self.n_rows = 0
+        self.order: Array | None = None
+        """The order in which rows are loaded, if not that in which they were read."""
+        self._files: dict[tuple[str, str], tuple[Path, np.dtype[np.generic]]] = {}
+
+    def append(self, batch: dict[str, Values]) -> None:
+        for name, values in batch.items():
+            if isinstance(values, Ragged):
+                self._append(name, "values", values.values)
+                values = values.lengths
+            self._append(name, "rows", values)
+        self.n_rows += len(values)
+
+    def reorder(self, rows: Array) -> None:
+        """From now on, load these of the present rows, in this order."""
+        order = rows if self.order is None else self.order[rows]
+        is_as_read = len(order) == self.n_rows and (np.diff(order) == 1).all()
+        self.order = None if is_as_read else order.astype(np.min_scalar_type(self.n_rows))
+
+    def load(self, column: Column) -> Values:
+        if not column.holds_lists:
+            return self.array(column)
+        lists = Ragged.from_lengths(
+            *(np.fromfile(*self._files[column.name, part]) for part in ("rows", "values"))
+        )
+        return lists if self.order is None else lists[self.order]
+
+    def array(self, column: Column) -> Array:
+        values = np.fromfile(*self._files[column.name, "rows"])
+        return values if self.order is None else values[self.order]
+
+    def sampled_rows(self, size: int) -> Array:
+        """Up to this many rows, drawn at random, in their order."""
+        n_rows = self.n_rows if self.order is None else len(self.order)
+        return np.sort(np.random.default_rng(0).choice(n_rows, min(size, n_rows), replace=False))
+
+    def take(self, column: Column, rows: Array) -> Array:
+        """Some rows of a column, without loading the others. A list gives one key for all its values."""
+        if column.holds_lists:
+            lists = self.load(column)[rows]
+            assert isinstance(lists, Ragged)
+            return lists.sums(scramble(lists.values))
+        values = np.memmap(*self._files[column.name, "rows"], mode="r")
+        return np.asarray(values[rows if self.order is None else self.order[rows]])
+
+    def _append(self, name: str, part: str, array: Array) -> None:
+        path, _ = self._files.setdefault((name, part), (self.folder / str(len(self._files)), array.dtype))
+        with path.open("ab") as file:
+            file.write(np.ascontiguousarray(array).data)
+
+
+class Determinants:
+    """Finds the categories that fix a column's value, as an item fixes its price, or a campaign its start.
+
+    It judges by pairs of sampled rows that share a category's value.
+    """
+
+    def __init__(self, columns: list[Column], spool: Spool) -> None:
+        self._columns = [column for column in columns if column.role in (*_KEY_ROLES, "number", "time")]
+        self._spool = spool
+
+    def of(self, column: Column) -> list[Column]:
+        """The categories that fix the column, those with the fewest values first."""
+        return self._by_name.get(column.name, [])
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Column]]:
+        rows = self._spool.sampled_rows(min(_MAX_ROWS, _MAX_CELLS // len(self._columns)))
+        cells = np.stack([self._spool.take(column, rows).view(np.uint64) for column in self._columns], axis=1)
+        keys = {
+            column: cells[:, place] for place, column in enumerate(self._columns) if column.role in _KEY_ROLES
+        }
+        found: dict[str, list[Column]] = {}
+        for key in sorted(keys, key=lambda key: len(pd.unique(keys[key]))):
+            firsts, seconds = (cells[own] for own in _pairs_sharing(keys[key]))
+            if len(firsts) < _MIN_PAIRS:
+                continue
+            is_fixed = (firsts == seconds).mean(axis=0) >= _MIN_AGREEMENT
+            varies = (firsts[1:] == firsts[:-1]).mean(axis=0) < _MIN_AGREEMENT
+            for place in np.flatnonzero(is_fixed & varies):
+                if self._columns[place] != key:
+                    found.setdefault(self._columns[place].name, []).append(key)
+        return found
+
+
+def first_rows(keys: Array) -> Array:
+    """For each row, the first row that has its key."""
+    codes = pd.factorize(keys)[0]
+    # Codes are given in the order in which values appear, so each new one is the highest so far.
+    return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))[codes]
+
+
+def _pairs_sharing(keys: Array) -> tuple[Array, Array]:
+    firsts = first_rows(keys)
+    later = np.flatnonzero((firsts != np.arange(len(keys))) & (keys != MISSING_KEY))
+    later = np.random.default_rng(0).permutation(later)[:_N_PAIRS]
+    return firsts[later], later
+
+
+def keys_of(values: Values) -> Array:
+    """One key for each row, whatever the column holds."""
+    if isinstance(values, Ragged):
+        return values.sums(scramble(values.values))
+    if values.dtype == np.uint64:
+        return values
+    return np.where(np.isnan(values), MISSING_KEY, scramble((values + 0.0).view(np.uint64) + np.uint64(1)))
+
+
+def units_of(keys: Array) -> Array:
+    """Numbers the keys from 0. A row with no key is a unit of its own."""
+    units, distinct = pd.factorize(keys)
+    is_missing = keys == MISSING_KEY
+    units[is_missing] = len(distinct) + np.arange(is_missing.sum())
+    return units.astype(np.int32)
 
 
 @dataclass
@@ -35,7 +170,7 @@ class Log:
     """The labels and what comes with them, without fields."""
     parts: Array
     """Each row's place in `PARTS`."""
-    clock: Clock | None = None
+    clock: "Clock | None" = None
 
     def reorder(self, order: Array) -> None:
         self.spool.reorder(order)

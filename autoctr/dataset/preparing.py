@@ -12,15 +12,13 @@ import pyarrow.parquet
 from filelock import FileLock
 
 from autoctr.config import file_checksum
-from autoctr.dataset.checks.label_means import find_label_means
-from autoctr.dataset.checks.leaks import Leak, objection_to_leaks
+from autoctr.dataset.checks.leaks import Leak, find_label_means, objection_to_leaks
 from autoctr.dataset.checks.sentinels import objections_to_sentinels
 from autoctr.dataset.counter_selection import fit_timeline, with_past
 from autoctr.dataset.describing import describe_parts
 from autoctr.dataset.facts import FORMAT, DataFacts
 from autoctr.dataset.fitting import Fitter, Predecessor
 from autoctr.dataset.joins import carried, notes_on_joins
-from autoctr.dataset.labelling import find_funnels, notes_on_labels, require_all_labels, settle_units
 from autoctr.dataset.log import PARTS, Log, correct_row_ids, read_log
 from autoctr.dataset.positions import position_offsets
 from autoctr.dataset.prepared import (
@@ -35,9 +33,10 @@ from autoctr.dataset.prepared import (
     load_fields,
 )
 from autoctr.dataset.retrieval_rows import write_events
-from autoctr.dataset.roles.sampling import sample_of
+from autoctr.dataset.roles.labels import find_funnels, notes_on_labels, require_all_labels, settle_units
+from autoctr.dataset.roles.samples import sample_of
 from autoctr.dataset.screening import screen_columns
-from autoctr.dataset.split.holding_out import HoldOut
+from autoctr.dataset.split.hold_out import HoldOut
 from autoctr.dataset.split.requests import doubt_of_lasting
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder

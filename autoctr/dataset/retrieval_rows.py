@@ -12,9 +12,9 @@ from autoctr.dataset.facts import PART_TITLES, DataFacts
 from autoctr.dataset.joins import notes_on_joins
 from autoctr.dataset.log import PARTS
 from autoctr.dataset.prepared import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, list_sizes
-from autoctr.dataset.split.clock import Clock
-from autoctr.dataset.split.holding_out import Method
-from autoctr.dataset.split.splitting import LEFT_OUT, cut_by_time
+from autoctr.dataset.split.cuts import LEFT_OUT, cut_by_time
+from autoctr.dataset.split.hold_out import Method
+from autoctr.dataset.split.time_column import Clock
 from autoctr.dataset.traits import filled_up, owner_keys, traits_of
 from autoctr.errors import InputError
 from autoctr.features.catalogue import HISTORY_LENGTH, Catalogue, EventLog, cells_at, joined_cells

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from autoctr.dataset.feedback import Feedback, require_live
-from autoctr.dataset.split.clock import describe_time
+from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder, Known
 from autoctr.io.prediction_files import as_type, column_types

@@ -2,9 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr.dataset.roles.checking import GuessCheck
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.roles.inference import Roles, infer_schema
+from autoctr.dataset.roles.samples import GuessCheck
 from autoctr.errors import InputError
 from autoctr.schema import Column, Schema
 from autoctr.values.parsing import parse_table

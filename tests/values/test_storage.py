@@ -13,8 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.io.readers.formats import open_table
 from autoctr.rows import Ragged
 from autoctr.schema import Column

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from autoctr.api.data_options import DataOptions
 from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.errors import InputError
 from autoctr.schema import Column, Schema
 from autoctr.values.joins import joined
@@ -81,7 +80,7 @@ def test_an_odd_cell_reads_the_same_in_training_and_alone(name, cells, cell, eve
 
 @pytest.mark.parametrize("part", ["train", "valid", "test"])
 def test_odd_cells_that_the_guess_never_saw(part, tmp_path, monkeypatch):
-    monkeypatch.setattr("autoctr.dataset.roles.sampling.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("autoctr.dataset.roles.samples.SAMPLE_ROWS", 100)
     frames = {
         name: log(price=(SHARES + year).astype(str), seen=DAYS.str.replace("2024", str(year)))
         for year, name in enumerate(("train", "valid", "test"), start=2024)
@@ -139,7 +138,7 @@ def test_text_in_place_of_all_numbers_is_refused():
 
 @pytest.mark.parametrize("part", ["train", "test"])
 def test_a_number_that_turns_into_codes_is_a_category(part, tmp_path, monkeypatch):
-    monkeypatch.setattr("autoctr.dataset.roles.sampling.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("autoctr.dataset.roles.samples.SAMPLE_ROWS", 100)
     codes = pd.Series(random.zipf(1.3, N) % 9999).astype(str)
     frames = {name: log(code_count=codes) for name in ("train", "valid", "test")}
     frames[part].loc[100:, "code_count"] = "x" + codes[100:]

@@ -16,7 +16,7 @@ from autoctr.api.cache import holding
 from autoctr.api.home import cache_folder
 from autoctr.dataset.prepared import Prepared, is_intact
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
-from autoctr.dataset.roles.options import BY_REQUEST
+from autoctr.dataset.roles.inference import BY_REQUEST
 from autoctr.errors import DamagedFileError, InputError
 from autoctr.io.sources.source import Source
 from autoctr.rows import ITEM, RATE, Rows, sample_of

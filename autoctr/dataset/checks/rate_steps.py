@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from autoctr.dataset.split.clock import Clock
+from autoctr.dataset.split.time_column import Clock
 from autoctr.rows import Rows
 from autoctr.tasks.task import Array
 

@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.errors import InputError
 from autoctr.schema import Column, Schema
 from autoctr.values.parsing import parse_table

@@ -3,8 +3,7 @@ import gzip
 
 import pytest
 
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.errors import InputError
 from autoctr.io.readers.formats import open_table
 from autoctr.schema import ParseOptions

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from autoctr.dataset.split.clock import Clock
+from autoctr.dataset.split.time_column import Clock
 from autoctr.errors import InputError
 from autoctr.rows import Rows
 from autoctr.schema import Split

@@ -1,23 +1,33 @@
-"""Finds the column that orders a log's rows in time, or says why none does."""
+"""When each row happened: by a time, a counter, a calendar's columns or the length of a history."""
 
+import math
+import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from autoctr.dataset.log import Log
+from autoctr.config import describe_duration, parse_duration
+from autoctr.dataset.log import Log, keys_of, units_of
 from autoctr.dataset.roles.names import words_of
-from autoctr.dataset.split.clock import Clock
 from autoctr.errors import InputError
-from autoctr.rows import Rows
+from autoctr.rows import Ragged, Rows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
+from autoctr.values.keys import cross_keys
 from autoctr.values.parsing import Values
+
+ONE_MOMENT = 60
+"""Seconds within which rows count as simultaneous."""
+_STRAY_SHARE = 0.001
+_SPAN_ROWS = 200_000
 
 _FEW_MISSING = 0.01
 _MAX_MISSING = 0.8
-_SAMPLE_ROWS = 50_000
+_RANKING_ROWS = 50_000
 _DAYS_OF_WEEK = 7
 _EVENT = "event impression request log logged served shown timestamp ts"
 _SCHEDULE = "start starts started begin begins launch launched end ends ended"
@@ -34,6 +44,69 @@ _CAMPAIGN = "campaign campaigns flight promotion experiment"
 _COUNTER = "time ts timestamp date day week step period epoch"
 _COUNTER_FILLERS = "event index idx id no num number n"
 _CALENDAR = "month year"
+
+_MIN_CLICKS = 50
+_MIN_GROWING_SHARE = 0.2
+_USER_NAME = re.compile(r"uid|(user|customer|member|visitor|account|reviewer)_?(id)?")
+
+
+@dataclass(frozen=True)
+class Clock:
+    """When each row happened."""
+
+    column: Column
+    times: Array
+    """Seconds since 1970 for a time column, and else whatever the column counts. Some may be NaN."""
+    is_of_event: bool = True
+    """If not, it is such as a campaign's start, which orders the rows but does not date them."""
+
+    def at(self, rows: Array) -> Self:
+        return replace(self, times=self.times[rows])
+
+    def by_unit(self, units: Array) -> Self:
+        """With each row at the time of its unit's first row, so that no cut falls inside a unit."""
+        firsts = np.full(units.max() + 1, np.nan)
+        np.fmin.at(firsts, units, self.times)
+        return replace(self, times=firsts[units])
+
+    def holds_out_later_rows(self, n_train: int) -> bool:
+        """Whether the rows after the first `n_train` come at or after the last of those, strays aside."""
+        train, later = (replace(self, times=times) for times in np.split(self.times, [n_train]))
+        if np.isnan(train.times).all():
+            return False
+        first, last = train.span
+        return first < last <= (np.inf if np.isnan(later.times).all() else later.span[0])
+
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The first and the last time, but for a few strays far outside, as from a device's wrong clock."""
+        times = self.times[~np.isnan(self.times)]
+        sample = np.sort(times[:: max(1, len(times) // _SPAN_ROWS)])
+        n_strays = min(math.ceil(_STRAY_SHARE * len(sample)), len(sample) // 20)
+        low, high = sample[n_strays], sample[-1 - n_strays]
+        reach = (high - low) / 10 or np.inf
+        return float(times[times >= low - reach].min()), float(times[times <= high + reach].max())
+
+    def length_of(self, gap: str | None) -> float:
+        """A duration in the unit of the times. A clock of plain numbers takes a plain number."""
+        if gap is None:
+            return 0
+        if self.column.role != "time" and not gap[-1].isdigit():
+            raise InputError(
+                f"{self.column.name!r} holds plain numbers, so give --split-gap as one, not {gap}"
+            )
+        return parse_duration(gap, "the gap")
+
+    def describe_length(self, length: float) -> str:
+        return describe_duration(length) if self.column.role == "time" else f"{length:.0f}"
+
+    def describe(self, time: float) -> str:
+        return describe_time(time) if self.column.role == "time" else f"{time:.12g}"
+
+
+def describe_time(seconds: float) -> str:
+    moment = np.datetime_as_string(np.datetime64(int(seconds), "s"), unit="m")
+    return moment.replace("T", " ").removesuffix(" 00:00")
 
 
 def find_clock(log: Log, joined: Collection[str]) -> tuple[Clock | None, str | None]:
@@ -62,7 +135,7 @@ def find_clock(log: Log, joined: Collection[str]) -> tuple[Clock | None, str | N
             owner is None,
             not _has_word(column.name, "end ends ended"),
             is_in_order,
-            len(np.unique(times[:: max(1, len(times) // _SAMPLE_ROWS)])),
+            len(np.unique(times[:: max(1, len(times) // _RANKING_ROWS)])),
         )
     if not ranks:
         return None, next(iter(reasons), None)
@@ -161,3 +234,53 @@ def _is_in_order(times: Array) -> bool:
 
 def _has_word(name: str, words: str) -> bool:
     return not set(words_of(name)).isdisjoint(words.split())
+
+
+def given_history(log: Log) -> Column | None:
+    """A history that came with the rows. One that we build leaves out held-out clicks by itself."""
+    return next((column for column in log.schema.with_role("history") if not column.is_built), None)
+
+
+def grows_with_clicks(log: Log, history: Column) -> bool:
+    """Whether a row's last two events and its clicked item, in that order, end another row's history."""
+    events = log.spool.load(history)
+    assert isinstance(events, Ragged)
+    ends = events.offsets[1:]
+    endings = cross_keys([events.values[ends[events.lengths > 2] - back] for back in (3, 2, 1)])
+    clicked = np.flatnonzero((log.rows.clicks == 1) & (events.lengths > 1))
+    if len(clicked) < _MIN_CLICKS:
+        return False
+    run = [events.values[ends[clicked] - back] for back in (2, 1)]
+    run.append(log.spool.take(log.schema.named(history.of), clicked))
+    # Items that merely go together are found as often backward.
+    forward, backward = (np.isin(cross_keys(own), endings).mean() for own in (run, run[::-1]))
+    return bool(forward - backward > _MIN_GROWING_SHARE)
+
+
+def likely_user(log: Log, history: Column) -> str:
+    """The name of the category with the most values, the history's own aside."""
+    categories = [column for column in log.schema.with_role("category") if column.name != history.of]
+    n_values = {column.name: len(pd.unique(log.spool.array(column))) for column in categories}
+    return max(n_values, key=n_values.__getitem__, default="COLUMN")
+
+
+def clock_of_history(log: Log, history: Column, seed: int) -> Clock | None:
+    """Place each row from 0 to 1 among its user's rows. None if no user is named, or no history changes.
+
+    A held-out click reappears in the histories of its user's later rows. If those rows train, as they do
+    under a random split, the test score is better than new traffic will give.
+    """
+    user = next((column for column in log.spooled if _USER_NAME.fullmatch(name_key(column.name))), None)
+    events = log.spool.load(history)
+    if user is None or not isinstance(events, Ragged):
+        return None
+    users = units_of(keys_of(log.spool.load(user)))
+    if pd.Series(keys_of(events)).groupby(users).nunique().max() == 1:
+        return None
+    lengths = pd.Series(events.lengths).groupby(users)
+    n_earlier = lengths.rank(method="min").to_numpy() - 1
+    n_tied = lengths.rank(method="max").to_numpy() - n_earlier
+    # A random place within the tie gives users with few rows their fair share of the held-out ones.
+    places = np.random.default_rng(seed).random(users.max() + 1)[users]
+    clock = Clock(history, (n_earlier + places * n_tied) / np.bincount(users)[users])
+    return clock if log.rows.units is None else clock.by_unit(log.rows.units)

@@ -2,9 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr.dataset.roles.checking import GuessCheck
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.roles.inference import Roles, infer_schema
+from autoctr.dataset.roles.samples import GuessCheck
 from autoctr.values.table import as_table
 from tests.support import click_log, prepare_data
 
@@ -16,7 +15,7 @@ PRICES = pd.Series(random.lognormal(size=N).round(2))
 
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
-    monkeypatch.setattr("autoctr.dataset.roles.sampling.SAMPLE_ROWS", TOP)
+    monkeypatch.setattr("autoctr.dataset.roles.samples.SAMPLE_ROWS", TOP)
 
 
 def below(top, cells):

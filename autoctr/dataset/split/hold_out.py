@@ -1,4 +1,4 @@
-"""Decides which rows are held out, and puts the log in the order of its parts."""
+"""The train/test split: decides which rows are held out, and puts a log in the order of its parts."""
 
 import shlex
 from collections.abc import Collection
@@ -6,30 +6,27 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from autoctr.dataset.checks.rate_steps import objection_to_rate
-from autoctr.dataset.facts import PART_TITLES, SplitKind
+from autoctr.dataset.facts import PART_TITLES, Remarks, SplitKind
 from autoctr.dataset.log import PARTS, Log
-from autoctr.dataset.remarks import Remarks
 from autoctr.dataset.roles.guessing import guess_column
-from autoctr.dataset.split.clock import ONE_MOMENT, Clock
-from autoctr.dataset.split.event_time import calendar, counters, counts_time, find_clock
-from autoctr.dataset.split.history_order import (
+from autoctr.dataset.split.cuts import LEFT_OUT, cut_at_random, cut_by_time, is_usable, usable_cut_by_time
+from autoctr.dataset.split.duplicates import Overlap, find_repeats
+from autoctr.dataset.split.requests import Units
+from autoctr.dataset.split.time_column import (
+    ONE_MOMENT,
+    Clock,
+    calendar,
     clock_of_history,
+    counters,
+    counts_time,
+    find_clock,
     given_history,
     grows_with_clicks,
     likely_user,
 )
-from autoctr.dataset.split.overlap import Overlap, place_untimed
-from autoctr.dataset.split.repeats import find_repeats
-from autoctr.dataset.split.splitting import (
-    LEFT_OUT,
-    cut_at_random,
-    cut_by_time,
-    is_usable,
-    usable_cut_by_time,
-)
-from autoctr.dataset.split.units import Units
 from autoctr.errors import InputError
 from autoctr.rows import Rows
 from autoctr.schema import Column, Split, find_column
@@ -40,6 +37,7 @@ from autoctr.values.table import Table
 AT_RANDOM = "random"
 _MIN_MATURE_SHARE = 0.25
 _GUESSING_ROWS = 10_000
+_FEW_UNTIMED = 0.01
 
 
 class Method(NamedTuple):
@@ -330,3 +328,22 @@ def _require_both_classes(log: Log, is_counted: Array, where: str) -> None:
             f"the label {log.schema.label.name!r} has only one class in {where}: {n_clicks:,} of "
             f"{is_counted.sum():,} rows are positive, and every split needs both classes"
         )
+
+
+def place_untimed(log: Log, remarks: Remarks) -> None:
+    """Rows with no time train, unless they hold an id which, of the timed rows, only held-out ones have."""
+    assert log.clock is not None
+    is_untimed = np.isnan(log.clock.times) & (log.parts == 0)
+    if not is_untimed.any():
+        return
+    is_later = np.zeros(len(is_untimed), bool)
+    for column in log.schema.with_role("category") if is_untimed.mean() > _FEW_UNTIMED else []:
+        keys = log.spool.array(column)
+        known = pd.unique(keys[(log.parts == 0) & ~is_untimed])
+        new = np.setdiff1d(pd.unique(keys[log.parts > 0]), known, assume_unique=True)
+        is_later[is_untimed] |= np.isin(keys[is_untimed], new)
+    log.parts[is_later] = LEFT_OUT
+    but = f", but for {is_later.sum():,} with an id that first occurs in held-out rows" * bool(is_later.any())
+    remarks.notes.append(
+        f"{is_untimed.sum():,} rows have no {log.clock.column.name!r}, and are used for training{but}."
+    )

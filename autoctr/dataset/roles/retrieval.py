@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from autoctr.dataset.roles.details import with_details
 from autoctr.dataset.roles.guessing import find_separator, guess_column
-from autoctr.dataset.roles.options import BY_REQUEST, LABEL_NAMES, Roles
-from autoctr.dataset.roles.sampling import sample_of
+from autoctr.dataset.roles.inference import BY_REQUEST, LABEL_NAMES, Roles
+from autoctr.dataset.roles.samples import sample_of
 from autoctr.errors import InputError
 from autoctr.schema import FORMAT, Column, Retrieval, Schema, find_column, name_key, split_at_commas
 from autoctr.values.cells import CellError, plain

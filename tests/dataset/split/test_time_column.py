@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from autoctr.dataset.checks.rate_steps import objection_to_rate
-from autoctr.dataset.split.clock import Clock
+from autoctr.dataset.split.time_column import Clock
 from autoctr.errors import InputError
 from autoctr.rows import Rows
 from autoctr.schema import Column
