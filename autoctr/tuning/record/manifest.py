@@ -117,7 +117,8 @@ class Terms(Config):
         for split, digest in self.files.items():
             yield f"data, {split} file", f"sha256 {digest[:12]}"
         for column in self.columns.columns:
-            details = column.model_dump(exclude={"name", "role", "reason", "guessed"}, exclude_defaults=True)
+            unstated = {"name", "role", "reason", "basis", "guessed"}
+            details = column.model_dump(exclude=unstated, exclude_defaults=True)
             yield f"data, column {column.name!r}", f"{column.role} {details or ''}".strip()
         for section, entries in self.space.items():
             for key, value in entries.items() if isinstance(entries, dict) else enumerate(entries):
