@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from autoctr.errors import AutoCTRError
 from autoctr.host import environment, logging_level
 from autoctr.storage import staged
 
@@ -109,6 +110,18 @@ def connect(home: Path) -> "MlflowClient":
         if not users_tracking_uri():
             _create_database(home)
         return MlflowClient(tracking_uri(home))
+
+
+@contextmanager
+def connected(home: Path, failure: str = "") -> Iterator["MlflowClient"]:
+    """Yield a client under `mlflow_settings`. MLflow's errors become ours, and begin with `failure`."""
+    try:
+        with mlflow_settings:
+            yield connect(home)
+    except AutoCTRError:
+        raise
+    except Exception as error:  # MLflow's stores raise whatever their drivers do.
+        raise AutoCTRError(failure + describe_failure(error)) from error
 
 
 def describe_failure(error: Exception) -> str:

@@ -7,12 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autoctr.errors import AutoCTRError
 from autoctr.tracking.client import (
     artifact_root,
-    connect,
-    describe_failure,
-    mlflow_settings,
+    connected,
     users_tracking_uri,
     uses_databricks,
     uses_server,
@@ -109,11 +106,8 @@ def delete_runs(home: Path, name: str, search_id: str) -> list[str]:
     """
     if not (users_tracking_uri() or (home / "mlflow.db").exists()):
         return []
-    try:
-        with mlflow_settings:
-            versions = _delete(connect(home), home / "artifacts", name, search_id)
-    except Exception as error:  # MLflow's stores raise whatever their drivers do.
-        raise AutoCTRError(describe_failure(error)) from error
+    with connected(home) as client:
+        versions = _delete(client, home / "artifacts", name, search_id)
     return [f"The registered model {version} stays, with its files." for version in versions]
 
 

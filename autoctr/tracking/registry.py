@@ -7,10 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autoctr.config import file_checksum
-from autoctr.errors import AutoCTRError, InputError
+from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.runtime.folder import MODEL_FILE
-from autoctr.tracking.client import connect, describe_failure, mlflow_settings, uses_databricks, uses_server
+from autoctr.tracking.client import (
+    connected,
+    mlflow_settings,
+    uses_databricks,
+    uses_server,
+)
 from autoctr.tracking.experiments import open_experiment
 from autoctr.tracking.packaging import as_mlflow_model
 
@@ -42,19 +47,13 @@ def register(folder: Path, name: str, home: Path) -> str:
     """Return the new version's address. A model that is already a version of that name is not added again."""
     checked_registry_name(name)
     checksum = file_checksum(folder / MODEL_FILE)
-    try:
-        with leaving_host_alone(), mlflow_settings:
-            client = connect(home)
-            _create_registered_model(client, name)
-            version = _find_version(client, name, checksum)
-            if version is None:
-                with mlflow_settings.for_upload():
-                    model = _find_logged(client, checksum) or _log_in_own_run(client, folder, name, home)
-                    version = _add_version(client, name, model)
-    except AutoCTRError:
-        raise
-    except Exception as error:  # MLflow's stores raise whatever their drivers do.
-        raise AutoCTRError(f"cannot register the model as {name!r}: {describe_failure(error)}") from error
+    with leaving_host_alone(), connected(home, f"cannot register the model as {name!r}: ") as client:
+        _create_registered_model(client, name)
+        version = _find_version(client, name, checksum)
+        if version is None:
+            with mlflow_settings.for_upload():
+                model = _find_logged(client, checksum) or _log_in_new_run(client, folder, name, home)
+                version = _add_version(client, name, model)
     return f"models:/{name}/{version.version}"
 
 
@@ -112,7 +111,7 @@ def _find_logged(client: "MlflowClient", checksum: str) -> "LoggedModel | None":
     return next((model for model in known if model.status == "READY"), None)
 
 
-def _log_in_own_run(client: "MlflowClient", folder: Path, name: str, home: Path) -> "LoggedModel":
+def _log_in_new_run(client: "MlflowClient", folder: Path, name: str, home: Path) -> "LoggedModel":
     experiment_id = open_experiment(client, home, "registered models", "registered")
     run_id = client.create_run(experiment_id, run_name=name).info.run_id
     status = "FAILED"

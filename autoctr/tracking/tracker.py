@@ -15,17 +15,23 @@ from autoctr.tuning.record.summary import Refit, Summary, TrialSummary, ranked
 if TYPE_CHECKING:
     from autoctr.tracking.mirror import Figures, Mirror
 
-_PAUSE_SECONDS = 5.0
-
 
 class Tracker:
     """Is shown each new state of a search, and sends the latest to MLflow every few seconds."""
 
-    def __init__(self, home: Path, manifest: Manifest, draw: "Figures", warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        home: Path,
+        manifest: Manifest,
+        draw: "Figures",
+        warn: Callable[[str], None],
+        pause_seconds: float = 5,
+    ) -> None:
         self._home = home
         self._manifest = manifest
         self._draw = draw
         self._warn = warn
+        self._pause_seconds = pause_seconds
         self._latest: tuple[Summary, Findings] | None = None
         self._mirror: Mirror | None = None
         self._has_scores_failure = False
@@ -68,7 +74,7 @@ class Tracker:
         with self._settings:
             while not self._is_closing.is_set():
                 self._update(is_last=False)
-                self._is_closing.wait(_PAUSE_SECONDS)
+                self._is_closing.wait(self._pause_seconds)
             self._update(is_last=True)
 
     def _update(self, is_last: bool) -> None:

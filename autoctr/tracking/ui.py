@@ -14,9 +14,7 @@ from autoctr.errors import AutoCTRError, InputError
 from autoctr.tracking.client import (
     LOCAL_ONLY,
     artifact_root,
-    connect,
-    describe_failure,
-    mlflow_settings,
+    connected,
     tracking_uri,
     uses_databricks,
     uses_server,
@@ -60,25 +58,21 @@ def serve_ui(home: Path, searches: Sequence[Record], port: int, on_ready: Callab
 
 def _first_page(home: Path, searches: Sequence[Record]) -> str:
     """Return the page of a search's trials, after bringing their scores up to date."""
-    try:
-        with mlflow_settings:
-            client = connect(home)
-            from autoctr.tracking.mirror import Mirror
+    with connected(home, "MLflow is not reachable: ") as client:
+        from autoctr.tracking.mirror import Mirror
 
-            for record in searches:
-                manifest = record.read(Manifest)
-                assert manifest is not None
-                experiment = find_experiment(client, manifest.name)
-                if experiment is None:
-                    continue
-                # A driver is the only writer of its runs, and a copied folder's runs are its original's.
-                if record.is_running or manifest.name != record.folder.name:
-                    save_view(client, experiment.experiment_id, manifest)
-                else:
-                    Mirror(client, home, manifest).log_scores(record.summary(), record.findings())
-                return f"{view_page(experiment.experiment_id, manifest)}&{_WORKFLOW}"
-    except Exception as error:  # MLflow's stores raise whatever their drivers do.
-        raise AutoCTRError(f"MLflow is not reachable: {describe_failure(error)}") from error
+        for record in searches:
+            manifest = record.read(Manifest)
+            assert manifest is not None
+            experiment = find_experiment(client, manifest.name)
+            if experiment is None:
+                continue
+            # A driver is the only writer of its runs, and a copied folder's runs are its original's.
+            if record.is_running or manifest.name != record.folder.name:
+                save_view(client, experiment.experiment_id, manifest)
+            else:
+                Mirror(client, home, manifest).log_scores(record.summary(), record.findings())
+            return f"{view_page(experiment.experiment_id, manifest)}&{_WORKFLOW}"
     return f"experiments?{_WORKFLOW}"
 
 

@@ -12,7 +12,7 @@ from autoctr.models.predictor import Predictor
 from autoctr.models.retrieval.finders import RETRIEVERS, NetworkFinder, lists_of, recent_shares
 from autoctr.models.retrieval.retriever import NODES, Retriever
 from autoctr.models.retrieval.tdm import Tdm
-from autoctr.models.spec import HistorySpec, NetworkSpec
+from autoctr.models.spec import HistorySpec, NetworkSpec, RetrievalSpec
 from autoctr.rows import HISTORY, ITEM, Rows
 from autoctr.training.batches import ShuffledRows
 from autoctr.training.learners import Learner
@@ -84,22 +84,23 @@ class RetrievalLearner(Learner):
         self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None
     ) -> Training:
         """For TDM, this first makes the runs that give it its tree."""
-        assert self.spec.retrieval is not None
-        if self.spec.retrieval.family != "tdm":
+        if self._settings.family != "tdm":
             return _training(self.spec, self.recipe, train, valid, options, None)
-        return _training(
-            self.spec, self._tree_recipe, train, valid, options, self._planted(train, valid, options)
-        )
+        planted = self._planted(train, valid, options)
+        return _training(self.spec, self._tree_recipe, train, valid, options, planted)
+
+    @property
+    def _settings(self) -> RetrievalSpec:
+        assert self.spec.retrieval is not None
+        return self.spec.retrieval
 
     @property
     def _tree_recipe(self) -> Recipe:
         """A pass of TDM costs several of two towers, so its runs share half of the epochs."""
-        assert self.spec.retrieval is not None
-        return self.recipe.replace(epochs=self.recipe.epochs / 2 / (1 + self.spec.retrieval.reclusterings))
+        return self.recipe.replace(epochs=self.recipe.epochs / 2 / (1 + self._settings.reclusterings))
 
     def _planted(self, train: Rows, valid: Rows, options: RunOptions) -> Tdm:
-        settings = self.spec.retrieval
-        assert settings is not None
+        settings = self._settings
 
         def finished(name: str, spec: NetworkSpec, recipe: Recipe, start: Tdm | None) -> Training:
             now = time.time()

@@ -30,8 +30,7 @@ def record(tmp_path):
 
 
 @pytest.fixture
-def client(empty_database, record, home, monkeypatch):
-    monkeypatch.setattr("autoctr.tracking.tracker._PAUSE_SECONDS", 0.01)
+def client(empty_database, record, home):
     shutil.copy(empty_database, home)
     return connect(home)
 
@@ -48,7 +47,7 @@ def track(client, record, home):
 
     def track(summary, meanwhile=lambda tracker: None):
         warnings = []
-        tracker = Tracker(home, record.read(Manifest), draw=pytest.fail, warn=warnings.append)
+        tracker = Tracker(home, record.read(Manifest), pytest.fail, warnings.append, pause_seconds=0.01)
         tracker.show_search(summary, record.findings())
         meanwhile(tracker)
         assert tracker.close(patience=120)

@@ -61,8 +61,8 @@ def test_a_retriever_finds_the_shelf_leaves_out_seen_items_and_is_stored(events,
 
 def test_co_occurrence_finds_the_shelf_and_popularity_does_not(events):
     found = [
-        scores(events.valid, own.logits(events.valid)).recall
-        for own in (Neighbours.fit(events.train, 0.7, 0.3), Neighbours.popularity(events.train))
+        scores(events.valid, finder.logits(events.valid)).recall
+        for finder in (Neighbours.fit(events.train, 0.7, 0.3), Neighbours.popularity(events.train))
     ]
     assert found[0] > 0.7 > 0.07 > found[1]
 
@@ -72,16 +72,16 @@ def test_a_later_event_changes_no_earlier_state(events):
     changed = batch.tokens[HISTORY].clone()
     changed[:, 2] = 1
     before, after = (
-        network.states(replace(batch, tokens=batch.tokens | {HISTORY: own}))
-        for own in (batch.tokens[HISTORY], changed)
+        network.states(replace(batch, tokens=batch.tokens | {HISTORY: history}))
+        for history in (batch.tokens[HISTORY], changed)
     )
     torch.testing.assert_close(before[:, :2], after[:, :2])
     assert not torch.allclose(before[:, 2], after[:, 2])
 
 
 def test_the_transformer_learns_each_event_once_an_epoch(events):
-    own = learner(events, model="sasrec", **{"history.length": 2})
-    source = NextEvents(events.train, own.spec, own.recipe, 0, torch.device("cpu"))
+    sasrec = learner(events, model="sasrec", **{"history.length": 2})
+    source = NextEvents(events.train, sasrec.spec, sasrec.recipe, 0, torch.device("cpu"))
     n_events = sum((batch.tokens[HISTORY] >= 0).sum() for batch in source.batches(0, source.steps_per_epoch))
     assert n_events == len(events.train) - 800
 

@@ -32,7 +32,6 @@ from autoctr.tuning.record.summary import (
     Diagnostics,
     Footprint,
     Relearning,
-    Result,
     Summary,
     TrialSummary,
     architecture_of,
@@ -108,25 +107,17 @@ def finish(
         latest = prepared.valid if len(prepared.test) else data.train
         comparison = Comparison.of(board.rows, board.part, logits, board.logits[_BASELINE], metric, latest)
         bins = calibration_bins(board.rows, logits)
-    notes = [
-        *comparison.notes,
+    comparison = comparison.with_notes(
         *_caveats(prepared, is_baseline=list(shipment.models["winner"].mix) == [baseline]),
         _RELEARNING_NOTES[shipment.relearning],
-        *filter(None, [describe_plateau(trials, metric)]),
-    ]
-    result = Result(
-        budget=manifest.budget,
-        n_trials=len(trials),
-        choices={name: board.choices[name] for name in models},
-        baseline_valid=board.choices[_BASELINE].valid,
-        baseline_test=board.choices[_BASELINE].test,
-        comparison=comparison.replace(notes=tuple(notes)),
-        diagnostics=Diagnostics(
-            importances=needs, calibration=bins, diagram=diagram(single, data), drift=drift(prepared, needs)
-        ),
-        relearning=shipment.relearning,
+        describe_plateau(trials, metric),
     )
-    record.save(result)
+    result = board.result(manifest.budget, len(trials), _BASELINE, comparison, shipment.relearning)
+    diagnostics = Diagnostics(
+        importances=needs, calibration=bins, diagram=diagram(single, data), drift=drift(prepared, needs)
+    )
+    choices = {name: result.choices[name] for name in models}
+    record.save(result.replace(choices=choices, diagnostics=diagnostics))
 
 
 def models_so_far(

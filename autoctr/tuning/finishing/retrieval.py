@@ -28,7 +28,7 @@ from autoctr.tuning.record.record import MODEL, Record
 from autoctr.tuning.record.summary import (
     Baseline,
     Footprint,
-    Result,
+    Relearning,
     Summary,
     TrialSummary,
 )
@@ -92,17 +92,9 @@ def finish_retrieval(
     note = "The models have not learned from the validation events."
     if retrained:
         note = "After all choices, the models were trained again with the validation events."
-    result = Result(
-        budget=manifest.budget,
-        n_trials=len(trials),
-        choices=board.choices,
-        baseline_valid=board.choices[baseline.model].valid,
-        baseline_test=board.choices[baseline.model].test,
-        comparison=comparison.replace(notes=(*comparison.notes, note)),
-        diagnostics=None,
-        relearning="afresh" if retrained else None,
-    )
-    record.save(result)
+    comparison = comparison.with_notes(note)
+    relearning: Relearning | None = "afresh" if retrained else None
+    record.save(board.result(manifest.budget, len(trials), baseline.model, comparison, relearning))
 
 
 def recommenders_so_far(

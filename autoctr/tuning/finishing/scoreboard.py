@@ -8,7 +8,8 @@ from autoctr.runtime.model import first_weight
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import final_scores
 from autoctr.tuning.finishing.ensemble import Mix
-from autoctr.tuning.record.summary import Choice, Footprint, Member
+from autoctr.tuning.record.comparison import Comparison
+from autoctr.tuning.record.summary import Choice, Footprint, Member, Relearning, Result
 
 
 class Scoreboard:
@@ -21,7 +22,7 @@ class Scoreboard:
         self.part: Literal["test", "validation"] = "test" if self._has_test_rows else "validation"
         self.logits: dict[str, Array] = {}
         """Each model's, for `rows`."""
-        self.choices: dict[str, Choice] = {}
+        self._choices: dict[str, Choice] = {}
 
     def add(
         self,
@@ -34,7 +35,7 @@ class Scoreboard:
     ) -> None:
         """`valid_logits` are the candidates', since the model itself may have learned from those rows."""
         self.logits[name] = logits_of(self.rows) if self._has_test_rows else valid_logits
-        self.choices[name] = Choice(
+        self._choices[name] = Choice(
             **dict(footprint),
             members=[
                 Member(trial=member.trial, model=member.name, weight=first_weight(weight))
@@ -43,4 +44,19 @@ class Scoreboard:
             is_calibrated=is_calibrated,
             valid=final_scores(self._valid, valid_logits),
             test=final_scores(self.rows, self.logits[name]) if self._has_test_rows else None,
+        )
+
+    def result(
+        self, budget: int, n_trials: int, baseline: str, comparison: Comparison, relearning: Relearning | None
+    ) -> Result:
+        """Every model is one of its choices. `baseline` names the one that the winner was compared with."""
+        return Result(
+            budget=budget,
+            n_trials=n_trials,
+            choices=self._choices,
+            baseline_valid=self._choices[baseline].valid,
+            baseline_test=self._choices[baseline].test,
+            comparison=comparison,
+            diagnostics=None,
+            relearning=relearning,
         )

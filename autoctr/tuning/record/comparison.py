@@ -141,6 +141,9 @@ class Comparison(Config):
             **gains,
         )
 
+    def with_notes(self, *notes: str | None) -> Self:
+        return self.replace(notes=(*self.notes, *filter(None, notes)))
+
     @property
     def gains(self) -> dict[str, Interval]:
         return {name: gain for name in METRIC_TITLES if (gain := getattr(self, name))}
