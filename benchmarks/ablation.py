@@ -15,7 +15,7 @@ from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.finishing.ensemble import ensemble_weights
-from autoctr.tuning.interactions.stage import find_interactions
+from autoctr.tuning.interactions.stage import finding_interactions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest, Terms, Trainer
 from autoctr.tuning.record.record import Record
@@ -70,9 +70,10 @@ def first_stage(table: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         record, _ = opened(folder, table, DEFAULT, seed=0)
         baseline = tune_baseline(data, data, Workers(), record.trials, RunOptions())
-        find_interactions(
+        with finding_interactions(
             DEFAULT.interactions, data, baseline, record, Workers(), RunOptions(), lambda _: None
-        )
+        ):
+            pass
         return record.findings().model_dump(mode="json")
 
 

@@ -21,7 +21,7 @@ from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import Sample, draw_sample
 from autoctr.tuning.interactions.settings import AutoFisSettings, CrossSettings
-from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
+from autoctr.tuning.interactions.stage import finding_interactions, fit_base_models
 from autoctr.tuning.record.findings import FoundTuple
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
@@ -56,9 +56,10 @@ def recovery(kind: str, space: str, seed: int) -> dict[str, int]:
     settings = Space.read(space).interactions
     with tempfile.TemporaryDirectory() as folder:
         record = Record(Path(folder))
-        find_interactions(
+        with finding_interactions(
             settings, data, baseline(prepared), record, Workers(), RunOptions(seed), lambda _: None
-        )
+        ):
+            pass
         findings = record.findings().replace(field_names=tuple(field.name for field in data.counts))
     listed = [interaction.fields for interaction in findings.interactions]
     return {"found": len(set(listed[:8]) & set(log.interactions)), "listed": len(listed)}

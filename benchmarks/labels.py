@@ -14,12 +14,12 @@ import pandas as pd
 
 import autoctr
 from autoctr.api.data_options import DataOptions
-from autoctr.api.observer import Observer
 from autoctr.api.reading import Reading, read_data
 from autoctr.rows import Rows
 from autoctr.tasks.ranking_metrics import auc
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import FinalScores, final_scores
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.trials.footprints import milliseconds
 from benchmarks.cache import ALL_CODE, OUT, measured, print_table
 from benchmarks.derived_tables import derived_folder

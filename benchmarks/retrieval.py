@@ -17,7 +17,6 @@ import torch
 
 import autoctr
 from autoctr.api.data_options import DataOptions
-from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.config import Value
 from autoctr.dataset.preparing import prepare
@@ -27,6 +26,7 @@ from autoctr.reporting.tables import family_table, shipped_table
 from autoctr.rows import Dataset, sample_of
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.space.space import Space

@@ -13,7 +13,6 @@ import torch
 
 import autoctr
 from autoctr.api.home import search_folder
-from autoctr.api.observer import Observer
 from autoctr.config import Value
 from autoctr.dataset.prepared import Prepared
 from autoctr.runtime.folder import save_models
@@ -23,6 +22,7 @@ from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.clicks import models_so_far
 from autoctr.tuning.finishing.distilled import train_distilled
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import Record

@@ -7,10 +7,10 @@ import time
 
 import autoctr
 from autoctr.api.home import home, search_folder
-from autoctr.api.observer import Observer
 from autoctr.dataset.prepared import Prepared
 from autoctr.models.predictor import Predictor
 from autoctr.training.metrics import scores
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Blend, TrialSummary, latest_blend
 from benchmarks.tables import LABELS

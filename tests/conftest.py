@@ -7,16 +7,13 @@ import torch
 from hypothesis import settings
 
 from autoctr.tracking.client import LOCAL_ONLY
-from autoctr.tuning import baseline
-from tests.processes import QUICK_BASELINE, Command, free_port
-from tests.sessions import quick_ray
+from tests.processes import Command, free_port
+from tests.services import IN_PROCESS, WITH_MLFLOW
 from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data, taste_log
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
-assert QUICK_BASELINE.keys() <= vars(baseline).keys()
-vars(baseline).update(QUICK_BASELINE)
 os.environ.update(LOCAL_ONLY, AWS_EC2_METADATA_DISABLED="true")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Or any other busy process starves the trials.
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
@@ -25,9 +22,9 @@ for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One process takes all tests of the API, which share a Ray. No other file is split between two."""
+    """No file is split between two processes, since its tests may share a search."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("api" if item.path.parent.name == "api" else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
 
 
 @pytest.fixture(autouse=True)
@@ -36,9 +33,23 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _in_process():
+    with IN_PROCESS.in_use():
+        yield
+
+
+@pytest.fixture
+def with_mlflow():
+    with WITH_MLFLOW.in_use():
+        yield
+
+
 @pytest.fixture(scope="module")
 def module_ray():
-    with quick_ray():
+    from autoctr.cluster.session import ray_session
+
+    with ray_session():
         yield
 
 

@@ -10,12 +10,14 @@ from contextlib import suppress
 
 import psutil
 
+from tests.services import QUICK_GRID
+
 PATIENCE = 400
-QUICK_BASELINE = {"_PENALTIES": (3, 30), "_RATES": (0.1,)}
-"""The whole grid takes a third of a small search. The tutorial, its notebook and the demo run it."""
-_QUICKLY = f"""from autoctr.tuning import baseline
-vars(baseline).update({QUICK_BASELINE})
-import autoctr.__main__"""
+_QUICKLY = f"""from autoctr.api.services import Services
+from autoctr.cli.main import main
+from autoctr.tuning.baseline import BaselineGrid
+with Services(baseline_grid={QUICK_GRID!r}).in_use():
+    main()"""
 
 
 def wait_until(condition, what):

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from autoctr.api.data_options import DataOptions
-from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import prepare
+from autoctr.tuning.observer import Observer
 
 N_ITEMS = 300
 OPTIONS = {"task": "retrieval", "user": "user", "item": "item"}

@@ -128,7 +128,7 @@ def test_an_encoding(name, encoding, tmp_path):
 
 
 def test_two_encodings(tmp_path):
-    sites = pd.DataFrame({"site": LOG["site"].unique()}).assign(kind=lambda own: own.index % 2)
+    sites = pd.DataFrame({"site": LOG["site"].unique()}).assign(kind=lambda table: table.index % 2)
     LOG.to_csv("log.csv", index=False, encoding="utf-16")
     sites.to_csv("sites.csv", index=False)
     words = "log.csv --join sites.csv --encoding utf-16"

@@ -48,7 +48,7 @@ def test_the_generated_pages_are_up_to_date():
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_is_a_schema_a_trainer_or_a_space(name, tmp_path):
     keys = yaml.safe_load(EXAMPLES[name]).keys()
-    kind = next((own for own in (Schema, Trainer) if keys <= own.model_fields.keys()), Space)
+    kind = next((config for config in (Schema, Trainer) if keys <= config.model_fields.keys()), Space)
     (tmp_path / "example.yaml").write_text(EXAMPLES[name])
     assert kind.read(tmp_path / "example.yaml").model_fields_set >= keys - {"extends", "block_spaces"}
 

@@ -107,8 +107,8 @@ def _remove_files(stored: Stored) -> list[str]:
     notes = []
     with _undriven(stored):
         others = [other for other in catalog() if other.folder != stored.folder]
-        has_own_rows = all(other.rows != stored.rows for other in others)
-        if stored.rows and has_own_rows and not remove_unless_held(stored.rows):
+        is_only_user = all(other.rows != stored.rows for other in others)
+        if stored.rows and is_only_user and not remove_unless_held(stored.rows):
             notes.append("Its cached rows are in use; afterwards, `autoctr cache --clear` removes them.")
         for path in stored.inputs.difference(*(other.inputs for other in others)):
             _remove_if_stored_frame(path)

@@ -14,7 +14,6 @@ from autoctr.api.cache import holding
 from autoctr.api.data_options import DEFAULTS, DataOptions, PathName
 from autoctr.api.home import cache_folder
 from autoctr.api.notebook import observing
-from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.dataset.facts import STOPS, DataFacts
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
@@ -24,6 +23,7 @@ from autoctr.host import leaving_host_alone
 from autoctr.schema import Column, Schema
 from autoctr.storage import staged
 from autoctr.tasks.task import Array
+from autoctr.tuning.observer import Observer
 from autoctr.values.cells import CellError, is_list, to_text
 from autoctr.values.keys import MISSING_KEY, list_items, to_categories
 from autoctr.values.numbers import to_model_numbers

@@ -6,7 +6,6 @@ from typing import Any, cast
 
 from autoctr.api.data_options import DEFAULTS, DataOptions, PathName
 from autoctr.api.home import data_folder
-from autoctr.api.observer import Observer
 from autoctr.config import describe_duration, parse_duration
 from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.dataset.roles.retrieval import infer_event_schema
@@ -16,6 +15,7 @@ from autoctr.io.readers.formats import open_rows
 from autoctr.io.sources.side_tables import joins_of, with_joins
 from autoctr.io.sources.source import Source, find_source, local_path, store_frame, store_frames
 from autoctr.schema import ParseOptions, Retrieval, Schema, Split
+from autoctr.tuning.observer import Observer
 from autoctr.values.table import Frame, Table, is_path
 
 

@@ -23,7 +23,6 @@ from autoctr.api.home import explaining_full_disk, home, refit_folder, refit_nam
 from autoctr.api.levels import checked_negative_rate, require_same_level, unsampled
 from autoctr.api.load import with_newer_tables
 from autoctr.api.notebook import observing
-from autoctr.api.observer import Observer
 from autoctr.api.reading import parse_options_of, source_of
 from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
 from autoctr.api.show import show
@@ -48,6 +47,7 @@ from autoctr.tracking.tracker import log_refit
 from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.retrain import on_all_rows, on_new_data
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 from autoctr.tuning.record.summary import REFIT_FILE, Refit
 from autoctr.values.table import Frame, Table

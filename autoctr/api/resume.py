@@ -3,18 +3,17 @@
 from pydantic import PositiveInt
 
 from autoctr.api.data_options import PathName, Settings
-from autoctr.api.driver.driving import drive
-from autoctr.api.driver.invocation import Invocation
-from autoctr.api.driver.opening import open_record
-from autoctr.api.driver.preparing import unchanged_source
+from autoctr.api.driver import drive
 from autoctr.api.home import existing_search_folder, explaining_full_disk, refit_names
 from autoctr.api.notebook import observing
-from autoctr.api.observer import Observer
+from autoctr.api.search_data import unchanged_source
+from autoctr.api.search_record import open_record
 from autoctr.api.summary import Summary
 from autoctr.config import Config, parse_duration
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.tracking.registry import checked_registry_name
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.manifest import Manifest, Trainer
 
 
@@ -60,5 +59,5 @@ def resume(
             trainer=profile or earlier.trainer,
             storage=storage_address,
         )
-        invocation = Invocation(observer, address, register)
-        return Summary.of(drive(record, manifest, unchanged_source(record, manifest), invocation))
+        source = unchanged_source(record, manifest)
+        return Summary.of(drive(record, manifest, source, observer, address, register))

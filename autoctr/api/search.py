@@ -8,24 +8,23 @@ from typing import Any
 from pydantic import Field, PositiveInt
 
 from autoctr.api.data_options import DataOptions, PathName, Settings
-from autoctr.api.driver.driving import drive
-from autoctr.api.driver.invocation import Invocation
-from autoctr.api.driver.opening import open_record, require_same_problem
+from autoctr.api.driver import drive
 from autoctr.api.home import explaining_full_disk, refit_names
+from autoctr.api.migration import as_guessed_before
 from autoctr.api.notebook import observing
-from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
+from autoctr.api.search_record import open_record, require_same_problem
 from autoctr.api.summary import Summary
 from autoctr.config import Config, parse_duration
 from autoctr.dataset.preparing import data_key, input_digests
-from autoctr.dataset.roles.inference import BY_REQUEST
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.io.sources.side_tables import Joins
 from autoctr.io.sources.source import data_name, lasting_name
-from autoctr.schema import Schema
 from autoctr.tracking.registry import checked_registry_name
 from autoctr.training.metrics import Metric, metric_for
+from autoctr.tuning.observer import Observer
+from autoctr.tuning.problem import Problem
 from autoctr.tuning.record.manifest import Limits, Manifest, Terms, Trainer
 from autoctr.tuning.record.record import DataRecord, Record
 from autoctr.tuning.space.space import Space, built_in_checksum
@@ -134,12 +133,10 @@ def search(
     )
     with explaining_full_disk(), observing(_observer) as observer:
         reading = read_data(data, data_options, observer)
-        is_retrieval = reading.schema.retrieval is not None
-        if is_retrieval and limits != Limits():
-            raise InputError("--max-latency and --max-size do not apply to retrieval")
-        searched = Space.read("retrieval") if is_retrieval and space == "default" else searched
-        searched.require_suited(is_retrieval)
-        problem = Terms(
+        problem = Problem.of(reading.schema)
+        searched = Space.read(problem.default_space) if space == "default" else searched
+        problem.require_suited(searched, limits)
+        terms = Terms(
             files=input_digests(reading.source, reading.schema),
             columns=reading.schema,
             space=searched.model_dump(mode="json", exclude_defaults=True),
@@ -157,7 +154,7 @@ def search(
                 created_at=clock.time(),
                 data=lasting_name(reading.place),
                 data_key=data_key(reading.source, reading.schema, seed),
-                problem=problem,
+                problem=terms,
                 budget=options.budget or DEFAULT_BUDGET,
                 time_limit=time_limit,
                 trainer=profile,
@@ -169,9 +166,7 @@ def search(
                     budget=options.budget or earlier.budget,
                     trainer=earlier.trainer if trainer is None else profile,
                 )
-            return Summary.of(
-                drive(record, manifest, reading.source, Invocation(observer, address, register))
-            )
+            return Summary.of(drive(record, manifest, reading.source, observer, address, register))
 
 
 def _continuing(record: Record, earlier: Manifest, asked: Manifest, warn: Callable[[str], None]) -> Manifest:
@@ -179,9 +174,7 @@ def _continuing(record: Record, earlier: Manifest, asked: Manifest, warn: Callab
     asked = asked.replace(id=earlier.id, created_at=earlier.created_at)
     if record.read(DataRecord) is None:
         return asked
-    problem = asked.problem
-    if earlier.problem.columns.format < problem.columns.format:
-        problem = problem.replace(columns=_as_guessed_before(problem.columns, earlier.problem.columns))
+    problem = asked.problem.replace(columns=as_guessed_before(asked.problem.columns, earlier.problem.columns))
     if earlier.built_in_spaces != asked.built_in_spaces and problem.space != earlier.problem.space:
         warn(
             "Another release began this search, and its built-in spaces differ. The search goes on in the "
@@ -191,19 +184,3 @@ def _continuing(record: Record, earlier: Manifest, asked: Manifest, warn: Callab
     require_same_problem(record, earlier, problem)
     kept = ("format", "problem", "data_key", "built_in_spaces")
     return asked.replace(**{name: getattr(earlier, name) for name in kept})
-
-
-def _as_guessed_before(schema: Schema, earlier: Schema) -> Schema:
-    """An earlier release guessed by other rules, so only a role that the user gave can differ from its."""
-    before = {column.name: column for column in earlier.columns}
-    columns = []
-    for column in schema.columns:
-        old = before.get(column.name)
-        is_same = old is not None and (old.role, old.positive) == (column.role, column.positive)
-        if old and (is_same or (column.guessed and old.reason != BY_REQUEST)):
-            columns.append(old)
-        elif not column.guessed or old:
-            columns.append(column)
-    names = {column.name for column in schema.columns}
-    columns += [column for column in earlier.columns if column.name not in names]
-    return schema.replace(columns=tuple(columns))

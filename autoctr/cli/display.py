@@ -17,7 +17,6 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from autoctr.api.observer import Observer
 from autoctr.cli.interrupts import interrupts
 from autoctr.cli.tables import (
     console_on,
@@ -29,6 +28,7 @@ from autoctr.cli.tables import (
 )
 from autoctr.config import as_clock
 from autoctr.errors import StorageError, WorkerError
+from autoctr.tuning.observer import Observer
 
 if TYPE_CHECKING:
     from autoctr.dataset.prepared import Prepared

@@ -102,7 +102,9 @@ class NodeWatch:
         for node in nodes:
             if node["NodeID"] not in self._checked and not is_embedded():
                 problem = _problem_of(node["NodeID"], self._shared)
-                is_alive = any(own["Alive"] for own in ray.nodes() if own["NodeID"] == node["NodeID"])
+                is_alive = any(
+                    current["Alive"] for current in ray.nodes() if current["NodeID"] == node["NodeID"]
+                )
                 if problem and is_alive:
                     raise InputError(f"the node {node['NodeManagerAddress']} {problem}")
                 self._checked.add(node["NodeID"])

@@ -39,7 +39,7 @@ def servers_of(team: Team) -> Iterator[RayServers]:
     """
     prefix = team.broadcast_from_first(uuid.uuid4().hex)
     kinds: dict[int | None, type] = {team.rank: _ServerActor} | ({None: Clock} if team.rank == 0 else {})
-    own: list[Any] = [
+    actors: list[Any] = [
         ray.remote(kind)
         .options(name=f"{prefix}-{number}", num_cpus=0, scheduling_strategy=on_this_node())
         .remote()
@@ -51,5 +51,5 @@ def servers_of(team: Team) -> Iterator[RayServers]:
             {number: ray.get_actor(f"{prefix}-{number}") for number in (None, *range(team.size))}
         )
     finally:
-        for actor in own:
+        for actor in actors:
             ray.kill(actor)

@@ -100,18 +100,18 @@ def _embedded() -> Iterator[None]:
 
 def _shut_down(folder: str) -> None:
     """Ray's agents and workers can outlive its shutdown by half a minute."""
-    own = []
+    of_ray = []
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             if any(folder in argument for argument in process.cmdline()):
-                own += [process, *process.children(recursive=True)]
+                of_ray += [process, *process.children(recursive=True)]
     try:
         _disconnect()
     finally:
-        for process in own:
+        for process in of_ray:
             with suppress(psutil.Error):
                 process.kill()
-        psutil.wait_procs(own, timeout=1)
+        psutil.wait_procs(of_ray, timeout=1)
 
 
 @contextmanager

@@ -1,13 +1,35 @@
 """Where the stages before and after the trials run their tasks."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Generic, TypeVar
 
 from autoctr.dataset.prepared import Prepared
 from autoctr.host import torch_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class Tasks(ABC, Generic[Result]):
+    """Tasks that workers have been given."""
+
+    def leave_core_idle(self) -> bool:
+        """Whether they are still running, and this process may use a core meanwhile."""
+        return False
+
+    @abstractmethod
+    def results(self) -> list[Result]:
+        """Wait for them all. The results are in the order of the items."""
+
+
+class EndedTasks(Tasks[Result]):
+    def __init__(self, results: list[Result]) -> None:
+        self._results = results
+
+    def results(self) -> list[Result]:
+        return self._results
 
 
 class Workers:
@@ -26,18 +48,18 @@ class Workers:
         """A handle to the prepared data's `Dataset`."""
         return self.share(prepared.dataset)
 
-    def map(
-        self,
-        task: Callable[[Any, Item], Result],
-        shared: Any,
-        items: Sequence[Item],
-        *,
-        trains: bool = False,
-        meanwhile: Callable[[], bool] = lambda: False,
-    ) -> list[Result]:
-        """`task(shared value, item)` for each item. A task that `trains` gets a GPU if trials do.
+    def submit(
+        self, task: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item], *, trains: bool = False
+    ) -> AbstractContextManager[Tasks[Result]]:
+        """Start `task(shared value, item)` for each item. Leaving the block cancels those that still run.
 
-        If the tasks leave this process idle, it calls `meanwhile` for as long as that finds something to do.
+        A task that `trains` gets a GPU if trials do.
         """
         with torch_threads(1):  # As on a worker, so that the results are the same.
-            return [task(shared, item) for item in items]
+            return nullcontext(EndedTasks([task(shared, item) for item in items]))
+
+    def map(
+        self, task: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item], *, trains: bool = False
+    ) -> list[Result]:
+        with self.submit(task, shared, items, trains=trains) as tasks:
+            return tasks.results()

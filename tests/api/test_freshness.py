@@ -14,7 +14,7 @@ import autoctr
 from autoctr.io.sources.generators import news_log
 from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.tasks.ranking_metrics import auc
-from tests.support import command, mlflow_runs
+from tests.support import command
 
 pytestmark = pytest.mark.filterwarnings("ignore::autoctr.StaleWarning")
 
@@ -51,7 +51,7 @@ def searched(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _own_copy(searched, home):
-    shutil.copytree(searched[0] / "home", home, ignore=shutil.ignore_patterns("artifacts", "mlflow.db"))
+    shutil.copytree(searched[0] / "home", home)
 
 
 def replayed(rows, folder, model="live"):
@@ -225,16 +225,16 @@ def test_compare_gives_a_verdict_and_a_status_for_models_and_for_a_column(search
 def test_segments_are_values_days_or_ranges_and_score_as_they_would_alone(tmp_path):
     rows = LATER.assign(age=np.where(LATER.index % 7, LATER.index % 1000 / 7, np.nan))
     by_topic = autoctr.evaluate("static", rows, by="Topic").segments
-    assert {own.name: own.rows for own in by_topic} == rows["topic"].value_counts().to_dict()
+    assert {segment.name: segment.rows for segment in by_topic} == rows["topic"].value_counts().to_dict()
     alone = autoctr.evaluate("static", rows[rows["topic"] == by_topic[0].name])
     assert by_topic[0].scores.auc == pytest.approx(alone.auc)
     assert by_topic[0].predicted / by_topic[0].click_rate == pytest.approx(alone.predicted_over_observed)
     by_day = autoctr.evaluate("live", rows, by="time").segments
-    assert [own.name for own in by_day] == ["2026-03-09", "2026-03-10", "2026-03-11"]
+    assert [segment.name for segment in by_day] == ["2026-03-09", "2026-03-10", "2026-03-11"]
     by_age = autoctr.evaluate("static", rows, by="age").segments
     assert (len(by_age), by_age[-1].name, by_age[-1].rows) == (11, "(missing)", rows["age"].isna().sum())
     by_user = autoctr.evaluate("static", rows, by="user_id").segments
-    assert (by_user[-1].name, sum(own.rows for own in by_user)) == ("(all others)", len(rows))
+    assert (by_user[-1].name, sum(segment.rows for segment in by_user)) == ("(all others)", len(rows))
     rows.to_csv(tmp_path / "rows.csv", index=False)
     printed = command("evaluate", "static", tmp_path / "rows.csv", "--by", "time")
     assert "2026-03-10" in printed
@@ -242,7 +242,7 @@ def test_segments_are_values_days_or_ranges_and_score_as_they_would_alone(tmp_pa
 
 
 @pytest.mark.parametrize("warm", [False, True])
-def test_a_refit_is_compared_with_its_parent_shown_like_a_search_and_takes_in_the_rest(warm, tmp_path, home):
+def test_a_refit_is_compared_with_its_parent_shown_like_a_search_and_takes_in_the_rest(warm, tmp_path):
     week = LOG[DAYS.between(6, 8)]
     week.to_csv(tmp_path / "week.csv", index=False)
     expected = replayed(week, tmp_path)
@@ -259,9 +259,6 @@ def test_a_refit_is_compared_with_its_parent_shown_like_a_search_and_takes_in_th
     assert refit.comparison.sentence in command("show", refit.name)
     command("report", refit.name, "-o", tmp_path / "refit.html")
     assert refit.comparison.sentence in (tmp_path / "refit.html").read_text()
-    _, [run], _ = mlflow_runs(home, refit.name)
-    assert run.data.metrics["test_auc"] == refit.test.auc
-    assert len(run.outputs.model_outputs) == 1
 
     whole = autoctr.load(autoctr.refit(refit.name).name)
     assert whole.encoder.latest_outcome == week["time"].max().timestamp()

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import autoctr
 from autoctr.api.home import search_names
-from tests.processes import run
+from tests.support import command
 
 
 def requests_log(strength, week, n_requests=2500):
@@ -45,7 +45,7 @@ def test_the_reported_scores_are_those_of_later_requests(quick_space, tmp_path):
     assert result.test.with_position.logloss < result.test.logloss
 
     later.to_csv(tmp_path / "later.csv", index=False)
-    scores = json.loads(run("evaluate", "ads", tmp_path / "later.csv", "--json").stdout)
+    scores = json.loads(command("evaluate", "ads", tmp_path / "later.csv", "--json"))
     low, high = result.test.intervals["mrr"]
     assert (scores["n_groups"], low < scores["mrr"] < high) == (20_000, True)
 

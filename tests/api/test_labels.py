@@ -3,7 +3,6 @@
 import json
 import re
 
-import mlflow
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +10,7 @@ from sklearn import metrics
 
 import autoctr
 from autoctr.runtime.onnx_graph import run_onnx
+from tests.services import fill_in_mlflow
 from tests.support import command, mlflow_runs, outcome_log
 
 LABELS = {"several": ["click", "bought", "spend", "shelf"], "spend": ["spend"], "shelf": ["shelf"]}
@@ -61,7 +61,7 @@ def test_predictions_are_named_and_score_as_evaluate_says(result):
     evaluation = autoctr.evaluate(result.name, NEW, by="user")
     scores = {LABELS[result.name][0]: evaluation, **evaluation.labels}
     assert [name for name in found if "=" not in name] == list(scores) == LABELS[result.name]
-    assert max(own.normalised_entropy for own in scores.values()) < 0.95
+    assert max(of_label.normalised_entropy for of_label in scores.values()) < 0.95
     if "spend" in found:
         deviance = metrics.mean_tweedie_deviance(NEW["spend"], found["spend"], power=1.5)
         assert scores["spend"].deviance == pytest.approx(deviance, rel=1e-5)
@@ -87,17 +87,27 @@ def test_the_command_writes_the_same_columns(result, tmp_path, suffix):
     pd.testing.assert_frame_equal(read[suffix](tmp_path / f"out.{suffix}"), expected)
 
 
-def test_onnx_and_mlflow_predict_the_same(result, tmp_path):
+def test_onnx_predicts_the_same(result, tmp_path):
     expected = predicted(result)
     folder = autoctr.export(result.name, tmp_path / "onnx", format="onnx")
     headings = json.loads((folder / "inputs.json").read_text())["predictions"]
     found = run_onnx(folder, autoctr.load(folder).onnx_inputs(INPUTS))
     np.testing.assert_allclose(found.reshape(len(NEW), -1), expected[headings], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_mlflow_follows_the_task_and_predicts_the_same(result, searched, tmp_path):
+    import mlflow
+
+    fill_in_mlflow(result.name)
+    _, [parent], _ = mlflow_runs(searched[0], result.name)
+    assert {f"test_{result.metric}", "range_test/loss"} <= parent.data.metrics.keys()
+    assert ("spend/test_deviance" in parent.data.metrics) == (result.name == "several")
     served = mlflow.pyfunc.load_model(str(autoctr.export(result.name, tmp_path / "mlflow", format="mlflow")))
-    np.testing.assert_equal(pd.DataFrame(served.predict(INPUTS)).to_numpy(), expected.to_numpy())
+    np.testing.assert_equal(pd.DataFrame(served.predict(INPUTS)).to_numpy(), predicted(result).to_numpy())
 
 
-def test_the_terminal_the_report_and_mlflow_follow_the_task(result, searched, tmp_path):
+def test_the_terminal_and_the_report_follow_the_task(result, tmp_path):
     lead = {"several": "AUC", "spend": "RMSE", "shelf": "accuracy"}[result.name]
     NEW.to_csv(tmp_path / "new.csv", index=False)
     pages = [
@@ -113,9 +123,6 @@ def test_the_terminal_the_report_and_mlflow_follow_the_task(result, searched, tm
         assert all(label in page for label in LABELS[result.name][1:])
     assert result.comparison.verdict != "nothing learned"
     assert autoctr.show(result.name).test == result.test
-    _, [parent], _ = mlflow_runs(searched[0], result.name)
-    assert {f"test_{result.metric}", "range_test/loss"} <= parent.data.metrics.keys()
-    assert ("spend/test_deviance" in parent.data.metrics) == (result.name == "several")
 
 
 @pytest.mark.parametrize("warm", [False, True])

@@ -60,7 +60,7 @@ def searched(tmp_path_factory):
 
 @pytest.fixture
 def result(searched, home):
-    shutil.copytree(searched[0] / "home", home, ignore=shutil.ignore_patterns("artifacts", "mlflow.db"))
+    shutil.copytree(searched[0] / "home", home)
     return searched[1]
 
 
@@ -74,9 +74,9 @@ def test_a_model_carries_its_side_tables_and_predicts_as_on_a_join_by_hand(resul
 
     request = TEST[["user", "ad", "site", "price"]][:3].to_dict("records")
     np.testing.assert_allclose(RequestScorer(model).predict(request), expected[:3], atol=1e-6)
-    own = TEST[TEST["user"] == "u1"]
+    of_user = TEST[TEST["user"] == "u1"]
     np.testing.assert_allclose(
-        model.rank({"user": "u1"}, own.drop(columns="user")), model.predict(own), atol=1e-6
+        model.rank({"user": "u1"}, of_user.drop(columns="user")), model.predict(of_user), atol=1e-6
     )
     exported = autoctr.export("shop", tmp_path / "onnx", format="onnx")
     np.testing.assert_allclose(
@@ -109,7 +109,7 @@ def test_newer_tables_replace_the_carried_ones_in_predictions_exports_and_refits
     exported = autoctr.export(autoctr.load("shop", join=tmp_path / "newer.csv"), tmp_path / "model")
     np.testing.assert_equal(autoctr.load(exported).predict(rows), expected)
     refit = autoctr.refit("shop", rows, join=newer)
-    assert {own.column: own.missing for own in refit.drift}["lift"] < 0.05
+    assert {drift.column: drift.missing for drift in refit.drift}["lift"] < 0.05
     assert auc(rows["click"].to_numpy(), autoctr.load(autoctr.refit(refit.name).name).predict(rows)) > 0.8
     with pytest.raises(autoctr.InputError, match="has no column 'lift', which the model had from"):
         autoctr.load("shop", join=newer.drop(columns="lift"))
@@ -198,7 +198,8 @@ def test_the_classifier_works_in_scikit_learn_s_tools():
         classifier.fit(inputs, inputs["ad"])
 
 
-def test_delete_asks_first_and_takes_the_runs_and_the_cache_but_no_registered_model(home):
+@pytest.mark.slow
+def test_delete_asks_first_and_takes_the_runs_and_the_cache_but_no_registered_model(home, with_mlflow):
     autoctr.search(TRAIN, name="kept", space=TREES, budget=1, register="ctr")
     autoctr.search(VALID, name="gone", space=TREES, budget=1)
     refit = autoctr.refit("gone", TEST).name
@@ -209,7 +210,9 @@ def test_delete_asks_first_and_takes_the_runs_and_the_cache_but_no_registered_mo
     command("delete", "gone", input="y\n")
     command("delete", refit, "--yes")
     assert client.get_run(run.info.run_id).info.lifecycle_stage == "deleted"
-    assert [own.name for own in client.search_experiments() if "autoctr" in own.name] == ["autoctr: kept"]
+    assert [
+        experiment.name for experiment in client.search_experiments() if "autoctr" in experiment.name
+    ] == ["autoctr: kept"]
     assert [len(list((home / folder).iterdir())) for folder in ("searches", "cache", "artifacts")] == [
         1,
         1,

@@ -5,8 +5,8 @@ import pytest
 
 import autoctr
 from autoctr.api.home import cache_folder, refit_names, search_folder
-from autoctr.api.observer import Observer
 from autoctr.api.show import show
+from autoctr.tuning.observer import Observer
 from tests.support import command
 
 SPACE = """
@@ -45,9 +45,6 @@ def completed(searched, monkeypatch):
     return searched[2]
 
 
-pytestmark = pytest.mark.slow
-
-
 def test_time_to_spare_completes_the_baseline_and_the_interaction_search(searched, completed):
     _, hurried, _ = searched
     assert (hurried.baseline.was_cut_short, completed.baseline.was_cut_short) == (True, False)
@@ -55,9 +52,10 @@ def test_time_to_spare_completes_the_baseline_and_the_interaction_search(searche
     assert completed.interactions[0].fields == ("user", "ad")
 
 
+@pytest.mark.slow
 def test_a_time_limit_cuts_running_trials_short_and_still_finishes(log_file, tmp_path):
     (tmp_path / "endless.yaml").write_text("parameters: {epochs: 100000, l2: 0.01}")
-    command("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "45s")
+    command("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "26s")
     summary = show("clicks")
     assert summary.state == "finished"
     assert {trial.reason for trial in summary.trials} == {"cut short by the time limit"}

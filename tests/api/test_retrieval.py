@@ -2,13 +2,13 @@
 
 import re
 
-import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 
 import autoctr
 from tests.retrieval import ITEMS, OPTIONS, event_log
+from tests.services import fill_in_mlflow
 from tests.support import command, mlflow_runs
 
 SPACE = {
@@ -68,7 +68,7 @@ def test_seen_items_are_left_out_and_strangers_get_the_popular_ones(shop):
     assert model.recommend(NEW[:0]).empty
 
 
-def test_the_command_and_the_exports_give_the_same_lists(shop, tmp_path):
+def test_the_command_and_an_export_give_the_same_lists(shop, tmp_path):
     NEW.to_csv(tmp_path / "events.csv", index=False, sep=";")
     expected = autoctr.load("shop").recommend(NEW, k=3)
     command(
@@ -81,6 +81,16 @@ def test_the_command_and_the_exports_give_the_same_lists(shop, tmp_path):
         tmp_path / "top.csv",
     )
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "top.csv"), expected)
+
+
+@pytest.mark.slow
+def test_mlflow_shows_recall_and_gives_the_same_lists(shop, searched, tmp_path):
+    import mlflow
+
+    fill_in_mlflow("shop")
+    _, [parent], trials = mlflow_runs(searched[0], "shop")
+    assert (parent.data.metrics["test_recall"], len(trials)) == (shop.test.recall, 3)
+    expected = autoctr.load("shop").recommend(NEW, k=3)
     served = mlflow.pyfunc.load_model(str(autoctr.export("shop", tmp_path / "mlflow", format="mlflow")))
     assert served.predict(NEW).query("rank <= 3")["item"].tolist() == expected["item"].tolist()
 
@@ -114,7 +124,7 @@ def test_a_click_model_orders_the_candidates(shop, tmp_path, quick_space):
         command("recommend", "shop", tmp_path / "events.csv", "--rank-with", "ranker")
 
 
-def test_the_terminal_the_report_and_mlflow_show_recall(shop, searched):
+def test_the_terminal_and_the_report_show_recall(shop):
     for page in (
         command("show", "shop"),
         command("show", "shop", "--all"),
@@ -122,8 +132,6 @@ def test_the_terminal_the_report_and_mlflow_show_recall(shop, searched):
     ):
         assert all(word in page for word in ("recall@10", "tdm", "sasrec", "co-occurrence"))
         assert not re.search(r"\bNone\b|\bnan\b|log loss|\bLR\b", page)
-    _, [parent], trials = mlflow_runs(searched[0], "shop")
-    assert (parent.data.metrics["test_recall"], len(trials)) == (shop.test.recall, 3)
 
 
 def test_what_only_suits_a_click_model_says_so(shop, tmp_path):

@@ -1,4 +1,4 @@
-"""Whole searches, on one shared Ray."""
+"""Whole searches."""
 
 import json
 from pathlib import Path
@@ -10,13 +10,14 @@ from filelock import FileLock
 from sklearn.metrics import roc_auc_score
 
 import autoctr
-from autoctr.api.observer import Observer
 from autoctr.cli.results import print_result
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Result
 from autoctr.tuning.space.space import Space
-from tests.processes import free_port, run
-from tests.support import click_log, mlflow_runs
+from tests.processes import free_port
+from tests.services import fill_in_mlflow
+from tests.support import click_log, command, mlflow_runs
 
 ODD_NAME = "a\"d'; DROP TABLE [b]$x$ <i>"
 TEST_ROWS = click_log(1000, seed=2).rename(columns={"ad": ODD_NAME})
@@ -90,7 +91,9 @@ def test_on_shuffled_labels_nothing_is_learned(quick_space, capsys):
     assert "Nothing was learned" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_mlflow_has_one_parent_with_the_results_and_a_child_for_each_trial(ads, finished):
+    fill_in_mlflow("ads")
     client, (parent,), children = mlflow_runs(finished[0] / "home", "ads")
     assert (parent.info.status, parent.data.metrics["test_auc"]) == ("FINISHED", ads.test.auc)
     assert "crosses/mean_reward" in parent.data.metrics
@@ -107,15 +110,15 @@ def test_mlflow_has_one_parent_with_the_results_and_a_child_for_each_trial(ads, 
 
 
 def test_the_commands_that_read_a_search(ads, ads_folder, tmp_path):
-    shown = json.loads(run("show", "ads", "--json").stdout)
+    shown = json.loads(command("show", "ads", "--json"))
     assert (shown["state"], shown["test"]["auc"], len(shown["trials"])) == ("finished", ads.test.auc, 4)
-    assert f"user x {ODD_NAME}" in run("show", "ads", "--all").stdout
-    assert [entry["test"] for entry in json.loads(run("list", "--json").stdout)] == [shown["test"]]
-    assert run("list").stdout.split()[-6:-3] == ["ads", "finished", "4/4"]
-    assert f"{ads.test.auc:.4f}" in run("evaluate", "ads", ads_folder / "test.csv").stdout
+    assert f"user x {ODD_NAME}" in command("show", "ads", "--all")
+    assert [entry["test"] for entry in json.loads(command("list", "--json"))] == [shown["test"]]
+    assert command("list").split()[-6:-3] == ["ads", "finished", "4/4"]
+    assert f"{ads.test.auc:.4f}" in command("evaluate", "ads", ads_folder / "test.csv")
 
     TEST_ROWS.assign(note=["=1+1", "-5"] * 500).to_csv(tmp_path / "rows.csv", index=False)
-    run("predict", "ads", tmp_path / "rows.csv", "-o", tmp_path / "out.csv", "--keep", "Note")
+    command("predict", "ads", tmp_path / "rows.csv", "-o", tmp_path / "out.csv", "--keep", "Note")
     written = pd.read_csv(tmp_path / "out.csv")
     assert written["note"][:2].tolist() == ["'=1+1", "-5"]
     np.testing.assert_allclose(written["probability"], autoctr.load("ads").predict(TEST_ROWS), atol=1e-8)
@@ -164,8 +167,9 @@ class Warnings(Observer):
         self.heard.append(text)
 
 
+@pytest.mark.slow
 def test_an_outage_costs_one_warning_and_a_higher_budget_extends_and_back_fills(
-    quick_space, home, monkeypatch
+    quick_space, home, monkeypatch, with_mlflow
 ):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     observer = Warnings()

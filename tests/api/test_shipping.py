@@ -35,9 +35,7 @@ def searched(tmp_path_factory):
     (folder / "space.yaml").write_text(SPACE)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTOCTR_HOME", str(folder / "home"))
-        return folder, autoctr.search(
-            click_log(), name="ads", budget=2, space=folder / "space.yaml", register="ctr"
-        )
+        return folder, autoctr.search(click_log(), name="ads", budget=2, space=folder / "space.yaml")
 
 
 @pytest.fixture
@@ -120,7 +118,9 @@ def test_an_export_overwrites_nothing_and_leaves_nothing_if_its_check_fails(ads,
     assert sorted(path.name for path in tmp_path.iterdir()) == ["copy", "mine"]
 
 
-def test_a_model_is_registered_once_and_takes_raw_rows_of_any_type(ads, searched):
+@pytest.mark.slow
+def test_a_model_is_registered_once_and_takes_raw_rows_of_any_type(ads, searched, with_mlflow):
+    autoctr.resume("ads", register="ctr")
     versions = [register_model("ads", "ctr", choice) for choice in (None, "light", None)]
     assert versions == ["models:/ctr/1", "models:/ctr/2", "models:/ctr/1"]
     model = load_with_mlflow("models:/ctr/1", searched[0] / "home")
@@ -159,6 +159,14 @@ def test_a_refit_learns_new_values_and_leaves_the_old_model_alone(warm, ads):
         autoctr.refit("ads", NEW_ROWS, name=result.name)
     with pytest.raises(autoctr.InputError, match="has no column 'site'"):
         autoctr.refit("ads", NEW_ROWS.drop(columns="site"))
+
+
+@pytest.mark.slow
+def test_mlflow_has_a_refit_s_scores_and_model(ads, searched, with_mlflow):
+    refit = autoctr.refit("ads", NEW_ROWS, choice="single")
+    _, [run], _ = mlflow_runs(searched[0] / "home", refit.name)
+    assert run.data.metrics["test_auc"] == refit.test.auc
+    assert len(run.outputs.model_outputs) == 1
 
 
 def test_a_size_limit_holds_for_every_trial_and_the_ensemble(tmp_path):
@@ -200,7 +208,8 @@ def test_a_history_with_side_vectors_is_searched_resumed_exported_and_refitted(t
         assert roc_auc_score(rows["click"], model.predict(rows)) > 0.8
 
 
-def test_search_folder_mlflow_and_onnx_agree_on_real_rows(searched, home, tmp_path):
+@pytest.mark.slow
+def test_search_folder_mlflow_and_onnx_agree_on_real_rows(searched, home, tmp_path, with_mlflow):
     frame = pd.read_csv(real_data("movielens") / "train.csv.gz")
     (tmp_path / "films").mkdir()
     for split, rows in {
@@ -211,7 +220,7 @@ def test_search_folder_mlflow_and_onnx_agree_on_real_rows(searched, home, tmp_pa
         rows.to_csv(tmp_path / "films" / f"{split}.csv", index=False)
     result = autoctr.search(tmp_path / "films", label="liked", budget=1, space=searched[0] / "space.yaml")
     model, folder = autoctr.load("films"), autoctr.export("films", tmp_path / "out", format="onnx")
-    assert {"cross", "list"} <= {own.field.kind for own in model.encoder.fields}
+    assert {"cross", "list"} <= {feature.field.kind for feature in model.encoder.fields}
     assert model.parts[0].predictor.network.spec.rates
 
     expected = model.predict(rows)

@@ -4,12 +4,14 @@ import sys
 import pytest
 import typer.main
 from rich.console import Console
+from typer.testing import CliRunner
 
 import autoctr
 from autoctr.cli.display import Display
 from autoctr.cli.main import app
 from autoctr.tuning.record.summary import Summary, TrialSummary
 from tests.processes import run
+from tests.services import ON_RAY
 from tests.support import click_log
 
 
@@ -34,21 +36,37 @@ def test_every_command_has_an_example():
         (["search", "no-clicks.csv"], "only one class"),
         (["search", "empty.csv"], "is empty"),
         (["search", "log.csv", "--space", "bad.yaml"], "did you mean 'epochs'"),
-        (["search", "log.csv", "--budget", "many"], "--budget"),
         (["resume", "nothing"], "no search named 'nothing'"),
         (["show", "nothing"], "no search named 'nothing'"),
         (["predict", "nothing", "log.csv"], "no search named 'nothing'"),
     ],
 )
-def test_bad_input_exits_2_before_ray_starts_and_leaves_no_search(arguments, cause, tmp_path, home):
+def test_bad_input_is_refused_before_ray_starts_and_leaves_no_search(
+    arguments, cause, tmp_path, home, monkeypatch, capfd
+):
     click_log(200).to_csv(tmp_path / "log.csv", index=False)
     click_log(200).assign(click=0).to_csv(tmp_path / "no-clicks.csv", index=False)
     (tmp_path / "empty.csv").touch()
     (tmp_path / "bad.yaml").write_text("parameters: {epoch: 3}")
-    command = run(*arguments, status=2, cwd=tmp_path)
-    assert cause in command.stderr
-    assert "Ray" not in command.stderr
+    monkeypatch.chdir(tmp_path)
+    with ON_RAY.in_use():
+        command = CliRunner().invoke(app, arguments)
+    assert isinstance(command.exception, autoctr.InputError)
+    assert cause in str(command.exception)
+    assert "Ray" not in command.stderr + capfd.readouterr().err
     assert (command.stdout, list(home.glob("searches/*"))) == ("", [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["search", "log.csv", "--budget", "many"], "--budget"),
+        (["show", "nothing"], "no search named 'nothing'"),
+    ],
+)
+def test_bad_input_exits_2(arguments, cause):
+    command = run(*arguments, status=2, program=[sys.executable, "-m", "autoctr"])
+    assert (command.stdout, cause in command.stderr) == ("", True)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +83,7 @@ def test_bad_input_exits_2_before_ray_starts_and_leaves_no_search(arguments, cau
     ],
 )
 def test_bad_options(options, cause, log_file):
-    with pytest.raises(autoctr.InputError, match=cause):
+    with ON_RAY.in_use(), pytest.raises(autoctr.InputError, match=cause):
         autoctr.search(log_file, **options)
 
 

@@ -125,7 +125,8 @@ def test_a_cluster_grows_from_no_workers_takes_rows_beyond_its_object_store_and_
         assert "for the cluster to add nodes" in driver.stderr
         assert show("wide").state == "finished"
         copies = [
-            sum(file.stat().st_size for file in own.rglob("*.npy")) for own in tmp_path.glob("autoctr-rows/*")
+            sum(file.stat().st_size for file in copy.rglob("*.npy"))
+            for copy in tmp_path.glob("autoctr-rows/*")
         ]
         assert max(copies) > 80e6
         wait_until(lambda: n_nodes() == 1, "the idle workers to go")

@@ -14,10 +14,10 @@ import pandas as pd
 import pytest
 
 import autoctr
-from autoctr.api.driver.migration import EARLIER_MODEL, migrate
-from autoctr.api.driver.preparing import unchanged_source
 from autoctr.api.home import cache_folder, search_folder
+from autoctr.api.migration import EARLIER_MODEL, migrate
 from autoctr.api.report import report
+from autoctr.api.search_data import unchanged_source
 from autoctr.api.show import show
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.record import Record
@@ -39,7 +39,7 @@ def migrated(name):
 
 
 @pytest.mark.slow
-def test_a_score_that_was_too_good_becomes_honest_and_the_old_model_stays(module_ray, tmp_path, home):
+def test_a_score_that_was_too_good_becomes_honest_and_the_old_model_stays(with_mlflow, tmp_path, home):
     unpack("leaky-1.zip", tmp_path)
     log = tmp_path / "log.csv"
     before, predictions = show("leaky"), autoctr.load("leaky").predict(log)
@@ -97,8 +97,7 @@ def test_a_search_that_is_split_as_it_was_keeps_its_rows_and_so_its_model_knows_
         autoctr.compare("finished", "finished", pd.read_csv(tmp_path / "log.csv")[:600])
 
 
-def test_a_refit_of_format_1_keeps_requests_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("autoctr.api.refit.log_refit", lambda *arguments: None)
+def test_a_refit_of_format_1_keeps_requests_whole(tmp_path):
     unpack("leaky-1.zip", tmp_path)
     refit = autoctr.refit("leaky", request_log(3000, seed=5).sample(frac=1, random_state=0), choice="single")
     assert any("Rows with the same 'x7' stay together" in note for note in refit.rows.notes)

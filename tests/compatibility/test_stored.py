@@ -63,7 +63,7 @@ def test_a_model_is_exported_again(stored):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "budget"), [("killed", 3), ("finished", 7)])
-def test_a_search_goes_on(module_ray, stored, home, name, budget):
+def test_a_search_goes_on(with_mlflow, stored, home, name, budget):
     before = show(name)
     after = autoctr.resume(name, budget=budget)
     assert (after.state, [trial.state for trial in after.trials]) == ("finished", ["complete"] * budget)
@@ -73,7 +73,7 @@ def test_a_search_goes_on(module_ray, stored, home, name, budget):
 
 
 @pytest.mark.slow
-def test_the_first_command_goes_on_with_a_search_whose_cache_is_lost(module_ray, stored):
+def test_the_first_command_goes_on_with_a_search_whose_cache_is_lost(stored):
     move_inputs("killed", stored)
     before = show("killed").trials
     shutil.rmtree(cache_folder())

@@ -51,7 +51,7 @@ def test_a_cross_validated_search_says_so():
 
 
 @pytest.mark.slow
-def test_each_search_goes_on(module_ray):
+def test_each_search_goes_on():
     for name in NAMES:
         before = autoctr.show(name)
         after = autoctr.resume(name, budget=before.budget + 1)

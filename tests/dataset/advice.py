@@ -4,9 +4,9 @@ import re
 import shlex
 
 from autoctr.api.data_options import DataOptions
-from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
+from autoctr.tuning.observer import Observer
 
 
 def prepared_with(data, folder, **options):

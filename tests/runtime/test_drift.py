@@ -6,11 +6,11 @@ import pytest
 
 import autoctr
 from autoctr.api.data_options import DataOptions
-from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import prepare
 from autoctr.monitoring.drift import DriftWarning
 from autoctr.runtime.model import Model
+from autoctr.tuning.observer import Observer
 from tests.brief_model import brief_model
 
 

@@ -7,12 +7,12 @@ import pytest
 import autoctr
 from autoctr.api.data_options import DataOptions
 from autoctr.api.load import with_newer_tables
-from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import prepare
 from autoctr.features.encoder import Encoder
 from autoctr.runtime.model import Model
 from autoctr.runtime.requests import RequestScorer
+from autoctr.tuning.observer import Observer
 from tests.brief_model import brief_model
 
 RANDOM = np.random.default_rng(0)

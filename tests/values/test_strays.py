@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.api.data_options import DataOptions
-from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.errors import InputError
 from autoctr.schema import Column, Schema
+from autoctr.tuning.observer import Observer
 from autoctr.values.joins import joined
 from autoctr.values.numbers import to_model_numbers
 from autoctr.values.parsing import parse_table

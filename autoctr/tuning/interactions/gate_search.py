@@ -53,9 +53,9 @@ def search_gates(
         tuples = sorted(searches[-1].open_tuples) if searches else []
         tuples += combinations(sorted(fields[: max_fields[size]]), size)
         files = run_options.checkpoints and run_options.checkpoints / f"gates-{size}"
-        own_options = replace(run_options, checkpoints=files)
+        options = replace(run_options, checkpoints=files)
         training = Training(
-            spec.with_tuples(tuples), recipe, data.train, data.valid, own_options, settings.threshold
+            spec.with_tuples(tuples), recipe, data.train, data.valid, options, settings.threshold
         )
         training.finish()
         searches.append(GateSearch(tuples=tuples, gates=[gates.tolist() for gates in training.gate_history]))

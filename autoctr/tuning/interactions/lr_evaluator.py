@@ -52,11 +52,11 @@ class Residuals:
         slopes = weights * slopes
         curvatures = weights * curvatures
         is_held_out = self.folds[:, None] == np.arange(N_FOLDS)
-        own = [values[is_held_out] for values in (slopes, curvatures, logits)]
+        unseen = [values[is_held_out] for values in (slopes, curvatures, logits)]
         fitted = np.hstack([np.where(is_held_out, 0, part) for part in (slopes, curvatures)]).astype(
             np.float32
         )
-        held_out = np.stack([*own, self.task.row_losses(self.labels, own[_LOGIT])]).astype(np.float32)
+        held_out = np.stack([*unseen, self.task.row_losses(self.labels, unseen[_LOGIT])]).astype(np.float32)
         return replace(self, logits=logits, fitted=fitted, held_out=held_out)
 
     def saving(self, cross: FieldTuple) -> Saving:
@@ -120,8 +120,8 @@ def _sum_by_cell(cells: Array, n_cells: int, fitted: Array, folds: Array) -> tup
     for row, cell in enumerate(cells):
         for column in range(2 * N_FOLDS):
             sums[cell, column] += fitted[row, column]
-    own = np.empty((2, len(cells)), np.float32)
+    of_rows = np.empty((2, len(cells)), np.float32)
     for row, cell in enumerate(cells):
-        own[0, row] = sums[cell, folds[row]]
-        own[1, row] = sums[cell, N_FOLDS + folds[row]]
-    return sums, own
+        of_rows[0, row] = sums[cell, folds[row]]
+        of_rows[1, row] = sums[cell, N_FOLDS + folds[row]]
+    return sums, of_rows

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -19,13 +20,14 @@ from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, is_due
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
-from autoctr.tuning.workers import Workers
+from autoctr.tuning.workers import EndedTasks, Tasks, Workers
 
 _CHECKPOINTS = "autofis"
 _MIN_CLICKS = 5 * N_FOLDS
 
 
-def find_interactions(
+@contextmanager
+def finding_interactions(
     settings: InteractionSettings,
     data: Dataset,
     baseline: Baseline,
@@ -34,20 +36,21 @@ def find_interactions(
     run_options: RunOptions,
     announce: Callable[[str], None],
     seconds_allowed: float = math.inf,
-    meanwhile: Callable[[], bool] = lambda: False,
-) -> None:
+) -> Iterator[Tasks[AutoFisFindings]]:
     """Run each search that has no findings, or whose findings were hurried by less than `seconds_allowed`.
 
-    AutoFIS keeps one worker busy, and `meanwhile` may use another.
+    The block runs beside AutoFIS, whose task it is given. The rest follows when the block ends.
     """
     autofis = settings.autofis if is_due(record.read(AutoFisFindings), seconds_allowed) else None
     crosses = settings.crosses if is_due(record.read(CrossFindings), seconds_allowed) else None
     if not (autofis or crosses):
+        yield EndedTasks([])
         return
     sample = draw_sample(data, run_options.seed)
     n_clicks = int(sample.rows.clicks.sum())
     if len(sample.counts) < 2 or min(n_clicks, len(sample.rows) - n_clicks) < _MIN_CLICKS:
         announce(f"No interaction search: it needs two fields, and {_MIN_CLICKS} training rows of each class")
+        yield EndedTasks([])
         return
     announce("Searching pairs and triples (AutoFIS)" if autofis else "Searching crosses")
     shared = workers.share(sample)
@@ -55,19 +58,26 @@ def find_interactions(
     earlier = record.findings()
     if autofis:
         halfway = (time.time() + run_options.deadline) / 2
-        own = replace(
+        autofis_options = replace(
             run_options,
             metric="logloss",
             deadline=halfway if crosses else run_options.deadline,
             checkpoints=record.trials / _CHECKPOINTS,
         )
         task = AutoFisTask(
-            autofis, logits[sample.folds == HELD_OUT_FOLD, HELD_OUT_FOLD], own, is_brief=bool(crosses)
+            autofis,
+            logits[sample.folds == HELD_OUT_FOLD, HELD_OUT_FOLD],
+            autofis_options,
+            is_brief=bool(crosses),
         )
-        [tuples] = workers.map(find_tuples, shared, [task], trains=True, meanwhile=meanwhile)
+        with workers.submit(find_tuples, shared, [task], trains=True) as tasks:
+            yield tasks
+            [tuples] = tasks.results()
         pinned = earlier.tuples(2)[: _n_used(record, "n_pairs")]
         pinned += earlier.tuples(3)[: _n_used(record, "n_triples")]
         record.save(tuples.replace(pinned=tuple(pinned)).made_within(seconds_allowed))
+    else:
+        yield EndedTasks([])
     record.trials.delete(_CHECKPOINTS)
     if crosses:
         announce("Searching crosses")

@@ -5,8 +5,7 @@ from functools import cache
 from autoctr.models.blocks import PairBlock
 from autoctr.models.spec import FieldSize, NetworkSpec, towers_of
 from autoctr.rows import Dataset
-from autoctr.training.learners import Learner, NetworkLearner, work_of
-from autoctr.training.recipe import Recipe
+from autoctr.training.learners import Learner, work_of
 from autoctr.tuning.record.summary import NOTHING, TREES
 
 _TRIFLING_WORK = 2e9
@@ -21,10 +20,6 @@ def affordable(models: list[str], data: Dataset, max_cost: float) -> list[str]:
     cheapest = min((work for model, work in works.items() if model != TREES), default=0)
     limit = max(_affordable_work(data, max_cost), cheapest)
     return [model for model in models if works[model] <= limit]
-
-
-def expense(spec: NetworkSpec, epochs: float, data: Dataset, max_cost: float) -> float:
-    return expense_of(NetworkLearner(spec=spec, recipe=Recipe(epochs=epochs)), data, max_cost)
 
 
 def expense_of(learner: Learner, data: Dataset, max_cost: float) -> float:

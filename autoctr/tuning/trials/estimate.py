@@ -37,7 +37,7 @@ def estimate(prepared: Prepared, budget: int, concurrency: int) -> Estimate | No
     """The forecast, or None for a small set, where the display's own forecast comes within seconds."""
     data = prepared.dataset
     n_promoted = n_promotions(budget, len(data.train))
-    if not n_promoted or data.train.items:
+    if not n_promoted:
         return None
     n_waves = math.ceil(n_promoted / concurrency)
     n_rows = _EPOCHS * ((budget - n_promoted) * SAMPLE_ROWS / concurrency + n_waves * len(data.train))

@@ -6,10 +6,9 @@ from functools import cache
 
 from autoctr.dataset.prepared import N_EXAMPLES, Prepared
 from autoctr.host import torch_threads
-from autoctr.models.network import Network, NetworkPredictor
 from autoctr.models.predictor import Predictor
-from autoctr.models.spec import NetworkSpec
 from autoctr.rows import Rows
+from autoctr.training.learners import Learner
 from autoctr.tuning.record.manifest import Limits
 from autoctr.tuning.record.summary import Footprint
 
@@ -49,15 +48,13 @@ class Footprints:
             size_mb=round(sum(part.size_mb for part in parts), 3),
         )
 
-    def of_spec(self, spec: NetworkSpec) -> Footprint:
-        """The footprint of an untrained network. It gets one table row a field, since all may be too many."""
-        fields = tuple(field.replace(ids=1, tokens=min(1, field.tokens)) for field in spec.fields)
-        network = Network(spec.replace(fields=fields)).eval()
-        table = network.embedding.table
-        n_missing_rows = sum(field.ids + field.tokens for field in spec.fields) - len(table)
-        missing = Footprint(latency_ms=0, size_mb=n_missing_rows * table[0].nbytes / 1e6)
-        own = own_footprint(NetworkPredictor(network), self._prepared.rows)
-        return self.with_encoder([own, missing], len(fields))
+    def of_learner(self, learner: Learner) -> Footprint:
+        """The footprint of a model that is yet to be trained, as far as it can be known."""
+        parts = []
+        if stand_in := learner.stand_in():
+            missing = Footprint(latency_ms=0, size_mb=stand_in.n_missing_bytes / 1e6)
+            parts = [own_footprint(stand_in.predictor, self._prepared.rows), missing]
+        return self.with_encoder(parts, learner.n_fields)
 
     def allows(self, footprint: Footprint) -> bool:
         pairs = ((footprint.latency_ms, self._limits.max_latency), (footprint.size_mb, self._limits.max_size))

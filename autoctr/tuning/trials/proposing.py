@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import optuna
 from optuna.distributions import BaseDistribution
 
-from autoctr.training.boosting import TreeLearner
-from autoctr.training.learners import NetworkLearner
+from autoctr.training.learners import Learner
 from autoctr.tuning.record.journal import quiet_optuna
 from autoctr.tuning.record.summary import Footprint, TrialSummary
-from autoctr.tuning.space.cost import expense
+from autoctr.tuning.space.cost import expense_of
 from autoctr.tuning.space.samplers import SAMPLERS, Sampler
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.trials.drawing import Draw, draw_affordable, draw_within_limits
@@ -67,17 +66,11 @@ class TrialProposer:
         }
 
     def _expense_of(self, parameters: Draw) -> float:
-        learner = self._setup.learner_of(TrialSettings.from_parameters(parameters))
-        if not isinstance(learner, NetworkLearner):
-            return 0
         max_cost = self._space.strategy.max_cost or math.inf
-        return expense(learner.spec, learner.recipe.epochs, self._setup.data, max_cost)
+        return expense_of(self._learner_of(parameters), self._setup.data, max_cost)
 
     def _footprint_of(self, parameters: Draw) -> Footprint:
-        learner = self._setup.learner_of(TrialSettings.from_parameters(parameters))
-        if isinstance(learner, NetworkLearner):
-            return self._setup.footprints.of_spec(learner.spec)
-        # How many trees there will be is not known yet. Finishing holds them to the limits.
-        return self._setup.footprints.with_encoder(
-            [], learner.inputs.n_fields if isinstance(learner, TreeLearner) else 0
-        )
+        return self._setup.footprints.of_learner(self._learner_of(parameters))
+
+    def _learner_of(self, parameters: Draw) -> Learner:
+        return self._setup.learner_of(TrialSettings.from_parameters(parameters))

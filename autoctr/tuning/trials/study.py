@@ -33,8 +33,8 @@ class Study:
         concurrency: int = 1,
         on_change: Callable[[Trials], None] = lambda trials: None,
     ) -> None:
-        self._setup = setup
-        self._files = record.trials
+        self.setup = setup
+        self.files = record.trials
         self._budget = setup.manifest.budget
         self._deadline = deadline
         self._proposer = TrialProposer(setup)
@@ -44,11 +44,11 @@ class Study:
             setup.data.valid,
             setup.metric,
             max_members(setup.data),
-            lambda number: TrialFiles(self._files, number).valid_logits(),
+            lambda number: TrialFiles(self.files, number).valid_logits(),
         )
         self._to_reissue = [trial.number for trial in self.trials if trial.state == "running"]
         self._failures: Counter[str] = Counter()
-        delete_needless_files(self._files, self.trials, setup)
+        delete_needless_files(self.files, self.trials, setup)
 
     @property
     def trials(self) -> Trials:
@@ -61,7 +61,7 @@ class Study:
     @property
     def most_at_once(self) -> int:
         """Trials that start together learn nothing from each other, so drawn ones come in several waves."""
-        space = self._setup.space
+        space = self.setup.space
         if space.strategy.sampler == "random" or len(space.start) >= self._budget:
             return self._budget
         return max(2, len(space.start), math.ceil(self._budget / _MIN_WAVES))
@@ -71,7 +71,7 @@ class Study:
         if not self.has_work:
             return None
         number = self._to_reissue.pop(0) if self._to_reissue else self._start_trial()
-        return self._setup.plan_of(self.trials[number])
+        return self.setup.plan_of(self.trials[number])
 
     def on_trial_event(self, number: int, event: Event) -> bool:
         """Record what a trial says. Returns whether it should go on."""
@@ -89,7 +89,7 @@ class Study:
                 self._failures[event.reason] += 1
         if self.trials[number].state == "running":
             return True
-        delete_needless_files(self._files, self.trials, self._setup)
+        delete_needless_files(self.files, self.trials, self.setup)
         self._stop_if_all_fail_alike()
         return False
 
@@ -108,19 +108,19 @@ class Study:
         trial = self.trials[number]
         if progress.validation <= len(trial.curve):
             return  # A trial that goes on from a checkpoint reports its earlier validations again.
-        space = self._setup.space
+        space = self.setup.space
         # A first trial may be there for what it adds to the others, however it scores alone.
         may_prune = space.strategy.prune and is_comparable(trial) and number >= len(space.start)
-        is_pruned = may_prune and is_hopeless((*trial.curve, progress), self.trials, self._setup.metric)
+        is_pruned = may_prune and is_hopeless((*trial.curve, progress), self.trials, self.setup.metric)
         self._log.report(number, progress, is_pruned)
 
     def _on_completed(self, number: int, event: Completed) -> None:
-        n_fields = self._setup.data.n_plain_fields + int(self.trials[number].params.get("n_crosses", 0))
-        footprint = self._setup.footprints.with_encoder([event.footprint], n_fields)
+        n_fields = self.setup.data.n_plain_fields + int(self.trials[number].params.get("n_crosses", 0))
+        footprint = self.setup.footprints.with_encoder([event.footprint], n_fields)
         metrics = {"n_pairs": event.n_pairs, "n_triples": event.n_triples} | dict(footprint)
         try:
             # Lists of items cannot be averaged as logits are.
-            blend = None if self._setup.data.valid.items else self._ensemble.after(number, self.trials)
+            blend = None if self.setup.data.valid.items else self._ensemble.after(number, self.trials)
         except DamagedFileError:  # Finishing names the file, if it still matters then.
             blend = None
         self._log.complete(
@@ -136,5 +136,5 @@ class Study:
         if n_alike >= _N_ALIKE_FAILURES or is_over:
             count = "the only trial" if n_failed == 1 else f"the first {n_failed} trials all"
             error = AutoCTRError(f"{count} failed: {reason}")
-            error.add_note(f"For the details, run: autoctr show {self._setup.manifest.name} --all")
+            error.add_note(f"For the details, run: autoctr show {self.setup.manifest.name} --all")
             raise error

@@ -8,9 +8,10 @@ import numpy as np
 
 from autoctr.config import Config
 from autoctr.errors import AutoCTRError, StorageError, TrainingError
-from autoctr.rows import Dataset, sample_of
+from autoctr.models.spec import NetworkSpec
+from autoctr.rows import Dataset, FieldTuple, sample_of
 from autoctr.storage import Store
-from autoctr.training.learners import Learner, NetworkLearner
+from autoctr.training.learners import Learner
 from autoctr.training.metrics import Progress
 from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.gate_search import search_gates
@@ -77,20 +78,20 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
     except (TrainingError, StorageError) as error:
         yield Failed.of(error)
         return
-    spec = learner.spec if isinstance(learner, NetworkLearner) else None
     yield Completed(
-        n_pairs=len(spec.pairs) if spec else 0,
-        n_triples=len(spec.triples) if spec else 0,
+        n_pairs=sum(len(fields) == 2 for fields in learner.tuples),
+        n_triples=sum(len(fields) == 3 for fields in learner.tuples),
         was_cut_short=training.was_cut_short,
         footprint=own_footprint(predictor, data.valid) if is_first else Footprint(latency_ms=0, size_mb=0),
     )
 
 
 def _with_selected_tuples(plan: TrialPlan, data: Dataset, run_options: RunOptions) -> Learner:
-    learner = plan.learner
-    if plan.gate_search is None or not isinstance(learner, NetworkLearner):
-        return learner
-    searches, _ = search_gates(learner.spec, data, plan.gate_search, run_options)
-    return learner.replace(
-        spec=learner.spec.with_tuples(sorted(searches[-1].open_tuples) if searches else [])
-    )
+    if (settings := plan.gate_search) is None:
+        return plan.learner
+
+    def open_tuples(spec: NetworkSpec) -> list[FieldTuple]:
+        searches, _ = search_gates(spec, data, settings, run_options)
+        return searches[-1].open_tuples if searches else []
+
+    return plan.learner.with_tuples(open_tuples)

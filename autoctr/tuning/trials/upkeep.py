@@ -46,7 +46,7 @@ def _is_whole_archive(content: bytes) -> bool:
 
 
 @dataclass(frozen=True)
-class Retraining:
+class Restoration:
     """A task that trains a complete trial again, for its files alone."""
 
     plan: TrialPlan
@@ -67,7 +67,7 @@ def plans_of_damaged_finalists(
     return plans
 
 
-def retrain(data: Dataset, task: Retraining) -> None:
+def restore_files(data: Dataset, task: Restoration) -> None:
     *_, last = run_trial(task.plan, data, task.store, task.run_options)
     TrialFiles(task.store, task.plan.number).checkpoints.delete("")
     if isinstance(last, Failed):

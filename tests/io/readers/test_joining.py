@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import autoctr
 from autoctr.api.data_options import DataOptions
-from autoctr.api.observer import Observer
 from autoctr.api.reading import read_data
 from autoctr.io.sources.side_tables import read_side_table
 from autoctr.schema import Join, Schema
+from autoctr.tuning.observer import Observer
 from autoctr.values.joins import joined
 from autoctr.values.table import as_table
 from tests.support import click_log

@@ -23,6 +23,7 @@ from autoctr.training.learners import NetworkLearner
 from autoctr.training.run import RunOptions
 from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline
+from autoctr.tuning.executor import TrialWorkers
 from autoctr.tuning.finishing.calibration import calibration_for
 from autoctr.tuning.finishing.clicks import finish
 from autoctr.tuning.finishing.cross_validation import CrossValidation
@@ -30,7 +31,6 @@ from autoctr.tuning.finishing.retrain import Retrainer, without_copies
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.record import DataRecord, Record
 from autoctr.tuning.space.settings import TrialSettings
-from autoctr.tuning.trials.opening import Opening
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
@@ -199,10 +199,8 @@ def test_an_unfinished_search_gives_its_best_so_far(tmp_path):
     search = Search(click_log(3000), tmp_path)
     with pytest.raises(autoctr.InputError, match="no model yet; finish it with: autoctr resume clicks"):
         autoctr.load("clicks")
-    opening = Opening(search.record, search.manifest, search.prepared, np.inf, print)
-    assert opening.has_first_model_to_train
-    opening.train_first_model()
-    assert not opening.has_first_model_to_train
+    study = Study(search.record, SearchSetup.of(search.manifest, search.prepared, Findings()))
+    TrialWorkers(search.manifest.trainer).run_next_trial(study, search.prepared.dataset, RunOptions())
     with pytest.warns(UserWarning, match="best model after 1 of 2 trials"):
         model = autoctr.load("clicks")
     with pytest.warns(UserWarning, match="has not finished"):

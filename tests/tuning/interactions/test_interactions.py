@@ -15,7 +15,7 @@ from autoctr.tuning.interactions.policy import PolicyProposer
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import N_FOLDS, draw_sample
 from autoctr.tuning.interactions.settings import CrossSettings, InteractionSettings
-from autoctr.tuning.interactions.stage import find_interactions, fit_base_models
+from autoctr.tuning.interactions.stage import finding_interactions, fit_base_models
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.space.space import Space
@@ -39,9 +39,10 @@ def residuals(planted):
     return Residuals.of_sample(sample, fit_base_models(sample, sample, BASELINE, Workers(), RunOptions()))
 
 
-def first_stage(data, settings, folder, workers=None, announce=print):
+def first_stage(data, settings, folder, announce=print):
     record = Record(folder)
-    find_interactions(settings, data, BASELINE, record, workers or Workers(), RunOptions(), announce)
+    with finding_interactions(settings, data, BASELINE, record, Workers(), RunOptions(), announce):
+        pass
     return record.findings().replace(field_names=[field.name for field in data.counts])
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from autoctr.training.metrics import Progress, Scores
 from autoctr.training.run import RunOptions
-from autoctr.tuning.interactions.stage import find_interactions
+from autoctr.tuning.interactions.stage import finding_interactions
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, FoundTuple, Saving
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline, Footprint
@@ -32,7 +32,10 @@ def search_interactions(record, data, seconds, deadline=float("inf")):
     announced = []
     settings = Space.model_validate(SPACE).interactions
     options = RunOptions(deadline=deadline)
-    find_interactions(settings, data, BASELINE, record, Workers(), options, announced.append, seconds)
+    with finding_interactions(
+        settings, data, BASELINE, record, Workers(), options, announced.append, seconds
+    ):
+        pass
     return announced
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from autoctr.api.driver.opening import open_record
 from autoctr.api.home import search_folder
-from autoctr.api.observer import Observer
+from autoctr.api.search_record import open_record
 from autoctr.api.show import list_searches, show
 from autoctr.errors import InputError
 from autoctr.storage import Store
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.manifest import Manifest
 
 DOCUMENTS = ["data.json", "baseline.json", "autofis.json", "crosses.json", "result.json"]

@@ -19,8 +19,8 @@ def ended(number, loss, blend):
 def played(logits, labels, max_members=8):
     ensemble = RunningEnsemble(Rows((), labels), "logloss", max_members, logits.__getitem__)
     trials = []
-    for number, own in enumerate(logits):
-        trials.append(ended(number, log_loss(labels, own), ensemble.after(number, trials)))
+    for number, of_trial in enumerate(logits):
+        trials.append(ended(number, log_loss(labels, of_trial), ensemble.after(number, trials)))
     return trials
 
 

@@ -1,6 +1,7 @@
 """How a search tells its caller what it is doing."""
 
 import logging
+import math
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,10 @@ class Observer:
     def __init__(self) -> None:
         self.started_at = time.time()
         """A time limit counts from here."""
+
+    def deadline(self, time_limit: float | None) -> float:
+        """The Unix time by which the call should have returned."""
+        return self.started_at + (time_limit or math.inf)
 
     def stage(self, text: str) -> None:
         _logger.info(text)

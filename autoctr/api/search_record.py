@@ -9,14 +9,14 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from autoctr.api.driver.adoption import adopt_folder_name, copy_stored_files
+from autoctr.api.catalog import Stored
 from autoctr.api.home import search_folder
-from autoctr.api.observer import Observer
 from autoctr.errors import DamagedFileError, InputError
 from autoctr.storage import Store, remove_drafts
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.lease import Lease
 from autoctr.tuning.record.manifest import Manifest, Terms
-from autoctr.tuning.record.record import FILES, Record, read_document
+from autoctr.tuning.record.record import DATA, FILES, TRIALS, Record, read_document
 from autoctr.tuning.record.repair import Repair
 
 
@@ -50,7 +50,7 @@ def open_record(name: str, storage: str | None, observer: Observer) -> Iterator[
             record.lease.acquire(observer.stage)
             _join_storage(record, local, address)
         repair.everything()
-        adopt_folder_name(record)
+        _adopt_folder_name(record)
         yield record, address
 
 
@@ -91,7 +91,7 @@ def _join_storage(record: Record, local: Manifest | None, address: str) -> None:
         )
     if local and not stored:
         if local.storage and local.name != record.folder.name:
-            copy_stored_files(record, local)
+            _copy_stored_files(record, local)
         elif local.storage:
             raise InputError(f"the search {local.name!r} is no longer in its storage, {address}")
         record.push_all()
@@ -110,3 +110,24 @@ def _holder(folder: Path) -> str:
 def _remove_if_never_begun(record: Record) -> None:
     if not (record.folder / FILES[Manifest]).exists() and not record.has_begun:
         shutil.rmtree(record.folder, ignore_errors=True)
+
+
+def _copy_stored_files(record: Record, manifest: Manifest) -> None:
+    """Copy the files that only its storage has, from under its former name. The original's stay."""
+    assert record.remote is not None
+    assert manifest.storage is not None
+    former = Store(manifest.storage) / manifest.name
+    original = read_document(former, Manifest)
+    if original and original.id == manifest.id:
+        former.copy_to(record.remote, former.names(TRIALS) + former.names(DATA))
+
+
+def _adopt_folder_name(record: Record) -> None:
+    """A folder that was copied or renamed becomes a search of that name.
+
+    A copy gets a new id too, so that it never writes to its original's MLflow runs.
+    """
+    manifest = record.read(Manifest)
+    if manifest and manifest.name != record.folder.name:
+        search_id = uuid.uuid4().hex if Stored.of_search(record.folder).is_copy else manifest.id
+        record.save(manifest.replace(name=record.folder.name, id=search_id))

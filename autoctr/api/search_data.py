@@ -5,8 +5,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from autoctr.api.driver.opening import require_same_problem
 from autoctr.api.home import cache_folder, data_folder
+from autoctr.api.search_record import require_same_problem
 from autoctr.dataset.prepared import FACTS_FILE, Prepared, is_intact
 from autoctr.dataset.preparing import input_digests, prepare, prepared_folder
 from autoctr.errors import InputError

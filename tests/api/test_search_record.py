@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from autoctr.api.driver.opening import open_record
 from autoctr.api.home import search_folder
-from autoctr.api.observer import Observer
+from autoctr.api.search_record import open_record
 from autoctr.storage import Store
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.manifest import Manifest
 
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path):
-    with zipfile.ZipFile(Path(__file__).parents[2] / "compatibility" / "format-2.zip") as archive:
+    with zipfile.ZipFile(Path(__file__).parents[1] / "compatibility" / "format-2.zip") as archive:
         archive.extractall(tmp_path)
 
 

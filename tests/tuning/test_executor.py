@@ -9,8 +9,13 @@ import numpy as np
 import pytest
 import yaml
 
+from autoctr.training.run import RunOptions
+from autoctr.tuning.executor import TrialWorkers
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.record import Record
-from autoctr.tuning.trials import opening
+from autoctr.tuning.trials.setup import SearchSetup
+from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Failed
 from tests.support import QUICK_SPACE, manifest_for
 
@@ -45,14 +50,18 @@ def test_a_stop_signal_inside_a_library_leaves_the_trial_to_go_on(library, prepa
 
     record = Record(tmp_path)
     space = yaml.safe_load(QUICK_SPACE) | {"start": [{"model": "lr"}]}
-    trials = opening.Opening(record, manifest_for(prepared, space, 1), prepared, np.inf, lambda trials: None)
+    setup = SearchSetup.of(manifest_for(prepared, space, 1), prepared, Findings())
+
+    def run_trials():
+        TrialWorkers(Trainer()).run_trials(Study(record, setup), prepared.dataset, RunOptions())
+
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            patch.setattr(opening, "run_trial", interrupted_trial)
-            trials.run_another()
+            patch.setattr("autoctr.tuning.executor.run_trial", interrupted_trial)
+            run_trials()
     finally:
         assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
     assert [trial.state for trial in record.trial_summaries("logloss")] == ["running"]
-    trials.run_another()
+    run_trials()
     assert [trial.state for trial in record.trial_summaries("logloss")] == ["complete"]

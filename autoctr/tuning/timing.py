@@ -11,6 +11,9 @@ _SCORING_ROWS_PER_SECOND = 30_000
 """For a whole ensemble; on the slow side, since it sets the time kept for finishing."""
 _RELEARNING_SHARE = 0.1
 """This share of the time is kept for learning from the validation rows."""
+_BASELINE_SHARE = 0.15
+_INTERACTIONS_SHARE = 0.3
+"""Each stage may take this share of the time that is left when it starts."""
 _NEGLIGIBLE_SECONDS = 10
 """Ray alone takes about this long to start."""
 
@@ -33,3 +36,13 @@ class Timing:
             trials_end_at=now + (1 - _RELEARNING_SHARE) * seconds,
             training_ends_at=deadline - reserve / 2,
         )
+
+    def baseline_deadline(self) -> float:
+        return self._after(_BASELINE_SHARE)
+
+    def interactions_deadline(self) -> float:
+        return self._after(_INTERACTIONS_SHARE)
+
+    def _after(self, share: float) -> float:
+        now = time.time()
+        return now + share * (self.trials_end_at - now)

@@ -37,8 +37,12 @@ EARLIER_MODEL = "earlier-model"
 _CHECKED_ROWS = 1_000_000
 
 
-def migrate(record: Record, manifest: Manifest, source: Source, note: Callable[[str], None]) -> Manifest:
+def migrate(
+    record: Record, manifest: Manifest, source: Source | None, note: Callable[[str], None]
+) -> Manifest:
     """If the rows are split as they were, all stays. Otherwise what was measured on them is done again."""
+    if source is None or manifest.format >= FORMAT:
+        return manifest
     schema, seed = _with_guesses_marked(manifest.problem.columns), manifest.problem.seed
     key = data_key(source, schema, seed)
     with holding(key):
@@ -67,6 +71,24 @@ def refuse_backward_rates(prepared: Prepared, manifest: Manifest) -> None:
                 f"{manifest.data}, which is gone. Restore it, or repeat the first command with its new path "
                 f"and --name {manifest.name}"
             )
+
+
+def as_guessed_before(schema: Schema, earlier: Schema) -> Schema:
+    """An earlier release guessed by other rules, so only a role that the user gave can differ from its."""
+    if earlier.format >= schema.format:
+        return schema
+    before = {column.name: column for column in earlier.columns}
+    columns = []
+    for column in schema.columns:
+        old = before.get(column.name)
+        is_same = old is not None and (old.role, old.positive) == (column.role, column.positive)
+        if old and (is_same or (column.guessed and old.reason != BY_REQUEST)):
+            columns.append(old)
+        elif not column.guessed or old:
+            columns.append(column)
+    names = {column.name for column in schema.columns}
+    columns += [column for column in earlier.columns if column.name not in names]
+    return schema.replace(columns=tuple(columns))
 
 
 def _with_guesses_marked(schema: Schema) -> Schema:

@@ -1,1 +1,0 @@
-"""The process that takes one search through its stages."""

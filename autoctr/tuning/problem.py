@@ -1,0 +1,124 @@
+"""What a search is for: the labels of rows, such as clicks, or the items to retrieve for users."""
+
+from abc import ABC, abstractmethod
+
+from autoctr.dataset.prepared import Prepared
+from autoctr.errors import InputError
+from autoctr.schema import Schema
+from autoctr.storage import Store
+from autoctr.training.run import RunOptions
+from autoctr.tuning.baseline import BaselineGrid, tune_baseline, tune_retrieval_baseline
+from autoctr.tuning.finishing.clicks import finish
+from autoctr.tuning.finishing.retrieval import finish_retrieval
+from autoctr.tuning.interactions.settings import InteractionSettings
+from autoctr.tuning.record.manifest import Limits, Manifest, Trainer
+from autoctr.tuning.record.record import Record
+from autoctr.tuning.record.summary import Baseline
+from autoctr.tuning.record.trials import Trials
+from autoctr.tuning.space.space import Space
+from autoctr.tuning.trials.estimate import Estimate, estimate
+from autoctr.tuning.workers import Workers
+
+
+class Problem(ABC):
+    default_space: str
+
+    @staticmethod
+    def of(schema: Schema) -> "Problem":
+        return RetrievalProblem() if schema.retrieval else ClickProblem()
+
+    @abstractmethod
+    def require_suited(self, space: Space, limits: Limits) -> None:
+        """Refuse a request that is for another kind of problem."""
+
+    def require_trainable(self, trainer: Trainer) -> None:  # noqa: B027
+        """Refuse a way of training that its models cannot take."""
+
+    def estimate(self, prepared: Prepared, budget: int, concurrency: int) -> Estimate | None:
+        """The trials' time and disk, if they can be forecast."""
+        return None
+
+    def interactions(self, space: Space) -> InteractionSettings:
+        """The searches for interactions that come before the trials."""
+        return InteractionSettings()
+
+    @abstractmethod
+    def baseline(
+        self, prepared: Prepared, workers: Workers, files: Store, options: RunOptions, grid: BaselineGrid
+    ) -> Baseline:
+        """Tune the model to beat, and store it beside the trials' files."""
+
+    @abstractmethod
+    def finish(
+        self,
+        record: Record,
+        manifest: Manifest,
+        prepared: Prepared,
+        trials: Trials,
+        workers: Workers,
+        options: RunOptions,
+    ) -> None:
+        """Choose the models to hand over, and store them with the search's result."""
+
+
+class ClickProblem(Problem):
+    """One or several labels of any kind."""
+
+    default_space = "default"
+
+    def require_suited(self, space: Space, limits: Limits) -> None:
+        space.require_suited(is_retrieval=False)
+
+    def estimate(self, prepared: Prepared, budget: int, concurrency: int) -> Estimate | None:
+        return estimate(prepared, budget, concurrency)
+
+    def interactions(self, space: Space) -> InteractionSettings:
+        return space.interactions
+
+    def baseline(
+        self, prepared: Prepared, workers: Workers, files: Store, options: RunOptions, grid: BaselineGrid
+    ) -> Baseline:
+        return tune_baseline(prepared.dataset, workers.share_rows(prepared), workers, files, options, grid)
+
+    def finish(
+        self,
+        record: Record,
+        manifest: Manifest,
+        prepared: Prepared,
+        trials: Trials,
+        workers: Workers,
+        options: RunOptions,
+    ) -> None:
+        finish(record, manifest, prepared, trials, workers, options)
+
+
+class RetrievalProblem(Problem):
+    default_space = "retrieval"
+
+    def require_suited(self, space: Space, limits: Limits) -> None:
+        if limits != Limits():
+            raise InputError("--max-latency and --max-size do not apply to retrieval")
+        space.require_suited(is_retrieval=True)
+
+    def require_trainable(self, trainer: Trainer) -> None:
+        if trainer.divides_table:
+            raise InputError(
+                "retrieval needs its whole table on each worker; use `strategy: sync` or `local`"
+            )
+
+    def baseline(
+        self, prepared: Prepared, workers: Workers, files: Store, options: RunOptions, grid: BaselineGrid
+    ) -> Baseline:
+        shared = workers.share_rows(prepared)
+        return tune_retrieval_baseline(prepared.dataset, shared, workers, files, options, grid)
+
+    def finish(
+        self,
+        record: Record,
+        manifest: Manifest,
+        prepared: Prepared,
+        trials: Trials,
+        workers: Workers,
+        options: RunOptions,
+    ) -> None:
+        finish_retrieval(record, manifest, prepared, trials, workers, options)
