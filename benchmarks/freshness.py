@@ -1,21 +1,5 @@
 """Frozen, daily refitted and live models on the same later rows, beside two that are built by hand."""
 
-import os
-import shutil
-import sys
-import time
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from statistics import median
-from typing import Any
-
-import numpy as np
-import pandas as pd
-
-import autoctr
 from autoctr.api.predict import predict_file
 from autoctr.host import torch_threads
 from autoctr.io.sources.generators import news_log
@@ -23,10 +7,30 @@ from autoctr.rows import Rows
 from autoctr.schema import ParseOptions
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import final_scores
-from autoctr.tuning.record.comparison import Contender, HeadToHead
+from autoctr.training.threads import torch_threads
+from autoctr.tuning.record.comparison import Contender
+from autoctr.tuning.record.comparison import HeadToHead
 from autoctr.values.keys import cross_keys
-from benchmarks.cache import OUT, measured, print_table
-from benchmarks.window_peer import tuned_lightgbm, windowed
+from benchmarks.cache import OUT
+from benchmarks.cache import measured
+from benchmarks.cache import print_table
+from benchmarks.generated_logs import news_log
+from benchmarks.window_peer import tuned_lightgbm
+from benchmarks.window_peer import windowed
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+import autoctr
+import numpy as np
+import os
+import pandas as pd
+import shutil
+import sys
+import time
+import warnings
 
 BUDGET = 16
 DELAY = 600

@@ -11,7 +11,7 @@ from autoctr.errors import InputError
 from autoctr.jit import kernel
 from autoctr.schema import Column, Role, Schema, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.cells import is_list, to_words
+from autoctr.values.cells import is_list, matches, to_words
 from autoctr.values.nested import NestedTable, SparseEntries, as_vectors, holds_objects, opened, sparse_pair
 from autoctr.values.table import Table, checked_names
 
@@ -20,7 +20,7 @@ _ROWS_A_BATCH = 5000
 _MAX_KEYS = 500
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)$"
 
-MAX_FIELDS = 100
+_MAX_FIELDS = 100
 """The most fields of categories, and of numbers. Indices that fit in none make one more, a list."""
 
 
@@ -44,7 +44,7 @@ def spread_nested(table: Table, given: Schema, named: Collection[str] = ()) -> T
     for name, widths in _keys_of(objects, table).items():
         for key, width in widths.items():
             keys = [f"{key}.{place}" for place in range(1, width + 1)] or [key]
-            numbers += [f"{name}.{own}" for own in keys if width]
+            numbers += [f"{name}.{inner}" for inner in keys if width]
             if name_key(f"{name}.{keys[0]}") not in taken:
                 added.setdefault(name, []).extend(keys)
     if not added:
@@ -61,7 +61,7 @@ def spread_nested(table: Table, given: Schema, named: Collection[str] = ()) -> T
 def _keys_of(objects: Mapping[str, pa.Array], table: Table) -> dict[str, dict[str, int]]:
     """The commonest keys of each column of objects, each with its width if it holds a vector."""
     samples: Iterable[Mapping[str, pa.Array]] = [objects]
-    if not all(has_fixed_keys(cells.type) for cells in objects.values()):  # A key may first come in any row.
+    if not all(_has_fixed_keys(cells.type) for cells in objects.values()):  # A key may first come in any row.
         samples = (
             {name: batch[name][:: 1 + len(batch) // _ROWS_A_BATCH] for name in objects}
             for batch in table.batches()
@@ -71,11 +71,11 @@ def _keys_of(objects: Mapping[str, pa.Array], table: Table) -> dict[str, dict[st
     spellings: dict[str, str] = {}
     for sample in samples:
         for name, cells in sample.items():
-            for spelled, own in leaves_of(cells).items():
+            for spelled, leaf in _leaves_of(cells).items():
                 key = spellings.setdefault(name_key(spelled), spelled)
-                counts[name][key] += len(own) - own.null_count
-                widths[name][key] = max(widths[name].get(key, 0), _vector_width(own))
-    kept = {name: dict(own.most_common(_MAX_KEYS)) for name, own in counts.items()}
+                counts[name][key] += len(leaf) - leaf.null_count
+                widths[name][key] = max(widths[name].get(key, 0), _vector_width(leaf))
+    kept = {name: dict(counter.most_common(_MAX_KEYS)) for name, counter in counts.items()}
     return {name: {key: n for key, n in widths[name].items() if key in kept[name]} for name in objects}
 
 
@@ -86,7 +86,7 @@ def _vector_width(cells: pa.Array) -> int:
         is_typed = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
         if not is_typed and not pa.types.is_string(kind):
             return 0
-    elif pa.types.is_string(cells.type) and _any_match(cells, r"^\s*\[.*\.|\..*\||\|.*\."):
+    elif pa.types.is_string(cells.type) and matches(cells, r"^\s*\[.*\.|\..*\||\|.*\.").any():
         is_typed = False
     else:
         return 0
@@ -94,7 +94,7 @@ def _vector_width(cells: pa.Array) -> int:
     numbers = vectors.flatten()
     if not is_typed:
         numbers = to_words(numbers).drop_null()
-        if not _any_match(numbers, r"\.") or not pc.all(pc.match_substring_regex(numbers, _NUMBER)).as_py():
+        if not matches(numbers, r"\.").any() or not matches(numbers, _NUMBER).all():
             return 0
     values = numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)
     lengths = set(pc.list_value_length(vectors).drop_null().to_pylist()) - {0}
@@ -103,20 +103,16 @@ def _vector_width(cells: pa.Array) -> int:
     return 0 if are_ids else max(lengths, default=0)
 
 
-def _any_match(text: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
-
-
-def has_fixed_keys(kind: pa.DataType) -> bool:
+def _has_fixed_keys(kind: pa.DataType) -> bool:
     """Whether the type alone tells which columns its cells open into."""
     if pa.types.is_struct(kind):
-        return all(has_fixed_keys(field.type) or not pa.types.is_nested(field.type) for field in kind)
+        return all(_has_fixed_keys(field.type) or not pa.types.is_nested(field.type) for field in kind)
     return False
 
 
-def leaves_of(cells: pa.Array) -> dict[str, pa.Array]:
+def _leaves_of(cells: pa.Array) -> dict[str, pa.Array]:
     """As `opened`, without the keys that hold further objects."""
-    return {key: own for key, own in opened(cells).items() if not holds_objects(own)}
+    return {key: inner for key, inner in opened(cells).items() if not holds_objects(inner)}
 
 
 def find_fields(sample: pa.RecordBatch, title: str) -> list[Column]:
@@ -132,33 +128,33 @@ def find_fields(sample: pa.RecordBatch, title: str) -> list[Column]:
     # Rows scaled to unit length have one value throughout, which says nothing of any index.
     varies &= bool((entries.values != entries.values[np.searchsorted(entries.rows, entries.rows)]).any())
     commonest_first = np.argsort(np.where(varies, -counts, 0), kind="stable")
-    numbers = np.sort(commonest_first[: min(MAX_FIELDS, np.count_nonzero(varies))])
+    numbers = np.sort(commonest_first[: min(_MAX_FIELDS, np.count_nonzero(varies))])
     is_category = ~np.isin(np.arange(len(distinct)), numbers)
 
     places = np.arange(len(codes)) - np.searchsorted(entries.rows, entries.rows)
     groups = places[by_index][starts[:-1]]
-    if (groups[codes] != places).any() or groups.max(initial=0) >= MAX_FIELDS:
+    if (groups[codes] != places).any() or groups.max(initial=0) >= _MAX_FIELDS:
         groups = _group_apart(entries.rows[by_index], starts, is_category, entries.n_rows)
-    groups[numbers] = MAX_FIELDS + 1 + np.arange(len(numbers))
+    groups[numbers] = _MAX_FIELDS + 1 + np.arange(len(numbers))
 
     fields = []
     run_starts = np.flatnonzero(np.diff(groups, prepend=-1))
     runs = np.stack([distinct[run_starts], distinct[np.append(run_starts[1:], len(groups)) - 1]], axis=1)
     for group in dict.fromkeys(groups[run_starts].tolist()):
-        own = runs[groups[run_starts] == group].tolist()
-        first = own[0][0]
-        last = own[-1][1]
+        ranges = runs[groups[run_starts] == group].tolist()
+        first = ranges[0][0]
+        last = ranges[-1][1]
         role, reason = _role_and_reason(group)
         name = f"index {first}" if first == last else f"indices {first}-{last}"
-        fields.append(Column(name=name, role=role, reason=reason, indices=own))
+        fields.append(Column(name=name, role=role, reason=reason, indices=ranges))
     return fields
 
 
 def _role_and_reason(group: int) -> tuple[Role, str]:
     """Groups are numbered with the categories first, then the one list, and then the numbers."""
-    if group < MAX_FIELDS:
+    if group < _MAX_FIELDS:
         return "category", "indices that never share a row"
-    if group == MAX_FIELDS:
+    if group == _MAX_FIELDS:
         return "list", "indices that fit in no field"
     return "number", "an index whose value varies"
 
@@ -169,18 +165,18 @@ def _group_apart(rows: Array, starts: Array, is_category: Array, n_rows: int) ->
 
     Where indices are in no such order, each goes to the first group that has no entry in its rows.
     """
-    groups = np.full(len(is_category), MAX_FIELDS)
+    groups = np.full(len(is_category), _MAX_FIELDS)
     longest_row = np.bincount(rows).max()
     for are_ranges in (True, False):
-        is_taken = np.zeros((MAX_FIELDS + 1, n_rows), np.bool_)
+        is_taken = np.zeros((_MAX_FIELDS + 1, n_rows), np.bool_)
         group = 0
         for index in np.flatnonzero(is_category):
-            own = rows[starts[index] : starts[index + 1]]
+            its_rows = rows[starts[index] : starts[index + 1]]
             group = group if are_ranges else 0
-            while group < MAX_FIELDS and is_taken[group][own].any():
+            while group < _MAX_FIELDS and is_taken[group][its_rows].any():
                 group += 1
-            is_taken[group][own] = True
+            is_taken[group][its_rows] = True
             groups[index] = group
-        if group < min(MAX_FIELDS, 2 * longest_row):
+        if group < min(_MAX_FIELDS, 2 * longest_row):
             break
     return groups

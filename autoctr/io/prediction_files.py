@@ -17,7 +17,7 @@ import pyarrow.parquet
 from autoctr.errors import InputError
 from autoctr.io.readers.compression import is_compressed
 from autoctr.io.readers.formats import is_other_format
-from autoctr.values.cells import is_list, plain_cells, to_text
+from autoctr.values.cells import is_list, json_cells, plain_cells, to_text
 from autoctr.values.table import Table
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
@@ -57,20 +57,14 @@ def output_format(name: PurePath | None) -> OutputFormat:
 def _write_delimited(
     batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_numbers: int, separator: str
 ) -> int:
+    """Arrow's writer would put all text in quotes, the header too."""
     n_rows = 0
     for batch in batches:
         text = io.StringIO()
         writer = csv.writer(text, delimiter=separator, lineterminator="\n")
         if n_rows == 0:
             writer.writerow(_without_formulas(pa.array(batch.column_names)))
-        kept, numbers = batch.columns[:-n_numbers], batch.columns[-n_numbers:]
-        writer.writerows(
-            zip(
-                *map(_without_formulas, kept),
-                *(_digits(own, "") if _is_number(own) else _without_formulas(own) for own in numbers),
-                strict=True,
-            )
-        )
+        writer.writerows(_spelled_rows(batch, n_numbers, _without_formulas, missing=""))
         stream.write(text.getvalue().encode())
         n_rows += len(batch)
     return n_rows
@@ -80,13 +74,8 @@ def _write_json_lines(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_num
     n_rows = 0
     for batch in batches:
         keys = [_json(name) for name in batch.column_names]
-        kept, numbers = batch.columns[:-n_numbers], batch.columns[-n_numbers:]
         lines = []
-        for values in zip(
-            *map(_json_cells, kept),
-            *(_digits(own, "null") if _is_number(own) else _json_cells(own) for own in numbers),
-            strict=True,
-        ):
+        for values in _spelled_rows(batch, n_numbers, _as_json, missing="null"):
             pairs = (f"{key}: {value}" for key, value in zip(keys, values, strict=True))
             lines.append("{" + ", ".join(pairs) + "}\n")
         stream.write("".join(lines).encode())
@@ -105,13 +94,18 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], stream: BinaryIO, n_number
     return n_rows
 
 
-def _is_number(predictions: pa.Array) -> bool:
-    """A class's likeliest value is text."""
-    return pa.types.is_floating(predictions.type)
-
-
-def _digits(numbers: pa.Array, missing: str) -> list[str]:
-    return [missing if math.isnan(value) else f"{value:.9g}" for value in numbers.to_numpy(False).tolist()]
+def _spelled_rows(
+    batch: pa.RecordBatch, n_numbers: int, spell: Callable[[pa.Array], Sequence[str | None]], missing: str
+) -> Iterator[tuple[str | None, ...]]:
+    """The model's numbers have nine digits. Kept cells, and a class's likeliest value, are `spell`'s."""
+    columns = [spell(cells) for cells in batch.columns[:-n_numbers]]
+    for cells in batch.columns[-n_numbers:]:
+        if pa.types.is_floating(cells.type):
+            numbers = cells.to_numpy(zero_copy_only=False).tolist()
+            columns.append([missing if math.isnan(number) else f"{number:.9g}" for number in numbers])
+        else:
+            columns.append(spell(cells))
+    return zip(*columns, strict=True)
 
 
 def _without_formulas(text: pa.Array) -> list[str | None]:
@@ -123,15 +117,10 @@ def _without_formulas(text: pa.Array) -> list[str | None]:
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text).to_pylist()
 
 
-def _json_cells(cells: pa.Array) -> list[str]:
-    """Each cell in JSON. What JSON has no type for, such as a time, becomes text."""
-    kind = cells.type
-    if pa.types.is_decimal(kind):
-        return as_type(cells, pa.string()).fill_null("null").to_pylist()
-    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-    if not (is_number or pa.types.is_boolean(kind) or pa.types.is_nested(kind)):
-        cells = as_type(cells, pa.string())
-    return [_json(cell) for cell in cells.to_pylist()]
+def _as_json(cells: pa.Array) -> list[str]:
+    if pa.types.is_decimal(cells.type):  # A number, with all its digits.
+        return to_text(cells).fill_null("null").to_pylist()
+    return [_json(cell) for cell in json_cells(cells).to_pylist()]
 
 
 def _json(value: Any) -> str:
@@ -160,8 +149,8 @@ def column_types(table: Table, positions: Sequence[int]) -> list[pa.DataType]:
         for batch in table.batches():
             for name in unknown:
                 if batch[name].null_count < len(batch):
-                    own = _types_of(batch[name], name in untyped)
-                    candidates[name] = _shared(candidates[name], own) if name in candidates else own
+                    kinds = _types_of(batch[name], name in untyped)
+                    candidates[name] = _shared(candidates.get(name, kinds), kinds)
     return [
         _restorable(stored[name]) if name in stored else next(iter(candidates.get(name, ())), pa.string())
         for name in names
@@ -199,8 +188,8 @@ def _restorable(kind: pa.DataType) -> pa.DataType:
         pa.nulls(0, plain_kind).cast(kind)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
         return plain_kind
-    is_pandas_own = isinstance(kind, pa.ExtensionType)
-    return plain_kind if is_pandas_own else kind
+    is_of_pandas = isinstance(kind, pa.ExtensionType)
+    return plain_kind if is_of_pandas else kind
 
 
 def _types_of(cells: pa.Array, is_untyped: bool) -> list[pa.DataType]:

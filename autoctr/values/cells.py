@@ -18,10 +18,8 @@ import pyarrow.compute as pc
 from autoctr.tasks.task import Array
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n")
-
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UUID_BYTES = 16
-
 _LIST_TYPES = (list, tuple, set, frozenset, np.ndarray)
 _MISSING_TYPES = {type(None), type(pd.NA), type(pd.NaT)}
 _NUMBER_TYPES = {int, float}
@@ -93,6 +91,13 @@ def to_text(cells: pa.Array) -> pa.StringArray:
         raise CellError(0, f"values of type {kind} cannot be read; leave it out with --drop") from None
 
 
+def json_cells(cells: pa.Array) -> pa.Array:
+    """What JSON has no type for, such as a time, a decimal or bytes, becomes text."""
+    kind = cells.type
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return cells if is_number or pa.types.is_boolean(kind) or pa.types.is_nested(kind) else to_text(cells)
+
+
 def to_words(cells: pa.Array, also_missing: tuple[str, ...] = ()) -> pa.StringArray:
     """Trimmed, lower-case text, with null for every spelling of a missing value."""
     words = pc.utf8_lower(pc.utf8_trim_whitespace(to_text(cells)))
@@ -145,10 +150,7 @@ def _spell_intervals(cells: pa.StructArray, closed: str) -> pa.StringArray:
 
 
 def _spell_lists(cells: pa.Array) -> pa.StringArray:
-    lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
-    offsets = pa.array(np.append(0, np.cumsum(lengths)), pa.int32())
-    values = to_text(cells.flatten()).fill_null("")
-    return pc.binary_join(pa.ListArray.from_arrays(offsets, values, mask=cells.is_null()), "|")
+    return pc.binary_join(with_items(cells, to_text(cells.flatten()).fill_null("")), "|")
 
 
 def _spell_floats(cells: pa.Array) -> pa.StringArray:
@@ -166,6 +168,7 @@ def _spell_duration(ticks: int, unit: str) -> str:
 
 
 def _spell_bytes(value: bytes) -> str:
+    """Databases store ids as bytes. Saved models hold the keys of these spellings."""
     try:
         return value.decode()
     except UnicodeDecodeError:
@@ -198,10 +201,15 @@ def plain_cells(cells: pa.Array) -> pa.Array:
     items = plain_cells(cells.flatten())
     if isinstance(cells, pa.ListArray | pa.FixedSizeListArray) and items.type == cells.type.value_type:
         return cells
-    return lists_of(pc.list_value_length(cells), items, cells.is_null())
+    return with_items(cells, items)
 
 
-def lists_of(lengths: pa.Array, items: pa.Array, is_missing: pa.Array) -> pa.ListArray:
+def with_items(lists: pa.Array, items: pa.Array) -> pa.ListArray:
+    """Lists of the same lengths, which hold these items."""
+    return _lists_of(pc.list_value_length(lists), items, lists.is_null())
+
+
+def _lists_of(lengths: pa.Array, items: pa.Array, is_missing: pa.Array) -> pa.ListArray:
     ends = pc.cumulative_sum(lengths.cast(pa.int32()).fill_null(0))
     offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
     return pa.ListArray.from_arrays(offsets, items, mask=is_missing)
@@ -209,6 +217,7 @@ def lists_of(lengths: pa.Array, items: pa.Array, is_missing: pa.Array) -> pa.Lis
 
 def concatenated(chunks: Sequence[pa.Array]) -> pa.Array:
     """Joins a column's chunks. The files of one table may store it in different types; as text they agree."""
+    chunks = [chunk for chunk in chunks if len(chunk)] or [pa.array([], pa.string())]
     if len({chunk.type for chunk in chunks}) == 1:
         return pa.concat_arrays(chunks)
     if any(map(is_list, chunks)):
@@ -225,8 +234,8 @@ def _printed_if_nested(cells: pa.Array) -> pa.Array:
 def _as_text_lists(cells: pa.Array) -> pa.Array:
     """A cell that is no list becomes a list of one, which reads the same."""
     if is_list(cells):
-        return lists_of(pc.list_value_length(cells), _printed_if_nested(cells.flatten()), cells.is_null())
-    return lists_of(cells.is_valid(), _printed_if_nested(cells.drop_null()), cells.is_null())
+        return with_items(cells, _printed_if_nested(cells.flatten()))
+    return _lists_of(cells.is_valid(), _printed_if_nested(cells.drop_null()), cells.is_null())
 
 
 def cells_of_series(column: pd.Series) -> pa.Array | pa.ChunkedArray:
@@ -243,7 +252,11 @@ def cells_of_series(column: pd.Series) -> pa.Array | pa.ChunkedArray:
 
 
 def cells_of(objects: Sequence[Any]) -> pa.Array:
-    """Cells of one type keep it, and mixed cells become text. If any cell is a list, all become lists."""
+    """Cells of one type keep it, and mixed cells become text. If any cell is a list, all become lists.
+
+    Arrow alone takes a column's type from its first cells: text beside a list becomes a list of letters,
+    and a time beside a date loses its hour.
+    """
     types = set(map(type, objects)) - _MISSING_TYPES
     if float in types and not types <= _NUMBER_TYPES:
         objects = [None if _is_nan(cell) else cell for cell in objects]
@@ -280,9 +293,10 @@ def _mixed_as_text(objects: Sequence[Any]) -> pa.StringArray:
         rows_by_type[type(cell)].append(row)
     texts = []
     for rows in rows_by_type.values():
-        own = [objects[row] for row in rows]
-        cells = _converted(own)
-        text = pa.array(map(_printed, own), pa.string()) if pa.types.is_nested(cells.type) else to_text(cells)
+        cells = _converted([objects[row] for row in rows])
+        if pa.types.is_nested(cells.type):
+            cells = pa.array([_printed(objects[row]) for row in rows], pa.string())
+        text = to_text(cells)
         if pa.types.is_floating(cells.type):
             # A fourth decimal shows that the dot in 1.234 does not group thousands.
             text = pc.replace_substring_regex(text, r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\10")

@@ -18,7 +18,7 @@ from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError, concatenated, is_list, to_text, utf8_bytes
 from autoctr.values.keys import MISSING_KEY, cross_keys, refuse_rounded_ids, to_keys
 from autoctr.values.parsing import locating_errors, parse_cells, with_notation
-from autoctr.values.table import Table
+from autoctr.values.table import Table, TableView
 
 MAX_BYTES = 2_000_000_000
 _EXACT_KEYS, _FOLDED_KEYS = "", "folded keys"
@@ -184,12 +184,12 @@ def _with_plain_times(cells: pa.Array) -> pa.StringArray:
     return pc.replace_substring_regex(text, r" 00:00:00$", "")
 
 
-class JoinedTable(Table):
+class JoinedTable(TableView):
     """Where the events have a side table's column too, a row with no value of its own gets that table's."""
 
     def __init__(self, table: Table, sides: Sequence[SideTable], schema: Schema) -> None:
         """Those side tables are joined whose key the events have, or an earlier one brings."""
-        self._table = table
+        super().__init__(table)
         self._schema = schema
         self._places = {name_key(name): place for place, name in enumerate(table.names)}
         self._side_of: dict[str, SideTable] = {}
@@ -202,21 +202,12 @@ class JoinedTable(Table):
                     if name_key(name) not in self._places:
                         self._places[name_key(name)] = len(self._places)
                         self._side_of[name] = side
-        self.title = table.title
-        self.parse_options = table.parse_options
-        self.omits_empty_columns = table.omits_empty_columns
-        self.likely_decimal = table.likely_decimal
-        self.is_in_memory = table.is_in_memory
         self.unmatched: dict[SideTable, float] = {}
         """Each side table's share of the rows that have no match in it, once all have been read."""
 
     @property
     def names(self) -> list[str]:
         return [*self._table.names, *self._side_of]
-
-    @property
-    def digest(self) -> str:
-        return self._table.digest
 
     @property
     def declared_roles(self) -> Mapping[str, Role]:
@@ -230,9 +221,6 @@ class JoinedTable(Table):
         filled = {name_key(name) for side in self.sides for name in side.names}
         kept = {name: kind for name, kind in self._table.stored_types.items() if name_key(name) not in filled}
         return {**self._of_side_files(lambda table: table.stored_types), **kept}
-
-    def untyped_names(self) -> set[str]:
-        return self._table.untyped_names()
 
     def with_parse_options(self, column: Column) -> Column:
         if column.name not in self._side_of:

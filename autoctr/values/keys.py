@@ -135,15 +135,17 @@ def _respelled(text: pa.StringArray, column: Column) -> pa.StringArray:
 
 
 def repaired(text: pa.StringArray) -> pa.StringArray:
-    """The text in NFC, and with UTF-8 that was read as Windows-1252 or Latin-1 read rightly."""
-    is_suspect = matches(text, f"{_MISREAD_UTF8}|{_DECOMPOSED}")
-    return pc.coalesce(spell_each(pc.if_else(is_suspect, text, None), _repair), text)
+    """One spelling for text that reads the same, whatever Unicode form or mistaken encoding it came in."""
+    suspects = pc.if_else(matches(text, f"{_MISREAD_UTF8}|{_DECOMPOSED}"), text, None)
+    spelled = spell_each(suspects, lambda cell: unicodedata.normalize("NFC", reread_as_utf8(cell)))
+    return pc.coalesce(spelled, text)
 
 
-def _repair(cell: str) -> str:
+def reread_as_utf8(cell: str) -> str:
+    """UTF-8 that was read as Windows-1252 or Latin-1, read rightly. Other text stays as it is."""
     with suppress(UnicodeError):
-        cell = cell.translate(_CP1252_AS_LATIN_1).encode("latin-1").decode()
-    return unicodedata.normalize("NFC", cell)
+        return cell.translate(_CP1252_AS_LATIN_1).encode("latin-1").decode()
+    return cell
 
 
 @kernel()

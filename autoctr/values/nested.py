@@ -16,14 +16,14 @@ import pyarrow.compute as pc
 from autoctr.errors import InputError
 from autoctr.schema import Column, Role, Schema, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.cells import cells_of, is_list, lists_of, matches, plain_cells, to_words
-from autoctr.values.table import Table
+from autoctr.values.cells import cells_of, is_list, matches, plain_cells, to_words, with_items
+from autoctr.values.table import Table, TableView
 
 _N_TRIED = 20
 _MAY_BE_OBJECT = re.compile(r"""\s*((\[\s*)?\{\s*["'\d][^:]*:|\[\(["'])""")
 
 
-class NestedTable(Table):
+class NestedTable(TableView):
     """A table with more columns, each of which is a place in a vector or a key of an object."""
 
     def __init__(
@@ -35,13 +35,9 @@ class NestedTable(Table):
         numbers: Collection[str] = (),
     ) -> None:
         """`added` has, for each source column, what follows its name in those of the new columns."""
-        self._table = table
+        super().__init__(table)
         self._added = added
         self._numbers = numbers
-        self.title = table.title
-        self.parse_options = table.parse_options
-        self.omits_empty_columns = table.omits_empty_columns
-        self.likely_decimal = table.likely_decimal
         self._inner_names = {name: [f"{name}.{key}" for key in keys] for name, keys in added.items()}
         if keeps_sources:
             names = [*table.names, *(inner for names in self._inner_names.values() for inner in names)]
@@ -56,16 +52,6 @@ class NestedTable(Table):
     @property
     def declared_roles(self) -> Mapping[str, Role]:
         return {**self._table.declared_roles, **dict.fromkeys(self._numbers, "number")}
-
-    @property
-    def stored_types(self) -> Mapping[str, pa.DataType]:
-        return self._table.stored_types
-
-    def untyped_names(self) -> set[str]:
-        return self._table.untyped_names()
-
-    def place_of(self, name: str, row: int) -> str:
-        return self._table.place_of(name, row)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         n_rows_before = 0
@@ -82,14 +68,14 @@ class NestedTable(Table):
     ) -> list[pa.Array]:
         if all(key.isdecimal() for key in keys) and not holds_objects(cells):
             return self._places(name, cells, list(map(int, keys)), n_rows_before)
-        found = {name_key(key): own for key, own in opened(cells).items()}
+        found = {name_key(key): inner for key, inner in opened(cells).items()}
         vectors = defaultdict(list)
         for vector, _, place in (name_key(key).rpartition(".") for key in keys if name_key(key) not in found):
             if vector in found and place.isdecimal():
                 vectors[vector].append(int(place))
         for vector, places in vectors.items():
             numbers = self._places(f"{name}.{vector}", found[vector], places, n_rows_before)
-            found |= {f"{vector}.{place}": own for place, own in zip(places, numbers, strict=True)}
+            found |= dict(zip((f"{vector}.{place}" for place in places), numbers, strict=True))
         for key in keys:
             if name_key(key) not in found and not may_lack_key(cells, key):
                 raise InputError(f"{self.title} has no column {f'{name}.{key}'!r}")
@@ -113,30 +99,30 @@ class NestedTable(Table):
 
 def source_name(name: str, names: Sequence[str]) -> str | None:
     """Which of a table's columns a schema's column is read from: `emb` for `emb.3`, or else its namesake."""
-    return _source(name, {name_key(own): own for own in names})
+    return _source(name, {name_key(spelled): spelled for spelled in names})
 
 
 def with_nested_columns(table: Table, schema: Schema) -> Table:
     """The table with those of the schema's columns that it holds inside a vector or an object."""
     if not table.has_header:
         return table
-    own_names = {name_key(name): name for name in table.names}
+    spellings = {name_key(name): name for name in table.names}
     # A column that the schema has whole is no vector: pandas names a second `price` column `price.1`.
     whole = {name_key(column.name) for column in schema.columns}
     added: dict[str, list[str]] = {}
     for column in schema.columns:
-        source = _source(column.name, own_names)
-        if source and name_key(column.name) not in own_names and name_key(source) not in whole:
+        source = _source(column.name, spellings)
+        if source and name_key(column.name) not in spellings and name_key(source) not in whole:
             key = column.name.split(".", source.count(".") + 1)[-1]
             if column.role != "ignored" or key.isdecimal():
                 added.setdefault(source, []).append(key)
     return NestedTable(table, added, keeps_sources=True) if added else table
 
 
-def _source(name: str, own_names: Mapping[str, str]) -> str | None:
-    while name and name_key(name) not in own_names:
+def _source(name: str, spellings: Mapping[str, str]) -> str | None:
+    while name and name_key(name) not in spellings:
         name = name.rpartition(".")[0]
-    return own_names.get(name_key(name))
+    return spellings.get(name_key(name))
 
 
 def as_vectors(cells: pa.Array) -> pa.Array:
@@ -144,8 +130,7 @@ def as_vectors(cells: pa.Array) -> pa.Array:
     if is_list(cells) and not pa.types.is_string(cells.values.type):
         return cells
     if is_list(cells):
-        items = cells.flatten().fill_null("nan")
-        cells = pc.binary_join(lists_of(pc.list_value_length(cells), items, cells.is_null()), "|")
+        cells = pc.binary_join(with_items(cells, cells.flatten().fill_null("nan")), "|")
     if pa.types.is_nested(cells.type):
         return pa.nulls(len(cells), pa.list_(pa.string()))
     text = pc.utf8_trim(to_words(cells), "[](){} \r\n")
@@ -180,7 +165,7 @@ def opened(cells: pa.Array) -> dict[str, pa.Array]:
     for key, field in zip(cells.type.names, map(plain_cells, cells.flatten()), strict=True):
         columns[key] = field
         if holds_objects(field):
-            columns |= {f"{key}.{inner}": own for inner, own in opened(field).items()}
+            columns |= {f"{key}.{inner_key}": inner for inner_key, inner in opened(field).items()}
     return columns
 
 
@@ -291,14 +276,13 @@ class SparseEntries:
         return cls(len(batch), *(array[values != 0] for array in (rows, indices, values)))
 
 
-class FieldsTable(Table):
+class FieldsTable(TableView):
     """A table of sparse rows, seen with a column for each field in place of `ids` and `values`."""
 
     def __init__(self, table: Table, fields: Sequence[Column]) -> None:
-        self._table = table
+        super().__init__(table)
         self._fields = fields
-        self.title = table.title
-        self.parse_options = table.parse_options
+        self.has_header = True  # The fields have names, whatever the file has.
         self._others = [name for name in table.names if name not in (sparse_pair(table.names) or ())]
         runs = sorted((*run, place) for place, field in enumerate(fields) for run in field.indices)
         self._firsts, self._lasts, self._owners = np.array(runs).T
@@ -306,16 +290,6 @@ class FieldsTable(Table):
     @property
     def names(self) -> list[str]:
         return [*self._others, *(field.name for field in self._fields)]
-
-    @property
-    def declared_roles(self) -> Mapping[str, Role]:
-        return self._table.declared_roles
-
-    def untyped_names(self) -> set[str]:
-        return self._table.untyped_names()
-
-    def place_of(self, name: str, row: int) -> str:
-        return self._table.place_of(name, row)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for batch in self._table.batches():
@@ -330,14 +304,14 @@ class FieldsTable(Table):
             yield pa.record_batch([*batch.select(self._others).columns, *fields], names=self.names)
 
 
-def _field_cells(field: Column, entries: SparseEntries, is_own: Array, is_listed: Array) -> pa.Array:
+def _field_cells(field: Column, entries: SparseEntries, is_in_field: Array, is_listed: Array) -> pa.Array:
     if field.role == "list":
-        offsets = np.searchsorted(entries.rows[is_own], np.arange(entries.n_rows + 1))
-        return pa.ListArray.from_arrays(offsets.astype(np.int32), entries.indices[is_own])
+        offsets = np.searchsorted(entries.rows[is_in_field], np.arange(entries.n_rows + 1))
+        return pa.ListArray.from_arrays(offsets.astype(np.int32), entries.indices[is_in_field])
     if field.role == "number":
-        values = np.where(is_own & is_listed, entries.values, 0)
+        values = np.where(is_in_field & is_listed, entries.values, 0)
         return pa.array(np.bincount(entries.rows, values, entries.n_rows))
     cells = np.full(entries.n_rows, -1)
-    for chosen in (is_own & ~is_listed, is_own & is_listed):
+    for chosen in (is_in_field & ~is_listed, is_in_field & is_listed):
         cells[entries.rows[chosen]] = entries.indices[chosen]
     return pa.array(cells, mask=cells == -1)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from autoctr.values.cells import to_text
+from autoctr.values.keys import reread_as_utf8
 
 _CASE = "They are known in another letter case."
 _UNICODE = "They are known in another Unicode form; normalise them as in training (NFC or NFD)."
@@ -49,7 +50,7 @@ def _rewritings(texts: list[str]) -> Iterator[tuple[str, Callable[[str], str]]]:
     if not all(text.isascii() for text in texts):
         for form in ("NFC", "NFD", "NFKC"):
             yield _UNICODE, partial(unicodedata.normalize, form)
-        yield _ENCODING, lambda text: text.encode("cp1252", "replace").decode(errors="replace")
+        yield _ENCODING, reread_as_utf8
     yield _FLAGS, lambda text: _OTHER_FLAG.get(text.lower(), text)
     yield _PREFIX, partial(_BEFORE_DIGITS.sub, "")
     if all(text.isdecimal() for text in texts):

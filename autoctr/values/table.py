@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from autoctr.errors import InputError
 from autoctr.schema import Column, ParseOptions, Role, Schema, name_key
-from autoctr.values.cells import cells_of, cells_of_series, concatenated, plain_cells, to_text
+from autoctr.values.cells import cells_of, cells_of_series, concatenated, json_cells, plain_cells
 
 MAX_COLUMNS = 5000
 BATCH_ROWS = 1 << 16
@@ -95,6 +95,43 @@ class Table(ABC):
         return pa.record_batch(columns, names=self.names).slice(0, n_rows)
 
 
+class TableView(Table):
+    """Another table's rows under other columns. All that is known of that table holds for this one."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.title = table.title
+        self.parse_options = table.parse_options
+        self.has_header = table.has_header
+        self.is_in_memory = table.is_in_memory
+        self.omits_empty_columns = table.omits_empty_columns
+        self.likely_decimal = table.likely_decimal
+
+    @property
+    def digest(self) -> str:
+        return self._table.digest
+
+    @property
+    def declared_roles(self) -> Mapping[str, Role]:
+        return self._table.declared_roles
+
+    @property
+    def stored_types(self) -> Mapping[str, pa.DataType]:
+        return self._table.stored_types
+
+    def untyped_names(self) -> set[str]:
+        return self._table.untyped_names()
+
+    def with_parse_options(self, column: Column) -> Column:
+        return self._table.with_parse_options(column)
+
+    def is_passed_in_memory(self, name: str) -> bool:
+        return self._table.is_passed_in_memory(name)
+
+    def place_of(self, name: str, row: int) -> str:
+        return self._table.place_of(name, row)
+
+
 class ArrowTable(Table):
     """Rows that are in memory."""
 
@@ -113,7 +150,7 @@ class ArrowTable(Table):
 
     def as_json_frame(self) -> pd.DataFrame:
         """The rows with cells that JSON can hold. Times, decimals and bytes become text."""
-        columns = {name: _json_cells(self.content[name].combine_chunks()) for name in self.names}
+        columns = {name: json_cells(self.content[name].combine_chunks()) for name in self.names}
         return pd.DataFrame(pa.table(columns).to_pydict(), dtype=object)
 
 
@@ -126,12 +163,6 @@ def checked_names(header: list[str], title: str) -> list[str]:
         if times > 1:
             raise InputError(f"{title} has {times} columns named {key!r}; rename all but one")
     return names
-
-
-def _json_cells(cells: pa.Array) -> pa.Array:
-    kind = cells.type
-    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-    return cells if is_number or pa.types.is_boolean(kind) or pa.types.is_nested(kind) else to_text(cells)
 
 
 @runtime_checkable
@@ -218,17 +249,18 @@ def _imported(stream: ArrowStream) -> pa.ChunkedArray:
 
 
 def _columns_of_records(records: Sequence[Mapping[Any, Any]]) -> list[tuple[Any, Cells]]:
-    """As in JSON Lines, an absent key is a missing value, and `{"user": {"age": 3}}` gives `user.age`."""
-    rows = [_flattened(record, "") for record in records]
+    """As in JSON Lines, an absent key is a missing value."""
+    rows = [flat_record(record) for record in records]
     names = dict.fromkeys(name for row in rows for name in row)
     return [(name, cells_of([row.get(name) for row in rows])) for name in names]
 
 
-def _flattened(record: Mapping[Any, Any], prefix: str) -> dict[str, Any]:
+def flat_record(record: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """The record with those inside it opened up: `{"user": {"age": 3}}` has the column `user.age`."""
     row: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            row |= _flattened(value, f"{prefix}{key}.")
+            row |= flat_record(value, f"{prefix}{key}.")
         else:
             row[f"{prefix}{key}"] = value
     return row

@@ -13,7 +13,6 @@ from autoctr.dataset.feedback import Intake, observe, replay
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows
-from autoctr.io.sources.generators import news_log
 from autoctr.runtime import observed
 from autoctr.runtime.model import Model, Part
 from autoctr.runtime.observed import OBSERVED_FILE, keeping_observed, observe_in_folder, with_observed
@@ -21,6 +20,7 @@ from autoctr.training.metrics import final_scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
+from benchmarks.generated_logs import news_log
 from tests.support import prepare_data, write_splits
 
 LOG = news_log(n_requests=8000, n_days=16, seed=2).frame

@@ -1,15 +1,17 @@
-"""Reads and writes a file through the compression that its name ends in, and unpacks archives."""
+"""Opens a file as bytes or text, through the compression that its name ends in, and unpacks archives."""
 
 import bz2
 import gzip
+import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 import pyarrow as pa
 from filelock import FileLock
@@ -35,6 +37,7 @@ _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     ".lz4": lambda file: pa.CompressedOutputStream(file, "lz4"),
 }
 _DAMAGE = (OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def is_compressed(path: PurePath) -> bool:
@@ -51,25 +54,45 @@ def content_name(path: Path) -> PurePath:
     """The name that tells a file's format. For a zip archive, it is that of the file inside."""
     if path.suffix.lower() != ".zip":
         return path
-    with reporting_damage(path), zipfile.ZipFile(path) as archive:
+    with _reporting_damage(path), zipfile.ZipFile(path) as archive:
         member = PurePath(_only_member(archive, path).filename)
     return member if member.suffix else path
 
 
 @contextmanager
-def open_bytes(path: Path, encoding: str | None = None, *, as_stored: bool = False) -> Iterator[BinaryIO]:
-    """Opens a file, decompressed and turned into UTF-8. Damage is reported as bad input."""
+def open_bytes(path: Path, *, as_stored: bool = False) -> Iterator[BinaryIO]:
+    """Opens a file, decompressed. Damage is reported as bad input."""
     suffix = "" if as_stored else path.suffix.lower()
-    with reporting_damage(path, encoding), ExitStack() as stack:
+    with _reporting_damage(path), ExitStack() as stack:
         stream: Any = stack.enter_context(path.open("rb"))
         if suffix == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(stream))
-            stream = stack.enter_context(_open_member(archive, path))
+            with _reporting_locks(path):
+                stream = stack.enter_context(archive.open(_only_member(archive, path).filename))
         elif suffix in _DECOMPRESSORS:
             stream = stack.enter_context(_DECOMPRESSORS[suffix](stream))
-        if encoding:
-            stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
         yield stream
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """Opens a file as text, without its byte-order mark. Lines end as they do in the file."""
+    try:
+        with open_bytes(path) as file:
+            utf8: Any = file
+            if encoding:
+                utf8 = pa.transcoding_input_stream(pa.PythonFile(file, "r"), encoding, "utf-8")
+            yield io.TextIOWrapper(utf8, "utf-8-sig", newline="")
+    except UnicodeError:
+        if encoding:
+            problem = (
+                f"it is not {encoding} text; pass its --encoding or, since that is for all text files, "
+                "save them all in one encoding"
+            )
+        else:
+            line = _first_line_not_in_utf8(path)
+            problem = f"it is not UTF-8 text (line {line}); pass its --encoding, such as cp1252 or utf-16"
+        raise InputError(f"cannot read {path}: {problem}") from None
 
 
 @contextmanager
@@ -86,37 +109,56 @@ def compressing(file: BinaryIO, name: PurePath) -> Iterator[BinaryIO]:
         yield stream
 
 
-def wrong_encoding(path: Path, encoding: str | None, line: int | None = None) -> InputError:
-    place = f" (line {line})" if line else ""
-    if encoding:
-        return InputError(
-            f"cannot read {path}: it is not {encoding} text{place}; pass its --encoding or, since that "
-            "is for all text files, save them all in one encoding"
-        )
-    return InputError(
-        f"cannot read {path}: it is not UTF-8 text{place}; pass its --encoding, such as cp1252 or utf-16"
-    )
+def unpacked(path: Path, folder: Path) -> Path:
+    """Returns the archive's content below `folder`, or the path itself if a reader can open it as it is."""
+    if path.suffix.lower() != ".zip" or not path.is_file():
+        return path
+    with _reporting_damage(path), zipfile.ZipFile(path) as archive:
+        if len(_data_members(archive)) <= 1:
+            return path
+        target = folder / file_checksum(path)[:16] / path.stem
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.parent / ".lock"):
+            if not target.exists():
+                with staged(target) as draft, _reporting_locks(path):
+                    archive.extractall(draft)
+    # An archive of a folder holds that folder, and macOS adds one of its own.
+    inside = [entry for entry in target.iterdir() if entry.name != "__MACOSX"]
+    is_wrapped = len(inside) == 1 and inside[0].is_dir() and "=" not in inside[0].name
+    return inside[0] if is_wrapped else target
+
+
+def _first_line_not_in_utf8(path: Path) -> int:
+    with open_bytes(path) as file:
+        lines = io.TextIOWrapper(file, "utf-8", errors="surrogateescape")
+        return next((number for number, line in enumerate(lines, start=1) if _ESCAPED_BYTE.search(line)), 1)
 
 
 @contextmanager
-def reporting_damage(path: Path, encoding: str | None = None) -> Iterator[None]:
+def _reporting_locks(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # The archive has a password, or a method that Python lacks.
+        raise InputError(f"cannot read {path}: {error}; unzip it first") from None
+
+
+@contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
     """Turns the errors that a damaged file causes into bad input."""
     try:
         yield
-    except UnicodeError:
-        raise wrong_encoding(path, encoding) from None
     except EOFError as error:
         raise InputError(f"cannot read {path}: it is cut short ({error})") from None
     except _DAMAGE as error:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def data_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+def _data_members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     return [m for m in archive.infolist() if m.file_size and is_data_file(PurePath(m.filename))]
 
 
 def _only_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
-    members = data_members(archive)
+    members = _data_members(archive)
     if not members:
         raise InputError(f"{path} holds no data files")
     if len(members) > 1:
@@ -125,36 +167,3 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
     if is_compressed(PurePath(members[0].filename)):
         raise InputError(f"{path} holds the compressed file {members[0].filename}; unzip it and pass that")
     return members[0]
-
-
-def _open_member(archive: zipfile.ZipFile, path: Path) -> Any:
-    try:
-        return archive.open(_only_member(archive, path).filename)
-    except RuntimeError as error:  # It has a password, or a method that Python lacks.
-        raise InputError(f"cannot read {path}: {error}; unzip it first") from None
-
-
-def unpacked(path: Path, folder: Path) -> Path:
-    """Returns the archive's content below `folder`, or the path itself if a reader can open it as it is."""
-    if path.suffix.lower() != ".zip" or not path.is_file():
-        return path
-    with reporting_damage(path), zipfile.ZipFile(path) as archive:
-        if len(data_members(archive)) <= 1:
-            return path
-        target = folder / file_checksum(path)[:16] / path.stem
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.parent / ".lock"):
-            if not target.exists():
-                with staged(target) as draft:
-                    _extract(archive, draft)
-    # An archive of a folder holds that folder, and macOS adds one of its own.
-    inside = [entry for entry in target.iterdir() if entry.name != "__MACOSX"]
-    is_wrapped = len(inside) == 1 and inside[0].is_dir() and "=" not in inside[0].name
-    return inside[0] if is_wrapped else target
-
-
-def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
-    try:
-        archive.extractall(folder)
-    except RuntimeError as error:  # It has a password, or a method that Python lacks.
-        raise InputError(f"cannot read {archive.filename}: {error}; unzip it first") from None

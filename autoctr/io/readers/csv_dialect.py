@@ -124,7 +124,7 @@ class Syntax:
             return record
         if not any(cell.strip() for cell in record.cells):
             return CsvRecord([], record.end)
-        text = self._separator.join(record.cells)[:60].decode(errors="replace")
+        text = self._separator.join(record.cells).decode()[:60]
         raise MalformedRecordError(
             f"found {len(record.cells)} cells where the other rows have {width}, in {text!r}; "
             "the row is malformed or cut short"
@@ -202,7 +202,7 @@ def _top_rows(text: bytes, separator: str) -> list[_Row]:
     n_filled = 0
     while start < len(text) and n_filled < _TOP_ROWS:
         record = syntax_of(separator).first_reading(text, start)
-        cells = [cell.decode(errors="replace").strip() for cell in record.cells]
+        cells = [cell.decode().strip() for cell in record.cells]
         rows.append(_Row(cells, start, record.end))
         start = record.end
         if any(cells):

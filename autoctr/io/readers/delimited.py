@@ -1,6 +1,5 @@
 """CSV, TSV and their kin. Arrow parses well-formed text, and the rest is read a record at a time."""
 
-import codecs
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from autoctr.errors import InputError
-from autoctr.io.readers.compression import open_bytes, wrong_encoding
+from autoctr.io.readers.compression import open_text
 from autoctr.io.readers.csv_dialect import STAND_IN, MalformedRecordError, find_layout, syntax_of
 from autoctr.io.readers.files import MAX_RECORD_BYTES, NO_MODEL, FileTable, ModelUse
 from autoctr.schema import ParseOptions, Role
@@ -29,19 +28,15 @@ class DelimitedTable(FileTable):
 
     def __init__(self, path: Path, parse_options: ParseOptions = PLAIN, use: ModelUse = NO_MODEL) -> None:
         super().__init__(path, parse_options, use)
-        with open_bytes(path, parse_options.encoding) as file:
-            head = file.read(MAX_RECORD_BYTES + 1)
-        top = head[: self._block_end(head, line=1)]
-        text = top.removeprefix(codecs.BOM_UTF8)
-        self._require_utf8(text, line=1)
-        if b"\0" in text:
-            raise wrong_encoding(path, parse_options.encoding, 1 + _count_lines(text[: text.index(b"\0")]))
+        with open_text(path, parse_options.encoding) as file:
+            head = file.read(MAX_RECORD_BYTES + 1).encode()
+        text = head[: self._block_end(head, line=1)]
         if not text.strip():
             raise InputError(f"{self.title} is empty")
 
         layout = find_layout(text, use.schema)
         self._syntax = syntax_of(layout.separator)
-        self._start = layout.start + len(top) - len(text)
+        self._above_rows = text[: layout.start].decode()
         self.has_header = layout.header is not None
         self.likely_decimal = "," if layout.separator == ";" else None
         header = layout.header or [""] * layout.width
@@ -62,11 +57,11 @@ class DelimitedTable(FileTable):
         return set(self.names)
 
     def _read_batches(self) -> Iterator[pa.RecordBatch]:
-        with open_bytes(self.path, self.parse_options.encoding) as file:
-            line = 1 + _count_lines(file.read(self._start))
+        with open_text(self.path, self.parse_options.encoding) as file:
+            line = 1 + _count_lines(file.read(len(self._above_rows)).encode())
             text = b""
             # The second half is there for a record that starts in the first and has line breaks in a cell.
-            while text := text + file.read(2 * MAX_RECORD_BYTES - len(text)):
+            while text := text + file.read(max(0, 2 * MAX_RECORD_BYTES - len(text))).encode():
                 end = self._block_end(text, line)
                 batch = self._parse_plain(text[:end])
                 if batch is None:
@@ -122,16 +117,8 @@ class DelimitedTable(FileTable):
                 raise InputError(f"{self.title}, line {line + _count_lines(text[:start])}: {error}") from None
             cells += record.cells
             start = record.end
-        self._require_utf8(text[:start], line)
         columns = [pa.array([c or None for c in cells[place::width]], pa.string()) for place in range(width)]
         return pa.record_batch(columns, names=self.names), start
-
-    def _require_utf8(self, text: bytes, line: int) -> None:
-        try:
-            text.decode()
-        except UnicodeDecodeError as error:
-            line += _count_lines(text[: error.start])
-            raise wrong_encoding(self.path, self.parse_options.encoding, line) from None
 
 
 def _count_lines(text: bytes) -> int:

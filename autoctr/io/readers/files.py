@@ -1,24 +1,31 @@
 """Tables that are read from files: the contract of a reader, and many files as one table."""
 
-import hashlib
-import re
 from abc import abstractmethod
+from autoctr.config import file_checksum
+from autoctr.errors import InputError
+from autoctr.io.readers.totals import without_totals
+from autoctr.schema import ParseOptions
+from autoctr.schema import Role
+from autoctr.schema import Schema
+from autoctr.schema import name_key
+from autoctr.storage import file_checksum
+from autoctr.values.table import ArrowTable
+from autoctr.values.table import PLAIN
+from autoctr.values.table import Table
+from autoctr.values.table import TableView
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import unquote
-
+import hashlib
 import pyarrow as pa
 import pyarrow.compute as pc
-
-from autoctr.config import file_checksum
-from autoctr.errors import InputError
-from autoctr.io.readers.totals import without_totals
-from autoctr.schema import ParseOptions, Role, Schema, name_key
-from autoctr.values.table import PLAIN, ArrowTable, Table
+import re
 
 MAX_CELL_BYTES = 1 << 20
 MAX_RECORD_BYTES = 4 << 20
@@ -47,7 +54,7 @@ class FileTable(Table):
 
     suffixes: ClassVar[tuple[str, ...]] = ()
     first_line: ClassVar[str | None] = None
-    """A pattern that tells the format where a file's name does not."""
+    """A pattern that tells a text format where a file's name does not."""
     holds_records = False
     """Set for formats that name a column only in the rows that have a value for it."""
     is_one_of_many = False
@@ -57,9 +64,9 @@ class FileTable(Table):
             READERS.append(cls)
 
     @classmethod
-    def recognises(cls, head: bytes, line: str) -> bool:
-        """Whether a file is in this format, given its first bytes and the start of its first line."""
-        return bool(cls.first_line and re.fullmatch(cls.first_line, line))
+    def recognises(cls, head: bytes) -> bool:
+        """Whether a file with these first bytes is in this binary format."""
+        return False
 
     def __init__(self, path: Path, parse_options: ParseOptions = PLAIN, use: ModelUse = NO_MODEL) -> None:
         self.path = path
@@ -99,20 +106,16 @@ def _title_of(path: Path) -> str:
     return ArrowTable.title if stored["split"] in (None, "train") else f"the {stored['split']} frame"
 
 
-class PartsTable(Table):
-    """The rows of several files, whose columns match by name."""
+class PartsTable(TableView):
+    """The rows of several files, whose columns match by name. The first tells how they are written."""
 
     def __init__(self, title: str, parts: Sequence[FileTable], root: Path) -> None:
+        super().__init__(parts[0])
         self.title = title
         self._parts = parts
         self._root = root
         for part in parts:
             part.is_one_of_many = len(parts) > _FEW_PARTS
-        first = parts[0]
-        self.parse_options = first.parse_options
-        self.has_header = first.has_header
-        self.likely_decimal = first.likely_decimal
-        self.omits_empty_columns = first.omits_empty_columns
 
     @cached_property
     def names(self) -> list[str]:
@@ -140,7 +143,9 @@ class PartsTable(Table):
     @property
     def stored_types(self) -> Mapping[str, pa.DataType]:
         first, *others = (part.stored_types for part in self._parts)
-        return {name: kind for name, kind in first.items() if all(own.get(name) == kind for own in others)}
+        return {
+            name: kind for name, kind in first.items() if all(other.get(name) == kind for other in others)
+        }
 
     def untyped_names(self) -> set[str]:
         typed = {name_key(name) for part in self._parts for name in set(part.names) - part.untyped_names()}
@@ -160,10 +165,10 @@ class PartsTable(Table):
         for part in self._parts:
             constants = {name_key(name): value for name, value in part.partition_values(self._root).items()}
             for batch in part.batches():
-                own = dict(zip(map(name_key, part.names), batch.columns, strict=True))
+                stored = dict(zip(map(name_key, part.names), batch.columns, strict=True))
                 columns = [
-                    own[key]
-                    if key in own
+                    stored[key]
+                    if key in stored
                     else pa.repeat(pa.scalar(constants.get(key), pa.string()), len(batch))
                     for key in map(name_key, self.names)
                 ]

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from autoctr.config import import_modules_of
 from autoctr.errors import InputError, suggest
-from autoctr.io.readers.compression import content_name, is_data_file, open_bytes
+from autoctr.io.readers.compression import content_name, is_data_file, open_bytes, open_text
 from autoctr.io.readers.delimited import DelimitedTable
 from autoctr.io.readers.files import NO_MODEL, READERS, FileTable, ModelUse, PartsTable
 from autoctr.io.readers.parquet import current_parts, delta_table_of
@@ -103,10 +103,6 @@ def open_parts(
     return PartsTable(title, sorted(parts, key=lambda part: _with_numbers_padded(part.path)), root)
 
 
-def reader_for_suffix(suffix: str) -> type[FileTable] | None:
-    return next((reader for reader in READERS if suffix.lower() in reader.suffixes), None)
-
-
 def is_other_format(suffix: str) -> bool:
     """Whether the suffix is that of a well-known format which has no reader."""
     return any(suffix.lower() in suffixes for suffixes in _OTHER_FORMATS)
@@ -118,35 +114,40 @@ def _with_numbers_padded(file: Path) -> str:
 
 
 def _open_file(path: Path, parse_options: ParseOptions, use: ModelUse) -> FileTable:
-    reader = _reader_by_name(path) or _reader_by_content(path, parse_options)
-    if reader is DelimitedTable:
-        _refuse_other_signatures(path)
+    reader = _reader_by_name(path)
+    if reader in (None, DelimitedTable):
+        with open_bytes(path) as file:
+            head = file.read(16)
+        _refuse_other_signatures(path, head)
+        reader = reader or next((known for known in READERS if known.recognises(head)), None)
+    reader = reader or _reader_by_first_line(path, parse_options)
     return reader(path, parse_options, use)
 
 
 def _reader_by_name(path: Path) -> type[FileTable] | None:
     for suffix in reversed(content_name(path).suffixes):
-        if reader := reader_for_suffix(suffix):
-            return reader
+        for reader in READERS:
+            if suffix.lower() in reader.suffixes:
+                return reader
         for suffixes, advice in _OTHER_FORMATS.items():
             if suffix.lower() in suffixes:
                 raise InputError(f"{path} is {advice}")
     return None
 
 
-def _reader_by_content(path: Path, parse_options: ParseOptions) -> type[FileTable]:
-    with open_bytes(path) as file:
-        head = file.read(1 << 16)
-    lines = head.decode(parse_options.encoding or "utf-8-sig", errors="replace").splitlines()
+def _reader_by_first_line(path: Path, parse_options: ParseOptions) -> type[FileTable]:
+    with open_text(path, parse_options.encoding) as file:
+        lines = file.read(1 << 16).splitlines()
     first_line = next((line for line in lines if line.strip() and not line.startswith("#")), "")
     first_words = " ".join(first_line.split()[:20])
-    return next((reader for reader in READERS if reader.recognises(head, first_words)), DelimitedTable)
+    for reader in READERS:
+        if reader.first_line and re.fullmatch(reader.first_line, first_words):
+            return reader
+    return DelimitedTable
 
 
-def _refuse_other_signatures(path: Path) -> None:
+def _refuse_other_signatures(path: Path, head: bytes) -> None:
     """Names a binary format, which would otherwise be reported as text in another encoding."""
-    with open_bytes(path) as file:
-        head = file.read(16)
     for signature, advice in _OTHER_SIGNATURES.items():
         if re.match(signature, head):
             raise InputError(f"{path} is {advice}")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autoctr.io.readers.records import LineTable, Record
+from autoctr.values.table import flat_record
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 _TYPING_DECODER = json.JSONDecoder(parse_int=float)
@@ -18,7 +19,7 @@ class JsonLinesTable(LineTable):
     def untyped_names(self) -> set[str]:
         """Numbers and flags are read as text too, so another pass finds what stood in quotes."""
         quoted: set[str] = set()
-        for record in self._parsed_lines(lambda line: _flattened(_TYPING_DECODER.decode(line), "", _if_text)):
+        for record in self._parsed_lines(lambda line: _record(_TYPING_DECODER.decode(line), _if_text)):
             quoted.update(name.strip() for name, cell in record.items() if cell and any(cell))
         return set(self.names) - quoted
 
@@ -36,19 +37,16 @@ class JsonLinesTable(LineTable):
             ) from None
         if not isinstance(content, dict):
             raise ValueError("each line must be one object")
-        return _flattened(content, "", _text)
+        return _record(content, _text)
 
 
-def _flattened(content: dict[str, Any], prefix: str, to_text: Callable[[Any], str]) -> Record:
-    """The object with those inside it opened up: `{"user": {"age": 3}}` has the column `user.age`."""
-    record: Record = {}
-    for key, value in content.items():
-        if isinstance(value, dict):
-            record |= _flattened(value, f"{prefix}{key}.", to_text)
-        elif isinstance(value, list):
-            record[prefix + key] = [to_text(item) for item in value]
-        else:
-            record[prefix + key] = None if value is None else to_text(value)
+def _record(content: dict[str, Any], to_text: Callable[[Any], str]) -> Record:
+    record = flat_record(content)
+    for name, value in record.items():
+        if isinstance(value, list):
+            record[name] = [to_text(item) for item in value]
+        elif value is not None:
+            record[name] = to_text(value)
     return record
 
 

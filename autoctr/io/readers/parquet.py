@@ -31,7 +31,7 @@ class ParquetTable(FileTable):
     suffixes: ClassVar[tuple[str, ...]] = (".parquet", ".pq")
 
     @classmethod
-    def recognises(cls, head: bytes, line: str) -> bool:
+    def recognises(cls, head: bytes) -> bool:
         return head.startswith(b"PAR1")
 
     @cached_property
@@ -62,7 +62,7 @@ class ParquetTable(FileTable):
     def _read_batches(self) -> Iterator[pa.RecordBatch]:
         start = 0
         for batch in self._stored_batches():
-            indices = [pa.array(own[start : start + len(batch)], pa.int64()) for own in self._ranges.values()]
+            indices = [pa.array(ids[start : start + len(batch)], pa.int64()) for ids in self._ranges.values()]
             yield pa.record_batch([*map(plain_cells, batch.columns), *indices], names=self.names)
             start += len(batch)
 
@@ -72,11 +72,11 @@ class ParquetTable(FileTable):
 
     @contextmanager
     def _open(self) -> Iterator[pyarrow.parquet.ParquetFile]:
-        register_pandas_types()
+        _register_pandas_types()
         with ExitStack() as stack:
             # A name such as `log.parquet.gz` often tells only how the columns inside are compressed.
             stream: IO[bytes] = stack.enter_context(open_bytes(self.path, as_stored=True))
-            if is_compressed(self.path) and not self.recognises(stream.read(4), ""):
+            if is_compressed(self.path) and not self.recognises(stream.read(4)):
                 stream = stack.enter_context(open_bytes(self.path))
                 # Parquet is read from its end, and a compressed stream cannot seek.
                 unpacked = stack.enter_context(tempfile.TemporaryFile())
@@ -88,13 +88,13 @@ class ParquetTable(FileTable):
 
 
 @cache
-def register_pandas_types() -> None:
+def _register_pandas_types() -> None:
     """Arrow knows pandas' intervals and periods in a file only after it has converted one."""
     pa.array(pd.arrays.IntervalArray.from_breaks([0, 1]))
 
 
 class DeltaPart(ParquetTable):
-    """One file of a table, with the table's columns and without its deleted rows."""
+    """One file of a Delta Lake table, with the table's columns and without its deleted rows."""
 
     suffixes = ()
 
@@ -152,6 +152,7 @@ def delta_table_of(path: Path) -> Path | None:
 
 
 def current_parts(folder: Path, parse_options: ParseOptions, use: ModelUse) -> list[DeltaPart]:
+    """A Delta Lake table's folder also keeps replaced files, so `deltalake` says what is current."""
     if not find_spec("deltalake"):
         raise InputError(
             f"{folder} is a Delta Lake table, which needs deltalake: "
@@ -174,12 +175,11 @@ def current_parts(folder: Path, parse_options: ParseOptions, use: ModelUse) -> l
         raise InputError(f"cannot read the Delta Lake table {folder} ({cause}); {_WAY_OUT}") from None
     values = files["partition"].combine_chunks() if "partition" in files.column_names else None
     partitions = {key: to_text(values.field(key)).to_pylist() for key in values.type.names} if values else {}
-    return [
-        DeltaPart(
-            path, parse_options, use, fields, {k: own[n] for k, own in partitions.items()}, kept.get(path)
-        )
-        for n, path in enumerate(paths)
-    ]
+    parts = []
+    for place, path in enumerate(paths):
+        partition = {key: cells[place] for key, cells in partitions.items()}
+        parts.append(DeltaPart(path, parse_options, use, fields, partition, kept.get(path)))
+    return parts
 
 
 def _local_file(folder: Path, address: str) -> Path:

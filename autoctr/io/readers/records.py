@@ -1,6 +1,5 @@
 """Formats that are read one record at a time."""
 
-import io
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from autoctr.errors import InputError
-from autoctr.io.readers.compression import open_bytes
+from autoctr.io.readers.compression import open_text
 from autoctr.io.readers.files import MAX_RECORD_BYTES, FileTable
 from autoctr.values.table import MAX_COLUMNS, checked_names
 
@@ -78,18 +77,12 @@ class LineTable(RecordTable):
         return self._parsed_lines(self._parse)
 
     def _parsed_lines(self, parse: Callable[[str], Record | None]) -> Iterator[Record]:
-        with open_bytes(self.path, self.parse_options.encoding) as file:
-            text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
-            for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD_BYTES + 1), ""), start=1):
+        with open_text(self.path, self.parse_options.encoding) as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_BYTES + 1), ""), start=1):
                 try:
                     if len(line) > MAX_RECORD_BYTES:
                         raise ValueError("the record is over the limit of 4 MB")
-                    line.encode()  # Fails on the bytes that were not UTF-8.
                     record = parse(line.strip()) if line.strip() else None
-                except UnicodeError:
-                    raise InputError(
-                        f"{self.title}, line {number}: it is not UTF-8 text; pass its --encoding"
-                    ) from None
                 except (ValueError, RecursionError) as error:
                     raise InputError(
                         f"{self.title}, line {number}: not valid {self.format_name}: {error}"

@@ -7,7 +7,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from autoctr.io.readers.compression import open_bytes
+from autoctr.io.readers.compression import open_text
 from autoctr.io.readers.records import NUMBER, LineTable, Record, collect, spread
 from autoctr.schema import Role
 
@@ -143,8 +143,8 @@ class SlotTable(LineTable):
 
     @cached_property
     def _slots_with_fractions(self) -> set[str]:
-        with open_bytes(self.path, self.parse_options.encoding) as file:
-            entries = _SLOT_ENTRY.findall(file.read(1 << 20).decode(errors="replace"))
+        with open_text(self.path, self.parse_options.encoding) as file:
+            entries = _SLOT_ENTRY.findall(file.read(1 << 20))
         return {_slot_name(slot) for slot, value in entries if re.fullmatch(r"-?\d*\.\d+(e.*)?", value)}
 
     def _is_dense(self, slot: str) -> bool:

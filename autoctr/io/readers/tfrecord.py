@@ -25,7 +25,7 @@ class TfRecordTable(RecordTable):
     suffixes = (".tfrecord", ".tfrecords", ".tfrec")
 
     @classmethod
-    def recognises(cls, head: bytes, line: str) -> bool:
+    def recognises(cls, head: bytes) -> bool:
         return _starts_with_header(head)
 
     def untyped_names(self) -> set[str]:

@@ -46,7 +46,7 @@ def without_totals(batches: Iterator[pa.RecordBatch], *, is_alone: bool = True) 
     held: list[pa.RecordBatch] = []
     for batch in filter(len, batches):
         held.append(batch)
-        if sum(map(len, held)) > _REPORT_ROWS or sum(own.nbytes for own in held) > _REPORT_BYTES:
+        if sum(map(len, held)) > _REPORT_ROWS or sum(part.nbytes for part in held) > _REPORT_BYTES:
             break
     else:
         yield from _filtered(held, is_whole=True, is_alone=is_alone)
@@ -167,7 +167,7 @@ class _Report:
 
     def _any_match(self, pattern: str) -> Array:
         return np.any(
-            [np.zeros(self._n_rows, bool), *(matches(own, pattern) for own in self._mentioning)], axis=0
+            [np.zeros(self._n_rows, bool), *(matches(cells, pattern) for cells in self._mentioning)], axis=0
         )
 
     @cached_property

@@ -126,8 +126,8 @@ def download(known: KnownSet, folder: Path, progress_bar: Any = False) -> None:
     """Put the set's three files in `folder`, or nothing. `progress_bar` has tqdm's interface."""
     downloader = pooch.HTTPDownloader(progressbar=progress_bar, timeout=(_CONNECT_SECONDS, _READ_SECONDS))
     with staged(folder) as draft:
-        draft.mkdir()
-        archive = draft / "archive.zip"
+        archive = draft / "download" / "archive.zip"
+        archive.parent.mkdir(parents=True)
         try:
             downloader(known.url, str(archive), None)
         except requests.RequestException as error:
@@ -140,18 +140,20 @@ def download(known: KnownSet, folder: Path, progress_bar: Any = False) -> None:
                 "  To try autoctr with no download: autoctr search demo"
             ) from None
         _unpack(archive, known, draft)
-        archive.unlink()
+        shutil.rmtree(archive.parent)
 
 
 def _unpack(archive: Path, known: KnownSet, folder: Path) -> None:
+    """The sums that are published are those of the files, and not of their archive."""
+    damaged = f"the download from {known.url} is damaged"
+    pooch.get_logger().setLevel("WARNING")
     try:
-        with zipfile.ZipFile(archive) as content:
-            members = {Path(member).name: member for member in content.namelist()}
-            for name, md5_sum in known.md5_sums.items():
-                with content.open(members[name]) as source, (folder / name).open("wb") as target:
-                    shutil.copyfileobj(source, target)
-                if pooch.file_hash(str(folder / name), "md5") != md5_sum:
-                    raise zipfile.BadZipFile(f"{name} does not have its published checksum")
-    except (zipfile.BadZipFile, KeyError) as error:
-        cause = f"it holds no {error}" if isinstance(error, KeyError) else error
-        raise AutoCTRError(f"the download from {known.url} is damaged: {cause}; try again") from None
+        files = {Path(file).name: file for file in pooch.Unzip()(str(archive), "download", None)}
+    except zipfile.BadZipFile as error:
+        raise AutoCTRError(f"{damaged}: {error}; try again") from None
+    for name, md5_sum in known.md5_sums.items():
+        if name not in files:
+            raise AutoCTRError(f"{damaged}: it holds no {name!r}; try again")
+        if pooch.file_hash(files[name], "md5") != md5_sum:
+            raise AutoCTRError(f"{damaged}: {name} does not have its published checksum; try again")
+        Path(files[name]).rename(folder / name)

@@ -54,23 +54,23 @@ def named_tables(joins: Joins) -> list[tuple[Any, Join]]:
     return [(table, _join_of(table, columns)) for table, columns in tables]
 
 
-def joins_of(joins: Joins, own_folder: Path) -> list[Join]:
+def joins_of(joins: Joins, data_folder: Path) -> list[Join]:
     """A frame is kept as a file, so that its search can be resumed."""
     return [
-        join if is_path(table) else join.replace(file=str(store_frame(table, own_folder)))
+        join if is_path(table) else join.replace(file=str(store_frame(table, data_folder)))
         for table, join in named_tables(joins)
     ]
 
 
 def with_joins(
-    source: Source, joins: Sequence[Join], own_folder: Path, parse_options: ParseOptions
+    source: Source, joins: Sequence[Join], data_folder: Path, parse_options: ParseOptions
 ) -> Source:
     """Each table may join on a column that an earlier one has brought."""
     sides: list[SideTable] = []
     for join in joins:
         if not source.splits["train"].has_header:
             raise InputError(f"{source.splits['train'].title} has no header, so nothing can be joined to it")
-        table = open_table(local_path(join.file, own_folder), parse_options)
+        table = open_table(local_path(join.file, data_folder), parse_options)
         if join.is_frame:
             table.title = join.title
         if any(side.source and side.source.digest == table.digest and join.column is None for side in sides):

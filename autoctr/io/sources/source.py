@@ -15,7 +15,7 @@ from autoctr.errors import InputError, suggest
 from autoctr.io.readers.compression import unpacked
 from autoctr.io.readers.formats import open_parts, open_table
 from autoctr.io.sources.catalog import KNOWN_SETS, download
-from autoctr.io.sources.generators import write_demo
+from autoctr.io.sources.demo import write_demo
 from autoctr.io.sources.remote import local_copy
 from autoctr.schema import ParseOptions
 from autoctr.storage import Store
@@ -54,8 +54,8 @@ def data_name(data: str) -> str:
 
 def is_known_name(data: str) -> bool:
     """A file, or a folder with training rows, comes before a known set of the same name."""
-    is_users_own = Path(data).is_file() or bool(_split_files(Path(data), "train"))
-    return data.lower() in (DEMO, *KNOWN_SETS) and not is_users_own
+    is_on_disk = Path(data).is_file() or bool(_split_files(Path(data), "train"))
+    return data.lower() in (DEMO, *KNOWN_SETS) and not is_on_disk
 
 
 def lasting_name(data: str) -> str:
@@ -65,29 +65,29 @@ def lasting_name(data: str) -> str:
     return data if "://" in data else str(Path(data).expanduser().absolute())
 
 
-def local_path(place: str | Path, own_folder: Path) -> Path:
-    """Where readers find the place: S3 objects are copied below `own_folder`, and archives unpacked."""
-    path = local_copy(str(place), own_folder / "s3") if "://" in str(place) else Path(place).expanduser()
-    return unpacked(path, own_folder / "zip")
+def local_path(place: str | Path, data_folder: Path) -> Path:
+    """Where readers find the place: S3 objects are copied below `data_folder`, and archives unpacked."""
+    path = local_copy(str(place), data_folder / "s3") if "://" in str(place) else Path(place).expanduser()
+    return unpacked(path, data_folder / "zip")
 
 
 def find_source(
     data: str,
-    own_folder: Path,
+    data_folder: Path,
     parse_options: ParseOptions = PLAIN,
     progress_bar: Any = False,
     *,
     may_download: bool = True,
 ) -> Source:
-    """Opens DATA. `own_folder` takes generated data, and downloads unless `AUTOCTR_DATA` is set."""
+    """Opens DATA. `data_folder` takes generated data, and downloads unless `AUTOCTR_DATA` is set."""
     note = ""
     if not is_known_name(data):
-        path = local_path(data, own_folder)
+        path = local_path(data, data_folder)
     elif data.lower() == DEMO:
-        path = own_folder / DEMO
+        path = data_folder / DEMO
         note = write_demo(path)
     else:
-        path = Path(os.environ.get("AUTOCTR_DATA") or own_folder).expanduser() / data.lower()
+        path = Path(os.environ.get("AUTOCTR_DATA") or data_folder).expanduser() / data.lower()
         if may_download and not any(path.glob("*")):
             download(KNOWN_SETS[data.lower()], path, progress_bar)
     if re.fullmatch(r"[\w-]+", data) and not is_known_name(data) and not path.exists():
@@ -117,10 +117,10 @@ def store_frames(splits: Mapping[str, Frame], folder: Path) -> Path:
     """Keep the frames of a given split as a folder that is named by their content."""
     files = {f"{split}.parquet": _as_parquet(frame) for split, frame in splits.items()}
     digests = " ".join(f"{name} {hashlib.sha256(content).hexdigest()}" for name, content in files.items())
-    own = folder / f"frames-{hashlib.sha256(digests.encode()).hexdigest()[:8]}"
+    place = folder / f"frames-{hashlib.sha256(digests.encode()).hexdigest()[:8]}"
     for name, content in files.items():
-        Store(own).write(name, content)
-    return own
+        Store(place).write(name, content)
+    return place
 
 
 def _as_parquet(frame: Frame) -> pa.Buffer:

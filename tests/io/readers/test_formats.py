@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.errors import InputError
-from autoctr.io.inner_columns import MAX_FIELDS, find_fields
+from autoctr.io.inner_columns import find_fields
 from autoctr.io.readers.formats import open_rows, open_table
 from autoctr.io.readers.tfrecord import example_class, masked_checksum
+from autoctr.tuning.interactions.gate_search import MAX_FIELDS
 from autoctr.values.nested import FieldsTable
 from tests.support import assert_same_rows, click_log, prepare_data, real_data
 
@@ -227,7 +228,7 @@ def test_shards_may_differ_in_format_and_column_order_but_not_in_columns(tmp_pat
         ("x.slots", "click:1 1:2\nclick:0 3", "line 2: not valid slot text"),
         ("x.jsonl", '{"click": 1}\n{"click":', "line 2: not valid JSON Lines"),
         ("x.json", '[{"click": 1}]', "each line must be one object"),
-        ("x.jsonl", b'{"click": 1}\n{"a": "\xfc"}', "line 2: it is not UTF-8"),
+        ("x.jsonl", b'{"click": 1}\n{"a": "\xfc"}', r"it is not UTF-8 text \(line 2\)"),
         ("x.jsonl", "\n", "is empty"),
         ("x.jsonl", json.dumps({"click": 1, "a": "x" * (5 << 20)}), "over the limit of 4 MB"),
         ("x.jsonl", json.dumps(dict.fromkeys(range(6000), 1)), "the limit is 5,000"),

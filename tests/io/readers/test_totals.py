@@ -32,7 +32,7 @@ def total(rows, day, campaign, scale=1):
 
 
 def by_day(rows, name):
-    days = [pd.concat([own, total(own, day, name and name.format(day))]) for day, own in rows.groupby("Day")]
+    days = [pd.concat([ads, total(ads, day, name and name.format(day))]) for day, ads in rows.groupby("Day")]
     return pd.concat(days)
 
 
@@ -83,7 +83,7 @@ def test_a_long_report_is_searched_at_its_ends(shape, tmp_path, monkeypatch):
         report().replace("Video", "Total"),
         report().replace("Video", "Total: all products"),
         report().replace("Video", None),
-        report().replace("Video", "Total").assign(Note=lambda own: own["Campaign"].replace("Total", None)),
+        report().replace("Video", "Total").assign(Note=lambda ads: ads["Campaign"].replace("Total", None)),
         pd.DataFrame({"id": [1, 2, 3, 4], "brand": ["Aral", "Esso", "Shell", "Total"]}),
         pd.DataFrame(
             {"country": ["fi", "no", "dk", "cn"], "people": [5, 5, 6, 1400], "code": [*"abc", None]}

@@ -12,7 +12,8 @@ def test_each_feature_is_read_by_itself(name, tmp_path):
     (tmp_path / name).write_text(LINES)
     table = open_table(tmp_path / name)
     cells = table.head(9).to_pydict()
-    assert {own.name: (own.role, cells[own.name]) for own in infer_schema(table, Roles()).columns} == {
+    columns = infer_schema(table, Roles()).columns
+    assert {column.name: (column.role, cells[column.name]) for column in columns} == {
         "label": ("label", ["1", "-1"]),
         "weight": ("weight", ["1", "2.5"]),
         "tag": ("id", [None, "row7"]),

@@ -10,8 +10,8 @@ import pytest
 
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.io.sources.catalog import KNOWN_SETS, KnownSet
-from autoctr.io.sources.generators import pattern_log, planted_log
 from autoctr.io.sources.source import data_name, find_source
+from benchmarks.generated_logs import pattern_log, planted_log
 from tests.processes import free_port
 
 ROWS = b"label,user_id,item_id,tag_id\n1,2,3,4\n"
@@ -116,5 +116,5 @@ def test_a_zip_of_several_files_is_read_as_its_folder(members, sizes, tmp_path):
         for name in members:
             archive.writestr(name, ROWS)
     for _ in range(2):
-        source = find_source(str(tmp_path / "log.zip"), tmp_path / "own")
+        source = find_source(str(tmp_path / "log.zip"), tmp_path / "data")
         assert {split: len(table.head(9)) for split, table in source.splits.items()} == sizes

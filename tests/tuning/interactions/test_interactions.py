@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from autoctr.io.sources.generators import planted_log
 from autoctr.training.metrics import Scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.crosses import CrossSearch, reduce_cross
@@ -20,6 +19,7 @@ from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.space.space import Space
 from autoctr.tuning.workers import Workers
+from benchmarks.generated_logs import planted_log
 from tests.support import click_log, log_loss, prepare_data
 
 BASELINE = Baseline(l2=1e-4, learning_rate=0.05, valid=Scores(auc=0.5, logloss=1))

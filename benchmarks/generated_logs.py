@@ -1,37 +1,11 @@
 """Generated click logs whose true interactions and click probabilities are known."""
 
-from dataclasses import dataclass
-from pathlib import Path
-
 import numpy as np
-import pandas as pd
 
-from autoctr.storage import Store
-from autoctr.tasks.task import Array
-
-_DEMO_FIELDS = {
-    "user_segment": 12,
-    "ad_topic": 10,
-    "site": 40,
-    "ad_format": 4,
-    "device": 4,
-    "daypart": 6,
-    "country": 15,
-    "campaign": 150,
-}
-_DEMO_INTERACTIONS = (("user_segment", "ad_topic"), ("site", "ad_format"), ("ad_format", "device", "daypart"))
-_DEMO_SPLITS = {"train": slice(0, 20_000), "valid": slice(20_000, 25_000), "test": slice(25_000, 30_000)}
+from autoctr.io.sources.demo import GeneratedLog, draw_clicks, plant_interactions
 
 _ARTICLES_A_DAY = 80
 _N_TOPICS = 6
-
-
-@dataclass(frozen=True)
-class GeneratedLog:
-    frame: pd.DataFrame
-    """A `click` column, then the fields."""
-    probabilities: Array
-    interactions: tuple[tuple[str, ...], ...]
 
 
 def planted_log(n_rows: int, n_fields: int, seed: int) -> GeneratedLog:
@@ -43,7 +17,9 @@ def planted_log(n_rows: int, n_fields: int, seed: int) -> GeneratedLog:
     fields = {f"f{place:02}": int(sizes[list(places).index(place)]) for place in range(n_fields)}
     names = [f"f{place:02}" for place in places]
     groups = (names[0:2], names[2:4], names[4:6], names[6:9])
-    return _plant(fields, tuple(tuple(sorted(group)) for group in groups), n_rows, random, strength=0.6)
+    return plant_interactions(
+        fields, tuple(tuple(sorted(group)) for group in groups), n_rows, random, strength=0.6
+    )
 
 
 def pattern_log(n_rows: int, seed: int, n_patterns: int = 4, noise: float = 0.05) -> GeneratedLog:
@@ -66,7 +42,7 @@ def pattern_log(n_rows: int, seed: int, n_patterns: int = 4, noise: float = 0.05
     matches = (values[:, fields] == wanted).all(axis=2).any(axis=1)
     columns = {f"f{index:02}": values[:, index] for index in range(len(sizes))}
     interactions = tuple(tuple(f"f{index:02}" for index in pattern) for pattern in fields)
-    return _draw_clicks(columns, np.where(matches, 1 - noise, noise), interactions, random)
+    return draw_clicks(columns, np.where(matches, 1 - noise, noise), interactions, random)
 
 
 def news_log(n_requests: int, n_days: float, seed: int, n_shown: int = 8) -> GeneratedLog:
@@ -99,49 +75,4 @@ def news_log(n_requests: int, n_days: float, seed: int, n_shown: int = 8) -> Gen
         "article_id": articles,
         "topic": np.char.add("t", topics[articles].astype(str)),
     }
-    return _draw_clicks(columns, 1 / (1 + np.exp(-logits)), (("user_id", "topic"),), random)
-
-
-def write_demo(folder: Path) -> str:
-    """Write the demo's three files, and return what a user should know about them."""
-    log = _plant(_DEMO_FIELDS, _DEMO_INTERACTIONS, 30_000, np.random.default_rng(0), strength=0.8)
-    for split, rows in _DEMO_SPLITS.items():
-        Store(folder).write(f"{split}.csv", log.frame[rows].to_csv(index=False))
-    test = _DEMO_SPLITS["test"]
-    clicked = log.frame["click"][test].to_numpy() == 1
-    ranks = pd.Series(log.probabilities[test]).rank()
-    n_clicks = np.count_nonzero(clicked)
-    best_auc = (ranks[clicked].mean() - (n_clicks + 1) / 2) / (len(clicked) - n_clicks)
-    planted = ", ".join(" x ".join(fields) for fields in log.interactions)
-    return f"Generated data. Planted: {planted}. The best possible test AUC is {best_auc:.4f}."
-
-
-def _plant(
-    sizes: dict[str, int],
-    interactions: tuple[tuple[str, ...], ...],
-    n_rows: int,
-    random: np.random.Generator,
-    strength: float,
-) -> GeneratedLog:
-    values = {name: random.integers(size, size=n_rows) for name, size in sizes.items()}
-    logits = np.full(n_rows, -1.2)
-    for name, size in sizes.items():
-        logits += random.normal(0, 0.2, size)[values[name]]
-    for fields in interactions:
-        effect = np.full(n_rows, strength)
-        for name in fields:
-            # Each factor has mean zero, so no smaller set of these fields has any effect.
-            factor = random.normal(size=sizes[name])
-            effect *= ((factor - factor.mean()) / factor.std())[values[name]]
-        logits += effect
-    return _draw_clicks(values, 1 / (1 + np.exp(-logits)), interactions, random)
-
-
-def _draw_clicks(
-    values: dict[str, Array],
-    probabilities: Array,
-    interactions: tuple[tuple[str, ...], ...],
-    random: np.random.Generator,
-) -> GeneratedLog:
-    clicks = (random.random(len(probabilities)) < probabilities).astype(int)
-    return GeneratedLog(pd.DataFrame({"click": clicks, **values}), probabilities, interactions)
+    return draw_clicks(columns, 1 / (1 + np.exp(-logits)), (("user_id", "topic"),), random)
