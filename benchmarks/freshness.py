@@ -1,36 +1,32 @@
 """Frozen, daily refitted and live models on the same later rows, beside two that are built by hand."""
 
-from autoctr.api.predict import predict_file
-from autoctr.host import torch_threads
-from autoctr.io.sources.generators import news_log
-from autoctr.rows import Rows
-from autoctr.schema import ParseOptions
-from autoctr.tasks.task import Array
-from autoctr.training.metrics import final_scores
-from autoctr.training.threads import torch_threads
-from autoctr.tuning.record.comparison import Contender
-from autoctr.tuning.record.comparison import HeadToHead
-from autoctr.values.keys import cross_keys
-from benchmarks.cache import OUT
-from benchmarks.cache import measured
-from benchmarks.cache import print_table
-from benchmarks.generated_logs import news_log
-from benchmarks.window_peer import tuned_lightgbm
-from benchmarks.window_peer import windowed
+import os
+import shutil
+import sys
+import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
-import autoctr
+
 import numpy as np
-import os
 import pandas as pd
-import shutil
-import sys
-import time
-import warnings
+
+import autoctr
+from autoctr.api.predict import predict_file
+from autoctr.host import torch_threads
+from autoctr.rows import Rows
+from autoctr.schema import ParseOptions
+from autoctr.tasks.task import Array
+from autoctr.training.metrics import final_scores
+from autoctr.tuning.record.comparison import Contender, HeadToHead
+from autoctr.values.keys import cross_keys
+from benchmarks.cache import OUT, measured, print_table
+from benchmarks.generated_logs import news_log
+from benchmarks.window_peer import tuned_lightgbm, windowed
 
 BUDGET = 16
 DELAY = 600

@@ -1,29 +1,19 @@
 """The prepared data that benchmarks run on."""
 
+import os
+from pathlib import Path
+
+import numpy as np
+
 from autoctr.dataset.prepared import Prepared
-from autoctr.dataset.preparing import data_key
-from autoctr.dataset.preparing import prepare
-from autoctr.dataset.preparing import prepared_folder
-from autoctr.dataset.roles.inference import Roles
-from autoctr.dataset.roles.inference import infer_schema
-from autoctr.dataset.roles.options import Roles
-from autoctr.dataset.roles.roles import infer_schema
+from autoctr.dataset.preparing import data_key, prepare, prepared_folder
+from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.io.sources.demo import GeneratedLog
-from autoctr.io.sources.generators import GeneratedLog
-from autoctr.io.sources.generators import pattern_log
-from autoctr.io.sources.generators import planted_log
-from autoctr.io.sources.source import Source
-from autoctr.io.sources.source import find_source
-from autoctr.io.sources.source import store_frame
+from autoctr.io.sources.source import Source, find_source, store_frame
 from autoctr.schema import Schema
 from benchmarks.cache import OUT
-from benchmarks.derived_tables import DERIVED
-from benchmarks.derived_tables import derived_folder
-from benchmarks.generated_logs import pattern_log
-from benchmarks.generated_logs import planted_log
-from pathlib import Path
-import numpy as np
-import os
+from benchmarks.derived_tables import DERIVED, derived_folder
+from benchmarks.generated_logs import pattern_log, planted_log
 
 QUALITY_TABLES = (
     "avazu",

@@ -20,7 +20,7 @@ _ROWS_A_BATCH = 5000
 _MAX_KEYS = 500
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf)$"
 
-_MAX_FIELDS = 100
+MAX_FIELDS = 100
 """The most fields of categories, and of numbers. Indices that fit in none make one more, a list."""
 
 
@@ -128,14 +128,14 @@ def find_fields(sample: pa.RecordBatch, title: str) -> list[Column]:
     # Rows scaled to unit length have one value throughout, which says nothing of any index.
     varies &= bool((entries.values != entries.values[np.searchsorted(entries.rows, entries.rows)]).any())
     commonest_first = np.argsort(np.where(varies, -counts, 0), kind="stable")
-    numbers = np.sort(commonest_first[: min(_MAX_FIELDS, np.count_nonzero(varies))])
+    numbers = np.sort(commonest_first[: min(MAX_FIELDS, np.count_nonzero(varies))])
     is_category = ~np.isin(np.arange(len(distinct)), numbers)
 
     places = np.arange(len(codes)) - np.searchsorted(entries.rows, entries.rows)
     groups = places[by_index][starts[:-1]]
-    if (groups[codes] != places).any() or groups.max(initial=0) >= _MAX_FIELDS:
+    if (groups[codes] != places).any() or groups.max(initial=0) >= MAX_FIELDS:
         groups = _group_apart(entries.rows[by_index], starts, is_category, entries.n_rows)
-    groups[numbers] = _MAX_FIELDS + 1 + np.arange(len(numbers))
+    groups[numbers] = MAX_FIELDS + 1 + np.arange(len(numbers))
 
     fields = []
     run_starts = np.flatnonzero(np.diff(groups, prepend=-1))
@@ -152,9 +152,9 @@ def find_fields(sample: pa.RecordBatch, title: str) -> list[Column]:
 
 def _role_and_reason(group: int) -> tuple[Role, str]:
     """Groups are numbered with the categories first, then the one list, and then the numbers."""
-    if group < _MAX_FIELDS:
+    if group < MAX_FIELDS:
         return "category", "indices that never share a row"
-    if group == _MAX_FIELDS:
+    if group == MAX_FIELDS:
         return "list", "indices that fit in no field"
     return "number", "an index whose value varies"
 
@@ -165,18 +165,18 @@ def _group_apart(rows: Array, starts: Array, is_category: Array, n_rows: int) ->
 
     Where indices are in no such order, each goes to the first group that has no entry in its rows.
     """
-    groups = np.full(len(is_category), _MAX_FIELDS)
+    groups = np.full(len(is_category), MAX_FIELDS)
     longest_row = np.bincount(rows).max()
     for are_ranges in (True, False):
-        is_taken = np.zeros((_MAX_FIELDS + 1, n_rows), np.bool_)
+        is_taken = np.zeros((MAX_FIELDS + 1, n_rows), np.bool_)
         group = 0
         for index in np.flatnonzero(is_category):
             its_rows = rows[starts[index] : starts[index + 1]]
             group = group if are_ranges else 0
-            while group < _MAX_FIELDS and is_taken[group][its_rows].any():
+            while group < MAX_FIELDS and is_taken[group][its_rows].any():
                 group += 1
             is_taken[group][its_rows] = True
             groups[index] = group
-        if group < min(_MAX_FIELDS, 2 * longest_row):
+        if group < min(MAX_FIELDS, 2 * longest_row):
             break
     return groups

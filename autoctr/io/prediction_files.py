@@ -164,13 +164,13 @@ def as_type(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), kind)
     if pa.types.is_string(kind):
-        return as_text(cells)
+        return _as_text(cells)
     if pa.types.is_dictionary(kind):
         return as_type(cells, kind.value_type).dictionary_encode().cast(kind)
     return cells.cast(kind)
 
 
-def as_text(cells: pa.Array) -> pa.Array:
+def _as_text(cells: pa.Array) -> pa.Array:
     """The cells as text. Structs, maps and lists of them are written as JSON."""
     if pa.types.is_nested((cells.flatten() if is_list(cells) else cells).type):
         texts = [None if cell is None else json.dumps(cell, default=str) for cell in cells.to_pylist()]

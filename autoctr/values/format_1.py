@@ -25,11 +25,11 @@ _YEAR_2096 = 4e9
 _SPREADSHEET_1970 = 25_569
 
 
-def read_categories(cells: pa.Array, column: Column) -> Array:
+def _read_categories(cells: pa.Array, column: Column) -> Array:
     return to_keys(_as_text(cells), column.hash_buckets)
 
 
-def read_lists(cells: pa.Array, column: Column) -> Ragged:
+def _read_lists(cells: pa.Array, column: Column) -> Ragged:
     cells = plain(cells)
     if not is_list(cells):
         cells = pc.split_pattern(pc.utf8_trim(_as_text(cells), "[] "), column.separator)
@@ -38,7 +38,7 @@ def read_lists(cells: pa.Array, column: Column) -> Ragged:
     return last_keys(keys, rows, len(cells), column)
 
 
-def read_numbers(cells: pa.Array, column: Column) -> Array:
+def _read_numbers(cells: pa.Array, column: Column) -> Array:
     """Numbers keep their stored precision, and durations their stored unit. Each batch proves its mark."""
     if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
         cells = cells.cast(pa.float64(), safe=False)
@@ -48,7 +48,7 @@ def read_numbers(cells: pa.Array, column: Column) -> Array:
     return to_numbers(cells, proven if proven.decimal else with_proven_notation(column, cells))
 
 
-def read_times(cells: pa.Array, column: Column) -> Array:
+def _read_times(cells: pa.Array, column: Column) -> Array:
     """Ten digits are Unix seconds, and GMT+8 is west of Greenwich. Each batch proves its date order."""
     cells = plain(cells)
     if is_time(cells):
@@ -72,11 +72,11 @@ def read_times(cells: pa.Array, column: Column) -> Array:
 
 
 PARSERS: dict[str, Parser] = {
-    "category": read_categories,
-    "number": read_numbers,
-    "time": read_times,
-    "list": read_lists,
-    "history": read_lists,
+    "category": _read_categories,
+    "number": _read_numbers,
+    "time": _read_times,
+    "list": _read_lists,
+    "history": _read_lists,
 }
 
 

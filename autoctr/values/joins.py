@@ -52,7 +52,7 @@ class SideTable:
     def of(cls, table: Table, content: pa.RecordBatch, join: Join, *, exact: bool) -> Self:
         """The table's `content` in the order of its keys. A row with no key is left out."""
         names = join.side_columns
-        keys = checked_keys(table, names, [content[name] for name in names], exact=exact)
+        keys = _checked_keys(table, names, [content[name] for name in names], exact=exact)
         rows = np.argsort(keys, kind="stable")[np.count_nonzero(keys == MISSING_KEY) :]
         if not len(rows):
             raise InputError(f"{table.title}: the key {quoted(names)} is missing in every row")
@@ -138,7 +138,7 @@ def name_in(table: Table, name: str) -> str | None:
     return names.get(name_key(name), names.get(name_key(name.partition(".")[2])))
 
 
-def checked_keys(
+def _checked_keys(
     table: Table, names: Sequence[str], columns: Sequence[pa.Array], *, exact: bool, n_rows_before: int = 0
 ) -> Array:
     """The keys in these columns of the table."""
@@ -248,7 +248,7 @@ class JoinedTable(TableView):
             columns = batch.columns
             for side in self.sides:
                 key_cells = self._key_cells(side, columns)
-                keys = checked_keys(
+                keys = _checked_keys(
                     self, side.join.columns, key_cells, exact=side.exact, n_rows_before=n_rows
                 )
                 places = side.places_of(keys)

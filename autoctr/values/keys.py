@@ -99,7 +99,7 @@ def to_keys(cells: pa.Array, n_buckets: int | None = None, *, exact: bool = True
     text = to_text(cells)
     if not exact and not is_ascii(text):
         text = pc.utf8_lower(repaired(text))
-    keys = text_keys(text, folds=not exact)
+    keys = _text_keys(text, folds=not exact)
     return keys if n_buckets is None else np.where(keys == MISSING_KEY, keys, scramble(keys) % n_buckets + 1)
 
 
@@ -229,7 +229,7 @@ _WORD_KEYS |= {_fnv(word): _fnv(word) for word in ("true", "false")}
 _WORDS, _KEYS_OF_WORDS = np.array([list(_WORD_KEYS), list(_WORD_KEYS.values())], np.uint64)
 
 
-def text_keys(text: pa.StringArray, *, folds: bool = False) -> Array:
+def _text_keys(text: pa.StringArray, *, folds: bool = False) -> Array:
     """Returns each cell's key. Outer spaces do not count, and `3.0` is `3`; `1e5` is kept.
 
     If it `folds`, nor do the case of ASCII letters and the zeros of `007`.
@@ -252,6 +252,15 @@ def scramble(keys: Array) -> Array:
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return keys ^ (keys >> np.uint64(31))
+
+
+def row_keys(values: Array | Ragged) -> Array:
+    """One key for each row, whatever the column holds. A list's does not depend on its order."""
+    if isinstance(values, Ragged):
+        return values.sums(scramble(values.values))
+    if values.dtype == np.uint64:
+        return values
+    return np.where(np.isnan(values), MISSING_KEY, scramble((values + 0.0).view(np.uint64) + np.uint64(1)))
 
 
 def cross_keys(parts: Sequence[Array]) -> Array:

@@ -77,7 +77,7 @@ class NestedTable(TableView):
             numbers = self._places(f"{name}.{vector}", found[vector], places, n_rows_before)
             found |= dict(zip((f"{vector}.{place}" for place in places), numbers, strict=True))
         for key in keys:
-            if name_key(key) not in found and not may_lack_key(cells, key):
+            if name_key(key) not in found and not _may_lack_key(cells, key):
                 raise InputError(f"{self.title} has no column {f'{name}.{key}'!r}")
         return [found.get(name_key(key), pa.nulls(len(cells))) for key in keys]
 
@@ -169,7 +169,7 @@ def opened(cells: pa.Array) -> dict[str, pa.Array]:
     return columns
 
 
-def may_lack_key(cells: pa.Array, key: str) -> bool:
+def _may_lack_key(cells: pa.Array, key: str) -> bool:
     """Whether an absent key is only missing: not so for a struct's field, or where no cell is an object."""
     if pa.types.is_struct(cells.type):
         fields = [f"{name_key(name)}." for name in cells.type.names]

@@ -134,7 +134,7 @@ def fits_decimal_mark(words: pa.StringArray) -> dict[str, Array]:
     }
 
 
-def with_decimal_mark(words: pa.StringArray, mark: str) -> pa.StringArray:
+def _with_decimal_mark(words: pa.StringArray, mark: str) -> pa.StringArray:
     """Numbers that have this decimal mark, as Arrow parses them."""
     ungrouped = pc.replace_substring(words, "," if mark == "." else ".", "")
     return pc.replace_substring(ungrouped, ",", ".")
@@ -187,7 +187,7 @@ def _read_written_numbers(text: pa.StringArray, column: Column) -> Array:
         raise CellError(row, f"the comma in {text[row].as_py()!r} is ambiguous; {DECIMAL_ADVICE}")
     prefers_comma = np.where(has_comma, column.decimal == ",", column.thousands is not None)
     uses_comma = np.where(fits_both, prefers_comma, fits[","])
-    digits = pc.if_else(uses_comma, with_decimal_mark(words, ","), with_decimal_mark(words, "."))
+    digits = pc.if_else(uses_comma, _with_decimal_mark(words, ","), _with_decimal_mark(words, "."))
     return digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 

@@ -116,26 +116,40 @@ def parse_batches(
     table: Table, schema: Schema, columns: Sequence[Column]
 ) -> Iterator[tuple[pa.RecordBatch, dict[str, Values]]]:
     """Each batch as it was read, and the values of `columns` in it."""
-    # A file is written one way throughout, but the rows of a frame or a request have nothing in common.
-    proves_notation = schema.format > 1 and not table.is_in_memory
-    table = with_fields(table, schema)
-    positions = column_positions(table, schema)
-    _require_columns(table, schema, columns, positions)
-    settled = [column if proves_notation else table.with_parse_options(column) for column in columns]
-    n_rows_before = 0
-    for batch in filter(len, table.batches()):
-        cells_by_name = {name: batch.column(position) for name, position in positions.items()}
-        parsed = {}
-        for index, column in enumerate(settled):
-            cells = cells_by_name[column.name] if column.name in positions else pa.nulls(len(batch))
-            with locating_errors(table, column.name, n_rows_before, cells_by_name):
-                if proves_notation:
-                    settled[index] = with_notation(table, column, cells)
-                parsed[column.name] = parse_cells(cells, settled[index], schema.format)
-            if column.role in ("number", "time"):
-                _refuse_misfit(table, column, cells, np.asarray(parsed[column.name]), n_rows_before)
-        yield batch, parsed
-        n_rows_before += len(batch)
+    yield from TableParser(table, schema, columns).batches(table)
+
+
+class TableParser:
+    """Where some columns are in tables of one kind and header, and how each is read. Threads may share it."""
+
+    def __init__(self, table: Table, schema: Schema, columns: Sequence[Column]) -> None:
+        self._schema = schema
+        # A file is written one way throughout, but the rows of a frame or a request have nothing in common.
+        self._proves_notation = schema.format > 1 and not table.is_in_memory
+        widened = with_fields(table, schema)
+        self._adds_fields = widened is not table
+        self.positions = column_positions(widened, schema)
+        _require_columns(widened, schema, columns, self.positions)
+        self._columns = columns if self._proves_notation else list(map(widened.with_parse_options, columns))
+
+    def batches(self, table: Table) -> Iterator[tuple[pa.RecordBatch, dict[str, Values]]]:
+        if self._adds_fields:
+            table = with_fields(table, self._schema)
+        settled = list(self._columns)
+        n_rows_before = 0
+        for batch in filter(len, table.batches()):
+            cells_by_name = {name: batch.column(position) for name, position in self.positions.items()}
+            parsed = {}
+            for index, column in enumerate(settled):
+                cells = cells_by_name[column.name] if column.name in self.positions else pa.nulls(len(batch))
+                with locating_errors(table, column.name, n_rows_before, cells_by_name):
+                    if self._proves_notation:
+                        settled[index] = with_notation(table, column, cells)
+                    parsed[column.name] = parse_cells(cells, settled[index], self._schema.format)
+                if column.role in ("number", "time"):
+                    _refuse_misfit(table, column, cells, np.asarray(parsed[column.name]), n_rows_before)
+            yield batch, parsed
+            n_rows_before += len(batch)
 
 
 def with_notation(table: Table, column: Column, cells: pa.Array) -> Column:
@@ -210,17 +224,18 @@ def _require_columns(
 
 
 def with_proven_notation(column: Column, cells: pa.Array) -> Column:
-    """The column with the decimal mark or the date order that these cells prove, if it had none."""
+    """The column with the decimal mark or the date order that these cells prove, if it had none.
+
+    What is settled once stays so. A cell that proves the opposite is an error, and never changes another row.
+    """
     if not column.holds_numbers and column.role != "time":
         return column
     text = plain(cells)
     if not isinstance(text, pa.StringArray):
         return column
-    return (
-        with_proven_date_order(column, text)
-        if column.role == "time"
-        else with_proven_decimal_mark(column, text)
-    )
+    if column.role == "time":
+        return with_proven_date_order(column, text)
+    return with_proven_decimal_mark(column, text)
 
 
 def is_ambiguous(column: Column, cells: pa.Array) -> bool:
@@ -237,7 +252,7 @@ def is_ambiguous(column: Column, cells: pa.Array) -> bool:
 
 
 def stray_rows(cells: pa.Array, values: Array) -> Array:
-    """The rows that gave no value, though their cells say something."""
+    """The rows that gave no value, though their cells say something, such as `unknown`."""
     cells = plain(cells)
     is_missing = np.isnan(values)
     if np.count_nonzero(is_missing) == cells.null_count:

@@ -17,7 +17,7 @@ from autoctr.tasks.task import Array
 from autoctr.values.cells import TICKS_PER_SECOND, CellError, matches, plain, to_text, to_words
 from autoctr.values.numbers import PLACEHOLDERS, refuse_contradiction
 
-DAY_AND_MONTH = r"(?:^|\s)(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-](?P<year>\d{4}|\d{2})(?P<next>\D|$)"
+_DAY_AND_MONTH = r"(?:^|\s)(?P<first>\d{1,2})[/.-](?P<second>\d{1,2})[/.-](?P<year>\d{4}|\d{2})(?P<next>\D|$)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE_PATTERN = (
     r"^([a-z]+,? )?\d{1,2}[/.-]\d{1,2}[/.-](\d{4}|\d{2})([^\d.]|\.?$)"
@@ -95,6 +95,11 @@ def is_time(cells: pa.Array) -> bool:
     return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
 
 
+def describe_time(seconds: float) -> str:
+    moment = np.datetime_as_string(np.datetime64(int(seconds), "s"), unit="m")
+    return moment.replace("T", " ").removesuffix(" 00:00")
+
+
 def to_times(cells: pa.Array, column: Column) -> Array:
     """The cells as float64, to the microsecond, with NaN for missing values. A time with no zone is UTC."""
     seconds = to_model_times(cells, column)
@@ -117,11 +122,11 @@ def to_model_times(cells: pa.Array, column: Column) -> Array:
     words = to_words(text, MISSING_TIMES)
     seconds = read_written_times(words, column)
     if (is_unread := np.isnan(seconds) & matches(words, r"\d:\d\d")).any():
-        local, zones = split_zones(words.filter(is_unread))
+        local, zones = _split_zones(words.filter(is_unread))
         local_format = column.time_format and re.sub(r"\W*%Z\W*$", "", column.time_format)
         local_seconds = read_written_times(local, column.replace(time_format=local_format))
-        seconds[is_unread] = to_utc(local_seconds, zones)
-    may_be_ambiguous = np.isnan(seconds) & matches(words, f"{DAY_AND_MONTH}|{_ABBREVIATED_ZONE}")
+        seconds[is_unread] = _to_utc(local_seconds, zones)
+    may_be_ambiguous = np.isnan(seconds) & matches(words, f"{_DAY_AND_MONTH}|{_ABBREVIATED_ZONE}")
     for row in np.flatnonzero(may_be_ambiguous).tolist():
         if problem := _describe_ambiguous(text[row].as_py(), column):
             raise CellError(row, problem)
@@ -167,7 +172,7 @@ def _read_quickly(text: pa.StringArray, column: Column) -> Array | None:
         return read_exact_times(text, column.time_format)
     with suppress(pa.ArrowInvalid):
         numbers = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        is_plain = np.isnan(numbers) | are_unix_times(numbers, column)
+        is_plain = np.isnan(numbers) | _are_unix_times(numbers, column)
         return unix_seconds(numbers) if is_plain.all() else None
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
@@ -177,7 +182,7 @@ def _read_quickly(text: pa.StringArray, column: Column) -> Array | None:
 
 def _read_numbers(text: pd.Series, column: Column) -> Array:
     numbers = text.str.replace(",", ".").astype(np.float64).to_numpy()
-    is_unix = are_unix_times(numbers, column)
+    is_unix = _are_unix_times(numbers, column)
     seconds = calendar_seconds(text, numbers)
     seconds[is_unix] = unix_seconds(numbers[is_unix])
     return seconds
@@ -185,7 +190,7 @@ def _read_numbers(text: pd.Series, column: Column) -> Array:
 
 def _read_dates(text: pd.Series, column: Column) -> Array:
     # In ISO order dates take the fast parser, and it needs no telling which part is the day.
-    text = _replace(text, re.compile(DAY_AND_MONTH), lambda date: _year_first(date, column.day_first))
+    text = _replace(text, re.compile(_DAY_AND_MONTH), lambda date: _year_first(date, column.day_first))
     # pandas takes GMT+8 as eight hours west of Greenwich, where everyone who writes it means east.
     text = _replace(text, _NAMED_OFFSET, lambda zone: f" {zone[1]}{zone[2]:0>2}{zone[3] or '00'}")
     text = text.str.replace(_ZONE_AFTER_OFFSET, r"\1", regex=True)
@@ -243,7 +248,7 @@ def _stored_seconds(cells: pa.Array) -> Array:
 
 
 def _describe_ambiguous(cell: str, column: Column) -> str | None:
-    date = re.search(DAY_AND_MONTH, cell)
+    date = re.search(_DAY_AND_MONTH, cell)
     if date and column.day_first is None and _year_first(date, None) == _AMBIGUOUS:
         return f"{cell!r} may have its day or its month first; pass --date-order dmy or mdy"
     if zone := re.search(_ABBREVIATED_ZONE, cell):
@@ -273,7 +278,7 @@ def with_proven_date_order(column: Column, text: pa.StringArray) -> Column:
 
 def date_orders(text: pa.StringArray) -> tuple[Array, Array, Array]:
     """Which cells must have the day first, which the month, and which may have either."""
-    parts = pc.extract_regex(text, DAY_AND_MONTH).flatten()
+    parts = pc.extract_regex(text, _DAY_AND_MONTH).flatten()
     first = parts[0].cast(pa.int8()).fill_null(0).to_numpy()
     second = parts[1].cast(pa.int8()).fill_null(0).to_numpy()
     return (
@@ -283,7 +288,7 @@ def date_orders(text: pa.StringArray) -> tuple[Array, Array, Array]:
     )
 
 
-def are_unix_times(numbers: Array, column: Column) -> Array:
+def _are_unix_times(numbers: Array, column: Column) -> Array:
     """Which numbers are Unix times. A small one is more likely a date in an unknown format."""
     if column.time_format == UNIX_FORMAT:
         return np.isfinite(numbers)
@@ -326,14 +331,14 @@ def _are_compact(numbers: Array, n_digits: int) -> Array:
     return (first_year <= years) & (years < end_year)
 
 
-def split_zones(words: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
+def _split_zones(words: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
     """Each lower-case cell's local time and its zone's name. Both are null where it names no known zone."""
     local, names = pc.extract_regex(words, _ZONED).flatten()
     is_known = pc.is_in(names, pa.array([*_HOURS_AHEAD, *_full_names()]))
     return pc.if_else(is_known, local, None), pc.if_else(is_known, names, None)
 
 
-def to_utc(local_seconds: Array, names: pa.StringArray) -> Array:
+def _to_utc(local_seconds: Array, names: pa.StringArray) -> Array:
     """Of an hour that comes twice as the clocks go back, the first is taken."""
     seconds = local_seconds.copy()
     for name in names.drop_null().unique().to_pylist():

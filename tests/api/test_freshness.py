@@ -1,21 +1,20 @@
 """A live model from its search to its refits."""
 
-from autoctr.io.sources.generators import news_log
-from autoctr.runtime.onnx_graph import run_onnx
-from autoctr.tasks.ranking import auc
-from autoctr.tasks.ranking_metrics import auc
-from benchmarks.generated_logs import news_log
-from concurrent.futures import ThreadPoolExecutor
-from tests.support import command
-from tests.support import mlflow_runs
-import autoctr
 import json
+import shutil
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
-import shutil
-import warnings
 import yaml
+
+import autoctr
+from autoctr.runtime.onnx_graph import run_onnx
+from autoctr.tasks.ranking_metrics import auc
+from benchmarks.generated_logs import news_log
+from tests.support import command, mlflow_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::autoctr.StaleWarning")
 

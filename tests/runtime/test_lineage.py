@@ -1,22 +1,20 @@
 """`compare` and `evaluate` know which rows a model has learned from, and what it has observed."""
 
-from autoctr.io.sources.generators import news_log
-from autoctr.schema import Schema
-from autoctr.tasks.ranking import auc
-from autoctr.tasks.ranking_metrics import auc
-from benchmarks.generated_logs import news_log
-from pathlib import Path
-from tests.support import click_log
-from tests.support import command
-from tests.trained import NET
-from tests.trained import stored_model
-import autoctr
 import json
+import shutil
+import zipfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-import shutil
-import zipfile
+
+import autoctr
+from autoctr.schema import Schema
+from autoctr.tasks.ranking_metrics import auc
+from benchmarks.generated_logs import news_log
+from tests.support import click_log, command
+from tests.trained import NET, stored_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning")
 NEWS = news_log(n_requests=3000, n_days=12, seed=0).frame

@@ -1,31 +1,24 @@
 """Tables that are read from files: the contract of a reader, and many files as one table."""
 
+import hashlib
+import re
 from abc import abstractmethod
-from autoctr.config import file_checksum
-from autoctr.errors import InputError
-from autoctr.io.readers.totals import without_totals
-from autoctr.schema import ParseOptions
-from autoctr.schema import Role
-from autoctr.schema import Schema
-from autoctr.schema import name_key
-from autoctr.storage import file_checksum
-from autoctr.values.table import ArrowTable
-from autoctr.values.table import PLAIN
-from autoctr.values.table import Table
-from autoctr.values.table import TableView
 from collections import Counter
-from collections.abc import Iterator
-from collections.abc import Mapping
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import unquote
-import hashlib
+
 import pyarrow as pa
 import pyarrow.compute as pc
-import re
+
+from autoctr.config import file_checksum
+from autoctr.errors import InputError
+from autoctr.io.readers.totals import without_totals
+from autoctr.schema import ParseOptions, Role, Schema, name_key
+from autoctr.values.table import PLAIN, ArrowTable, Table, TableView
 
 MAX_CELL_BYTES = 1 << 20
 MAX_RECORD_BYTES = 4 << 20

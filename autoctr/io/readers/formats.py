@@ -29,6 +29,7 @@ _OTHER_FORMATS = {
     (".feather", ".arrow"): "an Arrow file; save it as Parquet",
     (".pkl", ".pickle"): "a pickle; save it as Parquet",
 }
+_SIGNATURE_BYTES = 16
 _OTHER_SIGNATURES = {
     rb"\x1f\x8b": "compressed with gzip; add .gz to its name",
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard; add .zst to its name",
@@ -115,13 +116,10 @@ def _with_numbers_padded(file: Path) -> str:
 
 def _open_file(path: Path, parse_options: ParseOptions, use: ModelUse) -> FileTable:
     reader = _reader_by_name(path)
-    if reader in (None, DelimitedTable):
+    if reader is DelimitedTable:
         with open_bytes(path) as file:
-            head = file.read(16)
-        _refuse_other_signatures(path, head)
-        reader = reader or next((known for known in READERS if known.recognises(head)), None)
-    reader = reader or _reader_by_first_line(path, parse_options)
-    return reader(path, parse_options, use)
+            _refuse_other_signatures(path, file.read(_SIGNATURE_BYTES))
+    return (reader or _reader_by_content(path, parse_options))(path, parse_options, use)
 
 
 def _reader_by_name(path: Path) -> type[FileTable] | None:
@@ -135,7 +133,13 @@ def _reader_by_name(path: Path) -> type[FileTable] | None:
     return None
 
 
-def _reader_by_first_line(path: Path, parse_options: ParseOptions) -> type[FileTable]:
+def _reader_by_content(path: Path, parse_options: ParseOptions) -> type[FileTable]:
+    with open_bytes(path) as file:
+        head = file.read(_SIGNATURE_BYTES)
+    for reader in READERS:
+        if reader.recognises(head):
+            return reader
+    _refuse_other_signatures(path, head)
     with open_text(path, parse_options.encoding) as file:
         lines = file.read(1 << 16).splitlines()
     first_line = next((line for line in lines if line.strip() and not line.startswith("#")), "")

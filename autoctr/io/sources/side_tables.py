@@ -106,7 +106,7 @@ def _join_of(table: Any, columns: str) -> Join:
 def read_side_table(table: Table, asked: Join, events: Table) -> SideTable:
     """A column whose name is taken is named after its file, as `users.age`, or a frame's key."""
     content = whole(table)
-    join = with_key(asked, content, events)
+    join = _with_key(asked, content, events)
     if len(table.names) == len(join.columns):
         raise InputError(
             f"{table.title} has no column but {quoted(join.side_columns)}, so there is nothing to join"
@@ -115,8 +115,8 @@ def read_side_table(table: Table, asked: Join, events: Table) -> SideTable:
     try:
         side = SideTable.of(table, content, join, exact=exact)
     except RepeatedKeyError as error:
-        raise InputError(f"{error}{advice_on_repeats(join, content, events)}") from None
-    require_matches(asked, join, content, events)
+        raise InputError(f"{error}{_advice_on_repeats(join, content, events)}") from None
+    _require_matches(asked, join, content, events)
     del content
     pa.default_memory_pool().release_unused()  # Arrow would keep as much again throughout the search.
     taken = set(map(name_key, events.names))
@@ -126,12 +126,12 @@ def read_side_table(table: Table, asked: Join, events: Table) -> SideTable:
     return replace(side, cells=side.cells.rename_columns(names))
 
 
-def with_key(join: Join, side: pa.RecordBatch, events: Table) -> Join:
+def _with_key(join: Join, side: pa.RecordBatch, events: Table) -> Join:
     """The join with its columns, as the two tables spell them. Those that it does not name are found."""
     return _as_spelled(join if join.column else _guessed(join, side, events), side, events)
 
 
-def require_matches(asked: Join, join: Join, side: pa.RecordBatch, events: Table) -> None:
+def _require_matches(asked: Join, join: Join, side: pa.RecordBatch, events: Table) -> None:
     """A key that we guessed, or a row number, is more likely wrong than a table that knows so few rows."""
     is_on_index = any(map(is_index, join.columns))
     if asked.key or (asked.column and not is_on_index):
@@ -149,7 +149,7 @@ def require_matches(asked: Join, join: Join, side: pa.RecordBatch, events: Table
     )
 
 
-def advice_on_repeats(join: Join, side: pa.RecordBatch, events: Table) -> str:
+def _advice_on_repeats(join: Join, side: pa.RecordBatch, events: Table) -> str:
     """For a key that repeats: the columns that both tables have and that do tell the rows apart, if any."""
     fitting = _fitting(_shared_keys(join, side, events), side, events)
     return f", as with {as_option(fitting[0])}" if fitting else ""

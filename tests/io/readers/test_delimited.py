@@ -100,3 +100,22 @@ def test_a_damaged_file_is_refused_with_the_cause(name, content, message, tmp_pa
     with pytest.raises(InputError, match=message) as error:
         prepare_data(tmp_path / name, tmp_path)
     assert name in str(error.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_a_byte_order_mark_and_a_wide_title_are_passed_over(encoding, tmp_path):
+    (tmp_path / "log.csv").write_bytes(f"\N{BYTE ORDER MARK}点击\n\n{CLEAN}".encode(encoding))
+    (tmp_path / "bare.csv").write_bytes(f"\N{BYTE ORDER MARK}{CLEAN}".encode(encoding))
+    titled, bare = (
+        open_table(tmp_path / n, ParseOptions(encoding=encoding)) for n in ("log.csv", "bare.csv")
+    )
+    assert bare.names == list(FRAME)
+    assert titled.head(999) == bare.head(999)
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.csv.gz", "log"])
+def test_the_line_that_is_not_utf_8_is_named(name, tmp_path):
+    content = f"{CLEAN}{BODY * 9}1,ü,2,s1,1.5,a\n".encode("cp1252")
+    (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
+    with pytest.raises(InputError, match=r"not UTF-8 text \(line 3002\)"):
+        open_table(tmp_path / name)

@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.errors import InputError
-from autoctr.io.inner_columns import find_fields
+from autoctr.io.inner_columns import MAX_FIELDS, find_fields
 from autoctr.io.readers.formats import open_rows, open_table
 from autoctr.io.readers.tfrecord import example_class, masked_checksum
-from autoctr.tuning.interactions.gate_search import MAX_FIELDS
 from autoctr.values.nested import FieldsTable
 from tests.support import assert_same_rows, click_log, prepare_data, real_data
 

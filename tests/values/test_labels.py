@@ -1,13 +1,39 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.dataset.roles.samples import GuessCheck
 from autoctr.errors import InputError
 from autoctr.schema import Column, Schema
+from autoctr.values.cells import CellError
+from autoctr.values.labels import to_labels
 from autoctr.values.parsing import parse_table
 from autoctr.values.table import as_table
+
+LABEL = Column(name="x", role="label")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["1", "0"], [1, -1], [1.0, 0.0], ["1,0", "0,0"], [True, False], ["TRUE", "false"], ["Yes", " no"]],
+)
+def test_label_spellings(cells):
+    assert to_labels(pa.array(cells), LABEL).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("bad", ["2", "0.5", None])
+def test_other_labels_are_refused_with_their_row(bad):
+    with pytest.raises(CellError) as error:
+        to_labels(pa.array(["1", "0", bad]), LABEL)
+    assert error.value.row == 2
+
+
+def test_named_positive_values():
+    cells = pa.array(["Buy", "view", "none", "5.0"])
+    assert to_labels(cells, LABEL.replace(positive=("buy", "5"))).tolist() == [1, 0, 0, 1]
+
 
 CLICKS = [0, 1, 0, 0] * 10
 COUNTS = [0, 1, 3, 0, 2] * 8

@@ -1,26 +1,93 @@
-"""A guess never refuses a file: bounds are numbers, and other text among numbers or times is missing."""
-
+from autoctr.api.data_options import DataOptions
+from autoctr.api.observer import Observer
+from autoctr.api.reading import read_data
+from autoctr.dataset.roles.inference import Roles
+from autoctr.dataset.roles.inference import infer_schema
+from autoctr.errors import InputError
+from autoctr.io.readers.formats import open_table
+from autoctr.schema import Column
+from autoctr.schema import FORMAT
+from autoctr.schema import ParseOptions
+from autoctr.schema import Schema
+from autoctr.tuning.observer import Observer
+from autoctr.values.joins import joined
+from autoctr.values.numbers import to_model_numbers
+from autoctr.values.parsing import TableParser
+from autoctr.values.parsing import parse_table
+from autoctr.values.table import as_table
+from hypothesis import given
+from hypothesis import strategies as st
+from tests.support import prepare_data
+from tests.support import write_splits
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from autoctr.api.data_options import DataOptions
-from autoctr.api.reading import read_data
-from autoctr.dataset.roles.inference import Roles, infer_schema
-from autoctr.errors import InputError
-from autoctr.schema import Column, Schema
-from autoctr.tuning.observer import Observer
-from autoctr.values.joins import joined
-from autoctr.values.numbers import to_model_numbers
-from autoctr.values.parsing import parse_table
-from autoctr.values.table import as_table
-from tests.support import prepare_data, write_splits
+NUMBER, TIME = Column(name="x", role="number"), Column(name="x", role="time")
+DAY = 86_400
+
+
+def read(table, column):
+    [batch] = parse_table(table, Schema(format=FORMAT, columns=[column]), [column])
+    return batch["x"].tolist()
+
+
+def frame(*cells):
+    return as_table(pd.DataFrame({"x": cells}))
+
+
+@pytest.fixture
+def file(tmp_path):
+    def written(*cells, **options):
+        pd.DataFrame({"x": cells, "y": "a"}).to_csv(tmp_path / "rows.csv", index=False)
+        return open_table(tmp_path / "rows.csv", ParseOptions(**options))
+
+    return written
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "value", "neighbours"),
+    [
+        (NUMBER.replace(decimal="."), "1,125", 1125, ["2,5", "2.5"]),
+        (NUMBER, "1.125", 1.125, ["2,5", "1.000.000"]),
+        (TIME.replace(day_first=True), "02/01/1970", DAY, ["01/31/1970", "31/01/1970"]),
+        (TIME, "45352", 19_783 * DAY, ["1700000000", "2024-01-01"]),
+        (TIME, "1709251200", 19_783 * DAY, ["20240301", "9999-12-31 00:00:00.123456789"]),
+    ],
+)
+def test_one_row_of_a_request_never_changes_another(column, cell, value, neighbours):
+    assert [read(frame(other, cell), column)[1] for other in neighbours] == [value, value]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "values"),
+    [
+        (NUMBER, ["1,125", "2,5", "1.125"], [1.125, 2.5, 1125]),
+        (NUMBER, ["1,125", "2.5"], [1125, 2.5]),
+        (NUMBER, ["1.125", "1.000.000"], [1125, 10**6]),
+        (TIME, ["02/01/1970", "13/01/1970"], [DAY, 12 * DAY]),
+    ],
+)
+def test_a_file_proves_what_training_left_open(column, cells, values, file):
+    assert read(file(*cells), column) == values
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "option", "value"),
+    [
+        (NUMBER.replace(decimal="."), ["1,125", "2,5"], {"decimal": ","}, 1.125),
+        (NUMBER.replace(decimal=",", thousands="."), ["1.125", "2.5"], {"decimal": "."}, 1.125),
+        (TIME.replace(day_first=True), ["01/02/1970", "01/13/1970"], {"date_order": "mdy"}, DAY),
+    ],
+)
+def test_a_file_that_contradicts_training_needs_an_option(column, cells, option, value, file):
+    with pytest.raises(InputError, match=r"row 2.*is ambiguous.*--d"):
+        read(file(*cells), column)
+    assert read(file(*cells, **option), column)[0] == value
+
 
 N = 600
-NUMBER = Column(name="x", role="number")
 random = np.random.default_rng(0)
 SHARES = pd.Series(random.uniform(0, 100, N).round(2))
 COUNTS = pd.Series(random.integers(5, size=N)).astype(str)
@@ -31,7 +98,7 @@ def log(**columns):
     return pd.DataFrame({"click": np.arange(N) % 2, "site": random.choice(["a", "b"], N)} | columns)
 
 
-def read(frame, schema, name):
+def read_frame(frame, schema, name):
     [batch] = parse_table(as_table(frame), schema, [schema.named(name)])
     return batch[name]
 
@@ -75,7 +142,9 @@ def test_an_odd_cell_reads_the_same_in_training_and_alone(name, cells, cell, eve
     frame = log(**{name: with_cell(cells, cell, every)})
     schema = infer_schema(as_table(frame), Roles())
     assert schema.named(name).role == role
-    np.testing.assert_allclose([read(frame, schema, name)[7], *read(frame[7:8], schema, name)], value, 1e-6)
+    np.testing.assert_allclose(
+        [read_frame(frame, schema, name)[7], *read_frame(frame[7:8], schema, name)], value, 1e-6
+    )
 
 
 @pytest.mark.parametrize("part", ["train", "valid", "test"])
@@ -106,7 +175,7 @@ def test_odd_cells_of_a_side_table(tmp_path):
 def test_a_schema_file_reads_what_the_guess_did():
     frame = log(x=with_cell(SHARES, "free", 9))
     written = Schema.read(infer_schema(as_table(frame), Roles()).model_dump(include={"columns"}))
-    assert np.isnan(read(frame, infer_schema(as_table(frame), Roles(given=written)), "x")[7])
+    assert np.isnan(read_frame(frame, infer_schema(as_table(frame), Roles(given=written)), "x")[7])
 
 
 @pytest.mark.parametrize(
@@ -128,10 +197,10 @@ def test_versions_are_neither_dates_nor_fractions(cells):
 
 def test_text_in_place_of_all_numbers_is_refused():
     schema = infer_schema(as_table(log(x=SHARES)), Roles())
-    assert np.isnan(read([{"x": "unknown"}], schema, "x"))
+    assert np.isnan(read_frame([{"x": "unknown"}], schema, "x"))
     for cells in (["dear"], [1.5, *SHARES.map("{} oz".format)]):
         with pytest.raises(InputError, match=r"column 'x': .* is not a number.*--role x=category"):
-            read({"x": cells}, schema, "x")
+            read_frame({"x": cells}, schema, "x")
     with pytest.raises(InputError, match=r"column 'site': '.' is not a number"):
         infer_schema(as_table(log()), Roles(others={"site": "number"}))
 
@@ -144,3 +213,16 @@ def test_a_number_that_turns_into_codes_is_a_category(part, tmp_path, monkeypatc
     frames[part].loc[100:, "code_count"] = "x" + codes[100:]
     prepared = prepare_data(write_splits(tmp_path / "log", **frames), tmp_path)
     assert prepared.encoder.schema.named("code_count").role == "category"
+
+
+def test_a_vector_column_does_not_change_how_a_frame_is_read():
+    schema = Schema(format=FORMAT, columns=[NUMBER, NUMBER.replace(name="emb.1")])
+    with pytest.raises(InputError, match="'cheap' is not a number"):
+        read_frame([{"x": "cheap", "emb": [0.5]}], schema, "x")
+
+
+def test_a_parser_reads_any_table_with_its_header():
+    schema = Schema(format=FORMAT, columns=[NUMBER, NUMBER.replace(name="emb.1")])
+    parser = TableParser(as_table([{"X": 1, "emb": [2.0]}]), schema, schema.columns)
+    [(_, values)] = parser.batches(as_table([{"X": "3", "emb": [4.0]}]))
+    assert {name: numbers.tolist() for name, numbers in values.items()} == {"x": [3], "emb.1": [4]}

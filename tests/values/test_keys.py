@@ -8,8 +8,73 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoctr
-from autoctr.values.keys import are_rounded, needs_exact_keys, to_keys
+from autoctr.rows import Ragged
+from autoctr.schema import Column
+from autoctr.values.keys import (
+    LIST_LENGTH,
+    MISSING_KEY,
+    are_rounded,
+    cross_keys,
+    needs_exact_keys,
+    to_keys,
+    to_lists,
+)
 from tests.support import click_log
+
+NUMBER, LIST = Column(name="x", role="number"), Column(name="x", role="list")
+
+
+def keys(*cells):
+    return to_keys(pa.array(cells)).tolist()
+
+
+def test_keys_never_change_since_saved_models_hold_them():
+    assert keys("a") == [0xAF63DC4C8601EC8C]
+
+
+@given(st.integers(-(2**53), 2**53))
+def test_a_whole_number_is_one_value_however_it_is_stored(number):
+    assert (
+        len({*keys(number), *keys(float(number)), *keys(str(number), f"{number}.0", f" {number}.00 ")}) == 1
+    )
+
+
+def test_ids_that_only_look_alike_stay_apart():
+    cells = ["7", "007", "1e5", "100000", "v1.0", "v1", "10", "1", "aB", "ab", str(2**64 + 1), str(2**64 + 2)]
+    assert len(set(keys(*cells))) == len(cells)
+
+
+def test_missing_values_and_booleans_match_what_pandas_makes_of_them():
+    assert set(keys(None, "", " ", "NA", "n/a", "NULL", "NaN") + keys(float("nan"))) == {MISSING_KEY}
+    assert keys("TRUE", "False") == keys(True, False)
+
+
+@given(st.lists(st.text(max_size=8), min_size=1), st.data())
+def test_a_cells_key_does_not_depend_on_its_neighbours(cells, draw):
+    start = draw.draw(st.integers(0, len(cells)))
+    assert to_keys(pa.array(cells).slice(start)).tolist() == [keys(cell)[0] for cell in cells[start:]]
+
+
+def test_each_combination_of_a_cross_has_its_own_key():
+    assert len(set(cross_keys(np.indices((40, 40, 40)).reshape(3, -1)))) == 40**3
+
+
+def test_hashing_bounds_the_keys_and_keeps_missing_apart():
+    hashed = to_keys(pa.array([None, *map(str, range(1000))]), n_buckets=16)
+    assert (hashed[0], set(hashed[1:])) == (MISSING_KEY, set(range(1, 17)))
+
+
+def test_lists_are_the_same_as_text_and_as_lists():
+    text, typed = (
+        to_lists(pa.array(["1|2", None, "", "3| |4"]), LIST),
+        pa.array([[1, 2], None, [], [3, None, 4]]),
+    )
+    assert text.lengths.tolist() == to_lists(typed, LIST).lengths.tolist() == [2, 0, 0, 2]
+    assert text.values.tolist() == to_lists(typed, LIST).values.tolist() == keys(1, 2, 3, 4)
+
+
+def test_a_long_list_keeps_its_last_values():
+    assert to_lists(pa.array([list(range(1000))]), LIST).values.tolist() == keys(*range(1000))[-LIST_LENGTH:]
 
 
 def n_keys(*cells):
@@ -86,3 +151,11 @@ def test_training_refuses_ids_that_pandas_rounded_and_each_piece_of_advice_works
         (rounded, {"roles": {"ad_id": "number"}}, "number"),
     ]:
         assert autoctr.inspect(rows, **options).frame()["role"].iloc[-1] == role
+
+
+@given(st.lists(st.lists(st.integers(0, 9), max_size=4), min_size=1), st.data())
+def test_ragged_rows_are_picked_like_lists(lists, draw):
+    rows = draw.draw(st.lists(st.integers(0, len(lists) - 1)))
+    ragged = Ragged.from_lengths(np.array(list(map(len, lists))), np.array([v for row in lists for v in row]))
+    picked = ragged[np.array(rows, int)]
+    assert [picked[row : row + 1].values.tolist() for row in range(len(rows))] == [lists[row] for row in rows]
