@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from autoctr.errors import InputError, suggest
+from autoctr.errors import InputError, likely_hint
 from autoctr.rows import Ragged
 from autoctr.schema import FORMAT, INPUT_ROLES, Column, Schema, name_key
 from autoctr.tasks.task import Array
@@ -217,10 +217,8 @@ def _require_columns(
                 if key not in positions:
                     raise InputError(f"{table.title} has no column {key!r}, by which {join.title} is joined")
         used = set(positions.values())
-        hint = suggest(column.name, [name for place, name in enumerate(table.names) if place not in used])
-        raise InputError(
-            f"{table.title} has no column {column.name!r}" + (f"; {hint}" if "?" in hint else "")
-        )
+        hint = likely_hint(column.name, [name for place, name in enumerate(table.names) if place not in used])
+        raise InputError(f"{table.title} has no column {column.name!r}{hint}")
 
 
 def with_proven_notation(column: Column, cells: pa.Array) -> Column:

@@ -14,7 +14,7 @@ import autoctr
 from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.tasks.ranking_metrics import auc
 from benchmarks.generated_logs import news_log
-from tests.support import command, mlflow_runs
+from tests.support import command
 
 pytestmark = pytest.mark.filterwarnings("ignore::autoctr.StaleWarning")
 

@@ -155,9 +155,9 @@ def test_every_format_gives_the_flat_columns(name, tmp_path):
     assert_same_rows(*(next(prepared.encoder.encode(table, labelled=True)) for table in requests))
 
 
-def test_a_key_may_first_come_late_and_be_absent_from_a_request(monkeypatch):
-    monkeypatch.setattr("autoctr.values.nested._SAMPLE_ROWS", 10)
-    table = as_table({"click": [0, 1] * 20, "extra": ['{"a": "x"}'] * 39 + ['{"b": {"emb": [0.5, 1.5]}}']})
+def test_a_key_may_first_come_late_and_be_absent_from_a_request():
+    extra = ['{"a": "x"}'] * 10_000 + ['{"b": {"emb": [0.5, 1.5]}}'] * 4
+    table = as_table({"click": [0, 1] * 5002, "extra": extra})
     schema = infer_schema(table, Roles())
     assert [column.name for column in schema.features] == ["extra.a", "extra.b.emb.1", "extra.b.emb.2"]
     rows = with_fields(as_table({"extra": ["{}", '{"b": {"emb": [2.5, 3.5]}}']}), schema).head(9)

@@ -1,28 +1,22 @@
-from autoctr.api.data_options import DataOptions
-from autoctr.api.observer import Observer
-from autoctr.api.reading import read_data
-from autoctr.dataset.roles.inference import Roles
-from autoctr.dataset.roles.inference import infer_schema
-from autoctr.errors import InputError
-from autoctr.io.readers.formats import open_table
-from autoctr.schema import Column
-from autoctr.schema import FORMAT
-from autoctr.schema import ParseOptions
-from autoctr.schema import Schema
-from autoctr.tuning.observer import Observer
-from autoctr.values.joins import joined
-from autoctr.values.numbers import to_model_numbers
-from autoctr.values.parsing import TableParser
-from autoctr.values.parsing import parse_table
-from autoctr.values.table import as_table
-from hypothesis import given
-from hypothesis import strategies as st
-from tests.support import prepare_data
-from tests.support import write_splits
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autoctr.api.data_options import DataOptions
+from autoctr.api.reading import read_data
+from autoctr.dataset.roles.inference import Roles, infer_schema
+from autoctr.errors import InputError
+from autoctr.io.readers.formats import open_table
+from autoctr.schema import FORMAT, Column, ParseOptions, Schema
+from autoctr.tuning.observer import Observer
+from autoctr.values.joins import joined
+from autoctr.values.numbers import to_model_numbers
+from autoctr.values.parsing import TableParser, parse_table
+from autoctr.values.table import as_table
+from tests.support import prepare_data, write_splits
 
 NUMBER, TIME = Column(name="x", role="number"), Column(name="x", role="time")
 DAY = 86_400

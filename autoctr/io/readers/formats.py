@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from autoctr.config import import_modules_of
-from autoctr.errors import InputError, suggest
+from autoctr.errors import InputError, likely_hint
 from autoctr.io.readers.compression import content_name, is_data_file, open_bytes, open_text
 from autoctr.io.readers.delimited import DelimitedTable
 from autoctr.io.readers.files import NO_MODEL, READERS, FileTable, ModelUse, PartsTable
@@ -68,8 +68,8 @@ def open_table(place: str | Path, parse_options: ParseOptions = PLAIN, use: Mode
         raise InputError(f"{path} is a pipe or a device, which can be read only once; save it to a file")
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
     if not matches:
-        hint = suggest(path.name, (other.name for other in path.parent.glob("*")))
-        raise InputError(f"no such file or folder: {place}" + (f"; {hint}" if hint.endswith("?") else ""))
+        hint = likely_hint(path.name, (other.name for other in path.parent.glob("*")))
+        raise InputError(f"no such file or folder: {place}{hint}")
     root = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
     return open_parts(str(place), matches, root, parse_options, use)
 
