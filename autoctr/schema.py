@@ -27,6 +27,8 @@ from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Kind, Task
 
 FORMAT = 3
+BUILT_LENGTH = 64
+"""How many events a history that is built from the log keeps, unless its column says otherwise."""
 
 Role = Literal[
     "label",
@@ -161,6 +163,10 @@ class Column(Config):
     @property
     def holds_numbers(self) -> bool:
         return self.role in NUMBER_ROLES or (self.role == "label" and self.task == "amount")
+
+    def can_be_read_as(self, role: Role) -> bool:
+        """A group is a category too, and a time is a number."""
+        return role == self.role or (self.role, role) in (("group", "category"), ("time", "number"))
 
     @property
     def is_built(self) -> bool:

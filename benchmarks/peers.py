@@ -15,7 +15,7 @@ import pandas as pd
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
-from autoctr.features.fields import fields_of
+from autoctr.features.categories import features_of
 from autoctr.io.sources.source import Source
 from autoctr.rows import Ragged
 from autoctr.schema import Schema
@@ -69,11 +69,11 @@ def splits_from(source: Source, schema: Schema) -> list[Split]:
     columns: dict[str, Any] = {}
     for column in schema.features:
         values = _joined([batch[column.name] for batch in everything])
-        for field in fields_of(column):
-            if field.kind == "number":
+        for feature in features_of(column):
+            if feature.is_number:
                 columns[f"f{len(columns)}"] = values
-            else:
-                columns[f"f{len(columns)}"] = pd.Categorical(pd.factorize(field.keys(values))[0])
+            elif not feature.is_optional:
+                columns[f"f{len(columns)}"] = pd.Categorical(pd.factorize(feature.keys(values))[0])
         if isinstance(values, Ragged):
             for token in pd.Series(values[: sizes[0]].values).value_counts().index[:_MAX_INDICATORS]:
                 columns[f"f{len(columns)}"] = values.sums((values.values == token).astype(np.uint64))

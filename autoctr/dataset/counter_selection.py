@@ -1,34 +1,48 @@
-"""Chooses the fields whose past is followed, and gives the rows their signals from it."""
-
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from itertools import product
-from pathlib import Path
-
-import numpy as np
+"""Chooses the fields and pairs that get counters: those whose past says most about a click."""
 
 from autoctr.config import parse_duration
 from autoctr.dataset.fitting import Predecessor
 from autoctr.dataset.log import Log
-from autoctr.dataset.prepared import restored_keys, save_field, save_unseen_keys
+from autoctr.dataset.prepared import FieldWriter
+from autoctr.dataset.prepared import load_fields
+from autoctr.dataset.prepared import restored_keys
+from autoctr.dataset.prepared import save_field
+from autoctr.dataset.prepared import save_unseen_keys
 from autoctr.dataset.split.hold_out import HoldOut
+from autoctr.dataset.split.holding_out import HoldOut
+from autoctr.durations import parse_duration
 from autoctr.errors import InputError
-from autoctr.features.counters import Counters, Events
+from autoctr.features.categories import Field
+from autoctr.features.counters import Counters
+from autoctr.features.counters import Events
 from autoctr.features.encoder import Encoder
-from autoctr.features.fields import Field, FieldEncoder
-from autoctr.features.timeline import TimedParts, Timeline
-from autoctr.rows import N_PAST_SIGNALS, FieldRows, FieldTuple, save_array
+from autoctr.features.encoder import FieldEncoder
+from autoctr.features.fields import Field
+from autoctr.features.fields import FieldEncoder
+from autoctr.features.timeline import TimedParts
+from autoctr.features.timeline import Timeline
+from autoctr.rows import FieldRows
+from autoctr.rows import FieldTuple
+from autoctr.rows import N_PAST_SIGNALS
+from autoctr.rows import save_array
 from autoctr.tasks.task import Array
 from autoctr.values.keys import cross_keys
+from collections.abc import Callable
+from collections.abc import Mapping
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+import numpy as np
 
 _MAX_CANDIDATES = 32
 _REPLAYED_ROWS = 200_000
-_TWO_WEEKS = 14 * 86_400
 _N_PAIRED = (3, 14)
 _MAX_CELLS = 50_000_000
 _MAX_FROZEN_ROWS = 10_000_000
-"""A past would double the memory that a larger log needs, which only a live one repays."""
+"""Counters would double the memory that a larger log needs, which only live ones repay."""
 
 _JUDGED_ROWS = 80_000
 _N_THREADS = 4
@@ -39,14 +53,15 @@ _MIN_TURNOVER = 0.2
 _MIN_VALID_ROWS = 100
 
 
-def _max_followed(n_rows: int) -> int:
-    """How many columns may be followed. Each takes 24 bytes a row on disk, so a large log gets few."""
+def _max_counted(n_rows: int) -> int:
+    """How many columns may have counters. Each takes 24 bytes a row on disk, so a large log gets few."""
     return int(np.clip(_MAX_CELLS // n_rows, 2, 8))
 
 
 def fit_timeline(log: Log) -> Timeline | None:
     """The log's timeline, if it has the time of each event and later rows are held out."""
-    if log.rows.task.kind != "binary":
+    # A migrated search keeps the inputs that its trials had.
+    if log.rows.task.kind != "binary" or log.schema.format == 1:
         return None
     n_train, n_valid, _ = log.sizes
     text = log.schema.feedback_delay
@@ -58,122 +73,91 @@ def fit_timeline(log: Log) -> Timeline | None:
     else:
         delay = parse_duration(text, "the feedback delay") if text else None
         train, valid, _ = np.split(clock.times, [n_train, n_train + n_valid])
-        return Timeline.fit(clock.column, train, valid, delay, _max_followed(len(log.rows)) // 2)
+        return Timeline.fit(clock.column, train, valid, delay, _max_counted(len(log.rows)) // 2)
     if text:
         raise InputError(f"--feedback-delay needs {problem}")
     return None
 
 
-def with_past(
-    encoder: Encoder,
-    fields: Sequence[FieldRows],
-    timeline: Timeline,
-    hold_out: HoldOut,
-    folder: Path,
-    layout: Predecessor | None,
+def with_counters(
+    encoder: Encoder, writer: FieldWriter, timeline: Timeline, hold_out: HoldOut, old: Encoder | None
 ) -> Encoder:
-    """The encoder with the past of the fields that are worth following, or that a refit's model follows."""
+    """The encoder with counters for the fields that are worth it, or for those of a refit's `old` one."""
     log = hold_out.log
     n_train, n_valid, _ = log.sizes
-    short_lived = {} if layout else short_lived_fields(encoder, fields, slice(n_train, n_train + n_valid))
-    if short_lived and not timeline.delay:
-        hold_out.notes.append(suggest_feedback(encoder, short_lived))
-    if not (layout or timeline.delay) and len(log.rows) > _MAX_FROZEN_ROWS:
+    fields = load_fields(writer.folder, encoder)
+    turnover = {} if old else _turnover(encoder, fields, slice(n_train, n_train + n_valid))
+    if turnover and not timeline.delay:
+        hold_out.notes.append(_suggest_feedback(encoder, turnover))
+    if not (old or timeline.delay) and len(log.rows) > _MAX_FROZEN_ROWS:
         return encoder
     times = np.asarray(hold_out.read(timeline.column))
-    save_array(folder, "times", times)
-    parts = TimedParts.of(timeline.with_gaps(), times, log.rows, log.sizes)
-    follower = _Follower(encoder, fields, parts, folder)
-    if layout:
-        return follower.follow_as(layout.encoder, layout.is_warm)
-    encoder = follower.follow_best(list(short_lived))
-    if timeline.delay:
+    save_array(writer.folder, "times", times)
+    timed = TimedParts.of(timeline.with_gaps(), times, log.rows, log.sizes)
+
+    def keys_of(index: int) -> Array:
+        vocabulary = encoder.fields[index].vocabulary
+        return restored_keys(writer.folder, f"{index}.unseen", vocabulary, fields[index].ids)
+
+    if old:
+        plain = [fitted.field for fitted in old.fields if not fitted.feature.is_cross]
+        chosen = [field.parts or (n,) for n, field in enumerate(plain) if n in old.counters]
+        short_lived = [n for n, field in enumerate(plain) if field.is_short_lived and field.source]
+    else:
+        chosen = _best(encoder, timed, keys_of, list(turnover))
+        short_lived = [*turnover, *_dates(encoder, timed)]
+    if not chosen:
+        return encoder
+    for index in short_lived:
+        feature = writer.encoders[index].feature
+        feature = replace(feature, field=feature.field.replace(is_short_lived=True))
+        writer.encoders[index] = replace(writer.encoders[index], feature=feature)
+    for parts in chosen:
+        if len(parts) == 1:
+            writer.add_counters(parts[0], keys_of(parts[0]), timed)
+        else:
+            pair = encoder.cross_field(parts).replace(kind="pair", is_short_lived=True)
+            _add_pair(writer, pair, cross_keys(list(map(keys_of, parts))), timed)
+    encoder = Encoder(encoder.schema, tuple(writer.encoders), timed.timeline, ledger=writer.ledger(timed))
+    if timeline.delay and not old:
         hold_out.notes.append(_describe_feedback(encoder))
     return encoder
 
 
-@dataclass(frozen=True)
-class _Follower:
-    """Gives an encoder's fields their past, and writes the rows' signals beside their ids."""
+def _add_pair(writer: FieldWriter, field: Field, keys: Array, timed: TimedParts) -> None:
+    pair = FieldEncoder.of_pair(field, like=writer.encoders[0])
+    writer.append(pair, pair.encode(keys))
+    writer.keep_unseen(keys)
+    writer.add_counters(len(writer.encoders) - 1, keys, timed)
 
-    encoder: Encoder
-    fields: Sequence[FieldRows]
-    parts: TimedParts
-    folder: Path
 
-    def follow_best(self, short_lived: list[int]) -> Encoder:
-        timeline = self.parts.timeline
-        categories = categories_by_size(self.encoder)
-        if timeline.delay and not categories:
-            raise InputError("--feedback-delay follows the values of categories, and the data has none")
-        needed = short_lived[:1] or (categories[:1] if timeline.delay else [])
-        limit = _max_followed(len(self.fields[0].ids))
-        rows = self.parts.schedules[0].taken[-_REPLAYED_ROWS:]
-        keys = {index: self._keys((index,))[rows] for index in {*needed, *categories[:_MAX_CANDIDATES]}}
-        selection = PastSelection(timeline, self.parts.parts[0][rows], keys)
-        chosen = selection.extend([(n,) for n in needed], [(n,) for n in categories[:_MAX_CANDIDATES]], limit)
-        if timeline.delay:
-            chosen = selection.extend(chosen, _likely_pairs(categories), len(chosen) + limit // 2)
-        return self._following(dict.fromkeys(chosen), short_lived + self._dates())
+def _best(
+    encoder: Encoder, timed: TimedParts, keys_of: Callable[[int], Array], short_lived: list[int]
+) -> list[FieldTuple]:
+    timeline = timed.timeline
+    categories = _categories_by_size(encoder)
+    if timeline.delay and not categories:
+        raise InputError("--feedback-delay follows the values of categories, and the data has none")
+    needed = short_lived[:1] or (categories[:1] if timeline.delay else [])
+    candidates = categories[:_MAX_CANDIDATES]
+    limit = _max_counted(sum(map(len, timed.parts)))
+    rows = timed.schedules[0].taken[-_REPLAYED_ROWS:]
+    keys = {index: keys_of(index)[rows] for index in {*needed, *candidates}}
+    selection = _ForwardSelection(timeline, timed.parts[0][rows], keys)
+    chosen = selection.extend([(n,) for n in needed], [(n,) for n in candidates], limit)
+    if timeline.delay:
+        chosen = selection.extend(chosen, _likely_pairs(categories), len(chosen) + limit // 2)
+    return chosen
 
-    def follow_as(self, old: Encoder, is_warm: bool) -> Encoder:
-        """Follow the fields that an older model does. A warm start goes on from their past."""
-        plain = old.first(len(old.fields) - len(old.crosses))
-        short_lived = [
-            n for n, own in enumerate(plain.fields) if own.field.is_short_lived and own.field.column
-        ]
-        earlier = {
-            plain.fields[n].field.parts or (n,): past if is_warm else None for n, past in plain.pasts.items()
-        }
-        return self._following(earlier, short_lived)
 
-    def _following(self, earlier: dict[FieldTuple, Counters | None], short_lived: list[int]) -> Encoder:
-        """`earlier` has each field or pair to follow, with the past to go on from."""
-        if not earlier:
-            return self.encoder
-        encoders = list(self.encoder.fields)
-        for index in short_lived:
-            encoders[index] = replace(
-                encoders[index], field=encoders[index].field.replace(is_short_lived=True)
-            )
-        newest = {}
-        for parts, start in earlier.items():
-            keys = self._keys(parts)
-            index = parts[0] if len(parts) == 1 else self._add_pair(encoders, parts, keys)
-            newest[index] = keys[self.parts.newest]
-            past, signals = self.parts.fit(keys, start)
-            save_array(self.folder, f"{index}.past", signals)
-            encoders[index] = replace(encoders[index], past=past)
-        ledger = self.parts.ledger([newest[index] for index in sorted(newest)])
-        return Encoder(self.encoder.schema, tuple(encoders), self.parts.timeline, ledger=ledger)
-
-    def _add_pair(self, encoders: list[FieldEncoder], parts: FieldTuple, keys: Array) -> int:
-        name = " x ".join(encoders[part].field.name for part in parts)
-        index = len(encoders)
-        field = Field(name=name, kind="pair", parts=parts, is_short_lived=True)
-        encoders.append(FieldEncoder.of_pair(field, like=encoders[0]))
-        rows = encoders[index].encode(keys)
-        save_field(self.folder, index, rows)
-        save_unseen_keys(self.folder, index, encoders[index].field, keys, rows)
-        return index
-
-    def _keys(self, parts: FieldTuple) -> Array:
-        keys = [
-            restored_keys(self.folder, f"{n}.unseen", self.encoder.fields[n].vocabulary, self.fields[n].ids)
-            for n in parts
-        ]
-        return keys[0] if len(parts) == 1 else cross_keys(keys)
-
-    def _dates(self) -> list[int]:
-        """The fields that only say which training day it was. With one week of rows, so does the weekday."""
-        start, end = self.parts.span
-        kinds = ["number"] if end - start > _TWO_WEEKS else ["number", "weekday"]
-        name = self.parts.timeline.column.name
-        return [
-            n
-            for n, own in enumerate(self.encoder.fields)
-            if own.field.column == name and own.field.kind in kinds
-        ]
+def _dates(encoder: Encoder, timed: TimedParts) -> list[int]:
+    """The fields that only say which training day it was."""
+    start, end = timed.span
+    return [
+        index
+        for index, fitted in enumerate(encoder.fields)
+        if fitted.field.column == timed.timeline.column.name and fitted.feature.tells_the_date(end - start)
+    ]
 
 
 def _likely_pairs(by_falling_size: list[int]) -> list[FieldTuple]:
@@ -183,14 +167,16 @@ def _likely_pairs(by_falling_size: list[int]) -> list[FieldTuple]:
 
 
 def _describe_feedback(encoder: Encoder) -> str:
-    names = ", ".join(repr(encoder.fields[index].field.name) for index in encoder.pasts)
+    names = ", ".join(repr(encoder.fields[index].field.name) for index in encoder.counters)
     return (
         f"Each row knows the outcomes from {encoder.schema.feedback_delay} before it and earlier, "
         f"by {names}. A served model needs them too: see `autoctr observe`."
     )
 
 
-class PastSelection:
+class _ForwardSelection:
+    """Judges counters by least squares."""
+
     def __init__(self, timeline: Timeline, events: Events, keys: Mapping[int, Array]) -> None:
         """The events are in order of time, and `keys` has each candidate field's."""
         self._timeline = timeline
@@ -232,10 +218,13 @@ class PastSelection:
         return Counters(self._timeline.half_lives).replay(keys, self._events, self._schedule)[self._judged]
 
 
-def short_lived_fields(encoder: Encoder, fields: Sequence[FieldRows], valid: slice) -> dict[int, float]:
-    """Each one's share of the later rows that have a new value, from the largest field down."""
+def _turnover(encoder: Encoder, fields: Sequence[FieldRows], valid: slice) -> dict[int, float]:
+    """The categories whose values soon give way to new ones, as a news site's articles do.
+
+    Each has the share of the later rows that hold a new value. The largest category comes first.
+    """
     found = {}
-    for index in categories_by_size(encoder):
+    for index in _categories_by_size(encoder):
         counts = encoder.fields[index].tallies[:, 0]
         is_unseen = counts[fields[index].ids[valid]] == 0
         # Rows that were drawn at random would have about as many unseen values as training saw once (Good).
@@ -245,12 +234,12 @@ def short_lived_fields(encoder: Encoder, fields: Sequence[FieldRows], valid: sli
     return found
 
 
-def categories_by_size(encoder: Encoder) -> list[int]:
-    categories = [index for index, own in enumerate(encoder.fields) if own.field.kind == "category"]
+def _categories_by_size(encoder: Encoder) -> list[int]:
+    categories = [index for index, fitted in enumerate(encoder.fields) if fitted.feature.is_category]
     return sorted(categories, key=lambda index: -len(encoder.fields[index].vocabulary))
 
 
-def suggest_feedback(encoder: Encoder, short_lived: dict[int, float]) -> str:
+def _suggest_feedback(encoder: Encoder, short_lived: dict[int, float]) -> str:
     index = max(short_lived, key=short_lived.__getitem__)
     return (
         f"The values of {encoder.fields[index].field.name!r} turn over quickly: "

@@ -1,4 +1,4 @@
-"""Feeds a labelled table's outcomes to an encoder's past: all at once, or in order of time."""
+"""Feeds a labelled table's outcomes to an encoder's counters: all at once, or in order of time."""
 
 import re
 import time
@@ -20,7 +20,7 @@ from autoctr.values.table import Table
 
 _MAX_SECONDS_AHEAD = 7 * 86_400
 _DETAIL_ROLES = (("category", "group", "number", "time"), ("request", "position"))
-"""Columns that tell apart rows of one time and the same followed values. Each set counts if it is whole."""
+"""Columns that tell apart rows of one time and the same counted values. Each set counts if it is whole."""
 _ROW_NUMBER = re.compile(r"(unnamed: ?|column|level_|__index_level_)\d+_*|index|row_?(num|number)?", re.I)
 """Such a column gives a row's place in its file, which another delivery need not keep."""
 _EVENT_ID = re.compile(r"(event|impression|message|record)_?(id|uuid)|uuid")
@@ -33,37 +33,40 @@ _MIN_REDELIVERED = 30
 class Feedback:
     events: Events
     keys: dict[int, Array]
-    """The rows' keys, for each field that has a past."""
+    """The rows' keys, for each field that has counters."""
     details: Array
     """A hash of each row's outcome, and of its values in any further columns that were asked for."""
 
     @classmethod
     def read(cls, encoder: Encoder, table: Table, details: Sequence[Column] = ()) -> Self:
-        """Read the time, the label and the followed columns. The table needs no other."""
+        """Read the time, the label and the counted columns. The table needs no other."""
         table = encoder.joined(table)
         unknown = (column for column in details if column not in encoder.schema.columns)
         schema = encoder.schema.replace(columns=(*encoder.schema.columns, *unknown))
         clock = timeline_of(encoder).column
         present = column_positions(table, schema)
         counts = [column for column in schema.with_role("impressions") if column.name in present]
-        columns = {column.name: column for column in (*details, *encoder.followed_columns, clock, *counts)}
+        columns = {column.name: column for column in (*details, *encoder.counted_columns, clock, *counts)}
         batches = [
-            [np.zeros(0), *np.zeros((2, 0), np.float32), *np.zeros((1 + len(encoder.pasts), 0), np.uint64)]
+            [np.zeros(0), *np.zeros((2, 0), np.float32), *np.zeros((1 + len(encoder.counters), 0), np.uint64)]
         ]
         for _, parsed in parse_labelled(table, schema, list(columns.values())):
             clicks = np.asarray(parsed[schema.label.name], np.float32)
             shown = np.asarray(parsed[counts[0].name], np.float32) if counts else 1
             # Real traffic is thinned out as the training rows were.
             others = np.nan_to_num(schema.negative_rate * (shown - clicks))
-            keys = [encoder.keys(index, parsed) for index in encoder.pasts]
+            keys = [encoder.keys(index, parsed) for index in encoder.counters]
             hashes = _hashed([clicks, others, *(np.asarray(parsed[column.name]) for column in details)])
             batches.append([np.asarray(parsed[clock.name]), np.nan_to_num(clicks), others, hashes, *keys])
         times, clicks, others, hashes, *keys = map(np.concatenate, zip(*batches, strict=True))
-        return cls(Events(times, clicks, others), dict(zip(encoder.pasts, keys, strict=True)), hashes)
+        return cls(Events(times, clicks, others), dict(zip(encoder.counters, keys, strict=True)), hashes)
 
     def replay(self, encoder: Encoder) -> dict[int, Array]:
         schedule = timeline_of(encoder).serving(self.events, encoder.latest_outcome)
-        return {n: past.replay(self.keys[n], self.events, schedule) for n, past in encoder.pasts.items()}
+        return {
+            n: counters.replay(self.keys[n], self.events, schedule)
+            for n, counters in encoder.counters.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ def require_live(encoder: Encoder) -> None:
 
 
 def replay(encoder: Encoder, table: Table) -> dict[int, Array]:
-    """Each followed field's signals for the table's rows. The encoder takes in outcomes as they fall due.
+    """Each counted field's signals for the table's rows. The encoder takes in outcomes as they fall due.
 
     A row that is older than its latest outcome knows that one, and so may know how it ended itself.
     """
@@ -101,8 +104,8 @@ def observe(encoder: Encoder, table: Table) -> Intake:
     feedback = Feedback.read(encoder, table, details)
     times = feedback.events.times
     _require_times(times, encoder, table)
-    # Crosses are left out, since the models of one search follow different ones.
-    keys = [keys for n, keys in feedback.keys.items() if encoder.fields[n].field.kind != "cross"]
+    # Crosses are left out, since the models of one search count different ones.
+    keys = [keys for n, keys in feedback.keys.items() if not encoder.fields[n].feature.is_cross]
     prints = fingerprints(times, keys, layout, [feedback.details])
     with LOCK:
         n_too_old = np.count_nonzero(times < ledger.horizon)
@@ -114,8 +117,8 @@ def observe(encoder: Encoder, table: Table) -> Intake:
         latest, ledger.support = timeline.cadence.advance(encoder.latest_outcome, times[new], ledger.support)
         # One mistyped year would make all other outcomes look ancient, for good.
         events = replace(feedback.events[new], times=np.minimum(times[new], latest))
-        for index, past in encoder.pasts.items():
-            past.add(feedback.keys[index][new], events)
+        for index, counters in encoder.counters.items():
+            counters.add(feedback.keys[index][new], events)
         ledger.add(prints[new], times[new])
     n_ahead = np.count_nonzero(times[new] > latest)
     return Intake(len(new), int(len(times) - len(new) - n_too_old), int(n_too_old), int(n_ahead))
@@ -158,7 +161,7 @@ def _require_telling_details(encoder: Encoder, details: Sequence[Column], table:
     assert encoder.ledger is not None
     if any(column.role == "request" for column in details):
         return
-    others = {column.name for column in details} - {column.name for column in encoder.followed_columns}
+    others = {column.name for column in details} - {column.name for column in encoder.counted_columns}
     n_alike = encoder.ledger.n_alike
     for fitted in encoder.fields:
         if fitted.field.name in others - {timeline_of(encoder).column.name}:

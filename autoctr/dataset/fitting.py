@@ -1,25 +1,46 @@
 """Fits the encoder to spooled columns, one at a time, and writes each field's rows."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
-
-import numpy as np
-import pandas as pd
-
 from autoctr.dataset.checks.leaks import Leaks
-from autoctr.dataset.log import Log, units_of
-from autoctr.dataset.prepared import save_field, save_unseen_keys
+from autoctr.dataset.log import Log
+from autoctr.dataset.log import units_of
+from autoctr.dataset.prepared import FieldWriter
+from autoctr.dataset.prepared import save_field
+from autoctr.dataset.prepared import save_unseen_keys
 from autoctr.dataset.side_vectors import SideVectors
+from autoctr.dataset.split.clock import Clock
+from autoctr.dataset.split.requests import units_of
 from autoctr.dataset.split.time_column import Clock
 from autoctr.errors import InputError
+from autoctr.features.categories import Categorical
+from autoctr.features.categories import Field
+from autoctr.features.categories import Ids
 from autoctr.features.categories import Vocabulary
+from autoctr.features.categories import features_of
 from autoctr.features.encoder import Encoder
-from autoctr.features.fields import Field, FieldEncoder, fields_of, finer_fields_of
+from autoctr.features.encoder import as_values
+from autoctr.features.feature import Feature
+from autoctr.features.feature import feature_class
+from autoctr.features.fields import Field
+from autoctr.features.fields import FieldEncoder
+from autoctr.features.fields import fields_of
+from autoctr.features.fields import finer_fields_of
 from autoctr.features.histories import build_history
 from autoctr.features.target_encoding import Outcomes
-from autoctr.rows import FieldRows, Ragged
+from autoctr.rows import FieldRows
+from autoctr.rows import Ragged
+from autoctr.rows import UNKNOWN_ID
 from autoctr.schema import Column
+from autoctr.schema import Derived
+from autoctr.schema import INPUT_ROLES
+from autoctr.schema import Schema
+from autoctr.schema import name_key
 from autoctr.values.parsing import Values
+from dataclasses import dataclass
+from dataclasses import replace
+from pathlib import Path
+import numpy as np
+import pandas as pd
+import shlex
 
 _FINER_ROWS = 200_000
 _FINER_ERRORS = 4
@@ -37,24 +58,26 @@ class Predecessor:
 class Fitter:
     """Fits one column after another, and keeps what it notices of leaks."""
 
-    def __init__(self, log: Log, outcomes: Outcomes, folder: Path, layout: Predecessor | None) -> None:
+    def __init__(self, log: Log, writer: FieldWriter, predecessor: Predecessor | None) -> None:
         self._log = log
-        self._outcomes = outcomes
-        self._folder = folder
-        self._layout = layout
-        self._earlier = {encoder.field.name: encoder for encoder in layout.encoder.fields} if layout else {}
-        self._encoders: list[FieldEncoder] = []
-        self.leaks = Leaks(outcomes.rows)
+        self._writer = writer
+        self._outcomes = writer.outcomes
+        self._predecessor = predecessor
+        self._old = {old.field.name: old for old in predecessor.encoder.fields} if predecessor else {}
+        self.leaks = Leaks(writer.outcomes.rows)
 
     def fit(self) -> Encoder:
         log = self._log
+        derived = {spec: _derived_feature(spec, log.schema) for spec in log.schema.derived}
         for column in sorted(log.schema.features, key=lambda column: column.role == "history"):
             self._add(column)
-        if not self._encoders:
+        for spec, feature in derived.items():
+            self._add_derived(spec, feature)
+        if not self._writer.encoders:
             raise InputError(
                 "no column is left to learn from: all but the label are constant, row ids or dropped"
             )
-        return Encoder(log.schema, tuple(self._encoders))
+        return Encoder(log.schema, tuple(self._writer.encoders))
 
     def _add(self, column: Column) -> None:
         """The column's arrays go when this returns, before the next is loaded."""
@@ -67,39 +90,52 @@ class Fitter:
 
     def _fit_column(self, column: Column, values: Values) -> list[FieldRows]:
         """Fit and save the column's fields, and return the rows of those that are worth keeping."""
-        scratch = self._log.spool.folder
+        writer, scratch = self._writer, self._log.spool.folder
         events = self._events_in_histories(column)
         side = SideVectors.read(column, scratch / "vectors", self._log.schema) if column.vectors else None
+        is_needed = bool(self._predecessor or events or column.of) or self._log.schema.is_source(column)
         kept: list[FieldRows] = []
-        for field in fields_of(column) + finer_fields_of(column):
-            if self._layout:
-                if field.name not in self._earlier:
+        for unfitted in features_of(column):
+            field = unfitted.field
+            if self._predecessor:
+                if field.name not in self._old:
                     continue
-            elif field not in fields_of(column) and not (
-                kept and self._adds_to(kept[0], field, column, values)
-            ):
+            elif unfitted.is_optional and not (kept and self._adds_to(kept[0], unfitted, column, values)):
                 continue
-            tokens = None
-            if column.role == "history":
-                owner = [encoder.field.column for encoder in self._encoders].index(column.of)
+            if column.of:
+                owner = [encoder.field.column for encoder in writer.encoders].index(column.of)
                 field = field.replace(parts=(owner,))
-                tokens = self._encoders[owner].vocabulary
-            encoder, rows = FieldEncoder.fit(
-                field,
-                values,
-                self._outcomes,
-                also=[*events, side.values] if side else events,
-                tokens=tokens,
-                earlier=self._earlier[field.name] if self._layout and self._layout.is_warm else None,
-            )
-            if side:
-                encoder = _with_vectors(encoder, side, column, scratch / f"vectors-{len(self._encoders)}.npy")
-            if self._layout or events or tokens or len(encoder.vocabulary) > 1:
-                save_field(self._folder, len(self._encoders), rows)
-                save_unseen_keys(self._folder, len(self._encoders), encoder.field, values, rows)
-                self._encoders.append(encoder)
-                kept.append(rows)
+            feature, ids = writer.fit(field, values, also=[*events, side.values] if side else events)
+            if is_needed or len(feature.vocabulary) > 1:
+                path = scratch / f"vectors-{len(writer.encoders)}.npy"
+                kept.append(writer.add(feature, ids, side.by_id(feature.vocabulary, path) if side else None))
+                self._keep_unseen(feature, values, ids)
+                if (
+                    side
+                    and not writer.encoders[-1].tallies[feature.vocabulary.lookup(side.values.keys), 0].any()
+                ):
+                    raise InputError(
+                        f"no value of {column.name!r} in the training rows has a vector in {column.vectors}"
+                    )
         return kept
+
+    def _add_derived(self, spec: Derived, derived: Feature) -> None:
+        inputs = map(self._load, self._log.schema.sources(spec))
+        with np.errstate(all="ignore"):
+            if self._predecessor and self._predecessor.is_warm:  # Its buckets and ids are of the old values.
+                derived = self._old[spec.name].derived or derived
+                output = derived.apply(*inputs)
+            else:
+                derived, output = derived.fit(self._outcomes, *inputs)
+        values = as_values(output, spec.name, len(self._log.rows))
+        kind = "list" if isinstance(values, Ragged) else "number" if values.dtype.kind == "f" else "category"
+        feature, ids = self._writer.fit(Field(name=spec.name, kind=kind), values)
+        self._writer.add(feature, ids, derived=derived)
+        self._keep_unseen(feature, values, ids)
+
+    def _keep_unseen(self, feature: Categorical, values: Values, ids: Ids) -> None:
+        keys = feature.keys(values[np.flatnonzero(ids.ids == UNKNOWN_ID)])
+        self._writer.keep_unseen(keys, values, ids.tokens)
 
     def _load(self, column: Column) -> Values:
         log = self._log
@@ -113,7 +149,7 @@ class Fitter:
             times = Clock(column, times).by_unit(units_of(requests)).times
         return build_history(column, users, items, times, log.rows.labels, np.cumsum(log.sizes).tolist())
 
-    def _adds_to(self, buckets: FieldRows, field: Field, column: Column, values: Values) -> bool:
+    def _adds_to(self, buckets: FieldRows, finer: Categorical, column: Column, values: Values) -> bool:
         """Whether rows that share the finer value agree in label more than their bucket explains."""
         train = self._outcomes.rows
         if column.role == "time" and self._outcomes.periods is not None:
@@ -123,7 +159,7 @@ class Fitter:
             # The rows of one request agree for reasons that no other request will share.
             shuffled = np.random.default_rng(0).permutation(rows)
             rows = shuffled[np.unique(train.units[shuffled], return_index=True)[1]]
-        frame = pd.DataFrame({"bucket": buckets.ids[rows], "key": field.keys(values[rows])})
+        frame = pd.DataFrame({"bucket": buckets.ids[rows], "key": finer.keys(values[rows])})
         labels = pd.Series(train.clicks[rows], dtype=float)
         residuals = labels - labels.groupby(frame["bucket"]).transform("mean")
         groups = residuals.groupby([frame["bucket"], frame["key"]])
@@ -142,7 +178,26 @@ class Fitter:
         return vocabularies
 
 
-def _with_vectors(encoder: FieldEncoder, side: SideVectors, column: Column, path: Path) -> FieldEncoder:
-    if not encoder.tallies[encoder.vocabulary.lookup(side.values.keys), 0].any():
-        raise InputError(f"no value of {column.name!r} in the training rows has a vector in {column.vectors}")
-    return replace(encoder, vectors=side.by_id(encoder.vocabulary, path))
+def _derived_feature(spec: Derived, schema: Schema) -> Feature:
+    """The feature that the schema names, not yet fitted, if the columns suit it."""
+    title = f"the feature {spec.name!r}"
+    feature = feature_class(spec.kind, spec.plugin)
+    if not feature.is_derivable:
+        raise InputError(f"{title} cannot be of the kind {spec.kind!r}, which columns get by their roles")
+    # A stored model must know where to find it, even if this process has imported it already.
+    if not (spec.plugin or feature.__module__.startswith("autoctr.")):
+        raise InputError(f"{title} needs `plugin: {feature.__module__}`, the module that defines it")
+    names = [other.name for other in schema.derived]
+    names += [other.field.name for column in schema.features for other in features_of(column)[1:]]
+    names += [column.name for column in schema.columns]
+    if list(map(name_key, names)).count(name_key(spec.name)) > 1:
+        raise InputError(f"{title} has the name of a column or of another feature; give it another")
+    if len(spec.of) != len(feature.reads):
+        raise InputError(f"{title} reads {len(feature.reads)} column(s), and its `of` names {len(spec.of)}")
+    for column, role in zip(schema.sources(spec), feature.reads, strict=True):
+        if not (column.role in INPUT_ROLES and column.can_be_read_as(role)):
+            raise InputError(
+                f"{title} reads a {role}, but {column.name!r} has the role {column.role}; "
+                f"pass --role {shlex.quote(f'{column.name}={role}')}"
+            )
+    return feature()

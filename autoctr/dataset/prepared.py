@@ -19,9 +19,11 @@ from autoctr.config import check_format
 from autoctr.dataset.facts import FORMAT, DataFacts
 from autoctr.errors import InputError
 from autoctr.features.catalogue import Catalogue
-from autoctr.features.categories import Vocabulary
-from autoctr.features.encoder import Encoder
-from autoctr.features.fields import Field, FieldEncoder
+from autoctr.features.categories import Categorical, Field, Ids, Vocabulary
+from autoctr.features.counters import Counters, Ledger
+from autoctr.features.crosses import Pair
+from autoctr.features.encoder import Encoder, FieldEncoder
+from autoctr.features.feature import Feature
 from autoctr.features.target_encoding import Outcomes
 from autoctr.features.timeline import TimedParts
 from autoctr.rows import (
@@ -30,6 +32,7 @@ from autoctr.rows import (
     Dataset,
     FieldCounts,
     FieldRows,
+    FieldTuple,
     Ragged,
     Rows,
     map_array,
@@ -41,6 +44,7 @@ from autoctr.schema import Column
 from autoctr.storage import staged
 from autoctr.tasks.task import Array
 from autoctr.values.keys import cross_keys
+from autoctr.values.parsing import Values
 from autoctr.values.table import ArrowTable
 
 FACTS_FILE = "prepared.json"
@@ -161,8 +165,8 @@ class Prepared:
 
     def keys(self, index: int) -> Array:
         """Each row's key in a field. Unlike its id, that tells unseen values apart."""
-        own = self.encoder.fields[index]
-        return restored_keys(self.folder, f"{index}.unseen", own.vocabulary, self.rows.fields[index].ids)
+        vocabulary = self.encoder.fields[index].vocabulary
+        return restored_keys(self.folder, f"{index}.unseen", vocabulary, self.rows.fields[index].ids)
 
     def lists(self, index: int) -> Ragged:
         """The keys in each row's list or history."""
@@ -174,7 +178,7 @@ class Prepared:
             lists.offsets, restored_keys(self.folder, f"{index}.unseen_tokens", vocabulary, lists.values)
         )
 
-    def with_crosses(self, crosses: Sequence[tuple[int, ...]]) -> Self:
+    def with_crosses(self, crosses: Sequence[FieldTuple]) -> Self:
         """The same data with a field for each cross. They are stored apart, so nothing is copied."""
         if not crosses:
             return self
@@ -191,36 +195,82 @@ class Prepared:
             rows=replace(self.rows, fields=self.rows.fields + load_fields(folder, added)),
         )
 
-    def _write_crosses(self, crosses: Sequence[tuple[int, ...]], folder: Path) -> None:
+    def _write_crosses(self, crosses: Sequence[FieldTuple], folder: Path) -> None:
         folder.mkdir()
-        outcomes = self.outcomes
-        timeline = self.encoder.timeline
+        encoder = self.encoder
+        writer = FieldWriter(folder, self.outcomes, self.earlier)
         timed = self.timed_parts(self.facts.sizes)
-        pairs = [own.field.parts for own in self.encoder.fields if own.field.kind == "pair"]
-        encoders = []
+        pairs = [fitted.field.parts for fitted in encoder.fields if isinstance(fitted.feature, Pair)]
         for index, parts in enumerate(crosses):
-            own = [self.encoder.fields[part].field for part in parts]
-            field = Field(
-                name=" x ".join(part.name for part in own),
-                kind="cross",
-                parts=parts,
-                is_short_lived=any(part.is_short_lived for part in own),
-            )
-            keys = self.encoder.cross_keys(field, self.rows.fields)
-            before = self.earlier.fields[len(self.encoder.fields) + index] if self.earlier else None
-            encoder, rows = FieldEncoder.fit(field, keys, outcomes, earlier=before)
-            # An outcome comes without its history, and a pair has the same past already.
-            can_follow = all(part.kind != "history" for part in own) and tuple(sorted(parts)) not in pairs
-            if timed and index < timed.timeline.n_crosses and can_follow:
-                past, signals = timed.fit(
-                    cross_keys(list(map(self.keys, parts))), before.past if before else None
-                )
-                encoder = replace(encoder, past=past)
-                rows = replace(rows, past=signals)
-            save_field(folder, index, rows)
-            encoders.append(encoder)
-        Encoder(self.encoder.schema.replace(joins=()), tuple(encoders), timeline).save(folder)
+            field = encoder.cross_field(parts)
+            writer.add(*writer.fit(field, encoder.cross_keys(field, self.rows.fields)))
+            # An outcome comes without its history, and a pair has the same counters already.
+            has_history = any(encoder.fields[part].feature.is_history for part in parts)
+            can_count = not has_history and tuple(sorted(parts)) not in pairs
+            if timed and index < timed.timeline.n_crosses and can_count:
+                writer.add_counters(index, cross_keys(list(map(self.keys, parts))), timed)
+        schema = encoder.schema.replace(joins=(), derived=())
+        Encoder(schema, tuple(writer.encoders), encoder.timeline).save(folder)
         list_sizes(folder)
+
+
+class FieldWriter:
+    """Gives fields their rates and counters, and writes their rows. Every prepared field goes through one."""
+
+    def __init__(self, folder: Path, outcomes: Outcomes, earlier: Encoder | None) -> None:
+        """The `earlier` encoder is a warm start's, whose values and clicks are added to."""
+        self.folder = folder
+        self.outcomes = outcomes
+        self.encoders: list[FieldEncoder] = []
+        self._earlier = {(old.field.name, old.field.kind): old for old in earlier.fields} if earlier else {}
+        self._newest_keys: dict[int, Array] = {}
+
+    def fit(self, field: Field, values: Values, also: Sequence[Vocabulary] = ()) -> tuple[Categorical, Ids]:
+        earlier = self._earlier.get((field.name, field.kind))
+        return self.linked(earlier.feature if earlier else field.unfitted).fit(
+            self.outcomes, values, also=also
+        )
+
+    def linked(self, feature: Categorical) -> Categorical:
+        return feature.linked([encoder.feature for encoder in self.encoders])
+
+    def add(
+        self, feature: Categorical, ids: Ids, vectors: Array | None = None, derived: Feature | None = None
+    ) -> FieldRows:
+        earlier = self._earlier.get((feature.field.name, feature.field.kind))
+        encoder, rows = FieldEncoder.fit(feature, ids, self.outcomes, earlier)
+        self.append(replace(encoder, vectors=vectors, derived=derived), rows)
+        return rows
+
+    def append(self, encoder: FieldEncoder, rows: FieldRows) -> None:
+        self.encoders.append(encoder)
+        self._save("ids", rows.ids)
+        self._save("signals", rows.signals)
+        if rows.tokens is not None:
+            self._save("offsets", rows.tokens.offsets)
+            self._save("tokens", rows.tokens.values)
+
+    def keep_unseen(self, keys: Array, values: Values | None = None, tokens: Ragged | None = None) -> None:
+        """Keep the last field's keys that have no id. With the vocabulary's, they give back every row's."""
+        self._save("unseen", keys)
+        if isinstance(values, Ragged) and tokens is not None:
+            self._save("unseen_tokens", values.values[tokens.values == UNKNOWN_ID])
+
+    def add_counters(self, index: int, keys: Array, timed: TimedParts) -> None:
+        encoder = self.encoders[index]
+        earlier = self._earlier.get((encoder.field.name, encoder.field.kind))
+        start = (earlier.counters if earlier else None) or Counters(timed.timeline.half_lives)
+        counters, signals = start.fit(replace(self.outcomes, timed=timed), keys)
+        save_array(self.folder, f"{index}.past", signals)
+        self.encoders[index] = encoder.with_counters(counters)
+        self._newest_keys[index] = keys[timed.newest]
+
+    def ledger(self, timed: TimedParts) -> Ledger:
+        keys = [keys for _, keys in sorted(self._newest_keys.items())]
+        return Ledger.of_training(timed.parts[0].times[timed.newest], keys)
+
+    def _save(self, name: str, array: Array) -> None:
+        save_array(self.folder, f"{len(self.encoders) - 1}.{name}", array)
 
 
 def _events(folder: Path, catalogue: Catalogue) -> Rows:
@@ -245,14 +295,14 @@ def _event_counts(catalogue: Catalogue) -> tuple[FieldCounts, ...]:
 @dataclass(frozen=True)
 class Reference:
     folder: Path
-    crosses: list[tuple[int, ...]]
+    crosses: list[FieldTuple]
     facts: DataFacts
 
     def __reduce__(self) -> tuple[object, ...]:
         return load_dataset, (self.folder, self.crosses, self.facts)
 
 
-def load_dataset(folder: Path, crosses: list[tuple[int, ...]], facts: DataFacts) -> Dataset:
+def load_dataset(folder: Path, crosses: list[FieldTuple], facts: DataFacts) -> Dataset:
     return replace(Prepared.load(folder), facts=facts).with_crosses(crosses).dataset
 
 
@@ -288,16 +338,6 @@ def _succeeds(read: Callable[[], object]) -> bool:
     return True
 
 
-def save_field(folder: Path, index: int, rows: FieldRows) -> None:
-    save_array(folder, f"{index}.ids", rows.ids)
-    save_array(folder, f"{index}.signals", rows.signals)
-    if rows.tokens is not None:
-        save_array(folder, f"{index}.offsets", rows.tokens.offsets)
-        save_array(folder, f"{index}.tokens", rows.tokens.values)
-    if rows.past is not None:
-        save_array(folder, f"{index}.past", rows.past)
-
-
 def load_fields(folder: Path, encoder: Encoder) -> tuple[FieldRows, ...]:
     return tuple(
         FieldRows(
@@ -307,17 +347,10 @@ def load_fields(folder: Path, encoder: Encoder) -> tuple[FieldRows, ...]:
             if field.tokens is not None
             else None,
             field.vectors,
-            None if field.past is None else map_array(folder, f"{index}.past"),
+            None if field.counters is None else map_array(folder, f"{index}.past"),
         )
         for index, field in enumerate(encoder.fields)
     )
-
-
-def save_unseen_keys(folder: Path, index: int, field: Field, values: Array | Ragged, rows: FieldRows) -> None:
-    """Keep the keys that have no id. With those of the vocabulary, they give back every row's key."""
-    save_array(folder, f"{index}.unseen", field.keys(values[np.flatnonzero(rows.ids == UNKNOWN_ID)]))
-    if isinstance(values, Ragged) and rows.tokens is not None:
-        save_array(folder, f"{index}.unseen_tokens", values.values[rows.tokens.values == UNKNOWN_ID])
 
 
 def restored_keys(folder: Path, unseen: str, vocabulary: Vocabulary, ids: Array) -> Array:
@@ -333,14 +366,21 @@ def can_extend(prepared: Prepared) -> bool:
 
 
 def extended(prepared: Prepared, n_train: int, folder: Path) -> Prepared:
-    """Write the same rows, with this many for training and the rest for tests. Numbers keep their buckets."""
+    """Write the same rows, with this many for training and the rest for tests, from the arrays alone.
+
+    Numbers keep their buckets, and derived features their values.
+    """
     folder.mkdir()
     facts = prepared.facts.replace(n_train=n_train, n_valid=0, n_test=len(prepared.rows) - n_train)
-    fields = _Fields(prepared, facts, folder)
+    writer = FieldWriter(folder, prepared.outcomes_of_first(n_train), prepared.earlier)
+    timed = prepared.timed_parts(facts.sizes)
     for index in range(prepared.dataset.n_plain_fields):
-        save_field(folder, index, fields.add(index))
-    ledger = fields.timed.ledger(fields.newest_keys) if fields.timed else None
-    replace(prepared.encoder, fields=tuple(fields.encoders), ledger=ledger).save(folder)
+        keys = prepared.keys(index)
+        _extend_field(prepared, index, keys, writer)
+        if timed and index in prepared.encoder.counters:
+            writer.add_counters(index, keys, timed)
+    ledger = writer.ledger(timed) if timed else None
+    replace(prepared.encoder, fields=tuple(writer.encoders), ledger=ledger).save(folder)
     by_time = {name: map_if_saved(prepared.folder, name) for name in ("periods", "times")}
     for name, array in (prepared.rows.arrays | by_time).items():
         if array is not None:
@@ -351,47 +391,21 @@ def extended(prepared: Prepared, n_train: int, folder: Path) -> Prepared:
     return Prepared.load(folder).with_crosses(prepared.encoder.crosses)
 
 
-class _Fields:
-    """Encodes one field after another anew."""
-
-    def __init__(self, prepared: Prepared, facts: DataFacts, folder: Path) -> None:
-        self._prepared = prepared
-        self._folder = folder
-        self._outcomes = prepared.outcomes_of_first(facts.n_train)
-        self._added = slice(prepared.facts.n_train, facts.n_train)
-        self._added_impressions = prepared.rows[self._added].impressions
-        self.timed = prepared.timed_parts(facts.sizes)
-        self.newest_keys: list[Array] = []
-        self.encoders: list[FieldEncoder] = []
-
-    def add(self, index: int) -> FieldRows:
-        old = self._prepared.encoder.fields[index]
-        earlier = self._prepared.earlier.fields[index] if self._prepared.earlier else None
-        keys = self._prepared.keys(index)
-        vocabulary = old.vocabulary
-        if old.field.kind != "pair":
-            vocabulary += Vocabulary.fit(keys[self._added], self._added_impressions)
-        for history, own in enumerate(self._prepared.encoder.fields):
-            if own.field.kind == "history" and own.field.parts == (index,):
-                vocabulary += Vocabulary.fit(self._prepared.lists(history)[self._added].values)
-        encoder, rows = FieldEncoder.tally(old.field, vocabulary, keys, self._outcomes, earlier)
-        save_array(self._folder, f"{index}.unseen", keys[rows.ids == UNKNOWN_ID])
-        rows.signals[:, VALUE] = self._prepared.rows.fields[index].signals[:, VALUE]
-        if old.vectors is not None:
-            old_ids = np.append(UNKNOWN_ID, old.vocabulary.lookup(vocabulary.keys))
-            encoder = replace(encoder, vectors=old.vectors[old_ids])
-        if old.tokens is not None:
-            lists = self._prepared.lists(index)
-            if old.field.kind == "history":
-                tokens = self.encoders[old.field.parts[0]].vocabulary
-            else:
-                tokens = old.tokens + Vocabulary.fit(lists[self._added].values)
-            encoder = replace(encoder, tokens=tokens)
-            rows = replace(rows, tokens=Ragged(lists.offsets, tokens.lookup(lists.values)))
-        if self.timed and old.past is not None:
-            past, signals = self.timed.fit(keys, earlier.past if earlier else None)
-            self.newest_keys.append(keys[self.timed.newest])
-            encoder = replace(encoder, past=past)
-            rows = replace(rows, past=signals)
-        self.encoders.append(encoder)
-        return rows
+def _extend_field(prepared: Prepared, index: int, keys: Array, writer: FieldWriter) -> None:
+    """The values of the rows that become training rows get ids too."""
+    added = slice(prepared.facts.n_train, len(writer.outcomes))
+    old = prepared.encoder.fields[index]
+    vocabulary = old.vocabulary + Vocabulary.fit(keys[added], prepared.rows[added].impressions)
+    for history, other in enumerate(prepared.encoder.fields):
+        if other.feature.is_history and other.field.parts == (index,):
+            vocabulary += Vocabulary.fit(prepared.lists(history)[added].values)
+    feature = writer.linked(old.feature.with_vocabulary(vocabulary))
+    lists = None if old.tokens is None else prepared.lists(index)
+    if lists is not None and feature.list_values is not None:
+        feature = replace(feature, tokens=feature.list_values + Vocabulary.fit(lists[added].values))
+    vectors = old.vectors
+    if vectors is not None:
+        vectors = vectors[np.append(UNKNOWN_ID, old.vocabulary.lookup(vocabulary.keys))]
+    ids = feature.look_up(keys, lists, sizes=prepared.rows.fields[index].signals[:, VALUE])
+    writer.add(feature, ids, vectors, old.derived)
+    writer.keep_unseen(keys[ids.ids == UNKNOWN_ID])

@@ -1,9 +1,11 @@
 """Reads, splits and encodes a source once. Memory holds one batch, and then one column, at a time."""
 
 import hashlib
+import inspect
 import json
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +16,8 @@ from filelock import FileLock
 from autoctr.config import file_checksum
 from autoctr.dataset.checks.leaks import Leak, find_label_means, objection_to_leaks
 from autoctr.dataset.checks.sentinels import objections_to_sentinels
-from autoctr.dataset.counter_selection import fit_timeline, with_past
-from autoctr.dataset.describing import describe_parts
-from autoctr.dataset.facts import FORMAT, DataFacts
+from autoctr.dataset.counter_selection import fit_timeline, with_counters
+from autoctr.dataset.facts import FORMAT, PART_TITLES, DataFacts, PartFacts
 from autoctr.dataset.fitting import Fitter, Predecessor
 from autoctr.dataset.joins import carried, notes_on_joins
 from autoctr.dataset.log import PARTS, Log, correct_row_ids, read_log
@@ -27,6 +28,7 @@ from autoctr.dataset.prepared import (
     EXAMPLES_FILE,
     FACTS_FILE,
     N_EXAMPLES,
+    FieldWriter,
     Prepared,
     is_intact,
     list_sizes,
@@ -40,9 +42,10 @@ from autoctr.dataset.split.hold_out import HoldOut
 from autoctr.dataset.split.requests import doubt_of_lasting
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
+from autoctr.features.feature import feature_class
 from autoctr.features.target_encoding import Outcomes, periods_of
 from autoctr.io.sources.source import Source
-from autoctr.rows import save_array
+from autoctr.rows import FieldRows, save_array
 from autoctr.schema import Schema
 from autoctr.storage import remove_drafts, staged
 from autoctr.values.cells import to_text
@@ -52,8 +55,12 @@ from autoctr.values.table import Table
 
 
 def input_digests(source: Source, schema: Schema) -> dict[str, str]:
-    """The checksum of each split, and of each file of side vectors."""
-    return source.digests | {f"{name} vectors": file_checksum(path) for name, path in _vector_files(schema)}
+    """The checksum of each split, of each file of side vectors, and of the code of the user's features."""
+    files = {f"{name} vectors": path for name, path in _vector_files(schema)}
+    for derived in schema.derived:
+        if derived.plugin:
+            files[f"{derived.name} code"] = Path(inspect.getfile(feature_class(derived.kind, derived.plugin)))
+    return source.digests | {title: file_checksum(path) for title, path in files.items()}
 
 
 def _vector_files(schema: Schema) -> list[tuple[str, Path]]:
@@ -78,7 +85,7 @@ def prepared_folder(cache: Path, key: str) -> Path:
 
 
 def prepare(
-    source: Source, schema: Schema, seed: int, folder: Path, layout: Predecessor | None = None
+    source: Source, schema: Schema, seed: int, folder: Path, predecessor: Predecessor | None = None
 ) -> Prepared:
     """The prepared data in `folder`, which is written first if it is absent or damaged.
 
@@ -93,7 +100,7 @@ def prepare(
                 if schema.retrieval:
                     write_events(source, schema, seed, draft)
                 else:
-                    _write(source, schema, seed, draft, layout)
+                    _write(source, schema, seed, draft, predecessor)
     return Prepared.load(folder)
 
 
@@ -106,17 +113,17 @@ def labelled_tables(source: Source, schema: Schema) -> dict[str, Table]:
     }
 
 
-def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Predecessor | None) -> None:
-    if layout:
+def _write(source: Source, schema: Schema, seed: int, folder: Path, predecessor: Predecessor | None) -> None:
+    if predecessor:
         schema = schema.replace(split=schema.split.replace(at=()))  # Those dates were the old rows'.
     tables = labelled_tables(source, schema)
     notes = [source.note] if source.note else []
     if tables.keys() != source.splits.keys():
         notes.append(f"{Path(source.splits['test'].title).name} has no label, so it is not used.")
-    log = read_log(tables, schema, folder / "spool", checks_guesses=layout is None)
+    log = read_log(tables, schema, folder / "spool", checks_guesses=predecessor is None)
     pa.default_memory_pool().release_unused()  # Fitting needs the most memory, and none of it is Arrow's.
     notes += notes_on_joins(tables, log.sizes)
-    if layout is None:
+    if predecessor is None:
         correct_row_ids(log)
         settle_units(log)  # For the split alone, since it counts rows that may yet be held out.
 
@@ -125,9 +132,9 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Pred
     joined = [name for side in source.sides for name in side.names]
     hold_out = HoldOut(log, tables, joined, seed, notes=notes, objections=sentinels)
     to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in tables]
-    method = hold_out.split(to_cut, may_change_roles=layout is None)
+    method = hold_out.split(to_cut, may_change_roles=predecessor is None)
     n_train, n_valid, n_test = log.sizes
-    if layout is None:
+    if predecessor is None:
         settle_units(log)
         find_funnels(log)
     require_all_labels(log)
@@ -135,7 +142,8 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Pred
     if log.rows.weights is not None:
         weights = log.rows.weights / log.rows.weights[:n_train].mean(dtype=np.float64)
         log.with_arrays(weights=weights.astype(np.float32))
-    timeline = None if schema.format == 1 else (layout.encoder.timeline if layout else fit_timeline(log))
+    old = predecessor.encoder if predecessor else None
+    timeline = old.timeline if old else fit_timeline(log)
     clock = (
         log.clock.column if log.clock and log.clock.is_of_event and log.clock.column.role == "time" else None
     )
@@ -148,19 +156,21 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Pred
         later = periods.max() + 1 + periods_of(log.clock.times[n_train:])
         save_array(folder, "periods", np.concatenate([periods, later]))
 
-    if layout is None:
+    if predecessor is None:
         log.schema, screening_notes = screen_columns(log.schema, log.spool.load, log.rows[:n_train], seed)
         notes += screening_notes
 
-    fitter = Fitter(log, Outcomes(log.rows[:n_train], seed, periods), folder, layout)
+    earlier = old if predecessor and predecessor.is_warm else None
+    writer = FieldWriter(folder, Outcomes(log.rows[:n_train], seed, periods), earlier)
+    fitter = Fitter(log, writer, predecessor)
     encoder = fitter.fit()
     fields = load_fields(folder, encoder)
     if timeline:
-        encoder = with_past(encoder, fields, timeline, hold_out, folder, layout)
+        encoder = with_counters(encoder, writer, timeline, hold_out, old)
     encoder = replace(encoder, sides=carried(source.sides, encoder.schema))
     encoder.save(folder)
-    if layout:
-        _save_for_refit(log, layout, folder)
+    if predecessor:
+        _save_for_refit(log, predecessor, folder)
     positions = log.read("position")
     if positions is not None:
         log.with_arrays(offsets=position_offsets(positions, fields, log.rows[:n_train]))
@@ -168,11 +178,11 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Pred
         save_array(folder, name, array)
     pyarrow.parquet.write_table(_examples(tables["train"], log.schema), folder / EXAMPLES_FILE)
 
-    parts = describe_parts(log, encoder.first(len(fields)), fields)
+    parts = _describe_parts(log, encoder.first(len(fields)), fields)
     ranked_within = log.schema.single("group") or log.schema.single("request")
-    leaks = _report_leaks([*label_means, *fitter.leaks.found], hold_out, is_refit=layout is not None)
+    leaks = _report_leaks([*label_means, *fitter.leaks.found], hold_out, is_refit=predecessor is not None)
     if method.kind == "random" and log.rows.units is None:
-        _report_sessions(encoder, fitter.leaks.column_aucs, hold_out, is_refit=layout is not None)
+        _report_sessions(encoder, fitter.leaks.column_aucs, hold_out, is_refit=predecessor is not None)
     facts = DataFacts(
         n_train=n_train,
         n_valid=n_valid,
@@ -195,12 +205,12 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, layout: Pred
     list_sizes(folder)
 
 
-def _save_for_refit(log: Log, layout: Predecessor, folder: Path) -> None:
+def _save_for_refit(log: Log, predecessor: Predecessor, folder: Path) -> None:
     """Keep each row's place in the files, where the old model scores it, and what a warm start adds to."""
     save_array(folder, "places", np.arange(len(log.rows)) if log.spool.order is None else log.spool.order)
-    if layout.is_warm:
+    if predecessor.is_warm:
         (folder / EARLIER).mkdir()
-        layout.encoder.save(folder / EARLIER)
+        predecessor.encoder.save(folder / EARLIER)
 
 
 def _report_leaks(found: list[Leak], hold_out: HoldOut, *, is_refit: bool) -> list[str]:
@@ -220,10 +230,10 @@ def _report_leaks(found: list[Leak], hold_out: HoldOut, *, is_refit: bool) -> li
 
 
 def _report_sessions(encoder: Encoder, aucs: dict[str, float], hold_out: HoldOut, *, is_refit: bool) -> None:
-    for own in encoder.fields:
-        if own.field.kind == "category":
-            column = encoder.schema.named(own.field.column)
-            if doubt := doubt_of_lasting(column, own.vocabulary.counts, aucs[own.field.name]):
+    for fitted in encoder.fields:
+        if fitted.feature.is_category and fitted.field.column:
+            column = encoder.schema.named(fitted.field.column)
+            if doubt := doubt_of_lasting(column, fitted.vocabulary.counts, aucs[column.name]):
                 question, is_decisive = doubt
                 (hold_out.objections if is_decisive and not is_refit else hold_out.warnings).append(question)
 
@@ -247,3 +257,35 @@ def _examples(table: Table, schema: Schema) -> pa.Table:
         if column.is_built:
             cells[column.name] = to_text(cells[str(column.of)])[::-1]
     return pa.table(cells)
+
+
+def _describe_parts(log: Log, encoder: Encoder, fields: tuple[FieldRows, ...]) -> list[PartFacts]:
+    parts = []
+    for title, (start, end) in zip(PART_TITLES, pairwise(np.cumsum([0, *log.sizes])), strict=True):
+        if start == end:
+            continue
+        rows = log.rows[start:end]
+        shown = rows.impressions if rows.all_labels is None else ~np.isnan(rows.all_labels[:, 0])
+        labels = rows.labels == 0 if rows.task.kind == "class" else rows.labels
+        part = PartFacts(name=title, n_rows=len(rows), click_rate=np.average(labels, weights=shown))
+        if log.clock and not np.isnan(times := log.clock.times[start:end]).all():
+            part = part.replace(
+                first_time=log.clock.describe(np.nanmin(times)),
+                last_time=log.clock.describe(np.nanmax(times)),
+            )
+        if start > 0:
+            part = _with_unseen_ids(part, encoder, [field[start:end] for field in fields])
+        parts.append(part)
+    return parts
+
+
+def _with_unseen_ids(part: PartFacts, encoder: Encoder, fields: list[FieldRows]) -> PartFacts:
+    has_unseen = np.zeros(part.n_rows, bool)
+    n_unseen = {}
+    for fitted, rows in zip(encoder.fields, fields, strict=True):
+        if fitted.feature.is_category:
+            is_unseen = fitted.tallies[rows.ids, 0] == 0
+            has_unseen |= is_unseen
+            n_unseen[fitted.field.name] = np.count_nonzero(is_unseen)
+    most_unseen = max(n_unseen, key=n_unseen.__getitem__) if has_unseen.any() else None
+    return part.replace(unseen_share=float(has_unseen.mean()), most_unseen=most_unseen)

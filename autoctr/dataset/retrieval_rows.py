@@ -1,41 +1,74 @@
 """Prepares a log of events for retrieval: splits it, lists its items and gives each event its history."""
 
-import shlex
+from autoctr.dataset.facts import DataFacts
+from autoctr.dataset.facts import PART_TITLES
+from autoctr.dataset.joins import notes_on_joins
+from autoctr.dataset.log import PARTS
+from autoctr.dataset.prepared import EXAMPLES_FILE
+from autoctr.dataset.prepared import FACTS_FILE
+from autoctr.dataset.prepared import N_EXAMPLES
+from autoctr.dataset.prepared import list_sizes
+from autoctr.dataset.split.clock import Clock
+from autoctr.dataset.split.cuts import LEFT_OUT
+from autoctr.dataset.split.cuts import cut_by_time
+from autoctr.dataset.split.hold_out import Method
+from autoctr.dataset.split.holding_out import Method
+from autoctr.dataset.split.splitting import LEFT_OUT
+from autoctr.dataset.split.splitting import cut_by_time
+from autoctr.dataset.split.time_column import Clock
+from autoctr.dataset.traits import filled_up
+from autoctr.dataset.traits import owner_keys
+from autoctr.dataset.traits import traits_of
+from autoctr.errors import InputError
+from autoctr.features.catalogue import Catalogue
+from autoctr.features.catalogue import EventLog
+from autoctr.features.catalogue import HISTORY_LENGTH
+from autoctr.features.catalogue import cells_at
+from autoctr.features.catalogue import joined_cells
+from autoctr.features.categories import Vocabulary
+from autoctr.features.categories import features_of
+from autoctr.features.encoder import Encoder
+from autoctr.features.histories import MAX_BUILT_EVENTS
+from autoctr.features.histories import earlier_items
+from autoctr.io.sources.source import Source
+from autoctr.rows import Items
+from autoctr.rows import MAX_LIST_LENGTH
+from autoctr.rows import Ragged
+from autoctr.rows import save_array
+from autoctr.schema import INPUT_ROLES
+from autoctr.schema import Retrieval
+from autoctr.schema import Schema
+from autoctr.schema import Split
+from autoctr.schema import name_key
+from autoctr.tasks.task import Array
+from autoctr.values.cells import to_text
+from autoctr.values.joins import SideTable
+from autoctr.values.keys import MISSING_KEY
+from autoctr.values.keys import cross_keys
+from autoctr.values.parsing import parse_cells
+from autoctr.values.parsing import with_notation
+from collections.abc import Sequence
 from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
-
-from autoctr.dataset.facts import PART_TITLES, DataFacts
-from autoctr.dataset.joins import notes_on_joins
-from autoctr.dataset.log import PARTS
-from autoctr.dataset.prepared import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, list_sizes
-from autoctr.dataset.split.cuts import LEFT_OUT, cut_by_time
-from autoctr.dataset.split.hold_out import Method
-from autoctr.dataset.split.time_column import Clock
-from autoctr.dataset.traits import filled_up, owner_keys, traits_of
-from autoctr.errors import InputError
-from autoctr.features.catalogue import HISTORY_LENGTH, Catalogue, EventLog, cells_at, joined_cells
-from autoctr.features.categories import Vocabulary
-from autoctr.features.encoder import Encoder
-from autoctr.features.histories import MAX_BUILT_EVENTS, earlier_items
-from autoctr.io.sources.source import Source
-from autoctr.rows import MAX_LIST_LENGTH, Items, save_array
-from autoctr.schema import Retrieval, Schema, Split, name_key
-from autoctr.tasks.task import Array
-from autoctr.values.cells import to_text
-from autoctr.values.parsing import parse_cells
+import shlex
 
 _SAMPLE_EVENTS = 200_000
 _MIN_STEPS = 50
 _SORTED_SHARE = 0.99
 
+_LIST_VALUES = 8
+_MIN_OWNERS = 2
+"""A trait that only one has is no more than its id."""
+
 
 def write_events(source: Source, schema: Schema, seed: int, folder: Path) -> None:
     names = schema.retrieval
     assert names is not None
+    if schema.derived:
+        raise InputError("retrieval reads no derived features; remove `derived` from the schema")
     folder.mkdir()
     logs = {part: EventLog.read(table, schema, needs_all=True) for part, table in source.splits.items()}
     log = EventLog.joined(logs.values())
@@ -179,13 +212,13 @@ def _catalogue(
     )
     keys, firsts = _item_keys(spellings, schema)
     vocabulary = Vocabulary.fit(trained) + Vocabulary(keys, np.zeros(len(keys), np.int64))
-    users = Vocabulary.fit(np.concatenate([keys[:0], *(owner_keys(side, schema) for side in of_users)]))
+    users = Vocabulary.fit(np.concatenate([keys[:0], *(_owner_keys(side, schema) for side in of_users)]))
     return Catalogue(
         vocabulary,
         spellings.take(firsts[np.searchsorted(keys, vocabulary.keys)]),
-        Items(filled_up(traits_of(vocabulary, of_items, schema)), is_timed),
+        Items(_filled_up(_traits_of(vocabulary, of_items, schema)), is_timed),
         users,
-        traits_of(users, of_users, schema),
+        _traits_of(users, of_users, schema),
     )
 
 
@@ -236,3 +269,45 @@ def _examples(catalogue: Catalogue, names: Retrieval, seed: int) -> pa.Table:
     items = np.random.default_rng(seed).integers(min(len(catalogue.items), 1000), size=N_EXAMPLES)
     users = [f"example-{row // 4}" for row in range(N_EXAMPLES)]
     return pa.table({names.user: users, names.item: catalogue.names.take(items)})
+
+
+def _traits_of(owners: Vocabulary, sides: Sequence[SideTable], schema: Schema) -> Ragged:
+    """A list for each id of `owners`, from 0 on. A trait is a column's value, or a number's bucket."""
+    ids = [np.zeros(0, np.int32)]
+    keys = [np.zeros(0, np.uint64)]
+    for side in sides:
+        owner_of_row = owners.lookup(_owner_keys(side, schema))
+        for column in map(schema.named, side.names):
+            if column.role not in INPUT_ROLES:
+                continue
+            assert side.source is not None
+            cells = side.cells[column.name]
+            with side.locating_errors(column.name):
+                values = parse_cells(cells, with_notation(side.source, column, cells), schema.format)
+            of_value = owner_of_row
+            if isinstance(values, Ragged):
+                values = values.latest(slice(None), _LIST_VALUES)
+                of_value, found = np.repeat(of_value, values.lengths), values.values
+            else:
+                found = features_of(column)[0].with_scale(values).keys(values)
+            ids.append(of_value[found != MISSING_KEY])
+            keys.append(cross_keys([found[found != MISSING_KEY], np.full(len(ids[-1]), len(ids))]))
+    owner_ids, all_keys = np.concatenate(ids), np.concatenate(keys)
+    vocabulary = Vocabulary.fit(all_keys)
+    traits = vocabulary.head(int(np.count_nonzero(vocabulary.counts >= _MIN_OWNERS))).lookup(all_keys)
+    kept = np.flatnonzero(traits)
+    kept = kept[np.argsort(owner_ids[kept], kind="stable")]
+    return Ragged.from_lengths(np.bincount(owner_ids[kept], minlength=len(owners) + 1), traits[kept])
+
+
+def _owner_keys(side: SideTable, schema: Schema) -> Array:
+    """Each row's user or item, with the key that the log's column gives it."""
+    return np.asarray(parse_cells(side.key_cells(), schema.named(side.join.columns[0]), schema.format))
+
+
+def _filled_up(lists: Ragged) -> Array:
+    """The lists as [lists, places], with 0 after each one's end."""
+    lengths = lists.lengths
+    places = np.zeros((len(lists), lengths.max(initial=0)), np.int32)
+    places[np.arange(places.shape[1]) < lengths[:, None]] = lists.values
+    return places

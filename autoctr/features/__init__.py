@@ -1,1 +1,1 @@
-"""From typed cells to ids and signals."""
+"""From typed values to ids and signals. Each kind of `Feature` has one file."""

@@ -42,7 +42,7 @@ class Catalogue:
         no_signals = np.broadcast_to(np.float16(0), (len(users), len(SIGNALS)))
         no_ids = np.zeros(len(users), np.int32)
         lists = (histories, seen, self.user_traits[self.users.lookup(users)])
-        fields = (FieldRows(chosen, no_signals), *(FieldRows(no_ids, no_signals, own) for own in lists))
+        fields = (FieldRows(chosen, no_signals), *(FieldRows(no_ids, no_signals, ids) for ids in lists))
         return Rows(fields, np.ones(len(users), np.uint8), items=self.items)
 
     @property
@@ -93,7 +93,7 @@ class EventLog:
         assert schema.retrieval is not None
         user, item, order = schema.retrieval.user, schema.retrieval.item, schema.retrieval.order
         present = column_positions(table, schema)
-        label = next((own.name for own in schema.labels), None)
+        label = next((label.name for label in schema.labels), None)
         optional = [name for name in (order, label) if name and (needs_all or name in present)]
         columns = [schema.named(name) for name in (user, item, *optional)]
         batches = [[np.zeros(0, np.uint64), np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, bool)]]

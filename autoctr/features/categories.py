@@ -1,19 +1,26 @@
-"""The values of one field that training rows held, most frequent first."""
+"""Categories, and what all fields share with them: values become keys, and keys become ids."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from autoctr.config import Config
+from autoctr.features.feature import Arrays, Feature, all_features, feature_class
+from autoctr.features.target_encoding import Outcomes
 from autoctr.jit import kernel
-from autoctr.rows import UNKNOWN_ID
+from autoctr.rows import UNKNOWN_ID, Ragged
+from autoctr.schema import Column
 from autoctr.tasks.task import Array
 
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The values of one field that training rows held, most frequent first."""
+
     keys: Array
     """The key of id 1, id 2 and so on. Id 0 stands for every other key."""
     counts: Array
@@ -31,7 +38,16 @@ class Vocabulary:
         return len(self.keys)
 
     def __add__(self, other: Self) -> Self:
+        if not len(other):
+            return self
         return self.fit(np.concatenate([self.keys, other.keys]), np.concatenate([self.counts, other.counts]))
+
+    def arrays(self, name: str) -> Arrays:
+        return {f"{name}.keys": self.keys, f"{name}.counts": self.counts}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, name: str) -> Self:
+        return cls(arrays[f"{name}.keys"], arrays[f"{name}.counts"])
 
     def head(self, size: int) -> Self:
         return type(self)(self.keys[:size], self.counts[:size])
@@ -51,6 +67,139 @@ class Vocabulary:
     @cached_property
     def _keys_by_id(self) -> Array:
         return np.concatenate([[~np.uint64(0)], self.keys.astype(np.uint64, copy=False)])
+
+
+NO_VALUES = Vocabulary(np.zeros(0, np.uint64), np.zeros(0, np.int64))
+
+
+class Field(Config):
+    """One input of a model: a column, a part of a time, a derived feature, or a cross of other fields."""
+
+    name: str
+    kind: str
+    """The kind of the `Categorical` feature that gives its ids."""
+    column: str | None = None
+    parts: tuple[int, ...] = ()
+    """The fields that a cross or a pair combines, or the one whose values a history holds."""
+    edges: tuple[float, ...] = ()
+    """Where a number's buckets start."""
+    ranks: tuple[float, ...] = ()
+    """The centred rank of each edge among training rows; a number's size is read off between them."""
+    is_short_lived: bool = False
+    """Whether its values soon give way to new ones, as a news site's articles do."""
+
+    @property
+    def source(self) -> str | None:
+        """Its column or its derived feature. A cross has neither."""
+        return self.column or (None if self.parts else self.name)
+
+    @property
+    def unfitted(self) -> "Categorical":
+        feature = feature_class(self.kind)
+        assert issubclass(feature, Categorical)
+        return feature(self)
+
+
+class Ids(NamedTuple):
+    """Each row's id, and what does not follow from it."""
+
+    ids: Array
+    tokens: Ragged | None = None
+    """The ids of the values in a list."""
+    sizes: Array | None = None
+    """Where a number lies among those of training."""
+
+
+@dataclass(frozen=True)
+class Categorical(Feature):
+    """Gives a field's rows their ids. A column has a field of each such kind that reads its role."""
+
+    field: Field
+    vocabulary: Vocabulary = NO_VALUES
+    tokens: Vocabulary | None = None
+    """The values in its lists."""
+
+    is_derivable: ClassVar[bool] = False
+    is_whole_column: ClassVar[bool] = False
+    """Whether it stands for its column, and so has its name."""
+    is_optional: ClassVar[bool] = False
+    """Whether it is kept only where it says more about the label than the column's first field."""
+    is_ordered: ClassVar[bool] = False
+    """Whether a larger key means a larger value."""
+    is_category: ClassVar[bool] = False
+    is_number: ClassVar[bool] = False
+    is_history: ClassVar[bool] = False
+    is_cross: ClassVar[bool] = False
+
+    def keys(self, values: Any) -> Array:
+        """They tell values apart even if training saw none of them."""
+        return values
+
+    def apply(self, values: Any) -> Ids:
+        return self._ids(self.keys(values), values)
+
+    def fit(self, outcomes: Outcomes, values: Any, *, also: Sequence[Vocabulary] = ()) -> tuple[Self, Ids]:
+        """The values of `also` get ids too. One that was fitted before keeps its scale and its values."""
+        train = slice(len(outcomes))
+        fitted = self if len(self.vocabulary) else self.with_scale(values[train])
+        keys = fitted.keys(values)
+        found = Vocabulary.fit(keys[train], outcomes.rows.impressions)
+        fitted = fitted.with_vocabulary(sum([*also, self.vocabulary], start=found))
+        if self.list_values is not None:
+            fitted = replace(fitted, tokens=Vocabulary.fit(values[train].values) + self.list_values)
+        return fitted, fitted._ids(keys, values)
+
+    def look_up(self, keys: Array, lists: Ragged | None = None, sizes: Array | None = None) -> Ids:
+        if lists is not None and self.tokens is not None:
+            lists = Ragged(lists.offsets, self.tokens.lookup(lists.values))
+        return Ids(self.vocabulary.lookup(keys), lists, sizes)
+
+    def _ids(self, keys: Array, values: Any) -> Ids:
+        return self.look_up(keys, values if isinstance(values, Ragged) else None)
+
+    def with_scale(self, values: Any) -> Self:
+        """The feature with whatever it needs to make keys, from these training values."""
+        return self
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
+        return replace(self, vocabulary=vocabulary)
+
+    def linked(self, earlier: Sequence["Categorical"]) -> Self:
+        """The feature with whatever it takes from those of the fields before it."""
+        return self
+
+    @property
+    def list_values(self) -> Vocabulary | None:
+        """Its `tokens`, if it has any that are not another field's."""
+        return None
+
+    def tells_the_date(self, seconds: float) -> bool:
+        """Whether, in the clock of so long a log, it only says which day of training it was."""
+        return False
+
+    @property
+    def arrays(self) -> Arrays:
+        tokens = {} if self.list_values is None else self.list_values.arrays("tokens")
+        return {**self.vocabulary.arrays("values"), **tokens}
+
+    def with_arrays(self, arrays: Arrays) -> Self:
+        tokens = self.tokens if self.list_values is None else Vocabulary.from_arrays(arrays, "tokens")
+        return replace(self, vocabulary=Vocabulary.from_arrays(arrays, "values"), tokens=tokens)
+
+
+class Category(Categorical, kind="category"):
+    reads = ("category",)
+    is_whole_column = is_category = True
+
+
+def features_of(column: Column) -> list[Categorical]:
+    """The column's features, not yet fitted: first the one that stands for it, and last the optional ones."""
+    features = []
+    for kind, feature in sorted(all_features().items()):
+        if issubclass(feature, Categorical) and any(map(column.can_be_read_as, feature.reads)):
+            name = column.name if feature.is_whole_column else f"{column.name}.{kind}"
+            features.append(feature(Field(name=name, kind=kind, column=column.name)))
+    return sorted(features, key=lambda feature: (not feature.is_whole_column, feature.is_optional))
 
 
 def slots_for(keys_by_id: Array, capacity: int) -> Array:

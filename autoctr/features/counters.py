@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from autoctr.features.categories import slot_of, slots_for
-from autoctr.features.feature import LOCK
+from autoctr.features.feature import LOCK, Arrays, Feature
+from autoctr.features.target_encoding import Outcomes
 from autoctr.jit import kernel
 from autoctr.rows import N_HALF_LIVES, N_PAST_SIGNALS, UNKNOWN_ID
 from autoctr.tasks.task import Array
@@ -78,12 +79,14 @@ class ReplayOrder:
     """For each of `asked`, the seconds by which the feed is behind."""
 
 
-class Counters:
+class Counters(Feature, kind="counters"):
     """Each value's clicks and non-clicks, decayed at several half-lives, and when it was first and last seen.
 
     Counts and rates are as of its latest outcome, and so do not fade while none comes in. A gap in the feed
     shows in the age and the recency.
     """
+
+    is_derivable = False
 
     _keys: Array
     _tallies: Array
@@ -106,9 +109,11 @@ class Counters:
         return float(self._tallies[_OVERALL, _LAST])
 
     @property
-    def arrays(self) -> dict[str, Array]:
-        """What the constructor needs besides the half-lives."""
+    def arrays(self) -> Arrays:
         return {"keys": self._keys[: len(self) + 1], "tallies": self._tallies[: len(self) + 1]}
+
+    def with_arrays(self, arrays: Arrays) -> "Counters":
+        return Counters(self._half_lives.tolist(), **arrays)
 
     def recent(self) -> tuple[Array, Array, Array]:
         """Each value's key, its count at the shortest half-life, and the seconds since it was first seen."""
@@ -120,12 +125,26 @@ class Counters:
 
     def copy(self) -> "Counters":
         with LOCK:
-            return Counters(self._half_lives.tolist(), **self.arrays)
+            return self.with_arrays(self.arrays)
 
-    def read(self, keys: Array, gaps: Array | float = 0) -> Array:
+    def apply(self, keys: Array, gaps: Array | float = 0) -> Array:
         """Each key's signals: its decayed counts, its decayed rates, its age and its recency."""
         keys, gaps = np.broadcast_arrays(keys, gaps)
         return self._add_and_read(_NO_KEYS, _NO_EVENTS, keys, np.zeros(len(keys), np.int64), gaps)
+
+    read = apply
+
+    def fit(self, outcomes: Outcomes, keys: Array) -> tuple["Counters", Array]:
+        """The counters at the end of training. Held-out rows know what a served model would."""
+        timed = outcomes.timed
+        assert timed is not None
+        split_keys = np.split(keys, np.cumsum([len(part) for part in timed.parts[:-1]]))
+        train, *held_out = zip(split_keys, timed.parts, timed.schedules, strict=True)
+        # Counters that reach into these rows may hold their own outcomes.
+        fitted = self.copy() if self.latest <= timed.span[0] else self.with_arrays({})
+        signals = [fitted.replay(*train)]
+        served = fitted.copy()
+        return fitted, np.concatenate([*signals, *(served.replay(*part) for part in held_out)])
 
     def add(self, keys: Array, events: Events) -> None:
         """Take in outcomes. Those that come late count as if they had come in order."""
@@ -149,13 +168,13 @@ class Counters:
         return signals
 
     def __add__(self, other: "Counters") -> "Counters":
-        """The past that has taken in the outcomes of both."""
+        """The counters that have taken in the outcomes of both."""
         keys, lines = np.unique(
-            np.concatenate([past.arrays["keys"][1:] for past in (self, other)]), return_inverse=True
+            np.append(self.arrays["keys"][1:], other.arrays["keys"][1:]), return_inverse=True
         )
         both = np.stack([_blank(len(keys) + 1)] * 2)
-        for tallies, past, places in zip(both, (self, other), np.split(1 + lines, [len(self)]), strict=True):
-            tallies[np.append(_OVERALL, places)] = past.arrays["tallies"]
+        for tallies, part, places in zip(both, (self, other), np.split(1 + lines, [len(self)]), strict=True):
+            tallies[np.append(_OVERALL, places)] = part.arrays["tallies"]
         total = _blank(len(keys) + 1)
         total[:, _FIRST] = both[:, :, _FIRST].min(axis=0)
         total[:, _LAST] = both[:, :, _LAST].max(axis=0)

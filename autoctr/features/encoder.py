@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,25 +15,25 @@ import safetensors.numpy
 
 from autoctr.config import check_format
 from autoctr.errors import InputError
-from autoctr.features.catalogue import Catalogue
-from autoctr.features.categories import Vocabulary
-from autoctr.features.counters import Counters, Ledger
-from autoctr.features.feature import LOCK
-from autoctr.features.fields import Field, FieldEncoder
-from autoctr.features.timeline import Timeline
-from autoctr.rows import FieldRows, Ragged, Rows, map_array, save_array
-from autoctr.schema import Column, Schema, with_stored_format
+from autoctr.features.categories import Categorical, Field, Ids, Vocabulary
+from autoctr.features.feature import LOCK, Arrays, Feature, feature_class
+from autoctr.features.target_encoding import Outcomes, TargetEncoding
+from autoctr.rows import VALUE, FieldCounts, FieldRows, FieldTuple, Ragged, Rows, map_array, save_array
+from autoctr.schema import BUILT_LENGTH, Column, Schema, with_stored_format
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError
 from autoctr.values.joins import SideTable, joined
-from autoctr.values.keys import cross_keys
+from autoctr.values.keys import cross_keys, scramble
 from autoctr.values.parsing import Values, column_positions, locating_errors, parse_batches
 from autoctr.values.table import Table
 
+if TYPE_CHECKING:  # A model imports these only if it has them.
+    from autoctr.features.catalogue import Catalogue
+    from autoctr.features.counters import Counters, Ledger
+    from autoctr.features.timeline import Timeline
+
 FORMAT = 2
-BUILT_LENGTH = 64
-"""How many events a history that is built from the log keeps, unless its column says otherwise."""
 
 _ARRAY_OF_ROLE = {"weight": "weights", "group": "groups", "request": "units", "impressions": "impressions"}
 
@@ -43,7 +43,7 @@ class Known:
     """What a table's rows know of earlier rows. It takes the whole table to work out."""
 
     past: Mapping[int, Array]
-    """Each followed field's signals. Without them, they are as of now."""
+    """The signals of each field that has counters. Without them, they are as of now."""
     histories: Mapping[str, Ragged]
     """The histories that are built from the log, and so are in no column."""
 
@@ -56,18 +56,114 @@ NOTHING_KNOWN = Known({}, {})
 
 
 @dataclass(frozen=True)
+class FieldEncoder:
+    """The features that one field's values go through. The same ones serve trials and predictions."""
+
+    feature: Categorical
+    target_encoding: TargetEncoding
+    past: "Counters | None" = None
+    """The one part that changes after training: it can take in outcomes."""
+    vectors: Array | None = None
+    derived: Feature | None = None
+    """What computes its values, if no column holds them."""
+
+    @classmethod
+    def fit(
+        cls, feature: Categorical, ids: Ids, outcomes: Outcomes, earlier: Self | None = None
+    ) -> tuple[Self, FieldRows]:
+        """Give a fitted feature's rows their counts and rates, on top of an `earlier` encoder's."""
+        n_values = len(feature.vocabulary)
+        if earlier:
+            start = earlier.target_encoding.renumbered(
+                feature.vocabulary.lookup(earlier.vocabulary.keys), n_values
+            )
+        else:
+            start = TargetEncoding.blank(n_values, len(outcomes.targets))
+        target_encoding, signals = start.fit(outcomes, ids.ids)
+        encoder = cls(feature, target_encoding)
+        return encoder, encoder._rows(ids, signals)
+
+    @classmethod
+    def of_pair(cls, field: Field, like: Self) -> Self:
+        """A field with no ids, which is only there for its counters."""
+        return cls(field.unfitted, TargetEncoding.blank(0, like.tallies.shape[1] // 2))
+
+    def encode(self, values: Values) -> FieldRows:
+        ids = self.feature.apply(values)
+        return self._rows(ids, self.target_encoding.apply(ids.ids))
+
+    def _rows(self, ids: Ids, signals: Array) -> FieldRows:
+        if ids.sizes is not None:
+            signals[:, VALUE] = ids.sizes
+        return FieldRows(ids.ids, signals, ids.tokens, self.vectors)
+
+    def with_counters(self, counters: "Counters | None") -> Self:
+        return replace(self, past=counters)
+
+    @property
+    def counters(self) -> "Counters | None":
+        return self.past
+
+    @property
+    def field(self) -> Field:
+        return self.feature.field
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.feature.vocabulary
+
+    @property
+    def tokens(self) -> Vocabulary | None:
+        return self.feature.tokens
+
+    @property
+    def tallies(self) -> Array:
+        return self.target_encoding.tallies
+
+    @property
+    def rates(self) -> Array:
+        return self.target_encoding.rates
+
+    @property
+    def signals_by_id(self) -> Array:
+        return self.target_encoding.signals_by_id
+
+    @property
+    def counts(self) -> FieldCounts:
+        feature = self.feature
+        return FieldCounts(
+            name=self.field.name,
+            ids=self.vocabulary.counts,
+            tokens=None if feature.list_values is None else feature.list_values.counts,
+            is_number=feature.is_number,
+            history_of=self.field.parts[0] if feature.is_history else None,
+            vector_width=0 if self.vectors is None else self.vectors.shape[1],
+            has_past=self.counters is not None,
+            is_short_lived=self.field.is_short_lived,
+        )
+
+    @property
+    def arrays(self) -> Arrays:
+        """All that must be stored, but for side vectors."""
+        arrays = {**self.feature.arrays, **self.target_encoding.arrays}
+        for prefix, feature in {"past.": self.counters, "derived.": self.derived}.items():
+            arrays |= {} if feature is None else _prefixed(prefix, feature.arrays)
+        return arrays
+
+
+@dataclass(frozen=True)
 class Encoder:
     schema: Schema
     fields: tuple[FieldEncoder, ...]
     """Histories, pairs and crosses come last, in that order: they need earlier fields."""
-    timeline: Timeline | None = None
-    """Set if any field has a past."""
+    timeline: "Timeline | None" = None
+    """Set if any field has counters."""
     sides: tuple[SideTable, ...] = ()
     """One for each of the schema's joins, with the columns that are read."""
-    catalogue: Catalogue | None = None
+    catalogue: "Catalogue | None" = None
     """For retrieval, which has this in place of fields."""
-    ledger: Ledger | None = None
-    """The rows whose outcomes the pasts hold."""
+    ledger: "Ledger | None" = None
+    """The rows whose outcomes the counters hold."""
 
     def joined(self, table: Table) -> Table:
         return joined(table, self.sides, self.schema)
@@ -85,8 +181,8 @@ class Encoder:
         columns += [column for column in scoring.values() if column not in columns]
         start = 0
         for raw, parsed in (parse_labelled if labelled else parse_batches)(table, self.schema, columns):
-            own = known[start : start + len(raw)]
-            fields = self.encode_fields({**parsed, **own.histories}, len(raw), own.past)
+            of_batch = known[start : start + len(raw)]
+            fields = self.encode_fields({**parsed, **of_batch.histories}, len(raw), of_batch.past)
             arrays = {name: np.asarray(parsed[column.name]) for name, column in scoring.items()}
             if labelled:
                 yield raw, Rows.of(fields, self.outputs, **label_arrays(self.schema, parsed), **arrays)
@@ -98,13 +194,16 @@ class Encoder:
         self, parsed: Mapping[str, Values], n_rows: int, past: Mapping[int, Array] | None = None
     ) -> tuple[FieldRows, ...]:
         """A column that has a single value is encoded once, and holds for all rows."""
-        if self.pasts and not past:
-            past = self._read_pasts(parsed)
+        if self.counters and not past:
+            past = self._read_counters(parsed)
         encoded: list[FieldRows] = []
         everywhere = np.zeros(n_rows, np.intp)
         for encoder in self.fields:
-            field = encoder.field
-            values = self.cross_keys(field, encoded) if field.column is None else parsed[field.column]
+            values = (
+                self._values(encoder, parsed)
+                if encoder.field.source
+                else self.cross_keys(encoder.field, encoded)
+            )
             rows = encoder.encode(values)
             encoded.append(rows if len(values) == n_rows else rows[everywhere])
         for index, signals in (past or {}).items():
@@ -113,21 +212,40 @@ class Encoder:
             )
         return tuple(encoded)
 
-    def _read_pasts(self, parsed: Mapping[str, Values]) -> dict[int, Array]:
+    def _read_counters(self, parsed: Mapping[str, Values]) -> dict[int, Array]:
         timeline = self.timeline
         assert timeline is not None
-        keys = {index: self.keys(index, parsed) for index in self.pasts}
+        keys = {index: self.keys(index, parsed) for index in self.counters}
         times = np.asarray(parsed.get(timeline.column.name, np.nan))
         with LOCK:
             gaps = timeline.gaps(times, self.latest_outcome) if timeline.max_gap else 0
-            return {index: past.read(keys[index], gaps) for index, past in self.pasts.items()}
+            return {index: counters.apply(keys[index], gaps) for index, counters in self.counters.items()}
 
     def keys(self, index: int, parsed: Mapping[str, Values]) -> Array:
         """A field's keys, which tell its values apart even if training saw none of them."""
-        field = self.fields[index].field
-        if field.column is None:
-            return cross_keys(np.broadcast_arrays(*(self.keys(part, parsed) for part in field.parts)))
-        return field.keys(parsed[field.column])
+        encoder = self.fields[index]
+        if encoder.field.source:
+            return encoder.feature.keys(self._values(encoder, parsed))
+        return cross_keys(np.broadcast_arrays(*(self.keys(part, parsed) for part in encoder.field.parts)))
+
+    def _values(self, encoder: FieldEncoder, parsed: Mapping[str, Values]) -> Values:
+        field = encoder.field
+        if encoder.derived is None:
+            return parsed[str(field.column)]
+        inputs = [parsed[name] for name in self._sources[field.name]]
+        rows = np.arange(max(map(len, inputs)))
+        # These are copies, so that the feature cannot change what other fields read.
+        with np.errstate(all="ignore"):
+            values = encoder.derived.apply(*(column[rows % len(column)] for column in inputs))
+        return as_values(values, field.name, len(rows))
+
+    @cached_property
+    def _sources(self) -> dict[str, list[str]]:
+        """The columns that each derived feature reads."""
+        schema = self.schema
+        return {
+            derived.name: [column.name for column in schema.sources(derived)] for derived in schema.derived
+        }
 
     def _scoring_columns(self, table: Table) -> dict[str, Column]:
         """The table's columns that weigh or group its rows, by the array of `Rows` that each fills."""
@@ -148,56 +266,51 @@ class Encoder:
         return self.schema.outputs
 
     @cached_property
-    def pasts(self) -> dict[int, Counters]:
-        return {index: own.past for index, own in enumerate(self.fields) if own.past is not None}
+    def counters(self) -> "dict[int, Counters]":
+        return {n: field.counters for n, field in enumerate(self.fields) if field.counters is not None}
 
     @property
-    def followed_columns(self) -> list[Column]:
-        parts = [part for index in self.pasts for part in self.fields[index].field.parts or [index]]
-        names = {self.fields[part].field.column for part in parts}
+    def pasts(self) -> "dict[int, Counters]":
+        return self.counters
+
+    @property
+    def counted_columns(self) -> list[Column]:
+        """The columns that the counters' keys are made from."""
+        parts = [self.fields[part].field for n in self.counters for part in self.fields[n].field.parts or [n]]
+        names = {
+            name for part in parts for name in ([part.column] if part.column else self._sources[part.name])
+        }
         return [column for column in self.columns if column.name in names]
 
     @property
     def latest_outcome(self) -> float:
-        return max((past.latest for past in self.pasts.values()), default=-math.inf)
+        return max((counters.latest for counters in self.counters.values()), default=-math.inf)
 
     @property
     def is_live(self) -> bool:
         return self.timeline is not None and self.timeline.delay is not None
 
-    def with_pasts(self, pasts: Mapping[int, Counters]) -> Self:
-        """The encoder with these pasts in place of its own, and with a copy of its ledger."""
-        fields = tuple(replace(encoder, past=pasts.get(index)) for index, encoder in enumerate(self.fields))
-        timeline = self.timeline if pasts else None
+    def with_counters(self, counters: "Mapping[int, Counters]") -> Self:
+        """The encoder with these counters in place of its own, and with a copy of its ledger."""
+        fields = tuple(field.with_counters(counters.get(index)) for index, field in enumerate(self.fields))
+        timeline = self.timeline if counters else None
         return replace(self, fields=fields, timeline=timeline, ledger=copy.copy(self.ledger))
 
-    def _past_arrays(self) -> dict[str, Array]:
-        with LOCK:
-            pasts = {index: past.copy() for index, past in self.pasts.items()}
-            ledger = self.ledger.arrays if self.ledger and pasts else {}
-        return ledger | {
-            f"{n}.past.{name}": array for n, past in pasts.items() for name, array in past.arrays.items()
-        }
-
-    def with_stored_pasts(self, arrays: Mapping[str, Array]) -> Self:
-        """The encoder with the pasts and the ledger that `save` stored."""
-        if self.timeline is None:
-            return self
-        pasts = {
-            n: Counters(self.timeline.half_lives, arrays[f"{n}.past.keys"], arrays[f"{n}.past.tallies"])
-            for n in range(len(self.fields))
-            if f"{n}.past.keys" in arrays
-        }
-        encoder = self.with_pasts(pasts)
-        return replace(encoder, ledger=Ledger.from_arrays(arrays, encoder.latest_outcome))
+    with_pasts = with_counters
 
     def cross_keys(self, cross: Field, encoded: Sequence[FieldRows]) -> Array:
         """Make a cross's keys from its parts' keys, since their ids change when a model is refitted."""
         return cross_keys([self.fields[part].vocabulary.keys_of(encoded[part].ids) for part in cross.parts])
 
+    def cross_field(self, parts: FieldTuple) -> Field:
+        fields = [self.fields[part].field for part in parts]
+        name = " x ".join(field.name for field in fields)
+        is_short_lived = any(field.is_short_lived for field in fields)
+        return Field(name=name, kind="cross", parts=parts, is_short_lived=is_short_lived)
+
     @property
-    def crosses(self) -> list[tuple[int, ...]]:
-        return [own.field.parts for own in self.fields if own.field.kind == "cross"]
+    def crosses(self) -> list[FieldTuple]:
+        return [encoder.field.parts for encoder in self.fields if encoder.feature.is_cross]
 
     def sampled_at(self, negative_rate: float) -> Self:
         """With the non-clicks that it would have counted, so that a warm start can add to them."""
@@ -205,7 +318,11 @@ class Encoder:
         if factor == 1:
             return self
         factors = np.array([1, factor, 1], np.float32)
-        return replace(self, fields=tuple(replace(f, tallies=f.tallies * factors) for f in self.fields))
+        fields = (
+            replace(field, target_encoding=TargetEncoding(field.tallies * factors, field.rates))
+            for field in self.fields
+        )
+        return replace(self, fields=tuple(fields))
 
     def first(self, n_fields: int) -> Self:
         return replace(self, fields=self.fields[:n_fields])
@@ -213,16 +330,19 @@ class Encoder:
     @property
     def n_bytes(self) -> int:
         arrays = [array for field in self.fields for array in (*field.arrays.values(), field.vectors)]
-        arrays += [array for past in self.pasts.values() for array in past.arrays.values()]
-        arrays += [array for run in self.ledger.runs for array in run] if self.ledger and self.pasts else []
+        arrays += (
+            [array for run in self.ledger.runs for array in run] if self.ledger and self.counters else []
+        )
         arrays += [part for side in self.sides for part in (side.keys, side.cells)]
         n_bytes = sum(array.nbytes for array in arrays if array is not None)
         return n_bytes + (self.catalogue.n_bytes if self.catalogue else 0)
 
     def save(self, folder: Path) -> None:
-        arrays = self._past_arrays()
-        for index, encoder in enumerate(self.fields):
-            arrays |= {f"{index}.{name}": array for name, array in encoder.arrays.items()}
+        with LOCK:
+            frozen = self.with_counters({index: counters.copy() for index, counters in self.counters.items()})
+        arrays = frozen.ledger.arrays if frozen.ledger and frozen.counters else {}
+        for index, encoder in enumerate(frozen.fields):
+            arrays |= _prefixed(f"{index}.", encoder.arrays)
             if encoder.vectors is not None:
                 save_array(folder, f"vectors-{index}", encoder.vectors)
         if self.catalogue:
@@ -243,30 +363,75 @@ class Encoder:
     def load(cls, folder: Path) -> Self:
         description = json.loads((folder / "encoder.json").read_text())
         check_format(description, FORMAT, f"the encoder in {folder}")
-        arrays = safetensors.numpy.load_file(folder / "encoder.safetensors")
-
-        def vocabulary(prefix: str) -> Vocabulary:
-            return Vocabulary(arrays[f"{prefix}.keys"], arrays[f"{prefix}.counts"])
-
         schema = Schema.model_validate(with_stored_format(description["schema"]))
-        fields: list[FieldEncoder] = []
+        arrays = _by_prefix(safetensors.numpy.load_file(folder / "encoder.safetensors"))
+        derived = {spec.name: feature_class(spec.kind, spec.plugin) for spec in schema.derived}
+        features: list[Categorical] = []
+        fields = []
         for index, field in enumerate(map(Field.model_validate, description["fields"])):
-            tokens = vocabulary(f"{index}.tokens") if field.kind == "list" else None
-            has_vectors = field.column is not None and schema.named(field.column).vectors
-            fields.append(
-                FieldEncoder(
-                    field,
-                    vocabulary(f"{index}.values"),
-                    arrays[f"{index}.tallies"],
-                    arrays[f"{index}.rates"],
-                    fields[field.parts[0]].vocabulary if field.kind == "history" else tokens,
-                    map_array(folder, f"vectors-{index}") if has_vectors else None,
-                )
-            )
-        timeline = Timeline.model_validate(description["timeline"]) if "timeline" in description else None
+            stored = arrays[str(index)]
+            features.append(field.unfitted.with_arrays(stored).linked(features))
+            encoder = FieldEncoder(features[-1], TargetEncoding.blank(0, 1).with_arrays(stored))
+            if field.column and schema.named(field.column).vectors:
+                encoder = replace(encoder, vectors=map_array(folder, f"vectors-{index}"))
+            if field.source in derived:
+                learned = _by_prefix(stored).get("derived", {})
+                encoder = replace(encoder, derived=derived[field.name]().with_arrays(learned))
+            fields.append(encoder)
         sides = [SideTable.load(folder / f"table-{n}.arrow", join) for n, join in enumerate(schema.joins)]
-        catalogue = Catalogue.load(folder) if schema.retrieval else None
-        return cls(schema, tuple(fields), timeline, tuple(sides), catalogue).with_stored_pasts(arrays)
+        loaded = cls(schema, tuple(fields), sides=tuple(sides))
+        if schema.retrieval:
+            from autoctr.features.catalogue import Catalogue
+
+            return replace(loaded, catalogue=Catalogue.load(folder))
+        return (
+            loaded._with_stored_counters(description["timeline"], arrays)
+            if "timeline" in description
+            else loaded
+        )
+
+    def _with_stored_counters(self, description: Any, arrays: Mapping[str, Arrays]) -> Self:
+        from autoctr.features.counters import Counters, Ledger
+        from autoctr.features.timeline import Timeline
+
+        timeline = Timeline.model_validate(description)
+        counters = {
+            index: Counters(timeline.half_lives).with_arrays(stored)
+            for index in range(len(self.fields))
+            if (stored := _by_prefix(arrays[str(index)]).get("past"))
+        }
+        encoder = replace(self, timeline=timeline).with_counters(counters)
+        ledger = Ledger.from_arrays(_prefixed("ledger.", arrays.get("ledger", {})), encoder.latest_outcome)
+        return replace(encoder, ledger=ledger)
+
+
+def as_values(output: Any, name: str, n_rows: int) -> Values:
+    """What a derived feature gave, in the form of a parsed column: numbers, keys or lists of keys."""
+    if isinstance(output, Ragged):
+        return output
+    values = np.asarray(output)
+    if values.shape != (n_rows,) or values.dtype.kind not in "fiub":
+        raise InputError(
+            f"the feature {name!r} must give one float or integer for each of {n_rows:,} rows, "
+            f"not {values.dtype} {values.shape}"
+        )
+    if values.dtype.kind == "f":
+        return np.where(np.isfinite(values), values, np.nan).astype(np.float64)
+    return scramble(values.astype(np.uint64))
+
+
+def _prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:
+    # A file takes an array's memory as it lies, and a user's feature may have learned a scalar or a view.
+    return {prefix + name: np.asarray(array, order="C") for name, array in arrays.items()}
+
+
+def _by_prefix(arrays: Arrays) -> dict[str, dict[str, Array]]:
+    """The arrays by what their names have before the first dot."""
+    groups: dict[str, dict[str, Array]] = {}
+    for name, array in arrays.items():
+        prefix, _, rest = name.partition(".")
+        groups.setdefault(prefix, {})[rest] = array
+    return groups
 
 
 def _as_trained(column: Column) -> Column:
@@ -313,7 +478,7 @@ def _require_at_most(clicks: Array, impressions: Array) -> None:
         )
 
 
-def timeline_of(encoder: Encoder) -> Timeline:
+def timeline_of(encoder: Encoder) -> "Timeline":
     if encoder.timeline is None:
         raise InputError(
             "this model reads nothing from the past, so it cannot take in outcomes; "

@@ -1,19 +1,34 @@
-"""Builds each user's history from a plain log of events."""
+"""A user's earlier items, and how they are built from a plain log of events."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from autoctr.errors import InputError
-from autoctr.features.encoder import BUILT_LENGTH
+from autoctr.features.categories import Categorical
 from autoctr.rows import Ragged
-from autoctr.schema import Column
+from autoctr.schema import BUILT_LENGTH, Column
 from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY
 
 MAX_BUILT_EVENTS = 400_000_000
+
+
+class History(Categorical, kind="history"):
+    """Its events have the ids of the category that they are values of. Its own key is its length."""
+
+    reads = ("history",)
+    is_whole_column = is_ordered = is_history = True
+
+    def keys(self, values: Ragged) -> Array:
+        return (2 * np.log2(values.lengths + 1)).astype(np.uint64)
+
+    def linked(self, earlier: Sequence[Categorical]) -> Self:
+        return replace(self, tokens=earlier[self.field.parts[0]].vocabulary)
 
 
 def build_history(

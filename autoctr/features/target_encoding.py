@@ -1,13 +1,18 @@
-"""Counts and click rates of values, as model inputs that never hold a row's own label."""
+"""Target encoding: the counts and click rates of values, as inputs that never hold a row's own label."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
+from autoctr.features.feature import Arrays, Feature
 from autoctr.jit import kernel
-from autoctr.rows import UNKNOWN_ID, Dataset, Rows, folds_of, rate_signals
+from autoctr.rows import COUNT, SIGNALS, UNKNOWN_ID, Dataset, Rows, folds_of, rate_signals
 from autoctr.tasks.task import Array
+
+if TYPE_CHECKING:
+    from autoctr.features.timeline import TimedParts
 
 _N_RATE_FOLDS = 10
 _N_PERIODS = 10_000
@@ -43,6 +48,8 @@ class Outcomes:
     """Set where the split is by time. A row's rate is then from earlier periods, not from other folds."""
     is_weighed: bool = False
     """Whether the weights are part of the target: they hide missing labels, or carry an amount's size."""
+    timed: "TimedParts | None" = None
+    """For counters: all rows' outcomes, held-out ones too, and when each row may know them."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -97,7 +104,7 @@ class Outcomes:
         return _signals(tallies), by_row
 
     @cached_property
-    def own_impressions(self) -> Array | None:
+    def unit_impressions(self) -> Array | None:
         """For weighted parts of counted rows: the impressions of the whole row that each is a part of."""
         if self.rows.impressions is None or self.rows.units is None:
             return None
@@ -124,6 +131,74 @@ class Outcomes:
     def _by_time(self) -> Array:
         assert self.periods is not None
         return np.argsort(self.periods, kind="stable").astype(np.uint32)
+
+
+@dataclass(frozen=True)
+class TargetEncoding(Feature, kind="target_encoding"):
+    """Gives each of a field's ids its count, and a click rate for each target."""
+
+    tallies: Array
+    """For each id: its rows, and their weighted non-clicks and clicks of each target."""
+    rates: Array
+    """The rate signal of each id, from all training rows; zeros where it would mislead.
+
+    With more targets than one, it has a column for each.
+    """
+
+    is_derivable: ClassVar[bool] = False
+
+    @classmethod
+    def blank(cls, n_values: int, n_targets: int) -> Self:
+        shape = (n_values + 1,) if n_targets == 1 else (n_values + 1, n_targets)
+        return cls(np.zeros((n_values + 1, 1 + 2 * n_targets), np.float32), np.zeros(shape, np.float16))
+
+    def renumbered(self, new_ids: Array, n_values: int) -> Self:
+        """The same for a vocabulary of this size, in which its values have these ids."""
+        moved = self.blank(n_values, self.tallies.shape[1] // 2)
+        moved.tallies[new_ids], moved.rates[new_ids] = self.tallies[1:], self.rates[1:]
+        return moved
+
+    def apply(self, ids: Array) -> Array:
+        return self.signals_by_id.take(ids, axis=0)
+
+    def fit(self, outcomes: Outcomes, ids: Array) -> tuple[Self, Array]:
+        """The training rows are added to the tallies that it has."""
+        train = slice(len(outcomes))
+        targets = outcomes.targets
+        tallies = self.tallies.astype(np.float64)
+        tallies[:, 0] += np.bincount(ids[train], outcomes.rows.impressions, len(tallies))
+        tallies[UNKNOWN_ID, 0] = 0
+        found = [target.rates(ids, tallies[:, 1 + 2 * n : 3 + 2 * n]) for n, target in enumerate(targets)]
+        for earlier, (by_id, by_row) in zip(self.rates.reshape(len(tallies), -1).T, found, strict=True):
+            # An earlier model has not learned to read rates that it never had.
+            if self.tallies.any() and not earlier.any():
+                by_id[:] = by_row[:] = 0
+        rates = np.column_stack([by_id for by_id, _ in found]).reshape(self.rates.shape)
+        fitted = replace(self, tallies=tallies.astype(np.float32), rates=rates.astype(np.float16))
+        signals = fitted.apply(ids)
+        for signal, (_, by_row) in zip(rate_signals(signals.shape[1]), found, strict=True):
+            signals[train, signal] = by_row
+        # A training row does not count itself, so that a lone value looks as an unseen one will.
+        if outcomes.unit_impressions is None:
+            signals[train, COUNT] = count_signal(tallies[:, 0] - 1).astype(np.float16)[ids[train]]
+        else:
+            signals[train, COUNT] = count_signal(tallies[ids[train], 0] - outcomes.unit_impressions)
+        return fitted, signals
+
+    @cached_property
+    def signals_by_id(self) -> Array:
+        rates = self.rates.reshape(len(self.rates), -1)
+        signals = np.zeros((len(rates), len(SIGNALS) - 1 + rates.shape[1]), np.float16)
+        signals[:, rate_signals(signals.shape[1])] = rates
+        signals[:, COUNT] = count_signal(self.tallies[:, 0])
+        return signals
+
+    @property
+    def arrays(self) -> Arrays:
+        return {"tallies": self.tallies, "rates": self.rates}
+
+    def with_arrays(self, arrays: Arrays) -> Self:
+        return replace(self, tallies=arrays["tallies"], rates=arrays["rates"])
 
 
 @kernel(nogil=True)
@@ -174,16 +249,16 @@ def _from_other_folds(
 
     # Each fold's tally of non-clicks is then replaced by its signal, so that there is only one such table.
     for value in range(len(tallies)):
-        own = by_fold[value]
-        tallies[value, 0] += own[:, 0].sum()
-        tallies[value, 1] += own[:, 1].sum()
+        folded = by_fold[value]
+        tallies[value, 0] += folded[:, 0].sum()
+        tallies[value, 1] += folded[:, 1].sum()
         for fold in range(_N_RATE_FOLDS):
             signal = 0.0
-            if value != UNKNOWN_ID and (len(weights) or own[fold, 0] + own[fold, 1] > 0):
+            if value != UNKNOWN_ID and (len(weights) or folded[fold, 0] + folded[fold, 1] > 0):
                 signal = _signal(
-                    tallies[value, 0] - own[fold, 0], tallies[value, 1] - own[fold, 1], rest[fold]
+                    tallies[value, 0] - folded[fold, 0], tallies[value, 1] - folded[fold, 1], rest[fold]
                 )
-            own[fold, 0] = signal
+            folded[fold, 0] = signal
     by_row = np.empty(len(ids), np.float32)
     for row, value in enumerate(ids):
         by_row[row] = by_fold[value, folds[row], 0]

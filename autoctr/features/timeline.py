@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.features.counters import Counters, Events, Ledger, ReplayOrder, newest_rows
+from autoctr.features.counters import Events, ReplayOrder, newest_rows
 from autoctr.rows import N_HALF_LIVES, Rows
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
@@ -89,11 +89,11 @@ class Timeline(Config):
     """The time of each event."""
     half_lives: tuple[float, ...]
     delay: float | None = None
-    """The seconds after which an outcome is known. Without a delay, the past is frozen."""
+    """The seconds after which an outcome is known. Without a delay, counters are frozen."""
     period: float
-    """A frozen past grows stale. So training rows see it frozen too, anew after each period."""
+    """Frozen counters grow stale. So training rows see them frozen too, anew after each period."""
     n_crosses: int
-    """This many of the first crosses have a past too."""
+    """This many of the first crosses have counters too."""
     cadence: Cadence = Cadence()
     max_gap: float = 0
     """The longest gap in the feed that the model has trained for. A longer one reads as this."""
@@ -152,7 +152,7 @@ class Timeline(Config):
         return self._schedule(times, taken, known_until)
 
     def serving(self, events: Events, latest: float) -> ReplayOrder:
-        """The schedule of later rows. With a delay, the past takes in those that are not older than it is."""
+        """The schedule of later rows. With a delay, counters take in those from their `latest` outcome on."""
         taken = self._in_step(events)
         taken = taken[events.times[taken] >= latest] if self.delay else taken[:0]
         return self._schedule(events.times, taken, events.times - self.wait, latest)
@@ -194,17 +194,6 @@ class TimedParts:
             latest = part.times[schedules[-1].taken].max(initial=latest)
         return cls(timeline, [train, *held_out], schedules)
 
-    def fit(self, keys: Array, earlier: Counters | None = None) -> tuple[Counters, Array]:
-        """The past at the end of training, and every row's signals."""
-        split_keys = np.split(keys, np.cumsum([len(part) for part in self.parts[:-1]]))
-        train, *held_out = zip(split_keys, self.parts, self.schedules, strict=True)
-        # An earlier past that reaches into these rows may hold their own outcomes.
-        goes_on = earlier is not None and earlier.latest <= self.span[0]
-        past = earlier.copy() if earlier is not None and goes_on else Counters(self.timeline.half_lives)
-        signals = [past.replay(*train)]
-        served = past.copy()
-        return past, np.concatenate([*signals, *(served.replay(*part) for part in held_out)])
-
     @property
     def span(self) -> tuple[float, float]:
         """The times of the first and the last outcome of training."""
@@ -216,7 +205,3 @@ class TimedParts:
         """The training rows that the ledger lists."""
         taken = self.schedules[0].taken
         return taken[newest_rows(self.parts[0].times[taken])]
-
-    def ledger(self, keys: Sequence[Array]) -> Ledger:
-        """`keys` has those of the `newest` rows, for each followed field that is no cross."""
-        return Ledger.of_training(self.parts[0].times[self.newest], keys)

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.features.encoder import Encoder
-from autoctr.features.fields import FieldEncoder
+from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.rows import UNKNOWN_ID, FieldRows, Rows
 from autoctr.values.keys import MISSING_KEY
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from autoctr.features.encoder import Encoder
-from autoctr.features.fields import FieldEncoder
+from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.monitoring.shares import Shares, column_counters
 from autoctr.rows import N_HALF_LIVES, Ragged
 from autoctr.tasks.task import Array

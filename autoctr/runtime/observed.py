@@ -15,9 +15,9 @@ from filelock import FileLock
 
 from autoctr.dataset.feedback import Intake, observe
 from autoctr.errors import InputError
+from autoctr.features.categories import Field
 from autoctr.features.counters import Counters, Ledger
-from autoctr.features.encoder import Encoder, timeline_of
-from autoctr.features.fields import Field, FieldEncoder
+from autoctr.features.encoder import Encoder, FieldEncoder, timeline_of
 from autoctr.rows import FieldTuple
 from autoctr.storage import Store
 from autoctr.tasks.task import Array

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.errors import InputError
-from autoctr.features.fields import Field, FieldEncoder
+from autoctr.features.categories import Field
 from autoctr.features.target_encoding import Outcomes
 from autoctr.rows import COUNT, RATE, UNKNOWN_ID, VALUE, Rows
 from autoctr.values.table import as_table
@@ -63,7 +63,7 @@ def test_prediction_encodes_as_preparing_did_crosses_included(tmp_path):
 
 
 def test_a_cross_with_too_many_values_keeps_the_frequent_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr("autoctr.features.fields.MAX_CROSS_VALUES", 50)
+    monkeypatch.setattr("autoctr.features.crosses.MAX_CROSS_VALUES", 50)
     data = prepare_data(click_log(2000), tmp_path).with_crosses([(0, 1, 2)]).dataset
     cross = data.train.fields[-1]
     assert cross.ids.max() == len(data.counts[-1].ids) == 50
@@ -81,7 +81,7 @@ def test_a_common_number_has_a_bucket_to_itself(share, seed):
     random = np.random.default_rng(seed)
     values = np.where(random.random(2000) < share, 0, random.normal(size=2000))
     outcomes = Outcomes(Rows((), (np.arange(2000) % 2).astype(np.uint8)), seed)
-    _, rows = FieldEncoder.fit(Field(name="x", kind="number"), values, outcomes)
+    _, rows = Field(name="x", kind="number").unfitted.fit(outcomes, values)
     assert set(rows.ids[values == 0]).isdisjoint(rows.ids[values != 0])
 
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from autoctr.features import counters
 from autoctr.features.counters import Counters, Events
+from autoctr.features.target_encoding import Outcomes
 from autoctr.features.timeline import TimedParts, Timeline
 from autoctr.rows import Rows
 from autoctr.schema import Column
@@ -24,6 +25,12 @@ def learn(timeline, past, keys, events):
     return past.replay(keys, events, timeline.training(events))
 
 
+def fitted(timeline, keys, times, labels, sizes):
+    rows = Rows((), labels)
+    outcomes = Outcomes(rows[: sizes[0]], seed=0, timed=TimedParts.of(timeline, times, rows, sizes))
+    return Counters(timeline.half_lives).fit(outcomes, keys)
+
+
 def log_of(seed, n_rows=80, n_values=6):
     random = np.random.default_rng(seed)
     keys = random.integers(n_values, size=n_rows).astype(np.uint64)
@@ -35,15 +42,15 @@ def log_of(seed, n_rows=80, n_values=6):
 
 
 def by_formula(key, is_known, keys, times, labels, gap=0):
-    own = is_known & (keys == key)
-    if not own.any():
+    is_of_key = is_known & (keys == key)
+    if not is_of_key.any():
         return [*np.zeros(10), np.log1p(gap / 2) / 4, 0]
     now = times[is_known].max()
     weights = 2 ** (-np.abs(now - times) / HALF_LIVES[:, None])
     rate = (weights[-1] @ (labels * is_known) + 0.5) / (weights[-1] @ is_known + 1)
-    counts, clicks = weights @ own, weights @ (own * labels)
+    counts, clicks = weights @ is_of_key, weights @ (is_of_key * labels)
     odds = (clicks + 2) / (counts * rate + 2) * (counts * (1 - rate) + 2) / (counts - clicks + 2)
-    age, since = min(now + gap - times[own].min(), 45), now + gap - times[own].max()
+    age, since = min(now + gap - times[is_of_key].min(), 45), now + gap - times[is_of_key].max()
     return [*np.log1p(counts) / 4, *np.log(odds), np.log1p(age / 2) / 4, (1 + since / 2) ** -0.25]
 
 
@@ -63,8 +70,8 @@ def test_later_rows_change_no_earlier_signal(seed, delay, cut):
     keys, times, labels = log_of(seed)
     is_later = times >= cut
     before, after = (
-        learn(timeline(delay, period=10 / 3), Counters(HALF_LIVES), keys, Events.of(times, own))
-        for own in (labels, labels ^ is_later)
+        learn(timeline(delay, period=10 / 3), Counters(HALF_LIVES), keys, Events.of(times, is_of_key))
+        for is_of_key in (labels, labels ^ is_later)
     )
     np.testing.assert_equal(before[times <= cut], after[times <= cut])
 
@@ -72,7 +79,7 @@ def test_later_rows_change_no_earlier_signal(seed, delay, cut):
 def test_a_frozen_past_is_the_same_for_all_later_rows_and_stale_in_training():
     keys, times, labels = log_of(0, n_rows=300)
     times = np.sort(times)
-    past, signals = TimedParts.of(timeline(None), times, Rows((), labels), [200, 100]).fit(keys)
+    past, signals = fitted(timeline(None), keys, times, labels, [200, 100])
     is_training = np.arange(300) < 200
     assert past.latest == times[199]
     np.testing.assert_allclose(
@@ -90,7 +97,7 @@ def test_outcomes_that_come_late_count_as_if_they_had_come_in_order(seed):
     at_once.add(keys, events)
     for part in np.array_split(np.arange(len(keys)), 7):
         in_parts.add(keys[part], events[part])
-    np.testing.assert_allclose(in_parts.read(keys), at_once.read(keys), atol=2e-3)
+    np.testing.assert_allclose(in_parts.apply(keys), at_once.apply(keys), atol=2e-3)
 
 
 @given(SEEDS, st.integers(1, 79))
@@ -100,7 +107,7 @@ def test_two_pasts_add_up_to_one_that_took_in_all(seed, cut):
     whole, first, rest = (Counters(HALF_LIVES) for _ in range(3))
     for past, rows in ((whole, slice(None)), (first, slice(cut)), (rest, slice(cut, None))):
         past.add(keys[rows], events[rows])
-    np.testing.assert_allclose((first + rest).read(keys), whole.read(keys), atol=2e-3)
+    np.testing.assert_allclose((first + rest).apply(keys), whole.apply(keys), atol=2e-3)
 
 
 @given(SEEDS)
@@ -141,7 +148,7 @@ def test_one_mistyped_time_in_a_log_changes_no_other_row(row, years):
     for time in (np.nan, times[row] + years * 365 * 86_400):
         times[row] = time
         live = Timeline.fit(Column(name="time", role="time"), times[:800], times[800:900], 600, 0)
-        past, signals = TimedParts.of(live, times, Rows((), labels), [800, 100, 100]).fit(keys)
+        past, signals = fitted(live, keys, times, labels, [800, 100, 100])
         found.append((live.half_lives, past.latest, np.delete(signals, row, axis=0)))
     np.testing.assert_equal(*found)
 
@@ -168,5 +175,5 @@ def test_a_full_past_forgets_the_oldest_values_however_rows_arrive(monkeypatch, 
     monkeypatch.setattr(counters, "_CHUNK_ROWS", chunk_rows)
     np.testing.assert_equal(learn(timeline(1), Counters(HALF_LIVES), keys, events), expected)
     assert 8 <= len(whole) <= 16
-    assert whole.read(keys[events.order[-4:]])[:, 0].all()
-    assert np.count_nonzero(whole.read(np.arange(60, dtype=np.uint64))[:, -1]) == len(whole)
+    assert whole.apply(keys[events.order[-4:]])[:, 0].all()
+    assert np.count_nonzero(whole.apply(np.arange(60, dtype=np.uint64))[:, -1]) == len(whole)

@@ -8,7 +8,7 @@ import numpy as np
 
 from autoctr.dataset.prepared import Prepared
 from autoctr.features.categories import Vocabulary
-from autoctr.features.fields import FieldEncoder
+from autoctr.features.encoder import FieldEncoder
 from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged, Rows, folds_of, sample_of
 from autoctr.runtime.model import Model, Part
 from autoctr.tasks.task import Array, Calibration

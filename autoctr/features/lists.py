@@ -1,0 +1,20 @@
+"""Lists of values, such as tags."""
+
+from autoctr.features.categories import NO_VALUES, Categorical, Vocabulary
+from autoctr.rows import Ragged
+from autoctr.tasks.task import Array
+from autoctr.values.keys import scramble
+
+
+class ValueList(Categorical, kind="list"):
+    """Each value has an id, and the list as a whole is a category too, whatever its order."""
+
+    reads = ("list",)
+    is_whole_column = True
+
+    def keys(self, values: Ragged) -> Array:
+        return values.sums(scramble(values.values))
+
+    @property
+    def list_values(self) -> Vocabulary:
+        return self.tokens or NO_VALUES
