@@ -261,7 +261,7 @@ class Derived(Config):
 
 
 class Schema(Config):
-    format: int = 1
+    format: int = FORMAT
     """The format whose rules read the cells. A model keeps those that it was trained with."""
     columns: tuple[Column, ...] = ()
     """A column that is not listed has its role guessed."""

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-import autoctr
+from autoctr.features.feature import Feature
 
 
-class Ratio(autoctr.Feature, kind="ratio"):
+class Ratio(Feature, kind="ratio"):
     reads = ("number", "number")
 
     def apply(self, top, bottom):
         return top / bottom
 
 
-class AboveMedian(autoctr.Feature, kind="above_median"):
+class AboveMedian(Feature, kind="above_median"):
     reads = ("number",)
 
     def learn(self, values):

@@ -1,41 +1,24 @@
 """Chooses the fields and pairs that get counters: those whose past says most about a click."""
 
-from autoctr.config import parse_duration
-from autoctr.dataset.fitting import Predecessor
-from autoctr.dataset.log import Log
-from autoctr.dataset.prepared import FieldWriter
-from autoctr.dataset.prepared import load_fields
-from autoctr.dataset.prepared import restored_keys
-from autoctr.dataset.prepared import save_field
-from autoctr.dataset.prepared import save_unseen_keys
-from autoctr.dataset.split.hold_out import HoldOut
-from autoctr.dataset.split.holding_out import HoldOut
-from autoctr.durations import parse_duration
-from autoctr.errors import InputError
-from autoctr.features.categories import Field
-from autoctr.features.counters import Counters
-from autoctr.features.counters import Events
-from autoctr.features.encoder import Encoder
-from autoctr.features.encoder import FieldEncoder
-from autoctr.features.fields import Field
-from autoctr.features.fields import FieldEncoder
-from autoctr.features.timeline import TimedParts
-from autoctr.features.timeline import Timeline
-from autoctr.rows import FieldRows
-from autoctr.rows import FieldTuple
-from autoctr.rows import N_PAST_SIGNALS
-from autoctr.rows import save_array
-from autoctr.tasks.task import Array
-from autoctr.values.keys import cross_keys
-from collections.abc import Callable
-from collections.abc import Mapping
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
+
 import numpy as np
+
+from autoctr.config import parse_duration
+from autoctr.dataset.log import Log
+from autoctr.dataset.prepared import FieldWriter, load_fields, restored_keys
+from autoctr.dataset.split.hold_out import HoldOut
+from autoctr.errors import InputError
+from autoctr.features.categories import Field
+from autoctr.features.counters import Counters, Events
+from autoctr.features.encoder import Encoder, FieldEncoder
+from autoctr.features.timeline import TimedParts, Timeline
+from autoctr.rows import N_PAST_SIGNALS, FieldRows, FieldTuple, save_array
+from autoctr.tasks.task import Array
+from autoctr.values.keys import cross_keys
 
 _MAX_CANDIDATES = 32
 _REPLAYED_ROWS = 200_000

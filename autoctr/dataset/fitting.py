@@ -1,46 +1,24 @@
 """Fits the encoder to spooled columns, one at a time, and writes each field's rows."""
 
-from autoctr.dataset.checks.leaks import Leaks
-from autoctr.dataset.log import Log
-from autoctr.dataset.log import units_of
-from autoctr.dataset.prepared import FieldWriter
-from autoctr.dataset.prepared import save_field
-from autoctr.dataset.prepared import save_unseen_keys
-from autoctr.dataset.side_vectors import SideVectors
-from autoctr.dataset.split.clock import Clock
-from autoctr.dataset.split.requests import units_of
-from autoctr.dataset.split.time_column import Clock
-from autoctr.errors import InputError
-from autoctr.features.categories import Categorical
-from autoctr.features.categories import Field
-from autoctr.features.categories import Ids
-from autoctr.features.categories import Vocabulary
-from autoctr.features.categories import features_of
-from autoctr.features.encoder import Encoder
-from autoctr.features.encoder import as_values
-from autoctr.features.feature import Feature
-from autoctr.features.feature import feature_class
-from autoctr.features.fields import Field
-from autoctr.features.fields import FieldEncoder
-from autoctr.features.fields import fields_of
-from autoctr.features.fields import finer_fields_of
-from autoctr.features.histories import build_history
-from autoctr.features.target_encoding import Outcomes
-from autoctr.rows import FieldRows
-from autoctr.rows import Ragged
-from autoctr.rows import UNKNOWN_ID
-from autoctr.schema import Column
-from autoctr.schema import Derived
-from autoctr.schema import INPUT_ROLES
-from autoctr.schema import Schema
-from autoctr.schema import name_key
-from autoctr.values.parsing import Values
+import shlex
 from dataclasses import dataclass
-from dataclasses import replace
-from pathlib import Path
+
 import numpy as np
 import pandas as pd
-import shlex
+
+from autoctr.dataset.checks.leaks import Leaks
+from autoctr.dataset.log import Log, units_of
+from autoctr.dataset.prepared import FieldWriter
+from autoctr.dataset.side_vectors import SideVectors
+from autoctr.dataset.split.time_column import Clock
+from autoctr.errors import InputError
+from autoctr.features.categories import Categorical, Field, Ids, Vocabulary, features_of
+from autoctr.features.encoder import Encoder, as_values
+from autoctr.features.feature import Feature, feature_class
+from autoctr.features.histories import build_history
+from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged
+from autoctr.schema import INPUT_ROLES, Column, Derived, Schema, name_key
+from autoctr.values.parsing import Values
 
 _FINER_ROWS = 200_000
 _FINER_ERRORS = 4

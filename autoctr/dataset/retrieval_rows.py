@@ -1,59 +1,34 @@
 """Prepares a log of events for retrieval: splits it, lists its items and gives each event its history."""
 
-from autoctr.dataset.facts import DataFacts
-from autoctr.dataset.facts import PART_TITLES
-from autoctr.dataset.joins import notes_on_joins
-from autoctr.dataset.log import PARTS
-from autoctr.dataset.prepared import EXAMPLES_FILE
-from autoctr.dataset.prepared import FACTS_FILE
-from autoctr.dataset.prepared import N_EXAMPLES
-from autoctr.dataset.prepared import list_sizes
-from autoctr.dataset.split.clock import Clock
-from autoctr.dataset.split.cuts import LEFT_OUT
-from autoctr.dataset.split.cuts import cut_by_time
-from autoctr.dataset.split.hold_out import Method
-from autoctr.dataset.split.holding_out import Method
-from autoctr.dataset.split.splitting import LEFT_OUT
-from autoctr.dataset.split.splitting import cut_by_time
-from autoctr.dataset.split.time_column import Clock
-from autoctr.dataset.traits import filled_up
-from autoctr.dataset.traits import owner_keys
-from autoctr.dataset.traits import traits_of
-from autoctr.errors import InputError
-from autoctr.features.catalogue import Catalogue
-from autoctr.features.catalogue import EventLog
-from autoctr.features.catalogue import HISTORY_LENGTH
-from autoctr.features.catalogue import cells_at
-from autoctr.features.catalogue import joined_cells
-from autoctr.features.categories import Vocabulary
-from autoctr.features.categories import features_of
-from autoctr.features.encoder import Encoder
-from autoctr.features.histories import MAX_BUILT_EVENTS
-from autoctr.features.histories import earlier_items
-from autoctr.io.sources.source import Source
-from autoctr.rows import Items
-from autoctr.rows import MAX_LIST_LENGTH
-from autoctr.rows import Ragged
-from autoctr.rows import save_array
-from autoctr.schema import INPUT_ROLES
-from autoctr.schema import Retrieval
-from autoctr.schema import Schema
-from autoctr.schema import Split
-from autoctr.schema import name_key
-from autoctr.tasks.task import Array
-from autoctr.values.cells import to_text
-from autoctr.values.joins import SideTable
-from autoctr.values.keys import MISSING_KEY
-from autoctr.values.keys import cross_keys
-from autoctr.values.parsing import parse_cells
-from autoctr.values.parsing import with_notation
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
-import shlex
+
+from autoctr.dataset.facts import PART_TITLES, DataFacts
+from autoctr.dataset.joins import notes_on_joins
+from autoctr.dataset.log import PARTS
+from autoctr.dataset.prepared import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, list_sizes
+from autoctr.dataset.split.cuts import LEFT_OUT, cut_by_time
+from autoctr.dataset.split.hold_out import Method
+from autoctr.dataset.split.time_column import Clock
+from autoctr.errors import InputError
+from autoctr.features.catalogue import HISTORY_LENGTH, Catalogue, EventLog, cells_at, joined_cells
+from autoctr.features.categories import Vocabulary, features_of
+from autoctr.features.encoder import Encoder
+from autoctr.features.histories import MAX_BUILT_EVENTS, earlier_items
+from autoctr.io.sources.source import Source
+from autoctr.rows import MAX_LIST_LENGTH, Items, Ragged, save_array
+from autoctr.schema import INPUT_ROLES, Retrieval, Schema, Split, name_key
+from autoctr.tasks.task import Array
+from autoctr.values.cells import to_text
+from autoctr.values.joins import SideTable
+from autoctr.values.keys import MISSING_KEY, cross_keys
+from autoctr.values.parsing import parse_cells, with_notation
 
 _SAMPLE_EVENTS = 200_000
 _MIN_STEPS = 50

@@ -138,7 +138,7 @@ class Categorical(Feature):
     def apply(self, values: Any) -> Ids:
         return self._ids(self.keys(values), values)
 
-    def fit(self, outcomes: Outcomes, values: Any, *, also: Sequence[Vocabulary] = ()) -> tuple[Self, Ids]:
+    def fit(self, outcomes: Outcomes, values: Any, also: Sequence[Vocabulary] = ()) -> tuple[Self, Ids]:
         """The values of `also` get ids too. One that was fitted before keeps its scale and its values."""
         train = slice(len(outcomes))
         fitted = self if len(self.vocabulary) else self.with_scale(values[train])

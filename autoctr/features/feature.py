@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from autoctr.discovery import import_modules_of
+from autoctr.config import import_modules_of, import_plugin
 from autoctr.errors import InputError, suggest
-from autoctr.models.block import import_plugin
 from autoctr.schema import Role
 from autoctr.tasks.task import Array
 
@@ -48,7 +48,7 @@ class Feature(ABC):
     is_derivable: ClassVar[bool] = True
     """Whether a schema may name it. The others are stages that any field goes through."""
 
-    _arrays: Arrays = {}
+    _arrays: Arrays = MappingProxyType({})
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:
