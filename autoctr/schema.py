@@ -20,9 +20,8 @@ from pydantic import (
 from autoctr.config import Config, describe_duration, parse_duration, read_yaml
 from autoctr.errors import InputError, suggest
 from autoctr.rows import MAX_LIST_LENGTH
-from autoctr.tasks.amount import Amount
 from autoctr.tasks.binary import BINARY
-from autoctr.tasks.classes import MAX_CLASSES, Classes
+from autoctr.tasks.classes import MAX_CLASSES
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Kind, Task
 
@@ -156,9 +155,16 @@ class Column(Config):
     @property
     def predicted_as(self) -> Task:
         """What is predicted when this column is a label."""
+        # Most models are loaded without these two.
         if self.task == "class":
+            from autoctr.tasks.classes import Classes
+
             return Classes(self.classes, self.value_type)
-        return Amount(self.unit or 1) if self.task == "amount" else BINARY
+        if self.task == "amount":
+            from autoctr.tasks.amount import Amount
+
+            return Amount(self.unit or 1)
+        return BINARY
 
     @property
     def holds_numbers(self) -> bool:

@@ -17,7 +17,7 @@ from autoctr.dataset.split.cuts import LEFT_OUT, cut_by_time
 from autoctr.dataset.split.hold_out import Method
 from autoctr.dataset.split.time_column import Clock
 from autoctr.errors import InputError
-from autoctr.features.catalogue import HISTORY_LENGTH, Catalogue, EventLog, cells_at, joined_cells
+from autoctr.features.catalogue import HISTORY_LENGTH, Catalogue, EventLog, cells_at
 from autoctr.features.categories import Vocabulary, features_of
 from autoctr.features.encoder import Encoder
 from autoctr.features.histories import MAX_BUILT_EVENTS, earlier_items
@@ -25,7 +25,7 @@ from autoctr.io.sources.source import Source
 from autoctr.rows import MAX_LIST_LENGTH, Items, Ragged, save_array
 from autoctr.schema import INPUT_ROLES, Retrieval, Schema, Split, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.cells import to_text
+from autoctr.values.cells import concatenated, to_text
 from autoctr.values.joins import SideTable
 from autoctr.values.keys import MISSING_KEY, cross_keys
 from autoctr.values.parsing import parse_cells, with_notation
@@ -153,7 +153,7 @@ def _spellings(source: Source, logs: dict[str, EventLog], schema: Schema) -> pa.
         events = np.flatnonzero(log.is_event)
         firsts = np.sort(events[np.unique(log.items[events], return_index=True)[1]])
         cells.append(cells_at(source.splits[part], schema, item, firsts))
-    return joined_cells(cells + [side.key_cells() for side in source.sides if side.join.column == item])
+    return concatenated(cells + [side.key_cells() for side in source.sides if side.join.column == item])
 
 
 def _item_keys(spellings: pa.Array, schema: Schema) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from autoctr.features.categories import Vocabulary
 from autoctr.rows import SIGNALS, FieldRows, Items, Ragged, Rows
 from autoctr.schema import Schema
 from autoctr.tasks.task import Array
-from autoctr.values.cells import CellError, plain, to_text
+from autoctr.values.cells import CellError, concatenated, plain
 from autoctr.values.keys import MISSING_KEY, cross_keys, refuse_rounded_ids
 from autoctr.values.parsing import column_positions, locating_errors, parse_batches, with_fields
 from autoctr.values.table import Table
@@ -145,10 +145,4 @@ def cells_at(table: Table, schema: Schema, name: str, rows: Array) -> pa.Array:
         low, high = np.searchsorted(rows, [n_before, n_before + len(batch)])
         chunks.append(plain(batch.column(position)).take(rows[low:high] - n_before))
         n_before += len(batch)
-    return joined_cells(chunks)
-
-
-def joined_cells(chunks: list[pa.Array]) -> pa.Array:
-    chunks = [chunk for chunk in chunks if len(chunk)] or [pa.array([], pa.string())]
-    is_mixed = len({chunk.type for chunk in chunks}) > 1
-    return pa.concat_arrays([to_text(chunk) if is_mixed else chunk for chunk in chunks])
+    return concatenated(chunks)

@@ -3,7 +3,7 @@
 from autoctr.features.categories import NO_VALUES, Categorical, Vocabulary
 from autoctr.rows import Ragged
 from autoctr.tasks.task import Array
-from autoctr.values.keys import scramble
+from autoctr.values.keys import row_keys
 
 
 class ValueList(Categorical, kind="list"):
@@ -13,7 +13,7 @@ class ValueList(Categorical, kind="list"):
     is_whole_column = True
 
     def keys(self, values: Ragged) -> Array:
-        return values.sums(scramble(values.values))
+        return row_keys(values)
 
     @property
     def list_values(self) -> Vocabulary:

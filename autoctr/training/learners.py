@@ -183,7 +183,7 @@ class NetworkLearner(Learner):
     def _sections(self, encoder: Encoder) -> list[Vocabulary]:
         """Return the vocabularies in the order of their sections in the embedding table."""
         fields = encoder.fields[: self.n_fields]
-        lists = [field.tokens for field in fields if field.tokens is not None and field.field.kind == "list"]
+        lists = [values for field in fields if (values := field.feature.list_values) is not None]
         return [field.vocabulary for field in fields] + lists
 
     def outline(self, trained: Predictor, n_crosses: int) -> Outline:

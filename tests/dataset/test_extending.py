@@ -43,7 +43,7 @@ def test_values_and_clicks_are_those_of_both_parts_and_of_no_test_row(log, tmp_p
     merged = write_splits(tmp_path / "merged", train=frame[:1200], valid=frame[1200:])
     expected = prepare_data(merged, tmp_path, given=prepared.encoder.schema).with_crosses([(0, 1)])
     for ours, theirs in zip(new.encoder.fields, expected.encoder.fields, strict=True):
-        if ours.field.kind != "number":  # Its buckets stay.
+        if not ours.feature.is_number:  # Its buckets stay.
             ids = ours.vocabulary.lookup(theirs.vocabulary.keys)
             assert (len(ours.vocabulary), len(ours.tokens or ())) == (len(ids), len(theirs.tokens or ()))
             np.testing.assert_equal(ours.vocabulary.counts[ids - 1], theirs.vocabulary.counts)

@@ -22,7 +22,7 @@ _N_BINS = 10
 def importances(model: Model, rows: Rows) -> dict[str, float]:
     """The rise in log loss when a column is shuffled, and the crosses that hold it are made anew."""
     encoder = model.encoder
-    columns = list(dict.fromkeys(field.field.column for field in encoder.fields if field.field.column))
+    columns = list(dict.fromkeys(field.field.source for field in encoder.fields if field.field.source))
     rows = sample_of(rows, _IMPORTANCE_CELLS // len(columns))
     order = np.random.default_rng(0).permutation(len(rows))
     intact = loss(rows, model.logits(rows), "logloss")
@@ -30,9 +30,9 @@ def importances(model: Model, rows: Rows) -> dict[str, float]:
     for column in columns:
         fields = list(rows.fields)
         for index, field in enumerate(encoder.fields):
-            if field.field.column == column:
+            if field.field.source == column:
                 fields[index] = fields[index][order]
-            elif field.field.column is None and any(
+            elif field.field.source is None and any(
                 fields[n] is not rows.fields[n] for n in field.field.parts
             ):
                 crossed = field.encode(encoder.cross_keys(field.field, fields))
