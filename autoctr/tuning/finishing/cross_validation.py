@@ -34,8 +34,7 @@ class CrossValidation(Config):
         is_ordered = prepared.is_split_by_time or prepared.dataset.has_history
         if size < 2 or not is_small or is_ordered or chooser.footprints.has_limits:
             return []
-        finalists = list(dict.fromkeys([*chooser.ensemble(candidates, size), *candidates]))[:size]
-        return sorted(finalists, key=lambda finalist: -finalist.seconds)  # Workers then end together.
+        return list(dict.fromkeys([*chooser.ensemble(candidates, size), *candidates]))[:size]
 
     def n_folds(self, n_rows: int) -> int:
         """At least two, since a recipe's runs differ by chance."""
@@ -47,15 +46,18 @@ class CrossValidation(Config):
         """Weigh and calibrate by out-of-fold logits. A finalist that fails on any fold is left out."""
         train = retrainer.new.dataset.train
         n_folds = self.n_folds(len(train))
-        outcomes = retrainer.run(
-            [retrainer.afresh(finalist.part, fold) for finalist in finalists for fold in range(n_folds)]
-        )
+        # Seeds are dealt before the runs are sorted, so that the weights do not depend on the clock.
+        seeds = {(finalist, fold): next(retrainer.seeds) for finalist in finalists for fold in range(n_folds)}
+        longest_first = sorted(seeds, key=lambda run: -run[0].seconds)  # Workers then end together.
+        tasks = [retrainer.afresh(finalist.part, fold) for finalist, fold in longest_first]
+        in_order = retrainer.run(tasks, [seeds[run] for run in longest_first])
+        outcomes = dict(zip(longest_first, in_order, strict=True))
         folds = row_folds(train)
         by_fold = np.argsort(folds, kind="stable")
         rows = replace(train, fields=())[by_fold[: np.count_nonzero(folds < n_folds)]]
         logits = {}
-        for place, finalist in enumerate(finalists):
-            runs = outcomes[place * n_folds :][:n_folds]
+        for finalist in finalists:
+            runs = [outcomes[finalist, fold] for fold in range(n_folds)]
             held_out = [run.held_out_logits for run in runs if run and run.held_out_logits is not None]
             if len(held_out) == n_folds:
                 logits[finalist] = np.concatenate(held_out)

@@ -73,7 +73,7 @@ class Retrainer:
         self._workers = workers
         self._shared_rows = workers.share_rows(new)
         self._run_options = run_options
-        self._seeds = count(run_options.seed + 1)
+        self.seeds = count(run_options.seed + 1)
 
     def afresh(self, part: Part, fold: int | None = None) -> Retraining:
         """Train from the start, for as many passes or trees as served best before."""
@@ -98,7 +98,7 @@ class Retrainer:
         """Run each task with a seed of its own. An outcome is None if the run diverged or was late."""
         seeded = [
             (task, replace(self._run_options, seed=seed))
-            for task, seed in zip(tasks, self._seeds if seeds is None else seeds, strict=False)
+            for task, seed in zip(tasks, self.seeds if seeds is None else seeds, strict=False)
         ]
         return self._workers.map(_outcome, self._shared_rows, seeded, trains=True)
 
