@@ -13,7 +13,7 @@ import torch
 
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions
-from autoctr.tuning.baseline import tune_baseline
+from autoctr.tuning.baseline import BaselineGrid, tune_baseline
 from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.interactions.stage import finding_interactions
 from autoctr.tuning.record.findings import Findings
@@ -69,7 +69,7 @@ def first_stage(table: str) -> dict[str, Any]:
     data = known(table).dataset
     with tempfile.TemporaryDirectory() as folder:
         record, _ = opened(folder, table, DEFAULT, seed=0)
-        baseline = tune_baseline(data, data, Workers(), record.trials, RunOptions())
+        baseline = tune_baseline(data, data, Workers(), record.trials, RunOptions(), BaselineGrid())
         with finding_interactions(
             DEFAULT.interactions, data, baseline, record, Workers(), RunOptions(), lambda _: None
         ):

@@ -14,7 +14,7 @@ import torch
 from autoctr.dataset.prepared import Prepared
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions
-from autoctr.tuning.baseline import tune_baseline
+from autoctr.tuning.baseline import BaselineGrid, tune_baseline
 from autoctr.tuning.interactions.autofis import HELD_OUT_FOLD, AutoFisTask, find_tuples
 from autoctr.tuning.interactions.crosses import CrossSearch
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
@@ -43,7 +43,7 @@ def baseline(prepared: Prepared) -> Baseline:
     def tune() -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
             return tune_baseline(
-                prepared.dataset, prepared.dataset, Workers(), Store(folder), RunOptions()
+                prepared.dataset, prepared.dataset, Workers(), Store(folder), RunOptions(), BaselineGrid()
             ).model_dump()
 
     return Baseline.model_validate(measured(f"baseline-{prepared.folder.parent.name}", tune))

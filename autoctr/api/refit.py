@@ -19,12 +19,13 @@ from autoctr.api.catalog import refit_rows_folder
 from autoctr.api.classes import widened, with_classes_of
 from autoctr.api.data_options import PathName
 from autoctr.api.finding_models import model_folder, prepared_rows_of, with_lineage
-from autoctr.api.home import explaining_full_disk, home, refit_folder, refit_names, search_names
+from autoctr.api.home import explaining_full_disk, refit_folder, refit_names, search_names
 from autoctr.api.levels import checked_negative_rate, require_same_level, unsampled
 from autoctr.api.load import with_newer_tables
 from autoctr.api.notebook import observing
 from autoctr.api.reading import parse_options_of, source_of
 from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
+from autoctr.api.services import Services
 from autoctr.api.show import show
 from autoctr.config import parse_duration
 from autoctr.dataset.fitting import Predecessor
@@ -43,7 +44,6 @@ from autoctr.schema import ParseOptions, Schema
 from autoctr.storage import staged
 from autoctr.tasks.classes import Classes
 from autoctr.tasks.task import Array
-from autoctr.tracking.tracker import log_refit
 from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.retrain import on_all_rows, on_new_data
@@ -115,8 +115,7 @@ def refit(
         else:
             schema = schema.replace(joins=old.encoder.schema.joins)
             result = job.on_new_rows(data, parse_options, schema, negative_rate)
-        observer.stage("Logging to MLflow")
-        log_refit(home(), result, observer.warn)
+        Services.current().tracking.log_refit(result, observer)
     return result
 
 

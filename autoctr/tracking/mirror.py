@@ -1,20 +1,24 @@
-"""Brings MLflow up to date with a search or a refit. Mirroring a search twice changes nothing."""
+"""The MLflow runs of a search or a refit: their names, tags and metrics, and keeping them up to date."""
 
+import hashlib
+import math
+import re
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
 
-from autoctr.tracking import runs
 from autoctr.tracking.client import mlflow_settings
 from autoctr.tracking.experiments import SEARCH_TAG, open_experiment, runs_of, save_view
-from autoctr.tracking.runs import TrackedRun
+from autoctr.training.metrics import FinalScores, Scores
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.summary import Refit, Summary, TrialSummary
+from autoctr.tuning.record.summary import Refit, Summary, TrialSummary, model_name
 
 Figures = Callable[[Findings, Path], None]
 """Writes a finished search's figures and its report into a folder."""
@@ -22,11 +26,54 @@ Figures = Callable[[Findings, Path], None]
 _TRIAL_TAG = "autoctr.trial"
 _SCORES = "logged"
 _FILES = "uploaded"
+_MAX_TAG_CHARACTERS = 1000
+
+
+class TrackedRun:
+    """It remembers what it holds, so that nothing is sent twice."""
+
+    def __init__(self, client: MlflowClient, run: Run) -> None:
+        self.id: str = run.info.run_id
+        self.started_at: float = run.info.start_time / 1000
+        self._client = client
+        self._tags: dict[str, str] = dict(run.data.tags)
+
+    def holds(self, part: str, content: object) -> bool:
+        """Return whether this part of the run was last marked with the same content."""
+        return self._tags.get(f"autoctr.{part}") == _digest(content)
+
+    def mark(self, part: str, content: object) -> None:
+        """Note that a part is complete. This comes last, so that a part left half-sent is sent again."""
+        self._client.set_tag(self.id, f"autoctr.{part}", _digest(content), synchronous=True)
+        self._tags[f"autoctr.{part}"] = _digest(content)
+
+    def log(self, params: Mapping[str, Any], tags: Mapping[str, Any], metrics: Sequence[Metric]) -> None:
+        """Send these in one batch. A tag whose value is None is removed."""
+        texts = {name: str(value)[:_MAX_TAG_CHARACTERS] for name, value in tags.items() if value is not None}
+        self._client.log_batch(
+            self.id,
+            metrics,
+            [Param(name, str(value)) for name, value in params.items()],
+            [RunTag(name, text) for name, text in texts.items()],
+            synchronous=True,
+        )
+        self._tags |= texts
+        for name in tags.keys() - texts.keys():
+            if name in self._tags:
+                self._client.delete_tag(self.id, name)
+                del self._tags[name]
+
+    def set_status(self, status: str, ended_at: float | None = None) -> None:
+        if status == "RUNNING":
+            self._client.update_run(self.id, status)
+        else:
+            self._client.set_terminated(self.id, status, int(ended_at * 1000) if ended_at else None)
 
 
 class Mirror:
     """A search's runs. They are found again by their tags, so a resumed search keeps the same ones.
 
+    Logging the same state twice changes nothing.
     Scores and files go to different stores, of which either can fail alone, so each has its own methods.
     """
 
@@ -81,7 +128,7 @@ class Mirror:
         self._parent.mark(_FILES, result)
 
     def _log_trial(self, trial: TrialSummary, summary: Summary) -> None:
-        name = runs.trial_name(trial)
+        name = _trial_name(trial)
         identity = {"mlflow.parentRunId": self._parent.id, _TRIAL_TAG: str(trial.number)}
         earlier = self._trial_runs.get(trial.number)
         if earlier and trial.earlier_curve and earlier.started_at < trial.started_at - 1:
@@ -90,25 +137,25 @@ class Mirror:
         if trial.number not in self._trial_runs:
             self._trial_runs[trial.number] = self._create_run(name, trial.started_at, identity)
         run = self._trial_runs[trial.number]
-        status = runs.trial_status(trial, summary)
-        tags = identity | {"mlflow.runName": name} | runs.trial_tags(trial, summary)
+        status = _trial_status(trial, summary)
+        tags = identity | {"mlflow.runName": name} | _trial_tags(trial, summary)
         content = (status, sorted(tags.items()), len(trial.curve))
         if not run.holds(_SCORES, content):
-            run.log(trial.params, tags, runs.trial_metrics(trial))
+            run.log(trial.params, tags, _trial_metrics(trial))
             run.set_status(status, trial.finished_at)
             run.mark(_SCORES, content)
 
     def _log_search(self, summary: Summary, findings: Findings) -> None:
-        tags = runs.search_tags(summary)
-        scores = runs.winner_scores(summary) | runs.baseline_scores(summary)
-        curves = runs.interaction_metrics(findings, self._manifest.created_at)
+        tags = _search_tags(summary)
+        scores = _winner_scores(summary) | _baseline_scores(summary)
+        curves = _interaction_metrics(findings, self._manifest.created_at)
         content = (tags, scores, len(curves))
         if self._parent.holds(_SCORES, content):
             return
         # A resumed search can change its result with no new trial. The later time then makes the last point.
         known = self._client.get_run(self._parent.id).data.metrics
         changed = [
-            runs.metric_point(name, value, time.time(), len(summary.trials))
+            _metric_point(name, value, time.time(), len(summary.trials))
             for name, value in scores.items()
             if known.get(name) != value
         ]
@@ -116,7 +163,7 @@ class Mirror:
         params = {"metric": problem.metric, "seed": problem.seed}
         self._parent.log(params | {"data": Path(summary.data).name}, tags, changed + curves)
         ended_at = max((trial.finished_at or 0 for trial in summary.trials), default=None)
-        self._parent.set_status(runs.search_status(summary), ended_at)
+        self._parent.set_status(_search_status(summary), ended_at)
         self._parent.mark(_SCORES, content)
 
     def _upload_winner(self, model_folder: Path, summary: Summary) -> None:
@@ -131,9 +178,9 @@ class Mirror:
         # These are the run's own last points, so it gains none when they are linked to the model.
         points = [
             max(self._client.get_metric_history(self._parent.id, name), key=lambda point: point.timestamp)
-            for name in runs.winner_scores(summary)
+            for name in _winner_scores(summary)
         ]
-        linked = [runs.of_model(point, model.model_id) for point in points]
+        linked = [_of_model(point, model.model_id) for point in points]
         self._parent.log({}, {}, linked)
 
     def _create_run(self, name: str, started_at: float, tags: dict[str, str]) -> TrackedRun:
@@ -159,7 +206,7 @@ def mirror_refit(client: MlflowClient, home: Path, refit: Refit) -> None:
         "warm": refit.warm,
     }
     tags = {"role": "a refit", "verdict": refit.comparison and refit.comparison.sentence}
-    run.log(params, tags, runs.refit_metrics(refit))
+    run.log(params, tags, _refit_metrics(refit))
     run.set_status("FINISHED")
     client.log_dict(run.id, refit.model_dump(mode="json"), "refit.json")
     with (
@@ -168,3 +215,136 @@ def mirror_refit(client: MlflowClient, home: Path, refit: Refit) -> None:
         as_mlflow_model(folder) as saved,
     ):
         log_model(client, run.id, saved)
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:12]
+
+
+def _metric_point(name: str, value: float, when: float, step: int = 0) -> Metric:
+    """Return a point of a metric. MLflow ignores one that it holds already, if the time is the same too."""
+    return Metric(name, value, int(when * 1000), step)
+
+
+def _of_model(point: Metric, model_id: str) -> Metric:
+    """Return the same point as a score of this logged model."""
+    return Metric(point.key, point.value, point.timestamp, point.step, model_id=model_id)
+
+
+def _trial_status(trial: TrialSummary, summary: Summary) -> str:
+    """Return the run's status. Pruning is a healthy end, and MLflow would draw `KILLED` in red."""
+    if trial.state == "running":
+        return "RUNNING" if summary.state == "running" else "KILLED"
+    return "FAILED" if trial.state == "failed" else "FINISHED"
+
+
+def _search_status(summary: Summary) -> str:
+    return {"running": "RUNNING", "finished": "FINISHED"}.get(summary.state, "KILLED")
+
+
+def _trial_name(trial: TrialSummary) -> str:
+    return f"trial {trial.number}: {model_name(trial)}"
+
+
+def _trial_tags(trial: TrialSummary, summary: Summary) -> dict[str, Any]:
+    """Return the trial's tags. None stands for a tag that the run must not have."""
+    weights = {member.trial: member.weight for member in summary.winner}
+    roles = []
+    if summary.best and summary.best.number == trial.number:
+        roles.append("best trial")
+    if trial.number in weights:
+        roles.append("in the winner")
+    return trial.model_dump(include={"state", "reason", "sample_rows", "promoted_from"}) | {
+        "role": ", ".join(roles) or None,
+        "weight_in_winner": f"{weights[trial.number]:.3g}" if trial.number in weights else None,
+    }
+
+
+def _search_tags(summary: Summary) -> dict[str, Any]:
+    """Return what can change when a search is resumed, and so cannot be a parameter."""
+    warnings = summary.rows.warnings if summary.rows else ()
+    return {
+        "budget": summary.budget,
+        "state": summary.state,
+        "role": "the search's winner",
+        "verdict": summary.comparison.sentence if summary.comparison else None,
+        "split": summary.rows.split if summary.rows else None,
+        "warnings": " ".join(warnings) or None,
+    }
+
+
+def _trial_metrics(trial: TrialSummary) -> list[Metric]:
+    """Return the learning curves by rows seen and, once the trial has ended, its results."""
+    metrics = []
+    for progress in trial.curve:
+        values = {"train_logloss": progress.train_logloss} | _prefixed("valid", progress.scores)
+        when = trial.started_at + progress.seconds
+        metrics += [_metric_point(name, value, when, progress.rows_seen) for name, value in values.items()]
+    if trial.finished_at is None or not trial.curve:
+        return metrics
+    metrics += [_metric_point(name, value, trial.finished_at) for name, value in trial.metrics.items()]
+
+    # MLflow shows and sorts by a metric's last point, so each curve ends on the checkpoint that was kept.
+    # A failed trial keeps none, and NaN sorts last.
+    last = trial.curve[-1]
+    if trial.state == "failed" or trial.scores != last.scores:
+        for name, value in _prefixed("valid", trial.scores).items():
+            kept = math.nan if trial.state == "failed" else value
+            metrics.append(_metric_point(name, kept, trial.finished_at, last.rows_seen + 1))
+    return metrics
+
+
+def _winner_scores(summary: Summary) -> dict[str, float]:
+    """Return the winner's scores and costs, which are unknown until the search has finished."""
+    if summary.state != "finished":
+        return {}
+    winner = summary.choices["winner"]
+    costs = {"latency_ms": winner.latency_ms, "size_mb": winner.size_mb}
+    return _prefixed("valid", winner.valid) | _prefixed("test", winner.test) | costs
+
+
+def _baseline_scores(summary: Summary) -> dict[str, float]:
+    if summary.state != "finished" or summary.baseline is None:
+        return {}
+    baseline = summary.baseline
+    return _prefixed("baseline_valid", baseline.valid) | _prefixed("baseline_test", baseline.test)
+
+
+def _refit_metrics(refit: Refit) -> list[Metric]:
+    scores = _prefixed("valid", refit.valid) | _prefixed("test", refit.test)
+    if refit.comparison:
+        scores |= {f"parent_{name}": value for name, value in refit.comparison.old_scores.items()}
+        scores |= {f"gain_{name}": gain.gain for name, gain in refit.comparison.gains.items()}
+    return [_metric_point(name, value, refit.created_at) for name, value in scores.items()]
+
+
+def _interaction_metrics(findings: Findings, when: float) -> list[Metric]:
+    """Return the curves of the AutoFIS gates, of the search for crosses and of the range test."""
+    metrics = []
+    for rank, curve in enumerate(findings.autofis.curves, start=1):
+        names = " x ".join(findings.field_names[field] for field in curve.fields)
+        key = f"gates/{rank:02} {_allowed(names)}"
+        metrics += [_metric_point(key, gate, when, step) for step, gate in enumerate(curve.gates, start=1)]
+    for n_evaluations, mean, total in findings.crosses.rewards:
+        metrics.append(_metric_point("crosses/mean_reward", mean, when, n_evaluations))
+        metrics.append(_metric_point("crosses/loss_saved", total, when, n_evaluations))
+    for step, (rate, loss) in enumerate(findings.range_test.curve if findings.range_test else (), start=1):
+        metrics.append(_metric_point("range_test/learning_rate", rate, when, step))
+        metrics.append(_metric_point("range_test/loss", loss, when, step))
+    return metrics
+
+
+def _allowed(name: str) -> str:
+    """MLflow takes few characters in a metric's name."""
+    return re.sub(r"[^\w -]", "_", name)[:150].strip()
+
+
+def _prefixed(prefix: str, scores: Scores | None) -> dict[str, float]:
+    if scores is None:
+        return {}
+    values = {f"{prefix}_{name}": value for name, value in scores if isinstance(value, float)}
+    for label, label_scores in scores.labels.items():
+        values |= _prefixed(f"{_allowed(label) or 'label'}/{prefix}", label_scores)
+    if isinstance(scores, FinalScores):
+        values |= _prefixed(f"{prefix}_with_position", scores.with_position)
+    return values

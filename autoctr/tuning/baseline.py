@@ -17,10 +17,8 @@ from autoctr.tuning.sizing import BASELINE_MODEL, baseline_network, is_large
 from autoctr.tuning.workers import Workers
 
 BASELINE_FILES = "baseline"
-_PENALTIES = (0.3, 1, 3, 10, 30, 100)
 CO_OCCURRENCE = "co-occurrence"
 POPULARITY = "popularity"
-_RATES = (0.015, 0.1)
 
 
 class BaselineGrid(Config):
@@ -72,12 +70,9 @@ def tune_baseline(
     workers: Workers,
     trials: Store,
     run_options: RunOptions,
-    grid: BaselineGrid | None = None,
+    grid: BaselineGrid,
 ) -> Baseline:
     """Fit a small grid and keep the best model. `shared` is the workers' handle to `data`."""
-    grid = grid or BaselineGrid(penalties=_PENALTIES, rates=_RATES)
-    if data.train.items:
-        return tune_retrieval_baseline(data, shared, workers, trials, run_options, grid)
     n_rows = len(data.train)
     run_options = replace(run_options, min_steps=MIN_STEPS)  # It ships if there is no time for a trial.
     fits = [

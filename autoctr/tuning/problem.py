@@ -1,19 +1,21 @@
 """What a search is for: the labels of rows, such as clicks, or the items to retrieve for users."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from autoctr.dataset.prepared import Prepared
 from autoctr.errors import InputError
+from autoctr.runtime.model import Model
 from autoctr.schema import Schema
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BaselineGrid, tune_baseline, tune_retrieval_baseline
-from autoctr.tuning.finishing.clicks import finish
-from autoctr.tuning.finishing.retrieval import finish_retrieval
+from autoctr.tuning.finishing.clicks import finish, models_so_far
+from autoctr.tuning.finishing.retrieval import finish_retrieval, recommenders_so_far
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.manifest import Limits, Manifest, Trainer
 from autoctr.tuning.record.record import Record
-from autoctr.tuning.record.summary import Baseline
+from autoctr.tuning.record.summary import Baseline, Summary
 from autoctr.tuning.record.trials import Trials
 from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.estimate import Estimate, estimate
@@ -60,6 +62,12 @@ class Problem(ABC):
     ) -> None:
         """Choose the models to hand over, and store them with the search's result."""
 
+    @abstractmethod
+    def models_so_far(
+        self, record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
+    ) -> Mapping[str, Model]:
+        """The `winner` and the best `single` model of an unfinished search, or nothing if it has none."""
+
 
 class ClickProblem(Problem):
     """One or several labels of any kind."""
@@ -90,6 +98,11 @@ class ClickProblem(Problem):
         options: RunOptions,
     ) -> None:
         finish(record, manifest, prepared, trials, workers, options)
+
+    def models_so_far(
+        self, record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
+    ) -> Mapping[str, Model]:
+        return models_so_far(record, summary, manifest, prepared)
 
 
 class RetrievalProblem(Problem):
@@ -122,3 +135,8 @@ class RetrievalProblem(Problem):
         options: RunOptions,
     ) -> None:
         finish_retrieval(record, manifest, prepared, trials, workers, options)
+
+    def models_so_far(
+        self, record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
+    ) -> Mapping[str, Model]:
+        return recommenders_so_far(record, summary, manifest, prepared)

@@ -10,6 +10,7 @@ from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from autoctr.tuning.workers import Workers
+from tests.services import QUICK_GRID
 from tests.support import QUICK_SPACE, manifest_for
 
 
@@ -23,7 +24,7 @@ def test_there_is_a_page_at_every_moment_of_a_search(prepared, data, tmp_path):
     assert "No trial has ended yet" in page()
     facts = prepared.facts.replace(warnings=("Possible leak: <b>x</b>",))
     record.save(DataRecord(facts=facts, columns=prepared.encoder.schema, field_names=[]))
-    record.save(tune_baseline(data, data, Workers(), record.trials, RunOptions()))
+    record.save(tune_baseline(data, data, Workers(), record.trials, RunOptions(), QUICK_GRID))
     study = Study(record, SearchSetup.of(manifest, prepared, Findings()))
     running = study.next_plan()
     assert "Possible leak: &lt;b&gt;x&lt;/b&gt;" in page()

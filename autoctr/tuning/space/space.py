@@ -1,10 +1,10 @@
-"""Search spaces: read with those that they extend, checked, fitted to the data, and drawn from."""
+"""Search spaces: read with those that they extend, checked, fitted to the data and a cost, and drawn from."""
 
 import copy
 import hashlib
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path
@@ -25,12 +25,14 @@ from autoctr.config import (
 )
 from autoctr.errors import InputError, suggest
 from autoctr.models.block import BLOCKS
+from autoctr.models.blocks import PairBlock
+from autoctr.models.spec import FieldSize, NetworkSpec, towers_of
 from autoctr.rows import Dataset
+from autoctr.training.learners import Learner, work_of
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import NOTHING, RETRIEVAL_MODELS, TREES
 from autoctr.tuning.sizing import is_large
-from autoctr.tuning.space.cost import affordable
 from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings, applies, kinds_of, parameter_names, suits
@@ -43,6 +45,10 @@ _SECTIONS = ("parameters", "with_history", "large_data")
 STAGE_OF = {"n_pairs": "autofis", "n_triples": "autofis", "n_crosses": "crosses"}
 FILE_KEYS = ("extends", "block_spaces")
 """These are spent in reading the file, and are no part of the space."""
+_TRIFLING_WORK = 2e9
+"""A pass over the rows with less work than this takes under a second."""
+_AFFORDABLE_EPOCHS = 15
+_MAX_PAIRED_FIELDS = 100
 
 
 class Strategy(Config):
@@ -237,7 +243,7 @@ class Space(Config):
             parameters["past"] = parameters["past"].replace(choices=(True,))
         for name in _ARCHITECTURE:
             if name in parameters and self.strategy.max_cost:
-                choices = affordable(list(map(str, parameters[name].choices)), data, self.strategy.max_cost)
+                choices = _affordable(list(map(str, parameters[name].choices)), data, self.strategy.max_cost)
                 parameters[name] = parameters[name].replace(choices=tuple(choices))
         first_trials = self.start_with_history if data.has_history and self.start_with_history else self.start
         if "model" not in parameters or not parameters["model"].allows(TREES):
@@ -350,3 +356,38 @@ def _find(name: str | Path, children: tuple[Path, ...]) -> Path:
         import_plugin(package)
         return find_yaml(name_in_package, package, "space")
     return find_yaml(name, _BUILT_IN, "space")
+
+
+def _affordable(models: list[str], data: Dataset, max_cost: float) -> list[str]:
+    """Return the models that need at most `max_cost` times a DeepFM's work, or else the cheapest."""
+    works = {model: _estimated_work(model, data.n_plain_fields) for model in models}
+    cheapest = min((work for model, work in works.items() if model != TREES), default=0)
+    limit = max(_affordable_work(data, max_cost), cheapest)
+    return [model for model in models if works[model] <= limit]
+
+
+def expense_of(learner: Learner, data: Dataset, max_cost: float) -> float:
+    """Return a whole trial's work, as a share of what is affordable."""
+    return learner.work() / (_AFFORDABLE_EPOCHS * _affordable_work(data, max_cost))
+
+
+def _affordable_work(data: Dataset, max_cost: float) -> float:
+    return max(max_cost * _usual_work("deepfm", data.n_plain_fields), _TRIFLING_WORK / len(data.train))
+
+
+def _estimated_work(model: str, n_fields: int) -> float:
+    """Return a model's usual work. On a wide table it is not built if it has weights for every pair."""
+    if model in (NOTHING, TREES):
+        return 0
+    blocks = [block.block for tower in towers_of(model) for block in tower.blocks]
+    if n_fields > _MAX_PAIRED_FIELDS and any(issubclass(block, PairBlock) for block in blocks):
+        n_times_more_pairs = (n_fields / _MAX_PAIRED_FIELDS) ** 2
+        return _usual_work(model, _MAX_PAIRED_FIELDS) * n_times_more_pairs
+    return _usual_work(model, n_fields)
+
+
+@cache
+def _usual_work(model: str, n_fields: int) -> float:
+    return work_of(
+        NetworkSpec(fields=[FieldSize(ids=1)] * n_fields, towers=towers_of(model), embedding_size=8)
+    )

@@ -9,9 +9,9 @@ from optuna.distributions import BaseDistribution
 from autoctr.training.learners import Learner
 from autoctr.tuning.record.journal import quiet_optuna
 from autoctr.tuning.record.summary import Footprint, TrialSummary
-from autoctr.tuning.space.cost import expense_of
 from autoctr.tuning.space.samplers import SAMPLERS, Sampler
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import expense_of
 from autoctr.tuning.trials.drawing import Draw, draw_affordable, draw_within_limits
 from autoctr.tuning.trials.setup import SearchSetup
 

@@ -10,11 +10,6 @@ from tests.support import click_log, command, outcome_log
 from tests.trained import NET, TREES, stored_model
 
 
-@pytest.fixture(autouse=True)
-def _without_mlflow(monkeypatch):
-    monkeypatch.setattr("autoctr.api.refit.log_refit", lambda *_: None)
-
-
 def rare_log(n_rows, seed, kept=1.0, factor=1.0):
     random = np.random.default_rng(seed)
     log = click_log(n_rows, seed).drop(columns="tags")

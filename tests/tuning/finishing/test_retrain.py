@@ -27,6 +27,7 @@ from autoctr.tuning.executor import TrialWorkers
 from autoctr.tuning.finishing.calibration import calibration_for
 from autoctr.tuning.finishing.clicks import finish
 from autoctr.tuning.finishing.cross_validation import CrossValidation
+from autoctr.tuning.finishing.ensemble import Candidate
 from autoctr.tuning.finishing.retrain import Retrainer, without_copies
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.record import DataRecord, Record
@@ -35,6 +36,7 @@ from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from autoctr.tuning.workers import Workers
+from tests.services import QUICK_GRID
 from tests.support import (
     click_log,
     log_loss,
@@ -80,7 +82,8 @@ class Search:
     def finish(self, deadline=np.inf, is_late_from_the_start=False, **folds):
         record, data = self.record, self.prepared.dataset
         trials_end_at = deadline if is_late_from_the_start else np.inf
-        record.save(tune_baseline(data, data, Workers(), record.trials, RunOptions(deadline=trials_end_at)))
+        options = RunOptions(deadline=trials_end_at)
+        record.save(tune_baseline(data, data, Workers(), record.trials, options, QUICK_GRID))
         study = Study(record, SearchSetup.of(self.manifest, self.prepared, Findings()), trials_end_at)
         while plan := study.next_plan():
             all(
@@ -134,6 +137,24 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
 @pytest.mark.parametrize(("n_rows", "n_folds"), [(100, 4), (26_000, 4), (30_000, 3), (40_000, 2), (10**6, 2)])
 def test_folds_are_trained_until_enough_rows_have_been_held_out(n_rows, n_folds):
     assert CrossValidation().n_folds(n_rows) == n_folds
+
+
+def test_the_weights_from_folds_do_not_depend_on_how_long_the_trials_took(prepared, tmp_path):
+    data = prepared.dataset
+    longer = extended(prepared, 3600, tmp_path / "new")
+    parts = []
+    for model in ("lr", "fm"):
+        parameters = {"model": model, "epochs": 1, "learning_rate": 0.05}
+        learner = TrialSettings.from_parameters(parameters).learner(data, Findings())
+        parts.append(Part(1, learner.stand_in().predictor, parameters))
+
+    def weighed(*seconds):
+        finalists = [Candidate(n, "", part, None, seconds[n]) for n, part in enumerate(parts)]
+        retrainer = Retrainer(prepared, longer, Workers(), RunOptions())
+        mix, calibration = CrossValidation(enough_rows=1).ensemble(finalists, retrainer, "logloss")
+        return {member.trial: weight for member, weight in mix.items()}, calibration
+
+    assert weighed(1, 2) == weighed(2, 1)
 
 
 @pytest.mark.parametrize("enough_rows", [1, 20_000])
