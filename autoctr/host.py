@@ -34,7 +34,7 @@ class _SavedState:
         with self._lock:
             if self._n_calls == 0:
                 self._restoring.enter_context(warnings.catch_warnings())
-                self._restoring.callback(_restore_environment, _own_environment())
+                self._restoring.callback(_restore_environment, _callers_environment())
                 _save_random_states(self._restoring)
                 _save_logging_levels(self._restoring)
                 _save_handlers(self._restoring)
@@ -140,7 +140,7 @@ def _set_variable(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-def _own_environment() -> dict[str, str | None]:
+def _callers_environment() -> dict[str, str | None]:
     """The environment without what `environment` has set."""
     with _environment_lock:
         return {**os.environ, **{name: values[None] for name, values in _held_variables.items()}}

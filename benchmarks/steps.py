@@ -20,6 +20,7 @@ from autoctr.training.loop import stepper_for
 from autoctr.training.objective import LabelObjective
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.run import RunOptions
+from autoctr.training.stepper import StepContext
 
 # In the proportions of Avazu's 24 fields.
 _SMALLER_FIELDS = (7500, 6000, 6000, 4500, 2600, 500, 430, 170, 70, 60, 35, 26, 24, 9, 8, 7, 7, 7, 5, 4, 4, 2)
@@ -57,9 +58,9 @@ class Case:
         n_rows = self.batch_rows * n_batches
         signals = np.zeros((n_rows, len(SIGNALS)), np.float16)
         ids = [(size ** random.random(n_rows)).astype(np.int32) for size in self.field_sizes]
-        logits = sum(0.3 * np.sin(field + 7.0 * own) for field, own in enumerate(ids)) - 2
+        logits = sum(0.3 * np.sin(field + 7.0 * column) for field, column in enumerate(ids)) - 2
         labels = (random.logistic(size=n_rows) < logits).astype(np.uint8)
-        return Rows(tuple(FieldRows(own, signals) for own in ids), labels)
+        return Rows(tuple(FieldRows(column, signals) for column in ids), labels)
 
     def network(self) -> Network:
         return Network(
@@ -80,9 +81,8 @@ def our_step(case: Case, network: Network, runtime: Runtime, device: torch.devic
     keep_freed_memory()  # As a trial's process does.
     source = ShuffledRows(rows, network.spec, recipe, 0, device)
     options = RunOptions(runtime=runtime)
-    stepper = stepper_for(
-        network.to(device), objective, recipe, options, None, source.sample(2), source.most_rows
-    )
+    context = StepContext(objective, recipe, runtime, options.team)
+    stepper = stepper_for(network.to(device), source, context, options)
     batches = enumerate(source.batches(0, 100 * source.steps_per_epoch), start=1)
 
     def step() -> None:

@@ -38,7 +38,7 @@ class Batch:
     offsets: Tensor | None = None
     """What each row's position adds to the network's logit in the loss."""
     past: Tensor | None = None
-    """[rows, followed fields * signals from the past]"""
+    """[rows, fields with counters * their signals]"""
     groups: Tensor | None = None
     """For a listwise loss: each row's group. The rows of a group are next to each other."""
 

@@ -58,7 +58,7 @@ class Cooccurrence(nn.Module):
 
     def __init__(self, vectors: dict[int, Tensor], embedding_size: int) -> None:
         super().__init__()
-        sizes = torch.tensor([len(own) for own in vectors.values()])
+        sizes = torch.tensor(list(map(len, vectors.values())))
         self.register_buffer("fields", torch.tensor(list(vectors)), persistent=False)
         self.register_buffer("sizes", sizes, persistent=False)
         self.register_buffer("offsets", sizes.cumsum(0) - sizes, persistent=False)
@@ -72,8 +72,8 @@ class Cooccurrence(nn.Module):
         places = sampled_rows(rows, _MAX_ROWS)
         ids = {field: rows.fields[field].ids[places] for field in spec.cooccurring}
         sizes = {
-            field: min(spec.fields[field].ids, 1 + _n_described(np.bincount(own)[1:]))
-            for field, own in ids.items()
+            field: min(spec.fields[field].ids, 1 + _n_described(np.bincount(column)[1:]))
+            for field, column in ids.items()
         }
         fields = [field for field, size in sizes.items() if size > _MIN_VALUES]
         if len(fields) < 2:
@@ -108,7 +108,7 @@ def cooccurrence_vectors(ids: Sequence[Tensor], sizes: Sequence[int]) -> list[Te
 
     Ids from a field's size on count as unknown, and the unknown id's vector is zero.
     """
-    is_known = [(own != UNKNOWN_ID) & (own < size) for own, size in zip(ids, sizes, strict=True)]
+    is_known = [(column != UNKNOWN_ID) & (column < size) for column, size in zip(ids, sizes, strict=True)]
     starts = np.cumsum([0, *sizes])
     vectors = []
     for field, size in enumerate(sizes):

@@ -14,7 +14,7 @@ from torch.nn import functional
 from autoctr.jit import kernel
 from autoctr.models.batch import HIDDEN, PADDING, Batch
 from autoctr.models.products import runs_on_numba
-from autoctr.models.spec import FieldSize, NetworkSpec, PastSpec
+from autoctr.models.spec import CounterSpec, FieldSize, NetworkSpec
 from autoctr.rows import RANK_SPAN, UNKNOWN_ID
 from autoctr.tasks.task import Array
 
@@ -171,13 +171,13 @@ class Pieces(nn.Module):
         return add_to_fields(vectors, self.fields, (self.code(ranks) @ self.matrices).transpose(0, 1))
 
 
-class FromPast(nn.Module):
-    """Hides what the signals from the past replace, and holds their weights in the linear term."""
+class CounterInputs(nn.Module):
+    """Hides what counters replace, and holds their weights in the linear term."""
 
     is_short_lived: Tensor
     is_kept: Tensor
 
-    def __init__(self, spec: NetworkSpec, past: PastSpec) -> None:
+    def __init__(self, spec: NetworkSpec, past: CounterSpec) -> None:
         super().__init__()
         fields = range(len(spec.fields))
         is_kept = [[past.keeps(field, signal) for signal in spec.signals] for field in fields]

@@ -11,11 +11,11 @@ from torch.nn import functional
 from autoctr.models.batch import Batch, Feed, lists_read
 from autoctr.models.block import Block, Features, Shape
 from autoctr.models.blocks import Gates
-from autoctr.models.embedding import Embedding, FromPast, Pieces
+from autoctr.models.embedding import CounterInputs, Embedding, Pieces
 from autoctr.models.layers import BatchNorm, Dropout
-from autoctr.models.predictor import Predictor
+from autoctr.models.predictor import Predictor, text_in, text_tensor
 from autoctr.models.products import Products
-from autoctr.models.spec import HeadsSpec, NetworkSpec, PastSpec, TowerSpec
+from autoctr.models.spec import CounterSpec, HeadsSpec, NetworkSpec, TowerSpec
 from autoctr.rows import Rows
 from autoctr.tasks.task import Array
 
@@ -27,7 +27,7 @@ _HEAD_WIDTH = 16
 
 
 class TableNetwork(nn.Module):
-    """One table, whose gradient is sparse, and dense weights."""
+    """What training needs of a network that scores or retrieves: a sparse table, and dense weights."""
 
     embedding: Embedding
 
@@ -61,13 +61,12 @@ class TableNetwork(nn.Module):
     def to_tensors(self) -> dict[str, Tensor]:
         """Return the weights, and the spec as the bytes of its JSON."""
         weights = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
-        weights["spec"] = torch.tensor(list(self.spec.model_dump_json().encode()), dtype=torch.uint8)
-        return weights
+        return weights | {"spec": text_tensor(self.spec.model_dump_json())}
 
     @classmethod
     def from_tensors(cls, weights: dict[str, Tensor]) -> Self:
         with torch.random.fork_rng(devices=[]):
-            network = cls(NetworkSpec.model_validate_json(weights.pop("spec").numpy().tobytes()))
+            network = cls(NetworkSpec.model_validate_json(text_in(weights.pop("spec"))))
         network.load_state_dict(weights)
         return network.eval()
 
@@ -100,7 +99,7 @@ class Network(TableNetwork):
         self.items = _item_embeddings(spec) if spec.histories or spec.with_vectors else None
         self.cooccurrence: Cooccurrence | None = None
         """Set only while the network trains."""
-        self.from_past = FromPast(spec, spec.past) if spec.past else None
+        self.from_past = CounterInputs(spec, spec.past) if spec.past else None
         self.input_dropout = Dropout(spec.input_dropout)
         self.signal_weights = nn.Parameter(torch.zeros(n_fields * n_signals))
         if self._n_more_linear:
@@ -114,8 +113,8 @@ class Network(TableNetwork):
     def outputs(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """The logits with any shapes after them, and the histories' auxiliary loss as a mean over rows."""
         features, start, loss = self.begin(batch)
-        own = self.kept_by_blocks(features)
-        return self.end(sum((tower(features, own) for tower in self.towers), start=start)), loss
+        kept = self.kept_by_blocks(features)
+        return self.end(sum((tower(features, kept) for tower in self.towers), start=start)), loss
 
     def begin(self, batch: Batch) -> tuple[Features, Tensor, Tensor | None]:
         """All that comes before the towers: their input, what their terms add to, and the auxiliary loss."""
@@ -135,8 +134,8 @@ class Network(TableNetwork):
     def kept_by_blocks(self, features: Features) -> dict[Block, Tensor]:
         if not self._keepers:
             return {}
-        own = features.own[:, :, : sum(self._extra_widths)].split(self._extra_widths, dim=2)[1:]
-        return dict(zip(self._keepers, own, strict=True))
+        columns = features.own[:, :, : sum(self._extra_widths)].split(self._extra_widths, dim=2)[1:]
+        return dict(zip(self._keepers, columns, strict=True))
 
     def logits_in(self, outputs: Tensor) -> Tensor:
         if self.spec.heads is None or not any(self.spec.heads.shapes):
@@ -189,15 +188,15 @@ class Tower(nn.Module):
         has_head = not self.adds_up and shape.n_outputs == 1
         self.head = nn.Linear(shape.width, 1, bias=False) if has_head else None
 
-    def forward(self, features: Features, own: Mapping[Block, Tensor]) -> Tensor:
+    def forward(self, features: Features, kept: Mapping[Block, Tensor]) -> Tensor:
         """Return the logit's term as [rows, 1] or, for several outputs, the numbers that their heads read.
 
-        `own` has the table columns of the blocks that keep any.
+        `kept` has the table columns of the blocks that keep any.
         """
         outputs = features.flat
         for stage in self._stages:
             parts = [
-                block(replace(features, flat=outputs, own=own.get(block, features.own))) for block in stage
+                block(replace(features, flat=outputs, own=kept.get(block, features.own))) for block in stage
             ]
             outputs = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
         if self.head is not None:
@@ -218,13 +217,14 @@ class _SharedTerm(nn.Module):
         self.tower = tower
         self.scales = nn.Parameter(torch.eye(1, heads.n_outputs))
 
-    def forward(self, features: Features, own: Mapping[Block, Tensor]) -> Tensor:
-        return self.tower(features, own) * self.scales
+    def forward(self, features: Features, kept: Mapping[Block, Tensor]) -> Tensor:
+        return self.tower(features, kept) * self.scales
 
 
 class Experts(nn.Module):
-    """Each label's gate mixes the shared experts and its own, for its head to read.
+    """A shared bottom, MMoE (Ma et al., 2018) or PLE (Tang et al., 2020).
 
+    Each label's gate mixes the shared experts and its own, for its head to read.
     An expert is a small layer on top of the one tower (Zhao et al., 2019), or else a copy of the tower.
     """
 
@@ -246,8 +246,8 @@ class Experts(nn.Module):
         sizes = map(sum, zip(heads.widths, heads.shapes, strict=True))
         self.heads = nn.ModuleList(_Head(width, size) for size in sizes)
 
-    def forward(self, features: Features, own: Mapping[Block, Tensor]) -> Tensor:
-        found = self._experts_outputs(features, own)
+    def forward(self, features: Features, kept: Mapping[Block, Tensor]) -> Tensor:
+        found = self._experts_outputs(features, kept)
         if self.gates is None:
             return torch.cat([head(found[0]) for head in self.heads], dim=1)
         # Gates are few. With the rows last, their product and softmax are vectorised over the rows instead.
@@ -259,12 +259,12 @@ class Experts(nn.Module):
             outputs.append(head(sum(share * part for share, part in zip(gates, mixed, strict=True))))
         return torch.cat(outputs, dim=1)
 
-    def _experts_outputs(self, features: Features, own: Mapping[Block, Tensor]) -> list[Tensor]:
+    def _experts_outputs(self, features: Features, kept: Mapping[Block, Tensor]) -> list[Tensor]:
         if self.bottom is None:
-            return [expert(features, own) for expert in self.experts]
+            return [expert(features, kept) for expert in self.experts]
         # One product for all experts reads the tower's output once.
         weights, biases = map(torch.cat, zip(*(expert.parameters() for expert in self.experts), strict=True))
-        outputs = functional.linear(self.bottom(features, own), weights, biases).relu_()
+        outputs = functional.linear(self.bottom(features, kept), weights, biases).relu_()
         return list(outputs.split(len(biases) // len(self.experts), dim=1))
 
 
@@ -290,17 +290,17 @@ def logits_and_shapes(outputs: Tensor, heads: HeadsSpec) -> Tensor:
         [size for pair in zip(heads.widths, heads.shapes, strict=True) for size in pair if size], 1
     )
     remaining = iter(parts)
-    own: list[Tensor] = []
+    alone: list[Tensor] = []
     shapes = []
     for n_shapes in heads.shapes:
-        own.append(next(remaining))
+        alone.append(next(remaining))
         shapes += [next(remaining)] if n_shapes else []
 
     def logits(label: int) -> Tensor:
         before = heads.steps_before[label] if heads.steps_before else None
-        return own[label] if before is None else product_logit(logits(before), own[label])
+        return alone[label] if before is None else product_logit(logits(before), alone[label])
 
-    return torch.cat([*map(logits, range(len(own))), *shapes], dim=1)
+    return torch.cat([*map(logits, range(len(alone))), *shapes], dim=1)
 
 
 def product_logit(first: Tensor, second: Tensor) -> Tensor:
@@ -333,7 +333,7 @@ class NetworkPredictor(Predictor, kind="network"):
         return lists_read(self.network.spec)
 
     @property
-    def past(self) -> PastSpec | None:
+    def past(self) -> CounterSpec | None:
         return self.network.spec.past
 
     @property

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from autoctr.models.batch import Batch
-from autoctr.models.spec import PastSpec
+from autoctr.models.spec import CounterSpec
 from autoctr.rows import Rows
 from autoctr.tasks.task import Array
 
@@ -40,8 +40,8 @@ class Predictor(ABC):
         return {}
 
     @property
-    def past(self) -> PastSpec | None:
-        """What it reads from the past, if anything."""
+    def past(self) -> CounterSpec | None:
+        """The counters that it reads, if any."""
         return None
 
     @property
@@ -75,15 +75,23 @@ class Predictor(ABC):
 
     def to_bytes(self) -> bytes:
         """Return a safetensors file that needs nothing else to be loaded."""
-        kind = torch.tensor(list(self.kind.encode()), dtype=torch.uint8)
-        return safetensors.torch.save(self.to_tensors() | {"kind": kind})
+        return safetensors.torch.save(self.to_tensors() | {"kind": text_tensor(self.kind)})
 
     @staticmethod
     def from_bytes(content: bytes) -> "Predictor":
         tensors = safetensors.torch.load(content)
         # The files of format 1 name no kind.
-        kind = tensors.pop("kind").numpy().tobytes().decode() if "kind" in tensors else "network"
+        kind = text_in(tensors.pop("kind")) if "kind" in tensors else "network"
         for module in _MODULES:
             if kind not in _KINDS:
                 import_module(module)
         return _KINDS[kind].from_tensors(tensors)
+
+
+def text_tensor(text: str) -> Tensor:
+    """Text as the bytes of a tensor, to be stored beside weights."""
+    return torch.tensor(list(text.encode()), dtype=torch.uint8)
+
+
+def text_in(tensor: Tensor) -> str:
+    return tensor.numpy().tobytes().decode()

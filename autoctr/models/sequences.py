@@ -21,7 +21,10 @@ _CONTRAST_ROWS = 1024
 
 
 class TransformerXl(nn.Module):
-    """Attention looks only backwards, so the padding at the end of a history needs no mask."""
+    """Transformer-XL (Dai et al., 2019): relative positions, and a memory of the segments before.
+
+    Attention looks only backwards, so the padding at the end of a history needs no mask.
+    """
 
     def __init__(
         self,
@@ -287,11 +290,11 @@ class ItemEmbeddings(nn.Module):
                 side = self.towers[str(owner)](torch.cat(ids), batch.side_vectors[owner])
                 parts = side.split([part.shape[0] for part in ids])
                 additions[owner] = parts[0]
-                found = [own + part for own, part in zip(found, parts, strict=True)]
+                found = [embedded + part for embedded, part in zip(found, parts, strict=True)]
             for (field, where), events in zip(places.items(), found[1:], strict=True):
-                additions[field], own_loss = self.encoders[str(field)](events, where, found[0])
+                additions[field], auxiliary = self.encoders[str(field)](events, where, found[0])
                 matches.append(additions[field] * found[0])
-                loss = loss + own_loss
+                loss = loss + auxiliary
                 if self.training and self._contrast:
                     loss = loss + self._contrast * _contrast_loss(additions[field], found[0], batch.labels)
         stacked = torch.stack(

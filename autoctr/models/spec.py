@@ -143,11 +143,11 @@ class HistorySpec(Config):
     """How many events before a segment the Transformer sees."""
 
 
-class PastSpec(Config):
-    """What a model reads from the past, and what it leaves out in return."""
+class CounterSpec(Config):
+    """Which counters a model reads, and what it leaves out in return."""
 
     followed: tuple[int, ...]
-    """These fields' signals from the past replace their click rates from training."""
+    """These fields' counters replace their target encodings."""
     short_lived: tuple[int, ...] = ()
     """These fields' values all count as unseen: a model would learn them by heart, and then miss them."""
 
@@ -227,7 +227,7 @@ class NetworkSpec(Config):
     side_vectors: bool = False
     cooccurring: tuple[int, ...] = ()
     """The fields whose embeddings learn from co-occurrence. Only training reads this."""
-    past: PastSpec | None = None
+    past: CounterSpec | None = None
     pairs: tuple[FieldTuple, ...] = ()
     triples: tuple[FieldTuple, ...] = ()
     n_signals: int = len(SIGNALS)

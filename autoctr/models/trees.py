@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from autoctr.config import Config
 from autoctr.jit import kernel
 from autoctr.models.batch import Batch
-from autoctr.models.predictor import Predictor
-from autoctr.models.spec import PastSpec
+from autoctr.models.predictor import Predictor, text_in, text_tensor
+from autoctr.models.spec import CounterSpec
 from autoctr.rows import SIGNALS, VALUE, FieldCounts, Rows
 from autoctr.tasks.task import Array
 
@@ -28,18 +28,18 @@ _ARRAY_TYPES = {
 
 
 class TreeInputs(Config):
-    """The columns that trees split on: the signals, how often lists hold each token, and the past."""
+    """The columns that trees split on: the signals, how often lists hold each token, and the counters."""
 
     n_fields: int
     signals: tuple[tuple[int, int], ...]
     """Each is a field and one of its `SIGNALS`."""
     tokens: tuple[tuple[int, int], ...] = ()
     """Each is a list field and the id of one of its values."""
-    past: PastSpec | None = None
+    past: CounterSpec | None = None
 
     @classmethod
     def of(
-        cls, fields: tuple[FieldCounts, ...], past: PastSpec | None = None, n_signals: int = len(SIGNALS)
+        cls, fields: tuple[FieldCounts, ...], past: CounterSpec | None = None, n_signals: int = len(SIGNALS)
     ) -> Self:
         signals = []
         tokens = []
@@ -99,7 +99,7 @@ class Forest(nn.Module):
     def __add__(self, other: "Forest") -> "Forest":
         n_nodes = len(self.lefts)
         later = other.state_dict() | {"lefts": other.lefts + n_nodes, "roots": other.roots + n_nodes}
-        return Forest(**{name: torch.cat([own, later[name]]) for name, own in self.state_dict().items()})
+        return Forest(**{name: torch.cat([first, later[name]]) for name, first in self.state_dict().items()})
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Sum the trees for inputs of [rows, columns]."""
@@ -132,7 +132,7 @@ class TreesPredictor(Predictor, kind="trees"):
         return dict.fromkeys(field for field, _ in self.inputs.tokens)
 
     @property
-    def past(self) -> PastSpec | None:
+    def past(self) -> CounterSpec | None:
         return self.inputs.past
 
     def logits(self, rows: Rows) -> Array:
@@ -151,7 +151,7 @@ class TreesPredictor(Predictor, kind="trees"):
         places = [int(batch.signals.shape[2]) * field + signal for field, signal in self.inputs.signals]
         columns = [batch.signals.flatten(1).index_select(1, torch.tensor(places, dtype=torch.long))]
         for field, tokens in batch.tokens.items():
-            wanted = torch.tensor([token for own, token in self.inputs.tokens if own == field])
+            wanted = torch.tensor([token for owner, token in self.inputs.tokens if owner == field])
             columns.append((tokens.unsqueeze(2) == wanted).float().sum(dim=1))
         if batch.past is not None:
             columns.append(batch.past)
@@ -159,7 +159,7 @@ class TreesPredictor(Predictor, kind="trees"):
         return logits[0] if len(logits) == 1 else torch.stack(logits, dim=1)
 
     def to_tensors(self) -> dict[str, Tensor]:
-        inputs = torch.tensor(list(self.inputs.model_dump_json().encode()), dtype=torch.uint8)
+        inputs = text_tensor(self.inputs.model_dump_json())
         # The first forest's arrays have no prefix.
         arrays = {name.removeprefix("0."): array for name, array in self._module.state_dict().items()}
         return arrays | {"inputs": inputs}
@@ -168,7 +168,7 @@ class TreesPredictor(Predictor, kind="trees"):
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
         prefixes = ["", *(f"{n}." for n in range(1, len(tensors) // len(_ARRAY_TYPES)))]
         forests = [Forest(**{name: tensors[prefix + name] for name in _ARRAY_TYPES}) for prefix in prefixes]
-        return cls(TreeInputs.model_validate_json(tensors["inputs"].numpy().tobytes()), *forests)
+        return cls(TreeInputs.model_validate_json(text_in(tensors["inputs"])), *forests)
 
 
 @kernel(nogil=True)

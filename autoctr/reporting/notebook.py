@@ -84,8 +84,9 @@ def frame_of(rows: Iterable[Any], columns: Sequence[str] | None = None) -> "pd.D
 def leaderboard(summary: Summary) -> "pd.DataFrame":
     """The models that ship, and then the trials with the baseline in its place among them."""
     shipped = [
-        {"model": name, **_scores(own.valid, own.test), "latency_ms": own.latency_ms, "size_mb": own.size_mb}
-        for name, own in summary.choices.items()
+        {"model": name, "latency_ms": choice.latency_ms, "size_mb": choice.size_mb}
+        | _scores(choice.valid, choice.test)
+        for name, choice in summary.choices.items()
     ]
     if summary.refit:
         shipped.append({"model": summary.name, **_scores(summary.valid, summary.test)})
@@ -105,7 +106,9 @@ def leaderboard(summary: Summary) -> "pd.DataFrame":
     ]
     if baseline := summary.baseline:
         loss = baseline.valid.loss(summary.metric)
-        place = sum(own.state == "complete" and own.scores.loss(summary.metric) <= loss for own in trials)
+        place = sum(
+            trial.scores.loss(summary.metric) <= loss for trial in trials if trial.state == "complete"
+        )
         scores = _scores(baseline.valid, baseline.test)
         rows.insert(place, {"model": "baseline", **scores, "weight_in_winner": weights.get(None)})
     scored = [f"{part}_{name}" for part in ("valid", "test") for name in METRICS]
@@ -119,7 +122,7 @@ def importances(summary: Summary) -> "pd.DataFrame":
 
 
 def interactions(summary: Summary) -> "pd.DataFrame":
-    rows = ((own.fields, own.loss_saved, own.found_by) for own in summary.interactions)
+    rows = ((found.fields, found.loss_saved, found.found_by) for found in summary.interactions)
     return frame_of(rows, ["fields", "logloss_saved", "found_by"])
 
 
@@ -132,7 +135,7 @@ def drift(summary: Summary) -> "pd.DataFrame":
 
 
 def drift_frame(columns: Sequence[ColumnDrift]) -> "pd.DataFrame":
-    rows = (dict(own) | {"weighted_psi": own.weighted} for own in columns)
+    rows = (dict(column) | {"weighted_psi": column.weighted} for column in columns)
     return frame_of(rows, [*ColumnDrift.model_fields, "weighted_psi"])
 
 

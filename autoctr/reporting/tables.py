@@ -46,10 +46,10 @@ def score_table(heading: str, models: Mapping[str, Scores | None]) -> TextTable:
 def label_table(scores: FinalScores, comparison: Comparison | None) -> TextTable:
     """Return a row for each label but the first, with its gain in loss if there is a baseline."""
     rows = []
-    for name, own in scores.labels.items():
-        rows.append([name, own.text, score_text(own, "predicted_over_observed")])
+    for name, label in scores.labels.items():
+        rows.append([name, label.text, score_text(label, "predicted_over_observed")])
         if comparison:
-            rows[-1].append(str(comparison.labels[name].gains[list(own.main)[-1]]))
+            rows[-1].append(str(comparison.labels[name].gains[list(label.main)[-1]]))
     gains = [">loss saved on the tuned LR"] if comparison else []
     return TextTable(["other labels", "scores", ">predicted/observed", *gains], rows)
 
@@ -133,14 +133,14 @@ def drift_table(columns: Sequence[ColumnDrift]) -> TextTable:
 
     rows = [
         [
-            own.column,
-            shares(own.unseen, own.unseen_in_training),
-            shares(own.missing, own.missing_in_training),
-            number(own.psi, ".3f"),
-            number(own.importance, ".0%"),
-            number(own.weighted, ".3f"),
+            drift.column,
+            shares(drift.unseen, drift.unseen_in_training),
+            shares(drift.missing, drift.missing_in_training),
+            number(drift.psi, ".3f"),
+            number(drift.importance, ".0%"),
+            number(drift.weighted, ".3f"),
         ]
-        for own in columns
+        for drift in columns
     ]
     headings = ["drift", ">unseen (training)", ">missing (training)", ">PSI", ">importance", ">weighted PSI"]
     return TextTable(headings, rows)

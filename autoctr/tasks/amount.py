@@ -6,11 +6,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autoctr.tasks.task import Array, Calibration, Labelled, Measurement, Task, clusterings_of
+from autoctr.tasks.task import (
+    Array,
+    Calibration,
+    Labelled,
+    Measurement,
+    Task,
+    clusterings_of,
+    counted_labels,
+    tensor_total,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+N_ZILN_SHAPES = 2
 _REACH = 15
 """The log of a mean stays this close to the log of the unit, so that no loss overflows."""
 _SIGMAS = (0.05, 3)
@@ -27,6 +37,7 @@ class Amount(Task):
     kind = "amount"
     label_type = np.float32
     loss_name = "deviance"
+    has_usual_loss = False
     marked = "are above the mean"
 
     def marks(self, labels: Array) -> Array:
@@ -49,27 +60,10 @@ class Amount(Task):
 
     def tensor_loss(self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
         root = ((logits - math.log(self.unit)).clamp(-_REACH, _REACH) / 2).exp()
-        return _total(2 * ((labels / self.unit).sqrt() - root).square() / root, weights)
+        return tensor_total(2 * ((labels / self.unit).sqrt() - root).square() / root, weights)
 
-    def tensor_squared_loss(self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
-        return _total(((self.tensor_predictions(logits) - labels) / self.unit).square(), weights)
-
-    def tensor_ziln_loss(
-        self, logits: "Tensor", shapes: "Tensor", labels: "Tensor", weights: "Tensor | None"
-    ) -> "Tensor":
-        """The zero-inflated log-normal (Wang et al., 2019), written so that the logit is the log of its mean.
-
-        The two columns of `shapes` give the chance of more than zero, and the spread.
-        """
-        from torch.nn import functional
-
-        is_positive = (labels > 0).float()
-        sigma = _SIGMAS[0] + (_SIGMAS[1] - _SIGMAS[0]) * (shapes[:, 1] - 1).sigmoid()
-        mu = logits - math.log(self.unit) - functional.logsigmoid(shapes[:, 0]) - sigma.square() / 2
-        logs = (labels / self.unit + 1 - is_positive).log()
-        sizes = sigma.log() + ((logs - mu) / sigma).square() / 2
-        zeros = functional.binary_cross_entropy_with_logits(shapes[:, 0], is_positive, reduction="none")
-        return _total(zeros + is_positive * sizes, weights)
+    def with_loss(self, amount_loss: str) -> Task:
+        return {"tweedie": Amount, "squared": SquaredAmount, "ziln": ZilnAmount}[amount_loss](self.unit)
 
     def row_losses(self, labels: Array, logits: Array) -> Array:
         """Half of each row's deviance, in units."""
@@ -101,8 +95,7 @@ class Amount(Task):
         return {"gini": _gini(rows, logits) / _gini(rows, rows.labels)}
 
     def can_calibrate(self, rows: Labelled) -> bool:
-        counted = rows.labels if rows.weights is None else rows.labels[rows.weights > 0]
-        return bool(np.count_nonzero(counted) >= 2)
+        return bool(np.count_nonzero(counted_labels(rows)) >= 2)
 
     def fit_calibration(self, rows: Labelled, logits: Array) -> Calibration:
         from sklearn.linear_model import TweedieRegressor
@@ -121,8 +114,37 @@ class Amount(Task):
         return 2 * math.sqrt(self.unit) * self.row_losses(rows.labels, logits.astype(np.float64))
 
 
-def _total(losses: "Tensor", weights: "Tensor | None") -> "Tensor":
-    return (losses if weights is None else losses * weights).sum()
+class SquaredAmount(Amount):
+    """An amount that trains on its squared error."""
+
+    def tensor_loss(self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
+        return tensor_total(((self.tensor_predictions(logits) - labels) / self.unit).square(), weights)
+
+    def constant_losses(self, rows: Labelled) -> Array:
+        return np.square((rows.labels - np.exp(self.constant_logit(rows))) / self.unit)
+
+
+class ZilnAmount(Amount):
+    """An amount that trains as a zero-inflated log-normal (Wang et al., 2019). A logit is its mean's log."""
+
+    n_shapes = N_ZILN_SHAPES
+
+    def tensor_shaped_loss(
+        self, logits: "Tensor", shapes: "Tensor", labels: "Tensor", weights: "Tensor | None"
+    ) -> "Tensor":
+        """The two columns of `shapes` give the chance of more than zero, and the spread."""
+        from torch.nn import functional
+
+        is_positive = (labels > 0).float()
+        sigma = _SIGMAS[0] + (_SIGMAS[1] - _SIGMAS[0]) * (shapes[:, 1] - 1).sigmoid()
+        mu = logits - math.log(self.unit) - functional.logsigmoid(shapes[:, 0]) - sigma.square() / 2
+        logs = (labels / self.unit + 1 - is_positive).log()
+        sizes = sigma.log() + ((logs - mu) / sigma).square() / 2
+        zeros = functional.binary_cross_entropy_with_logits(shapes[:, 0], is_positive, reduction="none")
+        return tensor_total(zeros + is_positive * sizes, weights)
+
+    def constant_losses(self, rows: Labelled) -> Array:
+        return np.ones(len(rows.labels))  # A density has no natural zero, and its curvature is about 1.
 
 
 def _gini(rows: Labelled, predictions: Array) -> float:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autoctr.tasks.task import Array, Calibration, Labelled, Measurement, Task, clusterings_of
+from autoctr.tasks.task import Array, Calibration, Labelled, Measurement, Task, clusterings_of, counted_labels
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -103,8 +103,7 @@ class Binary(Task):
         }
 
     def can_calibrate(self, rows: Labelled) -> bool:
-        counted = rows.labels if rows.weights is None else rows.labels[rows.weights > 0]
-        return bool(np.bincount(counted, minlength=2).min() >= 2)
+        return bool(np.bincount(counted_labels(rows), minlength=2).min() >= 2)
 
     def fit_calibration(self, rows: Labelled, logits: Array) -> Calibration:
         """Fit the line by logistic regression, which is known as Platt scaling."""

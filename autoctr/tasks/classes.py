@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autoctr.tasks.task import Array, Calibration, Labelled, Measurement, Task, clusterings_of
+from autoctr.tasks.task import Array, Calibration, Labelled, Measurement, Task, clusterings_of, tensor_total
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -72,11 +72,11 @@ class Classes(Task):
         from torch.nn import functional
 
         losses = functional.cross_entropy(logits, labels.long(), ignore_index=self.width, reduction="none")
-        return (losses if weights is None else losses * weights).sum()
+        return tensor_total(losses, weights)
 
     def row_losses(self, labels: Array, logits: Array) -> Array:
-        own = _log_softmax(logits)[np.arange(len(labels)), np.minimum(labels, self.width - 1)]
-        return np.where(labels < self.width, -own, _UNSEEN_LOSS)
+        logs = _log_softmax(logits)[np.arange(len(labels)), np.minimum(labels, self.width - 1)]
+        return np.where(labels < self.width, -logs, _UNSEEN_LOSS)
 
     def derivatives(self, labels: Array, logits: Array) -> tuple[Array, Array]:
         probabilities = np.exp(_log_softmax(logits))

@@ -71,15 +71,17 @@ class Outputs:
 
     def predictions(self, logits: Array) -> Array:
         """A probability or an amount for each logit."""
-        parts = [task.predictions(own) for task, own in zip(self.tasks, self.served(logits), strict=True)]
+        parts = [task.predictions(part) for task, part in zip(self.tasks, self.served(logits), strict=True)]
         return parts[0] if len(self) == 1 else np.column_stack(parts)
 
     def tensor_predictions(self, logits: "Tensor") -> "Tensor":
         import torch
 
         capped = self._capped(self.split(logits), torch.minimum)
-        parts = [task.tensor_predictions(own) for task, own in zip(self.tasks, capped, strict=True)]
-        return parts[0] if len(self) == 1 else torch.cat([own.reshape(own.shape[0], -1) for own in parts], 1)
+        parts = [task.tensor_predictions(part) for task, part in zip(self.tasks, capped, strict=True)]
+        return (
+            parts[0] if len(self) == 1 else torch.cat([part.reshape(part.shape[0], -1) for part in parts], 1)
+        )
 
     @property
     def headings(self) -> list[str]:
@@ -91,8 +93,8 @@ class Outputs:
         if self.is_click:
             return {PROBABILITY: predictions}
         columns: dict[str, Array] = {}
-        for name, task, own in zip(self.names, self.tasks, self.split(predictions), strict=True):
-            columns |= task.columns(name, own)
+        for name, task, part in zip(self.names, self.tasks, self.split(predictions), strict=True):
+            columns |= task.columns(name, part)
         return columns
 
     def _capped(self, parts: list[Any], minimum: Any) -> list[Any]:

@@ -65,13 +65,25 @@ class Measurement:
     @property
     def standard_error(self) -> float:
         """The largest of the errors over rows, over whole requests and over whole groups."""
-        sums = [np.bincount(clusters, self.influences) for clusters in self.clusterings]
-        return float(max(np.linalg.norm(terms) for terms in (self.influences, *sums)))
+        return max(self.error_over(clusters) for clusters in (None, *self.clusterings))
+
+    def error_over(self, clusters: Array | None) -> float:
+        """The standard error if each of these clusters, or else each row, is one observation."""
+        terms = self.influences if clusters is None else np.bincount(clusters, self.influences)
+        return float(np.linalg.norm(terms))
 
     @property
     def interval(self) -> tuple[float, float]:
         margin = _ERRORS_95 * self.standard_error
         return self.value - margin, self.value + margin
+
+
+def counted_labels(rows: Labelled) -> Array:
+    return rows.labels if rows.weights is None else rows.labels[rows.weights > 0]
+
+
+def tensor_total(losses: "Tensor", weights: "Tensor | None") -> "Tensor":
+    return (losses if weights is None else losses * weights).sum()
 
 
 def clusterings_of(rows: Labelled) -> tuple[Array, ...]:
@@ -87,6 +99,10 @@ class Task(ABC):
     """The NumPy type in which labels are stored."""
     loss_name = "logloss"
     """The metric that compares trials, unless the user names another."""
+    n_shapes = 0
+    """How many outputs it needs besides its logits. Only its loss reads them."""
+    has_usual_loss = True
+    """Whether its loss is of the size that learning rates suit. If not, training scales it to that."""
     marked: str
     """What the rows that `marks` picks out have in common, in words."""
 
@@ -117,7 +133,7 @@ class Task(ABC):
 
     def varies(self, rows: Labelled) -> bool:
         """Whether the rows that count have more than one label, as scores need."""
-        counted = rows.labels if rows.weights is None else rows.labels[rows.weights > 0]
+        counted = counted_labels(rows)
         return bool(len(counted) and counted.min() < counted.max())
 
     @abstractmethod
@@ -135,6 +151,21 @@ class Task(ABC):
     @abstractmethod
     def tensor_loss(self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None") -> "Tensor":
         """The loss that training lowers, summed over the rows."""
+
+    def with_loss(self, amount_loss: str) -> "Task":
+        """The task as a network trains on it, where an amount has a choice of losses."""
+        return self
+
+    def tensor_shaped_loss(
+        self, logits: "Tensor", shapes: "Tensor", labels: "Tensor", weights: "Tensor | None"
+    ) -> "Tensor":
+        """As `tensor_loss`, given its `n_shapes` further outputs too."""
+        return self.tensor_loss(logits, labels, weights)
+
+    def constant_losses(self, rows: Labelled) -> Array:
+        """How large each row's training loss is under the best constant."""
+        constant = self.constant_logit(rows)
+        return self.row_losses(rows.labels, np.zeros((len(rows.labels), *np.shape(constant))) + constant)
 
     def tensor_list_loss(
         self, logits: "Tensor", labels: "Tensor", weights: "Tensor | None", groups: "Tensor"

@@ -41,7 +41,7 @@ class Checkpoints:
         if self._shard.count > 1:
             self._team.wait_for_all()
 
-    def load(self, n_own_rows: int) -> State | None:
+    def load(self, n_shard_rows: int) -> State | None:
         """The state with this worker's rows, however the table was divided when it was saved."""
         state = self._read(_MAIN)
         if state is None:
@@ -49,8 +49,8 @@ class Checkpoints:
         self._folder, count = state.get("shards", ("", 1))
         if (count, self._shard) == (1, Shard()):
             return state
-        own = {
-            place: tensor.new_empty(n_own_rows, *tensor.shape[1:])
+        tensors = {
+            place: tensor.new_empty(n_shard_rows, *tensor.shape[1:])
             for place, tensor in self._by_row(state).items()
         }
         for number in range(count):
@@ -58,8 +58,8 @@ class Checkpoints:
             if other is None:  # It was damaged, and the run starts again.
                 return None
             for place, tensor in self._by_row(other).items():
-                self._shard.copy(own[place], tensor, Shard(number, count))
-        for (group, name), tensor in own.items():
+                self._shard.copy(tensors[place], tensor, Shard(number, count))
+        for (group, name), tensor in tensors.items():
             state[group][name] = tensor.transpose(0, 1) if _has_rows_second(state, name) else tensor
         return state
 

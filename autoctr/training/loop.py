@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from autoctr.errors import TrainingError
-from autoctr.models.batch import Batch, Feed
+from autoctr.models.batch import Feed
 from autoctr.models.embedding import without_rows
 from autoctr.models.network import Network, TableNetwork
 from autoctr.models.predictor import Predictor
@@ -28,7 +28,7 @@ from autoctr.training.objective import LabelObjective, Objective
 from autoctr.training.optimisers import Average, Grda
 from autoctr.training.recipe import Pace, Recipe, Runtime, Schedule
 from autoctr.training.run import Run, RunOptions
-from autoctr.training.stepper import Stepper
+from autoctr.training.stepper import StepContext, Stepper
 
 _CALIBRATION_ROWS = 4096
 
@@ -56,19 +56,22 @@ class Training(Run):
         self._recipe = recipe
         self._team = run_options.team
         self._objective: Objective[Any] = objective or LabelObjective(train, recipe)
-        self.network: Any = built(self._objective, spec, run_options, start)
-        self._device = place(self.network, run_options.runtime)
+        self.network: Any = _initial_network(self._objective, spec, run_options, start)
+        self._device = _move_to_device(self.network, run_options.runtime)
         self._source = batch_source(train, spec, recipe, run_options.seed, self._device)
         self._valid = Feed(valid[self._team.share(len(valid))], spec, self._device)
         self._valid_rows = valid
         self._schedule = Schedule(recipe, self._source.steps_per_epoch)
         gates = self.network.gates
+        runtime = run_options.runtime
         grda = None
         if gates is not None and gate_threshold is not None:
             grda = Grda(gates.data, gate_threshold, self._schedule.n_steps)
+            # GRDA's gates need workers that step together, on the whole net.
+            runtime = runtime.replace(strategy="sync" if runtime.uses_servers else runtime.strategy, stages=1)
         self._searches_gates = grda is not None
-        sample, n_rows = self._source.sample(2), self._source.most_rows
-        self._stepper = stepper_for(self.network, self._objective, recipe, run_options, grda, sample, n_rows)
+        context = StepContext(self._objective, recipe, runtime, self._team, grda)
+        self._stepper = stepper_for(self.network, self._source, context, run_options)
         self._average = Average(self.network, recipe.averaging, self._schedule.n_steps)
 
         self.step = 0
@@ -192,7 +195,7 @@ class Training(Run):
         table = self.network.embedding.table
         by_row = ["table.moments", *(["table.decay_paid"] if self._recipe.row_decay else [])]
         by_row += [f"mean.{n}" for n, weight in enumerate(self.network.parameters()) if weight is table]
-        return Checkpoints(files, self._team, shard_of(self._run_options), by_row) if files else None
+        return Checkpoints(files, self._team, _shard_of(self._run_options), by_row) if files else None
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
@@ -221,14 +224,14 @@ class Training(Run):
         self.step, self._rows_seen, self._seconds = state["counters"]
 
 
-def shard_of(options: RunOptions) -> Shard:
+def _shard_of(options: RunOptions) -> Shard:
     """The rows that this worker holds. In a pipeline, the first has all."""
     if not options.runtime.divides_table:
         return Shard()
     return Shard(options.team.rank, 1 if options.runtime.stages > 1 else options.team.size)
 
 
-def built(
+def _initial_network(
     objective: Objective[Any], spec: NetworkSpec, options: RunOptions, start: TableNetwork | None
 ) -> Any:
     torch.manual_seed(options.seed)
@@ -239,14 +242,14 @@ def built(
         # Where singular values nearly tie, another processor's rounding would give other vectors.
         network.cooccurrence.vectors = options.team.broadcast_from_first(network.cooccurrence.vectors)
     if is_divided:
-        shard_of(options).fill(network.embedding, options.seed)
+        _shard_of(options).fill(network.embedding, options.seed)
     if start:
         assert not is_divided
         network.load_state_dict(start.state_dict())
     return network
 
 
-def place(network: TableNetwork, runtime: Runtime) -> torch.device:
+def _move_to_device(network: TableNetwork, runtime: Runtime) -> torch.device:
     if runtime.device == "cpu" or (runtime.device == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     device = torch.device("cuda", torch.cuda.current_device())
@@ -260,32 +263,20 @@ def place(network: TableNetwork, runtime: Runtime) -> torch.device:
 
 
 def stepper_for(
-    network: TableNetwork,
-    objective: Objective[Any],
-    recipe: Recipe,
-    options: RunOptions,
-    grda: Grda | None,
-    sample: Batch,
-    n_rows: int,
+    network: TableNetwork, source: BatchSource, context: StepContext, options: RunOptions
 ) -> Stepper:
-    """No batch has more than `n_rows`. GRDA's gates need workers that step together, on the whole net."""
-    runtime = (
-        options.runtime.replace(strategy="sync") if grda and options.runtime.uses_servers else options.runtime
-    )
-    runtime = runtime.replace(stages=1) if grda else runtime
-    settings = (objective, recipe, runtime, options.team, grda)
+    runtime = context.runtime
+    shard = _shard_of(options)
     if runtime.stages > 1:
-        from autoctr.training.modes.pipeline import (
-            PipelineStepper,  # Torch takes a second to import its part.
-        )
+        from autoctr.training.modes.pipeline import PipelineStepper  # Torch's part takes a second to import.
 
         assert isinstance(network, Network)
-        return PipelineStepper(network, shard_of(options), sample, n_rows, *settings)
+        return PipelineStepper(network, shard, source.sample(2), source.most_rows, context)
     if runtime.uses_servers:
         assert options.servers is not None
-        return ServerStepper(network, shard_of(options), options.servers, *settings)
+        return ServerStepper(network, shard, options.servers, context)
     if options.runtime.divides_table:
-        return ShardedStepper(network, shard_of(options), *settings)
-    if runtime.capture and grda is None and can_capture(network.spec, recipe):
-        return CapturedStepper(network, n_rows, *settings)
-    return Stepper(network, *settings)
+        return ShardedStepper(network, shard, context)
+    if runtime.capture and context.grda is None and can_capture(network.spec, context.recipe):
+        return CapturedStepper(network, source.most_rows, context)
+    return Stepper(network, context)

@@ -107,11 +107,11 @@ def scored_labels(rows: Rows, logits: Array) -> dict[str, tuple[Rows, Array]]:
     """The rows and the logits of each label but the first, less those labels that do not vary here."""
     outputs = rows.outputs
     labels = list(zip(outputs.names, rows.by_label, outputs.served(logits), strict=True))
-    return {name: (own, part) for name, own, part in labels[1:] if own.task.varies(own)}
+    return {name: (view, part) for name, view, part in labels[1:] if view.task.varies(view)}
 
 
 def first_label(rows: Rows, logits: Array) -> tuple[Rows, Array]:
-    return (rows, logits) if rows.several is None else (rows.by_label[0], rows.several.served(logits)[0])
+    return rows.by_label[0], rows.outputs.served(logits)[0]
 
 
 def require_measurable(metric: Metric, valid: Rows) -> None:
@@ -143,7 +143,7 @@ def scores(rows: Rows, logits: Array) -> Scores:
     """The scores that choose models. They count the position, so no model gains by guessing it."""
     if rows.items:
         return Scores(**{name: found.value for name, found in list_measurements(rows, logits).items()})
-    others = {name: scores(*own) for name, own in scored_labels(rows, logits).items()}
+    others = {name: scores(*label) for name, label in scored_labels(rows, logits).items()}
     rows, logits = first_label(rows, logits)
     return Scores(**rows.task.scores(rows, rows.with_position(logits)), labels=others)
 
@@ -167,13 +167,13 @@ def final_scores(rows: Rows, logits: Array) -> FinalScores:
             coverage=_coverage(logits, len(rows.items)),
             intervals={name: found.interval for name, found in list_measurements(rows, logits).items()},
         )
-    others = {name: final_scores(*own) for name, own in scored_labels(rows, logits).items()}
+    others = {name: final_scores(*label) for name, label in scored_labels(rows, logits).items()}
     rows, logits = first_label(rows, logits)
     task = rows.task
     found = task.measurements(rows, logits)
     constant_loss = task.score(task.loss_name, rows, constant_logits(rows))
     predicted, observed = (
-        np.average(own, weights=rows.weights) for own in task.reliability(rows.labels, logits)
+        np.average(values, weights=rows.weights) for values in task.reliability(rows.labels, logits)
     )
     return FinalScores(
         **{name: measurement.value for name, measurement in found.items()},
@@ -188,6 +188,8 @@ def final_scores(rows: Rows, logits: Array) -> FinalScores:
 
 
 class Progress(Config):
+    """What a training run says about itself at each validation."""
+
     validation: int
     """Validations count from 1 to `N_VALIDATIONS`."""
     rows_seen: int

@@ -13,12 +13,11 @@ from autoctr.models.network import Network, NetworkPredictor, TableNetwork
 from autoctr.models.predictor import Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.rows import Rows, sample_of
-from autoctr.tasks.amount import Amount
+from autoctr.tasks.task import Task
 from autoctr.training.recipe import Recipe
 
 DISTILLATION_WEIGHT = 0.3
 """Rocket Launching: the weight of the squared gap to a better model's logits."""
-N_ZILN_SHAPES = 2
 _USUAL_LOSS = 0.5
 _SAMPLE_ROWS = 200_000
 
@@ -50,12 +49,14 @@ class LabelObjective(Objective[Network]):
         self._train = train
         self._outputs = train.outputs
         self._recipe = recipe
-        self._factors = [1.0]
+        self._tasks = [task.with_loss(recipe.amount_loss) for task in self._outputs.tasks]
+        self._factors: list[float] = []
+        """A lone label whose loss has the usual size needs none."""
         self._constants = [rows.task.constant_logit(rows) for rows in train.by_label]
-        if len(self._outputs) > 1 or train.task.kind == "amount":
+        if len(self._tasks) > 1 or not train.task.has_usual_loss:
             views = sample_of(train, _SAMPLE_ROWS).by_label
-            losses = list(map(self._constant_loss, views))
-            level = _USUAL_LOSS if train.task.kind == "amount" else losses[0]
+            losses = list(map(_constant_loss, self._tasks, views))
+            level = losses[0] if train.task.has_usual_loss else _USUAL_LOSS
             weights = [1, *[recipe.side_weight] * (len(views) - 1)]
             self._factors = [weight * level / loss for weight, loss in zip(weights, losses, strict=True)]
 
@@ -92,11 +93,11 @@ class LabelObjective(Objective[Network]):
     ) -> tuple[Tensor, Tensor]:
         logits = network.logits_in(outputs).float()
         as_shown = logits if batch.offsets is None else logits + batch.offsets
-        task = self._outputs.tasks[0]
-        if len(self._outputs) == 1 and task.kind != "amount":
-            loss = total = task.tensor_loss(as_shown, batch.labels, batch.weights)
-        else:
+        task = self._tasks[0]
+        if self._factors:
             loss, total = self._weighed(outputs.float(), logits, batch)
+        else:
+            loss = total = task.tensor_loss(as_shown, batch.labels, batch.weights)
         if auxiliary is not None:
             total = total + auxiliary * len(batch)
         if batch.groups is not None:
@@ -110,31 +111,18 @@ class LabelObjective(Objective[Network]):
         shapes = outputs.reshape(len(batch), -1)[:, sum(self._outputs.widths) :]
         all_labels = batch.labels.reshape(len(batch), -1).unbind(1)
         losses = []
-        for task, own, labels in zip(
-            self._outputs.tasks, self._outputs.split(logits), all_labels, strict=True
-        ):
+        for task, part, labels in zip(self._tasks, self._outputs.split(logits), all_labels, strict=True):
             weights = (~labels.isnan()).float() * (1 if batch.weights is None else batch.weights)
             labels = labels.nan_to_num()  # Before the loss, since NaN times 0 is NaN.
-            if isinstance(task, Amount) and self._recipe.amount_loss == "ziln":
-                losses.append(task.tensor_ziln_loss(own, shapes[:, :N_ZILN_SHAPES], labels, weights))
-                shapes = shapes[:, N_ZILN_SHAPES:]
-            elif isinstance(task, Amount) and self._recipe.amount_loss == "squared":
-                losses.append(task.tensor_squared_loss(own, labels, weights))
-            else:
-                losses.append(task.tensor_loss(own, labels, weights))
+            losses.append(task.tensor_shaped_loss(part, shapes[:, : task.n_shapes], labels, weights))
+            shapes = shapes[:, task.n_shapes :]
         weighed = [factor * loss for factor, loss in zip(self._factors, losses, strict=True)]
         return weighed[0], torch.stack(weighed).sum()
 
-    def _constant_loss(self, rows: Rows) -> float:
-        """A mean over all rows, in which those without the label count as 0."""
-        task = rows.task
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        if not task.varies(rows):
-            return _USUAL_LOSS
-        constant = task.constant_logit(rows)
-        losses = task.row_losses(rows.labels, np.zeros((len(rows), *np.shape(constant))) + constant)
-        if isinstance(task, Amount) and self._recipe.amount_loss == "ziln":
-            losses = np.ones(len(rows))  # A density has no natural zero, and its curvature is about 1.
-        elif isinstance(task, Amount) and self._recipe.amount_loss == "squared":
-            losses = np.square((rows.labels - np.exp(constant)) / task.unit)
-        return float(np.mean(weights * losses))
+
+def _constant_loss(task: Task, rows: Rows) -> float:
+    """A mean over all rows, in which those without the label count as 0."""
+    if not task.varies(rows):
+        return _USUAL_LOSS
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    return float(np.mean(weights * task.constant_losses(rows)))

@@ -8,6 +8,7 @@ Torch has neither FTRL nor LAMB.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,10 +21,12 @@ from autoctr.tasks.task import Array
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
-RATE = 1.0
-MU = 0.6
+GRDA_RATE = 1.0
+GRDA_POWER = 0.6
 INITIAL_GATE = 0.6
 _SNAPSHOTS_PER_RUN = 64
+
+Number = TypeVar("Number", float, Tensor)
 
 
 class Optimiser:
@@ -48,10 +51,9 @@ class Optimiser:
         step: int,
         l2: float = 0,
     ) -> None:
-        for own, gradient, state in zip(weights, gradients, moments, strict=True):
-            self.update(
-                own, gradient.add(own, alpha=l2) if l2 else gradient, state, rate * self.rate_factor, step
-            )
+        for weight, gradient, state in zip(weights, gradients, moments, strict=True):
+            penalised = gradient.add(weight, alpha=l2) if l2 else gradient
+            self.update(weight, penalised, state, rate * self.rate_factor, step)
 
     def start_rows(self, table: Tensor) -> Tensor:
         """Return zeros as [table rows, moments, width], so that a row's moments lie together."""
@@ -71,7 +73,7 @@ def decay_matrices(weights: Sequence[Tensor], weight_decay: float, rate: float |
     """Vectors, such as biases and norms, are spared. No rate can make the factor negative."""
     if weight_decay:
         factor = math.e ** (-rate * weight_decay)
-        for matrix in (own for own in weights if own.ndim > 1):
+        for matrix in (weight for weight in weights if weight.ndim > 1):
             matrix.mul_(factor)
 
 
@@ -120,9 +122,7 @@ class Adam(Optimiser):
     def step_rows(
         self, table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, rate: float, step: int
     ) -> None:
-        adam_rows(
-            table, moments, rows, gradients, rate * math.sqrt(1 - BETAS[1] ** step) / (1 - BETAS[0] ** step)
-        )
+        adam_rows(table, moments, rows, gradients, adam_step_size(rate, step))
 
 
 class Adagrad(Optimiser):
@@ -186,13 +186,18 @@ class Lamb(Optimiser):
         second = moments[1].lerp_(gradients.square(), 1 - BETAS[1])
         direction = first / (second.sqrt() + 1e-6)
         length = direction.norm()
-        own = weights.norm().clamp(max=10)
-        weights.sub_(direction * torch.where((length > 0) & (own > 0), own / length, 1), alpha=rate)
+        size = weights.norm().clamp(max=10)
+        weights.sub_(direction * torch.where((length > 0) & (size > 0), size / length, 1), alpha=rate)
 
 
 def optimiser_named(name: str, l1: float = 0) -> Optimiser:
     rules = {"adam": Adam, "adagrad": Adagrad, "sgd": Momentum, "rmsprop": RmsProp, "lamb": Lamb}
     return Ftrl(l1) if name == "ftrl" else rules[name]()
+
+
+def adam_step_size(rate: Number, step: Number) -> Number:
+    """The rate, corrected for moments that start at zero."""
+    return rate * (1 - BETAS[1] ** step) ** 0.5 / (1 - BETAS[0] ** step)
 
 
 def adam_rows(table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, step_size: float) -> None:
@@ -204,13 +209,18 @@ def adam_rows(table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, s
 
 
 def adam_rows_with_torch(
-    table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, step_size: float
+    table: Tensor,
+    moments: Tensor,
+    rows: Tensor,
+    gradients: Tensor,
+    step_size: float | Tensor,
+    shrinking: float | Tensor = 1,
 ) -> None:
-    touched = moments[rows]
-    first = touched[:, 0].lerp_(gradients, 1 - BETAS[0])
-    second = touched[:, 1].lerp_(gradients.square(), 1 - BETAS[1])
-    moments[rows] = touched
-    table.index_add_(0, rows, first / (second.sqrt() + EPSILON), alpha=-step_size)
+    """The step for a GPU. A row may repeat if each copy has its whole gradient: all then write the same."""
+    first = moments[rows, 0].lerp(gradients, 1 - BETAS[0])
+    second = moments[rows, 1].lerp(gradients.square(), 1 - BETAS[1])
+    moments[rows] = torch.stack([first, second], dim=1)
+    table[rows] = shrinking * table[rows] - step_size * first / (second.sqrt() + EPSILON)
 
 
 @kernel(fastmath=True, nogil=True, error_model="numpy")
@@ -231,10 +241,10 @@ def _adam(table: Array, moments: Array, rows: Array, gradients: Array, step_size
 
 
 class Grda:
-    """Descends on an accumulator, which is seen through a soft threshold that grows as `step ** MU`.
+    """The optimiser under which weak gates become exactly zero (Chao and Cheng, 2019).
 
-    The threshold is given by its value at the last step. The paper's `c` would need a new range for
-    every number of steps.
+    It descends on an accumulator, seen through a soft threshold that grows as a power of the step. That is
+    given by its value at the last step: the paper's `c` would need a new range for every number of steps.
     """
 
     def __init__(self, gates: Tensor, final_threshold: float, n_steps: int) -> None:
@@ -244,16 +254,19 @@ class Grda:
         self.accumulator = gates.fill_(INITIAL_GATE).clone()
 
     def step(self, gradient: Tensor, step: int) -> None:
-        self.accumulator -= RATE * gradient
+        self.accumulator -= GRDA_RATE * gradient
         self.update_gates(step)
 
     def update_gates(self, step: int) -> None:
-        threshold = self._final_threshold * (step / self._n_steps) ** MU
+        threshold = self._final_threshold * (step / self._n_steps) ** GRDA_POWER
         self._gates.copy_(torch.nn.functional.softshrink(self.accumulator, threshold))
 
 
 class Average:
-    """Keeps the means alone. Torch's `AveragedModel` is a second network, with other checkpoint keys."""
+    """The mean of a network's weights over the last part of its run.
+
+    Torch's `AveragedModel` is a second network, with other checkpoint keys.
+    """
 
     def __init__(self, network: nn.Module, share: float, n_steps: int) -> None:
         self._weights = [weight.data for weight in network.parameters()] if share else []
@@ -281,5 +294,5 @@ class Average:
         for weight, mean in pairs:
             weight.copy_(mean)
         yield
-        for (weight, _), own in zip(pairs, saved, strict=True):
-            weight.copy_(own)
+        for (weight, _), before in zip(pairs, saved, strict=True):
+            weight.copy_(before)

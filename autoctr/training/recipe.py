@@ -85,6 +85,8 @@ class Runtime(Config):
 
 
 class Schedule:
+    """The learning rate of each step, which follows from the step's number and the deadline alone."""
+
     def __init__(self, recipe: Recipe, steps_per_epoch: int) -> None:
         self._recipe = recipe
         self.n_steps = max(MIN_STEPS, round(recipe.epochs * steps_per_epoch))

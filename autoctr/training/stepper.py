@@ -1,6 +1,7 @@
 """One training step: forward, backward, exchange, clip and update."""
 
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,23 +17,26 @@ from autoctr.training.table_optimisers import merge_rows, table_optimiser
 from autoctr.training.team import Team, even_part
 
 
+@dataclass(frozen=True)
+class StepContext:
+    """What every kind of stepper is given besides its network."""
+
+    objective: Objective[Any]
+    recipe: Recipe
+    runtime: Runtime
+    team: Team
+    grda: Grda | None = None
+
+
 class Stepper:
     """Owns all optimiser state. Every worker is given the whole batch, and trains on its share."""
 
-    def __init__(
-        self,
-        network: TableNetwork,
-        objective: Objective[Any],
-        recipe: Recipe,
-        runtime: Runtime,
-        team: Team,
-        grda: Grda | None,
-    ) -> None:
+    def __init__(self, network: TableNetwork, context: StepContext) -> None:
         self._network = network
-        self._objective = objective
-        self._recipe = recipe
-        self._runtime = runtime
-        self._team = team
+        self._objective = context.objective
+        self._recipe = recipe = context.recipe
+        self._runtime = runtime = context.runtime
+        self._team = team = context.team
         self._table = network.embedding.table
         self._rule = optimiser_named(recipe.optimiser, recipe.l1)
         self._table_optimiser = table_optimiser(self._table.data, self._rule, recipe)
@@ -40,8 +44,8 @@ class Stepper:
         self._dense: list[Tensor] = [
             weight for weight in network.parameters() if weight is not self._table and weight.numel()
         ]
-        self._grda = grda
-        self._grda_gates = network.gates if grda else None
+        self._grda = context.grda
+        self._grda_gates = network.gates if context.grda else None
         self._moments = [self._rule.start(weight.data) for weight in self._dense]
         self._is_synchronous = team.size > 1 and runtime.strategy == "sync" and runtime.stages == 1
         self._is_local = team.size > 1 and runtime.strategy == "local"
@@ -63,10 +67,9 @@ class Stepper:
 
     def step(self, batch: Batch, rate: float, step: int) -> Tensor:
         """Steps count from 1. Returns this worker's part of the batch's mean loss."""
-        own = batch[self._team.share(len(batch))]
-        loss, rows, row_gradients = self._backward(
-            own, len(own) if self._is_local else len(batch), self._n_parts(batch)
-        )
+        share = batch[self._team.share(len(batch))]
+        n_rows = len(share) if self._is_local else len(batch)
+        loss, rows, row_gradients = self._backward(share, n_rows, self._n_parts(batch))
         gradients = self._dense_gradients()
         if not self._network.embedding.names_rows_once(batch) or self._runtime.accumulate > 1:
             rows, row_gradients = self._merged(rows, row_gradients)
@@ -102,11 +105,7 @@ class Stepper:
         self._touched_rows.clear()
         by_row = self._table_optimiser.settle(rows)
         touched = [tensor[rows] for tensor in by_row]
-        shared: list[Tensor] = [
-            *self._dense,
-            *self._moments,
-            *([self._grda.accumulator] if self._grda else []),
-        ]
+        shared = [*self._dense, *self._moments, *([self._grda.accumulator] if self._grda else [])]
         for tensors in (touched, shared):
             self._sum_over_workers(tensors, scale=1 / self._team.size)
         for tensor, mean in zip(by_row, touched, strict=True):
@@ -124,19 +123,19 @@ class Stepper:
         """Batch normalisation needs two rows, and all workers must make the same number of passes."""
         return max(1, min(self._runtime.accumulate, len(batch) // self._team.size // 2))
 
-    def _backward(self, own: Batch, n_rows: int, n_parts: int) -> tuple[Tensor, Tensor, Tensor]:
+    def _backward(self, batch: Batch, n_rows: int, n_parts: int) -> tuple[Tensor, Tensor, Tensor]:
         """The mean loss over `n_rows`, and the table's rows with their gradients."""
         losses = []
         rows = []
         gradients = []
         for index in range(n_parts):
             with self._precision():
-                loss, total = self._objective(self._network, own[even_part(len(own), index, n_parts)])
+                loss, total = self._objective(self._network, batch[even_part(len(batch), index, n_parts)])
             (total / n_rows).backward()
             losses.append(loss.detach() / n_rows)
-            own_rows, own_gradients = self._row_gradients()
-            rows.append(own_rows)
-            gradients.append(own_gradients)
+            part_rows, part_gradients = self._row_gradients()
+            rows.append(part_rows)
+            gradients.append(part_gradients)
         if n_parts == 1:
             return losses[0], rows[0], gradients[0]
         return torch.stack(losses).sum(), torch.cat(rows), torch.cat(gradients)
@@ -155,7 +154,7 @@ class Stepper:
         return lookups._indices()[0], lookups._values()
 
     def _dense_gradients(self) -> list[Tensor]:
-        gradients = [torch.zeros_like(own) if own.grad is None else own.grad for own in self._dense]
+        gradients = list(map(_gradient_of, self._dense))
         for weight in self._dense:
             weight.grad = None
         return gradients
@@ -202,6 +201,8 @@ class Stepper:
 
 
 class Lookups:
+    """Keeps the rows that a network looked up, for a stepper that gives it them from outside its table."""
+
     def __init__(self) -> None:
         self._found: list[tuple[Tensor, Tensor]] = []
 
@@ -213,5 +214,9 @@ class Lookups:
     def gradients(self) -> tuple[Tensor, Tensor]:
         """The rows since the last call, with their gradients. A row may be there several times."""
         found, self._found = self._found, []
-        gradients = [torch.zeros_like(own) if own.grad is None else own.grad for _, own in found]
+        gradients = [_gradient_of(vectors) for _, vectors in found]
         return torch.cat([rows for rows, _ in found]), torch.cat(gradients)
+
+
+def _gradient_of(tensor: Tensor) -> Tensor:
+    return torch.zeros_like(tensor) if tensor.grad is None else tensor.grad

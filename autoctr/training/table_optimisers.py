@@ -59,17 +59,25 @@ class RowWise:
         }
 
     def step(self, rows: Tensor, gradients: Tensor, rate: float, step: int) -> None:
-        self.state["decay_due"] += rate * self._decay
+        self.accrue_decay(rate)
         self.settle(rows)
         self._rule.step_rows(self._table, self.state["moments"], rows, gradients, rate, step)
 
     def settle(self, rows: Tensor | slice) -> list[Tensor]:
         if self._decay:
-            due = self.state["decay_due"]
-            paid = self.state["decay_paid"]
-            self._table[rows] *= (paid[rows] - due).exp().float().unsqueeze(1)
-            paid[rows] = due
+            self._table[rows] *= self.collect_decay(rows)
         return [self._table, self.state["moments"]]
+
+    def accrue_decay(self, rate: float | Tensor) -> None:
+        self.state["decay_due"].add_(rate * self._decay)
+
+    def collect_decay(self, rows: Tensor | slice) -> Tensor:
+        """Count these rows as up to date, and return the factors by which the caller must shrink them."""
+        due = self.state["decay_due"]
+        paid = self.state["decay_paid"]
+        factors = (paid[rows] - due).exp().float().unsqueeze(1)
+        paid[rows] = due
+        return factors
 
 
 def merge_rows(rows: Tensor, gradients: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,9 +4,9 @@ import numpy as np
 
 from autoctr.models.spec import FieldSize, HeadsSpec, NetworkSpec, towers_of
 from autoctr.rows import Dataset
+from autoctr.tasks.amount import N_ZILN_SHAPES
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
-from autoctr.training.objective import N_ZILN_SHAPES
 
 BASELINE_MODEL = "lr"
 _MAX_SMALL_IDS = 300_000

@@ -66,8 +66,8 @@ def pair_net(block, pair, *inputs):
 
 
 def ffm(block, e, row):
-    own = row.own.reshape(M, M - 1, -1)
-    return torch.stack([own[i, j - 1] @ own[j, i] for i, j in PAIRS])
+    vectors = row.own.reshape(M, M - 1, -1)
+    return torch.stack([vectors[i, j - 1] @ vectors[j, i] for i, j in PAIRS])
 
 
 def pin(block, e, row):

@@ -25,15 +25,15 @@ def learner(data, **parameters):
     return NetworkLearner(spec=spec, recipe=recipe)
 
 
-def finished(own, data, options=CPU, start=None):
-    run = own.run_on(data.train, data.valid, options, start)
+def finished(mlp, data, options=CPU, start=None):
+    run = mlp.run_on(data.train, data.valid, options, start)
     run.finish()
     return run
 
 
 def test_who_meets_what_teaches_what_the_labels_are_too_few_for(tastes):
     data = tastes.dataset
-    without, with_it = (finished(learner(data, cooccurrence=own), data) for own in (False, True))
+    without, with_it = (finished(learner(data, cooccurrence=is_used), data) for is_used in (False, True))
     assert with_it.best.scores.logloss < without.best.scores.logloss - 0.02
 
 
@@ -67,12 +67,12 @@ def test_the_vectors_read_no_label(tastes):
 @pytest.mark.parametrize("min_count", [1, 12])
 def test_a_resumed_run_stores_an_ordinary_network_that_scores_alike(tastes, runtime, min_count, tmp_path):
     data = tastes.dataset
-    own = learner(data, epochs=2, min_count=min_count)
+    mlp = learner(data, epochs=2, min_count=min_count)
     options = RunOptions(runtime=Runtime(device="cpu", **runtime))
-    unbroken = finished(own, data, options).valid_logits()
+    unbroken = finished(mlp, data, options).valid_logits()
     options = replace(options, checkpoints=Store(tmp_path))
-    next(own.run_on(data.train, data.valid, options).run())
-    run = finished(own, data, options)
+    next(mlp.run_on(data.train, data.valid, options).run())
+    run = finished(mlp, data, options)
     assert run.network.cooccurrence is not None
     assert run.valid_logits() == pytest.approx(unbroken, abs=1e-4)
     for _ in range(2):
@@ -82,12 +82,12 @@ def test_a_resumed_run_stores_an_ordinary_network_that_scores_alike(tastes, runt
 
 def test_a_warm_start_keeps_what_was_learned_and_a_later_cold_one_learns_it_again(tastes):
     data = tastes.dataset
-    own = learner(data)
-    first = finished(own, data)
-    warm = finished(own.going_on(1e-4), data, start=first.predictor)
+    mlp = learner(data)
+    first = finished(mlp, data)
+    warm = finished(mlp.going_on(1e-4), data, start=first.predictor)
     assert warm.valid_logits() == pytest.approx(first.valid_logits(), abs=0.01)
     part = Part(1, warm.predictor, PARAMETERS | {"model": "mlp"})
-    assert learner_of(part, data).spec.cooccurring == own.spec.cooccurring != ()
+    assert learner_of(part, data).spec.cooccurring == mlp.spec.cooccurring != ()
 
 
 def test_too_few_rows_train_without_it(tastes):

@@ -61,11 +61,13 @@ def test_the_losses_and_their_derivatives_agree(make):
     np.testing.assert_allclose(-tensor.grad, rows.task.derivatives(rows.labels, logits)[0], atol=1e-5)
 
 
-@pytest.mark.parametrize("loss", ["tensor_loss", "tensor_squared_loss"])
+@pytest.mark.parametrize("loss", ["tweedie", "squared"])
 def test_the_best_constant_amount_is_the_mean(loss):
     rows, _ = amounts(0)
     logit = torch.tensor(rows.task.constant_logit(rows), requires_grad=True)
-    getattr(rows.task, loss)(logit, torch.tensor(rows.labels), torch.tensor(rows.weights)).backward()
+    rows.task.with_loss(loss).tensor_loss(
+        logit, torch.tensor(rows.labels), torch.tensor(rows.weights)
+    ).backward()
     assert logit.grad == pytest.approx(0, abs=1e-3)
 
 
@@ -74,8 +76,8 @@ def test_ziln_is_the_likelihood_of_a_distribution_whose_mean_the_logit_gives():
     size = stats.lognorm(sigma, scale=mean / chance / np.exp(sigma**2 / 2))
 
     def loss(amount):
-        tensors = (torch.tensor(own) for own in ([np.log(mean)], [[0.0, 1.0]], [amount]))
-        return Amount(40).tensor_ziln_loss(*tensors, None).item()
+        tensors = (torch.tensor(values) for values in ([np.log(mean)], [[0.0, 1.0]], [amount]))
+        return Amount(40).with_loss("ziln").tensor_shaped_loss(*tensors, None).item()
 
     assert chance * size.mean() == pytest.approx(mean)
     assert loss(0.0) == pytest.approx(-np.log(1 - chance))

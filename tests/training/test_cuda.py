@@ -75,8 +75,8 @@ def test_a_gpu_run_resumes(runtime, data, tmp_path):
 def test_a_replayed_graph_equals_eager_steps_while_the_rate_changes(penalty, tmp_path):
     data = prepare_data(click_log().drop(columns="tags"), tmp_path).dataset
     runs = [
-        start(data, "deepfm", RunOptions(runtime=Runtime(device="gpu", capture=own)), **{penalty: 1e-3})
-        for own in (False, True)
+        start(data, "deepfm", RunOptions(runtime=Runtime(device="gpu", capture=captures)), **{penalty: 1e-3})
+        for captures in (False, True)
     ]
     for run in runs:
         run.finish()

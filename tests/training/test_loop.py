@@ -37,8 +37,8 @@ def test_only_models_with_interactions_learn_the_planted_pair(model, data):
 
 
 def test_weight_decay_shrinks_the_dense_layers(data):
-    free, decayed = (trained(data, "mlp", epochs=1, weight_decay=own).network for own in (0, 10))
-    sizes = [own.towers[0].blocks[0].layers[0].weight.norm() for own in (free, decayed)]
+    free, decayed = (trained(data, "mlp", epochs=1, weight_decay=decay).network for decay in (0, 10))
+    sizes = [network.towers[0].blocks[0].layers[0].weight.norm() for network in (free, decayed)]
     assert sizes[1] < sizes[0] / 2
 
 

@@ -15,11 +15,13 @@ from autoctr.models.batch import Feed
 from autoctr.models.predictor import Predictor
 from autoctr.storage import Store
 from autoctr.training.loop import Training
-from autoctr.training.modes.captured import CapturedStepper, update_rows
+from autoctr.training.modes.captured import CapturedStepper
 from autoctr.training.modes.servers import Clock, Server
 from autoctr.training.objective import LabelObjective
+from autoctr.training.optimisers import adam_rows_with_torch
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
+from autoctr.training.stepper import StepContext
 from autoctr.training.team import Team
 from tests.support import click_log, prepare_data, spec_and_recipe
 from tests.teams import run_team
@@ -96,7 +98,7 @@ def test_one_two_and_three_shards_agree_and_a_checkpoint_reopens_with_more(teams
     alone, n_rows = outcome(start(data, case, RunOptions(runtime=SHARDED)), data)
     for size, workers in teams.items():
         torch.testing.assert_close(workers[0]["sharded", case][0], alone, atol=1e-3, rtol=0)
-        assert [own["sharded", case][1] for own in workers] == [
+        assert [results["sharded", case][1] for results in workers] == [
             len(range(n, n_rows, size)) for n in range(size)
         ]
     torch.testing.assert_close(teams[3][0]["resumed", case][0], alone, atol=1e-3, rtol=0)
@@ -177,9 +179,9 @@ def test_the_fixed_step_equals_the_ordinary_one_while_the_rate_changes(plain, pe
             recipe,
             plain.train[:3011],
             plain.valid,
-            RunOptions(runtime=Runtime(device="cpu", capture=own)),
+            RunOptions(runtime=Runtime(device="cpu", capture=captures)),
         )
-        for own in (False, True)
+        for captures in (False, True)
     ]
     for run in runs:
         run.finish()
@@ -196,7 +198,9 @@ class Trace(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
         leaves = tree_leaves((arguments, options))
-        self.calls.append((function, [own.shape if isinstance(own, torch.Tensor) else own for own in leaves]))
+        self.calls.append(
+            (function, [leaf.shape if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves])
+        )
         if function is torch.ops.aten._fused_adam_.tensor_lr:  # It has no meta kernel, and returns nothing.
             return None
         return function(*arguments, **options or {})
@@ -209,9 +213,8 @@ def test_the_fixed_step_reads_no_value_and_is_the_same_for_every_batch(plain, mo
     parameters = {penalty: 0.01, "weight_decay": 1, "mlp.dropout": 0.2, "mlp.norm": "batch"}
     spec, recipe = spec_and_recipe(plain, model, **parameters)
     objective = LabelObjective(plain.train, recipe)
-    stepper = CapturedStepper(
-        objective.build(spec).to("meta"), 64, objective, recipe, Runtime(capture=True), Team(), None
-    )
+    context = StepContext(objective, recipe, Runtime(capture=True), Team())
+    stepper = CapturedStepper(objective.build(spec).to("meta"), 64, context)
     traces = []
     for step, n_rows in enumerate((64, 64, 63), start=1):
         stepper._load(Feed(plain.train, spec, torch.device("meta")).take(slice(n_rows)), 0.01 / step, step)
@@ -231,7 +234,7 @@ def test_the_row_update_compiles_as_one_graph():
         torch.tensor(0.1),
         torch.tensor(1.0),
     )
-    expected = [own.clone() for own in arguments]
-    update_rows(*expected)
-    torch.compile(update_rows, fullgraph=True, backend="aot_eager")(*arguments)
+    expected = [tensor.clone() for tensor in arguments]
+    adam_rows_with_torch(*expected)
+    torch.compile(adam_rows_with_torch, fullgraph=True, backend="aot_eager")(*arguments)
     torch.testing.assert_close(list(arguments), expected)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from autoctr.models.embedding import NO_SLOT
 from autoctr.training.optimisers import (
+    GRDA_POWER,
     INITIAL_GATE,
-    MU,
     Adagrad,
     Adam,
     Ftrl,
@@ -101,7 +101,9 @@ def test_a_row_pays_the_decay_that_it_missed():
 def test_grda_reaches_its_threshold_at_the_last_step_of_any_run(threshold, n_steps, share):
     gates, step = torch.zeros(1), max(1, round(share * n_steps))
     Grda(gates, threshold, n_steps).step(torch.zeros(1), step)
-    assert gates.item() == pytest.approx(max(INITIAL_GATE - threshold * (step / n_steps) ** MU, 0), abs=1e-6)
+    assert gates.item() == pytest.approx(
+        max(INITIAL_GATE - threshold * (step / n_steps) ** GRDA_POWER, 0), abs=1e-6
+    )
 
 
 def test_a_closed_gate_can_reopen_with_either_sign():

@@ -48,7 +48,7 @@ def test_one_model_learns_every_label_and_is_stored(several, parameters):
     logits = Predictor.from_bytes(run.predictor.to_bytes()).logits(several.valid)
     found = final_scores(several.valid, logits)
     assert list(found.labels) == ["bought", "spend", "shelf"]
-    assert max(own.normalised_entropy for own in (found, *found.labels.values())) < 0.95
+    assert max(label.normalised_entropy for label in (found, *found.labels.values())) < 0.95
     assert found.labels["spend"].predicted_over_observed == pytest.approx(1, abs=0.25)
     assert found.logloss == pytest.approx(run.best.scores.logloss, abs=1e-5)
 
@@ -76,7 +76,7 @@ def gradients(data, kept_label, **parameters):
     LabelObjective(data.train, recipe)(network, replace(batch, labels=labels))[1].backward()
     [tower] = network.towers
     return [
-        [any(own.grad.any() for own in part.parameters()) for part in parts]
+        [any(weight.grad.any() for weight in part.parameters()) for part in parts]
         for parts in (tower.heads, tower.experts)
     ]
 
@@ -128,6 +128,6 @@ def test_the_range_test_finds_a_rate_that_trains_well(data):
     found, curve = range_test(run(1e-4), 1e-4)
     assert curve[0][0] == pytest.approx(1e-7)
     runs = [run(rate) for rate in (found, 1e-4)]
-    for own in runs:
-        own.finish()
+    for training in runs:
+        training.finish()
     assert runs[0].best.scores.logloss < runs[1].best.scores.logloss - 0.05

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from autoctr.jit import kernel
 from autoctr.models.batch import Feed
-from autoctr.models.predictor import Predictor
-from autoctr.models.retrieval.retriever import TOP, Retriever
+from autoctr.models.predictor import Predictor, text_in
+from autoctr.models.retrieval.retriever import TOP, Retriever, Top
 from autoctr.models.retrieval.tdm import Tdm
 from autoctr.models.retrieval.two_towers import Sasrec, TwoTowers
 from autoctr.models.spec import NetworkSpec
@@ -36,7 +36,7 @@ def recent_shares(train: Rows) -> Array:
     assert train.items is not None
     ids = train.fields[ITEM].ids
     recent = ids[int((1 - _RECENT_SHARE) * len(ids)) :] if train.items.is_timed else ids
-    counts = [np.bincount(own, minlength=len(train.items) + 1) for own in (recent, ids)]
+    counts = [np.bincount(part, minlength=len(train.items) + 1) for part in (recent, ids)]
     return ((counts[0] + counts[1] / (len(ids) + 1)) / (len(recent) + 1)).astype(np.float32)
 
 
@@ -54,20 +54,20 @@ class Finder(Predictor):
         self._popular = 1 + np.argsort(-shares[1:], kind="stable")
 
     @abstractmethod
-    def own_top(self, rows: Rows, k: int) -> Found: ...
+    def scored_top(self, rows: Rows, k: int) -> Found: ...
 
     def top(self, rows: Rows, k: int) -> Found:
         """An item that is listed only for being popular has no score."""
-        ids, scores = self.own_top(rows, k)
+        ids, scores = self.scored_top(rows, k)
         ids[lists_of(rows, HISTORY).lengths == 0] = 0
         scores[ids == 0] = np.nan
         seen = lists_of(rows, SEEN)
         for row in np.flatnonzero(ids[:, -1] == 0):
-            own = ids[row, ids[row] > 0]
-            taken = np.append(own, seen.values[seen.offsets[row] : seen.offsets[row + 1]])
+            found = ids[row, ids[row] > 0]
+            taken = np.append(found, seen.values[seen.offsets[row] : seen.offsets[row + 1]])
             popular = self._popular[: k + len(taken)]
-            added = popular[~np.isin(popular, taken)][: k - len(own)]
-            ids[row, len(own) : len(own) + len(added)] = added
+            added = popular[~np.isin(popular, taken)][: k - len(found)]
+            ids[row, len(found) : len(found) + len(added)] = added
         return ids, scores
 
     def logits(self, rows: Rows) -> Array:
@@ -88,16 +88,16 @@ class NetworkFinder(Finder, kind="retriever"):
         self.network = network
 
     @torch.no_grad()
-    def own_top(self, rows: Rows, k: int) -> Found:
-        tops = [self.network.top(batch, k) for batch in Feed(rows, self.network.spec).in_order()]
-        return torch.cat([own.ids for own in tops]).numpy(), torch.cat([own.scores for own in tops]).numpy()
+    def scored_top(self, rows: Rows, k: int) -> Found:
+        top = Top.joined([self.network.top(batch, k) for batch in Feed(rows, self.network.spec).in_order()])
+        return top.ids.numpy(), top.scores.numpy()
 
     def to_tensors(self) -> dict[str, Tensor]:
         return self.network.to_tensors()
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
-        settings = NetworkSpec.model_validate_json(tensors["spec"].numpy().tobytes()).retrieval
+        settings = NetworkSpec.model_validate_json(text_in(tensors["spec"])).retrieval
         assert settings is not None
         return cls(RETRIEVERS[settings.family].from_tensors(tensors))
 
@@ -105,13 +105,9 @@ class NetworkFinder(Finder, kind="retriever"):
 def fused(lists: Sequence[Array], weights: Sequence[float], k: int) -> Found:
     """Reciprocal rank fusion (Cormack et al., 2009), which needs no common scale of scores."""
     ids = np.hstack(lists).astype(np.int64)
-    votes = np.hstack(
-        [
-            weight / (_RANK_OFFSET + np.arange(own.shape[1]))
-            for own, weight in zip(lists, weights, strict=True)
-        ]
-    )
-    return _fuse(ids, votes.astype(np.float32), k)
+    places = [np.arange(listed.shape[1]) for listed in lists]
+    votes = [weight / (_RANK_OFFSET + place) for place, weight in zip(places, weights, strict=True)]
+    return _fuse(ids, np.hstack(votes).astype(np.float32), k)
 
 
 @kernel(nogil=True)
@@ -119,12 +115,12 @@ def _fuse(ids: Array, votes: Array, k: int) -> Found:
     best = np.zeros((len(ids), k), np.int64)
     scores = np.full((len(ids), k), np.nan, np.float32)
     totals = np.zeros(ids.max() + 1, np.float32)
-    for row, own in enumerate(ids):
-        for place, item in enumerate(own):
+    for row, listed in enumerate(ids):
+        for place, item in enumerate(listed):
             totals[item] += votes[place]
         totals[0] = 0
         n_taken = 0
-        for item in own[np.argsort(-totals[own], kind="mergesort")]:
+        for item in listed[np.argsort(-totals[listed], kind="mergesort")]:
             if totals[item] > 0 and n_taken < k:
                 best[row, n_taken] = item
                 scores[row, n_taken] = totals[item]
@@ -169,7 +165,7 @@ class Neighbours(Finder, kind="neighbours"):
         )
         return cls(shares, neighbours, strengths[kept].astype(np.float32), decay)
 
-    def own_top(self, rows: Rows, k: int) -> Found:
+    def scored_top(self, rows: Rows, k: int) -> Found:
         parts = [
             self._top(rows[start : start + _SCORED_ROWS], k) for start in range(0, len(rows), _SCORED_ROWS)
         ]
@@ -203,8 +199,9 @@ class Neighbours(Finder, kind="neighbours"):
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
-        own = {name: tensor.numpy() for name, tensor in tensors.items()}
-        return cls(own["shares"], Ragged(own["offsets"], own["ids"]), own["strengths"], own["decay"].item())
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        neighbours = Ragged(arrays["offsets"], arrays["ids"])
+        return cls(arrays["shares"], neighbours, arrays["strengths"], arrays["decay"].item())
 
 
 def _weighed_events(rows: Rows, n_latest: int, decay: float) -> tuple[Array, Array, Array]:

@@ -37,6 +37,10 @@ class Top:
         filling = (0, k - scores.shape[1])
         return cls(nn.functional.pad(ids, filling), nn.functional.pad(scores, filling, value=NOTHING))
 
+    @classmethod
+    def joined(cls, parts: list["Top"], dim: int = 0) -> "Top":
+        return cls(torch.cat([top.ids for top in parts], dim), torch.cat([top.scores for top in parts], dim))
+
 
 class Retriever(TableNetwork):
     """Called on a batch, it gives the ids of each row's top ten, as a `Network` gives logits."""
@@ -111,9 +115,8 @@ class Retriever(TableNetwork):
     def users(self, batch: Batch) -> Tensor:
         """The mean of each user's traits. A user's id has no vector, so a new user is like any other."""
         places = Places.of(batch.tokens[USER_TRAITS])
-        return places.mean(self.embedding.rows(places.packed(batch.tokens[USER_TRAITS]), _USER_TRAITS))[
-            :, :-1
-        ]
+        traits = self.embedding.rows(places.packed(batch.tokens[USER_TRAITS]), _USER_TRAITS)
+        return places.mean(traits)[:, :-1]
 
 
 def is_seen(ids: Tensor, batch: Batch) -> Tensor:

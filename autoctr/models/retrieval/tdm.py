@@ -75,16 +75,16 @@ class Tdm(Retriever):
         n_inner = self.settings.level_negatives
         losses = []
         for level in self._levels:
-            own = leaves >> (self.depth - level)
+            chosen = leaves >> (self.depth - level)
             if level == self.depth:
-                others = self.leaves[
-                    torch.randint(1, self.n_items + 1, (_LEAF_DRAWS * n_inner,), device=own.device)
-                ]
+                drawn = torch.randint(1, self.n_items + 1, (_LEAF_DRAWS * n_inner,), device=chosen.device)
+                others = self.leaves[drawn]
             else:
-                others = torch.randint(2**level, 2 ** (level + 1), (n_inner,), device=own.device)
-            own_scores = self._scores(history, self._nodes(own, level).unsqueeze(1))
+                others = torch.randint(2**level, 2 ** (level + 1), (n_inner,), device=chosen.device)
+            chosen_scores = self._scores(history, self._nodes(chosen, level).unsqueeze(1))
             scores = self._scores(history, self._nodes(others, level).unsqueeze(0))
-            scores = torch.cat([own_scores, scores.masked_fill(others == own.unsqueeze(1), MASKED)], dim=1)
+            scores = scores.masked_fill(others == chosen.unsqueeze(1), MASKED)
+            scores = torch.cat([chosen_scores, scores], dim=1)
             losses.append(-scores.log_softmax(dim=1)[:, 0].mean())
         return (torch.stack(losses).mean() + losses[-1]) / 2  # The leaves decide the order.
 
@@ -92,10 +92,8 @@ class Tdm(Retriever):
         """A beam as wide as the tree scores every leaf."""
         beam = min(max(beam or self.settings.beam, k), 2**self.depth)
         n_rows = max(1, _SCORED_PAIRS // (2 * beam))
-        parts = [
-            self._descend(batch[start : start + n_rows], k, beam) for start in range(0, len(batch), n_rows)
-        ]
-        return Top(torch.cat([own.ids for own in parts]), torch.cat([own.scores for own in parts]))
+        starts = range(0, len(batch), n_rows)
+        return Top.joined([self._descend(batch[start : start + n_rows], k, beam) for start in starts])
 
     def _descend(self, batch: Batch, k: int, beam: int) -> Top:
         history = self._history(batch)

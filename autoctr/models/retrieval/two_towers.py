@@ -57,10 +57,8 @@ class ProductRetriever(Retriever):
 
     def top(self, batch: Batch, k: int) -> Top:
         queries = self.queries(self.user_vectors(batch)).split(_SCORED_ROWS)
-        parts = [
-            self._exact(*own, k) for own in zip(queries, batch.tokens[SEEN].split(_SCORED_ROWS), strict=True)
-        ]
-        return Top(torch.cat([own.ids for own in parts]), torch.cat([own.scores for own in parts]))
+        seen = batch.tokens[SEEN].split(_SCORED_ROWS)
+        return Top.joined([self._exact(*part, k) for part in zip(queries, seen, strict=True)])
 
     def _exact(self, queries: Tensor, seen: Tensor, k: int) -> Top:
         """Scores all items a block at a time, and keeps the best of each block."""
@@ -73,7 +71,8 @@ class ProductRetriever(Retriever):
             is_here = (first <= seen) & (seen < first + len(keys))
             scores[rows[is_here], seen[is_here] - first] = NOTHING
             best.append(Top.of(first + 1 + torch.arange(len(keys), device=keys.device), scores, k))
-        return Top.of(torch.cat([own.ids for own in best], 1), torch.cat([own.scores for own in best], 1), k)
+        candidates = Top.joined(best, dim=1)
+        return Top.of(candidates.ids, candidates.scores, k)
 
 
 class TwoTowers(ProductRetriever):

@@ -1,7 +1,6 @@
 """A step with fixed shapes and no host syncs, which a GPU replays as one CUDA graph."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +8,15 @@ from torch import Tensor
 from autoctr.models.batch import Batch, lists_read
 from autoctr.models.network import TableNetwork
 from autoctr.models.spec import NetworkSpec
-from autoctr.training.optimisers import BETAS, EPSILON, decay_matrices, fused_adam
+from autoctr.training.optimisers import (
+    adam_rows_with_torch,
+    adam_step_size,
+    decay_matrices,
+    fused_adam,
+)
 from autoctr.training.recipe import Recipe
-from autoctr.training.stepper import Lookups, Stepper
+from autoctr.training.stepper import Lookups, StepContext, Stepper
+from autoctr.training.table_optimisers import RowWise
 
 _WARM_UP_STEPS = 3
 
@@ -30,22 +35,12 @@ def sum_by_row(rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return rows, torch.zeros_like(gradients).index_add_(0, places, gradients[order]), places
 
 
-def update_rows(
-    table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, step_size: Tensor, shrinking: Tensor
-) -> None:
-    """Adam on a batch's rows. Each copy of a row has its whole gradient, so all copies write the same."""
-    first = moments[rows, 0].lerp(gradients, 1 - BETAS[0])
-    second = moments[rows, 1].lerp(gradients.square(), 1 - BETAS[1])
-    moments[rows] = torch.stack([first, second], dim=1)
-    table[rows] = shrinking * table[rows] - step_size * first / (second.sqrt() + EPSILON)
-
-
 class CapturedStepper(Stepper):
     """Whatever changes from step to step is in a tensor, since a graph would freeze a Python number."""
 
-    def __init__(self, network: TableNetwork, n_rows: int, *settings: Any) -> None:
+    def __init__(self, network: TableNetwork, n_rows: int, context: StepContext) -> None:
         """No batch has more than `n_rows`."""
-        super().__init__(network, *settings)
+        super().__init__(network, context)
         self._n_rows = n_rows
         self._lookups = Lookups()
         self._rate = self._table.new_zeros(())
@@ -56,7 +51,9 @@ class CapturedStepper(Stepper):
         self._graph: torch.cuda.CUDAGraph | None = None
         # The compiler joins the row update's operations into a few kernels.
         self._update_rows: Callable[..., None] = (
-            torch.compile(update_rows, dynamic=False) if self._table.is_cuda else update_rows
+            torch.compile(adam_rows_with_torch, dynamic=False)
+            if self._table.is_cuda
+            else adam_rows_with_torch
         )
 
     def step(self, batch: Batch, rate: float, step: int) -> Tensor:
@@ -117,15 +114,14 @@ class CapturedStepper(Stepper):
 
     def _update_table(self, rows: Tensor, gradients: Tensor) -> None:
         table = self._table.data
-        state = self._table_optimiser.state
-        if self._recipe.l2:
+        optimiser = self._table_optimiser
+        moments = optimiser.state["moments"]
+        if not isinstance(optimiser, RowWise):
             whole = torch.zeros_like(table).index_put_((rows,), gradients)
-            fused_adam([table], [whole], [state["moments"]], self._rate, self._step, self._recipe.l2)
+            fused_adam([table], [whole], [moments], self._rate, self._step, self._recipe.l2)
             return
         shrinking = torch.ones_like(self._rate)
         if self._recipe.row_decay:
-            due = state["decay_due"].add_(self._rate * self._recipe.row_decay)
-            shrinking = (state["decay_paid"][rows] - due).exp().float().unsqueeze(1)
-            state["decay_paid"].index_put_((rows,), due.expand(len(rows)))
-        step_size = self._rate * (1 - BETAS[1] ** self._step).sqrt() / (1 - BETAS[0] ** self._step)
-        self._update_rows(table, state["moments"], rows, gradients, step_size, shrinking)
+            optimiser.accrue_decay(self._rate)
+            shrinking = optimiser.collect_decay(rows)
+        self._update_rows(table, moments, rows, gradients, adam_step_size(self._rate, self._step), shrinking)

@@ -1,7 +1,6 @@
 """A network in stages, one on each worker: the first has the table, and the others share out the towers."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +11,7 @@ from autoctr.models.block import Features
 from autoctr.models.network import Network
 from autoctr.training.modes.sharded import Shard, ShardedStepper
 from autoctr.training.objective import LabelObjective
+from autoctr.training.stepper import StepContext
 from autoctr.training.team import even_part
 
 
@@ -34,10 +34,10 @@ class _Stage(nn.Module):
         if self._is_first:
             parts = self._begin(self.batch[inputs])
         else:
-            *own, total, auxiliary = self.unpacked(inputs)
-            features = Features(*own)
+            *tensors, total, auxiliary = self.unpacked(inputs)
+            features = Features(*tensors)
             kept = self._network.kept_by_blocks(features)
-            parts = [*own, sum((tower(features, kept) for tower in self.towers), start=total), auxiliary]
+            parts = [*tensors, sum((tower(features, kept) for tower in self.towers), start=total), auxiliary]
         return torch.cat(
             [part.reshape(len(inputs), math.prod(part.shape[1:])).float() for part in parts], dim=1
         )
@@ -55,14 +55,18 @@ class _Stage(nn.Module):
 class PipelineStepper(ShardedStepper):
     """A step equals one of gradient accumulation. Each worker updates its own stage's weights."""
 
-    def __init__(self, network: Network, shard: Shard, sample: Batch, n_rows: int, *settings: Any) -> None:
+    def __init__(
+        self, network: Network, shard: Shard, sample: Batch, n_rows: int, context: StepContext
+    ) -> None:
         """No batch has more than `n_rows`."""
-        super().__init__(network, shard, *settings)
+        super().__init__(network, shard, context)
         rank, n_stages = self._team.rank, self._team.size
         towers = list(network.towers)[even_part(len(network.towers), rank - 1, n_stages - 1)] if rank else []
         in_towers = {id(weight) for weight in network.towers.parameters()}
-        own = {id(weight) for tower in towers for weight in tower.parameters()}
-        self._is_own = [id(weight) in own if rank else id(weight) not in in_towers for weight in self._dense]
+        in_stage = {id(weight) for tower in towers for weight in tower.parameters()}
+        self._is_trained_here = [
+            id(weight) in in_stage if rank else id(weight) not in in_towers for weight in self._dense
+        ]
         n_parts = self._runtime.accumulate
         self._places = torch.arange(n_parts * math.ceil(n_rows / n_parts), device=self._table.device)
         self._losses: list[Tensor] = []
@@ -97,8 +101,10 @@ class PipelineStepper(ShardedStepper):
     @torch.no_grad()
     def pause(self, step: int) -> None:
         """Every worker takes each weight from the stage that trains it."""
-        for weight, moments, is_own in zip(self._dense, self._moments, self._is_own, strict=True):
-            if not is_own:
+        for weight, moments, is_trained_here in zip(
+            self._dense, self._moments, self._is_trained_here, strict=True
+        ):
+            if not is_trained_here:
                 weight.zero_()
                 moments.zero_()
         self._sum_over_workers([*self._dense, *self._moments])
@@ -118,5 +124,5 @@ class PipelineStepper(ShardedStepper):
         return self._table.data[rows] if self._network.training else self._from_owners(rows)
 
     def _norm(self, gradients: list[Tensor], row_gradients: Tensor) -> Tensor:
-        own = torch.nn.utils.get_total_norm([*gradients, row_gradients])
-        return self._team.sum(own.square()).sqrt()
+        of_stage = torch.nn.utils.get_total_norm([*gradients, row_gradients])
+        return self._team.sum(of_stage.square()).sqrt()

@@ -17,6 +17,7 @@ from autoctr.training.modes.sharded import Shard, ShardedStepper
 from autoctr.training.optimisers import decay_matrices, optimiser_named
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import Servers
+from autoctr.training.stepper import StepContext
 from autoctr.training.table_optimisers import table_optimiser
 
 _STEPS_BETWEEN_TALKS = 512
@@ -109,8 +110,8 @@ class ServerStepper(ShardedStepper):
     At a validation or a checkpoint, each worker copies its own server's shard, and is then a sharded one.
     """
 
-    def __init__(self, network: TableNetwork, shard: Shard, servers: Servers, *settings: Any) -> None:
-        super().__init__(network, shard, *settings)
+    def __init__(self, network: TableNetwork, shard: Shard, servers: Servers, context: StepContext) -> None:
+        super().__init__(network, shard, context)
         self._servers = servers
         self._all = range(shard.count)
         self._claimed = 0
@@ -123,7 +124,8 @@ class ServerStepper(ShardedStepper):
     def begin(self) -> None:
         rank = self._team.rank
         state = {name: tensor.cpu().numpy() for name, tensor in self._table_optimiser.state.items()}
-        dense, moments = (_arrays(own[rank :: self._shard.count]) for own in (self._dense, self._moments))
+        dense = _arrays(self._dense[rank :: self._shard.count])
+        moments = _arrays(self._moments[rank :: self._shard.count])
         calls = [
             self._servers.call(rank, "load", self._recipe, *_arrays([self._table]), dense, state, moments)
         ]

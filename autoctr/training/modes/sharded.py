@@ -5,7 +5,6 @@ Ids fall by count, so this spreads the busy rows evenly.
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +13,7 @@ from torch.nn import functional
 from autoctr.models.batch import SCORING_ROWS, Feed
 from autoctr.models.embedding import Embedding
 from autoctr.models.network import TableNetwork, score
-from autoctr.training.stepper import Lookups, Stepper
+from autoctr.training.stepper import Lookups, StepContext, Stepper
 from autoctr.training.table_optimisers import merge_rows_with_torch
 
 _BLOCK_ROWS = 1 << 16
@@ -51,26 +50,26 @@ class Shard:
         for first in range(0, len(source), _BLOCK_ROWS):
             places = torch.arange(first, min(first + _BLOCK_ROWS, len(source)))
             rows = places * held_by.count + held_by.number
-            is_own = rows % self.count == self.number
-            target[rows[is_own] // self.count] = source[places[is_own]].to(target.device)
+            is_shared = rows % self.count == self.number
+            target[rows[is_shared] // self.count] = source[places[is_shared]].to(target.device)
 
 
 class ShardedStepper(Stepper):
     """A lookup asks each row's owner for it, and the gradients go back the same way."""
 
-    def __init__(self, network: TableNetwork, shard: Shard, *settings: Any) -> None:
-        super().__init__(network, *settings)
+    def __init__(self, network: TableNetwork, shard: Shard, context: StepContext) -> None:
+        super().__init__(network, context)
         self._shard = shard
         self._lookups = Lookups()
         network.embedding.lookup = self._lookup
 
     def score(self, feed: Feed) -> Tensor:
         """Every worker must answer every lookup, so one with fewer batches scores a row again."""
-        n_own = math.ceil(len(feed) / SCORING_ROWS)
-        n_most = int(self._team.gather(torch.tensor([n_own])).max())
+        n_batches = math.ceil(len(feed) / SCORING_ROWS)
+        n_most = int(self._team.gather(torch.tensor([n_batches])).max())
         logits = score(self._network, feed)
         with torch.no_grad():
-            for _ in range(n_most - n_own):
+            for _ in range(n_most - n_batches):
                 self._network(feed.take(slice(1)))
         return logits
 
@@ -114,7 +113,8 @@ class ShardedStepper(Stepper):
 
     def _exchanged(self, rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
         order, n_sent, n_received = self._route(rows)
-        rows, gradients = (self._team.exchange(own[order], n_sent, n_received) for own in (rows, gradients))
+        rows = self._team.exchange(rows[order], n_sent, n_received)
+        gradients = self._team.exchange(gradients[order], n_sent, n_received)
         return super()._merged(rows // self._shard.count, gradients)
 
     def _norm(self, gradients: list[Tensor], row_gradients: Tensor) -> Tensor:

@@ -11,10 +11,10 @@ from autoctr.features.catalogue import HISTORY_LENGTH
 from autoctr.models.block import BLOCKS, block_class
 from autoctr.models.cooccurrence import cooccurring_fields
 from autoctr.models.spec import (
+    CounterSpec,
     HeadsSpec,
     HistorySpec,
     NetworkSpec,
-    PastSpec,
     RetrievalSettings,
     RetrievalSpec,
     towers_of,
@@ -201,9 +201,9 @@ class TrialSettings(Recipe):
             expert_width=0 if self.sharing == "bottom" else self.expert_width,
         )
 
-    def _past(self, data: Dataset) -> PastSpec | None:
+    def _past(self, data: Dataset) -> CounterSpec | None:
         is_read = data.is_live if self.past is None else self.past
-        return PastSpec.of(data.counts[: data.n_plain_fields + self.n_crosses]) if is_read else None
+        return CounterSpec.of(data.counts[: data.n_plain_fields + self.n_crosses]) if is_read else None
 
     def network(self, data: Dataset, findings: Findings) -> NetworkSpec:
         tuples = findings.tuples(2)[: self.n_pairs or 0] + findings.tuples(3)[: self.n_triples]
