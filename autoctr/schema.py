@@ -50,6 +50,17 @@ SINGLE_ROLES: tuple[Role, ...] = ("weight", "impressions", "position", "request"
 INPUT_ROLES: tuple[Role, ...] = ("category", "number", "time", "list", "history", "group")
 NUMBER_ROLES: tuple[Role, ...] = ("number", "weight", "impressions")
 
+Basis = Literal["option", "long_tail", "scattered", "label_values", "screening"]
+_BASIS_OF_REASON: dict[str, Basis] = {
+    "by request": "option",
+    "whole numbers with a long tail": "long_tail",
+    "whole numbers that seldom repeat": "scattered",
+    "an amount": "label_values",
+    "a class": "label_values",
+    "screened out": "screening",
+}
+"""Schema files and earlier formats hold only the reason. These are its words up to any colon."""
+
 
 class ParseOptions(Config):
     """The user's options for reading text: its encoding, the order of its dates and its decimal mark."""
@@ -77,6 +88,8 @@ class Column(Config):
     """What the column is used for."""
     reason: str = ""
     """Why the role was chosen. It is shown to the user and changes nothing."""
+    basis: Basis | None = None
+    """What the role or the task rests on, where a later step depends on that."""
     guessed: bool = False
     """Whether later rows are still to be checked against the role, or against a label's `positive`."""
     positive: tuple[str, ...] = ()
@@ -290,6 +303,16 @@ class Schema(Config):
     feedback_delay: str | None = None
     """A duration. Outcomes reach the model this long after their event."""
 
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _with_bases(cls, columns: Any) -> Any:
+        def with_basis(column: Any) -> Any:
+            if not isinstance(column, dict):
+                return column
+            return {"basis": _BASIS_OF_REASON.get(str(column.get("reason")).partition(":")[0])} | column
+
+        return list(map(with_basis, columns)) if isinstance(columns, list | tuple) else columns
+
     @field_validator("feedback_delay", mode="before")
     @classmethod
     def _is_duration(cls, delay: Any) -> str | None:
@@ -359,7 +382,10 @@ class Schema(Config):
 
     def to_yaml(self) -> str:
         """The schema as a file that a user may edit and pass back, which then settles every role."""
-        internal: Any = {"format": True, "columns": {"__all__": {"guessed", "unit", "may_be_missing"}}}
+        internal: Any = {
+            "format": True,
+            "columns": {"__all__": {"basis", "guessed", "unit", "may_be_missing"}},
+        }
         content = self.model_dump(mode="json", exclude=internal, exclude_defaults=True)
         return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 

@@ -62,10 +62,16 @@ class Inspection:
         """A row for each column."""
         rows = [
             (
-                *(own.column.name, own.column.role, own.n_distinct, own.missing_share, own.column.reason),
-                *(self.facts.column_aucs.get(own.column.name), own.values),
+                *(
+                    profile.column.name,
+                    profile.column.role,
+                    profile.n_distinct,
+                    profile.missing_share,
+                    profile.column.reason,
+                ),
+                *(self.facts.column_aucs.get(profile.column.name), profile.values),
             )
-            for own in self.columns
+            for profile in self.columns
         ]
         names = ["column", "role", "distinct", "missing", "why", "auc", "values"]
         return pd.DataFrame(rows, columns=names).astype({"distinct": "Int64"})

@@ -26,7 +26,7 @@ def print_inspection(inspection: "Inspection") -> None:
     console = console_on(sys.stdout)
     facts = inspection.facts
     console.print(describe_rows(facts), soft_wrap=True)
-    screened = [own.column.name for own in inspection.columns if own.column.reason.startswith("screened out")]
+    screened = [profile.column.name for profile in inspection.columns if profile.column.basis == "screening"]
     hidden = set(screened[_MAX_SCREENED_SHOWN:])
     rows = [
         _cells(profile, facts.column_aucs.get(profile.column.name))

@@ -44,15 +44,18 @@ def print_evaluation(name: str, evaluation: "Evaluation", by: str | None, is_rep
         rows = [
             [
                 *(
-                    own.name,
-                    f"{own.rows:,}",
-                    format(own.click_rate, form),
-                    format(own.predicted, form),
-                    f"{own.logloss:.4f}",
+                    segment.name,
+                    f"{segment.rows:,}",
+                    format(segment.click_rate, form),
+                    format(segment.predicted, form),
+                    f"{segment.logloss:.4f}",
                 ),
-                *(tables.score_with_interval(own.scores, name) if own.scores else "" for name in metrics),
+                *(
+                    tables.score_with_interval(segment.scores, name) if segment.scores else ""
+                    for name in metrics
+                ),
             ]
-            for own in evaluation.segments
+            for segment in evaluation.segments
         ]
         print_section(console, table([*headings, *(f">{METRIC_TITLES[name]}" for name in metrics)], rows))
     _print_drift(console, evaluation.drift, _N_COLUMNS, "--json")

@@ -117,7 +117,7 @@ class Determinants:
         }
         found: dict[str, list[Column]] = {}
         for key in sorted(keys, key=lambda key: len(pd.unique(keys[key]))):
-            firsts, seconds = (cells[own] for own in _pairs_sharing(keys[key]))
+            firsts, seconds = (cells[side] for side in _pairs_sharing(keys[key]))
             if len(firsts) < _MIN_PAIRS:
                 continue
             is_fixed = (firsts == seconds).mean(axis=0) >= _MIN_AGREEMENT

@@ -73,7 +73,7 @@ def _vector_files(schema: Schema) -> list[tuple[str, Path]]:
 
 def data_key(source: Source, schema: Schema, seed: int) -> str:
     """Names prepared data by the files' content and by every setting that shapes it."""
-    columns = schema.model_dump(exclude={"columns": {"__all__": {"reason"}}})
+    columns = schema.model_dump(exclude={"columns": {"__all__": {"reason", "basis"}}})
     if not schema.derived:  # Stored searches have keys that were made without it.
         del columns["derived"]
     content = json.dumps([FORMAT, input_digests(source, schema), source.needs_test_split, columns, seed])

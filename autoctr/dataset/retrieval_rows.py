@@ -1,6 +1,5 @@
 """Prepares a log of events for retrieval: splits it, lists its items and gives each event its history."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,9 +12,8 @@ from autoctr.dataset.facts import PART_TITLES, DataFacts
 from autoctr.dataset.joins import notes_on_joins
 from autoctr.dataset.log import PARTS
 from autoctr.dataset.prepared import EXAMPLES_FILE, FACTS_FILE, N_EXAMPLES, list_sizes
-from autoctr.dataset.split.cuts import LEFT_OUT, cut_by_time
-from autoctr.dataset.split.hold_out import Method
-from autoctr.dataset.split.time_column import Clock
+from autoctr.dataset.split.cuts import Method, parts_to_cut, rows_by_part
+from autoctr.dataset.split.hold_out import split_by_option, split_events
 from autoctr.errors import InputError
 from autoctr.features.catalogue import HISTORY_LENGTH, Catalogue, EventLog, cells_at
 from autoctr.features.categories import Vocabulary, features_of
@@ -23,7 +21,7 @@ from autoctr.features.encoder import Encoder
 from autoctr.features.histories import MAX_BUILT_EVENTS, earlier_items
 from autoctr.io.sources.source import Source
 from autoctr.rows import MAX_LIST_LENGTH, Items, Ragged, save_array
-from autoctr.schema import INPUT_ROLES, Retrieval, Schema, Split, name_key
+from autoctr.schema import INPUT_ROLES, Retrieval, Schema
 from autoctr.tasks.task import Array
 from autoctr.values.cells import concatenated, to_text
 from autoctr.values.joins import SideTable
@@ -62,9 +60,9 @@ def write_events(source: Source, schema: Schema, seed: int, folder: Path) -> Non
         )
         notes.append(f"Each user's events are taken in {taken}. --order names a column that orders them.")
     rows = rows[np.lexsort([log.order[rows], parts[rows]])]
-    to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in logs]
-    parts, method = _split(log[rows], parts[rows], to_cut, schema)
-    by_part = np.argsort(parts, kind="stable")[np.count_nonzero(parts == LEFT_OUT) :]
+    to_cut = parts_to_cut(logs, needs_test=source.needs_test_split)
+    parts, method = split_events(log.users[rows], log.order[rows], parts[rows], to_cut, schema)
+    by_part = rows_by_part(parts)
     rows, parts = rows[by_part], parts[by_part]
     events = log[rows]
 
@@ -104,44 +102,6 @@ def write_events(source: Source, schema: Schema, seed: int, folder: Path) -> Non
     )
     (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
     list_sizes(folder)
-
-
-def _split(events: EventLog, parts: Array, to_cut: list[str], schema: Schema) -> tuple[Array, Method]:
-    """Cut at moments if there is a time, and otherwise before each user's last events."""
-    names, split = schema.retrieval, schema.split
-    assert names is not None
-    is_training = parts == 0
-    if not is_training.any():
-        raise InputError("the data has no events: no row is positive and has both a user and an item")
-    by = split.by and name_key(split.by)
-    if by and by not in (name_key(names.user), name_key(names.order or "")):
-        raise InputError(
-            f"retrieval is split by its order or, for each user's last events, by {names.user!r}"
-        )
-    if not to_cut:
-        return parts, Method("given", "as given")
-    order = schema.named(names.order) if names.order else None
-    cut: Array | None
-    if order and (order.role == "time" or split.at) and by != name_key(names.user):
-        cut = cut_by_time(Clock(order, events.order[is_training]), len(to_cut), split)
-        if cut is None:
-            raise InputError(f"{order.name!r} has too few distinct times to split by; pass {_by_user(names)}")
-        method = Method("time", f"by time ({order.name})")
-    elif split.replace(by=None) != Split():
-        raise InputError("--split-at and --split-gap need a split by time; name its column with --order")
-    else:
-        by_user = pd.Series(events.users[is_training]).groupby(events.users[is_training])
-        # A user's first event always trains.
-        is_long = by_user.transform("size").to_numpy() > len(to_cut)
-        cut = is_long * np.maximum(0, len(to_cut) - by_user.cumcount(ascending=False).to_numpy())
-        method = Method("history", "at each user's last events")
-    parts = parts.copy()
-    parts[is_training] = np.array([0, *map(PARTS.index, to_cut), LEFT_OUT])[cut]
-    return parts, method
-
-
-def _by_user(names: Retrieval) -> str:
-    return f"--split-by {shlex.quote(names.user)}"
 
 
 def _spellings(source: Source, logs: dict[str, EventLog], schema: Schema) -> pa.Array:
@@ -222,7 +182,7 @@ def _advice_on_unscored(units: Array, ids: Array, method: Method, names: Retriev
     if not names.keep_seen and events.duplicated().sum() > events.duplicated("user").sum() / 2:
         return ", but for items that the user has had; to recommend those too, pass --keep-seen"
     if method.kind == "time" and np.bincount(units).max() > 2:
-        return f"; to hold out each user's last events, pass {_by_user(names)}"
+        return f"; to hold out each user's last events, pass {split_by_option(names.user)}"
     return ""
 
 

@@ -22,7 +22,7 @@ from autoctr.values.parsing import Values
 MAX_NARROW_COLUMNS = 64
 """A table with no more input columns than this keeps them all."""
 MAX_KEPT_COLUMNS = 500
-REASON = "screened out: the table is wide, and other columns say more about the label"
+_REASON = "screened out: the table is wide, and other columns say more about the label"
 
 _FALSE_DISCOVERY_RATE = 0.25
 _ROWS_PER_DOUBTFUL_COLUMN = 500
@@ -66,12 +66,18 @@ def screen_columns(
     candidates = _candidates(schema)
     if schema.format == 1 or len(candidates) <= MAX_NARROW_COLUMNS:
         return schema, []
-    kept = set().union(*(_telling(candidates, load, own.clicks, own.weights, seed) for own in train.by_label))
+    kept = {
+        name
+        for rows in train.by_label
+        for name in _telling(candidates, load, rows.clicks, rows.weights, seed)
+    }
     left_out = {column.name for column in candidates} - kept
     if not left_out:
         return schema, []
     columns = [
-        column.replace(role="ignored", reason=REASON) if column.name in left_out else column
+        column.replace(role="ignored", reason=_REASON, basis="screening")
+        if column.name in left_out
+        else column
         for column in schema.columns
     ]
     note = (
@@ -106,12 +112,13 @@ def _telling(
 
 
 def _candidates(schema: Schema) -> list[Column]:
-    """Return the input columns that can be judged by their values alone, and that no history needs."""
+    """Return the input columns that can be judged by their values alone, and that nothing is made from."""
     needed = {name for column in schema.with_role("history") for name in (column.of, column.user)}
     return [
         column
         for column in schema.features
-        if column.role in ("category", "number", "list") and not column.vectors and column.name not in needed
+        if column.role in ("category", "number", "list")
+        and not (column.vectors or column.name in needed or schema.is_source(column))
     ]
 
 

@@ -92,11 +92,11 @@ class Leaks:
     """Judges each input column by itself, for each label."""
 
     def __init__(self, train: Rows) -> None:
-        n_rates = [len(own.task.rate_targets(own.labels[:0])) for own in train.by_label]
+        n_rates = [len(rows.task.rate_targets(rows.labels[:0])) for rows in train.by_label]
         signals = rate_signals(len(SIGNALS) - 1 + sum(n_rates))
-        titles = [repr(name) for name in train.several.names] if train.several else ["the label"]
+        names = train.several.names if train.several else (None,)
         self._judges = [
-            _Judge(rows, signals[sum(n_rates[:place])], titles[place])
+            _Judge(rows, signals[sum(n_rates[:place])], names[place])
             for place, rows in enumerate(train.by_label)
         ]
         self.column_aucs = self._judges[0].column_aucs
@@ -111,14 +111,18 @@ class Leaks:
 
 
 class _Judge:
-    """Sets columns against one label, on a sample of the training rows. `signal` is that label's rate."""
+    """Sets columns against one label, on a sample of the training rows.
 
-    def __init__(self, train: Rows, signal: int, title: str) -> None:
+    `signal` is that label's rate, and `label` its name if it is one of several.
+    """
+
+    def __init__(self, train: Rows, signal: int, label: str | None) -> None:
         places = sampled_rows(train, _MAX_ROWS)
         self._places = places if train.weights is None else places[train.weights[places] > 0]
         self._rows = train[self._places]
         self._signal = signal
-        self._title = title
+        self._label = label
+        self._title = "the label" if label is None else repr(label)
         self.leaks: list[Leak] = []
         self.column_aucs: dict[str, float] = {}
 
@@ -178,7 +182,7 @@ class _Judge:
             implies_click = log_odds_ratio > 0 and share >= (0.6 if is_flag else 0.99)
             rules_click_out = is_flag and n_clicks == 0
             if is_sure and is_large and (implies_click or rules_click_out or (is_named and is_flag)):
-                whose = "" if self._title == "the label" else f"by {self._title}, "
+                whose = "" if self._label is None else f"by {self._title}, "
                 cause = (
                     f"column {name!r} looks like another outcome of the same event: {whose}{share:.1%} "
                     f"of the {n_marked:,} rows {where} {self._rows.task.marked}, against "
@@ -255,7 +259,7 @@ class _Totals:
         firsts = first_rows(keys)
         sizes = np.bincount(firsts, rows.impressions)
         kept = np.flatnonzero(sizes > 1)
-        sums, squares = (np.bincount(firsts, own)[kept] for own in (labels, labels ** (1 + is_amount)))
+        sums, squares = (np.bincount(firsts, terms)[kept] for terms in (labels, labels ** (1 + is_amount)))
         sizes = sizes[kept].astype(float)
         return cls(places[kept], sizes, sums, np.maximum(0, sizes * squares - sums**2) / (sizes - 1))
 

@@ -44,8 +44,6 @@ from autoctr.values.times import SPREADSHEET_DAYS, UNIX_SECONDS, is_time, unix_s
 
 ID_SHARE = 0.99
 """A column whose values are this nearly all different only tells rows apart."""
-LONG_TAIL = "whole numbers with a long tail"
-SCATTERED = "whole numbers that seldom repeat"
 
 _CODE = r"^0\d+$|^\d{17,}$|^\d+e\d+$"
 _MIN_ID_ROWS = 50
@@ -162,9 +160,9 @@ def _guess_numeric(name: str, cells: pa.Array, table: Table, declared: Role | No
         return number.replace(reason="named like a quantity")
     if kind != "id" and not share_matching(words, _CODE):
         if _are_counts(values):
-            return number.replace(reason=LONG_TAIL)
+            return number.replace(reason="whole numbers with a long tail", basis="long_tail")
         if _are_measurements(values):
-            return number.replace(reason=SCATTERED)
+            return number.replace(reason="whole numbers that seldom repeat", basis="scattered")
     return _category(name, cells, "whole numbers, taken as ids")
 
 
@@ -276,7 +274,8 @@ def as_history(column: Column, columns: Sequence[Column], cells: Mapping[str, pa
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or scores[best] < _MIN_LIKENESS:
         return column
-    return linked(column.replace(role="history", of=best, reason=f"lists of values of {best}"), columns)
+    history = column.replace(role="history", of=best, reason=f"lists of values of {best}", basis=None)
+    return linked(history, columns)
 
 
 def linked(history: Column, columns: Sequence[Column]) -> Column:

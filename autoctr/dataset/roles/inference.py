@@ -10,7 +10,7 @@ from autoctr.dataset.roles.details import are_delimited, with_details
 from autoctr.dataset.roles.guessing import as_history, find_separator, guess_column, linked
 from autoctr.dataset.roles.labels import require_suited, with_class_type, with_classes, with_guessed_task
 from autoctr.dataset.roles.samples import sample_of, sample_size
-from autoctr.errors import InputError, suggest
+from autoctr.errors import InputError, close_match, suggest
 from autoctr.io.inner_columns import find_fields, spread_nested
 from autoctr.io.sources.catalog import known_schema
 from autoctr.schema import FORMAT, SINGLE_ROLES, Column, Role, Schema, find_column, name_key, split_at_commas
@@ -86,7 +86,7 @@ def _chosen_roles(names: Sequence[str], roles: Roles) -> dict[str, Role]:
         name = names[find_column(wanted, names, f"{role} column")]
         if chosen.get(name, role) != role:
             raise InputError(f"{name!r} is the {chosen[name]}, so it cannot be the {role}")
-        rival = next((other for other, own in chosen.items() if own == role and other != name), None)
+        rival = next((other for other, taken in chosen.items() if taken == role and other != name), None)
         if rival and role in SINGLE_ROLES:
             raise InputError(f"only one column can be the {role}, not both {rival!r} and {name!r}")
         chosen[name] = role
@@ -103,7 +103,13 @@ def _assign(settled: dict[str, Column], name: str, role: Role) -> None:
         return
     if role != "ignored":
         column = column.replace(of=None, vectors=column.vectors if role in ("category", "group") else None)
-    settled[name] = column.replace(role=role, reason="" if role == "label" else BY_REQUEST)
+    column = column.replace(role=role, reason="", basis=None)
+    settled[name] = column if role == "label" else as_requested(column)
+
+
+def as_requested(column: Column) -> Column:
+    """The column, marked as having its role from an option."""
+    return column.replace(reason=BY_REQUEST, basis="option")
 
 
 def _find_label(
@@ -160,6 +166,7 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
         label_order=tuple(label.name for label in labels) if len(labels) > 1 else (),
         split=roles.given.split,
         feedback_delay=roles.given.feedback_delay,
+        derived=roles.given.derived,
     )
     require_suited(schema)
     return schema
@@ -178,12 +185,14 @@ def _all_columns(table: Table, settled: Mapping[str, Column], cells: Mapping[str
     taken = {column.role for column in settled.values()} & {"label", *SINGLE_ROLES}
     declared = {name: role for name, role in table.declared_roles.items() if role not in taken}
     columns = []
-    for name, own in cells.items():
+    for name, column_cells in cells.items():
         with locating_errors(table, name, columns=cells):
             if name in settled:
-                columns.append(with_details(_with_separator(settled[name], own), own, table))
+                columns.append(
+                    with_details(_with_separator(settled[name], column_cells), column_cells, table)
+                )
             else:
-                columns.append(guess_column(name, own, table, declared.get(name)))
+                columns.append(guess_column(name, column_cells, table, declared.get(name)))
     return columns
 
 
@@ -191,7 +200,7 @@ def _with_separator(column: Column, cells: pa.Array) -> Column:
     """A schema file's text lists are joined by `|` unless it says otherwise; an option cannot say."""
     if not column.holds_lists or "separator" in column.model_fields_set:
         return column
-    if column.reason == BY_REQUEST or are_delimited(cells):
+    if column.basis == "option" or are_delimited(cells):
         return column.replace(separator=find_separator(cells))
     return column
 
@@ -232,7 +241,8 @@ def _labels(
         if task and task != "binary" and (positive or label.positive):
             raise InputError(f"--positive makes {label.name!r} binary, so leave out --task {task}")
         if task:
-            label = label.replace(task=task, reason="" if task == "binary" else f"{task}, {BY_REQUEST}")
+            reason = "" if task == "binary" else f"{task}, {BY_REQUEST}"
+            label = label.replace(task=task, reason=reason, basis=None)
         elif not (is_given or positive or counts_clicks):
             label = with_guessed_task(label, cells)
         if len(labels) > 1:  # Whether it is a step of a funnel is then still to be found.
@@ -267,6 +277,6 @@ def _checked_label(
     has_all_rows = len(cells[label.name]) < sample_size(table)
     for word in label_words(pa.array(label.positive, pa.string())).to_pylist():
         # In a larger table, a rare value may come after the sample.
-        if word not in seen and (has_all_rows or suggest(word, seen).endswith("?")):
+        if word not in seen and (has_all_rows or close_match(word, seen) is not None):
             raise InputError(f"the positive value {word!r} is not in {label.name!r}; {suggest(word, seen)}")
     return label

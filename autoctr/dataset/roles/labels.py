@@ -15,6 +15,7 @@ from autoctr.rows import Rows
 from autoctr.schema import Column, Schema, name_key
 from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
 from autoctr.tasks.classes import MAX_CLASSES, Classes
+from autoctr.tasks.task import Kind
 from autoctr.values.cells import matches, plain, to_text
 from autoctr.values.labels import is_missing_word, label_words, seems_to_count_clicks
 from autoctr.values.numbers import fits_decimal_mark, is_duration, number_words
@@ -35,7 +36,7 @@ def with_guessed_task(label: Column, columns: Mapping[str, pa.Array]) -> Column:
     """The label stays binary wherever it may be a binary one with faults, so that those are reported."""
     cells = columns[label.name]
     if is_duration(cells):
-        return label.replace(task="amount", reason="an amount: durations")
+        return _taken_as(label, "amount", "an amount: durations")
     if pa.types.is_nested(cells.type):
         return label
     counts = Counter(label_words(cells).to_pylist())
@@ -49,9 +50,7 @@ def with_guessed_task(label: Column, columns: Mapping[str, pa.Array]) -> Column:
     shares = [np.average(fits, weights=list(counts.values())) for fits in fits_decimal_mark(numbers).values()]
     if max(shares) < MOSTLY:
         is_few = len(counts) <= min(MAX_CLASSES, counts.total() / _MIN_ROWS_PER_CLASS)
-        return (
-            label.replace(task="class", reason=f"a class: {len(counts)} different words") if is_few else label
-        )
+        return _taken_as(label, "class", f"a class: {len(counts)} different words") if is_few else label
     if seems_to_count_clicks(label.name, columns):
         return label
     if matches(numbers, r"^(0([.,]\d+)?|1|\d[.\d]*e-\d+)$").all():
@@ -59,8 +58,12 @@ def with_guessed_task(label: Column, columns: Mapping[str, pa.Array]) -> Column:
     kind = kind_of_name(label.name)
     is_few = len(counts) <= (MAX_CLASSES if kind == "id" else _FEW_VALUES)
     if is_few and matches(numbers, r"^-?\d+$").all() and not (kind == "quantity" and "0" in counts):
-        return label.replace(task="class", reason=f"a class: {len(counts)} different whole numbers")
-    return label.replace(task="amount", reason=f"an amount: {len(counts):,} different numbers")
+        return _taken_as(label, "class", f"a class: {len(counts)} different whole numbers")
+    return _taken_as(label, "amount", f"an amount: {len(counts):,} different numbers")
+
+
+def _taken_as(label: Column, task: Kind, reason: str) -> Column:
+    return label.replace(task=task, reason=reason, basis="label_values")
 
 
 def _are_strays(counts: Counter[str]) -> bool:
@@ -77,7 +80,7 @@ def with_classes(label: Column, table: Table, position: int) -> Column:
     for batch in filter(len, table.batches()):
         texts, sizes = pc.value_counts(to_text(plain(batch.column(position)))).flatten()
         for text, word, size in zip(
-            *(own.to_pylist() for own in (texts, label_words(texts), sizes)), strict=True
+            *(array.to_pylist() for array in (texts, label_words(texts), sizes)), strict=True
         ):
             if not is_missing_word(word, label):
                 counts[word] += size
@@ -179,8 +182,8 @@ def require_all_labels(log: "Log") -> None:
     if log.rows.several is None:
         return
     train, valid = (log.rows[log.parts == part].by_label for part in (0, 1))
-    for name, own, held_out in zip(log.rows.outputs.names, train, valid, strict=True):
-        if not own.task.varies(own):
+    for name, trained, held_out in zip(log.rows.outputs.names, train, valid, strict=True):
+        if not trained.task.varies(trained):
             raise InputError(f"the label {name!r} has only one value, or none, in the training rows")
         if held_out.weights is not None and not held_out.weights.any():
             raise InputError(f"the label {name!r} is missing in all validation rows")
@@ -193,7 +196,7 @@ def notes_on_labels(log: "Log") -> list[str]:
         notes.append(f"One model predicts {len(labels)} labels, and {labels[0].name!r} chooses the winner.")
     for place, label in enumerate(labels):
         values = log.rows.labels if log.rows.all_labels is None else log.rows.all_labels[:, place]
-        if label.task != "binary" and label.reason.startswith(("an amount", "a class")):
+        if label.task != "binary" and label.basis == "label_values":
             notes.append(f"{label.name!r} is taken as {label.reason}. --task settles it.")
         if label.task == "class" and (n_unseen := np.count_nonzero(values == len(label.classes))):
             notes.append(f"{n_unseen:,} rows have a class of {label.name!r} that the model cannot predict.")

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from autoctr.dataset.roles.details import with_details
 from autoctr.dataset.roles.guessing import find_separator, guess_column
-from autoctr.dataset.roles.inference import BY_REQUEST, LABEL_NAMES, Roles
+from autoctr.dataset.roles.inference import LABEL_NAMES, Roles, as_requested
 from autoctr.dataset.roles.samples import sample_of
 from autoctr.errors import InputError
 from autoctr.schema import FORMAT, Column, Retrieval, Schema, find_column, name_key, split_at_commas
@@ -26,12 +26,14 @@ def infer_event_schema(table: Table, sides: Sequence[SideTable], asked: Retrieva
     _refuse_other_options(roles)
     names = table.names
     cells = dict(zip(names, map(plain, sample_of(table).columns), strict=True))
-    given = {names[find_column(own.name, names, "schema column")]: own for own in roles.given.columns}
+    given = {
+        names[find_column(column.name, names, "schema column")]: column for column in roles.given.columns
+    }
     dropped = [
         names[find_column(name, names, "column to drop")] for name in split_at_commas(roles.drop, names)
     ]
     given |= _chosen_traits(roles, names, sides)
-    given |= {name: Column(name=name, role="ignored", reason=BY_REQUEST) for name in dropped}
+    given |= {name: as_requested(Column(name=name, role="ignored")) for name in dropped}
     user, item = (names[find_column(name, names, f"{what} column")] for what, name in list(asked)[:2])
     columns = {name: Column(name=name, role="ignored", reason="not in a side table") for name in names}
     columns |= {name: given[name] for name in dropped}
@@ -61,6 +63,7 @@ def infer_event_schema(table: Table, sides: Sequence[SideTable], asked: Retrieva
         columns=tuple(column.replace(name=name) for name, column in columns.items()),
         retrieval=asked.replace(user=user, item=item, order=order.name if order else None),
         split=roles.given.split,
+        derived=roles.given.derived,
         encoding=table.parse_options.encoding,
     )
 
@@ -74,7 +77,7 @@ def _chosen_traits(roles: Roles, names: Sequence[str], sides: Sequence[SideTable
                 f"for retrieval, --role makes a side table's column one of {', '.join(_TRAIT_ROLES)}; "
                 f"leave out that of {name!r}"
             )
-        chosen[name] = Column(name=name, role=role, reason=BY_REQUEST)
+        chosen[name] = as_requested(Column(name=name, role=role))
     return chosen
 
 
@@ -84,7 +87,7 @@ def _trait(name: str, side: SideTable, table: Table, given: Column | None) -> Co
     with side.locating_errors(name):
         if given is None:
             return guess_column(name, cells, side.source, table.declared_roles.get(name))
-        if given.role == "list" and given.reason == BY_REQUEST:
+        if given.role == "list" and given.basis == "option":
             given = given.replace(separator=find_separator(cells))
         return with_details(given, cells, side.source)
 

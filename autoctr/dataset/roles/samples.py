@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from autoctr.dataset.roles.details import distinct_words
-from autoctr.dataset.roles.guessing import ID_SHARE, LONG_TAIL, SCATTERED, as_history, guess_column
+from autoctr.dataset.roles.guessing import ID_SHARE, as_history, guess_column
 from autoctr.schema import Column, Schema
 from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError, plain, to_text
@@ -77,7 +77,7 @@ class RowSample:
         if len(types) > 1:
             return pa.concat_arrays([to_text(chunk) for chunk in chunks])
         kind = types.pop()
-        return pa.concat_arrays([own if own.type == kind else pa.nulls(len(own), kind) for own in chunks])
+        return pa.concat_arrays([part if part.type == kind else pa.nulls(len(part), kind) for part in chunks])
 
     def _thinned(self, rows: Array, cells: pa.RecordBatch, share: float) -> tuple[Array, pa.RecordBatch]:
         kept = np.flatnonzero(self._random.random(len(rows)) < share)
@@ -100,7 +100,7 @@ def without_wrong_guess(schema: Schema, misfit: MisfitError) -> Schema:
     if not column.guessed or column.role != "number":
         raise misfit
     category = Column(name=column.name, role="category", reason="text after the first rows")
-    return schema.replace(columns=tuple(category if own is column else own for own in schema.columns))
+    return schema.replace(columns=tuple(category if other is column else other for other in schema.columns))
 
 
 class GuessCheck:
@@ -117,8 +117,11 @@ class GuessCheck:
             if column.guessed
             and column.role in ("category", "id", "number", "time")
             and column.name not in in_histories
+            and not schema.is_source(column)
         ]
-        self._sample = RowSample(self._table, {own.name: self._positions[own.name] for own in self._columns})
+        self._sample = RowSample(
+            self._table, {column.name: self._positions[column.name] for column in self._columns}
+        )
         self._n_rows = 0
 
     def add(self, batch: pa.RecordBatch) -> None:
@@ -172,9 +175,9 @@ class GuessCheck:
 def _overrules(again: Column, first: Column, n_first_values: int) -> bool:
     """Whether the guess from all rows is surely the better one. A close call keeps the first."""
     if first.role == "number":
-        return again.role == "time" or (first.reason == SCATTERED and again.role == "category")
+        return again.role == "time" or (first.basis == "scattered" and again.role == "category")
     if first.role == "time":
         return again.role == "time" and again.time_format != first.time_format
     if again.role == "category":
         return again.value_type != first.value_type and (n_first_values <= 1 or again.value_type is None)
-    return again.reason not in (LONG_TAIL, SCATTERED) or n_first_values < _MIN_TELLING_VALUES
+    return again.basis not in ("long_tail", "scattered") or n_first_values < _MIN_TELLING_VALUES

@@ -3,14 +3,19 @@
 A cut gives each row its part: 0 for training, then 1 and 2 for the held-out parts, or `LEFT_OUT`.
 """
 
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple, Self
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from autoctr.dataset.facts import SplitKind
+from autoctr.dataset.log import PARTS
 from autoctr.dataset.split.time_column import Clock
 from autoctr.errors import InputError
 from autoctr.rows import Rows
-from autoctr.schema import Split
+from autoctr.schema import Column, Split
 from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError
 from autoctr.values.numbers import to_numbers
@@ -21,6 +26,46 @@ LEFT_OUT = -1
 _MIN_HELD_OUT_SHARE = 0.03
 _MIN_TRAINING_SHARE = 0.3
 _MAX_GAP_SHARE = 0.3
+
+
+class Method(NamedTuple):
+    """How the rows were split."""
+
+    kind: SplitKind
+    words: str
+
+    @classmethod
+    def by_time(cls, column: Column, detail: str = "") -> Self:
+        return cls("time", f"by time ({column.name}){detail}")
+
+
+Cut = tuple[Array, Method]
+
+
+def parts_to_cut(given: Collection[str], *, needs_test: bool) -> list[str]:
+    """The held-out parts that no file gives."""
+    return [part for part in (PARTS[1:] if needs_test else ["valid"]) if part not in given]
+
+
+def with_cut(parts: Array, to_cut: Sequence[str], choose: Callable[[Array, int], Cut]) -> Cut:
+    """Each row's place in `PARTS`, or `LEFT_OUT`, once these parts are cut from the training rows.
+
+    `choose` is told which rows train and how many parts are wanted, and returns a cut of those rows.
+    """
+    if not to_cut:
+        return parts, Method("given", "as given")
+    is_training = parts == 0
+    cut, method = choose(is_training, len(to_cut))
+    place_of_cut = np.array([0, *map(PARTS.index, to_cut), LEFT_OUT])  # `LEFT_OUT`, as an index, is the last.
+    parts = parts.copy()
+    parts[is_training] = place_of_cut[cut]
+    return parts, method
+
+
+def rows_by_part(parts: Array) -> Array:
+    """The rows that are not left out: those that train, then validate, then test."""
+    kept = np.flatnonzero(parts != LEFT_OUT)
+    return kept[np.argsort(parts[kept], kind="stable")]
 
 
 def cut_by_time(clock: Clock, n_cuts: int, split: Split, labels: Array | None = None) -> Array | None:
@@ -108,6 +153,13 @@ def cut_at_random(rows: Rows, n_cuts: int, seed: int) -> Array:
                 part_of_unit[waiting[:n_taken]] = part
                 waiting = waiting[n_taken:]
     return part_of_unit[rows.units]
+
+
+def cut_last_events(users: Array, n_cuts: int) -> Array:
+    """Hold out each user's last rows, one for each part. A user's first row always trains."""
+    by_user = pd.Series(users).groupby(users)
+    is_long = by_user.transform("size").to_numpy() > n_cuts
+    return is_long * np.maximum(0, n_cuts - by_user.cumcount(ascending=False).to_numpy())
 
 
 def _named_starts(clock: Clock, split: Split, n_cuts: int, distinct: Array) -> list[float]:

@@ -166,7 +166,11 @@ class _Sample:
             return list(self._row_ids)
         events = np.unique(first_rows(self._without(aside)))
         columns = self._cells | self._row_ids
-        return [own for own in columns if len(pd.unique(columns[own][events])) >= ID_SHARE * len(events)]
+        return [
+            column
+            for column, cells in columns.items()
+            if len(pd.unique(cells[events])) >= ID_SHARE * len(events)
+        ]
 
     def _without(self, aside: frozenset[Column]) -> Array:
         return self._hashes - self._sum([self._cells[column] for column in aside])

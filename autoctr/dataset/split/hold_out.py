@@ -3,16 +3,27 @@
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from autoctr.dataset.checks.rate_steps import objection_to_rate
-from autoctr.dataset.facts import PART_TITLES, Remarks, SplitKind
+from autoctr.dataset.facts import PART_TITLES, Remarks
 from autoctr.dataset.log import PARTS, Log
 from autoctr.dataset.roles.guessing import guess_column
-from autoctr.dataset.split.cuts import LEFT_OUT, cut_at_random, cut_by_time, is_usable, usable_cut_by_time
+from autoctr.dataset.split.cuts import (
+    LEFT_OUT,
+    Cut,
+    Method,
+    cut_at_random,
+    cut_by_time,
+    cut_last_events,
+    is_usable,
+    rows_by_part,
+    usable_cut_by_time,
+    with_cut,
+)
 from autoctr.dataset.split.duplicates import Overlap, find_repeats
 from autoctr.dataset.split.requests import Units
 from autoctr.dataset.split.time_column import (
@@ -29,7 +40,7 @@ from autoctr.dataset.split.time_column import (
 )
 from autoctr.errors import InputError
 from autoctr.rows import Rows
-from autoctr.schema import Column, Split, find_column
+from autoctr.schema import Column, Schema, Split, find_column, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.parsing import Values, column_positions, parse_table, with_fields
 from autoctr.values.table import Table
@@ -38,13 +49,6 @@ AT_RANDOM = "random"
 _MIN_MATURE_SHARE = 0.25
 _GUESSING_ROWS = 10_000
 _FEW_UNTIMED = 0.01
-
-
-class Method(NamedTuple):
-    """How the rows were split."""
-
-    kind: SplitKind
-    words: str
 
 
 @dataclass
@@ -76,8 +80,8 @@ class HoldOut(Remarks):
         _require_both_classes(log, log.parts == 0, "the data")
         self._check_rates()
         try:
-            cut, method = self._cut(len(to_cut), marker) if to_cut else (None, Method("given", "as given"))
-            self._apply(cut, to_cut, method)
+            log.parts, method = with_cut(log.parts, to_cut, partial(self._cut, by_request=marker is not None))
+            self._put_in_order(to_cut, method)
         except InputError as error:  # An objection, such as to a huge count, is the likelier cause.
             raise InputError("\n".join([*self.objections, str(error)])) from None
         return method
@@ -144,7 +148,7 @@ class HoldOut(Remarks):
         units = Units(log, self.notes, self._whole, self._is_by_time, repeats)
         units.join_requests(may_change_roles)
         if self._whole:
-            spooled = next((own for own in log.spooled if own.name == self._whole.name), self._whole)
+            spooled = next((column for column in log.spooled if column.name == self._whole.name), self._whole)
             units.join_values(self._whole, self.read(spooled))
         self._warn_of_older_rows()
         overlap = Overlap(log, self)
@@ -203,9 +207,8 @@ class HoldOut(Remarks):
         for label, rows in zip(log.schema.labels, log.rows.by_label, strict=True):
             self.objections += filter(None, [objection_to_rate(label.name, rows, log.clock, gap)])
 
-    def _cut(self, n_cuts: int, marker: str | None) -> tuple[Array, Method]:
+    def _cut(self, is_training: Array, n_cuts: int, *, by_request: bool) -> Cut:
         log = self.log
-        is_training = log.parts == 0
         rows = log.rows[is_training]
         if self._whole and rows.units is not None:
             if len(np.unique(rows.units)) <= n_cuts:
@@ -221,17 +224,18 @@ class HoldOut(Remarks):
             why = self._explain_no_cut(clock, rows)
         if (history := given_history(log)) and (cut := self._cut_by_history(history, rows, n_cuts)):
             return cut
-        words = f"at random ({why})" if why else "at random, by request" if marker else "at random"
+        words = f"at random ({why})" if why else "at random, by request" if by_request else "at random"
         return cut_at_random(rows, n_cuts, self.seed), Method("random", words)
 
-    def _cut_by_time(self, clock: Clock, rows: Rows, n_cuts: int) -> tuple[Array, Method] | None:
+    def _cut_by_time(self, clock: Clock, rows: Rows, n_cuts: int) -> Cut | None:
         split = self.log.schema.split
         name = clock.column.name
-        words = f"by time ({name})"
+        method = Method.by_time(clock.column)
         parts = None if split.at else usable_cut_by_time(clock, n_cuts, split, rows)
         if parts is None and n_cuts > 1 and not split.at:
             parts = self._cut_test_by_time(clock, rows)
-            words += "" if parts is None else ", with validation rows from the training rows' times"
+            if parts is not None:
+                method = Method.by_time(clock.column, ", with validation rows from the training rows' times")
         if parts is None and (split.by or split.at):
             parts = cut_by_time(clock, n_cuts, split)
             if parts is None:
@@ -248,7 +252,7 @@ class HoldOut(Remarks):
             self.notes.append(
                 f"{n_left_out:,} rows fall in the gap of {split.gap} before a cut, and are not used."
             )
-        return parts, Method("time", words)
+        return parts, method
 
     def _cut_test_by_time(self, clock: Clock, rows: Rows) -> Array | None:
         """Where the times allow only one cut, it is the test rows that must be the newest."""
@@ -277,7 +281,7 @@ class HoldOut(Remarks):
         )
         return why
 
-    def _cut_by_history(self, history: Column, rows: Rows, n_cuts: int) -> tuple[Array, Method] | None:
+    def _cut_by_history(self, history: Column, rows: Rows, n_cuts: int) -> Cut | None:
         log = self.log
         clock = None if log.schema.split.by else clock_of_history(log, history, self.seed)
         parts = None if clock is None else cut_by_time(clock.at(log.parts == 0), n_cuts, Split())
@@ -293,25 +297,52 @@ class HoldOut(Remarks):
             else:
                 user = likely_user(log, history)
                 self.objections.append(
-                    f"{harm}\n  Name the time, or else the user: --split-by {shlex.quote(user)}\n"
+                    f"{harm}\n  Name the time, or else the user: {split_by_option(user)}\n"
                     f"  To shuffle all the same: --split-by {AT_RANDOM}"
                 )
         return None
 
-    def _apply(self, cut: Array | None, to_cut: list[str], method: Method) -> None:
+    def _put_in_order(self, to_cut: list[str], method: Method) -> None:
         log = self.log
-        if cut is not None:
-            places = np.array([0, *map(PARTS.index, to_cut), LEFT_OUT], np.int8)
-            log.parts[log.parts == 0] = places[cut]
         if method.kind == "time":
-            place_untimed(log, self)
+            _place_untimed(log, self)
         for part in {*self.tables, *to_cut}:
             if not (log.parts == PARTS.index(part)).any():
                 raise InputError(f"the split {method.words} leaves no {PART_TITLES[PARTS.index(part)]} rows")
-        order = np.argsort(log.parts, kind="stable")
-        log.reorder(order[np.count_nonzero(log.parts == LEFT_OUT) :])
+        log.reorder(rows_by_part(log.parts))
         for part in np.unique(log.parts):
             _require_both_classes(log, log.parts == part, f"the {PART_TITLES[part]} rows")
+
+
+def split_events(users: Array, times: Array, parts: Array, to_cut: list[str], schema: Schema) -> Cut:
+    """For retrieval: cut at moments if there is a time, and otherwise before each user's last events."""
+    names, split = schema.retrieval, schema.split
+    assert names is not None
+    if not (parts == 0).any():
+        raise InputError("the data has no events: no row is positive and has both a user and an item")
+    by = split.by and name_key(split.by)
+    if by and by not in (name_key(names.user), name_key(names.order or "")):
+        raise InputError(
+            f"retrieval is split by its order or, for each user's last events, by {names.user!r}"
+        )
+
+    def choose(is_training: Array, n_cuts: int) -> Cut:
+        order = schema.named(names.order) if names.order else None
+        if order and (order.role == "time" or split.at) and by != name_key(names.user):
+            cut = cut_by_time(Clock(order, times[is_training]), n_cuts, split)
+            if cut is None:
+                advice = split_by_option(names.user)
+                raise InputError(f"{order.name!r} has too few distinct times to split by; pass {advice}")
+            return cut, Method.by_time(order)
+        if split.replace(by=None) != Split():
+            raise InputError("--split-at and --split-gap need a split by time; name its column with --order")
+        return cut_last_events(users[is_training], n_cuts), Method("history", "at each user's last events")
+
+    return with_cut(parts, to_cut, choose)
+
+
+def split_by_option(name: str) -> str:
+    return f"--split-by {shlex.quote(name)}"
 
 
 def _require_both_classes(log: Log, is_counted: Array, where: str) -> None:
@@ -330,7 +361,7 @@ def _require_both_classes(log: Log, is_counted: Array, where: str) -> None:
         )
 
 
-def place_untimed(log: Log, remarks: Remarks) -> None:
+def _place_untimed(log: Log, remarks: Remarks) -> None:
     """Rows with no time train, unless they hold an id which, of the timed rows, only held-out ones have."""
     assert log.clock is not None
     is_untimed = np.isnan(log.clock.times) & (log.parts == 0)

@@ -99,7 +99,8 @@ class Units:
         sources |= {column.name for column in self.repeats.ids} if self.repeats else set()
 
         def is_open(column: Column) -> bool:
-            if column.name in sources or column.vectors or column.hash_buckets or column == self.whole:
+            is_source = column.name in sources or log.schema.is_source(column)
+            if is_source or column.vectors or column.hash_buckets or column == self.whole:
                 return False
             if column not in inputs:
                 return column.role in ("id", "ignored")
@@ -333,7 +334,7 @@ def _find_implied_requests(columns: Sequence[Column], spool: Spool, labels: Arra
 
 def _shared_by_neighbours(codes: dict[Column, Array]) -> list[Column]:
     """Return the columns that stay the same over short runs of rows, unless the file is only sorted."""
-    sticky = [column for column, own in codes.items() if _stickiness(own) >= _MIN_STICKINESS]
+    sticky = [column for column in codes if _stickiness(codes[column]) >= _MIN_STICKINESS]
     if len(sticky) in (0, len(codes)):  # A request shows different things.
         return []
     is_start = _starts_run(_joint([codes[column] for column in sticky]))
@@ -344,9 +345,9 @@ def _shared_by_neighbours(codes: dict[Column, Array]) -> list[Column]:
     if sizes[sizes > _MAX_MEAN_SIZE].sum() > len(is_start) / 2:  # Many tiny runs can hide a few huge ones.
         return []
     by_run = [codes[column][is_start] for column in sticky]
-    is_sorted_by_one = any(_n_repeats(own) <= 0.02 * n_runs for own in by_run)
+    is_sorted_by_one = any(_n_repeats(firsts) <= 0.02 * n_runs for firsts in by_run)
     random = np.random.default_rng(0)
-    n_by_chance = _n_repeats(_joint([random.permutation(own) for own in by_run]))
+    n_by_chance = _n_repeats(_joint([random.permutation(firsts) for firsts in by_run]))
     is_sorted_by_several = n_by_chance >= 10 and _n_repeats(_joint(by_run)) < n_by_chance / 10
     return [] if is_sorted_by_one or is_sorted_by_several else sticky
 

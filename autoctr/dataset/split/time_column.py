@@ -253,7 +253,7 @@ def grows_with_clicks(log: Log, history: Column) -> bool:
     run = [events.values[ends[clicked] - back] for back in (2, 1)]
     run.append(log.spool.take(log.schema.named(history.of), clicked))
     # Items that merely go together are found as often backward.
-    forward, backward = (np.isin(cross_keys(own), endings).mean() for own in (run, run[::-1]))
+    forward, backward = (np.isin(cross_keys(order), endings).mean() for order in (run, run[::-1]))
     return bool(forward - backward > _MIN_GROWING_SHARE)
 
 

@@ -138,3 +138,19 @@ def test_digits_that_are_all_dates_are_not_unix_times(time_format, year):
     schema = infer_schema(table, Roles())
     [values] = parse_table(table, schema, schema.features)
     assert values["hour"].tolist() == [hour.timestamp() for hour in hours]
+
+
+def test_a_record_that_holds_only_reasons_gets_its_bases_back():
+    random = np.random.default_rng(0)
+    frame = click_log(500).assign(
+        x1=random.lognormal(3, 1.5, 500).astype(int),
+        x2=random.integers(10**6, size=500),
+        spend=random.lognormal(size=500) * 50,
+    )
+    schema = infer_schema(as_table(frame), Roles(label="spend", drop=["site"]))
+    bases = {column.name: column.basis for column in schema.columns if column.basis}
+    assert bases == {"site": "option", "x1": "long_tail", "x2": "scattered", "spend": "label_values"}
+    assert Schema.model_validate(schema.model_dump(exclude={"columns": {"__all__": {"basis"}}})) == schema
+    assert "basis" not in schema.to_yaml()
+    reworded = schema.replace(columns=tuple(column.replace(reason="") for column in schema.columns))
+    assert Schema.model_validate_json(reworded.model_dump_json()) == reworded

@@ -76,7 +76,7 @@ def test_labels_keep_their_order_through_a_schema_file(tmp_path):
     again = prepare_data(outcome_log(), tmp_path, given=Schema.read(tmp_path / "schema.yaml"))
     assert again.rows.outputs == prepared.rows.outputs
     assert again.rows.outputs.names == ("spend", "bought", "shelf", "click")
-    assert [own.name for own in again.encoder.columns] == ["user", "ad", "site", "price", "tags"]
+    assert [column.name for column in again.encoder.columns] == ["user", "ad", "site", "price", "tags"]
 
 
 def test_a_funnel_is_found_even_if_it_is_blank_without_a_click_and_only_if_it_holds(tmp_path):
@@ -101,7 +101,7 @@ def test_an_amount_is_encoded_by_the_log_of_its_smoothed_mean(tmp_path):
 
 def test_no_rate_holds_any_label_of_its_own_row(tmp_path):
     frame = outcome_log().assign(
-        noise=lambda own: np.random.default_rng(0).integers(1500, size=len(own)).astype(str)
+        noise=lambda rows: np.random.default_rng(0).integers(1500, size=len(rows)).astype(str)
     )
     frame.loc[::3, ["spend", "shelf"]] = None
     train = prepare_data(frame, tmp_path, **SEVERAL).dataset.train
@@ -122,6 +122,6 @@ def test_amounts_with_decimal_commas_read_as_plain_ones(tmp_path):
     frame = outcome_log()
     frame.to_csv(tmp_path / "european.csv", index=False, sep=";", decimal=",")
     ours, theirs = (
-        prepare_data(own, tmp_path, label="spend").rows for own in (frame, tmp_path / "european.csv")
+        prepare_data(data, tmp_path, label="spend").rows for data in (frame, tmp_path / "european.csv")
     )
     assert_same_rows(ours, theirs)

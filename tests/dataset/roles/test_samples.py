@@ -43,11 +43,15 @@ LATE = {
 
 
 def test_all_rows_correct_what_the_first_suggest(tmp_path):
-    frame = pd.DataFrame({"click": random.integers(2, size=N)} | {name: own[0] for name, own in LATE.items()})
+    frame = pd.DataFrame(
+        {"click": random.integers(2, size=N)} | {name: cells for name, (cells, _) in LATE.items()}
+    )
     frame.to_csv(tmp_path / "log.csv", index=False)
     prepared = prepare_data(tmp_path / "log.csv", tmp_path)
     schema = prepared.encoder.schema
-    assert {name: schema.named(name).role for name in LATE} == {name: own[1] for name, own in LATE.items()}
+    assert {name: schema.named(name).role for name in LATE} == {
+        name: role for name, (_, role) in LATE.items()
+    }
     assert schema.named("closed").day_first
     edges = next(own.field.edges for own in prepared.encoder.fields if own.field.name == "price")
     assert 0 < edges[0] < PRICES.quantile(0.1) < PRICES.quantile(0.9) < edges[-1] < 2 * PRICES.max()
