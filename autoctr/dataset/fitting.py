@@ -1,6 +1,5 @@
 """Fits the encoder to spooled columns, one at a time, and writes each field's rows."""
 
-import shlex
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +11,12 @@ from autoctr.dataset.prepared import FieldWriter
 from autoctr.dataset.side_vectors import SideVectors
 from autoctr.dataset.split.time_column import Clock
 from autoctr.errors import InputError
-from autoctr.features.categories import Categorical, Field, Ids, Vocabulary, features_of
-from autoctr.features.encoder import Encoder, as_values
-from autoctr.features.feature import Feature, feature_class
+from autoctr.features.categories import Categorical, Ids, Vocabulary, features_of
+from autoctr.features.derived import Derivation
+from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.features.histories import build_history
 from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged
-from autoctr.schema import INPUT_ROLES, Column, Derived, Schema, name_key
+from autoctr.schema import Column, Derived
 from autoctr.values.parsing import Values
 
 _FINER_ROWS = 200_000
@@ -46,11 +45,10 @@ class Fitter:
 
     def fit(self) -> Encoder:
         log = self._log
-        derived = {spec: _derived_feature(spec, log.schema) for spec in log.schema.derived}
         for column in sorted(log.schema.features, key=lambda column: column.role == "history"):
             self._add(column)
-        for spec, feature in derived.items():
-            self._add_derived(spec, feature)
+        for derived in log.schema.derived:
+            self._add_derived(derived)
         if not self._writer.encoders:
             raise InputError(
                 "no column is left to learn from: all but the label are constant, row ids or dropped"
@@ -88,27 +86,21 @@ class Fitter:
                 path = scratch / f"vectors-{len(writer.encoders)}.npy"
                 kept.append(writer.add(feature, ids, side.by_id(feature.vocabulary, path) if side else None))
                 self._keep_unseen(feature, values, ids)
-                if (
-                    side
-                    and not writer.encoders[-1].tallies[feature.vocabulary.lookup(side.values.keys), 0].any()
-                ):
-                    raise InputError(
-                        f"no value of {column.name!r} in the training rows has a vector in {column.vectors}"
-                    )
+                if side:
+                    _require_vectors(writer.encoders[-1], side, column)
         return kept
 
-    def _add_derived(self, spec: Derived, derived: Feature) -> None:
-        inputs = map(self._load, self._log.schema.sources(spec))
-        with np.errstate(all="ignore"):
-            if self._predecessor and self._predecessor.is_warm:  # Its buckets and ids are of the old values.
-                derived = self._old[spec.name].derived or derived
-                output = derived.apply(*inputs)
-            else:
-                derived, output = derived.fit(self._outcomes, *inputs)
-        values = as_values(output, spec.name, len(self._log.rows))
-        kind = "list" if isinstance(values, Ragged) else "number" if values.dtype.kind == "f" else "category"
-        feature, ids = self._writer.fit(Field(name=spec.name, kind=kind), values)
-        self._writer.add(feature, ids, derived=derived)
+    def _add_derived(self, derived: Derived) -> None:
+        schema = self._log.schema
+        parsed = {column.name: self._load(column) for column in schema.sources(derived)}
+        if self._predecessor and self._predecessor.is_warm:  # Its buckets and ids are of the old values.
+            derivation = self._old[derived.name].derived
+            assert derivation is not None
+            values = derivation.apply(parsed)
+        else:
+            derivation, values = Derivation.of(derived, schema).fit(self._outcomes, parsed)
+        feature, ids = self._writer.fit(derivation.field_for(values), values)
+        self._writer.add(feature, ids, derived=derivation)
         self._keep_unseen(feature, values, ids)
 
     def _keep_unseen(self, feature: Categorical, values: Values, ids: Ids) -> None:
@@ -156,26 +148,6 @@ class Fitter:
         return vocabularies
 
 
-def _derived_feature(spec: Derived, schema: Schema) -> Feature:
-    """The feature that the schema names, not yet fitted, if the columns suit it."""
-    title = f"the feature {spec.name!r}"
-    feature = feature_class(spec.kind, spec.plugin)
-    if not feature.is_derivable:
-        raise InputError(f"{title} cannot be of the kind {spec.kind!r}, which columns get by their roles")
-    # A stored model must know where to find it, even if this process has imported it already.
-    if not (spec.plugin or feature.__module__.startswith("autoctr.")):
-        raise InputError(f"{title} needs `plugin: {feature.__module__}`, the module that defines it")
-    names = [other.name for other in schema.derived]
-    names += [other.field.name for column in schema.features for other in features_of(column)[1:]]
-    names += [column.name for column in schema.columns]
-    if list(map(name_key, names)).count(name_key(spec.name)) > 1:
-        raise InputError(f"{title} has the name of a column or of another feature; give it another")
-    if len(spec.of) != len(feature.reads):
-        raise InputError(f"{title} reads {len(feature.reads)} column(s), and its `of` names {len(spec.of)}")
-    for column, role in zip(schema.sources(spec), feature.reads, strict=True):
-        if not (column.role in INPUT_ROLES and column.can_be_read_as(role)):
-            raise InputError(
-                f"{title} reads a {role}, but {column.name!r} has the role {column.role}; "
-                f"pass --role {shlex.quote(f'{column.name}={role}')}"
-            )
-    return feature()
+def _require_vectors(encoder: FieldEncoder, side: SideVectors, column: Column) -> None:
+    if not encoder.tallies[encoder.vocabulary.lookup(side.values.keys), 0].any():
+        raise InputError(f"no value of {column.name!r} in the training rows has a vector in {column.vectors}")

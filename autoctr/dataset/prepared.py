@@ -22,8 +22,8 @@ from autoctr.features.catalogue import Catalogue
 from autoctr.features.categories import Categorical, Field, Ids, Vocabulary
 from autoctr.features.counters import Counters, Ledger
 from autoctr.features.crosses import Pair
+from autoctr.features.derived import Derivation
 from autoctr.features.encoder import Encoder, FieldEncoder
-from autoctr.features.feature import Feature
 from autoctr.features.target_encoding import Outcomes
 from autoctr.features.timeline import TimedParts
 from autoctr.rows import (
@@ -227,15 +227,14 @@ class FieldWriter:
 
     def fit(self, field: Field, values: Values, also: Sequence[Vocabulary] = ()) -> tuple[Categorical, Ids]:
         earlier = self._earlier.get((field.name, field.kind))
-        return self.linked(earlier.feature if earlier else field.unfitted).fit(
-            self.outcomes, values, also=also
-        )
+        feature = self.linked(earlier.feature if earlier else field.unfitted)
+        return feature.fit(self.outcomes, values, also)
 
     def linked(self, feature: Categorical) -> Categorical:
         return feature.linked([encoder.feature for encoder in self.encoders])
 
     def add(
-        self, feature: Categorical, ids: Ids, vectors: Array | None = None, derived: Feature | None = None
+        self, feature: Categorical, ids: Ids, vectors: Array | None = None, derived: Derivation | None = None
     ) -> FieldRows:
         earlier = self._earlier.get((feature.field.name, feature.field.kind))
         encoder, rows = FieldEncoder.fit(feature, ids, self.outcomes, earlier)
@@ -395,7 +394,9 @@ def _extend_field(prepared: Prepared, index: int, keys: Array, writer: FieldWrit
     """The values of the rows that become training rows get ids too."""
     added = slice(prepared.facts.n_train, len(writer.outcomes))
     old = prepared.encoder.fields[index]
-    vocabulary = old.vocabulary + Vocabulary.fit(keys[added], prepared.rows[added].impressions)
+    impressions = prepared.rows.impressions
+    found = Vocabulary.fit(keys[added], None if impressions is None else impressions[added])
+    vocabulary = old.vocabulary + found
     for history, other in enumerate(prepared.encoder.fields):
         if other.feature.is_history and other.field.parts == (index,):
             vocabulary += Vocabulary.fit(prepared.lists(history)[added].values)

@@ -41,13 +41,14 @@ from autoctr.dataset.screening import screen_columns
 from autoctr.dataset.split.hold_out import HoldOut
 from autoctr.dataset.split.requests import doubt_of_lasting
 from autoctr.errors import InputError
+from autoctr.features.derived import checked_class
 from autoctr.features.encoder import Encoder
-from autoctr.features.feature import feature_class
 from autoctr.features.target_encoding import Outcomes, periods_of
 from autoctr.io.sources.source import Source
 from autoctr.rows import FieldRows, save_array
 from autoctr.schema import Schema
 from autoctr.storage import remove_drafts, staged
+from autoctr.tasks.task import Array
 from autoctr.values.cells import to_text
 from autoctr.values.nested import source_name
 from autoctr.values.parsing import column_positions
@@ -58,8 +59,9 @@ def input_digests(source: Source, schema: Schema) -> dict[str, str]:
     """The checksum of each split, of each file of side vectors, and of the code of the user's features."""
     files = {f"{name} vectors": path for name, path in _vector_files(schema)}
     for derived in schema.derived:
+        feature = checked_class(derived, schema)
         if derived.plugin:
-            files[f"{derived.name} code"] = Path(inspect.getfile(feature_class(derived.kind, derived.plugin)))
+            files[f"{derived.name} code"] = Path(inspect.getfile(feature))
     return source.digests | {title: file_checksum(path) for title, path in files.items()}
 
 
@@ -144,17 +146,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, predecessor:
         log.with_arrays(weights=weights.astype(np.float32))
     old = predecessor.encoder if predecessor else None
     timeline = old.timeline if old else fit_timeline(log)
-    clock = (
-        log.clock.column if log.clock and log.clock.is_of_event and log.clock.column.role == "time" else None
-    )
-    if clock:
-        save_array(folder, "times", np.asarray(hold_out.read(clock)))
-        (folder / CLOCK_FILE).write_text(clock.model_dump_json())
-    periods = None
-    if log.clock and log.clock.holds_out_later_rows(n_train):
-        periods = periods_of(log.clock.times[:n_train])
-        later = periods.max() + 1 + periods_of(log.clock.times[n_train:])
-        save_array(folder, "periods", np.concatenate([periods, later]))
+    periods = _save_times(hold_out, folder)
 
     if predecessor is None:
         log.schema, screening_notes = screen_columns(log.schema, log.spool.load, log.rows[:n_train], seed)
@@ -203,6 +195,20 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, predecessor:
     shutil.rmtree(log.spool.folder)
     (folder / FACTS_FILE).write_text(facts.model_dump_json(indent=1))
     list_sizes(folder)
+
+
+def _save_times(hold_out: HoldOut, folder: Path) -> Array | None:
+    """Returns the training rows' periods, if later rows are held out."""
+    clock, n_train = hold_out.log.clock, hold_out.log.sizes[0]
+    if clock and clock.is_of_event and clock.column.role == "time":
+        save_array(folder, "times", np.asarray(hold_out.read(clock.column)))
+        (folder / CLOCK_FILE).write_text(clock.column.model_dump_json())
+    if not (clock and clock.holds_out_later_rows(n_train)):
+        return None
+    periods = periods_of(clock.times[:n_train])
+    later = periods.max() + 1 + periods_of(clock.times[n_train:])
+    save_array(folder, "periods", np.concatenate([periods, later]))
+    return periods
 
 
 def _save_for_refit(log: Log, predecessor: Predecessor, folder: Path) -> None:

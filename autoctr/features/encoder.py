@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ import safetensors.numpy
 from autoctr.config import check_format
 from autoctr.errors import InputError
 from autoctr.features.categories import Categorical, Field, Ids, Vocabulary
-from autoctr.features.feature import LOCK, Arrays, Feature, feature_class
+from autoctr.features.feature import LOCK, Arrays
 from autoctr.features.target_encoding import Outcomes, TargetEncoding
 from autoctr.rows import VALUE, FieldCounts, FieldRows, FieldTuple, Ragged, Rows, map_array, save_array
 from autoctr.schema import BUILT_LENGTH, Column, Schema, with_stored_format
@@ -24,13 +25,14 @@ from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError
 from autoctr.values.joins import SideTable, joined
-from autoctr.values.keys import cross_keys, scramble
+from autoctr.values.keys import cross_keys
 from autoctr.values.parsing import Values, column_positions, locating_errors, parse_batches
 from autoctr.values.table import Table
 
 if TYPE_CHECKING:  # A model imports these only if it has them.
     from autoctr.features.catalogue import Catalogue
     from autoctr.features.counters import Counters, Ledger
+    from autoctr.features.derived import Derivation
     from autoctr.features.timeline import Timeline
 
 FORMAT = 2
@@ -64,7 +66,7 @@ class FieldEncoder:
     past: "Counters | None" = None
     """The one part that changes after training: it can take in outcomes."""
     vectors: Array | None = None
-    derived: Feature | None = None
+    derived: "Derivation | None" = None
     """What computes its values, if no column holds them."""
 
     @classmethod
@@ -87,6 +89,9 @@ class FieldEncoder:
     def of_pair(cls, field: Field, like: Self) -> Self:
         """A field with no ids, which is only there for its counters."""
         return cls(field.unfitted, TargetEncoding.blank(0, like.tallies.shape[1] // 2))
+
+    def values_in(self, parsed: Mapping[str, Values]) -> Values:
+        return self.derived.apply(parsed) if self.derived else parsed[str(self.field.column)]
 
     def encode(self, values: Values) -> FieldRows:
         ids = self.feature.apply(values)
@@ -146,8 +151,10 @@ class FieldEncoder:
     def arrays(self) -> Arrays:
         """All that must be stored, but for side vectors."""
         arrays = {**self.feature.arrays, **self.target_encoding.arrays}
-        for prefix, feature in {"past.": self.counters, "derived.": self.derived}.items():
-            arrays |= {} if feature is None else _prefixed(prefix, feature.arrays)
+        if self.counters is not None:
+            arrays |= _prefixed("past.", self.counters.arrays)
+        if self.derived:
+            arrays |= _prefixed("derived.", self.derived.feature.arrays)
         return arrays
 
 
@@ -199,11 +206,8 @@ class Encoder:
         encoded: list[FieldRows] = []
         everywhere = np.zeros(n_rows, np.intp)
         for encoder in self.fields:
-            values = (
-                self._values(encoder, parsed)
-                if encoder.field.source
-                else self.cross_keys(encoder.field, encoded)
-            )
+            field = encoder.field
+            values = encoder.values_in(parsed) if field.source else self.cross_keys(field, encoded)
             rows = encoder.encode(values)
             encoded.append(rows if len(values) == n_rows else rows[everywhere])
         for index, signals in (past or {}).items():
@@ -225,27 +229,8 @@ class Encoder:
         """A field's keys, which tell its values apart even if training saw none of them."""
         encoder = self.fields[index]
         if encoder.field.source:
-            return encoder.feature.keys(self._values(encoder, parsed))
+            return encoder.feature.keys(encoder.values_in(parsed))
         return cross_keys(np.broadcast_arrays(*(self.keys(part, parsed) for part in encoder.field.parts)))
-
-    def _values(self, encoder: FieldEncoder, parsed: Mapping[str, Values]) -> Values:
-        field = encoder.field
-        if encoder.derived is None:
-            return parsed[str(field.column)]
-        inputs = [parsed[name] for name in self._sources[field.name]]
-        rows = np.arange(max(map(len, inputs)))
-        # These are copies, so that the feature cannot change what other fields read.
-        with np.errstate(all="ignore"):
-            values = encoder.derived.apply(*(column[rows % len(column)] for column in inputs))
-        return as_values(values, field.name, len(rows))
-
-    @cached_property
-    def _sources(self) -> dict[str, list[str]]:
-        """The columns that each derived feature reads."""
-        schema = self.schema
-        return {
-            derived.name: [column.name for column in schema.sources(derived)] for derived in schema.derived
-        }
 
     def _scoring_columns(self, table: Table) -> dict[str, Column]:
         """The table's columns that weigh or group its rows, by the array of `Rows` that each fills."""
@@ -276,10 +261,9 @@ class Encoder:
     @property
     def counted_columns(self) -> list[Column]:
         """The columns that the counters' keys are made from."""
-        parts = [self.fields[part].field for n in self.counters for part in self.fields[n].field.parts or [n]]
-        names = {
-            name for part in parts for name in ([part.column] if part.column else self._sources[part.name])
-        }
+        parts = [self.fields[part] for n in self.counters for part in self.fields[n].field.parts or [n]]
+        names = {part.field.column for part in parts}
+        names.update(name for part in parts if part.derived for name in part.derived.columns)
         return [column for column in self.columns if column.name in names]
 
     @property
@@ -330,9 +314,8 @@ class Encoder:
     @property
     def n_bytes(self) -> int:
         arrays = [array for field in self.fields for array in (*field.arrays.values(), field.vectors)]
-        arrays += (
-            [array for run in self.ledger.runs for array in run] if self.ledger and self.counters else []
-        )
+        if self.ledger and self.counters:
+            arrays += [array for run in self.ledger.runs for array in run]
         arrays += [part for side in self.sides for part in (side.keys, side.cells)]
         n_bytes = sum(array.nbytes for array in arrays if array is not None)
         return n_bytes + (self.catalogue.n_bytes if self.catalogue else 0)
@@ -365,7 +348,7 @@ class Encoder:
         check_format(description, FORMAT, f"the encoder in {folder}")
         schema = Schema.model_validate(with_stored_format(description["schema"]))
         arrays = _by_prefix(safetensors.numpy.load_file(folder / "encoder.safetensors"))
-        derived = {spec.name: feature_class(spec.kind, spec.plugin) for spec in schema.derived}
+        derived = {entry.name: entry for entry in schema.derived}
         features: list[Categorical] = []
         fields = []
         for index, field in enumerate(map(Field.model_validate, description["fields"])):
@@ -375,8 +358,10 @@ class Encoder:
             if field.column and schema.named(field.column).vectors:
                 encoder = replace(encoder, vectors=map_array(folder, f"vectors-{index}"))
             if field.source in derived:
-                learned = _by_prefix(stored).get("derived", {})
-                encoder = replace(encoder, derived=derived[field.name]().with_arrays(learned))
+                from autoctr.features.derived import Derivation
+
+                derivation = Derivation.of(derived[field.name], schema)
+                encoder = replace(encoder, derived=derivation.with_arrays(_by_prefix(stored)["derived"]))
             fields.append(encoder)
         sides = [SideTable.load(folder / f"table-{n}.arrow", join) for n, join in enumerate(schema.joins)]
         loaded = cls(schema, tuple(fields), sides=tuple(sides))
@@ -384,11 +369,9 @@ class Encoder:
             from autoctr.features.catalogue import Catalogue
 
             return replace(loaded, catalogue=Catalogue.load(folder))
-        return (
-            loaded._with_stored_counters(description["timeline"], arrays)
-            if "timeline" in description
-            else loaded
-        )
+        if "timeline" in description:
+            return loaded._with_stored_counters(description["timeline"], arrays)
+        return loaded
 
     def _with_stored_counters(self, description: Any, arrays: Mapping[str, Arrays]) -> Self:
         from autoctr.features.counters import Counters, Ledger
@@ -398,26 +381,11 @@ class Encoder:
         counters = {
             index: Counters(timeline.half_lives).with_arrays(stored)
             for index in range(len(self.fields))
-            if (stored := _by_prefix(arrays[str(index)]).get("past"))
+            if (stored := _by_prefix(arrays[str(index)])["past"])
         }
         encoder = replace(self, timeline=timeline).with_counters(counters)
-        ledger = Ledger.from_arrays(_prefixed("ledger.", arrays.get("ledger", {})), encoder.latest_outcome)
+        ledger = Ledger.from_arrays(_prefixed("ledger.", arrays["ledger"]), encoder.latest_outcome)
         return replace(encoder, ledger=ledger)
-
-
-def as_values(output: Any, name: str, n_rows: int) -> Values:
-    """What a derived feature gave, in the form of a parsed column: numbers, keys or lists of keys."""
-    if isinstance(output, Ragged):
-        return output
-    values = np.asarray(output)
-    if values.shape != (n_rows,) or values.dtype.kind not in "fiub":
-        raise InputError(
-            f"the feature {name!r} must give one float or integer for each of {n_rows:,} rows, "
-            f"not {values.dtype} {values.shape}"
-        )
-    if values.dtype.kind == "f":
-        return np.where(np.isfinite(values), values, np.nan).astype(np.float64)
-    return scramble(values.astype(np.uint64))
 
 
 def _prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:
@@ -427,10 +395,10 @@ def _prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:
 
 def _by_prefix(arrays: Arrays) -> dict[str, dict[str, Array]]:
     """The arrays by what their names have before the first dot."""
-    groups: dict[str, dict[str, Array]] = {}
+    groups: dict[str, dict[str, Array]] = defaultdict(dict)
     for name, array in arrays.items():
         prefix, _, rest = name.partition(".")
-        groups.setdefault(prefix, {})[rest] = array
+        groups[prefix][rest] = array
     return groups
 
 

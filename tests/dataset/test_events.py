@@ -22,8 +22,8 @@ def test_each_users_last_event_tests_and_the_one_before_validates(tmp_path):
     log = event_log(50)
     prepared = prepare_events(log.sample(frac=1, random_state=0), tmp_path, order="step")
     events = log.groupby("user")["item"].agg(list)
-    assert named(prepared, prepared.test) == sorted((own[-1], *own[:-1]) for own in events)
-    assert named(prepared, prepared.valid) == sorted((own[-2], *own[:-2]) for own in events)
+    assert named(prepared, prepared.test) == sorted((items[-1], *items[:-1]) for items in events)
+    assert named(prepared, prepared.valid) == sorted((items[-2], *items[:-2]) for items in events)
     assert prepared.encoder.catalogue.vocabulary.counts.sum() == len(log) - 100 == len(prepared.dataset.train)
     in_rows = prepare_events(log, tmp_path)
     assert named(prepared, prepared.test) == named(in_rows, in_rows.test)
@@ -38,7 +38,9 @@ def test_a_time_splits_at_one_moment_and_scores_each_users_first_event_after_it(
     assert prepared.facts.split == "by time (time)"
     log = log.sort_values("time")
     later = log[-prepared.facts.n_test :][log.duplicated("user")[-prepared.facts.n_test :]]
-    assert [own[0] for own in named(prepared, prepared.test)] == sorted(later.groupby("user")["item"].first())
+    assert [items[0] for items in named(prepared, prepared.test)] == sorted(
+        later.groupby("user")["item"].first()
+    )
 
 
 def test_only_positive_rows_are_events_and_a_side_table_adds_items_and_traits(tmp_path):
