@@ -13,10 +13,8 @@ if TYPE_CHECKING:
     from autoctr.api.load import load
     from autoctr.api.refit import refit
     from autoctr.api.report import report
-    from autoctr.api.resume import resume
-    from autoctr.api.search import search
-    from autoctr.api.show import list_searches, show
-    from autoctr.api.summary import Summary
+    from autoctr.api.search import resume, search
+    from autoctr.api.show import Summary, list_searches, show
     from autoctr.errors import AutoCTRError, InputError
     from autoctr.models.block import Block, Features, Shape
     from autoctr.monitoring.drift import DriftWarning
@@ -64,7 +62,7 @@ _MODULES = {
     "Refit": "autoctr.tuning.record.summary",
     "Shape": "autoctr.models.block",
     "StaleWarning": "autoctr.monitoring.staleness",
-    "Summary": "autoctr.api.summary",
+    "Summary": "autoctr.api.show",
     "compare": "autoctr.api.compare",
     "evaluate": "autoctr.api.evaluate",
     "export": "autoctr.api.export",
@@ -73,7 +71,7 @@ _MODULES = {
     "load": "autoctr.api.load",
     "refit": "autoctr.api.refit",
     "report": "autoctr.api.report",
-    "resume": "autoctr.api.resume",
+    "resume": "autoctr.api.search",
     "search": "autoctr.api.search",
     "show": "autoctr.api.show",
 }

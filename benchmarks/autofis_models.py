@@ -16,7 +16,7 @@ from autoctr.training.loop import Training
 from autoctr.training.metrics import scores
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
-from autoctr.tuning.interactions.gate_search import search_gates
+from autoctr.tuning.interactions.autofis import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings

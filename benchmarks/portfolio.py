@@ -21,7 +21,7 @@ from autoctr.tuning.record.summary import Blend
 from autoctr.tuning.sizing import MAX_MEMBERS
 from autoctr.tuning.space.settings import TrialSettings, applies
 from autoctr.tuning.space.space import STAGE_OF, Space
-from autoctr.tuning.trials.running_ensemble import RunningEnsemble
+from autoctr.tuning.trials.finalists import RunningEnsemble
 from benchmarks.ablation import findings_of
 from benchmarks.cache import measured, print_table
 from benchmarks.tables import QUALITY_TABLES, known

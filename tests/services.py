@@ -23,8 +23,8 @@ class NoTracking(Tracking):
         pass
 
 
-QUICK_GRID = BaselineGrid(penalties=(3, 30), rates=(0.1,))
-"""The whole grid takes a third of a small search. The tutorial and the demo run it."""
+QUICK_GRID = BaselineGrid(penalties=(10,), rates=(0.1,))
+"""The whole grid would take most of a small search. The tutorial and the demo run it."""
 IN_PROCESS = Services(lambda address: InProcessExecutor(), NoTracking(), QUICK_GRID)
 WITH_MLFLOW = replace(IN_PROCESS, tracking=Tracking())
 ON_RAY = Services(tracking=NoTracking(), baseline_grid=QUICK_GRID)

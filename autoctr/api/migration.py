@@ -16,7 +16,6 @@ from autoctr.api.cache import holding
 from autoctr.api.home import cache_folder
 from autoctr.dataset.prepared import Prepared, is_intact
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
-from autoctr.dataset.roles.inference import BY_REQUEST
 from autoctr.errors import DamagedFileError, InputError
 from autoctr.io.sources.source import Source
 from autoctr.rows import ITEM, RATE, Rows, sample_of
@@ -82,7 +81,7 @@ def as_guessed_before(schema: Schema, earlier: Schema) -> Schema:
     for column in schema.columns:
         old = before.get(column.name)
         is_same = old is not None and (old.role, old.positive) == (column.role, column.positive)
-        if old and (is_same or (column.guessed and old.reason != BY_REQUEST)):
+        if old and (is_same or (column.guessed and old.basis != "option")):
             columns.append(old)
         elif not column.guessed or old:
             columns.append(column)
@@ -96,7 +95,7 @@ def _with_guesses_marked(schema: Schema) -> Schema:
     if schema.format > 1:
         return schema
     columns = (
-        column.replace(guessed=column.role == "category" and column.reason not in ("", BY_REQUEST))
+        column.replace(guessed=column.role == "category" and bool(column.reason) and column.basis != "option")
         for column in schema.columns
     )
     return schema.replace(columns=tuple(columns))

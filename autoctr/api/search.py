@@ -1,25 +1,25 @@
-"""Starts a search, or goes on with the one that the same request began."""
+"""Starts a search, resumes one that was interrupted, hurried or damaged, or extends one."""
 
 import time as clock
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Unpack
 
 from pydantic import Field, PositiveInt
 
-from autoctr.api.data_options import DataOptions, PathName, Settings
+from autoctr.api.data_options import DataOptions, PathName, Settings, spelling_out_options
 from autoctr.api.driver import drive
-from autoctr.api.home import explaining_full_disk, refit_names
+from autoctr.api.home import existing_search_folder, explaining_full_disk, refit_names
 from autoctr.api.migration import as_guessed_before
 from autoctr.api.notebook import observing
 from autoctr.api.reading import read_data
+from autoctr.api.search_data import unchanged_source
 from autoctr.api.search_record import open_record, require_same_problem
-from autoctr.api.summary import Summary
+from autoctr.api.show import Summary
 from autoctr.config import Config, parse_duration
 from autoctr.dataset.preparing import data_key, input_digests
 from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
-from autoctr.io.sources.side_tables import Joins
 from autoctr.io.sources.source import data_name, lasting_name
 from autoctr.tracking.registry import checked_registry_name
 from autoctr.training.metrics import Metric, metric_for
@@ -40,12 +40,10 @@ class _Options(Config):
 
 
 @leaving_host_alone()
+@spelling_out_options
 def search(
     data: Frame | PathName,
     *,
-    valid: Frame | None = None,
-    test: Frame | None = None,
-    join: Joins = None,
     budget: int | None = None,
     time: str | float | None = None,
     name: str | None = None,
@@ -54,35 +52,12 @@ def search(
     metric: str = "logloss",
     max_latency: float | None = None,
     max_size: float | None = None,
-    label: str | int | Sequence[str | int] | None = None,
-    task: str | Sequence[str] = (),
-    positive: str | Sequence[Any] = (),
-    user: str | None = None,
-    item: str | None = None,
-    order: str | None = None,
-    keep_seen: bool = False,
-    drop: str | Sequence[str] = (),
-    weight: str | None = None,
-    group: str | None = None,
-    request: str | None = None,
-    position: str | None = None,
-    impressions: str | None = None,
-    roles: Mapping[str, str] | None = None,
-    split_by: str | None = None,
-    split_at: Any = None,
-    split_gap: str | float | None = None,
-    negative_rate: float | None = None,
-    trust_rate: bool = False,
-    feedback_delay: str | float | None = None,
-    schema: Settings | None = None,
-    encoding: str | None = None,
-    date_order: str | None = None,
-    decimal: str | None = None,
     seed: int = 0,
     address: str | None = None,
     storage: PathName | None = None,
     register: str | None = None,
     _observer: Observer | None = None,
+    **data_options: Unpack[DataOptions],
 ) -> Summary:
     """Search for the best model of `data`, or go on with the search of this name.
 
@@ -102,35 +77,6 @@ def search(
     register = register and checked_registry_name(register)
     searched = Space.read(space)
     profile = Trainer.read("auto" if trainer is None else trainer)
-    data_options = DataOptions(
-        valid=valid,
-        test=test,
-        join=join,
-        label=label,
-        task=task,
-        positive=positive,
-        user=user,
-        item=item,
-        order=order,
-        keep_seen=keep_seen,
-        drop=drop,
-        roles=roles,
-        weight=weight,
-        impressions=impressions,
-        request=request,
-        group=group,
-        position=position,
-        split_by=split_by,
-        split_at=split_at,
-        split_gap=split_gap,
-        negative_rate=negative_rate,
-        trust_rate=trust_rate,
-        feedback_delay=feedback_delay,
-        schema=schema,
-        encoding=encoding,
-        date_order=date_order,
-        decimal=decimal,
-    )
     with explaining_full_disk(), observing(_observer) as observer:
         reading = read_data(data, data_options, observer)
         problem = Problem.of(reading.schema)
@@ -169,18 +115,60 @@ def search(
             return Summary.of(drive(record, manifest, reading.source, observer, address, register))
 
 
+@leaving_host_alone()
+def resume(
+    name: str,
+    *,
+    budget: int | None = None,
+    time: str | float | None = None,
+    trainer: Settings | None = None,
+    address: str | None = None,
+    storage: PathName | None = None,
+    register: str | None = None,
+    _observer: Observer | None = None,
+) -> Summary:
+    """Go on with an interrupted search, or extend a finished one to a higher `budget`.
+
+    With `storage`, the search need not be on this machine. What is not given stays as it was.
+    """
+    register = register and checked_registry_name(register)
+    options = _Options.from_user({"budget": budget}, "bad option")
+    time_limit = None if time is None else parse_duration(time, "the time limit")
+    profile = None if trainer is None else Trainer.read(trainer)
+    if name in refit_names():
+        raise InputError(f"{name!r} is a refitted model, which has no trials to go on with")
+    if storage is None:
+        existing_search_folder(name)
+    with (
+        explaining_full_disk(),
+        observing(_observer) as observer,
+        open_record(name, str(storage) if storage else None, observer) as (record, storage_address),
+    ):
+        earlier = record.read(Manifest)
+        if earlier is None:
+            raise InputError(f"no search named {name!r} in {storage}")
+        manifest = earlier.replace(
+            budget=options.budget or earlier.budget,
+            time_limit=time_limit or earlier.time_limit,
+            trainer=profile or earlier.trainer,
+            storage=storage_address,
+        )
+        source = unchanged_source(record, manifest)
+        return Summary.of(drive(record, manifest, source, observer, address, register))
+
+
 def _continuing(record: Record, earlier: Manifest, asked: Manifest, warn: Callable[[str], None]) -> Manifest:
     """The request as one for the search that exists, which must be of the same problem."""
     asked = asked.replace(id=earlier.id, created_at=earlier.created_at)
     if record.read(DataRecord) is None:
         return asked
-    problem = asked.problem.replace(columns=as_guessed_before(asked.problem.columns, earlier.problem.columns))
-    if earlier.built_in_spaces != asked.built_in_spaces and problem.space != earlier.problem.space:
+    terms = asked.problem.replace(columns=as_guessed_before(asked.problem.columns, earlier.problem.columns))
+    if earlier.built_in_spaces != asked.built_in_spaces and terms.space != earlier.problem.space:
         warn(
             "Another release began this search, and its built-in spaces differ. The search goes on in the "
             "space that it began with; for a new search in today's, pass --name."
         )
-        problem = problem.replace(space=earlier.problem.space)
-    require_same_problem(record, earlier, problem)
+        terms = terms.replace(space=earlier.problem.space)
+    require_same_problem(record, earlier, terms)
     kept = ("format", "problem", "data_key", "built_in_spaces")
     return asked.replace(**{name: getattr(earlier, name) for name in kept})

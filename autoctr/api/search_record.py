@@ -54,9 +54,9 @@ def open_record(name: str, storage: str | None, observer: Observer) -> Iterator[
         yield record, address
 
 
-def require_same_problem(record: Record, manifest: Manifest, problem: Terms, advice: str = "") -> None:
+def require_same_problem(record: Record, manifest: Manifest, terms: Terms, advice: str = "") -> None:
     # Until its data is prepared, a search holds nothing that a change could spoil.
-    differences = manifest.problem.differences(problem)
+    differences = manifest.problem.differences(terms)
     if differences and record.has_begun:
         raise InputError(
             f"the search {manifest.name!r} cannot go on, because this has changed:\n"

@@ -12,8 +12,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import autoctr
 from autoctr.cluster import ray_internals
 from autoctr.cluster.deaths import workers_keep_dying
-from autoctr.cluster.nodes import live_nodes, may_grow
-from autoctr.cluster.resources import describe_shortage, fit_trainer, n_slots, worker_resources
+from autoctr.cluster.resources import (
+    describe_shortage,
+    fit_trainer,
+    live_nodes,
+    may_grow,
+    n_slots,
+    worker_resources,
+)
 from autoctr.cluster.session import is_embedded
 from autoctr.config import parse_duration
 from autoctr.errors import InputError

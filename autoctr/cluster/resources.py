@@ -1,4 +1,4 @@
-"""How many trials a cluster holds, and this search's share of them."""
+"""A cluster's nodes, how many trials they hold, and this search's share of them."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -6,14 +6,30 @@ from contextlib import contextmanager
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from autoctr.cluster.nodes import Node, live_nodes, may_grow, on_this_node
+from autoctr.cluster import ray_internals
 from autoctr.cluster.session import is_embedded
 from autoctr.tuning.record.manifest import Trainer
 
+Node = dict[str, float]
+"""A node's resources."""
 _PRESENCE = "autoctr-search-"
 _ASKED_FOR = 4
 """A cluster that can grow is asked for this many trials at once, unless the trainer says how many."""
+
+
+def live_nodes() -> list[Node]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def may_grow() -> bool:
+    """Whether pending work might bring more nodes. A cluster that does not say is given the chance."""
+    return not is_embedded() and not ray_internals.is_fixed_size()
+
+
+def on_this_node() -> Any:
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
 def fit_trainer(trainer: Trainer, nodes: Sequence[Node], is_large: bool = False) -> Trainer:

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 import torch
 
-from autoctr.cluster.nodes import on_this_node
+from autoctr.cluster.resources import on_this_node
 from autoctr.training.modes.servers import Clock, Server
 from autoctr.training.team import Team
 

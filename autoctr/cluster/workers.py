@@ -12,12 +12,11 @@ import torch
 from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayTaskError, WorkerCrashedError
 
 from autoctr.cluster.deaths import MAX_RESTARTS, describe_death, workers_keep_dying
-from autoctr.cluster.job import Job
-from autoctr.cluster.nodes import live_nodes
 from autoctr.cluster.preflight import NodeWatch
-from autoctr.cluster.resources import fair_concurrency, worker_resources
+from autoctr.cluster.resources import fair_concurrency, live_nodes, worker_resources
 from autoctr.cluster.rows import shared_rows
 from autoctr.cluster.session import is_embedded
+from autoctr.cluster.train import Job
 from autoctr.cluster.tune import run_trials
 from autoctr.dataset.prepared import Prepared
 from autoctr.errors import AutoCTRError
@@ -27,7 +26,7 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.executor import TrialWorkers
 from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.record import DATA, Record
-from autoctr.tuning.trials.estimate import trial_bytes
+from autoctr.tuning.trials.promotion import trial_bytes
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.workers import Item, Result, Tasks
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from autoctr.dataset.prepared import Prepared
     from autoctr.tuning.record.summary import Summary, TrialSummary
-    from autoctr.tuning.trials.estimate import Estimate
+    from autoctr.tuning.trials.promotion import Estimate
 
 _logger = logging.getLogger("autoctr")
 

@@ -18,7 +18,7 @@ from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline, Summary
 from autoctr.tuning.record.trials import Trials
 from autoctr.tuning.space.space import Space
-from autoctr.tuning.trials.estimate import Estimate, estimate
+from autoctr.tuning.trials.promotion import Estimate, estimate
 from autoctr.tuning.workers import Workers
 
 

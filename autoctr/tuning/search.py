@@ -28,7 +28,7 @@ from autoctr.tuning.record.trials import TrialFiles, Trials
 from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.space import Space
 from autoctr.tuning.timing import Timing
-from autoctr.tuning.trials.rate_finding import find_rate
+from autoctr.tuning.trials.range_test import find_rate
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.upkeep import (

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from autoctr.api import tombstone
+from autoctr.api import cleaning
 from autoctr.api.cache import holding, holding_rows_of, new_entry
 from autoctr.api.catalog import Stored, refit_rows_folder
 from autoctr.api.cleaning import cache_entries, clear_cache, delete
@@ -29,7 +29,7 @@ def stored(tmp_path):
 def deleted_runs(monkeypatch):
     """The names whose runs MLflow was asked to delete."""
     names = []
-    monkeypatch.setattr(tombstone, "delete_runs", lambda home, name, search_id: names.append(name) or [])
+    monkeypatch.setattr(cleaning, "delete_runs", lambda home, name, search_id: names.append(name) or [])
     return names
 
 
@@ -108,7 +108,7 @@ def test_runs_that_could_not_be_deleted_go_later(failure, later, home, deleted_r
         raise failure
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tombstone, "delete_runs", fail)
+        patch.setattr(cleaning, "delete_runs", fail)
         with pytest.raises(type(failure)):
             delete("finished")
     assert "finished" not in known_names()

@@ -24,7 +24,10 @@ from autoctr.tuning.space.space import FILE_KEYS, Space
 from tests.manual import ROOT
 
 LISTING = Path(__file__).with_name("public_api.txt")
-STORED_ONLY = ("schema format", *(f"schema columns.{key}" for key in ("guessed", "unit", "may_be_missing")))
+STORED_ONLY = (
+    "schema format",
+    *(f"schema columns.{key}" for key in ("basis", "guessed", "unit", "may_be_missing")),
+)
 """A search stores these, and a schema file never holds them."""
 PUBLIC_METHODS = runpy.run_path(str(ROOT / "docs" / "generate.py"))["PUBLIC_METHODS"]
 OWN_BLOCKS = {kind: block for kind, block in BLOCKS.items() if block.__module__.startswith("autoctr.")}
@@ -80,7 +83,9 @@ def commands():
 
 def yaml_keys():
     for title, config in {"schema": Schema, "trainer": Trainer, "space": Space}.items():
-        yield from (key for key in keys(f"{title} ", config, set()) if key not in STORED_ONLY)
+        yield from (
+            key for key in keys(f"{title} ", config, set()) if key.partition(":")[0] not in STORED_ONLY
+        )
     yield from (f"space {key}" for key in FILE_KEYS)
     yield from (key for key in keys("parameter ", TrialSettings, set()) if key != "parameter blocks")
     for kind, block in OWN_BLOCKS.items():

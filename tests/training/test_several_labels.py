@@ -11,11 +11,11 @@ from autoctr.models.spec import MODELS
 from autoctr.training.loop import Training
 from autoctr.training.metrics import final_scores, loss
 from autoctr.training.objective import LabelObjective
-from autoctr.training.range_test import range_test
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.trials.range_test import range_test
 from tests.support import outcome_log, prepare_data, spec_and_recipe
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from autoctr.jit import kernel
 from autoctr.rows import FieldTuple
 from autoctr.tasks.task import Array, Task
-from autoctr.tuning.interactions.sample import N_FOLDS, Sample
-from autoctr.tuning.interactions.savings import mean_saving
+from autoctr.tuning.interactions.sample import N_FOLDS, Sample, mean_saving
 from autoctr.tuning.record.findings import Saving
 
 _PENALTIES = np.array([0.5, 2, 8, 32, 128, 512], np.float32)

@@ -1,17 +1,32 @@
-"""On a large set, trials start on a sample of the rows, and the best run again on all of them."""
+"""On a large set, trials start on a sample of the rows, and the best run again on all of them.
 
+What that takes in time, disk and memory is estimated here too.
+"""
+
+import math
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from autoctr.dataset.prepared import Prepared
+from autoctr.rows import Dataset
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.summary import TREES, TrialSummary, ranked
-from autoctr.tuning.sizing import MAX_SMALL_ROWS
+from autoctr.tuning.sizing import MAX_SMALL_ROWS, field_sizes
 
 SAMPLE_ROWS = 1_000_000
 _SHARE_FOR_SAMPLES = 0.25
 """Of the time for trials, at least this much goes to choosing what to promote."""
 _SLOWDOWN = 1.5
 """All rows bring a larger table, and with it slower steps and checkpoints."""
+# A DeepFM on one core, validation included, and what the default space does with large data.
+_CELLS_PER_SECOND = 1_000_000
+_EPOCHS = 1.5
+_ROW_BYTES = 4 * 17
+_N_CROSSES = 4
+_PROCESS_BYTES = 1e9
+_CHECKPOINT_TABLES = 4
+"""A checkpoint holds the weights, two moments, and the best weights."""
 
 
 def n_promotions(budget: int, n_rows: int) -> int:
@@ -53,3 +68,37 @@ class Promotion:
     def sample_rows(self, trials: Sequence[TrialSummary]) -> int | None:
         """A new trial's sample size. The budget's last trial takes all rows, promoted or not."""
         return SAMPLE_ROWS if self._n_promotions and len(trials) < self._budget - 1 else None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    """The time that the trials take on CPU cores, with no time limit."""
+    n_bytes: float
+    """The disk space that is needed beyond the prepared data."""
+    n_promoted: int
+
+
+def trial_bytes(data: Dataset) -> float:
+    """About how much memory a worker needs. The rows are mapped from files, and so are shared."""
+    n_table_rows = sum(field.ids + field.tokens for field in field_sizes(data, min_count=2))
+    return _PROCESS_BYTES + 2 * _CHECKPOINT_TABLES * _ROW_BYTES * n_table_rows
+
+
+def estimate(prepared: Prepared, budget: int, concurrency: int) -> Estimate | None:
+    """The forecast, or None for a small set, where the display's own forecast comes within seconds."""
+    data = prepared.dataset
+    n_promoted = n_promotions(budget, len(data.train))
+    if not n_promoted:
+        return None
+    n_waves = math.ceil(n_promoted / concurrency)
+    n_rows = _EPOCHS * ((budget - n_promoted) * SAMPLE_ROWS / concurrency + n_waves * len(data.train))
+    table_bytes = _ROW_BYTES * sum(field.ids + field.tokens for field in field_sizes(data, min_count=2))
+    field = prepared.rows.fields[0]
+    return Estimate(
+        seconds=n_rows * len(data.counts) / _CELLS_PER_SECOND,
+        n_bytes=n_promoted * table_bytes * (2 + _CHECKPOINT_TABLES)
+        # Finishing encodes all fields and crosses once more.
+        + (len(data.counts) + 2 * _N_CROSSES) * (field.ids.nbytes + field.signals.nbytes),
+        n_promoted=n_promoted,
+    )

@@ -10,10 +10,10 @@ from autoctr.training.metrics import Progress
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.trials import TrialFiles, TrialLog, Trials
 from autoctr.tuning.sizing import max_members
+from autoctr.tuning.trials.finalists import RunningEnsemble
 from autoctr.tuning.trials.promotion import Promotion
-from autoctr.tuning.trials.proposing import TrialProposer
+from autoctr.tuning.trials.proposer import TrialProposer
 from autoctr.tuning.trials.pruning import is_comparable, is_hopeless
-from autoctr.tuning.trials.running_ensemble import RunningEnsemble
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.trial import Completed, Event, Failed, TrialPlan
 from autoctr.tuning.trials.upkeep import delete_needless_files

@@ -14,7 +14,7 @@ from autoctr.storage import Store
 from autoctr.training.learners import Learner
 from autoctr.training.metrics import Progress
 from autoctr.training.run import RunOptions
-from autoctr.tuning.interactions.gate_search import search_gates
+from autoctr.tuning.interactions.autofis import search_gates
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.summary import Footprint
 from autoctr.tuning.record.trials import TrialFiles

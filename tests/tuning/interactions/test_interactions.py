@@ -7,10 +7,9 @@ import torch
 from autoctr.training.metrics import Scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.crosses import CrossSearch, reduce_cross
-from autoctr.tuning.interactions.elites import N_ACTION_FEATURES
 from autoctr.tuning.interactions.lr_evaluator import Residuals, lr_savings
 from autoctr.tuning.interactions.pin_evaluator import pin_savings
-from autoctr.tuning.interactions.policy import PolicyProposer
+from autoctr.tuning.interactions.policy import N_ACTION_FEATURES, PolicyProposer
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import N_FOLDS, draw_sample
 from autoctr.tuning.interactions.settings import CrossSettings, InteractionSettings
@@ -133,7 +132,7 @@ def test_forbidden_actions_have_no_probability():
 
 
 def test_the_actor_and_the_critic_learn_without_the_elites(monkeypatch):
-    monkeypatch.setattr("autoctr.tuning.interactions.elites.Elites.add", lambda *arguments: None)
+    monkeypatch.setattr("autoctr.tuning.interactions.policy.Elites.add", lambda *arguments: None)
     proposer, shares = PolicyProposer(n_fields=20, max_fields=4, seed=0), []
     for _ in range(15):
         hits = [7 in cross for cross in proposer.propose(32, [], set())]

@@ -7,8 +7,7 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import ranked
-from autoctr.tuning.trials.estimate import estimate
-from autoctr.tuning.trials.promotion import Promotion
+from autoctr.tuning.trials.promotion import Promotion, estimate
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial

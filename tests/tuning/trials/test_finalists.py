@@ -5,8 +5,7 @@ import pytest
 
 from autoctr.rows import Rows
 from autoctr.tuning.record.summary import Blend, TrialSummary, describe_plateau
-from autoctr.tuning.trials.finalists import N_BEST, contenders, finalists
-from autoctr.tuning.trials.running_ensemble import RunningEnsemble
+from autoctr.tuning.trials.finalists import N_BEST, RunningEnsemble, contenders, finalists
 from tests.support import log_loss
 
 

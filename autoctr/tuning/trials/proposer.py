@@ -1,19 +1,30 @@
-"""Proposes each new trial's parameters: a starting point or the sampler's draw, within the limits."""
+"""Proposes each new trial's parameters: a starting point or a draw, affordable and within the limits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, islice
 
 import optuna
 from optuna.distributions import BaseDistribution
+from optuna.samplers import RandomSampler
 
+from autoctr.config import Value
+from autoctr.errors import InputError
 from autoctr.training.learners import Learner
 from autoctr.tuning.record.journal import quiet_optuna
 from autoctr.tuning.record.summary import Footprint, TrialSummary
 from autoctr.tuning.space.samplers import SAMPLERS, Sampler
 from autoctr.tuning.space.settings import TrialSettings
-from autoctr.tuning.space.space import expense_of
-from autoctr.tuning.trials.drawing import Draw, draw_affordable, draw_within_limits
+from autoctr.tuning.space.space import Space, expense_of
+from autoctr.tuning.trials.footprints import Footprints
 from autoctr.tuning.trials.setup import SearchSetup
+
+Draw = dict[str, Value]
+
+_N_GUIDED_DRAWS = 10
+_N_DRAWS = 300
+_MARGIN = 1.1
+"""A trained model must still be within the limits when it is timed again."""
 
 
 class TrialProposer:
@@ -51,9 +62,9 @@ class TrialProposer:
         else:
             given = self._within_space(sampler.kept(space.parameters, trials, self._setup.metric))
             if space.strategy.max_cost:
-                given = draw_affordable(space, study, given, self._expense_of)
+                given = _draw_affordable(space, study, given, self._expense_of)
         if self._setup.footprints.has_limits:
-            given = draw_within_limits(space, study, given, self._footprint_of, self._setup.footprints)
+            given = _draw_within_limits(space, study, given, self._footprint_of, self._setup.footprints)
         return given
 
     def _within_space(self, given: Draw) -> Draw:
@@ -74,3 +85,41 @@ class TrialProposer:
 
     def _learner_of(self, parameters: Draw) -> Learner:
         return self._setup.learner_of(TrialSettings.from_parameters(parameters))
+
+
+def _draw_affordable(space: Space, study: optuna.Study, kept: Draw, expense: Callable[[Draw], float]) -> Draw:
+    """The first draw with an expense of at most 1, or else the cheapest of a few."""
+    seen = []
+    for drawn in islice(_draws(space, study, [kept] * _N_GUIDED_DRAWS), _N_GUIDED_DRAWS):
+        seen.append((expense(drawn), drawn))
+        if seen[-1][0] <= 1:
+            break
+    return min(seen, key=lambda pair: pair[0])[1]
+
+
+def _draw_within_limits(
+    space: Space,
+    study: optuna.Study,
+    first: Draw,
+    measure: Callable[[Draw], Footprint],
+    footprints: Footprints,
+) -> Draw:
+    """The first draw whose model is within the limits on latency and size."""
+    seen = []
+    for drawn in islice(_draws(space, study, [first]), _N_DRAWS):
+        seen.append(measure(drawn))
+        if footprints.allows(seen[-1].replace(latency_ms=_MARGIN * seen[-1].latency_ms)):
+            return drawn
+    raise InputError(footprints.describe_miss(seen))
+
+
+def _draws(space: Space, study: optuna.Study, given: list[Draw]) -> Iterator[Draw]:
+    """Draws are made in a copy of the study, so that those passed over cost no part of the budget."""
+    scratch = optuna.create_study(sampler=study.sampler)
+    scratch.add_trials([trial for trial in study.get_trials(deepcopy=False) if trial.state.is_finished()])
+    for parameters in given:
+        scratch.enqueue_trial(space.as_drawn(parameters))
+    for number in count():
+        if number == _N_GUIDED_DRAWS:
+            scratch.sampler = RandomSampler(len(study.trials))
+        yield space.draw(scratch.ask())

@@ -4,7 +4,13 @@ import math
 
 import numpy as np
 
+from autoctr.rows import Dataset
 from autoctr.training.loop import Training
+from autoctr.training.run import RunOptions
+from autoctr.tuning.record.findings import Findings, RangeTest
+from autoctr.tuning.record.summary import TREES
+from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import Space
 
 _N_STEPS = 200
 _SMOOTHING = 0.98
@@ -12,6 +18,24 @@ _DIVERGED = 4
 _MARGIN = 10
 _FIRST_JUDGED = 20
 """Until this step the smoothed loss is little more than one batch's luck."""
+
+
+def find_rate(data: Dataset, task: tuple[Space, RunOptions]) -> RangeTest:
+    """Run the test on the first network that the space would try."""
+    space, run_options = task
+    fitted = space.fitted(data, Findings())
+    usual = {
+        name: next(choice for choice in (*parameter.choices, "deepfm") if choice != TREES)
+        for name, parameter in fitted.parameters.items()
+        if parameter.choices
+    }
+    first = next((trial for trial in fitted.start if trial.get("model") != TREES), {})
+    settings = TrialSettings.from_parameters(usual | first)
+    training = Training(
+        settings.network(data, Findings()), settings.recipe, data.train, data.valid, run_options
+    )
+    rate, curve = range_test(training, space.usual_rate(data) or settings.learning_rate)
+    return RangeTest(rate=rate, curve=curve)
 
 
 def range_test(training: Training, usual_rate: float) -> tuple[float, list[tuple[float, float]]]:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from autoctr.tuning.interactions.savings import mean_saving
+from autoctr.tuning.interactions.sample import mean_saving
 
 
 def test_repeating_a_row_within_its_unit_makes_a_saving_no_surer():
