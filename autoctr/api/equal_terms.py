@@ -6,12 +6,12 @@ from itertools import product
 import numpy as np
 
 from autoctr.api.scoring import share_known
-from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.monitoring.lineage import NEGLIGIBLE_SHARE
 from autoctr.runtime.model import Model
 from autoctr.tasks.task import Array
+from autoctr.values.times import describe_time
 
 
 def on_equal_terms(sides: Sequence[Sequence[Model]], titles: Sequence[str], times: Array) -> list[Model]:

@@ -16,7 +16,6 @@ from autoctr.api.segments import segments_of
 from autoctr.config import Config
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.feedback import require_live
-from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.monitoring.drift import DriftWarning
 from autoctr.monitoring.staleness import StaleWarning
@@ -27,6 +26,7 @@ from autoctr.runtime.model import Model, RawRows
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import FinalScores, final_scores, first_label, loss
 from autoctr.values.table import Table
+from autoctr.values.times import describe_time
 
 
 class Segment(Config):

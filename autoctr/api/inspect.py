@@ -29,7 +29,7 @@ from autoctr.values.keys import MISSING_KEY, list_items, to_categories
 from autoctr.values.numbers import to_model_numbers
 from autoctr.values.parsing import with_notation
 from autoctr.values.table import Frame
-from autoctr.values.times import to_model_times
+from autoctr.values.times import describe_time, to_model_times
 
 _N_EXAMPLES = 3
 _EXAMPLES_WIDTH = 30
@@ -146,8 +146,7 @@ def _range_profile(column: Column, values: Array) -> ColumnProfile:
 
 
 def _spell_time(seconds: float) -> str:
-    moment = np.datetime64(int(np.clip(seconds, -_MAX_SECONDS, _MAX_SECONDS) // 60), "m")
-    return str(moment).replace("T", " ").removesuffix(" 00:00")
+    return describe_time(np.floor(np.clip(seconds, -_MAX_SECONDS, _MAX_SECONDS)))
 
 
 def _spell_number(number: float) -> str:

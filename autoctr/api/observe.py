@@ -7,7 +7,6 @@ from autoctr.api.finding_models import stored_folder
 from autoctr.api.home import search_names
 from autoctr.api.reading import opened_for
 from autoctr.config import describe_age
-from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import timeline_of
 from autoctr.rows import FieldTuple
@@ -17,6 +16,7 @@ from autoctr.schema import ParseOptions
 from autoctr.storage import Store
 from autoctr.tuning.record.findings import CrossFindings
 from autoctr.tuning.record.record import read_document
+from autoctr.values.times import describe_time
 
 
 def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> str:

@@ -11,7 +11,6 @@ import pyarrow as pa
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.feedback import replay
 from autoctr.dataset.log import units_of
-from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import Known
 from autoctr.monitoring.lineage import Overlap
@@ -22,6 +21,7 @@ from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY
 from autoctr.values.parsing import column_positions, parse_cells, parse_table
 from autoctr.values.table import Table
+from autoctr.values.times import describe_time
 
 MIN_NEW_ROWS = 30
 """Fewer than this, among rows that a model has learned from, are no test of it."""

@@ -1,7 +1,7 @@
 """All of a source's rows: its labels in memory, and its other columns in a spool on disk."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from autoctr.features.encoder import label_arrays, parse_labelled
 from autoctr.rows import Ragged, Rows, expand
 from autoctr.schema import Column, Role, Schema
 from autoctr.tasks.task import Array
-from autoctr.values.keys import MISSING_KEY, scramble
+from autoctr.values.keys import MISSING_KEY, cross_keys, row_keys
 from autoctr.values.parsing import MisfitError, Values, column_positions, with_fields
 from autoctr.values.table import Table
 
@@ -48,6 +48,9 @@ class Spool:
         """The order in which rows are loaded, if not that in which they were read."""
         self._files: dict[tuple[str, str], tuple[Path, np.dtype[np.generic]]] = {}
 
+    def __len__(self) -> int:
+        return self.n_rows if self.order is None else len(self.order)
+
     def append(self, batch: dict[str, Values]) -> None:
         for name, values in batch.items():
             if isinstance(values, Ragged):
@@ -74,17 +77,24 @@ class Spool:
         values = np.fromfile(*self._files[column.name, "rows"])
         return values if self.order is None else values[self.order]
 
+    def keys(self, column: Column) -> Array:
+        return row_keys(self.load(column))
+
+    def joint_keys(self, columns: Iterable[Column]) -> Array:
+        """One key for each row, which rows share if they agree in all of these columns."""
+        keys = np.zeros(len(self), np.uint64)
+        for column in columns:
+            keys = cross_keys([keys, self.keys(column)])
+        return keys
+
     def sampled_rows(self, size: int) -> Array:
         """Up to this many rows, drawn at random, in their order."""
-        n_rows = self.n_rows if self.order is None else len(self.order)
-        return np.sort(np.random.default_rng(0).choice(n_rows, min(size, n_rows), replace=False))
+        return np.sort(np.random.default_rng(0).choice(len(self), min(size, len(self)), replace=False))
 
     def take(self, column: Column, rows: Array) -> Array:
         """Some rows of a column, without loading the others. A list gives one key for all its values."""
         if column.holds_lists:
-            lists = self.load(column)[rows]
-            assert isinstance(lists, Ragged)
-            return lists.sums(scramble(lists.values))
+            return row_keys(self.load(column)[rows])
         values = np.memmap(*self._files[column.name, "rows"], mode="r")
         return np.asarray(values[rows if self.order is None else self.order[rows]])
 
@@ -140,15 +150,6 @@ def _pairs_sharing(keys: Array) -> tuple[Array, Array]:
     later = np.flatnonzero((firsts != np.arange(len(keys))) & (keys != MISSING_KEY))
     later = np.random.default_rng(0).permutation(later)[:_N_PAIRS]
     return firsts[later], later
-
-
-def keys_of(values: Values) -> Array:
-    """One key for each row, whatever the column holds."""
-    if isinstance(values, Ragged):
-        return values.sums(scramble(values.values))
-    if values.dtype == np.uint64:
-        return values
-    return np.where(np.isnan(values), MISSING_KEY, scramble((values + 0.0).view(np.uint64) + np.uint64(1)))
 
 
 def units_of(keys: Array) -> Array:

@@ -16,7 +16,7 @@ from autoctr.jit import kernel
 from autoctr.rows import Ragged, Rows
 from autoctr.schema import Column, Schema
 from autoctr.tasks.task import Array
-from autoctr.values.keys import scramble
+from autoctr.values.keys import row_keys
 from autoctr.values.parsing import Values
 
 MAX_NARROW_COLUMNS = 64
@@ -157,10 +157,10 @@ def _column_score(values: Values, residuals: _Residuals) -> float:
 
 def _coarse_groups(values: Values) -> Array:
     """Put the rows in a few groups, so that the cells of a pair of columns hold several rows each."""
-    groups = _repeated_values(_keys(values))
-    is_number = not isinstance(values, Ragged) and values.dtype.kind == "f"
-    if is_number and len(np.unique(_keys(values))) > _MAX_PAIR_VALUES:
-        return _buckets(_ranks(np.asarray(values)), _N_PAIR_BUCKETS).astype(np.uint8)
+    keys = row_keys(values) if isinstance(values, Ragged) else values
+    groups = _repeated_values(keys)
+    if keys.dtype.kind == "f" and len(np.unique(keys)) > _MAX_PAIR_VALUES:
+        return _buckets(_ranks(keys), _N_PAIR_BUCKETS).astype(np.uint8)
     places_by_count = np.argsort(np.argsort(-np.bincount(groups), kind="stable"))
     return np.minimum(places_by_count[groups], _MAX_PAIR_VALUES - 1).astype(np.uint8)
 
@@ -168,10 +168,6 @@ def _coarse_groups(values: Values) -> Array:
 def _pair_scores(groups: Array, residuals: _Residuals) -> Array:
     """Return what each pair says beyond its two columns alone, from `_coarse_groups` as [columns, rows]."""
     return _score_all_pairs(groups, np.stack([residuals.values, residuals.variances], axis=1))
-
-
-def _keys(values: Values) -> Array:
-    return values.sums(scramble(values.values)) if isinstance(values, Ragged) else values
 
 
 def _repeated_values(keys: Array) -> Array:

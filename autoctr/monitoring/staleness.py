@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from autoctr.config import describe_age
-from autoctr.dataset.split.time_column import describe_time
 from autoctr.features.encoder import Encoder
 from autoctr.values.parsing import column_positions, parse_cells, with_notation
 from autoctr.values.table import Table
+from autoctr.values.times import describe_time
 
 
 class StaleWarning(UserWarning):

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from autoctr.dataset.feedback import Feedback, require_live
-from autoctr.dataset.split.time_column import describe_time
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder, Known
 from autoctr.io.prediction_files import as_type, column_types
@@ -17,6 +16,7 @@ from autoctr.schema import find_column, split_at_commas
 from autoctr.tasks.task import Array
 from autoctr.values.parsing import column_names, with_fields
 from autoctr.values.table import Table
+from autoctr.values.times import describe_time
 
 Item = TypeVar("Item")
 _MAX_SHARE_OF_LATE_ROWS = 0.01

@@ -2,9 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from autoctr.api.reading import read_data
+from autoctr.dataset.preparing import prepare
 from autoctr.dataset.screening import MAX_NARROW_COLUMNS, screen_columns
 from autoctr.rows import Ragged, Rows
 from autoctr.schema import Column, Schema
+from autoctr.tuning.observer import Observer
 from autoctr.values.table import as_table
 from tests.support import prepare_data
 
@@ -26,10 +29,8 @@ def noise(n_columns, random):
     return {f"c{n}": (makers[n % 5][0], makers[n % 5][1]()) for n in range(n_columns)}
 
 
-def kept_of(table, labels, weights=None, format=2):
-    schema = Schema(
-        format=format, columns=[Column(name=name, role=role) for name, (role, _) in table.items()]
-    )
+def kept_of(table, labels, weights=None):
+    schema = Schema(columns=[Column(name=name, role=role) for name, (role, _) in table.items()])
     screened, notes = screen_columns(
         schema, lambda column: table[column.name][1], Rows((), labels, weights), seed=0
     )
@@ -79,11 +80,17 @@ def test_many_weak_columns_are_kept_together():
     assert len(kept_of({f"c{n}": ("number", column) for n, column in enumerate(numbers)}, labels)) > 85
 
 
-def test_a_narrow_table_and_a_search_of_format_1_keep_every_column():
+def test_a_narrow_table_keeps_every_column():
     random = np.random.default_rng(3)
     labels = random.integers(2, size=N_ROWS, dtype=np.uint8)
     assert len(kept_of(noise(MAX_NARROW_COLUMNS, random), labels)) == MAX_NARROW_COLUMNS
-    assert len(kept_of(noise(300, random), labels, format=1)) == 300
+
+
+def test_a_search_of_format_1_keeps_every_column(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(3).integers(2, size=(200, 70))).add_prefix("c")
+    reading = read_data(frame.assign(click=frame["c0"] | frame["c1"]), {}, Observer())
+    prepared = prepare(reading.source, reading.schema.replace(format=1), 0, tmp_path / "data")
+    assert len(prepared.encoder.schema.features) == 70
 
 
 def test_a_wide_table_is_prepared_with_its_useful_column_and_scored_without_the_others(tmp_path):
@@ -94,6 +101,7 @@ def test_a_wide_table_is_prepared_with_its_useful_column_and_scored_without_the_
     kept = [column.name for column in prepared.encoder.schema.features]
     assert "c9" in kept
     assert len(kept) <= 5
+    assert prepared.encoder.schema.named("empty").basis == "screening"
     assert any("left out" in note for note in prepared.facts.notes)
     [rows] = prepared.encoder.encode(as_table(frame[kept]), labelled=False)
     assert len(rows) == 600

@@ -10,13 +10,13 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from autoctr.dataset.log import Log, first_rows, keys_of
-from autoctr.dataset.roles.names import words_of
+from autoctr.dataset.log import Log, first_rows
+from autoctr.dataset.roles.names import has_word
 from autoctr.rows import SIGNALS, FieldRows, Ragged, Rows, rate_signals, sampled_rows
 from autoctr.schema import Column, Schema
 from autoctr.tasks.ranking_metrics import auc
 from autoctr.tasks.task import Array
-from autoctr.values.keys import MISSING_KEY
+from autoctr.values.keys import MISSING_KEY, row_keys
 from autoctr.values.parsing import Values
 
 _MAX_ROWS = 500_000
@@ -81,11 +81,8 @@ def objection_to_leaks(leaks: Sequence[Leak], schema: Schema, *, is_refit: bool)
     )
 
 
-def is_named_outcome(name: str, more_words: str = "") -> bool:
-    words = set(words_of(name))
-    return not words.isdisjoint(f"{_OUTCOME_WORDS} {more_words}".split()) and words.isdisjoint(
-        _PAST_WORDS.split()
-    )
+def _is_named_outcome(name: str, more_words: str = "") -> bool:
+    return has_word(name, f"{_OUTCOME_WORDS} {more_words}") and not has_word(name, _PAST_WORDS)
 
 
 class Leaks:
@@ -139,8 +136,8 @@ class _Judge:
         n_rarer = int(min(labels.sum(), len(labels) - labels.sum()))
         if n_rarer < _MIN_CLASS_ROWS:
             return
-        keys = keys_of(values)
-        is_named = is_named_outcome(name)
+        keys = row_keys(values)
+        is_named = _is_named_outcome(name)
         is_missing = keys == MISSING_KEY
         by_absence = 0.5 + abs(auc(labels, is_missing) - 0.5) if is_missing.any() else 0.5
         # No honest flag, and no honest column with such a name, comes as close as an age or a score may.
@@ -358,7 +355,7 @@ def _report_outcomes(log: Log, columns: list[Column]) -> Iterator[tuple[str, str
             log.spool.take(column, totals.rows)
         ):
             yield column.name, "holds each row's own click rate, or its clicks"
-        elif is_number and is_named_outcome(re.sub("(?i)total", "", column.name), _REPORTED_WORDS):
+        elif is_number and _is_named_outcome(re.sub("(?i)total", "", column.name), _REPORTED_WORDS):
             per_impression = pd.Series(values / log.rows.impressions[places])
             if per_impression.rank().corr(pd.Series(rates).rank()) > 0.2 + 3 / np.sqrt(len(places)):
                 yield column.name, "is named like an outcome, and rises with each row's own clicks"

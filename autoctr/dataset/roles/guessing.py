@@ -23,7 +23,12 @@ from autoctr.dataset.roles.details import (
     unused_separator,
     with_details,
 )
-from autoctr.dataset.roles.names import is_named_like_a_time, is_named_like_a_version, kind_of_name, words_of
+from autoctr.dataset.roles.names import (
+    has_word,
+    is_named_like_a_time,
+    is_named_like_a_version,
+    kind_of_name,
+)
 from autoctr.errors import InputError
 from autoctr.schema import Column, Role, find_column
 from autoctr.tasks.task import Array
@@ -49,7 +54,7 @@ _CODE = r"^0\d+$|^\d{17,}$|^\d+e\d+$"
 _MIN_ID_ROWS = 50
 _HOUR = 3600
 _MAX_YEARS = 15
-_MONTH_WORDS = {"month", "yearmonth", "yyyymm", "ym", "date", "dt", "period"}
+_MONTH_WORDS = "month yearmonth yyyymm ym date dt period"
 _MONTHS = {f"%Y{mark}%m": rf"^(199|20[0-5])\d{mark}(0[1-9]|1[0-2])$" for mark in ("-", "/", "")}
 _MONTHS["%b %Y"] = r"(?i)^(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) \d{4}$"
 
@@ -113,7 +118,7 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
 
 
 def _month_format(name: str, present: pa.StringArray) -> str | None:
-    if _MONTH_WORDS.isdisjoint(words_of(name)):
+    if not has_word(name, _MONTH_WORDS):
         return None
     return next((form for form, pattern in _MONTHS.items() if share_matching(present, pattern) == 1), None)
 

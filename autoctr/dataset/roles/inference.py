@@ -9,11 +9,12 @@ from autoctr.config import Config
 from autoctr.dataset.roles.details import are_delimited, with_details
 from autoctr.dataset.roles.guessing import as_history, find_separator, guess_column, linked
 from autoctr.dataset.roles.labels import require_suited, with_class_type, with_classes, with_guessed_task
+from autoctr.dataset.roles.names import exact_name
 from autoctr.dataset.roles.samples import sample_of, sample_size
 from autoctr.errors import InputError, close_match, suggest
 from autoctr.io.inner_columns import find_fields, spread_nested
 from autoctr.io.sources.catalog import known_schema
-from autoctr.schema import FORMAT, SINGLE_ROLES, Column, Role, Schema, find_column, name_key, split_at_commas
+from autoctr.schema import FORMAT, SINGLE_ROLES, Column, Role, Schema, name_key, split_at_commas
 from autoctr.tasks.task import Kind
 from autoctr.values.cells import is_list, plain
 from autoctr.values.labels import label_words, refuse_reversed_counts, to_labels
@@ -60,14 +61,14 @@ def settled_columns(table: Table, names: Sequence[str], known: Schema, roles: Ro
     settled: dict[str, Column] = {}
     for column in (*known.columns, *roles.given.columns):
         if not column.is_built:
-            name = names[find_column(column.name, names, "schema column")]
+            name = exact_name(column.name, names, "schema column")
             indices = column.indices or (settled[name].indices if name in settled else ())
             settled[name] = column.replace(name=name, indices=indices)
     for name in roles.drop:
-        _assign(settled, names[find_column(name, names, "column to drop")], "ignored")
+        _assign(settled, exact_name(name, names, "column to drop"), "ignored")
     chosen = _chosen_roles(names, roles)
     if "label" not in chosen.values():
-        given = [names[find_column(label.name, names)] for label in roles.given.labels]
+        given = [exact_name(label.name, names) for label in roles.given.labels]
         given = [name for name in given if settled[name].role == "label"]
         for label in given or [_find_label(names, settled, chosen, table)]:
             if label in chosen:
@@ -83,7 +84,7 @@ def settled_columns(table: Table, names: Sequence[str], known: Schema, roles: Ro
 def _chosen_roles(names: Sequence[str], roles: Roles) -> dict[str, Role]:
     chosen: dict[str, Role] = {}
     for wanted, role in roles.chosen:
-        name = names[find_column(wanted, names, f"{role} column")]
+        name = exact_name(wanted, names, f"{role} column")
         if chosen.get(name, role) != role:
             raise InputError(f"{name!r} is the {chosen[name]}, so it cannot be the {role}")
         rival = next((other for other, taken in chosen.items() if taken == role and other != name), None)
@@ -253,18 +254,14 @@ def _labels(
             label = with_class_type(label, cells[label.name], table)
         with locating_errors(table, label.name, columns=cells):
             label = with_details(label, cells[label.name], table)
-            checked.append(_checked_label(label, settled, cells, positive, table))
+            checked.append(_checked_label(label, cells, positive, table, counts_clicks))
     return checked
 
 
 def _checked_label(
-    label: Column,
-    settled: Mapping[str, Column],
-    cells: Mapping[str, pa.Array],
-    positive: tuple[str, ...],
-    table: Table,
+    label: Column, cells: Mapping[str, pa.Array], positive: tuple[str, ...], table: Table, counts_clicks: bool
 ) -> Column:
-    if any(column.role == "impressions" for column in settled.values()):
+    if counts_clicks:
         if positive or label.positive:
             raise InputError("with --impressions the label counts clicks, so leave out --positive")
         return label

@@ -1,7 +1,10 @@
 """What a column's name says about its role."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
+
+from autoctr.schema import find_column
 
 NameKind = Literal["id", "time", "quantity"]
 
@@ -21,6 +24,11 @@ _VERSION_WORDS = {"version", "ver", "build", "sdk", "osv"}
 _TIME_UNITS = {"ms", "millis", "msec", "sec", "secs", "seconds", "micros", "nanos", "ns"}
 
 
+def exact_name(wanted: str, names: Sequence[str], what: str = "column") -> str:
+    """The data's spelling of a column that a user gave by its name, or by its number."""
+    return names[find_column(wanted, names, what)]
+
+
 def kind_of_name(name: str) -> NameKind | None:
     """The last telling word decides: `user_age` is a quantity, and `price_id` an id."""
     return _last_kind(words_of(name))
@@ -34,6 +42,11 @@ def is_named_like_a_time(name: str) -> bool:
 def is_named_like_a_version(name: str) -> bool:
     """Versions such as `14.2` and `1.2.10` pass for fractions and dates."""
     return not _VERSION_WORDS.isdisjoint(words_of(name)[-1:])
+
+
+def has_word(name: str, words: str) -> bool:
+    """Whether the name holds any of these words, which have spaces between them."""
+    return not set(words_of(name)).isdisjoint(words.split())
 
 
 def words_of(name: str) -> list[str]:

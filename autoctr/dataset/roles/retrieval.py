@@ -8,9 +8,10 @@ import pyarrow as pa
 from autoctr.dataset.roles.details import with_details
 from autoctr.dataset.roles.guessing import find_separator, guess_column
 from autoctr.dataset.roles.inference import LABEL_NAMES, Roles, as_requested
+from autoctr.dataset.roles.names import exact_name
 from autoctr.dataset.roles.samples import sample_of
 from autoctr.errors import InputError
-from autoctr.schema import FORMAT, Column, Retrieval, Schema, find_column, name_key, split_at_commas
+from autoctr.schema import FORMAT, Column, Retrieval, Schema, name_key, split_at_commas
 from autoctr.values.cells import CellError, plain
 from autoctr.values.joins import SideTable, quoted
 from autoctr.values.keys import needs_exact_keys
@@ -26,15 +27,11 @@ def infer_event_schema(table: Table, sides: Sequence[SideTable], asked: Retrieva
     _refuse_other_options(roles)
     names = table.names
     cells = dict(zip(names, map(plain, sample_of(table).columns), strict=True))
-    given = {
-        names[find_column(column.name, names, "schema column")]: column for column in roles.given.columns
-    }
-    dropped = [
-        names[find_column(name, names, "column to drop")] for name in split_at_commas(roles.drop, names)
-    ]
+    given = {exact_name(column.name, names, "schema column"): column for column in roles.given.columns}
+    dropped = [exact_name(name, names, "column to drop") for name in split_at_commas(roles.drop, names)]
     given |= _chosen_traits(roles, names, sides)
     given |= {name: as_requested(Column(name=name, role="ignored")) for name in dropped}
-    user, item = (names[find_column(name, names, f"{what} column")] for what, name in list(asked)[:2])
+    user, item = (exact_name(name, names, f"{what} column") for what, name in list(asked)[:2])
     columns = {name: Column(name=name, role="ignored", reason="not in a side table") for name in names}
     columns |= {name: given[name] for name in dropped}
     for side in sides:
@@ -71,7 +68,7 @@ def infer_event_schema(table: Table, sides: Sequence[SideTable], asked: Retrieva
 def _chosen_traits(roles: Roles, names: Sequence[str], sides: Sequence[SideTable]) -> dict[str, Column]:
     chosen = {}
     for wanted, role in roles.others.items():
-        name = names[find_column(wanted, names, f"{role} column")]
+        name = exact_name(wanted, names, f"{role} column")
         if role not in _TRAIT_ROLES or not any(name in side.names for side in sides):
             raise InputError(
                 f"for retrieval, --role makes a side table's column one of {', '.join(_TRAIT_ROLES)}; "
@@ -107,11 +104,9 @@ def _refuse_other_options(roles: Roles) -> None:
 
 def _label(roles: Roles, names: Sequence[str], unused: Sequence[str]) -> Column | None:
     if roles.label is None and roles.given.labels:
-        return roles.given.label.replace(name=names[find_column(roles.given.label.name, names)])
+        return roles.given.label.replace(name=exact_name(roles.given.label.name, names))
     usual = (name for name in unused if any(name_key(name) in group for group in LABEL_NAMES))
-    name = (
-        next(usual, None) if roles.label is None else names[find_column(roles.label, names, "label column")]
-    )
+    name = next(usual, None) if roles.label is None else exact_name(roles.label, names, "label column")
     if name is not None:
         return Column(name=name, role="label", positive=roles.positive, reason="its positive rows are events")
     if roles.positive:
@@ -124,7 +119,7 @@ def _order(
 ) -> Column | None:
     """The column that was asked for, or else the log's only time."""
     if asked.order is not None:
-        name = table.names[find_column(asked.order, table.names, "order column")]
+        name = exact_name(asked.order, table.names, "order column")
         guess = guess_column(name, cells[name], table, None)
         column = (
             guess

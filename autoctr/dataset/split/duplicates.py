@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from autoctr.dataset.facts import PART_TITLES, Remarks
-from autoctr.dataset.log import Log, first_rows, keys_of
+from autoctr.dataset.log import Log, first_rows
 from autoctr.dataset.roles.guessing import ID_SHARE
 from autoctr.dataset.split.time_column import ONE_MOMENT, is_named_bookkeeping
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
-from autoctr.values.keys import cross_keys, scramble
+from autoctr.values.keys import row_keys, scramble
 from autoctr.values.parsing import Values
 
 _MAX_ROWS = 200_000
@@ -58,10 +58,7 @@ def find_repeats(log: Log) -> Repeats | None:
     is_fine = is_few or (pairs.disagree_at_most(0.1) and len(sample) - len(pairs) >= _MIN_EVENTS)
     if not (is_fine and pairs.disagree_at_most(0.75) and sample.beats_chance(aside)):
         return None
-    keys = np.zeros(len(log.rows), np.uint64)
-    for column in inputs:
-        if column not in aside:
-            keys = cross_keys([keys, keys_of(log.spool.load(column))])
+    keys = log.spool.joint_keys(column for column in inputs if column not in aside)
     are_copies = pairs.disagree_at_most(0.5) and pairs.n_disagreeing_by_chance >= 2
     return Repeats(first_rows(keys), aside, sample.ids(aside), are_copies)
 
@@ -127,7 +124,7 @@ class _Sample:
             column: log.spool.take(column, rows) for column in log.spooled if column.role == "id"
         }
         self._cells = {
-            column: scramble(keys_of(log.spool.take(column, rows)) + np.uint64(place))
+            column: scramble(row_keys(log.spool.take(column, rows)) + np.uint64(place))
             for place, column in enumerate(inputs)
         }
         self._serials = {column for column in inputs if _are_serial(log.spool.take(column, rows))}

@@ -12,6 +12,7 @@ from autoctr.dataset.checks.rate_steps import objection_to_rate
 from autoctr.dataset.facts import PART_TITLES, Remarks
 from autoctr.dataset.log import PARTS, Log
 from autoctr.dataset.roles.guessing import guess_column
+from autoctr.dataset.roles.names import exact_name
 from autoctr.dataset.split.cuts import (
     LEFT_OUT,
     Cut,
@@ -40,7 +41,7 @@ from autoctr.dataset.split.time_column import (
 )
 from autoctr.errors import InputError
 from autoctr.rows import Rows
-from autoctr.schema import Column, Schema, Split, find_column, name_key
+from autoctr.schema import Column, Schema, Split, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.parsing import Values, column_positions, parse_table, with_fields
 from autoctr.values.table import Table
@@ -64,13 +65,16 @@ class HoldOut(Remarks):
     """The column whose values are held out whole."""
     _why_untimed: str | None = None
 
-    def split(self, to_cut: list[str], *, may_change_roles: bool) -> Method:
-        """Cut these parts from the training rows. Returns how the rows were split."""
+    def split(self, to_cut: list[str], *, may_change_roles: bool, doubts_ids: bool = False) -> Method:
+        """Cut these parts from the training rows. Returns how the rows were split.
+
+        If it `doubts_ids`, a category may mark requests even though its role cannot change.
+        """
         log = self.log
         self._choose_clock()
         if not to_cut and log.schema.split.at:
             raise InputError("the files are split already, so --split-at has nothing to cut")
-        marker = self._form_units(may_change_roles)
+        marker = self._form_units(may_change_roles, doubts_ids)
         if log.clock and log.rows.units is not None and not self._whole:
             log.clock = log.clock.by_unit(log.rows.units)
         to_cut = self._leave_out_immature(to_cut)
@@ -96,7 +100,7 @@ class HoldOut(Remarks):
         split = log.schema.split
         if split.by is not None and split.by.lower() != AT_RANDOM:
             names = [column.name for column in log.schema.columns if not column.is_built]
-            column = log.schema.named(names[find_column(split.by, names, "column to split by")])
+            column = log.schema.named(exact_name(split.by, names, "column to split by"))
             if column.role == "label":
                 raise InputError(f"{column.name!r} is the label, so the rows cannot be split by it")
             log.clock = self._as_clock(column)
@@ -137,7 +141,7 @@ class HoldOut(Remarks):
         values = np.concatenate([np.asarray(batch[column.name]) for batch in batches])
         return values if self.log.spool.order is None else values[self.log.spool.order]
 
-    def _form_units(self, may_change_roles: bool) -> str | None:
+    def _form_units(self, may_change_roles: bool, doubts_ids: bool) -> str | None:
         """Tie together the rows that no cut may part. Returns the words for what marks requests."""
         log = self.log
         repeats = find_repeats(log)
@@ -145,8 +149,8 @@ class HoldOut(Remarks):
             for column in repeats.ids:
                 if column.role == "category" and column.guessed:
                     log.change(column.replace(role="id", reason="a different value in every row but repeats"))
-        units = Units(log, self.notes, self._whole, self._is_by_time, repeats)
-        units.join_requests(may_change_roles)
+        units = Units(log, self.notes, self._whole, self._is_by_time, repeats, may_change_roles, doubts_ids)
+        units.join_requests()
         if self._whole:
             spooled = next((column for column in log.spooled if column.name == self._whole.name), self._whole)
             units.join_values(self._whole, self.read(spooled))

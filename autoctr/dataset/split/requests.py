@@ -9,15 +9,15 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from autoctr.dataset.log import Log, Spool, keys_of, units_of
-from autoctr.dataset.roles.names import words_of
+from autoctr.dataset.log import Log, Spool, units_of
+from autoctr.dataset.roles.names import has_word
 from autoctr.dataset.split.duplicates import Repeats
 from autoctr.dataset.split.time_column import ONE_MOMENT, Clock
 from autoctr.errors import InputError
 from autoctr.rows import Rows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.keys import MISSING_KEY, cross_keys, scramble
+from autoctr.values.keys import MISSING_KEY, cross_keys, row_keys, scramble
 from autoctr.values.parsing import Values
 
 _FIRST_ROWS = 10_000
@@ -60,6 +60,8 @@ class Units:
     """The column whose values are held out whole."""
     is_by_time: bool
     repeats: Repeats | None
+    may_change_roles: bool
+    doubts_ids: bool
     _implied_by: str | None = None
 
     @property
@@ -73,11 +75,11 @@ class Units:
         """Whether one column marks the units."""
         return self._implied_by is None or self.whole is not None
 
-    def join_requests(self, may_change_roles: bool) -> None:
+    def join_requests(self) -> None:
         log = self.log
         keys = log.read("request")
         if keys is None and log.rows.impressions is None:
-            keys = self._found_requests(may_change_roles)
+            keys = self._found_requests()
             keys = self._implied_requests() if keys is None else keys
         units = None if keys is None else units_of(keys)
         groups = log.read("group")
@@ -92,7 +94,7 @@ class Units:
                     "Probabilities then hold for such requests, and not for all traffic."
                 )
 
-    def _found_requests(self, may_change_roles: bool) -> Array | None:
+    def _found_requests(self) -> Array | None:
         log = self.log
         inputs = log.schema.features
         sources = {name for history in log.schema.with_role("history") for name in (history.of, history.user)}
@@ -104,15 +106,15 @@ class Units:
                 return False
             if column not in inputs:
                 return column.role in ("id", "ignored")
-            if not may_change_roles:  # Format 1 looked for no requests, so its refits must.
-                return not _is_id(column) or log.schema.format == 1
+            if not self.may_change_roles:
+                return not _is_id(column) or self.doubts_ids or log.schema.format == 1
             return not _is_id(column) or column.guessed or column.role == "group"
 
         found = _find_requests(filter(is_open, log.spooled), log.spool, log.rows, log.clock)
         if found is None or (log.clock and found.column == log.clock.column and not log.schema.split.by):
             return None
-        keys = keys_of(log.spool.load(found.column))
-        if _is_id(found.column) and (may_change_roles or found.column not in inputs):
+        keys = log.spool.keys(found.column)
+        if _is_id(found.column) and (self.may_change_roles or found.column not in inputs):
             log.change(Column(name=found.column.name, role="request", reason=found.reason))
         else:
             self.notes.append(f"Rows with the same {found.column.name!r} stay together: {found.reason}.")
@@ -132,7 +134,7 @@ class Units:
         self.notes.append(f"Rows with the same {names} are taken for one request, since {found.reason}.")
         self._implied_by = f"rows with the same {names}"
         keys = found.keys
-        return cross_keys([keys, keys_of(log.clock.times)]) if log.clock and self.is_by_time else keys
+        return cross_keys([keys, row_keys(log.clock.times)]) if log.clock and self.is_by_time else keys
 
     def join_repeats(self, originals: Array) -> None:
         """Put a repeated row in its original's unit. A request goes there only if all its rows repeat."""
@@ -149,7 +151,7 @@ class Units:
     def join_values(self, column: Column, values: Values) -> None:
         """Make each value of the column a unit, in place of the requests that it holds."""
         log = self.log
-        units = units_of(keys_of(values))
+        units = units_of(row_keys(values))
         requests = log.rows.units
         if requests is not None and log.read("request") is not None:
             of_first_row = pd.Series(units).groupby(requests).transform("first").to_numpy()
@@ -225,7 +227,7 @@ def _find_requests(
     for column in sorted(columns, key=_is_named_lasting, reverse=True):
         is_timed = clock is not None and clock.column.role == "time" and clock.column != column
         times = clock.times if clock and is_timed else None
-        sharing = _Sharing.of(keys_of(spool.load(column)), rows.clicks, times)
+        sharing = _Sharing.of(spool.keys(column), rows.clicks, times)
         if sharing is None:
             continue
         if _is_named_lasting(column):
@@ -267,7 +269,7 @@ def _is_named_request(column: Column) -> bool:
 
 def _is_named_lasting(column: Column) -> bool:
     """Whether the name is that of something which outlives a request, such as a user or an item."""
-    return not _is_named_request(column) and not set(words_of(column.name)).isdisjoint(_LASTING_WORDS.split())
+    return not _is_named_request(column) and has_word(column.name, _LASTING_WORDS)
 
 
 def _evidence(column: Column, sharing: _Sharing, is_lasting: bool) -> str | None:
@@ -315,20 +317,13 @@ def _find_implied_requests(columns: Sequence[Column], spool: Spool, labels: Arra
     It judges by the log's first rows, which keeps neighbours together.
     """
     n_rows = min(_MAX_ROWS, _MAX_CELLS // max(1, len(columns)))
-    codes = {column: pd.factorize(keys_of(spool.load(column)[:n_rows]))[0] for column in columns}
-
-    def joint_keys(shared: list[Column]) -> Array:
-        keys = np.zeros(len(labels), np.uint64)
-        for column in shared:
-            keys = cross_keys([keys, keys_of(spool.load(column))])
-        return keys
-
+    codes = {column: pd.factorize(row_keys(spool.load(column)[:n_rows]))[0] for column in columns}
     if shared := _shared_by_neighbours(codes):
-        runs = np.cumsum(_starts_run(joint_keys(shared)), dtype=np.uint64)
+        runs = np.cumsum(_starts_run(spool.joint_keys(shared)), dtype=np.uint64)
         return _ImpliedRequests([column.name for column in shared], runs, "they follow each other")
     if shared := _shared_by_rivals(codes, labels[:n_rows]):
         reason = "a click on one makes a click on another less likely"
-        return _ImpliedRequests([column.name for column in shared], joint_keys(shared), reason)
+        return _ImpliedRequests([column.name for column in shared], spool.joint_keys(shared), reason)
     return None
 
 

@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from autoctr.config import describe_duration, parse_duration
-from autoctr.dataset.log import Log, keys_of, units_of
-from autoctr.dataset.roles.names import words_of
+from autoctr.dataset.log import Log, units_of
+from autoctr.dataset.roles.names import has_word, words_of
 from autoctr.errors import InputError
 from autoctr.rows import Ragged, Rows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.keys import cross_keys
+from autoctr.values.keys import cross_keys, row_keys
 from autoctr.values.parsing import Values
+from autoctr.values.times import describe_time
 
 ONE_MOMENT = 60
 """Seconds within which rows count as simultaneous."""
@@ -104,11 +105,6 @@ class Clock:
         return describe_time(time) if self.column.role == "time" else f"{time:.12g}"
 
 
-def describe_time(seconds: float) -> str:
-    moment = np.datetime_as_string(np.datetime64(int(seconds), "s"), unit="m")
-    return moment.replace("T", " ").removesuffix(" 00:00")
-
-
 def find_clock(log: Log, joined: Collection[str]) -> tuple[Clock | None, str | None]:
     """The time of the event or else of its campaign; without one, why the first date is no order.
 
@@ -119,7 +115,7 @@ def find_clock(log: Log, joined: Collection[str]) -> tuple[Clock | None, str | N
     for column in log.schema.with_role("time"):
         times = log.spool.array(column)
         is_in_order = _is_in_order(times)
-        is_named = _has_word(column.name, _EVENT)
+        is_named = has_word(column.name, _EVENT)
         owner = None if is_named else next(iter(log.determinants.of(column)), None)
         reason = _why_unusable(times, log.rows)
         if not (reason or is_named):
@@ -129,35 +125,35 @@ def find_clock(log: Log, joined: Collection[str]) -> tuple[Clock | None, str | N
             continue
         ranks[column] = (
             column.name not in joined,
-            is_named or not _has_word(column.name, f"{_SCHEDULE} {_OTHER}"),
-            not _has_word(column.name, _LOADING),
+            is_named or not has_word(column.name, f"{_SCHEDULE} {_OTHER}"),
+            not has_word(column.name, _LOADING),
             np.isnan(times).mean() <= _FEW_MISSING,
             owner is None,
-            not _has_word(column.name, "end ends ended"),
+            not has_word(column.name, "end ends ended"),
             is_in_order,
             len(np.unique(times[:: max(1, len(times) // _RANKING_ROWS)])),
         )
     if not ranks:
         return None, next(iter(reasons), None)
     best = max(ranks, key=ranks.__getitem__)
-    is_scheduled = _has_word(best.name, _SCHEDULE) and bool(log.determinants.of(best))
+    is_scheduled = has_word(best.name, _SCHEDULE) and bool(log.determinants.of(best))
     return Clock(best, log.spool.array(best), is_of_event=not (is_scheduled or best.name in joined)), None
 
 
 def counts_time(name: str) -> bool:
     """Whether numbers under this name would count time, once the user has chosen them to split by."""
-    return _has_word(name, f"{_COUNTER} {_CALENDAR} {_SCHEDULE} hour")
+    return has_word(name, f"{_COUNTER} {_CALENDAR} {_SCHEDULE} hour")
 
 
 def is_named_bookkeeping(name: str) -> bool:
     """Whether the column says how a row was stored, and nothing of its event."""
     is_unnamed_index = name == "column1"
-    return is_unnamed_index or words_of(name) in ([], ["id"]) or _has_word(name, f"{_LOADING} {_STORING}")
+    return is_unnamed_index or words_of(name) in ([], ["id"]) or has_word(name, f"{_LOADING} {_STORING}")
 
 
 def counters(log: Log, as_clock: Callable[[Column], Clock | None]) -> Iterator[Clock]:
     """Numbers such as `day` or `ts` that run on, unlike a weekday, or a day beside its month."""
-    is_cyclic = any(set(words_of(column.name)) & set(_CALENDAR.split()) for column in log.schema.columns)
+    is_cyclic = any(has_word(column.name, _CALENDAR) for column in log.schema.columns)
     for column in log.spooled:
         if column.role not in ("number", "category", "id"):
             continue
@@ -180,7 +176,7 @@ def _is_campaigns_start(column: Column, log: Log) -> bool:
     words = set(words_of(column.name)) - set(f"{_COUNTER} {_COUNTER_FILLERS} {_CAMPAIGN}".split())
     if not words or not words <= set(_SCHEDULE.split()):
         return False
-    return any(_has_word(owner.name, _CAMPAIGN) for owner in log.determinants.of(column))
+    return any(has_word(owner.name, _CAMPAIGN) for owner in log.determinants.of(column))
 
 
 def calendar(log: Log, joined: Collection[str], read: Callable[[Column], Values]) -> Clock | None:
@@ -216,24 +212,20 @@ def _why_no_order(column: Column, owner: Column | None, is_joined: bool, is_in_o
     """New campaigns replace old ones, so their dates order the rows. Users and items stay on."""
     whose = f"{column.name} {owner.name if owner else ''}"
     reason = f"belongs to each {owner.name}, not to the event" if owner else "is not the time of the event"
-    if _has_word(whose, _CAMPAIGN) and not _has_word(whose, f"{_USER} {_ITEM}"):
+    if has_word(whose, _CAMPAIGN) and not has_word(whose, f"{_USER} {_ITEM}"):
         return None
-    if _has_word(column.name, _OTHER):
+    if has_word(column.name, _OTHER):
         return reason if owner or is_joined or not is_in_order else None
-    if _has_word(column.name, _SCHEDULE):
-        is_release = _has_word(column.name, "launch launched") and _has_word(whose, _ITEM)
-        return reason if is_release or (_has_word(whose, _USER) and (is_joined or not is_in_order)) else None
-    is_trait = is_joined or (owner is not None and _has_word(column.name, "created creation"))
-    return reason if is_trait and _has_word(whose, f"{_USER} {_ITEM}") else None
+    if has_word(column.name, _SCHEDULE):
+        is_release = has_word(column.name, "launch launched") and has_word(whose, _ITEM)
+        return reason if is_release or (has_word(whose, _USER) and (is_joined or not is_in_order)) else None
+    is_trait = is_joined or (owner is not None and has_word(column.name, "created creation"))
+    return reason if is_trait and has_word(whose, f"{_USER} {_ITEM}") else None
 
 
 def _is_in_order(times: Array) -> bool:
     steps = np.diff(times[~np.isnan(times)])
     return bool((steps >= 0).all() or (steps <= 0).all())
-
-
-def _has_word(name: str, words: str) -> bool:
-    return not set(words_of(name)).isdisjoint(words.split())
 
 
 def given_history(log: Log) -> Column | None:
@@ -274,8 +266,8 @@ def clock_of_history(log: Log, history: Column, seed: int) -> Clock | None:
     events = log.spool.load(history)
     if user is None or not isinstance(events, Ragged):
         return None
-    users = units_of(keys_of(log.spool.load(user)))
-    if pd.Series(keys_of(events)).groupby(users).nunique().max() == 1:
+    users = units_of(log.spool.keys(user))
+    if pd.Series(row_keys(events)).groupby(users).nunique().max() == 1:
         return None
     lengths = pd.Series(events.lengths).groupby(users)
     n_earlier = lengths.rank(method="min").to_numpy() - 1
