@@ -21,9 +21,8 @@ from autoctr.config import Config, describe_duration, parse_duration, read_yaml
 from autoctr.errors import InputError, suggest
 from autoctr.rows import MAX_LIST_LENGTH
 from autoctr.tasks.binary import BINARY
-from autoctr.tasks.classes import MAX_CLASSES
 from autoctr.tasks.outputs import Outputs
-from autoctr.tasks.task import Kind, Task
+from autoctr.tasks.task import MAX_CLASSES, Kind, Task
 
 FORMAT = 3
 BUILT_LENGTH = 64

@@ -8,8 +8,8 @@ import pyarrow as pa
 from autoctr.dataset.roles.labels import with_classes
 from autoctr.errors import InputError
 from autoctr.schema import Column, Schema
-from autoctr.tasks.classes import MAX_CLASSES, Classes
-from autoctr.tasks.task import Array
+from autoctr.tasks.classes import Classes
+from autoctr.tasks.task import MAX_CLASSES, Array
 from autoctr.values.labels import label_words
 from autoctr.values.parsing import column_positions, with_fields
 from autoctr.values.table import Table

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from autoctr.config import as_clock
 from autoctr.host import logging_level
 from autoctr.reporting.notebook import as_text
-from autoctr.reporting.tables import n_ended
+from autoctr.reporting.outcomes import n_ended
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
 

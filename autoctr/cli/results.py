@@ -16,7 +16,7 @@ from autoctr.cli.tables import (
     table,
 )
 from autoctr.reporting import tables
-from autoctr.reporting.tables import best_first, describe_progress, failures, n_ended
+from autoctr.reporting.outcomes import best_first, describe_progress, failures, n_ended
 from autoctr.training.metrics import MAIN_METRICS, METRIC_TITLES, FinalScores, Scores
 from autoctr.tuning.record.summary import Refit, Summary, describe_plateau, member_name
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.errors import InputError
 from autoctr.reporting import tables
-from autoctr.reporting.tables import METRICS, TextTable, best_first, describe_progress
+from autoctr.reporting.outcomes import best_first, describe_progress
+from autoctr.reporting.tables import METRICS, TextTable
 from autoctr.training.metrics import Scores
 from autoctr.tuning.record.summary import Diagnostics, Summary, model_name, ranked
 

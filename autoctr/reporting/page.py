@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 import autoctr
-from autoctr.reporting import charts, tables
+from autoctr.reporting import charts, outcomes, tables
 from autoctr.reporting.charts import PairSavings
 from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES, N_VALIDATIONS
 from autoctr.tuning.record import summary as names
@@ -68,6 +68,7 @@ def _templates() -> Environment:
     )
     templates.globals.update(
         names=names,
+        outcomes=outcomes,
         tables=tables,
         METRIC_TITLES=METRIC_TITLES,
         LOWER_IS_BETTER=LOWER_IS_BETTER,

@@ -11,7 +11,6 @@ from autoctr.tasks.task import Array, Calibration, Labelled, Measurement, Task, 
 if TYPE_CHECKING:
     from torch import Tensor
 
-MAX_CLASSES = 100
 _MAX_ENCODED = 8
 _UNSEEN_LOSS = 14.0
 """A class that training never saw counts as if it had been given about one chance in a million."""

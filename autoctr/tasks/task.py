@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 Kind = Literal["binary", "amount", "class"]
+MAX_CLASSES = 100
 _ERRORS_95 = 1.96
 
 

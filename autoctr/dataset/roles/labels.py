@@ -14,8 +14,8 @@ from autoctr.errors import InputError, suggest
 from autoctr.rows import Rows
 from autoctr.schema import Column, Schema, name_key
 from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
-from autoctr.tasks.classes import MAX_CLASSES, Classes
-from autoctr.tasks.task import Kind
+from autoctr.tasks.classes import Classes
+from autoctr.tasks.task import MAX_CLASSES, Kind
 from autoctr.values.cells import matches, plain, to_text
 from autoctr.values.labels import is_missing_word, label_words, seems_to_count_clicks
 from autoctr.values.numbers import fits_decimal_mark, is_duration, number_words
