@@ -11,16 +11,15 @@ if TYPE_CHECKING:
     from autoctr.api.export import export
     from autoctr.api.inspect import inspect
     from autoctr.api.load import load
+    from autoctr.api.model import Model, Recommender
     from autoctr.api.refit import refit
     from autoctr.api.report import report
     from autoctr.api.search import resume, search
     from autoctr.api.show import Summary, list_searches, show
     from autoctr.errors import AutoCTRError, InputError
+    from autoctr.features.feature import Feature
     from autoctr.models.block import Block, Features, Shape
-    from autoctr.monitoring.drift import DriftWarning
-    from autoctr.monitoring.staleness import StaleWarning
-    from autoctr.runtime.model import Model
-    from autoctr.runtime.recommender import Recommender
+    from autoctr.monitoring.drift import DriftWarning, StaleWarning
     from autoctr.tuning.record.summary import Refit
 
 __version__ = "0.1.0"
@@ -29,6 +28,7 @@ __all__ = [
     "AutoCTRError",
     "Block",
     "DriftWarning",
+    "Feature",
     "Features",
     "InputError",
     "Model",
@@ -55,14 +55,15 @@ _MODULES = {
     "AutoCTRError": "autoctr.errors",
     "Block": "autoctr.models.block",
     "DriftWarning": "autoctr.monitoring.drift",
+    "Feature": "autoctr.features.feature",
     "Features": "autoctr.models.block",
     "InputError": "autoctr.errors",
-    "Model": "autoctr.runtime.model",
-    "Recommender": "autoctr.runtime.recommender",
+    "Model": "autoctr.api.model",
+    "Recommender": "autoctr.api.model",
     "Refit": "autoctr.tuning.record.summary",
     "Shape": "autoctr.models.block",
-    "StaleWarning": "autoctr.monitoring.staleness",
     "Summary": "autoctr.api.show",
+    "StaleWarning": "autoctr.monitoring.drift",
     "compare": "autoctr.api.compare",
     "evaluate": "autoctr.api.evaluate",
     "export": "autoctr.api.export",

@@ -4,11 +4,12 @@ from functools import partial
 
 import pandas as pd
 
+from autoctr.api.model import Model
 from autoctr.config import Value
 from autoctr.dataset.prepared import Prepared
 from autoctr.host import torch_threads
 from autoctr.rows import sample_of
-from autoctr.runtime.model import Model, Part
+from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
@@ -42,4 +43,4 @@ def _trained(prepared: Prepared, parameters: dict[str, Value]) -> Model:
     with torch_threads(1):
         run = learner.run_on(sample_of(data.train, _TRAINING_ROWS), data.valid, RunOptions())
         run.finish()
-    return Model(prepared.encoder, [Part(1, run.predictor, parameters)])
+    return Model(ScoringPlan(prepared.encoder, [Part(1, run.predictor, parameters)]))

@@ -13,15 +13,16 @@ import torch
 
 import autoctr
 from autoctr.api.home import search_folder
+from autoctr.api.model import Model
 from autoctr.config import Value
 from autoctr.dataset.prepared import Prepared
-from autoctr.runtime.folder import save_models
-from autoctr.runtime.model import Model, Part
+from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.training.loop import Training
 from autoctr.training.metrics import scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.clicks import models_so_far
 from autoctr.tuning.finishing.distilled import train_distilled
+from autoctr.tuning.model_writer import save_models
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
@@ -55,9 +56,9 @@ def deepfm(table: str) -> Model:
         settings.network(data, Findings()), settings.recipe, data.train, data.valid[:2000], RunOptions()
     )
     training.finish()
-    model = Model(prepared.encoder, [Part(1, training.predictor, {})])
-    save_models(OUT / "deepfm", {"winner": model}, prepared.examples)
-    return model
+    plan = ScoringPlan(prepared.encoder, [Part(1, training.predictor, {})])
+    save_models(OUT / "deepfm", {"winner": plan}, prepared.examples)
+    return Model(plan)
 
 
 def milliseconds(model: Model, frame: pd.DataFrame, n_rows: int = 100) -> float:
@@ -105,7 +106,7 @@ def raw_rows(table: str) -> pd.DataFrame:
 def latency(table: str) -> dict[str, float]:
     model = deepfm(table)
     return {
-        "ids": len(model.parts[0].predictor.network.embedding.table),
+        "ids": len(model.plan.parts[0].predictor.network.embedding.table),
         "ms": milliseconds(model, raw_rows(table)),
     }
 
@@ -122,22 +123,22 @@ def light_net() -> dict[str, Any]:
     manifest = record.read(Manifest)
     # The light net's teacher is the winner from before the validation rows were learned.
     winner = models_so_far(record, summary, manifest, keeper.data)["winner"]
-    parameters = autoctr.load("avazu", "light").parts[0].parameters
+    parameters = autoctr.load("avazu", "light").plan.parts[0].parameters
     frame = raw_rows("avazu")
     prepared = keeper.data.with_crosses(record.findings().crosses.offered)
     torch.set_num_threads(1)
 
-    def test_loss(model: Model) -> float:
+    def test_loss(model: ScoringPlan) -> float:
         return scores(prepared.test, model.logits(prepared.test)).logloss
 
-    def trained(teacher: Model | None, seed: int) -> Model:
+    def trained(teacher: ScoringPlan | None, seed: int) -> ScoringPlan:
         predictor = train_distilled(prepared.dataset, parameters, teacher, RunOptions(seed))
-        return Model(prepared.encoder, [Part(1, predictor, {})])
+        return ScoringPlan(prepared.encoder, [Part(1, predictor, {})])
 
-    def timed(model: Model) -> list[float]:
+    def timed(model: ScoringPlan) -> list[float]:
         encoded = prepared.rows[:100]
         return [
-            *(milliseconds(model, frame[: 20 * n], n) for n in (100, 1000)),
+            *(milliseconds(Model(model), frame[: 20 * n], n) for n in (100, 1000)),
             least_milliseconds(lambda: model.logits(encoded)),
         ]
 

@@ -67,7 +67,7 @@ def search(n_columns: int, planted: str) -> dict[str, Any]:
     return {
         "seconds": round(seconds),
         "peak GB": round(peak, 1),
-        "columns kept": len(model.encoder.schema.features),
+        "columns kept": len(model.plan.encoder.schema.features),
         "first trial's validation AUC": round(show("wide").trials[0].metrics["auc"], 3),
         "winner's AUC on new rows": round(roc_auc_score(fresh["click"], model.predict(fresh)), 3),
         "best possible": round(roc_auc_score(fresh["click"], logits), 3),

@@ -1,11 +1,11 @@
 """Stores a model as a search would, in this process and in a second."""
 
-from autoctr.monitoring.lineage import Lineage
-from autoctr.monitoring.shares import expected_shares
-from autoctr.runtime.folder import save_models
-from autoctr.runtime.model import Model, Part
+from autoctr.monitoring.lineage import lineage_of
+from autoctr.monitoring.stability import expected_shares
+from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.calibration import calibration_for
+from autoctr.tuning.model_writer import save_models
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
 from tests.support import prepare_data
@@ -28,7 +28,7 @@ def stored_model(frame, folder, parameters=TREES, metric="logloss", **options):
             parameters,
         )
     ]
-    model = Model(prepared.encoder, parts, calibration, expected_shares(prepared.encoder, data.valid))
-    model.lineage = Lineage.of(prepared, metric)
+    model = ScoringPlan(prepared.encoder, parts, calibration, expected_shares(prepared.encoder, data.valid))
+    model.lineage = lineage_of(prepared, metric)
     save_models(folder, {"winner": model}, prepared.examples)
     return folder

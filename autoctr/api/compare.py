@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import get_args
 
 import numpy as np
 
-from autoctr.api.classes import codes_among, united, widened
-from autoctr.api.equal_terms import on_equal_terms
-from autoctr.api.finding_models import is_model, model_folder, with_lineage
 from autoctr.api.home import known_names
 from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
-from autoctr.api.load import ModelName
+from autoctr.api.load import Loaded, ModelName, is_model, model_folder, plan_of, with_lineage
+from autoctr.api.model import RawRows
 from autoctr.api.reading import opened_for, parse_options_of
-from autoctr.api.scoring import Scored, n_impressions, times_in
+from autoctr.api.scoring import Scored, codes_among, n_impressions, share_known, times_in, united, widened
 from autoctr.errors import InputError, suggest
+from autoctr.features.encoder import Encoder
+from autoctr.monitoring.lineage import NEGLIGIBLE_SHARE
 from autoctr.rows import Rows
-from autoctr.runtime.folder import load_model
-from autoctr.runtime.model import Model, RawRows
 from autoctr.runtime.observed import with_observed
+from autoctr.runtime.plan import ScoringPlan, load_plan
 from autoctr.schema import Column, name_key
 from autoctr.tasks.classes import Classes
 from autoctr.tasks.task import Array
@@ -28,6 +28,7 @@ from autoctr.values.cells import CellError
 from autoctr.values.numbers import to_numbers
 from autoctr.values.parsing import column_names, locating_errors, with_notation
 from autoctr.values.table import Table
+from autoctr.values.times import describe_time
 
 _SMALLEST_PROBABILITY = 1e-15
 
@@ -53,7 +54,7 @@ def compare(
     parse_options = parse_options_of(encoding, date_order, decimal)
     sides = (old, new)
     states = {
-        n: _states_of(side) for n, side in enumerate(sides) if isinstance(side, Model) or is_model(side)
+        n: _states_of(side) for n, side in enumerate(sides) if isinstance(side, Loaded) or is_model(side)
     }
     if not states:
         raise InputError(f"neither {old!r} nor {new!r} is a model; {suggest(str(new), known_names())}")
@@ -67,14 +68,14 @@ def compare(
     }
     columns = column_names(tables[lead], schema)
     titles = [
-        title if isinstance(side, Model) else str(side)
+        title if isinstance(side, Loaded) else str(side)
         for side, title in ((old, "the first model"), (new, "the second"))
     ]
     for side, title in zip(sides, titles, strict=True):
         _require_one_meaning(side, title, columns)
 
-    timed = (times_in(tables[n], side[0]) for n, side in states.items() if side[0].encoder.pasts)
-    models = on_equal_terms(list(states.values()), titles, next(timed, np.zeros(0)))
+    timed = (times_in(tables[n], side[0]) for n, side in states.items() if side[0].encoder.counters)
+    models = _on_equal_terms(list(states.values()), titles, next(timed, np.zeros(0)))
     scored = {
         n: Scored.of(model, [tables[n]], replays=True, negative_rate=kept)
         for n, model in zip(states, models, strict=True)
@@ -95,12 +96,12 @@ def compare(
     return HeadToHead.of(unsampled(rows, kept), n_impressions(rows), contenders[0], contenders[1], deciding)
 
 
-def _states_of(side: ModelName) -> list[Model]:
+def _states_of(side: ModelName) -> list[ScoringPlan]:
     """The model as it was trained, if that is stored. A live one also comes with what it has observed."""
-    if isinstance(side, Model):
-        return [side.require_scorer().copy()]
+    if isinstance(side, Loaded):
+        return [with_lineage(plan_of(side).require_scorer().copy(), side)]
     with model_folder(side) as folder:
-        model = with_lineage(load_model(folder, as_trained=True), side).require_scorer()
+        model = with_lineage(load_plan(folder, as_trained=True), side).require_scorer()
         if not model.encoder.is_live:
             return [model]
         return [model, model.with_encoder(with_observed(model.encoder, folder))]
@@ -115,7 +116,7 @@ def _checked_metric(metric: str) -> Metric:
 
 
 def _require_one_meaning(side: ModelName, title: str, columns: Sequence[str]) -> None:
-    if isinstance(side, Model):
+    if isinstance(side, Loaded):
         return
     is_column = name_key(title) in map(name_key, columns)
     if is_column and is_model(side):
@@ -172,3 +173,58 @@ def _from_column(table: Table, columns: Sequence[str], name: str, scored: Scored
         return Contender(name, scores, has_probabilities=False)
     scores = scores.clip(_SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)
     return Contender(name, np.log(scores) - np.log1p(-scores))
+
+
+def _on_equal_terms(
+    sides: Sequence[Sequence[ScoringPlan]], titles: Sequence[str], times: Array
+) -> list[ScoringPlan]:
+    """One model for each side, with the same outcomes, so that weights are compared and not feeds.
+
+    Each side comes as it was trained, and then with what it has observed.
+    """
+    usable = [[model for model in side if share_known(model, times) <= NEGLIGIBLE_SHARE] for side in sides]
+    models = [(fit or side)[-1] for fit, side in zip(usable, sides, strict=True)]
+    if len(models) < 2 or not all(model.encoder.counters for model in models):
+        return models
+    old, new = (model.encoder for model in models)
+    is_same_training = np.array_equal(old.fields[0].tallies, new.fields[0].tallies)
+    if not (old.is_live or is_same_training or any(model.has_observed for model in models)):
+        return models  # Frozen counters are part of what was learned.
+    donors = [model.encoder for fit in usable for model in fit[-1:]]
+    donors = [donor for donor in donors if _can_feed(donor, old) and _can_feed(donor, new)]
+    if donors:
+        donor = max(donors, key=lambda encoder: encoder.latest_outcome)
+        return [_with_counters_of(donor, model) for model in models]
+    if not (old.is_live and new.is_live and all(usable)):
+        return models
+    assert old.timeline is not None
+    for first, second in product(*map(reversed, usable)):
+        if abs(first.encoder.latest_outcome - second.encoder.latest_outcome) <= old.timeline.cadence.lull:
+            return [first, second]
+    behind, ahead = np.argsort([old.latest_outcome, new.latest_outcome])
+    since, until = (describe_time(models[side].encoder.latest_outcome) for side in (behind, ahead))
+    raise InputError(
+        f"{titles[ahead]} knows the outcomes up to {until}, and {titles[behind]} only those up to {since}. "
+        f"Give it the rows in between first: autoctr observe {titles[behind]} FILE"
+    )
+
+
+def _can_feed(donor: Encoder, encoder: Encoder) -> bool:
+    """Counters are the same in any model that counts their field at the same half-lives, as a refit does."""
+    assert donor.timeline is not None
+    assert encoder.timeline is not None
+    return (
+        donor.timeline.half_lives == encoder.timeline.half_lives
+        and donor.schema.negative_rate == encoder.schema.negative_rate
+        and _followed(encoder).keys() <= _followed(donor).keys()
+    )
+
+
+def _followed(encoder: Encoder) -> dict[str, int]:
+    return {encoder.fields[index].field.name: index for index in encoder.counters}
+
+
+def _with_counters_of(donor: Encoder, model: ScoringPlan) -> ScoringPlan:
+    places = _followed(donor)
+    counters = {index: donor.counters[places[name]] for name, index in _followed(model.encoder).items()}
+    return model.with_encoder(model.encoder.with_counters(counters))

@@ -1,32 +1,45 @@
 """Measures a model on labelled rows: as a whole, by segment, and for drift."""
 
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pydantic import Field
 
-from autoctr.api.classes import with_classes_of
-from autoctr.api.finding_models import with_lineage
 from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
-from autoctr.api.load import ModelName, as_model
+from autoctr.api.load import ModelName, plan_of, with_lineage
+from autoctr.api.model import RawRows
 from autoctr.api.reading import opened_for, parse_options_of
-from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
-from autoctr.api.segments import segments_of
+from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions, with_classes_of
 from autoctr.config import Config
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.feedback import require_live
+from autoctr.dataset.roles.guessing import guess_column
 from autoctr.errors import InputError
-from autoctr.monitoring.drift import DriftWarning
-from autoctr.monitoring.staleness import StaleWarning
+from autoctr.monitoring.drift import DriftWarning, StaleWarning
 from autoctr.reporting.notebook import drift_frame
 from autoctr.reporting.tables import METRICS
 from autoctr.rows import Rows
-from autoctr.runtime.model import Model, RawRows
+from autoctr.schema import Schema, find_column, name_key
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import FinalScores, final_scores, first_label, loss
+from autoctr.values.cells import to_text
+from autoctr.values.keys import MISSING_KEY
+from autoctr.values.parsing import column_names, parse_table, with_fields
 from autoctr.values.table import Table
 from autoctr.values.times import describe_time
+
+MAX_SEGMENTS = 30
+_MISSING = "(missing)"
+_OTHERS = "(all others)"
+_GUESSING_ROWS = 10_000
+_N_QUANTILES = 10
+_MAX_DAYS = 92
+
+_SegmentCodes = tuple[Array, list[str]]
+"""Each row's segment, and the segments' names."""
 
 
 class Segment(Config):
@@ -65,9 +78,9 @@ class Evaluation(FinalScores):
         if table != "segments":
             raise InputError(f"unknown table {table!r}; choose from segments, drift")
         return pd.DataFrame(
-            own.model_dump(exclude={"scores"})
-            | (own.scores.model_dump(include=set(METRICS), exclude_none=True) if own.scores else {})
-            for own in self.segments
+            segment.model_dump(exclude={"scores"})
+            | (segment.scores.model_dump(include=set(METRICS), exclude_none=True) if segment.scores else {})
+            for segment in self.segments
         )
 
 
@@ -90,8 +103,7 @@ def evaluate(
     `negative_rate` is the share of non-clicks that `data` kept.
     """
     parse_options = parse_options_of(encoding, date_order, decimal)
-    loaded = as_model(model)
-    loaded = loaded if isinstance(model, Model) else with_lineage(loaded, model)
+    loaded = with_lineage(plan_of(model).require_scorer(), model)
     encoder = loaded.encoder
     if replay:
         require_live(encoder)
@@ -144,7 +156,7 @@ def _unknown_classes(scored: Scored, table: Table) -> dict[str, float]:
 
 
 def _segments(scored: Scored, table: Table, by: str, negative_rate: float) -> list[Segment]:
-    codes, names = segments_of(table, scored.model.encoder.schema, by)
+    codes, names = _segments_of(table, scored.model.encoder.schema, by)
     segments = []
     for code, name in enumerate(names):
         segment = scored[np.flatnonzero(codes[scored.places] == code)]
@@ -155,13 +167,83 @@ def _segments(scored: Scored, table: Table, by: str, negative_rate: float) -> li
 
 
 def _segment(name: str, rows: Rows, logits: Array) -> Segment:
-    first, own = first_label(rows, logits)
-    predicted, observed = first.task.reliability(first.labels, own)
+    first, first_logits = first_label(rows, logits)
+    predicted, observed = first.task.reliability(first.labels, first_logits)
     return Segment(
         name=name,
         rows=n_impressions(rows),
         click_rate=np.average(observed, weights=first.weights),
         predicted=np.average(predicted, weights=first.weights),
-        logloss=loss(first, own, "logloss"),
+        logloss=loss(first, first_logits, "logloss"),
         scores=final_scores(rows, logits) if has_both_classes(rows) else None,
     )
+
+
+def _segments_of(table: Table, schema: Schema, wanted: str) -> _SegmentCodes:
+    """Parts the rows by value, by tenth of a number, or by day. The column need not be the model's."""
+    table = with_fields(table, schema)
+    names = column_names(table, schema)
+    position = find_column(wanted, names, "column to group by")
+    column = next(
+        (read for read in schema.features if name_key(read.name) == name_key(names[position])), None
+    )
+    if column is None:
+        column = guess_column(names[position], table.head(_GUESSING_ROWS).column(position), table, None)
+    if column.holds_lists:
+        raise InputError(f"{column.name!r} holds lists, so a row is in no one segment; choose another column")
+    if column.role not in ("number", "time"):
+        column = column.replace(role="category", hash_buckets=None)
+    if table.has_header:
+        others = (other for other in schema.columns if other.name != column.name)
+        schema = schema.replace(columns=(*others, column))
+    values = np.concatenate(
+        [np.asarray(batch[column.name]) for batch in parse_table(table, schema, [column])]
+    )
+    if column.role == "category":
+        return _by_value(values, (batch.column(position) for batch in table.batches()))
+    return _days(values) if column.role == "time" else _ranges(values)
+
+
+def _by_value(keys: Array, batches: Iterator[pa.Array]) -> _SegmentCodes:
+    """The commonest values come first, each named as its first row spells it."""
+    distinct, firsts, codes, counts = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    shown = np.lexsort([firsts, -counts])[:MAX_SEGMENTS]
+    texts: dict[int, str] = {}
+    n_before = 0
+    for cells in batches:
+        rows = [row for row in firsts[shown] if n_before <= row < n_before + len(cells)]
+        texts |= {row: to_text(cells.slice(row - n_before, 1))[0].as_py() for row in rows}
+        n_before += len(cells)
+        if len(texts) == len(shown):
+            break
+    names = [_MISSING if distinct[code] == MISSING_KEY else texts[firsts[code]].strip() for code in shown]
+    segments = np.full(len(distinct), len(shown))
+    segments[shown] = np.arange(len(shown))
+    return segments[codes], [*names, _OTHERS] if len(distinct) > len(shown) else names
+
+
+def _days(seconds: Array) -> _SegmentCodes:
+    """Days in UTC, or months where the days are too many to read."""
+    moments = pd.to_datetime(seconds, unit="s")
+    days = moments.to_period("D")
+    periods = pd.Categorical(days if days.nunique() <= _MAX_DAYS else moments.to_period("M"))
+    return _with_missing(periods.codes, list(map(str, periods.categories)))
+
+
+def _ranges(numbers: Array) -> _SegmentCodes:
+    series = pd.Series(numbers)
+    is_few = series.nunique() <= MAX_SEGMENTS
+    tenths = series if is_few else pd.qcut(series, _N_QUANTILES, labels=False, duplicates="drop")
+    bounds = series.groupby(tenths).agg(["min", "max"]).to_numpy()
+    names = [" to ".join(dict.fromkeys(map(_digits, pair))) for pair in bounds]
+    return _with_missing(pd.Categorical(tenths).codes, names)
+
+
+def _digits(number: float) -> str:
+    return f"{number:.0f}" if number.is_integer() else f"{number:.7g}"
+
+
+def _with_missing(codes: Array, names: list[str]) -> _SegmentCodes:
+    return np.where(codes < 0, len(names), codes), [*names, _MISSING]

@@ -9,7 +9,7 @@ import numpy as np
 from autoctr.errors import InputError
 from autoctr.monitoring.lineage import label_rates
 from autoctr.rows import Rows
-from autoctr.runtime.model import Model
+from autoctr.runtime.plan import ScoringPlan
 from autoctr.schema import Schema
 
 _STEP = 1.7
@@ -34,7 +34,7 @@ def unsampled(rows: Rows, negative_rate: float) -> Rows:
     return replace(rows, weights=weights if rows.weights is None else weights * rows.weights)
 
 
-def require_unsampled(rows: Rows, models: Sequence[Model]) -> None:
+def require_unsampled(rows: Rows, models: Sequence[ScoringPlan]) -> None:
     """Refuse rows that look as thinned out as a model's own did, since scores are for all traffic."""
     for model in models:
         schema = model.encoder.schema
@@ -46,7 +46,7 @@ def require_unsampled(rows: Rows, models: Sequence[Model]) -> None:
             )
 
 
-def require_same_level(rows: Rows, old: Model, negative_rate: float | None, has_time: bool) -> None:
+def require_same_level(rows: Rows, old: ScoringPlan, negative_rate: float | None, has_time: bool) -> None:
     """Refuse a refit's rows if a label's level is far from the old model's, once both are unsampled."""
     old_rate = old.encoder.schema.negative_rate
     assumed = negative_rate or old_rate
@@ -69,7 +69,7 @@ def require_same_level(rows: Rows, old: Model, negative_rate: float | None, has_
         raise InputError(". ".join([_describe(labelled, old, name) + sampling, *advice]))
 
 
-def _looks_otherwise(rows: Rows, model: Model, assumed: float, other: float) -> bool:
+def _looks_otherwise(rows: Rows, model: ScoringPlan, assumed: float, other: float) -> bool:
     """Whether the rows' rate is surely nearer to what the `other` share of non-clicks would give."""
     if assumed == other:
         return False
@@ -78,7 +78,7 @@ def _looks_otherwise(rows: Rows, model: Model, assumed: float, other: float) -> 
     return shift / expected > 0.5 and abs(shift) > math.log(_SMALLEST_SAMPLING_STEP)
 
 
-def _factor(rows: Rows, model: Model, name: str, negative_rate: float) -> float:
+def _factor(rows: Rows, model: ScoringPlan, name: str, negative_rate: float) -> float:
     """The rows' odds or mean amount over the model's, in all traffic. It is 1 if chance can explain it."""
     before = model.lineage.rates.get(name)
     now = label_rates(rows, [name]).get(name)
@@ -97,7 +97,7 @@ def _factor(rows: Rows, model: Model, name: str, negative_rate: float) -> float:
     return factor if abs(math.log(factor)) > _N_ERRORS * error else 1
 
 
-def _describe(rows: Rows, model: Model, name: str) -> str:
+def _describe(rows: Rows, model: ScoringPlan, name: str) -> str:
     what, form = ("rate", ".2%") if rows.task.kind == "binary" else ("mean", ",.4g")
     now, before = label_rates(rows, [name])[name], model.lineage.rates[name]
     return f"the {what} of {name!r} is {now:{form}} in these rows, and was {before:{form}} in the model's own"

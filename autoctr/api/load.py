@@ -1,23 +1,43 @@
-"""Loads a model. Neither Ray nor MLflow is imported."""
+"""Finds and loads the model that a user names. A search that has not finished gives its best so far.
 
+A stored model needs only the runtime, so all else is imported where it is used.
+"""
+
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from autoctr.api.finding_models import model_folder
-from autoctr.api.home import data_folder
-from autoctr.dataset.joins import with_newer_table
-from autoctr.io.readers.formats import open_table
-from autoctr.io.sources.side_tables import Joins, named_tables
-from autoctr.io.sources.source import local_path
-from autoctr.runtime.folder import load_model
-from autoctr.runtime.model import Model
+from autoctr.api.home import (
+    cache_folder,
+    data_folder,
+    home,
+    known_names,
+    refit_folder,
+    refit_names,
+    search_folder,
+    search_names,
+)
+from autoctr.api.model import Model, Recommender
+from autoctr.errors import InputError, suggest
+from autoctr.runtime.folder import MODEL_FILE
+from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.schema import ParseOptions
 from autoctr.values.table import PLAIN, as_table, is_path
 
-ModelName: TypeAlias = Model | str | PathLike[str]
+if TYPE_CHECKING:
+    from autoctr.dataset.prepared import Prepared
+    from autoctr.io.sources.side_tables import Joins
+
+Loaded: TypeAlias = Model | Recommender | Plan
+ModelName: TypeAlias = Loaded | str | PathLike[str]
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 
-def load(model: str | PathLike[str], choice: str | None = None, *, join: Joins = None) -> Any:
+def load(model: str | PathLike[str], choice: str | None = None, *, join: "Joins" = None) -> Any:
     """Load the winner of the search with this name, a refitted model, or the model in this folder.
 
     It is a `Model` or, for retrieval, a `Recommender`.
@@ -26,21 +46,132 @@ def load(model: str | PathLike[str], choice: str | None = None, *, join: Joins =
     A search that has not finished gives its best model so far, with a warning.
     """
     with model_folder(model, choice) as folder:
-        return with_newer_tables(load_model(folder, choice), join)
+        plan: Any = with_newer_tables(load_plan(folder, choice), join)
+    return Model(plan) if isinstance(plan, ScoringPlan) else Recommender(plan)
 
 
-def as_model(model: ModelName) -> Model:
-    """A model that scores rows."""
-    return (model if isinstance(model, Model) else load(model)).require_scorer()
+def plan_of(model: ModelName, choice: str | None = None) -> Plan:
+    if isinstance(model, Loaded):
+        return model if isinstance(model, Plan) else model.plan
+    with model_folder(model, choice) as folder:
+        return load_plan(folder, choice)
 
 
-def with_newer_tables(model: Model, join: Joins, parse_options: ParseOptions = PLAIN) -> Model:
-    """Give a model that has just been loaded these side tables."""
+def with_newer_tables(plan: AnyPlan, join: "Joins", parse_options: ParseOptions = PLAIN) -> AnyPlan:
+    if join is None:
+        return plan
+    from autoctr.dataset.joins import with_newer_table
+    from autoctr.io.readers.formats import open_table
+    from autoctr.io.sources.side_tables import named_tables
+    from autoctr.io.sources.source import local_path
+
     for rows, asked in named_tables(join):
         if is_path(rows):
             table = open_table(local_path(str(rows), data_folder()), parse_options)
         else:
             table = as_table(rows)
             table.title = asked.title
-        model.encoder = with_newer_table(model.encoder, table, asked)
-    return model
+        plan = plan.with_encoder(with_newer_table(plan.encoder, table, asked))
+    return plan
+
+
+def with_lineage(plan: AnyPlan, name: ModelName) -> AnyPlan:
+    """A model of format 1 or 2 has no record. Its search or refit has the metric, and may have the rows."""
+    from autoctr.api.cache import holding_rows_of
+    from autoctr.api.catalog import Stored
+    from autoctr.api.show import show
+    from autoctr.dataset.prepared import Prepared, is_intact
+    from autoctr.monitoring.lineage import known_lineage, lineage_of
+
+    plan.lineage = known_lineage(plan)
+    if plan.lineage.metric or plan.encoder.catalogue or not is_path(name) or str(name) not in known_names():
+        return plan
+    plan.lineage = plan.lineage.replace(metric=show(str(name)).metric)
+    with holding_rows_of(str(name)):
+        stored = Stored.named(str(name))
+        if stored and stored.rows and is_intact(stored.rows / "data"):
+            prepared = Prepared.load(stored.rows / "data")
+            if prepared.facts.format <= 2:  # Rows that were prepared anew are split otherwise.
+                parent = plan.lineage if prepared.earlier else None
+                plan.lineage = lineage_of(prepared, plan.lineage.metric, parent=parent)
+    return plan
+
+
+@contextmanager
+def model_folder(model: str | PathLike[str], choice: str | None = None) -> Iterator[Path]:
+    """Yield the folder of the model that this names: a search, a refit, or the path of an export."""
+    if folder := stored_folder(model):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        _write_best_so_far(str(model), choice, Path(scratch) / "model")
+        yield Path(scratch) / "model"
+
+
+def is_model(model: str | PathLike[str]) -> bool:
+    path = Path(model).expanduser()
+    is_export = any((folder / MODEL_FILE).is_file() for folder in (path, path / "artifacts" / "model"))
+    return is_export or str(model) in known_names()
+
+
+def stored_folder(model: str | PathLike[str]) -> Path | None:
+    """None for a search that has stored no model yet."""
+    path = Path(model).expanduser()
+    name = str(model)
+    for folder in (path, path / "artifacts" / "model"):
+        if (folder / MODEL_FILE).is_file():
+            return folder
+    if name in refit_names():
+        return refit_folder(name)
+    if name not in search_names():
+        if path.is_dir():
+            raise InputError(f"{path} is not a model folder, or is damaged: it has no {MODEL_FILE}")
+        raise InputError(
+            f"no search named {name!r} in {home()}, nor such a folder; {suggest(name, known_names())}"
+        )
+    folder = search_folder(name) / "model"
+    return folder if folder.is_dir() else None
+
+
+def prepared_rows_of(name: str) -> "Prepared | None":
+    """A search's prepared data, if this machine has it."""
+    from autoctr.dataset.prepared import Prepared, is_intact
+    from autoctr.dataset.preparing import prepared_folder
+    from autoctr.tuning.record.manifest import Manifest
+    from autoctr.tuning.record.record import Record
+
+    manifest = Record(search_folder(name)).read(Manifest)
+    folder = prepared_folder(cache_folder(), manifest.data_key) if manifest else None
+    return Prepared.load(folder) if folder and is_intact(folder) else None
+
+
+def _write_best_so_far(name: str, choice: str | None, folder: Path) -> None:
+    from autoctr.api.cache import holding_rows_of
+    from autoctr.storage import Store
+    from autoctr.tuning.model_writer import write_models
+    from autoctr.tuning.problem import Problem
+    from autoctr.tuning.record.manifest import Manifest
+    from autoctr.tuning.record.record import Record
+
+    record = Record(search_folder(name))
+    summary = record.summary()
+    advice = "wait for it" if summary.state == "running" else f"finish it with: autoctr resume {name}"
+    if choice == "light":
+        raise InputError(f"the search {name!r} gets its light net only at its end; {advice}")
+    manifest = record.read(Manifest)
+    assert manifest is not None
+    record.remote = Store(manifest.storage) / manifest.name if manifest.storage else None
+    with holding_rows_of(name):
+        prepared = None if summary.damage else prepared_rows_of(name)
+        models: Mapping[str, Plan] = {}
+        if prepared:
+            models = Problem.of(prepared.encoder.schema).models_so_far(record, summary, manifest, prepared)
+        if not (prepared and models):
+            raise InputError(f"the search {name!r} has no model yet; {advice}")
+        write_models(folder, models, prepared.examples)
+    n_ended = sum(trial.state != "running" for trial in summary.trials)
+    warnings.warn(
+        f"The search {name!r} has not finished. This is its best model after {n_ended} of "
+        f"{summary.budget} trials, and has not learned from the validation rows.",
+        stacklevel=5,
+    )

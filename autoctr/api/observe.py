@@ -1,21 +1,28 @@
 """Gives a stored model the outcomes of a file, without training."""
 
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from autoctr.api.finding_models import stored_folder
+from filelock import FileLock
+
 from autoctr.api.home import search_names
+from autoctr.api.load import stored_folder
 from autoctr.api.reading import opened_for
 from autoctr.config import describe_age
+from autoctr.dataset.feedback import Intake, observe
 from autoctr.errors import InputError
-from autoctr.features.encoder import timeline_of
+from autoctr.features.categories import Field
+from autoctr.features.encoder import Encoder, timeline_of
 from autoctr.rows import FieldTuple
-from autoctr.runtime.folder import load_encoder
-from autoctr.runtime.observed import observe_in_folder
+from autoctr.runtime.observed import LOCK_FILE, Observed
+from autoctr.runtime.plan import load_encoder
 from autoctr.schema import ParseOptions
 from autoctr.storage import Store
 from autoctr.tuning.record.findings import CrossFindings
 from autoctr.tuning.record.record import read_document
+from autoctr.values.parsing import column_positions
+from autoctr.values.table import Table
 from autoctr.values.times import describe_time
 
 
@@ -40,6 +47,32 @@ def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> 
         *(f"{what}: {n_rows:,}" for what, n_rows in others.items() if n_rows),
     ]
     return "\n".join(lines)
+
+
+def observe_in_folder(
+    folder: Path, encoder: Encoder, table: Table, crosses: Sequence[FieldTuple] = ()
+) -> tuple[Intake, float]:
+    """Add a file's outcomes to those that the folder holds. Also returns the time of the latest.
+
+    `encoder` is the folder's, as it was trained. A later winner may follow `crosses`, so they get them too.
+    """
+    with FileLock(folder / LOCK_FILE):
+        observed = Observed(folder, encoder, _unfollowed(crosses, encoder, table))
+        intake = observe(observed.encoder, table)
+        if intake.n_new:
+            observed.save()
+    return intake, max(observed.encoder.counters[index].latest for index in encoder.counters)
+
+
+def _unfollowed(crosses: Sequence[FieldTuple], encoder: Encoder, table: Table) -> Iterator[Field]:
+    """The crosses that could have counters and have none, if the table holds their columns."""
+    present = column_positions(encoder.joined(table), encoder.schema)
+    followed = {frozenset(encoder.fields[index].field.parts) for index in encoder.counters}
+    for parts in crosses[: timeline_of(encoder).n_crosses]:
+        fields = [encoder.fields[part] for part in parts]
+        can_count = all(not part.feature.is_history and part.field.column in present for part in fields)
+        if can_count and frozenset(parts) not in followed:
+            yield encoder.cross_field(parts)
 
 
 def _found_crosses(search: Path) -> list[FieldTuple]:

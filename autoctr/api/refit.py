@@ -16,15 +16,20 @@ from filelock import FileLock, Timeout
 
 from autoctr.api.cache import holding_rows_of, new_entry, scratch_entry
 from autoctr.api.catalog import refit_rows_folder
-from autoctr.api.classes import widened, with_classes_of
 from autoctr.api.data_options import PathName
-from autoctr.api.finding_models import model_folder, prepared_rows_of, with_lineage
 from autoctr.api.home import explaining_full_disk, refit_folder, refit_names, search_names
 from autoctr.api.levels import checked_negative_rate, require_same_level, unsampled
-from autoctr.api.load import with_newer_tables
+from autoctr.api.load import model_folder, prepared_rows_of, with_lineage, with_newer_tables
 from autoctr.api.notebook import observing
 from autoctr.api.reading import parse_options_of, source_of
-from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions
+from autoctr.api.scoring import (
+    MIN_NEW_ROWS,
+    Scored,
+    has_both_classes,
+    n_impressions,
+    widened,
+    with_classes_of,
+)
 from autoctr.api.services import Services
 from autoctr.api.show import show
 from autoctr.config import parse_duration
@@ -35,11 +40,10 @@ from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.io.sources.side_tables import Joins, named_tables, with_sides
 from autoctr.io.sources.source import Source, lasting_name
-from autoctr.monitoring.lineage import Lineage
 from autoctr.rows import Ragged, Rows, map_array
-from autoctr.runtime.folder import choices_in, load_model, write_models
-from autoctr.runtime.model import Model
-from autoctr.runtime.observed import OBSERVED_FILE, observed_path, with_observed
+from autoctr.runtime.folder import OBSERVED_FILE, Lineage, choices_in, observed_path
+from autoctr.runtime.observed import with_observed
+from autoctr.runtime.plan import ScoringPlan, load_plan
 from autoctr.schema import ParseOptions, Schema
 from autoctr.storage import staged
 from autoctr.tasks.classes import Classes
@@ -47,6 +51,7 @@ from autoctr.tasks.task import Array
 from autoctr.training.metrics import FinalScores, final_scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.retrain import on_all_rows, on_new_data
+from autoctr.tuning.model_writer import write_models
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 from autoctr.tuning.record.summary import REFIT_FILE, Refit
@@ -87,7 +92,7 @@ def refit(
         raise InputError("--negative-rate and --split-gap describe new rows; name the data to train on")
     with model_folder(model, choice) as folder:
         # What it has observed since may hold the outcomes of the very rows that are to be learned.
-        old = with_lineage(load_model(folder, choice, as_trained=True), model).require_scorer()
+        old = with_lineage(load_plan(folder, choice, as_trained=True), model).require_scorer()
         choice = choice or choices_in(folder)[0]
     schema = _with_options(old.encoder.schema, negative_rate, split_gap, trust_rate)
     parse_options = parse_options_of(encoding or old.encoder.schema.encoding, None, None)
@@ -130,7 +135,7 @@ def _with_options(schema: Schema, negative_rate: float | None, split_gap: str | 
 
 @dataclass(frozen=True)
 class _Job:
-    old: Model
+    old: ScoringPlan
     old_folder: Path
     choice: str
     begun: Refit
@@ -197,7 +202,7 @@ class _Job:
             require_same_level(rows, self.old, negative_rate, prepared.is_split_by_time)
         _require_funnels(rows)
 
-    def _measured(self, new: Model, prepared: Prepared, scored: Scored) -> Refit:
+    def _measured(self, new: ScoringPlan, prepared: Prepared, scored: Scored) -> Refit:
         def scores_on(rows: Rows) -> FinalScores:
             return final_scores(unsampled(rows, new.encoder.schema.negative_rate), new.corrected_logits(rows))
 
@@ -211,7 +216,7 @@ class _Job:
             drift=tuple(scored.drift),
         )
 
-    def _compared(self, new: Model, held_out: Rows, scored: Scored, is_test: bool) -> HeadToHead | None:
+    def _compared(self, new: ScoringPlan, held_out: Rows, scored: Scored, is_test: bool) -> HeadToHead | None:
         """On the held-out rows that are new to the old model too, if there are enough."""
         is_new = scored.known.is_new
         scored = scored[is_new]
@@ -235,14 +240,14 @@ class _Job:
             notes.append("There are no test rows. These rows calibrated the new model, so they flatter it.")
         return comparison.replace(notes=tuple(notes))
 
-    def _save(self, new: Model, prepared: Prepared, result: Refit) -> None:
+    def _save(self, new: ScoringPlan, prepared: Prepared, result: Refit) -> None:
         with staged(Path(result.model)) as draft:
             write_models(draft, {self.choice: new}, prepared.examples)
             (draft / REFIT_FILE).write_text(result.model_dump_json(indent=1))
             if self._has_observed_beyond(new):
                 shutil.copy(observed_path(self.old_folder), draft / OBSERVED_FILE)
 
-    def _has_observed_beyond(self, new: Model) -> bool:
+    def _has_observed_beyond(self, new: ScoringPlan) -> bool:
         old = self.old.encoder
         latest = with_observed(old, self.old_folder).latest_outcome
         is_sampled_alike = old.schema.negative_rate == new.encoder.schema.negative_rate
@@ -263,7 +268,7 @@ def _with_new_classes(schema: Schema, table: Table, is_warm: bool) -> Schema:
     return schema.replace(columns=tuple(columns))
 
 
-def _require_classes_in_training(prepared: Prepared, old: Model) -> None:
+def _require_classes_in_training(prepared: Prepared, old: ScoringPlan) -> None:
     labels = zip(
         prepared.encoder.schema.labels, old.encoder.schema.labels, prepared.rows.by_label, strict=True
     )
@@ -304,7 +309,7 @@ def _built_histories(prepared: Prepared, places: Array, tables: Iterable[Table])
     return {name: prepared.lists(columns.index(name))[rows] for name in built}
 
 
-def _held_rows(name: str, model: Model) -> tuple[Prepared, int]:
+def _held_rows(name: str, model: ScoringPlan) -> tuple[Prepared, int]:
     """The rows of a search or a refit, and how many of the first of them its model has learned from."""
     if name in refit_names():
         if show(name).rows is None:

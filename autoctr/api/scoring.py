@@ -1,6 +1,6 @@
-"""Scores labelled tables, as `evaluate`, `compare` and `refit` do."""
+"""Scores labelled tables, as `evaluate`, `compare` and `refit` do, even of classes that a model lacks."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -11,25 +11,31 @@ import pyarrow as pa
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.feedback import replay
 from autoctr.dataset.log import units_of
+from autoctr.dataset.roles.labels import with_classes
 from autoctr.errors import InputError
 from autoctr.features.encoder import Known
-from autoctr.monitoring.lineage import Overlap
+from autoctr.monitoring.drift import DriftMonitor
+from autoctr.monitoring.lineage import LearnedRows, Overlap
 from autoctr.monitoring.stability import Stability
 from autoctr.rows import Ragged, Rows, expand
-from autoctr.runtime.model import Model
-from autoctr.tasks.task import Array
+from autoctr.runtime.plan import ScoringPlan
+from autoctr.schema import Column, Schema
+from autoctr.tasks.classes import Classes
+from autoctr.tasks.task import MAX_CLASSES, Array
 from autoctr.values.keys import MISSING_KEY
-from autoctr.values.parsing import column_positions, parse_cells, parse_table
+from autoctr.values.labels import label_words
+from autoctr.values.parsing import column_positions, parse_cells, parse_table, with_fields
 from autoctr.values.table import Table
 from autoctr.values.times import describe_time
 
 MIN_NEW_ROWS = 30
 """Fewer than this, among rows that a model has learned from, are no test of it."""
+_NO_CHANCE = 1e-6
 
 
 @dataclass(frozen=True)
 class Scored:
-    model: Model
+    model: ScoringPlan
     rows: Rows
     """The labels and what comes with them, without fields. Each row has one label."""
     places: Array
@@ -45,7 +51,7 @@ class Scored:
     @classmethod
     def of(
         cls,
-        model: Model,
+        model: ScoringPlan,
         tables: Collection[Table],
         *,
         replays: bool,
@@ -65,16 +71,16 @@ class Scored:
             model.encoder, schema=schema.replace(negative_rate=schema.negative_rate / negative_rate)
         )
         hashes = []
-        stability = Stability(model.encoder)
+        monitor, learned, stability = DriftMonitor(model), LearnedRows(model), Stability(model.encoder)
         batches = []
         logits: list[Array] = []
         for table in tables:
             rest = Known({}, histories or {})[sum(map(len, logits)) :]
             known = replace(rest, past=replay(fed, table)) if replays else rest
-            for raw, batch in model.encode_checked(table, labelled=True, known=known):
+            for raw, batch in monitor.encode(table, labelled=True, known=known):
                 batches.append(batch.arrays)
                 logits.append(model.corrected_logits(batch))
-                hashes.append(model.lineage.hashes(model.encoder, batch))
+                hashes.append(learned.hashes(batch))
                 stability.add(batch, partial(_keys, model, table, raw))
             if not batches:
                 raise InputError(f"{table.title} is empty: it has no rows")
@@ -96,7 +102,7 @@ class Scored:
     @property
     def learned(self) -> Overlap:
         """What the rows have in common with those that the model has learned from."""
-        return self.model.lineage.overlap(self.rows, self.hashes[self.places], self.times[self.places])
+        return LearnedRows(self.model).overlap(self.rows, self.hashes[self.places], self.times[self.places])
 
     @property
     def known(self) -> Overlap:
@@ -127,7 +133,7 @@ class Scored:
         return self.model.outputs.served(self.table_logits)[0]
 
 
-def times_in(table: Table, model: Model) -> Array:
+def times_in(table: Table, model: ScoringPlan) -> Array:
     """The rows' times, or none if the model or the table has no such column."""
     span, schema = model.lineage.span, model.encoder.schema
     table = model.encoder.joined(table)
@@ -137,8 +143,8 @@ def times_in(table: Table, model: Model) -> Array:
     return np.concatenate([np.zeros(0), *(np.asarray(batch[span.column.name]) for batch in batches)])
 
 
-def share_known(model: Model, times: Array) -> float:
-    """The share of these times that the model's feed has reached. A frozen past is learned, and not fed."""
+def share_known(model: ScoringPlan, times: Array) -> float:
+    """The share of these times that the model's feed has reached. Frozen counters are learned, not fed."""
     if not (len(times) and (model.encoder.is_live or model.has_observed)):
         return 0
     # Where times are coarse, training may end within one of them. The sketch tells those rows apart.
@@ -161,10 +167,43 @@ def _with_one_label_each(rows: Rows) -> tuple[Array, Rows]:
     return (np.arange(len(rows)), rows) if rows.impressions is None else expand(rows)
 
 
-def _keys(model: Model, table: Table, raw: pa.RecordBatch, field: int) -> Array:
+def _keys(model: ScoringPlan, table: Table, raw: pa.RecordBatch, field: int) -> Array:
     schema = model.encoder.schema
     column = schema.named(model.encoder.fields[field].field.column)
     position = column_positions(table, schema).get(column.name)
     if position is None:
         return np.full(len(raw), MISSING_KEY)
     return np.asarray(parse_cells(raw.column(position), column, schema.format))
+
+
+def with_classes_of(table: Table, schema: Schema, label: Column) -> Column:
+    """The label with its own classes, and after them those that only the table has."""
+    position = column_positions(table, schema).get(label.name)
+    if label.task != "class" or position is None:
+        return label
+    found = with_classes(label, with_fields(table, schema), position)
+    classes = united(label.classes, found.classes)
+    if classes == label.classes:
+        return label
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"the label {label.name!r} has more than {MAX_CLASSES} classes, which is the limit")
+    are_numbers = all(name.lstrip("-").isdecimal() for name in classes[len(label.classes) :])
+    return label.replace(classes=classes, value_type=label.value_type if are_numbers else None, reason="")
+
+
+def united(classes: Sequence[str], others: Sequence[str]) -> tuple[str, ...]:
+    is_new = codes_among(classes, others) == len(classes)
+    return (*classes, *(name for name, is_added in zip(others, is_new, strict=True) if is_added))
+
+
+def codes_among(classes: Sequence[str], names: Sequence[str]) -> Array:
+    """Each name's place among the classes, however it is spelled, or else their number."""
+    known, asked = (label_words(pa.array(texts, pa.string())).to_pylist() for texts in (classes, names))
+    return np.array([known.index(word) if word in known else len(known) for word in asked])
+
+
+def widened(logits: Array, task: Classes, classes: Sequence[str]) -> Array:
+    """Logits for these classes, which include the task's. The others get next to no chance."""
+    probabilities = np.full((len(logits), len(classes)), _NO_CHANCE)
+    probabilities[:, codes_among(classes, task.names)] = task.predictions(logits).clip(np.finfo(float).tiny)
+    return np.log(probabilities)

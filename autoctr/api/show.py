@@ -13,7 +13,7 @@ from autoctr.tuning.record.summary import Refit
 if TYPE_CHECKING:
     import pandas as pd
 
-    from autoctr.runtime.model import Model, RawRows
+    from autoctr.api.model import Model, RawRows
 
 
 class Summary(stored.Summary):

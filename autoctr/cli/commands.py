@@ -156,8 +156,7 @@ def evaluate(
     decimal: options.Decimal = None,
 ) -> None:
     """Print a model's scores on a labelled file, and how far its columns have drifted."""
-    from autoctr.api.finding_models import with_lineage
-    from autoctr.api.load import with_newer_tables
+    from autoctr.api.load import with_lineage, with_newer_tables
     from autoctr.api.reading import parse_options_of
     from autoctr.cli.judging import print_evaluation
 

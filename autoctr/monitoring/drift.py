@@ -1,22 +1,32 @@
-"""Warns when far more of a column's values are unseen or missing than validation led us to expect."""
+"""Warns when rows to score are far from what a model expects: unseen, missing, or long after its outcomes."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from autoctr.monitoring.shares import ColumnCounter, Counts, Shares
+from autoctr.config import describe_age
+from autoctr.features.encoder import NOTHING_KNOWN, Encoder, Known
+from autoctr.monitoring.stability import ColumnCounter, Counts, column_counters, expected_of
 from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged, Rows
+from autoctr.runtime.folder import Shares
+from autoctr.runtime.plan import Batches, ScoringPlan
 from autoctr.schema import Schema
 from autoctr.values.cells import is_list
 from autoctr.values.joins import describe_unmatched, unmatched_shares
 from autoctr.values.keys import MISSING_KEY, are_rounded
-from autoctr.values.parsing import column_positions, parse_cells
+from autoctr.values.parsing import column_positions, parse_cells, with_notation
 from autoctr.values.rewritings import likeliest_rewriting
 from autoctr.values.table import Table
+from autoctr.values.times import describe_time
+
+if TYPE_CHECKING:
+    from autoctr.runtime.retrieval import RetrievalPlan, Users
 
 _SMALL_RISE = 0.05
 """A share must rise by this much where the cause is proven."""
@@ -32,6 +42,8 @@ _MAX_REQUEST_ROWS = 2000
 """A batch of up to this size may be the candidates for one user, or for a few."""
 _MIN_NEW_VALUES = 10
 _N_EXAMINED_CELLS = 200
+_MOSTLY_UNKNOWN = 0.5
+_CALLER_OF_PREDICT = 4
 _FLOATS = "They look like long ids that became floats and lost digits; keep the column as text or integers."
 _NO_KNOWN_CAUSE = "Check that they are written as in training; if they are new, refit the model."
 
@@ -40,13 +52,52 @@ class DriftWarning(UserWarning):
     """A column no longer looks as it did in training, so the probabilities may be poor."""
 
 
+class StaleWarning(UserWarning):
+    """A live model scores rows that are long after its latest outcome."""
+
+
+class DriftMonitor:
+    """Encodes tables as a plan does, and at the end of each warns of what has drifted."""
+
+    def __init__(self, plan: ScoringPlan) -> None:
+        self._plan = plan
+        self._counters = column_counters(plan.encoder)
+        self._expected = expected_of(plan)
+
+    def encode(self, table: Table, *, labelled: bool = False, known: Known = NOTHING_KNOWN) -> Batches:
+        encoder = self._plan.encoder
+        table = encoder.joined(table)
+        check = _DriftCheck(table, encoder.schema, self._counters, self._expected)
+        raw = None
+        for raw, rows in self._plan.encode(table, labelled=labelled, known=known):
+            check.add(raw, rows)
+            yield raw, rows
+        for message in check.messages():
+            warnings.warn(message, DriftWarning, stacklevel=_CALLER_OF_PREDICT)
+        if raw is not None and not known.past and (age := _describe_staleness(encoder, table, raw)):
+            warnings.warn(age, StaleWarning, stacklevel=_CALLER_OF_PREDICT)
+
+
+def checked_users(plan: "RetrievalPlan", table: Table, keep_seen: bool | None = None) -> "Users":
+    """The table's users, with a warning if the model knows few of their items."""
+    users = plan.users(table, keep_seen)
+    if users.unknown_share > _MOSTLY_UNKNOWN:
+        warnings.warn(
+            f"The model does not know the items of {users.unknown_share:.0%} of the "
+            f"events. Check that {plan.columns.item!r} is written as in training.",
+            DriftWarning,
+            stacklevel=3,
+        )
+    return users
+
+
 @dataclass(frozen=True)
 class _Batch:
     raw: pa.RecordBatch
     rows: Rows
 
 
-class DriftCheck:
+class _DriftCheck:
     """Is given a table batch by batch, and then describes the columns that have drifted."""
 
     def __init__(
@@ -128,7 +179,7 @@ class DriftCheck:
         if are_floats and _has_risen(counts.n_unseen, counts.n_values, expected, lost, _SUSPICIOUS):
             return _FLOATS
         if encoder.field.is_short_lived and self._schema.feedback_delay:
-            return None  # The model knows such values by their past alone.
+            return None  # The model knows such values by their counters alone.
         if counts.n_rows <= _MAX_REQUEST_ROWS:
             vocabulary = encoder.vocabulary if encoder.tokens is None else encoder.tokens
             if counts.n_rows < MIN_ROWS or len(cells.unique()) < min(_MIN_NEW_VALUES, len(vocabulary) / 2):
@@ -157,7 +208,7 @@ class DriftCheck:
             return False
         for counter in self._counters.values():
             ids = rows.fields[counter.index].ids
-            has_many = counter.encoder.field.kind == "category" and len(counter.encoder.vocabulary) > 2
+            has_many = counter.encoder.feature.is_category and len(counter.encoder.vocabulary) > 2
             is_missing = ids[0] == counter.missing_id != UNKNOWN_ID
             if has_many and not is_missing and (ids == ids[0]).all():
                 return True
@@ -180,3 +231,24 @@ def _has_risen(count: int, total: int, expected: float, rise: float, evidence: f
     if found < 1:
         divergence += (1 - found) * math.log((1 - found) / (1 - expected))
     return total * divergence >= evidence
+
+
+def _describe_staleness(encoder: Encoder, table: Table, raw: pa.RecordBatch) -> str | None:
+    """`raw` is the table's last batch."""
+    timeline = encoder.timeline
+    if timeline is None or not encoder.is_live:
+        return None
+    column = encoder.schema.named(timeline.column.name)
+    position = column_positions(table, encoder.schema).get(column.name)
+    if position is None or column.role != "time":
+        return None
+    cells = raw.column(position)
+    column = table.with_parse_options(column) if table.is_in_memory else with_notation(table, column, cells)
+    times = np.asarray(parse_cells(cells, column, encoder.schema.format))
+    age = np.nanmax(times - encoder.latest_outcome, initial=0)
+    if age <= timeline.wait + timeline.cadence.lull:
+        return None
+    return (
+        f"The model's latest outcome is from {describe_time(encoder.latest_outcome)}, "
+        f"{describe_age(age)} before these rows. It ranks better once it has observed those since."
+    )

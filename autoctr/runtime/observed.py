@@ -1,10 +1,10 @@
 """The outcomes that a stored model has taken in since it was trained. They are one file beside its own.
 
-The file names each past by its field, so it suits any winner of the same search.
+The file names counters by their field, so it suits any winner of the same search.
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -13,57 +13,51 @@ import numpy as np
 import safetensors.numpy
 from filelock import FileLock
 
-from autoctr.dataset.feedback import Intake, observe
 from autoctr.errors import InputError
 from autoctr.features.categories import Field
 from autoctr.features.counters import Counters, Ledger
 from autoctr.features.encoder import Encoder, FieldEncoder, timeline_of
-from autoctr.rows import FieldTuple
+from autoctr.runtime.folder import OBSERVED_FILE, observed_aside, observed_path
 from autoctr.storage import Store
 from autoctr.tasks.task import Array
-from autoctr.values.parsing import column_positions
-from autoctr.values.table import Table
 
-OBSERVED_FILE = "observed.safetensors"
 LOCK_FILE = "observed.lock"
 _WHOLE = "past:"
 _ADDED = "added:"
-"""Such a past lacks the outcomes of training, since no model followed its field when it began."""
-
-
-def observed_path(folder: Path) -> Path:
-    return _aside(folder) if _aside(folder).exists() else folder / OBSERVED_FILE
+"""Such counters lack the outcomes of training, since no model counted their field when they began."""
 
 
 def with_observed(encoder: Encoder, folder: Path) -> Encoder:
     return _with_arrays(encoder, _read(folder))
 
 
-def observe_in_folder(
-    folder: Path, encoder: Encoder, table: Table, crosses: Sequence[FieldTuple] = ()
-) -> tuple[Intake, float]:
-    """Add a file's outcomes to those that the folder holds. Also returns the time of the latest.
+class Observed:
+    """A folder's outcomes, opened to take in more. Hold the folder's `LOCK_FILE` until they are saved."""
 
-    `encoder` is the folder's, as it was trained. A later winner may follow `crosses`, so they get them too.
-    """
-    with FileLock(folder / LOCK_FILE):
-        arrays = _read(folder)
-        encoder = _with_arrays(encoder, arrays)
-        fields = {_WHOLE + encoder.fields[n].field.name: encoder.fields[n] for n in encoder.pasts}
+    def __init__(self, folder: Path, trained: Encoder, crosses: Iterable[Field]) -> None:
+        """The `crosses` are counted too, for a later winner that has them."""
+        self._folder = folder
+        self._arrays = _read(folder)
+        encoder = _with_arrays(trained, self._arrays)
+        self._fields = {_WHOLE + encoder.fields[n].field.name: encoder.fields[n] for n in encoder.counters}
         spares = {}
-        for cross in _unfollowed(crosses, encoder, table):
-            prefix = (_WHOLE if f"{_WHOLE}{cross.name}.keys" in arrays else _ADDED) + cross.name
-            past = _past_in(arrays, prefix, encoder)
-            spares[prefix] = replace(FieldEncoder.of_pair(cross, like=encoder.fields[0]), past=past)
-        intake = observe(replace(encoder, fields=(*encoder.fields, *spares.values())), table)
-        if intake.n_new:
-            assert encoder.ledger is not None
-            arrays |= encoder.ledger.arrays
-            for prefix, field in (fields | spares).items():
-                assert field.past is not None
-                arrays |= {f"{prefix}.{name}": array for name, array in field.past.arrays.items()}
-            _write(folder, arrays)
-    return intake, encoder.latest_outcome
+        for cross in crosses:
+            prefix = (_WHOLE if f"{_WHOLE}{cross.name}.keys" in self._arrays else _ADDED) + cross.name
+            counters = _counters_in(self._arrays, prefix, encoder)
+            spares[prefix] = FieldEncoder.of_pair(cross, like=encoder.fields[0]).with_counters(counters)
+        self._fields |= spares
+        self.encoder = replace(encoder, fields=(*encoder.fields, *spares.values()))
+        """What is given the outcomes."""
+
+    def save(self) -> None:
+        assert self.encoder.ledger is not None
+        arrays = self._arrays | self.encoder.ledger.arrays
+        for prefix, field in self._fields.items():
+            assert field.counters is not None
+            arrays |= {f"{prefix}.{name}": array for name, array in field.counters.arrays.items()}
+        kept = {name: array for name, array in arrays.items() if name.startswith((_WHOLE, _ADDED, "ledger."))}
+        path = observed_path(self._folder)
+        Store(path.parent).write(path.name, safetensors.numpy.save(kept | {"checksum": _checksum(kept)}))
 
 
 @contextmanager
@@ -74,57 +68,35 @@ def keeping_observed(folder: Path) -> Iterator[None]:
     """
     with FileLock(folder / LOCK_FILE) if folder.is_dir() else nullcontext():
         if observed_path(folder).exists():
-            observed_path(folder).replace(_aside(folder))
+            observed_path(folder).replace(observed_aside(folder))
         try:
             yield
         finally:
-            if _aside(folder).exists() and folder.is_dir():
-                _aside(folder).replace(folder / OBSERVED_FILE)
+            if observed_aside(folder).exists() and folder.is_dir():
+                observed_aside(folder).replace(folder / OBSERVED_FILE)
 
 
 def _with_arrays(encoder: Encoder, arrays: Mapping[str, Array]) -> Encoder:
-    if not (arrays and encoder.pasts):
+    if not (arrays and encoder.counters):
         return encoder
-    pasts = dict(encoder.pasts)
-    for index, trained in encoder.pasts.items():
+    counters = dict(encoder.counters)
+    for index, trained in encoder.counters.items():
         name = encoder.fields[index].field.name
-        # Files that have no ledger name a past by its field's place.
-        whole = _past_in(arrays, _WHOLE + name, encoder) or _past_in(arrays, f"{index}.past", encoder)
+        # Files that have no ledger name counters by their field's place.
+        whole = _counters_in(arrays, _WHOLE + name, encoder) or _counters_in(arrays, f"{index}.past", encoder)
         if whole:
-            pasts[index] = whole
-        elif added := _past_in(arrays, _ADDED + name, encoder):
-            pasts[index] = trained + added
-    encoder = encoder.with_pasts(pasts)
+            counters[index] = whole
+        elif added := _counters_in(arrays, _ADDED + name, encoder):
+            counters[index] = trained + added
+    encoder = encoder.with_counters(counters)
     return replace(encoder, ledger=Ledger.from_arrays(arrays, encoder.latest_outcome))
 
 
-def _past_in(arrays: Mapping[str, Array], prefix: str, encoder: Encoder) -> Counters:
-    """It is empty if the arrays do not hold it."""
+def _counters_in(arrays: Mapping[str, Array], prefix: str, encoder: Encoder) -> Counters:
+    """They are empty if the arrays do not hold them."""
     return Counters(
         timeline_of(encoder).half_lives, arrays.get(f"{prefix}.keys"), arrays.get(f"{prefix}.tallies")
     )
-
-
-def _unfollowed(crosses: Sequence[FieldTuple], encoder: Encoder, table: Table) -> Iterator[Field]:
-    """The crosses that could have a past and have none, if the table holds their columns."""
-    present = column_positions(encoder.joined(table), encoder.schema)
-    followed = {frozenset(encoder.fields[index].field.parts) for index in encoder.pasts}
-    for parts in crosses[: timeline_of(encoder).n_crosses]:
-        fields = [encoder.fields[part].field for part in parts]
-        if frozenset(parts) not in followed and all(
-            f.kind != "history" and f.column in present for f in fields
-        ):
-            yield Field(name=" x ".join(field.name for field in fields), kind="cross", parts=parts)
-
-
-def _aside(folder: Path) -> Path:
-    return folder.parent / f"{folder.name}.{OBSERVED_FILE}"
-
-
-def _write(folder: Path, arrays: Mapping[str, Array]) -> None:
-    kept = {name: array for name, array in arrays.items() if name.startswith((_WHOLE, _ADDED, "ledger."))}
-    path = observed_path(folder)
-    Store(path.parent).write(path.name, safetensors.numpy.save(kept | {"checksum": _checksum(kept)}))
 
 
 def _read(folder: Path) -> dict[str, Array]:

@@ -4,14 +4,14 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 import autoctr
-from autoctr.runtime.folder import load_model, write_models
-from autoctr.runtime.model import Model
+from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.tracking.client import mlflow_settings
+from autoctr.tuning.model_writer import stored_alone
 
 NEEDED_TO_SCORE = (
     "filelock",
@@ -33,21 +33,21 @@ _TYPES = {"f": "double", "i": "long", "b": "boolean"}
 
 def save_mlflow_model(folder: Path, target: Path) -> None:
     """Write the model with autoctr's code, so that the machine that serves it needs only public packages."""
-    model = load_model(folder)
-    examples = model.examples
+    plan = load_plan(folder)
+    examples = plan.examples
     assert examples is not None
-    probabilities = model.predict_table(examples)
     with mlflow_settings, warnings.catch_warnings(action="ignore"), _restoring_import_path():
         import mlflow
         from mlflow.types.schema import AnyType, ColSpec, Schema, TensorSpec
 
         # A value may come as a number, text or a list, and a column's role decides how it is read.
         inputs = Schema([ColSpec(AnyType(), name, required=False) for name in examples.names])
-        outputs = Schema([TensorSpec(probabilities.dtype, (-1,))])
-        if model.encoder.catalogue:
+        if not isinstance(plan, ScoringPlan):
             outputs = Schema([ColSpec(AnyType(), name) for name in ("user", "rank", "item", "score")])
-        elif probabilities.ndim > 1:
-            columns = model.outputs.columns(probabilities).items()
+        elif (blank := plan.outputs.blank(0)).ndim == 1:
+            outputs = Schema([TensorSpec(blank.dtype, (-1,))])
+        else:
+            columns = plan.outputs.columns(blank).items()
             outputs = Schema(
                 [ColSpec(_TYPES.get(cells.dtype.kind, "string"), name) for name, cells in columns]
             )
@@ -55,7 +55,7 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
             str(target),
             python_model=str(Path(__file__).with_name("served_model.py")),
             artifacts={"model": str(folder)},
-            code_paths=_code_paths(model),
+            code_paths=_code_paths(plan),
             signature=mlflow.models.ModelSignature(inputs, outputs),
             input_example=examples.as_json_frame()[:_N_EXAMPLES],
             pip_requirements=[_requirement(name) for name in NEEDED_TO_SCORE],
@@ -70,19 +70,15 @@ def as_mlflow_model(folder: Path) -> Iterator[Path]:
         yield Path(scratch) / "model"
 
 
-@contextmanager
-def winner_alone(folder: Path) -> Iterator[Path]:
-    """Yield a temporary model folder that holds a search's winner and not its other models."""
-    model = load_model(folder)
-    assert model.examples is not None
-    with tempfile.TemporaryDirectory() as scratch:
-        write_models(Path(scratch) / "model", {"winner": model}, model.examples)
-        yield Path(scratch) / "model"
+def winner_alone(folder: Path) -> AbstractContextManager[Path]:
+    """A temporary model folder that holds a search's winner and not its other models."""
+    return stored_alone(load_plan(folder), "winner")
 
 
-def _code_paths(model: Model) -> list[str]:
-    """Return where autoctr is, and where the user's own blocks are."""
-    plugins = [plugin for part in model.parts for plugin in part.predictor.plugins]
+def _code_paths(plan: Plan) -> list[str]:
+    """Return where autoctr is, and where the user's own blocks and features are."""
+    plugins = [plugin for predictor in plan.predictors for plugin in predictor.plugins]
+    plugins += plan.encoder.schema.plugins
     packages = {plugin.partition(".")[0] for plugin in plugins}
     modules = [autoctr, *(sys.modules[name] for name in packages)]
     return [str(getattr(module, "__path__", [module.__file__])[0]) for module in modules]

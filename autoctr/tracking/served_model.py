@@ -10,8 +10,7 @@ from mlflow.pyfunc import PyFuncModel
 from mlflow.pyfunc.model import PythonModel
 
 from autoctr.errors import InputError
-from autoctr.runtime.folder import load_model
-from autoctr.runtime.requests import RequestScorer
+from autoctr.serving import RequestScorer, load_model
 
 _MARK = "takes_raw_requests"
 
@@ -43,11 +42,11 @@ def _pass_requests_on_whole() -> None:
     @wraps(usual_predict)
     def predict(self: PyFuncModel, data: Any, params: Any = None) -> Any:
         try:
-            own = self.unwrap_python_model()
+            served = self.unwrap_python_model()
         except mlflow.MlflowException:
-            own = None
-        if own is not None and hasattr(own, _MARK):
-            return own.predict(None, data)
+            served = None
+        if served is not None and hasattr(served, _MARK):
+            return served.predict(None, data)
         return usual_predict(self, data, params)
 
     setattr(predict, _MARK, True)

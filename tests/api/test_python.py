@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 import autoctr
 from autoctr.runtime.onnx_graph import run_onnx
-from autoctr.runtime.requests import RequestScorer
+from autoctr.serving import RequestScorer
 from autoctr.tasks.ranking_metrics import auc
 from tests.support import click_log, command, mlflow_runs
 

@@ -15,7 +15,7 @@ from autoctr.api.report import report as write_report
 from autoctr.api.show import show
 from autoctr.dataset.prepared import Prepared
 from autoctr.dataset.preparing import prepared_folder
-from autoctr.runtime.folder import TOLERANCE
+from autoctr.runtime.onnx_graph import TOLERANCE
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.trials import TrialFiles

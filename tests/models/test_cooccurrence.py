@@ -7,7 +7,7 @@ import torch
 
 from autoctr.models.cooccurrence import Cooccurrence, cooccurrence_vectors, cooccurring_fields
 from autoctr.models.predictor import Predictor
-from autoctr.runtime.model import Part
+from autoctr.runtime.plan import Part
 from autoctr.storage import Store
 from autoctr.training.learners import NetworkLearner
 from autoctr.training.recipe import Runtime

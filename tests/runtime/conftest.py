@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 import autoctr
-from autoctr.monitoring.shares import expected_shares
-from autoctr.runtime.folder import save_models
-from autoctr.runtime.model import Model, Part
+from autoctr.monitoring.stability import expected_shares
+from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
+from autoctr.tuning.model_writer import save_models
 from tests.support import prepare_data, spec_and_recipe
 
 CITIES = ["zürich", "são paulo", "oslo", "bern", "rome", "lima", "cairo", "paris"]
@@ -45,7 +45,7 @@ def model_folder(tmp_path_factory):
     training = Training(spec, recipe, data.train, data.valid, RunOptions())
     training.finish()
     expected = expected_shares(prepared.encoder, data.valid)
-    model = Model(prepared.encoder, [Part(1, training.predictor, {})], expected=expected)
+    model = ScoringPlan(prepared.encoder, [Part(1, training.predictor, {})], expected=expected)
     save_models(folder / "model", {"winner": model}, prepared.examples)
     return folder / "model"
 

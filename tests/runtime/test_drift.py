@@ -6,10 +6,12 @@ import pytest
 
 import autoctr
 from autoctr.api.data_options import DataOptions
+from autoctr.api.model import Model
 from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import prepare
 from autoctr.monitoring.drift import DriftWarning
-from autoctr.runtime.model import Model
+from autoctr.monitoring.stability import expected_of
+from autoctr.runtime.plan import ScoringPlan
 from autoctr.tuning.observer import Observer
 from tests.brief_model import brief_model
 
@@ -110,9 +112,9 @@ def test_new_ids_and_one_new_users_candidates_raise_no_alarm(model, visits):
 
 def test_the_expected_shares_are_stored_or_else_follow_from_counts(model, model_folder, visits):
     stored = json.loads((model_folder / "model.json").read_text())["models"]["winner"]["expected_shares"]
-    assert stored == {name: dict(shares) for name, shares in model.expected.items()}
-    older = Model(model.encoder, model.parts)
-    for expected in (model.expected, older.expected):
+    assert stored == {name: dict(shares) for name, shares in model.plan.expected.items()}
+    older = Model(ScoringPlan(model.plan.encoder, model.plan.parts))
+    for expected in (model.plan.expected, expected_of(older.plan)):
         assert expected["user_id"].unseen == pytest.approx(0.05, abs=0.025)
         assert expected["age"].missing == pytest.approx(0.1, abs=0.03)
     assert len(warnings_of(older, visits(100, seed=1).assign(user_id=range(100)))) == 1

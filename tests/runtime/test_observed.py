@@ -9,13 +9,15 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 
+from autoctr.api.observe import observe_in_folder
 from autoctr.dataset.feedback import Intake, observe, replay
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows
 from autoctr.runtime import observed
-from autoctr.runtime.model import Model, Part
-from autoctr.runtime.observed import OBSERVED_FILE, keeping_observed, observe_in_folder, with_observed
+from autoctr.runtime.folder import OBSERVED_FILE
+from autoctr.runtime.observed import keeping_observed, with_observed
+from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.training.metrics import final_scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
@@ -55,7 +57,7 @@ def table_of(rows, encoder):
 
 def signals(encoder):
     [rows] = encoder.encode(table_of(ASKED, encoder), labelled=False)
-    return np.hstack([rows.fields[index].past for index in encoder.pasts]).astype(float)
+    return np.hstack([rows.fields[index].past for index in encoder.counters]).astype(float)
 
 
 def assert_same_past(found, expected):
@@ -126,7 +128,7 @@ def test_a_replay_passes_over_a_row_far_ahead(prepared):
 def test_a_file_that_has_no_ledger_loads_and_its_rows_stay_counted_once(prepared, tmp_path):
     expected = fed(prepared, NEXT)
     arrays = {
-        f"{n}.past.{k}": array for n, past in expected.pasts.items() for k, array in past.arrays.items()
+        f"{n}.past.{k}": array for n, past in expected.counters.items() for k, array in past.arrays.items()
     }
     arrays["digests"] = np.ones(1, np.uint64)
     safetensors.numpy.save_file(arrays | {"checksum": observed._checksum(arrays)}, tmp_path / OBSERVED_FILE)
@@ -150,7 +152,7 @@ def test_the_next_winner_has_the_outcomes_in_crosses_that_the_last_did_not_follo
             prepared.with_crosses(crosses[:n_crosses]).encoder.save(folder)
         observe_in_folder(folder, Encoder.load(folder), table_of(rows, prepared.encoder), crosses)
     found = with_observed(Encoder.load(folder), folder)
-    assert len(found.pasts) == len(prepared.encoder.pasts) + 2
+    assert len(found.counters) == len(prepared.encoder.counters) + 2
     assert_same_past(found, fed(prepared, NEXT, encoder=Encoder.load(folder)))
 
 
@@ -183,7 +185,7 @@ def test_a_stale_model_is_at_the_right_level_and_no_worse_than_a_frozen_one(prep
         learner = TrialSettings.from_parameters(parameters | {"past": True}).learner(data.dataset, Findings())
         run = learner.run_on(data.dataset.train, data.dataset.valid, RunOptions())
         run.finish()
-        model = Model(data.encoder, [Part(1, run.predictor, {})])
+        model = ScoringPlan(data.encoder, [Part(1, run.predictor, {})])
         [rows] = model.encoder.encode(table_of(LOG[DAYS > 7], model.encoder), labelled=True)
         logits = model.logits(rows)
         stale.append((final_scores(rows, logits).logloss, np.mean(1 / (1 + np.exp(-logits)))))

@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 import torch
 
+from autoctr.api.model import Model
 from autoctr.models.batch import Feed
 from autoctr.models.network import Network, NetworkPredictor
 from autoctr.models.sequences import ENCODERS
 from autoctr.models.spec import MODELS
 from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
-from autoctr.runtime.model import Model, Part
 from autoctr.runtime.onnx_graph import run_onnx, write_onnx
+from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.schema import Schema
 from autoctr.tasks.task import Calibration
 from autoctr.training.boosting import Boosting, TreeRecipe
@@ -32,8 +33,9 @@ def untrained_part(prepared, model, **parameters):
     return Part(0.5, NetworkPredictor(network), {})
 
 
-def assert_onnx_agrees(model, prepared, frame, folder):
-    write_onnx(model, ArrowTable(prepared.examples.content[:7]), folder)
+def assert_onnx_agrees(plan, prepared, frame, folder):
+    model = Model(plan)
+    write_onnx(plan, ArrowTable(prepared.examples.content[:7]), folder)
     for rows in (frame, frame[:1]):
         np.testing.assert_allclose(run_onnx(folder, model.onnx_inputs(rows)), model.predict(rows), atol=1e-5)
     assert model.predict(frame).std() > 1e-3
@@ -45,7 +47,7 @@ def test_every_architecture(name, prepared, tmp_path):
     frame.loc[0], frame.loc[1, "tags"] = None, "a|b|c|d|e|f|new"
     part = untrained_part(crossed, name, n_crosses=1, numbers="piecewise", **{"mlp.norm": "batch"})
     assert_onnx_agrees(
-        Model(crossed.encoder, [part], Calibration(scale=0.9, shift=0.1)), crossed, frame, tmp_path
+        ScoringPlan(crossed.encoder, [part], Calibration(scale=0.9, shift=0.1)), crossed, frame, tmp_path
     )
 
 
@@ -69,7 +71,7 @@ def test_every_encoder_with_side_vectors_in_an_ensemble(encoder, tmp_path):
         untrained_part(prepared, "fm"),
         untrained_part(prepared, "lr"),
     ]
-    assert_onnx_agrees(Model(prepared.encoder, parts), prepared, frame, tmp_path)
+    assert_onnx_agrees(ScoringPlan(prepared.encoder, parts), prepared, frame, tmp_path)
 
 
 def test_trees_alone_keep_the_inputs_that_they_do_not_read(prepared, tmp_path):
@@ -78,8 +80,8 @@ def test_trees_alone_keep_the_inputs_that_they_do_not_read(prepared, tmp_path):
     run = Boosting(inputs, TreeRecipe(max_trees=20), data.train, data.valid, RunOptions())
     run.finish()
     for trees in (run.predictor, TreesPredictor(inputs, Forest.constant(-1))):
-        model = Model(prepared.encoder, [Part(1, trees, {})])
-        write_onnx(model, prepared.examples, tmp_path)
+        model = Model(ScoringPlan(prepared.encoder, [Part(1, trees, {})]))
+        write_onnx(model.plan, prepared.examples, tmp_path)
         found = run_onnx(tmp_path, model.onnx_inputs(frame))
         np.testing.assert_allclose(found, model.predict(frame), atol=1e-5)
 
@@ -91,8 +93,9 @@ def test_the_documented_files_are_enough_to_make_the_inputs(prepared, tmp_path):
             value = (value ^ byte) * 0x100000001B3 % 2**64
         return value
 
-    model, row = Model(prepared.encoder, [untrained_part(prepared, "deepfm")]), click_log(1).assign(tags="b")
-    write_onnx(model, prepared.examples, tmp_path)
+    model = Model(ScoringPlan(prepared.encoder, [untrained_part(prepared, "deepfm")]))
+    row = click_log(1).assign(tags="b")
+    write_onnx(model.plan, prepared.examples, tmp_path)
     inputs, layout = model.onnx_inputs(row), json.loads((tmp_path / "inputs.json").read_text())
     entries = pd.read_parquet(tmp_path / "vocabulary.parquet").set_index(["field", "is_token", "key"])
     assert layout["inputs"].keys() == inputs.keys()

@@ -7,11 +7,12 @@ import pytest
 import autoctr
 from autoctr.api.data_options import DataOptions
 from autoctr.api.load import with_newer_tables
+from autoctr.api.model import Model
 from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import prepare
 from autoctr.features.encoder import Encoder
-from autoctr.runtime.model import Model
-from autoctr.runtime.requests import RequestScorer
+from autoctr.runtime.plan import ScoringPlan
+from autoctr.serving import RequestScorer
 from autoctr.tuning.observer import Observer
 from tests.brief_model import brief_model
 
@@ -54,7 +55,11 @@ def trained(tmp_path_factory):
 
 @pytest.fixture
 def model(trained):
-    return trained.copy()
+    return Model(trained.plan.copy())
+
+
+def with_tables(model, join):
+    return Model(with_newer_tables(model.plan, join))
 
 
 def assert_close(found, expected):
@@ -64,7 +69,7 @@ def assert_close(found, expected):
 def test_a_key_of_two_columns_is_joined_in_rows_requests_and_rankings(model):
     expected = model.predict(by_hand(ROWS))
     assert_close(model.predict(ROWS), expected)
-    assert_close(RequestScorer(model).predict(ROWS.to_dict("records")), expected)
+    assert_close(RequestScorer(model.plan).predict(ROWS.to_dict("records")), expected)
     is_x = ROWS["store"] == "x"
     assert_close(model.rank({"store": "x"}, ROWS.loc[is_x, ["item_id"]]), expected[is_x])
     with pytest.raises(autoctr.InputError, match=r"no column 'store', by which stock\.csv is joined"):
@@ -82,7 +87,7 @@ def test_a_value_of_one_row_changes_no_other(model, given, tmp_path):
     for rows in (records, pd.DataFrame(records), tmp_path / "rows.csv"):
         assert_close(model.predict(rows), expected)
     assert_close(model.predict(tmp_path / "rows.jsonl")[1:], expected[1:])
-    assert_close(RequestScorer(model).predict(records), expected)
+    assert_close(RequestScorer(model.plan).predict(records), expected)
 
 
 def test_a_ranking_takes_given_values_from_the_context_and_fills_the_candidates_gaps(model):
@@ -101,16 +106,16 @@ def test_a_newer_table_updates_and_adds_rows_and_keeps_those_that_it_lacks(model
     rows = pd.concat([ROWS, ROWS[:1].assign(item_id=99)])
     expected = model.predict(by_hand(rows, pd.concat([ITEMS[:5], newer])))
     newer.assign(item_id=newer["item_id"].map("{:04}".format)).to_parquet(tmp_path / "newer.parquet")
-    model = with_newer_tables(model, [tmp_path / "newer.parquet", STOCK[::2]])
+    model = with_tables(model, [tmp_path / "newer.parquet", STOCK[::2]])
     assert_close(model.predict(rows), expected)
-    model.encoder.save(tmp_path)
-    assert_close(Model(Encoder.load(tmp_path), model.parts).predict(rows), expected)
+    model.plan.encoder.save(tmp_path)
+    assert_close(Model(ScoringPlan(Encoder.load(tmp_path), model.plan.parts)).predict(rows), expected)
 
 
 def test_a_newer_table_may_call_its_key_otherwise(model):
     newer = ITEMS.assign(price=900.0)
     expected = model.predict(by_hand(ROWS, newer))
-    model = with_newer_tables(model, {"item_id=sku": newer.rename(columns={"item_id": "sku"})})
+    model = with_tables(model, {"item_id=sku": newer.rename(columns={"item_id": "sku"})})
     assert_close(model.predict(ROWS), expected)
 
 
@@ -127,7 +132,7 @@ def test_a_newer_table_may_call_its_key_otherwise(model):
 )
 def test_a_newer_table_that_cannot_be_right_is_refused(model, newer, message):
     with pytest.raises(autoctr.InputError, match=message):
-        with_newer_tables(model, newer)
+        with_tables(model, newer)
 
 
 def test_a_given_number_is_not_read_by_the_side_tables_notation(model):
@@ -138,6 +143,6 @@ def test_a_given_number_is_not_read_by_the_side_tables_notation(model):
 def test_a_newer_table_s_blanks_change_nothing_and_cents_for_dollars_are_refused(model):
     before = model.predict(ROWS)
     with_gaps = ITEMS.assign(price=ITEMS["price"].mask(ITEMS.index % 8 == 0))
-    np.testing.assert_array_equal(with_newer_tables(model, with_gaps).predict(ROWS), before)
+    np.testing.assert_array_equal(with_tables(model, with_gaps).predict(ROWS), before)
     with pytest.raises(autoctr.InputError, match="100 times the model's values of 'price'"):
-        with_newer_tables(model, ITEMS.assign(price=100 * ITEMS["price"]))
+        with_tables(model, ITEMS.assign(price=100 * ITEMS["price"]))

@@ -1,7 +1,8 @@
 import numpy as np
+import pyarrow.parquet
 import pytest
 
-from autoctr.monitoring.sketch import Sketch, limit_for
+from autoctr.monitoring.lineage import Sketch, limit_for
 from autoctr.rows import Rows
 from autoctr.values.keys import scramble
 
@@ -68,4 +69,5 @@ def test_the_sum_of_two_sketches_knows_both_logs_and_is_stored_whole(tmp_path):
     logs = [draw(random, 50_000, 10**10) for _ in range(2)]
     (sketch_of(*logs[0]) + sketch_of(*logs[1])).thinned().save(tmp_path / "sketch")
     assert (tmp_path / "sketch").stat().st_size < 200_000
-    assert [share(Sketch.load(tmp_path / "sketch"), *log) > 0.95 for log in logs] == [True, True]
+    stored = Sketch.of_table(pyarrow.parquet.read_table(tmp_path / "sketch"))
+    assert [share(stored, *log) > 0.95 for log in logs] == [True, True]

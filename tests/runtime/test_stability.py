@@ -7,14 +7,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning")
 
 
 def drift_of(model, rows, importances=None):
-    model = model.copy()
-    model.importances = importances or {}
-    return {own.column: own for own in autoctr.evaluate(model, rows).drift}
+    plan = model.plan.copy()
+    plan.importances = importances or {}
+    return {found.column: found for found in autoctr.evaluate(plan, rows).drift}
 
 
 def test_rows_like_the_training_rows_are_stable_in_every_column(model, visits):
     drift = drift_of(model, visits(3000, seed=1))
-    assert max(own.psi for own in drift.values()) < 0.06
+    assert max(found.psi for found in drift.values()) < 0.06
     assert drift["user_id"].unseen == pytest.approx(drift["user_id"].unseen_in_training, abs=0.02)
     assert drift["age"].missing == pytest.approx(drift["age"].missing_in_training, abs=0.03)
 

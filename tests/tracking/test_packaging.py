@@ -6,20 +6,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from autoctr.api.model import Model
 from autoctr.models.network import Network, NetworkPredictor
-from autoctr.runtime.folder import save_models
-from autoctr.runtime.model import Model, Part
+from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.tracking.packaging import NEEDED_TO_SCORE, save_mlflow_model
+from autoctr.tuning.model_writer import save_models
 from tests.processes import run
 from tests.stored import stored_search
 from tests.support import prepare_data, real_data, spec_and_recipe
 
 SCORE_AND_LIST_FILES = """
 import sys, pandas, pathlib
-from autoctr.runtime.folder import load_model
+import autoctr, autoctr.serving
 
 folder = pathlib.Path(sys.argv[1])
-load_model(folder).predict(pandas.read_parquet(folder / "examples.parquet"))
+autoctr.load(folder).predict(pandas.read_parquet(folder / "examples.parquet"))
 for name, module in list(sys.modules.items()):
     if name.startswith("autoctr"):
         print(module.__file__)
@@ -41,14 +42,14 @@ for name, module in list(sys.modules.items()):
 def test_a_model_from_any_format_has_an_example_that_it_can_score(name, options, tmp_path):
     prepared = prepare_data(real_data("formats") / name, tmp_path, **options)
     network = Network(spec_and_recipe(prepared.dataset, "lr")[0]).eval()
-    model = Model(prepared.encoder, [Part(1, NetworkPredictor(network), {})])
-    save_models(tmp_path / "model", {"winner": model}, prepared.examples)
+    plan = ScoringPlan(prepared.encoder, [Part(1, NetworkPredictor(network), {})])
+    save_models(tmp_path / "model", {"winner": plan}, prepared.examples)
     save_mlflow_model(tmp_path / "model", tmp_path / "mlflow")
 
     from mlflow.models import Model as MlflowModel
 
     example = MlflowModel.load(tmp_path / "mlflow").load_input_example(str(tmp_path / "mlflow"))
-    assert np.isfinite(model.predict(example)).tolist() == [True] * 3
+    assert np.isfinite(Model(plan).predict(example)).tolist() == [True] * 3
 
 
 def test_the_requirements_hold_every_package_that_scoring_imports(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from autoctr.models.predictor import Predictor
-from autoctr.runtime.model import Part
+from autoctr.runtime.plan import Part
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.retrain import learner_of
 from autoctr.tuning.record.findings import Findings

@@ -10,7 +10,7 @@ from autoctr.dataset.prepared import Prepared
 from autoctr.features.categories import Vocabulary
 from autoctr.features.encoder import FieldEncoder
 from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged, Rows, folds_of, sample_of
-from autoctr.runtime.model import Model, Part
+from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.tasks.task import Array, Calibration
 from autoctr.tuning.record.findings import Saving
 
@@ -64,7 +64,7 @@ def _cross_validated(rows: Rows, logits: Array) -> Calibration:
     return calibration if helps and np.min(calibration.scale) > 0 else Calibration()
 
 
-def centred(parts: list[Part], like: Model, old: Prepared, new: Prepared) -> Model:
+def centred(parts: list[Part], like: ScoringPlan, old: Prepared, new: Prepared) -> ScoringPlan:
     """A model of parts that were trained on `new`, which expects as many clicks as `like` did on `old`.
 
     Each run has an offset of its own by chance, so the old calibration's shift would not suit it. The two
@@ -75,8 +75,8 @@ def centred(parts: list[Part], like: Model, old: Prepared, new: Prepared) -> Mod
     targets = like.outputs.predictions(like.logits(held_out))
     fields = map(_renumbered, held_out.fields, old.encoder.fields, new.encoder.fields)
     rows = replace(held_out, fields=tuple(fields))
-    calibration = with_mean_of(targets, like.calibration, rows, Model(new.encoder, parts).logits(rows))
-    return Model(new.encoder, parts, calibration, like.expected, like.importances)
+    calibration = with_mean_of(targets, like.calibration, rows, ScoringPlan(new.encoder, parts).logits(rows))
+    return ScoringPlan(new.encoder, parts, calibration, like.expected, like.importances)
 
 
 def _renumbered(rows: FieldRows, old: FieldEncoder, new: FieldEncoder) -> FieldRows:

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from autoctr.dataset.prepared import Prepared, can_extend, extended
 from autoctr.errors import DamagedFileError
-from autoctr.monitoring.lineage import Lineage
 from autoctr.rows import Dataset, Rows
-from autoctr.runtime.folder import save_models
-from autoctr.runtime.model import Model, Part, first_weight
+from autoctr.runtime.folder import Lineage
 from autoctr.runtime.observed import keeping_observed
+from autoctr.runtime.plan import Part, ScoringPlan, first_weight
 from autoctr.storage import scratch_in
 from autoctr.tasks.task import Calibration
 from autoctr.training.recipe import Runtime
@@ -24,6 +23,7 @@ from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix, valid_log
 from autoctr.tuning.finishing.retrain import Retrainer
 from autoctr.tuning.finishing.retrieval import recommenders_so_far
 from autoctr.tuning.finishing.scoreboard import Scoreboard
+from autoctr.tuning.model_writer import save_models
 from autoctr.tuning.record.comparison import Comparison
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import MODEL, Record
@@ -122,7 +122,7 @@ def finish(
 
 def models_so_far(
     record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
-) -> Mapping[str, Model]:
+) -> Mapping[str, ScoringPlan]:
     """The `winner` and the best `single` model among the complete trials, or nothing if there is none.
 
     They are made without disturbing the search's driver.
@@ -181,7 +181,7 @@ def _caveats(prepared: Prepared, is_baseline: bool) -> list[str]:
 class _Shipped:
     mix: Mix
     """The candidates that the model was made from. Their logits give its validation scores."""
-    model: Model
+    model: ScoringPlan
     footprint: Footprint
 
 
@@ -268,7 +268,7 @@ class _Shipper:
             for member, seeds in runs.items():
                 parts += [part.weighted(mix[member] / len(seeds)) for part in seeds]
             if name == "winner" and calibration is not None:
-                model = Model(retrainer.new.encoder, parts, calibration, self.chooser.expected)
+                model = ScoringPlan(retrainer.new.encoder, parts, calibration, self.chooser.expected)
             else:
                 model = retrainer.model(parts, like=chosen[name].model)
             # A member takes as long to score as its trial did.

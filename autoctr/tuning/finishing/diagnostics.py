@@ -9,7 +9,7 @@ from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.prepared import Prepared, can_extend
 from autoctr.monitoring.stability import Stability
 from autoctr.rows import Dataset, Rows, sample_of
-from autoctr.runtime.model import Model
+from autoctr.runtime.plan import ScoringPlan
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import first_label, loss
 from autoctr.tuning.finishing.retrain import learner_of
@@ -19,7 +19,7 @@ _IMPORTANCE_CELLS = 200_000
 _N_BINS = 10
 
 
-def importances(model: Model, rows: Rows) -> dict[str, float]:
+def importances(model: ScoringPlan, rows: Rows) -> dict[str, float]:
     """The rise in log loss when a column is shuffled, and the crosses that hold it are made anew."""
     encoder = model.encoder
     columns = list(dict.fromkeys(field.field.source for field in encoder.fields if field.field.source))
@@ -66,7 +66,7 @@ def calibration_bins(rows: Rows, logits: Array) -> list[tuple[float, float, floa
     return bins
 
 
-def diagram(model: Model, data: Dataset) -> Diagram:
+def diagram(model: ScoringPlan, data: Dataset) -> Diagram:
     part = model.parts[0]
     outline = learner_of(part, data).outline(part.predictor, len(model.encoder.crosses))
     return Diagram(inputs=outline.inputs, towers=outline.towers)

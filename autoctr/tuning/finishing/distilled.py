@@ -8,7 +8,7 @@ from autoctr.config import Value
 from autoctr.host import torch_threads
 from autoctr.models.predictor import Predictor
 from autoctr.rows import Dataset, sample_of
-from autoctr.runtime.model import Model
+from autoctr.runtime.plan import ScoringPlan
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.sizing import is_large
@@ -48,7 +48,7 @@ def distilled_parameters(
 
 
 def train_distilled(
-    data: Dataset, parameters: Mapping[str, Value], teacher: Model | None, run_options: RunOptions
+    data: Dataset, parameters: Mapping[str, Value], teacher: ScoringPlan | None, run_options: RunOptions
 ) -> Predictor:
     settings = TrialSettings.from_parameters(parameters)
     rows = sample_of(data.train, _MAX_ROWS)

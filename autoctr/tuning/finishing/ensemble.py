@@ -10,9 +10,9 @@ import numpy as np
 from autoctr.config import Value
 from autoctr.dataset.prepared import Prepared
 from autoctr.errors import InputError
-from autoctr.monitoring.shares import expected_shares
+from autoctr.monitoring.stability import expected_shares
 from autoctr.rows import Rows
-from autoctr.runtime.model import Model, Part, Weight, first_weight
+from autoctr.runtime.plan import Part, ScoringPlan, Weight, first_weight
 from autoctr.storage import Store
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, loss
@@ -107,10 +107,10 @@ class Chooser:
         )
         return mix_of(allowed, weights)
 
-    def model(self, mix: Mix) -> Model:
+    def model(self, mix: Mix) -> ScoringPlan:
         parts = [member.part.weighted(weight) for member, weight in mix.items()]
         calibration = calibration_for(self._valid, valid_logits_of(mix))
-        return Model(self._prepared.encoder, parts, calibration, self.expected)
+        return ScoringPlan(self._prepared.encoder, parts, calibration, self.expected)
 
     def _allowed(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         if not (allowed := [candidate for candidate in candidates if self._allows([candidate])]):

@@ -17,9 +17,9 @@ from autoctr.errors import TrainingError
 from autoctr.features.encoder import Encoder
 from autoctr.features.target_encoding import split_off_fold
 from autoctr.models.predictor import Predictor
-from autoctr.monitoring.shares import expected_shares
+from autoctr.monitoring.stability import expected_shares
 from autoctr.rows import Dataset, sample_of
-from autoctr.runtime.model import Model, Part, Weight
+from autoctr.runtime.plan import Part, ScoringPlan, Weight
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
 from autoctr.training.learners import Learner
@@ -102,13 +102,18 @@ class Retrainer:
         ]
         return self._workers.map(_outcome, self._shared_rows, seeded, trains=True)
 
-    def model(self, parts: list[Part], like: Model) -> Model:
+    def model(self, parts: list[Part], like: ScoringPlan) -> ScoringPlan:
         return centred(parts, like, self._old, self.new)
 
 
 def on_all_rows(
-    old: Model, prepared: Prepared, n_learned: int, is_warm: bool, scratch: Path, run_options: RunOptions
-) -> Model:
+    old: ScoringPlan,
+    prepared: Prepared,
+    n_learned: int,
+    is_warm: bool,
+    scratch: Path,
+    run_options: RunOptions,
+) -> ScoringPlan:
     """A model that has learned from the first `n_learned` prepared rows, trained on all of them."""
     before = prepared
     if n_learned > prepared.facts.n_train:
@@ -124,8 +129,12 @@ def on_all_rows(
 
 
 def on_new_data(
-    old: Model, prepared: Prepared, is_warm: bool, run_options: RunOptions, announce: Callable[[str], None]
-) -> Model:
+    old: ScoringPlan,
+    prepared: Prepared,
+    is_warm: bool,
+    run_options: RunOptions,
+    announce: Callable[[str], None],
+) -> ScoringPlan:
     """The model's members, with the weights that they had, trained and calibrated on other data."""
     data = prepared.dataset
     encoder = prepared.encoder
@@ -141,8 +150,8 @@ def on_new_data(
         run = _finished_run(task, data, replace(run_options, seed=run_options.seed + number))
         weight = _for_outputs(part.weight, old.outputs, encoder.outputs)
         parts.append(replace(part, weight=weight, predictor=run.predictor, validation=run.best.validation))
-    calibration = calibration_for(data.valid, Model(encoder, parts).logits(data.valid))
-    return Model(encoder, parts, calibration, expected_shares(encoder, data.valid), old.importances)
+    calibration = calibration_for(data.valid, ScoringPlan(encoder, parts).logits(data.valid))
+    return ScoringPlan(encoder, parts, calibration, expected_shares(encoder, data.valid), old.importances)
 
 
 def without_copies(parts: Sequence[Part]) -> list[Part]:

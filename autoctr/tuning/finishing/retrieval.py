@@ -12,9 +12,8 @@ from autoctr.models.predictor import Predictor
 from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, Neighbours, fused
 from autoctr.models.retrieval.retriever import TOP
 from autoctr.rows import Rows, sample_of
-from autoctr.runtime.folder import save_models
-from autoctr.runtime.model import Part, first_weight
-from autoctr.runtime.recommender import Recommender
+from autoctr.runtime.plan import Part, first_weight
+from autoctr.runtime.retrieval import RetrievalPlan
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, scores
 from autoctr.training.run import RunOptions
@@ -22,6 +21,7 @@ from autoctr.tuning.baseline import BASELINE_FILES, CO_OCCURRENCE, POPULARITY
 from autoctr.tuning.finishing.ensemble import Candidate, Mix, Picks, greedy_picks, mix_of
 from autoctr.tuning.finishing.retrain import Retrainer
 from autoctr.tuning.finishing.scoreboard import Scoreboard
+from autoctr.tuning.model_writer import save_models
 from autoctr.tuning.record.comparison import Comparison
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import MODEL, Record
@@ -75,7 +75,7 @@ def finish_retrieval(
     retrained = _retrained(members, prepared, baseline, workers, run_options)
     parts = retrained or {member: member.part for member in members}
     models = {
-        name: Recommender(prepared.encoder, [parts[member].weighted(mix[member]) for member in mix])
+        name: RetrievalPlan(prepared.encoder, [parts[member].weighted(mix[member]) for member in mix])
         for name, mix in mixes.items()
     }
     save_models(record.folder / MODEL, dict(models), prepared.examples)
@@ -99,12 +99,12 @@ def finish_retrieval(
 
 def recommenders_so_far(
     record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
-) -> dict[str, Recommender]:
+) -> dict[str, RetrievalPlan]:
     """The best complete trial is both the `winner` and the best `single` model."""
     if (best := summary.best) is None:
         return {}
     part = Part(1, TrialFiles(record.trials, best.number).predictor(), best.params)
-    return dict.fromkeys(["winner", "single"], Recommender(prepared.encoder, [part]))
+    return dict.fromkeys(["winner", "single"], RetrievalPlan(prepared.encoder, [part]))
 
 
 def _networks(
@@ -135,7 +135,7 @@ def _fused_lists(mix: Mix) -> Array:
     return fused([member.valid_logits for member in mix], list(map(first_weight, mix.values())), TOP)[0]
 
 
-def _top_lists(model: Recommender, rows: Rows) -> Array:
+def _top_lists(model: RetrievalPlan, rows: Rows) -> Array:
     return model.top(rows, TOP)[0]
 
 

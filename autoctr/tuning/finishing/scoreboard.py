@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from autoctr.rows import Rows
-from autoctr.runtime.model import first_weight
+from autoctr.runtime.plan import first_weight
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import final_scores
 from autoctr.tuning.finishing.ensemble import Mix

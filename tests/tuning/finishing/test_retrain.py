@@ -15,8 +15,8 @@ from autoctr.dataset.prepared import extended
 from autoctr.dataset.preparing import prepare
 from autoctr.io.sources.source import find_source
 from autoctr.models.trees import TreeInputs, TreesPredictor
-from autoctr.runtime.model import Model, Part
 from autoctr.runtime.onnx_graph import run_onnx
+from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.tasks.task import Calibration
 from autoctr.training.boosting import TreeLearner, TreeRecipe
 from autoctr.training.learners import NetworkLearner
@@ -264,7 +264,7 @@ def test_a_repeat_expects_as_many_clicks_as_the_first_run_whatever_its_own_offse
     spec, recipe = spec_and_recipe(data, "lr")
     run = NetworkLearner(spec=spec, recipe=recipe).run_on(data.train, data.valid, RunOptions())
     run.finish()
-    first = Model(
+    first = ScoringPlan(
         prepared.encoder, [Part(1, run.predictor, {"model": "lr"})], Calibration(scale=0.9, shift=0.5)
     )
     retrainer = Retrainer(prepared, extended(prepared, 3600, tmp_path / "new"), Workers(), RunOptions())
@@ -302,7 +302,7 @@ def test_a_repeat_keeps_its_level_where_ids_turn_over_and_the_rate_has_fallen(ho
     )
     run.finish()
     part = Part(1, run.predictor, parameters)
-    first = Model(prepared.encoder, [part], calibration_for(data.valid, run.valid_logits()))
+    first = ScoringPlan(prepared.encoder, [part], calibration_for(data.valid, run.valid_logits()))
     retrainer = Retrainer(prepared, extended(prepared, 27_000, tmp_path / "new"), Workers(), RunOptions())
     [outcome] = retrainer.run([getattr(retrainer, how)(part)])
     second = retrainer.model([outcome.as_part(part)], like=first)

@@ -1,4 +1,4 @@
-"""Encodes one user's context once, beside many candidates."""
+"""The rows that `rank` scores: one user's context, encoded once, beside many candidates."""
 
 from collections.abc import Mapping
 
@@ -9,13 +9,14 @@ import pyarrow as pa
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.rows import Rows
+from autoctr.runtime.plan import ScoringPlan
 from autoctr.schema import name_key
 from autoctr.values.joins import SideTable, joined
 from autoctr.values.parsing import Values, column_positions, parse_table
 from autoctr.values.table import BATCH_ROWS, ArrowTable, Frame, Table, as_table
 
 
-def encode_request(encoder: Encoder, context: Frame, candidates: Frame) -> Rows:
+def encode_request(plan: ScoringPlan, context: Frame, candidates: Frame) -> Rows:
     """A column that both have is the candidates'."""
     if isinstance(context, pd.Series | Mapping) and not _has_only_columns(context):
         context = [dict(context.items())]
@@ -26,8 +27,9 @@ def encode_request(encoder: Encoder, context: Frame, candidates: Frame) -> Rows:
         raise InputError(f"the context must be one row, and not {len(one.content):,}")
     if n_rows > BATCH_ROWS:
         raise InputError(f"there are {n_rows:,} candidates, and the limit is {BATCH_ROWS:,}; use `predict`")
-    fields = encoder.encode_fields(_parsed(encoder, one, many), n_rows) if n_rows else ()
-    return Rows(fields, np.zeros(n_rows, np.uint8))
+    if not n_rows:
+        return Rows((), np.zeros(0, np.uint8))
+    return plan.encode_values(_parsed(plan.encoder, one, many), n_rows)
 
 
 def _has_only_columns(context: Mapping[str, object]) -> bool:
@@ -68,7 +70,9 @@ def _parsed(encoder: Encoder, context: ArrowTable, candidates: ArrowTable) -> di
     parsed: dict[str, Values] = {}
     for table in _joined(encoder, context, candidates):
         present = column_positions(table, encoder.schema)
-        columns = [own for own in encoder.columns if own.name in present and own.name not in parsed]
+        columns = [
+            column for column in encoder.columns if column.name in present and column.name not in parsed
+        ]
         parsed |= next(parse_table(table, encoder.schema, columns))
     for column in encoder.columns:
         if column.name not in parsed:

@@ -1,6 +1,5 @@
-"""A finished retrieval model: from users' events to their next items."""
+"""A trained retrieval model: from users' events to their next items."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,15 +11,13 @@ import torch
 from autoctr.errors import InputError
 from autoctr.features.catalogue import EventLog, cells_at
 from autoctr.features.encoder import Encoder
-from autoctr.io.readers.formats import open_rows
 from autoctr.models.batch import Feed
 from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, Found, NetworkFinder, fused, lists_of
 from autoctr.models.retrieval.retriever import TOP
 from autoctr.models.retrieval.tdm import Tdm
 from autoctr.models.retrieval.two_towers import ProductRetriever
-from autoctr.monitoring.drift import DriftWarning
 from autoctr.rows import HISTORY, Ragged, Rows
-from autoctr.runtime.model import Model, Part, RawRows, first_weight
+from autoctr.runtime.plan import Part, Plan, first_weight
 from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY
 from autoctr.values.parsing import column_positions
@@ -28,7 +25,6 @@ from autoctr.values.table import Table
 
 MAX_K = 1000
 _USERS_AT_ONCE = 4096
-_MOSTLY_UNKNOWN = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,13 +36,12 @@ class Users:
     log: EventLog
     of_row: Array
     """Each of the table's rows' user, or -1."""
+    unknown_share: float
+    """The share of the events whose items the model does not know."""
 
 
-class Recommender(Model):
-    """Lists each user's next items. Get one from `autoctr.load`.
-
-    `recommend`, `item_vectors` and `user_vectors` are public.
-    """
+class RetrievalPlan(Plan):
+    """Takes a table of events to each user's next items, by fusing its members' lists."""
 
     def __init__(self, encoder: Encoder, parts: Sequence[Part]) -> None:
         super().__init__(encoder, parts)
@@ -54,35 +49,24 @@ class Recommender(Model):
         assert encoder.schema.retrieval is not None
         self.catalogue = encoder.catalogue
         self.columns = encoder.schema.retrieval
-        self._finders = [part.predictor for part in parts if isinstance(part.predictor, Finder)]
+        self._finders = [predictor for predictor in self.predictors if isinstance(predictor, Finder)]
 
-    def recommend(self, events: RawRows, k: int = TOP, *, keep_seen: bool | None = None) -> pd.DataFrame:
-        """Return `user`, `rank`, `item` and `score` for the `k` best items of each user in `events`.
-
-        A user's own items are left out, unless `keep_seen` is set here or was in the search.
-        A user with no known event gets the popular items, which have no score.
-        """
-        users = self.users(open_rows(events, self.encoder.schema), keep_seen)
+    def recommend(self, users: Users, k: int) -> pd.DataFrame:
         return pa.Table.from_batches(list(self.batches(users, k))).to_pandas()
 
     def item_vectors(self) -> pd.DataFrame:
-        """Each `item` with its `vector`, from the heaviest network. It scores by a user's vector."""
         network = self._network()
         vectors = network.item_vectors() if isinstance(network, Tdm) else network.all_keys()
-        return _vector_table("item", self.catalogue.names, vectors).to_pandas()
+        return _vector_frame("item", self.catalogue.names, vectors)
 
-    def user_vectors(self, events: RawRows) -> pd.DataFrame:
-        """Each `user` of `events` with a `vector`, by which to query an index of `item_vectors`."""
+    @torch.no_grad()
+    def user_vectors(self, users: Users) -> pd.DataFrame:
         network = self._network()
         if not isinstance(network, ProductRetriever):
             raise InputError("TDM scores by no product of vectors, so it has none for users")
-        users = self.users(open_rows(events, self.encoder.schema))
-        with torch.no_grad():
-            parts = [
-                network.queries(network.user_vectors(own))
-                for own in Feed(users.rows, network.spec).in_order()
-            ]
-        return _vector_table("user", users.names, torch.cat([network.all_keys()[:0], *parts])).to_pandas()
+        batches = Feed(users.rows, network.spec).in_order()
+        queries = [network.queries(network.user_vectors(batch)) for batch in batches]
+        return _vector_frame("user", users.names, torch.cat([network.all_keys()[:0], *queries]))
 
     @property
     def has_vectors(self) -> bool:
@@ -95,13 +79,7 @@ class Recommender(Model):
         of_row[placed], keys = pd.factorize(log.users[placed])
         ids = self.catalogue.vocabulary.lookup(log.items)
         events = np.flatnonzero(log.is_event & (ids > 0))
-        if len(events) < _MOSTLY_UNKNOWN * log.is_event.sum():
-            warnings.warn(
-                f"The model does not know the items of {1 - len(events) / log.is_event.sum():.0%} of the "
-                f"events. Check that {self.columns.item!r} is written as in training.",
-                DriftWarning,
-                stacklevel=3,
-            )
+        n_events = np.count_nonzero(log.is_event)
         schema = self.encoder.schema
         if schema.format > 2 and self.columns.order in column_positions(table, schema):
             events = events[np.argsort(log[events].tie_breakers())]
@@ -111,9 +89,8 @@ class Recommender(Model):
         seen = histories.latest(slice(None), 0) if keeps else histories
         firsts = placed[np.unique(of_row[placed], return_index=True)[1]]
         names = cells_at(table, schema, self.columns.user, firsts)
-        return Users(
-            names, self.catalogue.rows(keys, np.zeros(len(keys), np.int32), histories, seen), log, of_row
-        )
+        rows = self.catalogue.rows(keys, np.zeros(len(keys), np.int32), histories, seen)
+        return Users(names, rows, log, of_row, 1 - len(events) / n_events if n_events else 0)
 
     def batches(self, users: Users, k: int) -> Iterator[pa.RecordBatch]:
         """The lists, in at least one batch."""
@@ -144,14 +121,16 @@ class Recommender(Model):
         if len(self._finders) == 1:
             return self._finders[0].top(rows, k)
         lists = [finder.top(rows, max(k, FUSED_PLACES))[0] for finder in self._finders]
-        ids, scores = fused(lists, [first_weight(part.weight) for part in self.parts], k)
+        ids, scores = fused(lists, list(map(first_weight, self.weights)), k)
         scores[lists_of(rows, HISTORY).lengths == 0] = np.nan
         return ids, scores
 
-    def logits(self, rows: Rows) -> Array:
+    def top_ids(self, rows: Rows) -> Array:
         return self.top(rows, TOP)[0]
 
-    def predict_table(self, table: Table, *, warns: bool = False) -> Array:
+    logits = top_ids
+
+    def predict_table(self, table: Table) -> Array:
         """The heaviest member's scores, by which a copy of the model is checked. Ranks would jump at ties."""
         return np.nan_to_num(self._finders[0].top(self.users(table).rows, TOP)[1])
 
@@ -162,6 +141,6 @@ class Recommender(Model):
         raise InputError("this model is a baseline, which has no vectors; take the single model")
 
 
-def _vector_table(title: str, names: pa.Array, vectors: torch.Tensor) -> pa.Table:
+def _vector_frame(title: str, names: pa.Array, vectors: torch.Tensor) -> pd.DataFrame:
     lists = pa.FixedSizeListArray.from_arrays(vectors.flatten().numpy(), vectors.shape[1])
-    return pa.table({title: names, "vector": lists})
+    return pa.table({title: names, "vector": lists}).to_pandas()

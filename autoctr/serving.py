@@ -1,27 +1,36 @@
-"""Scores the requests that a server receives."""
+"""Scores the requests that a server receives.
 
+An exported MLflow model holds a script that imports from here, so these names must last.
+"""
+
+import sys
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from autoctr.errors import InputError
-from autoctr.monitoring.drift import MIN_ROWS
-from autoctr.runtime.concurrency import lock_for
-from autoctr.runtime.model import Model
-from autoctr.runtime.recommender import Recommender
+from autoctr.models.retrieval.retriever import TOP
+from autoctr.monitoring.drift import MIN_ROWS, DriftMonitor, checked_users
+from autoctr.runtime.plan import Plan, load_plan, lock_for
+from autoctr.runtime.retrieval import RetrievalPlan
 from autoctr.schema import name_key
 from autoctr.values.table import ArrowTable, Frame, as_table
 
 _POOLED_ROWS = 200
 
+load_model = load_plan
+# The scripts of exports of formats 1 and 2 know this module by two other names.
+sys.modules[f"{__name__}.folder"] = sys.modules[f"{__name__}.requests"] = sys.modules[__name__]
+
 
 class RequestScorer:
     """Refuses a request that lacks a column, and watches for drift across small requests."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        schema = model.encoder.schema
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        schema = plan.encoder.schema
         self._keys = {name_key(column.name) for column in schema.columns}
         read = [
             *(column.name for column in schema.features),
@@ -31,14 +40,21 @@ class RequestScorer:
         self._pooled: list[dict[str, Any]] = []
 
     def predict(self, request: Frame) -> Any:
-        if isinstance(self._model, Recommender):
-            return self._model.recommend(_without_scalar_arrays(request))
+        plan = self._plan
+        if isinstance(plan, RetrievalPlan):
+            events = as_table(_without_scalar_arrays(request), plan.encoder.schema)
+            return plan.recommend(checked_users(plan, events), TOP)
+        scorer = plan.require_scorer()
         with lock_for(request):
             table = self._table(request)
-            probabilities = self._model.predict_table(table, warns=True)
+            probabilities = scorer.predict_batches(self._monitor.encode(table))
             if len(probabilities) < MIN_ROWS:
                 self._pool(table)
-            return self._model.presented(probabilities)
+            return scorer.presented(probabilities)
+
+    @cached_property
+    def _monitor(self) -> DriftMonitor:
+        return DriftMonitor(self._plan.require_scorer())
 
     def _table(self, request: Frame) -> ArrowTable:
         table = as_table(_without_scalar_arrays(request))
@@ -61,7 +77,7 @@ class RequestScorer:
             self._pooled.clear()
             # Requests that are each valid may clash as one table, which must not fail the last of them.
             with suppress(InputError):
-                list(self._model.encode_checked(self._table(records)))
+                list(self._monitor.encode(self._table(records)))
 
 
 def _letters(name: str) -> str:

@@ -1,0 +1,145 @@
+"""What `autoctr.load` gives. File readers and monitoring are imported when a method first needs them."""
+
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from autoctr.runtime.plan import Plan, ScoringPlan, lock_for
+from autoctr.tasks.task import Array
+from autoctr.values.table import Frame, Table, as_table, is_path
+
+if TYPE_CHECKING:
+    from autoctr.monitoring.drift import DriftMonitor
+    from autoctr.runtime.retrieval import RetrievalPlan
+
+RawRows: TypeAlias = Frame | str | PathLike[str]
+
+
+class Model:
+    """Scores raw rows. Get one from `autoctr.load`.
+
+    `predict`, `explain`, `rank`, `observe`, `latest_outcome` and `onnx_inputs` are public.
+    """
+
+    def __init__(self, plan: ScoringPlan) -> None:
+        self.plan = plan
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "plan" or name.startswith("_"):
+                raise AttributeError(name)
+            return getattr(self.plan, name)
+
+    @property
+    def latest_outcome(self) -> pd.Timestamp | None:
+        """The time, in UTC, of the latest outcome that the model knows. None if it reads none."""
+        encoder = self.plan.encoder
+        return pd.Timestamp(round(encoder.latest_outcome), unit="s") if encoder.counters else None
+
+    def predict(self, rows: RawRows) -> Any:
+        """Return the click probability of each row of a frame, an Arrow table, records or a file, in order.
+
+        An amount gives an array too. A class, or several labels, give a pandas frame with a column for each.
+
+        Column order and extra columns do not matter. Unseen and missing values always score, and a
+        `DriftWarning` names a column that has far more of them than expected. Threads may share a model.
+        A live model raises a `StaleWarning` for rows that are long after its latest outcome.
+        """
+        with lock_for(rows):
+            batches = self._monitor.encode(_opened(rows, self.plan))
+            return self.plan.presented(self.plan.predict_batches(batches), rows)
+
+    def explain(self, rows: RawRows) -> pd.DataFrame:
+        """Return what each column adds to each row's logit, beside a typical row's logit in `(base)`.
+
+        A row's parts sum to its logit. Each row is scored some 32 times for each column.
+        """
+        from autoctr.monitoring.explanations import Explainer
+
+        explainer = Explainer(self.plan)
+        batches = explainer.batches(_opened(rows, self.plan))
+        parts = np.concatenate([np.zeros((0, len(explainer.names))), *batches])
+        return pd.DataFrame(parts, rows.index if isinstance(rows, pd.DataFrame) else None, explainer.names)
+
+    def rank(self, context: Frame, candidates: Frame) -> Any:
+        """Return each candidate's click probability, in their order, for the one row of `context`.
+
+        It gives what `predict` would for the two together, but reads the context once and checks no drift.
+        """
+        from autoctr.runtime.candidates import encode_request
+
+        with lock_for(candidates):
+            rows = encode_request(self.plan, context, candidates)
+            return self.plan.presented(self.plan.predictions(rows), candidates)
+
+    def observe(self, rows: RawRows) -> None:
+        """Take in the outcomes of labelled rows, without training. Other threads may go on predicting.
+
+        Later predictions know them. They stay in memory, unless the model is given to `autoctr.export`.
+        A row that it has taken in before is not counted again.
+        """
+        from autoctr.dataset.feedback import observe
+        from autoctr.io.readers.formats import open_rows
+
+        observe(self.plan.encoder, open_rows(rows, self.plan.encoder.schema, labelled=True))
+
+    def onnx_inputs(self, frame: Frame) -> dict[str, Array]:
+        """Turn raw rows into the inputs of the graph that `export` writes with the format `onnx`."""
+        from autoctr.runtime.onnx_graph import onnx_inputs
+
+        return onnx_inputs(self.plan, as_table(frame))
+
+    @cached_property
+    def _monitor(self) -> "DriftMonitor":
+        from autoctr.monitoring.drift import DriftMonitor
+
+        return DriftMonitor(self.plan)
+
+
+class Recommender:
+    """Lists each user's next items. Get one from `autoctr.load`.
+
+    `recommend`, `item_vectors` and `user_vectors` are public.
+    """
+
+    def __init__(self, plan: "RetrievalPlan") -> None:
+        self.plan = plan
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "plan" or name.startswith("_"):
+                raise AttributeError(name)
+            return getattr(self.plan, name)
+
+    def recommend(self, events: RawRows, k: int = 10, *, keep_seen: bool | None = None) -> pd.DataFrame:
+        """Return `user`, `rank`, `item` and `score` for the `k` best items of each user in `events`.
+
+        A user's own items are left out, unless `keep_seen` is set here or was in the search.
+        A user with no known event gets the popular items, which have no score.
+        """
+        from autoctr.monitoring.drift import checked_users
+
+        return self.plan.recommend(checked_users(self.plan, _opened(events, self.plan), keep_seen), k)
+
+    def item_vectors(self) -> pd.DataFrame:
+        """Each `item` with its `vector`, from the heaviest network. It scores by a user's vector."""
+        return self.plan.item_vectors()
+
+    def user_vectors(self, events: RawRows) -> pd.DataFrame:
+        """Each `user` of `events` with a `vector`, by which to query an index of `item_vectors`."""
+        from autoctr.monitoring.drift import checked_users
+
+        return self.plan.user_vectors(checked_users(self.plan, _opened(events, self.plan)))
+
+
+def _opened(rows: RawRows, plan: Plan) -> Table:
+    if not is_path(rows):
+        return as_table(rows, plan.encoder.schema)
+    from autoctr.io.readers.formats import open_rows
+
+    return open_rows(rows, plan.encoder.schema)

@@ -1,0 +1,349 @@
+"""A trained model, ready to score: an encoder, weighted members, and the formula that joins them."""
+
+import copy
+import math
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from autoctr.config import Value
+from autoctr.errors import InputError
+from autoctr.features.encoder import NOTHING_KNOWN, Encoder, Known
+from autoctr.features.feature import LOCK
+from autoctr.models.batch import SCORING_ROWS, Batch, padded, shared_tensor
+from autoctr.models.predictor import Predictor
+from autoctr.rows import Rows
+from autoctr.runtime.folder import (
+    Lineage,
+    ModelFolder,
+    Shares,
+    Span,
+    naming_damage,
+    observed_path,
+    require_as_stored,
+)
+from autoctr.tasks.outputs import Outputs
+from autoctr.tasks.task import Array, Calibration
+from autoctr.values.parsing import TableParser, Values
+from autoctr.values.table import ArrowTable, Table
+
+Weight: TypeAlias = float | Array
+"""With several labels, a member has a weight for each logit."""
+Batches: TypeAlias = Iterator[tuple[pa.RecordBatch, Rows]]
+"""A table's raw batches, each with its encoded rows."""
+
+_SMALL_BATCH_ROWS = 2048
+"""Up to here most of a call is spent in Python, which runs one thread at a time."""
+_UNCALIBRATED = Calibration()
+_small_batch_lock = threading.Lock()
+
+
+def first_weight(weight: Weight) -> float:
+    return float(np.ravel(weight)[0])
+
+
+@dataclass(frozen=True)
+class Part:
+    weight: Weight
+    predictor: Predictor
+    parameters: dict[str, Value]
+    """These are the trial's parameters, with which a refit trains it again."""
+    validation: int | None = None
+    """The validation whose state was kept, if known. A run that has no rows to judge it stops there."""
+
+    def weighted(self, weight: Weight) -> "Part":
+        return replace(self, weight=weight)
+
+
+def blend(
+    weights: Iterable[Weight],
+    logits: Iterable[Any],
+    calibration: Calibration = _UNCALIBRATED,
+    constant: Callable[[Any], Any] = np.asarray,
+) -> Any:
+    """The calibrated, weighted sum of members' logits. They may be tensors, if `constant` makes tensors."""
+    total = sum(constant(weight) * term for weight, term in zip(weights, logits, strict=True))
+    return constant(calibration.scale) * total + constant(calibration.shift)
+
+
+class Plan(ABC):
+    """What a model folder holds of any model, whether it scores rows or retrieves items."""
+
+    def __init__(self, encoder: Encoder, parts: Sequence[Part]) -> None:
+        encoder = encoder.first(max(part.predictor.n_fields for part in parts))
+        reads_counters = encoder.is_live or any(part.predictor.past for part in parts)
+        self.encoder = encoder.with_counters({}) if encoder.counters and not reads_counters else encoder
+        self.parts = list(parts)
+        self.lineage = Lineage()
+        self.examples: ArrowTable | None = None
+        """A stored model's example rows, which show what it takes."""
+
+    @abstractmethod
+    def predict_table(self, table: Table) -> Array:
+        """The numbers that a copy of the model must give too."""
+
+    def require_scorer(self) -> "ScoringPlan":
+        raise InputError("this model retrieves items and scores no rows; use `recommend`")
+
+    def copy(self) -> Self:
+        """The same model, with counters of its own."""
+        with LOCK:
+            counters = {index: counted.copy() for index, counted in self.encoder.counters.items()}
+            return self.with_encoder(self.encoder.with_counters(counters) if counters else self.encoder)
+
+    def with_encoder(self, encoder: Encoder) -> Self:
+        twin = copy.copy(self)
+        twin.encoder = encoder
+        return twin
+
+    @property
+    def weights(self) -> list[Weight]:
+        return [part.weight for part in self.parts]
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        return [part.predictor for part in self.parts]
+
+    @property
+    def n_bytes(self) -> int:
+        return self.encoder.n_bytes + sum(predictor.n_bytes for predictor in self.predictors)
+
+
+class ScoringPlan(Plan):
+    """Takes a table to its predictions: it joins, parses and encodes, and then applies the formula."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        parts: Sequence[Part],
+        calibration: Calibration | None = None,
+        expected: Mapping[str, Shares] | None = None,
+        importances: Mapping[str, float] | None = None,
+    ) -> None:
+        super().__init__(encoder, parts)
+        self.calibration = calibration or _UNCALIBRATED
+        self.expected = dict(expected or {})
+        """Each column's unseen and missing shares in the validation rows, where they are known."""
+        self.importances = dict(importances or {})
+        """How much the log loss on validation rows rose when each column was shuffled."""
+        self._networks = [predictor for predictor in self.predictors if predictor.scores_batches]
+        self._parsers: dict[tuple[str, ...], TableParser] = {}
+        """For the latest header that came in memory. A server's requests mostly share one."""
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.encoder.outputs
+
+    @property
+    def has_observed(self) -> bool:
+        return self.lineage.span is not None and self.encoder.latest_outcome > self.lineage.span.last
+
+    def require_scorer(self) -> Self:
+        return self
+
+    def with_encoder(self, encoder: Encoder) -> Self:
+        twin = super().with_encoder(encoder)
+        twin._parsers = {}
+        return twin
+
+    def predict_table(self, table: Table) -> Array:
+        return self.predict_batches(self.encode(self.encoder.joined(table)))
+
+    def predict_batches(self, batches: Batches) -> Array:
+        logits = [self.outputs.blank(0)]
+        for _, rows in batches:
+            logits.append(self.corrected_logits(rows))
+        return self.outputs.predictions(np.concatenate(logits))
+
+    def presented(self, predictions: Array, rows: object = None) -> Any:
+        """What a user gets: an array, or a frame with the index of `rows` if there are several columns."""
+        if predictions.ndim == 1:
+            return predictions
+        index = rows.index if isinstance(rows, pd.DataFrame) else None
+        return pd.DataFrame(self.outputs.columns(predictions), index)
+
+    def encode(self, table: Table, *, labelled: bool = False, known: Known = NOTHING_KNOWN) -> Batches:
+        """The table must have its side tables joined."""
+        if labelled or known is not NOTHING_KNOWN or not table.is_in_memory:
+            return self.encoder.encode_batches(table, labelled=labelled, known=known)
+        batches = self._parser_for(table).batches(table)
+        return ((raw, self.encode_values(parsed, len(raw))) for raw, parsed in batches)
+
+    def encode_values(
+        self, parsed: Mapping[str, Values], n_rows: int, past: Mapping[int, Array] | None = None
+    ) -> Rows:
+        return Rows(self.encoder.encode_fields(parsed, n_rows, past), np.zeros(n_rows, np.uint8))
+
+    def predictions(self, rows: Rows) -> Array:
+        return self.outputs.predictions(self.corrected_logits(rows))
+
+    def corrected_logits(self, rows: Rows) -> Array:
+        """The logits for real traffic, in which no non-clicks were thinned out."""
+        return self._corrected(self.logits(rows))
+
+    def logits(self, rows: Rows) -> Array:
+        """The logits for rows that are sampled as the training rows were."""
+        if not len(rows):
+            return self.outputs.blank(0)
+        found = self._network_logits(rows) if self._networks else {}
+        logits = (found[member] if member in found else member.logits(rows) for member in self.predictors)
+        return blend(self.weights, logits, self.calibration)
+
+    def traced_predictions(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """`predictions`, by operations that ONNX has."""
+        logits = (member.traced_logits(self._batch_for(member, inputs)) for member in self.predictors)
+        blended = blend(self.weights, logits, self.calibration, lambda numbers: torch.tensor(numbers).float())
+        return self.outputs.tensor_predictions(self._corrected(blended))
+
+    def inputs(self, rows: Rows, span: slice = slice(None)) -> dict[str, Tensor]:
+        """All that the members read of these rows, stacked once. An ONNX graph takes the same."""
+        fields = rows.fields[: len(self.encoder.fields)]
+
+        def stacked(arrays: list[Array], dtype: torch.dtype) -> Tensor:
+            by_field = torch.from_numpy(np.array([array[span] for array in arrays]))
+            return by_field.to(dtype).transpose(0, 1).contiguous()
+
+        inputs = {
+            "ids": stacked([field.ids for field in fields], torch.int32),
+            "signals": stacked([field.signals for field in fields], torch.float32),
+        }
+        if past := [field.past for field in fields if field.past is not None]:
+            inputs["past"] = stacked(past, torch.float32)
+        for field, length in dict.fromkeys(
+            pair for member in self.predictors for pair in member.lists.items()
+        ):
+            tokens = fields[field].tokens
+            assert tokens is not None
+            inputs[_list_name(field, length)] = torch.from_numpy(padded(tokens.latest(span, length), length))
+        return inputs
+
+    def _corrected(self, logits: Any) -> Any:
+        return logits + math.log(self.encoder.schema.negative_rate)
+
+    def _parser_for(self, table: Table) -> TableParser:
+        header = tuple(table.names)
+        if (parser := self._parsers.get(header)) is None:
+            parser = TableParser(table, self.encoder.schema, self.encoder.columns)
+            self._parsers = {header: parser}
+        return parser
+
+    @torch.no_grad()
+    def _network_logits(self, rows: Rows) -> dict[Predictor, Array]:
+        chunks: dict[Predictor, list[Tensor]] = {network: [] for network in self._networks}
+        for start in range(0, len(rows), SCORING_ROWS):
+            inputs = self.inputs(rows, slice(start, start + SCORING_ROWS))
+            for network, logits in chunks.items():
+                logits.append(network.traced_logits(self._batch_for(network, inputs)))
+        return {network: torch.cat(logits).double().numpy() for network, logits in chunks.items()}
+
+    def _batch_for(self, member: Predictor, inputs: Mapping[str, Tensor]) -> Batch:
+        ids = inputs["ids"][:, : member.n_fields].contiguous()
+        fields = enumerate(self.encoder.fields)
+        return Batch(
+            ids,
+            inputs["signals"][:, : member.n_fields],
+            {field: inputs[_list_name(field, length)] for field, length in member.lists.items()},
+            labels=ids[:, 0],  # Only their number is read.
+            side_vectors={
+                n: shared_tensor(field.vectors) for n, field in fields if field.vectors is not None
+            },
+            past=inputs["past"][:, : len(member.past.followed)].flatten(1) if member.past else None,
+        )
+
+
+def _list_name(field: int, length: int | None) -> str:
+    return f"list_{field}" if length is None else f"history_{field}_{length}"
+
+
+def load_plan(path: Path, choice: str | None = None, *, as_trained: bool = False) -> Plan:
+    """`as_trained` leaves out the outcomes that the folder has observed since."""
+    _prepare_for_forks()
+    encoder = load_encoder(path)
+    with naming_damage(path):
+        plan = _checked_plan(ModelFolder(path), encoder, choice)
+    if as_trained or not observed_path(path).exists():
+        return plan
+    from autoctr.runtime.observed import with_observed
+
+    return plan.with_encoder(with_observed(plan.encoder, path))
+
+
+def load_encoder(path: Path) -> Encoder:
+    """The encoder of all the folder's models, once every file has been checked."""
+    with naming_damage(path):
+        ModelFolder(path).require_intact()
+        return Encoder.load(path)
+
+
+def counted_span(encoder: Encoder) -> Span | None:
+    """What stands for the span of a model that has no record: the time up to its counters' latest outcome."""
+    if encoder.timeline and np.isfinite(encoder.latest_outcome):
+        return Span(column=encoder.timeline.column, first=0, last=encoder.latest_outcome)
+    return None
+
+
+def _checked_plan(folder: ModelFolder, encoder: Encoder, choice: str | None) -> Plan:
+    stored = folder.model(choice)
+    parts = [
+        Part(
+            np.array(part.weight) if isinstance(part.weight, tuple) else part.weight,
+            Predictor.from_bytes((folder.path / part.file).read_bytes()),
+            part.parameters,
+            part.validation,
+        )
+        for part in stored.parts
+    ]
+    plan: Plan
+    if encoder.schema.retrieval:
+        from autoctr.runtime.retrieval import RetrievalPlan
+
+        plan = RetrievalPlan(encoder, parts)
+    else:
+        plan = ScoringPlan(encoder, parts, stored.calibration, stored.expected_shares, stored.importances)
+    plan.lineage = folder.lineage() or Lineage(span=counted_span(encoder))
+    plan.examples = ArrowTable(folder.examples())
+    # This also compiles kernels and builds look-up tables, which each worker would at its first request.
+    unjoined = plan.with_encoder(replace(plan.encoder, sides=()))  # The examples are joined already.
+    require_as_stored(unjoined.predict_table(plan.examples), stored.example_probabilities)
+    if expected := stored.probe_probabilities:
+        scorer = plan.require_scorer()
+        rows = scorer.encode_values(folder.probes(encoder.columns), len(expected))
+        require_as_stored(scorer.predictions(rows), expected)
+    return plan
+
+
+def lock_for(rows: object) -> AbstractContextManager[object]:
+    """Return the lock under which small batches are scored, or one that does nothing for other input.
+
+    Threads that score small batches side by side pass the GIL to and fro at every array operation, which
+    costs more than they gain.
+    """
+    is_small = isinstance(rows, Sized) and not isinstance(rows, str) and len(rows) <= _SMALL_BATCH_ROWS
+    return _small_batch_lock if is_small else nullcontext()
+
+
+@cache
+def _prepare_for_forks() -> None:
+    """Make a forked process score on one thread: it would wait forever for its parent's OpenMP threads."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_start_child)
+        # A child must not begin with counters that another thread has half changed.
+        os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+
+
+def _start_child() -> None:
+    global _small_batch_lock
+    _small_batch_lock = threading.Lock()  # A thread of the parent may have held the old one.
+    torch.set_num_threads(1)
