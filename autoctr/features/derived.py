@@ -83,7 +83,7 @@ def checked_class(derived: Derived, schema: Schema) -> type[Feature]:
     if derived.plugin != module and not module.startswith("autoctr."):
         raise InputError(f"{title} needs `plugin: {module}`, the module that defines it")
 
-    names = [other.name for other in (*schema.columns, *schema.derived)]
+    names = [column.name for column in schema.columns] + [other.name for other in schema.derived]
     names += [other.field.name for column in schema.features for other in features_of(column)[1:]]
     if list(map(name_key, names)).count(name_key(derived.name)) > 1:
         raise InputError(f"{title} has the name of a column or of another feature; give it another")
