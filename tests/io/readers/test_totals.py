@@ -69,12 +69,9 @@ def test_totals_are_left_out_of_training_and_scores_but_not_of_predictions(shape
 
 
 @pytest.mark.parametrize("shape", ["closing", "opening", "google", "unnamed", "unnamed first"])
-def test_a_long_report_is_searched_at_its_ends(shape, tmp_path, monkeypatch):
-    monkeypatch.setattr("autoctr.io.readers.totals._REPORT_ROWS", 50)
-    monkeypatch.setattr("autoctr.io.readers.totals._SMALL_CELLS", 0)
-    monkeypatch.setattr("autoctr.io.readers.parquet.BATCH_ROWS", 25)
-    pd.concat(SHAPES[shape](report(30)), ignore_index=True).to_parquet(tmp_path / "report.parquet")
-    assert n_rows(open_table(tmp_path / "report.parquet")) == 150
+def test_a_long_report_is_searched_at_its_ends(shape, tmp_path):
+    pd.concat(SHAPES[shape](report(28_000)), ignore_index=True).to_parquet(tmp_path / "report.parquet")
+    assert n_rows(open_table(tmp_path / "report.parquet")) == 140_000
 
 
 @pytest.mark.parametrize(
