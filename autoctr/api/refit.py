@@ -40,8 +40,9 @@ from autoctr.errors import InputError
 from autoctr.host import leaving_host_alone
 from autoctr.io.sources.side_tables import Joins, named_tables, with_sides
 from autoctr.io.sources.source import Source, lasting_name
+from autoctr.monitoring.lineage import lineage_of, with_held_out
 from autoctr.rows import Ragged, Rows, map_array
-from autoctr.runtime.folder import OBSERVED_FILE, Lineage, choices_in, observed_path
+from autoctr.runtime.folder import OBSERVED_FILE, choices_in, observed_path
 from autoctr.runtime.observed import with_observed
 from autoctr.runtime.plan import ScoringPlan, load_plan
 from autoctr.schema import ParseOptions, Schema
@@ -159,7 +160,7 @@ class _Job:
             for warning in prepared.facts.warnings:
                 self.observer.warn(warning)
             new = on_new_data(old, prepared, is_warm, self.run_options, self.observer.stage)
-            new.lineage = Lineage.of(prepared, self.begun.metric, parent=old.lineage if is_warm else None)
+            new.lineage = lineage_of(prepared, self.begun.metric, parent=old.lineage if is_warm else None)
             self.observer.stage("Comparing it with the old model")
             result = self._measured(new, prepared, scored).replace(data=lasting_name(place))
             self._save(new, prepared, result)
@@ -173,7 +174,7 @@ class _Job:
             # Trained afresh, a warm refit would forget all that came before its own rows.
             result = self.begun.replace(warm=self.begun.warm or prepared.earlier is not None)
             new = on_all_rows(self.old, prepared, n_learned, result.warm, scratch, self.run_options)
-            new.lineage = self.old.lineage.with_held_out(prepared)
+            new.lineage = with_held_out(self.old.lineage, prepared)
             self._save(new, prepared, result)
         return result
 

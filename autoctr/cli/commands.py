@@ -100,12 +100,12 @@ def predict(
     decimal: options.Decimal = None,
 ) -> None:
     """Write the predictions for each row of a file, in order."""
-    from autoctr.api.load import with_newer_tables
+    from autoctr.api.load import plan_of, with_newer_tables
     from autoctr.api.predict import predict_file
     from autoctr.api.reading import parse_options_of
 
     parse_options = parse_options_of(encoding, date_order, decimal)
-    loaded = with_newer_tables(autoctr.load(model, _choice(single, light)), join, parse_options)
+    loaded = with_newer_tables(plan_of(model, _choice(single, light)).require_scorer(), join, parse_options)
     note = partial(print, file=sys.stderr)
     n_rows = predict_file(loaded, file, parse_options, output, keep or [], kaggle, replay, explain, note)
     if output:
@@ -156,12 +156,12 @@ def evaluate(
     decimal: options.Decimal = None,
 ) -> None:
     """Print a model's scores on a labelled file, and how far its columns have drifted."""
-    from autoctr.api.load import with_lineage, with_newer_tables
+    from autoctr.api.load import plan_of, with_lineage, with_newer_tables
     from autoctr.api.reading import parse_options_of
     from autoctr.cli.judging import print_evaluation
 
     parse_options = parse_options_of(encoding, date_order, decimal)
-    loaded = with_newer_tables(autoctr.load(model, _choice(single, light)), join, parse_options)
+    loaded = with_newer_tables(plan_of(model, _choice(single, light)).require_scorer(), join, parse_options)
     evaluation = autoctr.evaluate(
         with_lineage(loaded, model),
         file,

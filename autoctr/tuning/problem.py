@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from autoctr.dataset.prepared import Prepared
 from autoctr.errors import InputError
-from autoctr.runtime.plan import ScoringPlan
+from autoctr.runtime.plan import Plan
 from autoctr.schema import Schema
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions
@@ -65,7 +65,7 @@ class Problem(ABC):
     @abstractmethod
     def models_so_far(
         self, record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
-    ) -> Mapping[str, ScoringPlan]:
+    ) -> Mapping[str, Plan]:
         """The `winner` and the best `single` model of an unfinished search, or nothing if it has none."""
 
 
@@ -101,7 +101,7 @@ class ClickProblem(Problem):
 
     def models_so_far(
         self, record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
-    ) -> Mapping[str, ScoringPlan]:
+    ) -> Mapping[str, Plan]:
         return models_so_far(record, summary, manifest, prepared)
 
 
@@ -138,5 +138,5 @@ class RetrievalProblem(Problem):
 
     def models_so_far(
         self, record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
-    ) -> Mapping[str, ScoringPlan]:
+    ) -> Mapping[str, Plan]:
         return recommenders_so_far(record, summary, manifest, prepared)

@@ -1,15 +1,15 @@
 """Finishes a search for clicks or other labels: chooses on validation rows, and then scores test rows."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autoctr.dataset.prepared import Prepared, can_extend, extended
 from autoctr.errors import DamagedFileError
+from autoctr.monitoring.lineage import lineage_of
 from autoctr.rows import Dataset, Rows
-from autoctr.runtime.folder import Lineage
 from autoctr.runtime.observed import keeping_observed
 from autoctr.runtime.plan import Part, ScoringPlan, first_weight
 from autoctr.storage import scratch_in
@@ -21,7 +21,6 @@ from autoctr.tuning.finishing.diagnostics import calibration_bins, diagram, drif
 from autoctr.tuning.finishing.distilled import distilled_parameters, train_distilled
 from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix, valid_logits_of
 from autoctr.tuning.finishing.retrain import Retrainer
-from autoctr.tuning.finishing.retrieval import recommenders_so_far
 from autoctr.tuning.finishing.scoreboard import Scoreboard
 from autoctr.tuning.model_writer import save_models
 from autoctr.tuning.record.comparison import Comparison
@@ -89,7 +88,7 @@ def finish(
     with scratch_in(record.folder) as scratch:
         shipment = shipper.ship(mixes, scratch)
         models = {name: shipped.model for name, shipped in shipment.models.items() if name != _BASELINE}
-        lineage = Lineage.of(prepared, metric)
+        lineage = lineage_of(prepared, metric)
         for model in models.values():
             model.importances = needs
             model.lineage = lineage
@@ -122,14 +121,12 @@ def finish(
 
 def models_so_far(
     record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
-) -> Mapping[str, ScoringPlan]:
+) -> dict[str, ScoringPlan]:
     """The `winner` and the best `single` model among the complete trials, or nothing if there is none.
 
     They are made without disturbing the search's driver.
     """
     problem = manifest.problem
-    if prepared.rows.items:
-        return recommenders_so_far(record, summary, manifest, prepared)
     candidates = []
     for trial in finalists(summary.trials, problem.metric, is_large(prepared.dataset)):
         with suppress(DamagedFileError):  # The driver deletes a trial's files once better ones have ended.
@@ -146,7 +143,7 @@ def models_so_far(
         "winner": chooser.model(chooser.ensemble(candidates)),
         "single": chooser.model(chooser.single(candidates)),
     }
-    models["winner"].lineage = Lineage.of(prepared, problem.metric)
+    models["winner"].lineage = lineage_of(prepared, problem.metric)
     return models
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from autoctr.config import Config
 from autoctr.dataset.prepared import Prepared
 from autoctr.features.target_encoding import N_FOLDS, row_folds
+from autoctr.runtime.plan import blend
 from autoctr.tasks.task import Calibration
 from autoctr.training.metrics import Metric
 from autoctr.tuning.finishing.calibration import calibration_for
@@ -64,5 +65,5 @@ class CrossValidation(Config):
         if not logits:
             return None
         mix = mix_of(list(logits), ensemble_weights(list(logits.values()), rows, metric))
-        total = np.sum([weight * logits[member] for member, weight in mix.items()], axis=0)
+        total = blend(mix.values(), (logits[member] for member in mix))
         return mix, calibration_for(rows, total)

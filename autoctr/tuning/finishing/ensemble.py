@@ -12,7 +12,7 @@ from autoctr.dataset.prepared import Prepared
 from autoctr.errors import InputError
 from autoctr.monitoring.stability import expected_shares
 from autoctr.rows import Rows
-from autoctr.runtime.plan import Part, ScoringPlan, Weight, first_weight
+from autoctr.runtime.plan import Part, ScoringPlan, Weight, blend, first_weight
 from autoctr.storage import Store
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, loss
@@ -73,7 +73,7 @@ def mix_of(candidates: Sequence[Candidate], weights: Sequence[Weight]) -> Mix:
 
 
 def valid_logits_of(mix: Mix) -> Array:
-    return np.sum([weight * member.valid_logits.astype(float) for member, weight in mix.items()], axis=0)
+    return blend(mix.values(), (member.valid_logits.astype(float) for member in mix))
 
 
 class Chooser:

@@ -83,10 +83,9 @@ def finish_retrieval(
 
     board = Scoreboard(valid, prepared.test)
     for name, model in models.items():
-        lists_of = partial(_top_lists, model)
-        latency = milliseconds(partial(lists_of, valid[:N_EXAMPLES]))
+        latency = milliseconds(partial(model.top_ids, valid[:N_EXAMPLES]))
         footprint = Footprint(latency_ms=round(latency, 3), size_mb=round(model.n_bytes / 1e6, 3))
-        board.add(name, mixes[name], footprint, _fused_lists(mixes[name]), lists_of)
+        board.add(name, mixes[name], footprint, _fused_lists(mixes[name]), model.top_ids)
     lists = board.logits
     comparison = Comparison.of_lists(board.rows, board.part, lists["winner"], lists[baseline.model], metric)
     note = "The models have not learned from the validation events."
@@ -133,10 +132,6 @@ def _lists_to_fuse(finder: Predictor, rows: Rows) -> Array:
 
 def _fused_lists(mix: Mix) -> Array:
     return fused([member.valid_logits for member in mix], list(map(first_weight, mix.values())), TOP)[0]
-
-
-def _top_lists(model: RetrievalPlan, rows: Rows) -> Array:
-    return model.top(rows, TOP)[0]
 
 
 def _ensemble(candidates: Sequence[Candidate], loss_of: Callable[[Mix], float]) -> Mix:

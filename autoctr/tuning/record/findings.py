@@ -2,11 +2,9 @@
 
 from typing import Literal, Self
 
-import numpy as np
-
 from autoctr.config import Config
 from autoctr.rows import FieldTuple
-from autoctr.tasks.task import Array
+from autoctr.tasks.task import Array, Measurement
 
 _SURE_ERRORS = 3.0
 """The best of thousands of useless candidates saves up to about 2.5 standard errors by chance."""
@@ -20,9 +18,10 @@ class Saving(Config):
     standard_error: float
 
     @classmethod
-    def of_rows(cls, savings: Array, weights: Array | None) -> "Saving":
-        savings = savings if weights is None else savings * weights
-        return cls(loss_saved=savings.mean(), standard_error=savings.std() / np.sqrt(len(savings)))
+    def of_rows(cls, savings: Array, weights: Array | None, units: Array | None = None) -> "Saving":
+        """The rows of one unit, such as a request, are one observation for the error."""
+        mean = Measurement.of_mean(savings if weights is None else savings * weights, None)
+        return cls(loss_saved=mean.value, standard_error=mean.error_over(units))
 
     def exceeds(self, n_errors: float = _SURE_ERRORS) -> bool:
         return self.loss_saved > max(n_errors * self.standard_error, 1e-7)

@@ -10,9 +10,10 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from autoctr.config import Config, check_format, file_checksum
+from autoctr.config import Config, check_format
 from autoctr.dataset.facts import DataFacts
 from autoctr.errors import DamagedFileError, InputError
+from autoctr.runtime.folder import check_model
 from autoctr.schema import StoredSchema
 from autoctr.storage import Store
 from autoctr.training.metrics import Metric
@@ -62,21 +63,6 @@ def parse_document(kind: type[Document], content: bytes, place: str) -> Document
         raise
     except (ValueError, LookupError, TypeError):
         raise DamagedFileError.unreadable(place) from None
-
-
-def check_model(folder: Path) -> None:
-    """Raise unless a model's files have their checksums. Unlike loading it, this needs no torch."""
-    path = folder / "model.json"
-    try:
-        for name, checksum in json.loads(path.read_bytes())["checksums"].items():
-            if file_checksum(folder / name) != checksum:
-                raise DamagedFileError.unreadable(folder / name)
-    except FileNotFoundError as error:
-        raise DamagedFileError.missing(error.filename) from None
-    except DamagedFileError:
-        raise
-    except (ValueError, LookupError, TypeError):
-        raise DamagedFileError.unreadable(path) from None
 
 
 class Record:

@@ -5,12 +5,13 @@ from functools import partial
 
 from autoctr.config import Config
 from autoctr.errors import DamagedFileError
+from autoctr.runtime.folder import check_model
 from autoctr.runtime.observed import LOCK_FILE, keeping_observed
 from autoctr.storage import Store
 from autoctr.tuning.record import journal
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.record import FILES, MODEL, Record, check_model, parse_document
+from autoctr.tuning.record.record import FILES, MODEL, Record, parse_document
 from autoctr.tuning.record.summary import Result, TrialSummary
 
 _SET_ASIDE = "damaged"

@@ -9,6 +9,7 @@ import yaml
 
 import autoctr
 from autoctr.api.home import home, search_folder
+from autoctr.api.model import Model
 from autoctr.api.report import report as write_report
 from autoctr.dataset.fitting import Predecessor
 from autoctr.dataset.prepared import extended
@@ -126,7 +127,7 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
         model = autoctr.load("clicks", name)
         assert search.loss_of(model) == pytest.approx(choice.test.logloss, abs=1e-6)
         assert gap_between_new_sites(model, search.test) > 0.2
-    parts = autoctr.load("clicks").parts
+    parts = autoctr.load("clicks").plan.parts
     n_twins = sum(member.weight >= 0.2 for member in summary.winner) if expected == "folds" else 0
     assert len({part.predictor.to_bytes() for part in parts}) == len(summary.winner) + n_twins
     assert [part.weight for part in without_copies(parts)] == [member.weight for member in summary.winner]
@@ -157,7 +158,7 @@ def test_the_weights_from_folds_do_not_depend_on_how_long_the_trials_took(prepar
     assert weighed(1, 2) == weighed(2, 1)
 
 
-@pytest.mark.parametrize("enough_rows", [1, 20_000])
+@pytest.mark.parametrize("enough_rows", [1, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_folds_weigh_and_calibrate_each_kind_of_label(enough_rows, tmp_path):
     summary = Search(
         outcome_log(3000), tmp_path, label="click", other_labels=("bought", "spend", "shelf")
@@ -203,13 +204,13 @@ def test_a_winner_with_copies_and_trees_is_refitted_and_exported(warm, tmp_path)
     search = Search(click_log(3000), tmp_path)
     summary = search.finish()
     doubled = autoctr.load("clicks")
-    doubled.parts = [part.weighted(part.weight / 2) for part in 2 * doubled.parts]
+    doubled.plan.parts = [part.weighted(part.weight / 2) for part in 2 * doubled.plan.parts]
     folder = autoctr.export(doubled, tmp_path / "doubled")
     refit = autoctr.refit(folder, log_with_news(seed=1).sample(frac=1, random_state=0), warm=warm)
     model = autoctr.load(refit.name)
-    assert len(model.parts) == len(summary.winner) * (2 if warm else 1)
-    assert sum(part.weight for part in model.parts) == pytest.approx(1)
-    assert any(isinstance(part.predictor, TreesPredictor) for part in model.parts)
+    assert len(model.plan.parts) == len(summary.winner) * (2 if warm else 1)
+    assert sum(part.weight for part in model.plan.parts) == pytest.approx(1)
+    assert any(isinstance(part.predictor, TreesPredictor) for part in model.plan.parts)
     assert gap_between_new_sites(model, search.test) > 0.2
     folder = autoctr.export(refit.name, tmp_path / "onnx", format="onnx")
     rows = search.test.assign(tags=["a|a|new", None] * 250)
@@ -274,7 +275,7 @@ def test_a_repeat_expects_as_many_clicks_as_the_first_run_whatever_its_own_offse
     second = retrainer.model([part], like=first)
     rows = click_log(3000, seed=9)
     assert second.calibration.scale == 0.9
-    assert second.predict(rows).mean() == pytest.approx(first.predict(rows).mean(), abs=0.01)
+    assert Model(second).predict(rows).mean() == pytest.approx(Model(first).predict(rows).mean(), abs=0.01)
 
 
 @pytest.mark.parametrize("how", ["afresh", "warm"])
@@ -306,4 +307,4 @@ def test_a_repeat_keeps_its_level_where_ids_turn_over_and_the_rate_has_fallen(ho
     retrainer = Retrainer(prepared, extended(prepared, 27_000, tmp_path / "new"), Workers(), RunOptions())
     [outcome] = retrainer.run([getattr(retrainer, how)(part)])
     second = retrainer.model([outcome.as_part(part)], like=first)
-    assert second.predict(parts["test"]).mean() == pytest.approx(0.15, abs=0.012)
+    assert Model(second).predict(parts["test"]).mean() == pytest.approx(0.15, abs=0.012)
