@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from autoctr.features.feature import Feature
+import autoctr
 
 
-class Ratio(Feature, kind="ratio"):
+class Ratio(autoctr.Feature, kind="ratio"):
     reads = ("number", "number")
 
     def apply(self, top, bottom):
         return top / bottom
 
 
-class AboveMedian(Feature, kind="above_median"):
+class AboveMedian(autoctr.Feature, kind="above_median"):
     reads = ("number",)
 
     def learn(self, values):

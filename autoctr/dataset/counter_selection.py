@@ -43,8 +43,7 @@ def _max_counted(n_rows: int) -> int:
 
 def fit_timeline(log: Log) -> Timeline | None:
     """The log's timeline, if it has the time of each event and later rows are held out."""
-    # A migrated search keeps the inputs that its trials had.
-    if log.rows.task.kind != "binary" or log.schema.format == 1:
+    if log.rows.task.kind != "binary":
         return None
     n_train, n_valid, _ = log.sizes
     text = log.schema.feedback_delay

@@ -20,7 +20,7 @@ from autoctr.dataset.counter_selection import fit_timeline, with_counters
 from autoctr.dataset.facts import FORMAT, PART_TITLES, DataFacts, PartFacts
 from autoctr.dataset.fitting import Fitter, Predecessor
 from autoctr.dataset.joins import carried, notes_on_joins
-from autoctr.dataset.log import PARTS, Log, correct_row_ids, read_log
+from autoctr.dataset.log import Log, correct_row_ids, read_log
 from autoctr.dataset.positions import position_offsets
 from autoctr.dataset.prepared import (
     CLOCK_FILE,
@@ -38,6 +38,7 @@ from autoctr.dataset.retrieval_rows import write_events
 from autoctr.dataset.roles.labels import find_funnels, notes_on_labels, require_all_labels, settle_units
 from autoctr.dataset.roles.samples import sample_of
 from autoctr.dataset.screening import screen_columns
+from autoctr.dataset.split.cuts import parts_to_cut
 from autoctr.dataset.split.hold_out import HoldOut
 from autoctr.dataset.split.requests import doubt_of_lasting
 from autoctr.errors import InputError
@@ -133,8 +134,9 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, predecessor:
     label_means = find_label_means(log)
     joined = [name for side in source.sides for name in side.names]
     hold_out = HoldOut(log, tables, joined, seed, notes=notes, objections=sentinels)
-    to_cut = [part for part in (PARTS[1:] if source.needs_test_split else ["valid"]) if part not in tables]
-    method = hold_out.split(to_cut, may_change_roles=predecessor is None)
+    is_format_1 = schema.format == 1  # It looked for no requests, and its searches keep their inputs.
+    to_cut = parts_to_cut(tables, needs_test=source.needs_test_split)
+    method = hold_out.split(to_cut, may_change_roles=predecessor is None, doubts_ids=is_format_1)
     n_train, n_valid, n_test = log.sizes
     if predecessor is None:
         settle_units(log)
@@ -145,10 +147,10 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, predecessor:
         weights = log.rows.weights / log.rows.weights[:n_train].mean(dtype=np.float64)
         log.with_arrays(weights=weights.astype(np.float32))
     old = predecessor.encoder if predecessor else None
-    timeline = old.timeline if old else fit_timeline(log)
+    timeline = None if is_format_1 else (old.timeline if old else fit_timeline(log))
     periods = _save_times(hold_out, folder)
 
-    if predecessor is None:
+    if predecessor is None and not is_format_1:
         log.schema, screening_notes = screen_columns(log.schema, log.spool.load, log.rows[:n_train], seed)
         notes += screening_notes
 

@@ -132,8 +132,6 @@ class Counters(Feature, kind="counters"):
         keys, gaps = np.broadcast_arrays(keys, gaps)
         return self._add_and_read(_NO_KEYS, _NO_EVENTS, keys, np.zeros(len(keys), np.int64), gaps)
 
-    read = apply
-
     def fit(self, outcomes: Outcomes, keys: Array) -> tuple["Counters", Array]:
         """The counters at the end of training. Held-out rows know what a served model would."""
         timed = outcomes.timed

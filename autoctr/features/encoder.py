@@ -63,7 +63,7 @@ class FieldEncoder:
 
     feature: Categorical
     target_encoding: TargetEncoding
-    past: "Counters | None" = None
+    counters: "Counters | None" = None
     """The one part that changes after training: it can take in outcomes."""
     vectors: Array | None = None
     derived: "Derivation | None" = None
@@ -103,11 +103,7 @@ class FieldEncoder:
         return FieldRows(ids.ids, signals, ids.tokens, self.vectors)
 
     def with_counters(self, counters: "Counters | None") -> Self:
-        return replace(self, past=counters)
-
-    @property
-    def counters(self) -> "Counters | None":
-        return self.past
+        return replace(self, counters=counters)
 
     @property
     def field(self) -> Field:
@@ -255,10 +251,6 @@ class Encoder:
         return {n: field.counters for n, field in enumerate(self.fields) if field.counters is not None}
 
     @property
-    def pasts(self) -> "dict[int, Counters]":
-        return self.counters
-
-    @property
     def counted_columns(self) -> list[Column]:
         """The columns that the counters' keys are made from."""
         parts = [self.fields[part] for n in self.counters for part in self.fields[n].field.parts or [n]]
@@ -279,8 +271,6 @@ class Encoder:
         fields = tuple(field.with_counters(counters.get(index)) for index, field in enumerate(self.fields))
         timeline = self.timeline if counters else None
         return replace(self, fields=fields, timeline=timeline, ledger=copy.copy(self.ledger))
-
-    with_pasts = with_counters
 
     def cross_keys(self, cross: Field, encoded: Sequence[FieldRows]) -> Array:
         """Make a cross's keys from its parts' keys, since their ids change when a model is refitted."""
