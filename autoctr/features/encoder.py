@@ -24,7 +24,6 @@ from autoctr.schema import BUILT_LENGTH, Column, Schema, with_stored_format
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError
-from autoctr.values.joins import SideTable, joined
 from autoctr.values.keys import cross_keys
 from autoctr.values.parsing import Values, column_positions, locating_errors, parse_batches
 from autoctr.values.table import Table
@@ -34,6 +33,7 @@ if TYPE_CHECKING:  # A model imports these only if it has them.
     from autoctr.features.counters import Counters, Ledger
     from autoctr.features.derived import Derivation
     from autoctr.features.timeline import Timeline
+    from autoctr.values.joins import SideTable
 
 FORMAT = 2
 
@@ -161,7 +161,7 @@ class Encoder:
     """Histories, pairs and crosses come last, in that order: they need earlier fields."""
     timeline: "Timeline | None" = None
     """Set if any field has counters."""
-    sides: tuple[SideTable, ...] = ()
+    sides: "tuple[SideTable, ...]" = ()
     """One for each of the schema's joins, with the columns that are read."""
     catalogue: "Catalogue | None" = None
     """For retrieval, which has this in place of fields."""
@@ -169,6 +169,10 @@ class Encoder:
     """The rows whose outcomes the counters hold."""
 
     def joined(self, table: Table) -> Table:
+        if not self.sides:
+            return table
+        from autoctr.values.joins import joined
+
         return joined(table, self.sides, self.schema)
 
     def encode(self, table: Table, *, labelled: bool) -> Iterator[Rows]:
@@ -353,8 +357,12 @@ class Encoder:
                 derivation = Derivation.of(derived[field.name], schema)
                 encoder = replace(encoder, derived=derivation.with_arrays(_by_prefix(stored)["derived"]))
             fields.append(encoder)
-        sides = [SideTable.load(folder / f"table-{n}.arrow", join) for n, join in enumerate(schema.joins)]
-        loaded = cls(schema, tuple(fields), sides=tuple(sides))
+        loaded = cls(schema, tuple(fields))
+        if schema.joins:
+            from autoctr.values.joins import SideTable
+
+            sides = (SideTable.load(folder / f"table-{n}.arrow", join) for n, join in enumerate(schema.joins))
+            loaded = replace(loaded, sides=tuple(sides))
         if schema.retrieval:
             from autoctr.features.catalogue import Catalogue
 

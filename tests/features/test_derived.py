@@ -42,11 +42,12 @@ def with_derived(data, folder, *derived, **settings):
     return prepare_data(data, folder, given=Schema(derived=derived, **settings))
 
 
+@pytest.mark.slow
 def test_a_search_learns_from_it_and_a_fresh_process_predicts_as_its_export_does(tmp_path):
     result = autoctr.search(margin_log(), name="margins", schema={"derived": [MARGIN]}, space=SPACE, budget=2)
     assert [trial.scores.auc > 0.85 for trial in result.trials] == [True, True]
     model, rows = autoctr.load("margins"), margin_log(50, seed=1)
-    assert next(iter(model.importances)) == "margin"
+    assert next(iter(model.plan.importances)) == "margin"
     expected = model.predict(rows)
     np.testing.assert_allclose(model.rank(rows[:1][["cost"]], rows[["site", "price"]])[0], expected[0], 1e-5)
 
