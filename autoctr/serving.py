@@ -21,7 +21,7 @@ from autoctr.values.table import ArrowTable, Frame, as_table
 _POOLED_ROWS = 200
 
 load_model = load_plan
-# The scripts of exports of formats 1 and 2 know this module by two other names.
+# The scripts in earlier releases' exports know this module by two other names.
 sys.modules[f"{__name__}.folder"] = sys.modules[f"{__name__}.requests"] = sys.modules[__name__]
 
 

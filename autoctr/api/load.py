@@ -23,6 +23,7 @@ from autoctr.api.home import (
 )
 from autoctr.api.model import Model, Recommender
 from autoctr.errors import InputError, suggest
+from autoctr.host import leaving_host_alone
 from autoctr.runtime.folder import MODEL_FILE
 from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.schema import ParseOptions
@@ -60,10 +61,11 @@ def plan_of(model: ModelName, choice: str | None = None) -> Plan:
 def with_newer_tables(plan: AnyPlan, join: "Joins", parse_options: ParseOptions = PLAIN) -> AnyPlan:
     if join is None:
         return plan
-    from autoctr.dataset.joins import with_newer_table
-    from autoctr.io.readers.formats import open_table
-    from autoctr.io.sources.side_tables import named_tables
-    from autoctr.io.sources.source import local_path
+    with leaving_host_alone():  # Libraries add warning filters as they load.
+        from autoctr.dataset.joins import with_newer_table
+        from autoctr.io.readers.formats import open_table
+        from autoctr.io.sources.side_tables import named_tables
+        from autoctr.io.sources.source import local_path
 
     for rows, asked in named_tables(join):
         if is_path(rows):
@@ -82,8 +84,11 @@ def with_lineage(plan: AnyPlan, name: ModelName) -> AnyPlan:
     from autoctr.api.show import show
     from autoctr.dataset.prepared import Prepared, is_intact
     from autoctr.monitoring.lineage import known_lineage, lineage_of
+    from autoctr.monitoring.stability import expected_of
 
     plan.lineage = known_lineage(plan)
+    if isinstance(plan, ScoringPlan):
+        plan.expected = expected_of(plan)  # Format 1 lacks these too, and a refit hands them on.
     if plan.lineage.metric or plan.encoder.catalogue or not is_path(name) or str(name) not in known_names():
         return plan
     plan.lineage = plan.lineage.replace(metric=show(str(name)).metric)
@@ -146,12 +151,13 @@ def prepared_rows_of(name: str) -> "Prepared | None":
 
 
 def _write_best_so_far(name: str, choice: str | None, folder: Path) -> None:
-    from autoctr.api.cache import holding_rows_of
-    from autoctr.storage import Store
-    from autoctr.tuning.model_writer import write_models
-    from autoctr.tuning.problem import Problem
-    from autoctr.tuning.record.manifest import Manifest
-    from autoctr.tuning.record.record import Record
+    with leaving_host_alone():  # Libraries add warning filters as they load.
+        from autoctr.api.cache import holding_rows_of
+        from autoctr.storage import Store
+        from autoctr.tuning.model_writer import write_models
+        from autoctr.tuning.problem import Problem
+        from autoctr.tuning.record.manifest import Manifest
+        from autoctr.tuning.record.record import Record
 
     record = Record(search_folder(name))
     summary = record.summary()

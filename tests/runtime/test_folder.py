@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import autoctr
+from autoctr.errors import DamagedFileError
+from autoctr.runtime.folder import check_model
 from tests.support import click_log
 from tests.trained import NET, stored_model
 
@@ -82,6 +84,8 @@ def test_any_edit_of_model_json_is_refused(private, tmp_path):
     shift_calibration(exported := autoctr.export(private, tmp_path / "out"))
     with pytest.raises(autoctr.InputError, match=r"model\.json has changed"):
         autoctr.load(exported)
+    with pytest.raises(DamagedFileError, match=r"model\.json is damaged"):
+        check_model(exported)
 
 
 def test_a_model_that_has_no_checksum_is_held_to_its_examples(stored):

@@ -1,6 +1,7 @@
 """Requests go through the function that MLflow's scoring server calls for each one."""
 
 import json
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -103,3 +104,18 @@ def test_a_column_that_requests_of_one_row_leave_empty_is_named(send, rows):
     bodies = [{"dataframe_records": [record]} for record in rows.assign(price=None).to_dict("records")]
     with pytest.warns(DriftWarning, match="'price' has drifted: it is missing"):
         list(map(send, bodies))
+
+
+def test_an_export_whose_script_has_the_earlier_imports_loads(send, rows, folder, tmp_path, monkeypatch):
+    import mlflow
+
+    script = shutil.copytree(folder / "mlflow", tmp_path / "earlier") / "served_model.py"
+    imports = "from autoctr.serving import RequestScorer, load_model"
+    earlier = (
+        "from autoctr.serving.folder import load_model\nfrom autoctr.serving.requests import RequestScorer"
+    )
+    assert imports in script.read_text()
+    script.write_text(script.read_text().replace(imports, earlier))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    found = mlflow.pyfunc.load_model(str(script.parent)).predict(rows[:5])
+    np.testing.assert_allclose(found, send({"dataframe_records": rows[:5].to_dict("records")}))
