@@ -53,7 +53,7 @@ def test_all_rows_correct_what_the_first_suggest(tmp_path):
         name: role for name, (_, role) in LATE.items()
     }
     assert schema.named("closed").day_first
-    edges = next(own.field.edges for own in prepared.encoder.fields if own.field.name == "price")
+    edges = next(fitted.field.edges for fitted in prepared.encoder.fields if fitted.field.name == "price")
     assert 0 < edges[0] < PRICES.quantile(0.1) < PRICES.quantile(0.9) < edges[-1] < 2 * PRICES.max()
 
 

@@ -41,7 +41,7 @@ def test_rows_that_share_several_columns_stay_together(make, seed, tmp_path):
     assert ("'city'" in note, "'page'" in note, "'ad'" in note) == (True, True, False)
     parts = np.repeat([0, 1, 2], [facts.n_train, facts.n_valid, facts.n_test])
     assert pd.Series(parts).groupby(prepared.rows.units).nunique().max() == 1
-    assert [own.field.name for own in prepared.encoder.fields] == ["city", "page", "ad"]
+    assert [fitted.field.name for fitted in prepared.encoder.fields] == ["city", "page", "ad"]
 
 
 @pytest.mark.parametrize("seed", range(3))
