@@ -144,6 +144,16 @@ def test_trials_that_need_no_interaction_run_while_autofis_does_and_come_out_the
 
 
 @pytest.mark.slow
-def test_ray_gives_the_trials_that_this_process_does():
+def test_ray_gives_the_trials_that_this_process_does(module_ray):
     on_ray = opening_search(ON_RAY, "on-ray", trainer={"device": "cpu", "max_concurrent": 1})
     assert on_ray == opening_search(IN_PROCESS, "in-process")
+
+
+@pytest.mark.slow
+def test_the_driver_runs_a_trial_on_the_core_that_autofis_leaves_idle(module_ray):
+    from autoctr.cluster.session import usable_cpus
+
+    if usable_cpus() < 2:
+        pytest.skip("there is only one core")
+    _, stages = opening_search(ON_RAY, "overlap", trainer="cpu")
+    assert stages[:3] == ["Training a first model", "Searching pairs and triples (AutoFIS)", "Running trials"]
