@@ -33,9 +33,9 @@ def observing(given: Observer | None) -> Iterator[Observer]:
         ):  # Ray's import asks for widgets that we do not use.
             yield observer
     except BaseException:
-        observer.stage("Stopped")
+        observer.end("Stopped")
         raise
-    observer.stage("Done")
+    observer.end("Done")
 
 
 class NotebookObserver(Observer):
@@ -43,6 +43,7 @@ class NotebookObserver(Observer):
         super().__init__()
         self._output = output
         self._stage = "Starting"
+        self._has_ended = False
         self._notes: list[str] = []
         self._summary: Summary | None = None
 
@@ -50,6 +51,10 @@ class NotebookObserver(Observer):
         super().stage(text)
         self._stage = text
         self._draw()
+
+    def end(self, text: str) -> None:
+        self._has_ended = True
+        self.stage(text)
 
     def note(self, text: str) -> None:
         super().note(text)
@@ -72,7 +77,7 @@ class NotebookObserver(Observer):
     def _draw(self) -> None:
         lines = [*self._notes, f"[{as_clock(time.time() - self.started_at)}] {self._stage}"]
         bar = ""
-        if (summary := self._summary) and self._stage not in ("Done", "Stopped"):
+        if (summary := self._summary) and not self._has_ended:
             lines.append(as_text(summary.replace(state="running")))
             bar = f'<progress value="{n_ended(summary)}" max="{summary.budget}"></progress>'
         text = "\n".join(lines)

@@ -43,9 +43,10 @@ class Summary(stored.Summary):
 
     @cached_property
     def _winner(self) -> "Model":
-        from autoctr.api.load import load  # `show` needs no torch.
+        from autoctr.api.load import plan_of  # `show` needs no torch.
+        from autoctr.api.model import Model
 
-        return load(self.model or self.name)
+        return Model(plan_of(self.model or self.name).require_scorer())
 
 
 def show(name: str) -> Summary:

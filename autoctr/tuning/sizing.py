@@ -4,7 +4,6 @@ import numpy as np
 
 from autoctr.models.spec import FieldSize, HeadsSpec, NetworkSpec, towers_of
 from autoctr.rows import Dataset
-from autoctr.tasks.amount import N_ZILN_SHAPES
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
 
@@ -43,9 +42,7 @@ def max_members(data: Dataset) -> int:
 
 
 def heads_for(outputs: Outputs, amount_loss: str = "tweedie") -> HeadsSpec | None:
-    shapes = [
-        N_ZILN_SHAPES if task.kind == "amount" and amount_loss == "ziln" else 0 for task in outputs.tasks
-    ]
+    shapes = [task.with_loss(amount_loss).n_shapes for task in outputs.tasks]
     heads = HeadsSpec(widths=outputs.widths, shapes=shapes)
     return heads if heads.n_outputs > 1 else None
 

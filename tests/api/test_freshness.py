@@ -123,7 +123,7 @@ def test_an_extended_search_keeps_what_its_model_observed_out_of_its_scores(sear
     command("observe", "live", tmp_path / "due.csv")
     extended = autoctr.resume("live", budget=3)
     assert extended.test.auc == pytest.approx(searched[1].test.auc, abs=0.01)
-    assert autoctr.load("live").encoder.latest_outcome == TEST["time"].max().timestamp()
+    assert autoctr.load("live").plan.encoder.latest_outcome == TEST["time"].max().timestamp()
     assert "taken in 0 rows" in command("observe", "live", tmp_path / "due.csv")
 
 
@@ -261,8 +261,8 @@ def test_a_refit_is_compared_with_its_parent_shown_like_a_search_and_takes_in_th
     assert refit.comparison.sentence in (tmp_path / "refit.html").read_text()
 
     whole = autoctr.load(autoctr.refit(refit.name).name)
-    assert whole.encoder.latest_outcome == week["time"].max().timestamp()
-    assert whole.encoder.fields[0].tallies[:, 0].sum() == len(week) + warm * (DAYS < 6).sum()
+    assert whole.plan.encoder.latest_outcome == week["time"].max().timestamp()
+    assert whole.plan.encoder.fields[0].tallies[:, 0].sum() == len(week) + warm * (DAYS < 6).sum()
     assert autoctr.evaluate(whole, LOG[DAYS == 9]).group_auc > 0.6
 
 

@@ -70,10 +70,10 @@ def test_a_model_carries_its_side_tables_and_predicts_as_on_a_join_by_hand(resul
     expected = model.predict(BY_HAND)
     np.testing.assert_equal(result.predict(TEST), expected)
     assert autoctr.evaluate("shop", TEST, by="side").auc == pytest.approx(result.test.auc)
-    assert [side.names for side in model.encoder.sides] == [["lift", "<b>"], ["side"]]
+    assert [side.names for side in model.plan.encoder.sides] == [["lift", "<b>"], ["side"]]
 
     request = TEST[["user", "ad", "site", "price"]][:3].to_dict("records")
-    np.testing.assert_allclose(RequestScorer(model).predict(request), expected[:3], atol=1e-6)
+    np.testing.assert_allclose(RequestScorer(model.plan).predict(request), expected[:3], atol=1e-6)
     of_user = TEST[TEST["user"] == "u1"]
     np.testing.assert_allclose(
         model.rank({"user": "u1"}, of_user.drop(columns="user")), model.predict(of_user), atol=1e-6

@@ -220,8 +220,8 @@ def test_search_folder_mlflow_and_onnx_agree_on_real_rows(searched, home, tmp_pa
         rows.to_csv(tmp_path / "films" / f"{split}.csv", index=False)
     result = autoctr.search(tmp_path / "films", label="liked", budget=1, space=searched[0] / "space.yaml")
     model, folder = autoctr.load("films"), autoctr.export("films", tmp_path / "out", format="onnx")
-    assert {"cross", "list"} <= {feature.field.kind for feature in model.encoder.fields}
-    assert model.parts[0].predictor.network.spec.rates
+    assert {"cross", "list"} <= {feature.field.kind for feature in model.plan.encoder.fields}
+    assert model.plan.parts[0].predictor.network.spec.rates
 
     expected = model.predict(rows)
     assert -np.log(np.where(rows["liked"], expected, 1 - expected)).mean() == pytest.approx(

@@ -33,8 +33,10 @@ def test_models_and_trials_predict_what_they_did(name):
     folder = search_folder(name) / "model"
     for choice, written in json.loads((folder / "model.json").read_text())["models"].items():
         model = autoctr.load(name, choice)
-        rows = open_rows(pq.read_table(folder / "examples.parquet"), model.encoder.schema)
-        np.testing.assert_allclose(model.predict_table(rows), written["example_probabilities"], 1e-4, 1e-5)
+        rows = open_rows(pq.read_table(folder / "examples.parquet"), model.plan.encoder.schema)
+        np.testing.assert_allclose(
+            model.plan.predict_table(rows), written["example_probabilities"], 1e-4, 1e-5
+        )
 
     record = Record(search_folder(name))
     valid = Prepared.load(prepared_folder(cache_folder(), record.read(Manifest).data_key)).dataset.valid
