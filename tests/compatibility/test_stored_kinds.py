@@ -18,18 +18,19 @@ from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.trials import TrialFiles
 
 NAMES = ("several", "small-experts", "folds", "amount", "class", "live", "retrieval")
-KEPT_TRIALS = {"folds": (0, 1, 4, 5, 6, 8, 9, 12, 13, 15, 16, 17, 19)}
-"""The trials that kept their weights, where not all did."""
+DROPPED_TRIALS = {(2, "folds"): {2, 3, 7, 10, 11, 14, 18}, (3, "folds"): {2, 7, 10, 11, 14, 18}}
+"""The trials that kept no weights, by format and search."""
 
 
 @pytest.fixture(autouse=True, params=range(2, FORMAT + 1), ids="format {}".format)
 def stored(request, tmp_path):
     with zipfile.ZipFile(Path(__file__).with_name(f"kinds-{request.param}.zip")) as archive:
         archive.extractall(tmp_path)
+    return request.param
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_models_and_trials_predict_what_they_did(name):
+def test_models_and_trials_predict_what_they_did(stored, name):
     folder = search_folder(name) / "model"
     for choice, written in json.loads((folder / "model.json").read_text())["models"].items():
         model = autoctr.load(name, choice)
@@ -41,7 +42,7 @@ def test_models_and_trials_predict_what_they_did(name):
     record = Record(search_folder(name))
     valid = Prepared.load(prepared_folder(cache_folder(), record.read(Manifest).data_key)).dataset.valid
     trials = record.summary().trials
-    for number in KEPT_TRIALS.get(name, range(len(trials))):
+    for number in set(range(len(trials))) - DROPPED_TRIALS.get((stored, name), set()):
         files = TrialFiles(record.trials, number)
         is_same = np.isclose(files.predictor().logits(valid), files.valid_logits(), atol=1e-4)
         assert is_same.mean() >= (0.99 if name == "retrieval" else 1)  # Items that nearly tie may swap.
