@@ -43,7 +43,7 @@ class Amount(Task):
     def marks(self, labels: Array) -> Array:
         return (labels > self.unit).astype(np.uint8)
 
-    def rate_targets(self, labels: Array) -> list[tuple[Array, Array | None]]:
+    def encoding_targets(self, labels: Array) -> list[tuple[Array, Array | None]]:
         """With an amount as clicks and the unit as non-clicks, a value's log-odds are the log of its mean."""
         totals = labels + np.float32(self.unit)
         return [(labels / totals, totals / np.float32(2 * self.unit)), ((labels > 0).astype(np.uint8), None)]

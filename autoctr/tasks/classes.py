@@ -45,7 +45,7 @@ class Classes(Task):
     def marks(self, labels: Array) -> Array:
         return labels % 2
 
-    def rate_targets(self, labels: Array) -> list[tuple[Array, Array | None]]:
+    def encoding_targets(self, labels: Array) -> list[tuple[Array, Array | None]]:
         shares = [(labels == code).astype(np.uint8) for code in range(min(self.width, _MAX_ENCODED))]
         return [(target, None) for target in (self.marks(labels), *shares)]
 

@@ -116,9 +116,12 @@ class Task(ABC):
     def marks(self, labels: Array) -> Array:
         """The labels as 0 and 1, for the splits and checks that set two sorts of rows against each other."""
 
-    def rate_targets(self, labels: Array) -> list[tuple[Array, Array | None]]:
+    def encoding_targets(self, labels: Array) -> list[tuple[Array, Array | None]]:
         """For each target encoding: how much of a click each row is, and any factor on its weight."""
         return [(labels, None)]
+
+    def rate_targets(self, labels: Array) -> list[tuple[Array, Array | None]]:
+        return self.encoding_targets(labels)
 
     def reliability(self, labels: Array, logits: Array) -> tuple[Array, Array]:
         """What each row was promised and what came true. In a calibrated model their means agree."""
