@@ -90,9 +90,9 @@ def triple_products(vectors: Tensor, triples: Tensor) -> Tensor:
     return chunked_triple_products(vectors, triples)
 
 
-def chunked_triple_products(vectors: Tensor, triples: Tensor) -> Tensor:
+def chunked_triple_products(vectors: Tensor, triples: Tensor, n_elements: int = _CHUNK_ELEMENTS) -> Tensor:
     """The backward pass computes each chunk again, so only one chunk's factors are held at a time."""
-    chunks = triples.split(max(1, _CHUNK_ELEMENTS // (len(vectors) * vectors.shape[2])))
+    chunks = triples.split(max(1, n_elements // (len(vectors) * vectors.shape[2])))
     return torch.cat([checkpoint(_products, vectors, chunk, use_reentrant=False) for chunk in chunks], dim=1)
 
 

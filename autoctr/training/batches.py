@@ -15,9 +15,6 @@ from autoctr.rows import Rows
 from autoctr.tasks.task import Array
 from autoctr.training.recipe import Recipe
 
-_CHUNK_ROWS = 1 << 15
-"""About this many rows are gathered at once; batches are slices of them."""
-_MAX_CACHED_ROWS = 2_000_000
 _RUN_ROWS = 16
 
 
@@ -51,6 +48,11 @@ class ShuffledRows(BatchSource):
     For a listwise loss, the rows of a group come together. A group that a batch cuts counts as two.
     """
 
+    chunk_rows = 1 << 15
+    """About this many rows are gathered at once; batches are slices of them."""
+    max_cached_rows = 2_000_000
+    """Beyond the CPU's cache, short runs of rows stay together: one memory read then serves them all."""
+
     def __init__(
         self, rows: Rows, spec: NetworkSpec, recipe: Recipe, seed: int, device: torch.device
     ) -> None:
@@ -63,7 +65,7 @@ class ShuffledRows(BatchSource):
 
     def batches(self, first_step: int, n_steps: int) -> Iterator[Batch]:
         per_epoch = self.steps_per_epoch
-        per_chunk = max(1, _CHUNK_ROWS // self._recipe.batch_size)
+        per_chunk = max(1, self.chunk_rows // self._recipe.batch_size)
         bounds = np.arange(per_epoch + 1) * len(self._feed) // per_epoch
         for epoch in range(first_step // per_epoch, math.ceil(n_steps / per_epoch)):
             order = self._order(np.random.default_rng([self._seed, epoch]))
@@ -83,9 +85,14 @@ class ShuffledRows(BatchSource):
         return self._feed.take(np.linspace(0, last, min(n_rows, last + 1), dtype=np.int64))
 
     def _order(self, random: np.random.Generator) -> Array:
-        if self._groups is None:
-            return _shuffled_rows(len(self._feed), random)
-        return np.argsort(random.permutation(self._groups.max() + 1)[self._groups], kind="stable")
+        if self._groups is not None:
+            return np.argsort(random.permutation(self._groups.max() + 1)[self._groups], kind="stable")
+        n_rows = len(self._feed)
+        if n_rows <= self.max_cached_rows:
+            return random.permutation(n_rows)
+        runs = random.permutation(math.ceil(n_rows / _RUN_ROWS))
+        rows = (runs[:, None] * _RUN_ROWS + np.arange(_RUN_ROWS)).ravel()
+        return rows[rows < n_rows]
 
     def _take(self, rows: Array) -> Batch:
         batch = self._feed.take(rows)
@@ -103,12 +110,3 @@ class ShuffledRows(BatchSource):
         chunk.signals.flatten(0, 1)[hidden] = 0
         for tokens in chunk.tokens.values():
             tokens.view(-1)[places(tokens)] |= HIDDEN  # Padding has all its bits set already.
-
-
-def _shuffled_rows(n_rows: int, random: np.random.Generator) -> Array:
-    """Beyond the CPU's cache, short runs of rows stay together: one memory read then serves them all."""
-    if n_rows <= _MAX_CACHED_ROWS:
-        return random.permutation(n_rows)
-    runs = random.permutation(math.ceil(n_rows / _RUN_ROWS))
-    rows = (runs[:, None] * _RUN_ROWS + np.arange(_RUN_ROWS)).ravel()
-    return rows[rows < n_rows]

@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import combinations
 
 import pytest
@@ -14,7 +15,7 @@ from autoctr.models.products import (
 )
 
 
-@pytest.mark.parametrize("compute", [triple_products, chunked_triple_products])
+@pytest.mark.parametrize("compute", [triple_products, partial(chunked_triple_products, n_elements=200)])
 @given(n_rows=st.integers(1, 150), n_fields=st.integers(3, 6), size=st.integers(1, 5))
 def test_triples_and_their_gradients_match_the_formula(compute, n_rows, n_fields, size):
     torch.manual_seed(n_rows)
@@ -23,9 +24,7 @@ def test_triples_and_their_gradients_match_the_formula(compute, n_rows, n_fields
     naive = torch.stack(
         [(vectors[:, a] * vectors[:, b] * vectors[:, c]).sum(1) for a, b, c in triples], dim=1
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("autoctr.models.products._CHUNK_ELEMENTS", 200)
-        ours = compute(vectors, torch.tensor(triples))
+    ours = compute(vectors, torch.tensor(triples))
     incoming = torch.randn_like(naive)
     torch.testing.assert_close(ours, naive)
     torch.testing.assert_close(

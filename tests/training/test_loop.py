@@ -1,5 +1,6 @@
 import time
 from dataclasses import replace
+from functools import cache
 from itertools import combinations, islice
 
 import numpy as np
@@ -22,17 +23,27 @@ from tests.support import click_log, log_loss, prepare_data, spec_and_recipe
 CPU = RunOptions(runtime=Runtime(device="cpu"))
 
 
-def trained(data, model, run_options=CPU, threshold=None, **parameters):
-    training = Training(
-        *spec_and_recipe(data, model, **parameters), data.train, data.valid, run_options, threshold
-    )
+def trained(data, model, run_options=CPU, threshold=None, source=ShuffledRows, **parameters):
+    spec, recipe = spec_and_recipe(data, model, **parameters)
+    training = Training(spec, recipe, data.train, data.valid, run_options, threshold, batch_source=source)
     training.finish()
     return training
 
 
+@pytest.fixture(scope="module")
+def auc_of(data):
+    @cache
+    def auc(model, precision):
+        options = RunOptions(runtime=Runtime(device="cpu", precision=precision))
+        parameters = {"epochs": 12, "l2": 1e-4, "mlp.width": 64, "mlp.norm": "batch"}
+        return trained(data, model, options, **parameters).best.scores.auc
+
+    return auc
+
+
 @pytest.mark.parametrize("model", MODELS)
-def test_only_models_with_interactions_learn_the_planted_pair(model, data):
-    auc = trained(data, model, epochs=20, l2=1e-4, **{"mlp.width": 64, "mlp.norm": "batch"}).best.scores.auc
+def test_only_models_with_interactions_learn_the_planted_pair(model, auc_of):
+    auc = auc_of(model, "fp32")
     assert 0.65 < auc < 0.77 if model == "lr" else auc > 0.78
 
 
@@ -51,11 +62,11 @@ def test_the_rate_warms_up_and_then_falls_to_nothing():
 
 
 @pytest.mark.parametrize("n_cached_rows", [10, 10**6])
-def test_each_epoch_holds_every_row_once_in_a_new_order(n_cached_rows, data, monkeypatch):
-    monkeypatch.setattr("autoctr.training.batches._MAX_CACHED_ROWS", n_cached_rows)
+def test_each_epoch_holds_every_row_once_in_a_new_order(n_cached_rows, data):
     rows = replace(data.train, labels=np.arange(len(data.train)))[:3195]
     spec, recipe = spec_and_recipe(data, "lr", batch_size=97, epochs=2)
     source = ShuffledRows(rows, spec, recipe, 0, torch.device("cpu"))
+    source.max_cached_rows = n_cached_rows
     seen = torch.cat([batch.labels for batch in source.batches(0, 2 * source.steps_per_epoch)])
     first, second = seen.view(2, -1)
     assert sorted(first.tolist()) == sorted(second.tolist()) == list(range(len(rows)))
@@ -64,6 +75,10 @@ def test_each_epoch_holds_every_row_once_in_a_new_order(n_cached_rows, data, mon
 
 class _Killed(BaseException):
     pass
+
+
+class _SmallChunks(ShuffledRows):
+    chunk_rows = 1000
 
 
 class _DyingStore(Store):
@@ -77,21 +92,20 @@ class _DyingStore(Store):
 
 
 @pytest.mark.parametrize(("threshold", "penalty"), [(None, "l2"), (None, "row_decay"), (1.0, "l2")])
-def test_a_run_killed_mid_epoch_ends_exactly_as_an_unbroken_one(
-    threshold, penalty, data, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("autoctr.training.batches._CHUNK_ROWS", 1000)
+def test_a_run_killed_mid_epoch_ends_exactly_as_an_unbroken_one(threshold, penalty, data, tmp_path):
     parameters = {"batch_size": 128, "mlp.dropout": 0.3, "mlp.norm": "batch", penalty: 0.01}
     dying = replace(CPU, checkpoints=_DyingStore(tmp_path), checkpoint_seconds=0)
     with pytest.raises(_Killed):
-        trained(data, "autodeepfm", dying, threshold, **parameters)
+        trained(data, "autodeepfm", dying, threshold, _SmallChunks, **parameters)
 
     run_options = replace(CPU, checkpoints=Store(tmp_path))
     spec, recipe = spec_and_recipe(data, "autodeepfm", **parameters)
-    resumed = Training(spec, recipe, data.train, data.valid, run_options, threshold)
+    resumed = Training(
+        spec, recipe, data.train, data.valid, run_options, threshold, batch_source=_SmallChunks
+    )
     assert resumed.step == 15
     reports = list(resumed.run())
-    unbroken = trained(data, "autodeepfm", CPU, threshold, **parameters)
+    unbroken = trained(data, "autodeepfm", CPU, threshold, _SmallChunks, **parameters)
     assert [r.replace(seconds=0, validation_seconds=0) for r in reports] == [
         r.replace(seconds=0, validation_seconds=0) for r in unbroken.history
     ]
@@ -154,9 +168,8 @@ def test_accumulating_parts_equals_one_batch(data):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_bf16_is_close_to_fp32(model, data):
-    half = trained(data, model, RunOptions(runtime=Runtime(device="cpu", precision="bf16")))
-    assert half.best.scores.auc == pytest.approx(trained(data, model).best.scores.auc, abs=0.02)
+def test_bf16_is_close_to_fp32(model, auc_of):
+    assert auc_of(model, "bf16") == pytest.approx(auc_of(model, "fp32"), abs=0.02)
 
 
 def test_grda_leaves_the_planted_pair_with_the_largest_gate(data):

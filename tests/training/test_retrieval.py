@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from autoctr.models.batch import Feed
 from autoctr.models.predictor import Predictor
-from autoctr.models.retrieval import two_towers
 from autoctr.models.retrieval.finders import Neighbours, fused
 from autoctr.models.retrieval.tdm import clustered_leaves, depth_for
 from autoctr.rows import HISTORY, SEEN, FieldRows, Rows
@@ -98,10 +97,10 @@ def test_the_corrected_sampled_softmax_pulls_as_the_full_one_does(events):
     torch.testing.assert_close(pull(32), pull(0), atol=0.012, rtol=0)
 
 
-def test_blocks_of_items_give_the_exact_top(events, monkeypatch):
+def test_blocks_of_items_give_the_exact_top(events):
     network, batch = untrained(events, model="two_towers")
     whole = network.top(batch, 20)
-    monkeypatch.setattr(two_towers, "_SCORED_ITEMS", 17)
+    network.block_items = 17
     assert network.top(batch, 20).ids.equal(whole.ids)
 
 

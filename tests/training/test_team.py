@@ -42,7 +42,7 @@ def outcome(training):
     }
 
 
-def work(team, data_folder, folder):
+def work(team, data_folder, histories_folder, folder):
     data = Prepared.load(data_folder).dataset
     results = {}
     for case in CASES:
@@ -54,13 +54,26 @@ def work(team, data_folder, folder):
     next(start(data, "gates", saving).run())
     dist.barrier()
     results["resumed", "gates"] = outcome(start(data, "gates", replace(saving, checkpoint_seconds=0)))
+    together = RunOptions(runtime=Runtime(device="cpu"), team=team)
+    for name in ENCODERS:
+        results["histories", name] = outcome(start_on_histories(histories_folder, name, together))
     torch.save(results, folder / f"{team.rank}.pt")
 
 
 @pytest.fixture(scope="module")
-def workers(prepared, tmp_path_factory):
+def histories(tmp_path_factory):
+    """The folder of prepared rows whose items have side vectors."""
+    folder = tmp_path_factory.mktemp("histories")
+    (folder / "items.csv").write_text("item,a,b\n" + "".join(f"i{n},{n // 10},{n % 3}\n" for n in range(60)))
+    given = Schema(columns=[{"name": "item", "role": "category", "vectors": str(folder / "items.csv")}])
+    return prepare_data(shop_log(1500), folder, given=given).folder
+
+
+@pytest.fixture(scope="module")
+def workers(prepared, histories, tmp_path_factory):
+    """One team does all the work, since starting its processes takes longer than any run."""
     folder = tmp_path_factory.mktemp("team")
-    run_team(2, work, prepared.folder, folder)
+    run_team(2, work, prepared.folder, histories, folder)
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 
@@ -94,21 +107,7 @@ def start_on_histories(folder, encoder, run_options):
     return Training(spec, recipe, data.train, data.valid, run_options)
 
 
-def work_on_histories(team, data_folder, folder):
-    run_options = RunOptions(runtime=Runtime(device="cpu"), team=team)
-    logits = {
-        name: outcome(start_on_histories(data_folder, name, run_options))["logits"] for name in ENCODERS
-    }
-    torch.save(logits, folder / f"{team.rank}.pt")
-
-
-def test_two_workers_equal_one_on_histories_with_side_vectors(tmp_path):
-    (tmp_path / "items.csv").write_text(
-        "item,a,b\n" + "".join(f"i{n},{n // 10},{n % 3}\n" for n in range(60))
-    )
-    given = Schema(columns=[{"name": "item", "role": "category", "vectors": str(tmp_path / "items.csv")}])
-    folder = prepare_data(shop_log(1500), tmp_path, given=given).folder
-    run_team(2, work_on_histories, folder, tmp_path)
-    for name, logits in torch.load(tmp_path / "0.pt").items():
-        alone = outcome(start_on_histories(folder, name, RunOptions(runtime=Runtime(device="cpu"))))
-        torch.testing.assert_close(logits, alone["logits"], atol=0.02, rtol=0)
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_two_workers_equal_one_on_histories_with_side_vectors(encoder, workers, histories):
+    alone = outcome(start_on_histories(histories, encoder, RunOptions(runtime=Runtime(device="cpu"))))
+    torch.testing.assert_close(workers[0]["histories", encoder]["logits"], alone["logits"], atol=0.02, rtol=0)

@@ -13,12 +13,14 @@ from autoctr.models.spec import NetworkSpec
 from autoctr.rows import HISTORY, ITEM, SEEN
 
 _SCORED_ROWS = 256
-_SCORED_ITEMS = 1 << 14
 _LENGTH_GROUPS = (4, 8, 20)
 """Most histories are short, so those of like length pass through the Transformer together."""
 
 
 class ProductRetriever(Retriever):
+    block_items = 1 << 14
+    """How many items are scored at a time."""
+
     def user_vectors(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
@@ -65,8 +67,8 @@ class ProductRetriever(Retriever):
         rows, places = (seen > 0).nonzero().T
         seen = seen[rows, places].long() - 1
         best = []
-        for number, keys in enumerate(self.all_keys().split(_SCORED_ITEMS)):
-            first = number * _SCORED_ITEMS
+        for number, keys in enumerate(self.all_keys().split(self.block_items)):
+            first = number * self.block_items
             scores = queries @ keys.T
             is_here = (first <= seen) & (seen < first + len(keys))
             scores[rows[is_here], seen[is_here] - first] = NOTHING
