@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from autoctr.config import Config
-from autoctr.models.block import Block, Features, Shape
-from autoctr.models.layers import LayerSettings
+from autoctr.models.block import Block, Features, LayerSettings, Shape
 from autoctr.models.products import CpuFm, runs_on_numba
 
 _DROPOUT = {"low": 0, "high": 0.5}

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from autoctr.models.batch import Batch, Feed, lists_read
-from autoctr.models.block import Block, Features, Shape
+from autoctr.models.block import BatchNorm, Block, Dropout, Features, Shape
 from autoctr.models.blocks import Gates
 from autoctr.models.embedding import CounterInputs, Embedding, Pieces
-from autoctr.models.layers import BatchNorm, Dropout
 from autoctr.models.predictor import Predictor, text_in, text_tensor
 from autoctr.models.products import Products
 from autoctr.models.spec import CounterSpec, HeadsSpec, NetworkSpec, TowerSpec

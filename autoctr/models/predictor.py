@@ -14,8 +14,13 @@ from autoctr.rows import Rows
 from autoctr.tasks.task import Array
 
 _KINDS: dict[str, type["Predictor"]] = {}
-_MODULES = ("autoctr.models.network", "autoctr.models.trees", "autoctr.models.retrieval.finders")
-"""Where kinds are defined. Loading imports these in turn, until it knows the kind that it needs."""
+_MODULES = {
+    "network": "autoctr.models.network",
+    "trees": "autoctr.models.trees",
+    "retriever": "autoctr.models.retrieval.finders",
+    "neighbours": "autoctr.models.retrieval.finders",
+}
+"""Where each kind is defined. Loading a model imports only the kinds that it holds."""
 
 
 class Predictor(ABC):
@@ -82,9 +87,8 @@ class Predictor(ABC):
         tensors = safetensors.torch.load(content)
         # The files of format 1 name no kind.
         kind = text_in(tensors.pop("kind")) if "kind" in tensors else "network"
-        for module in _MODULES:
-            if kind not in _KINDS:
-                import_module(module)
+        if kind not in _KINDS:
+            import_module(_MODULES[kind])
         return _KINDS[kind].from_tensors(tensors)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from autoctr.jit import kernel
-from autoctr.models.layers import BatchNorm
+from autoctr.models.block import BatchNorm
 from autoctr.rows import FieldTuple
 from autoctr.tasks.task import Array
 

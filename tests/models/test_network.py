@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from autoctr.models.batch import HIDDEN, PADDING, Batch, Feed
+from autoctr.models.block import Dropout
 from autoctr.models.embedding import Embedding, Pieces
-from autoctr.models.layers import Dropout
 from autoctr.models.network import Network, score
 from autoctr.models.predictor import Predictor
 from autoctr.models.spec import MODELS, FieldSize

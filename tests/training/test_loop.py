@@ -35,7 +35,7 @@ def auc_of(data):
     @cache
     def auc(model, precision):
         options = RunOptions(runtime=Runtime(device="cpu", precision=precision))
-        parameters = {"epochs": 12, "l2": 1e-4, "mlp.width": 64, "mlp.norm": "batch"}
+        parameters = {"epochs": 14, "l2": 1e-4, "mlp.width": 64, "mlp.norm": "batch"}
         return trained(data, model, options, **parameters).best.scores.auc
 
     return auc

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from autoctr.models.batch import PADDING, Batch
+from autoctr.models.block import Dropout
 from autoctr.models.embedding import Embedding, Places
-from autoctr.models.layers import Dropout
 from autoctr.models.network import TableNetwork
 from autoctr.models.spec import FieldSize, NetworkSpec
 from autoctr.rows import HISTORY, ITEM, SEEN, USER_TRAITS
