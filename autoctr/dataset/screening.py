@@ -64,7 +64,7 @@ def screen_columns(
     The training rows come first in what `load` returns.
     """
     candidates = _candidates(schema)
-    if schema.format == 1 or len(candidates) <= MAX_NARROW_COLUMNS:
+    if len(candidates) <= MAX_NARROW_COLUMNS:
         return schema, []
     kept = {
         name

@@ -22,7 +22,7 @@ from autoctr.values.nested import sparse_pair
 from autoctr.values.parsing import locating_errors, with_fields, with_notation
 from autoctr.values.table import Table
 
-BY_REQUEST = "by request"
+_BY_REQUEST = "by request"
 
 LABEL_NAMES = (("label", "click"), ("clicked", "clk", "is_click"))
 
@@ -56,7 +56,7 @@ class Roles(Config):
         return [*labels, *single, *self.others.items()]
 
 
-def settled_columns(table: Table, names: Sequence[str], known: Schema, roles: Roles) -> dict[str, Column]:
+def _settled_columns(table: Table, names: Sequence[str], known: Schema, roles: Roles) -> dict[str, Column]:
     """The columns that need no guess. Options overrule a given schema, and that a known layout."""
     settled: dict[str, Column] = {}
     for column in (*known.columns, *roles.given.columns):
@@ -110,7 +110,7 @@ def _assign(settled: dict[str, Column], name: str, role: Role) -> None:
 
 def as_requested(column: Column) -> Column:
     """The column, marked as having its role from an option."""
-    return column.replace(reason=BY_REQUEST, basis="option")
+    return column.replace(reason=_BY_REQUEST, basis="option")
 
 
 def _find_label(
@@ -154,7 +154,7 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
 
     built = [column for column in roles.given.columns if column.is_built]
     _refuse_taken_names(built, names)
-    settled = settled_columns(table, names, known, roles)
+    settled = _settled_columns(table, names, known, roles)
     labels = _labels(settled, cells, roles, table)
     settled |= {label.name: label for label in labels}
     columns = _with_histories(_all_columns(table, settled, cells), built, cells)
@@ -242,7 +242,7 @@ def _labels(
         if task and task != "binary" and (positive or label.positive):
             raise InputError(f"--positive makes {label.name!r} binary, so leave out --task {task}")
         if task:
-            reason = "" if task == "binary" else f"{task}, {BY_REQUEST}"
+            reason = "" if task == "binary" else f"{task}, {_BY_REQUEST}"
             label = label.replace(task=task, reason=reason, basis=None)
         elif not (is_given or positive or counts_clicks):
             label = with_guessed_task(label, cells)

@@ -1,1 +1,1 @@
-"""Which rows are held out."""
+"""The train/test split, and what it respects: the time column, requests and duplicates."""

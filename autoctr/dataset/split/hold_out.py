@@ -65,7 +65,7 @@ class HoldOut(Remarks):
     """The column whose values are held out whole."""
     _why_untimed: str | None = None
 
-    def split(self, to_cut: list[str], *, may_change_roles: bool, doubts_ids: bool = False) -> Method:
+    def split(self, to_cut: list[str], *, may_change_roles: bool, doubts_ids: bool) -> Method:
         """Cut these parts from the training rows. Returns how the rows were split.
 
         If it `doubts_ids`, a category may mark requests even though its role cannot change.

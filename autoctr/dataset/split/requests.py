@@ -107,7 +107,7 @@ class Units:
             if column not in inputs:
                 return column.role in ("id", "ignored")
             if not self.may_change_roles:
-                return not _is_id(column) or self.doubts_ids or log.schema.format == 1
+                return not _is_id(column) or self.doubts_ids
             return not _is_id(column) or column.guessed or column.role == "group"
 
         found = _find_requests(filter(is_open, log.spooled), log.spool, log.rows, log.clock)
