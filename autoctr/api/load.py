@@ -114,22 +114,18 @@ def model_folder(model: str | PathLike[str], choice: str | None = None) -> Itera
 
 
 def is_model(model: str | PathLike[str]) -> bool:
-    path = Path(model).expanduser()
-    is_export = any((folder / MODEL_FILE).is_file() for folder in (path, path / "artifacts" / "model"))
-    return is_export or str(model) in known_names()
+    return _exported_folder(model) is not None or str(model) in known_names()
 
 
 def stored_folder(model: str | PathLike[str]) -> Path | None:
     """None for a search that has stored no model yet."""
-    path = Path(model).expanduser()
+    if exported := _exported_folder(model):
+        return exported
     name = str(model)
-    for folder in (path, path / "artifacts" / "model"):
-        if (folder / MODEL_FILE).is_file():
-            return folder
     if name in refit_names():
         return refit_folder(name)
     if name not in search_names():
-        if path.is_dir():
+        if (path := Path(model).expanduser()).is_dir():
             raise InputError(f"{path} is not a model folder, or is damaged: it has no {MODEL_FILE}")
         raise InputError(
             f"no search named {name!r} in {home()}, nor such a folder; {suggest(name, known_names())}"
@@ -148,6 +144,13 @@ def prepared_rows_of(name: str) -> "Prepared | None":
     manifest = Record(search_folder(name)).read(Manifest)
     folder = prepared_folder(cache_folder(), manifest.data_key) if manifest else None
     return Prepared.load(folder) if folder and is_intact(folder) else None
+
+
+def _exported_folder(model: str | PathLike[str]) -> Path | None:
+    """The path itself, or the folder inside it if it is an MLflow model."""
+    path = Path(model).expanduser()
+    folders = (path, path / "artifacts" / "model")
+    return next((folder for folder in folders if (folder / MODEL_FILE).is_file()), None)
 
 
 def _write_best_so_far(name: str, choice: str | None, folder: Path) -> None:

@@ -27,13 +27,6 @@ class Model:
     def __init__(self, plan: ScoringPlan) -> None:
         self.plan = plan
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name == "plan" or name.startswith("_"):
-                raise AttributeError(name)
-            return getattr(self.plan, name)
-
     @property
     def latest_outcome(self) -> pd.Timestamp | None:
         """The time, in UTC, of the latest outcome that the model knows. None if it reads none."""
@@ -108,13 +101,6 @@ class Recommender:
 
     def __init__(self, plan: "RetrievalPlan") -> None:
         self.plan = plan
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name == "plan" or name.startswith("_"):
-                raise AttributeError(name)
-            return getattr(self.plan, name)
 
     def recommend(self, events: RawRows, k: int = 10, *, keep_seen: bool | None = None) -> pd.DataFrame:
         """Return `user`, `rank`, `item` and `score` for the `k` best items of each user in `events`.

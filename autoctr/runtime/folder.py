@@ -64,17 +64,6 @@ class Lineage(Config):
     sketches: tuple[pa.Table, ...] = Field((), exclude=True)
     """Of the rows' hashes. Each is a file of its own."""
 
-    @classmethod
-    def of(cls, *arguments: Any, **options: Any) -> "Lineage":
-        from autoctr.monitoring.lineage import lineage_of
-
-        return lineage_of(*arguments, **options)
-
-    def with_held_out(self, prepared: Any) -> "Lineage":
-        from autoctr.monitoring.lineage import with_held_out
-
-        return with_held_out(self, prepared)
-
 
 class StoredPart(Config):
     file: str

@@ -128,8 +128,6 @@ class RetrievalPlan(Plan):
     def top_ids(self, rows: Rows) -> Array:
         return self.top(rows, TOP)[0]
 
-    logits = top_ids
-
     def predict_table(self, table: Table) -> Array:
         """The heaviest member's scores, by which a copy of the model is checked. Ranks would jump at ties."""
         return np.nan_to_num(self._finders[0].top(self.users(table).rows, TOP)[1])
