@@ -19,6 +19,7 @@ from autoctr.tuning.workers import Workers
 BASELINE_FILES = "baseline"
 CO_OCCURRENCE = "co-occurrence"
 POPULARITY = "popularity"
+_N_STEPS = 600
 
 
 class BaselineGrid(Config):
@@ -27,6 +28,7 @@ class BaselineGrid(Config):
     penalties: tuple[float, ...] = (0.3, 1, 3, 10, 30, 100)
     """Each is divided by the number of rows, so that one list serves data of any size."""
     rates: tuple[float, ...] = (0.015, 0.1)
+    n_steps: int = _N_STEPS
     for_large_data: tuple[tuple[float, float], ...] = ((1, 0.05), (10, 0.05))
     """The only penalties and rates that large data gets."""
     decays: tuple[float, ...] = (0.5, 0.75)
@@ -41,10 +43,15 @@ class _Fit:
     files: TrialFiles
 
 
-def baseline_recipe(l2: float, learning_rate: float, n_rows: int) -> Recipe:
-    """A recipe of about 600 steps, and of at least one pass over the rows."""
+def baseline_recipe(baseline: Baseline, n_rows: int) -> Recipe:
+    n_steps = int(baseline.settings.get("n_steps", _N_STEPS))
+    return _recipe(baseline.l2, baseline.learning_rate, n_rows, n_steps)
+
+
+def _recipe(l2: float, learning_rate: float, n_rows: int, n_steps: int) -> Recipe:
+    """A recipe of about `n_steps` steps, and of at least one pass over the rows."""
     batch_size = min(max(1024, n_rows // 300), 65_536)
-    epochs = max(1, 600 * min(batch_size, n_rows) / n_rows)
+    epochs = max(1, n_steps * min(batch_size, n_rows) / n_rows)
     return Recipe(
         learning_rate=learning_rate, batch_size=batch_size, epochs=epochs, l2=l2, unknown_rate=0.001
     )
@@ -52,7 +59,7 @@ def baseline_recipe(l2: float, learning_rate: float, n_rows: int) -> Recipe:
 
 def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
     """The baseline as a trial would be given it."""
-    recipe = baseline_recipe(baseline.l2, baseline.learning_rate, len(data.train))
+    recipe = baseline_recipe(baseline, len(data.train))
     inputs: dict[str, Value] = {
         "model": BASELINE_MODEL,
         "min_count": 2 if is_large(data) else 1,
@@ -77,7 +84,7 @@ def tune_baseline(
     run_options = replace(run_options, min_steps=MIN_STEPS)  # It ships if there is no time for a trial.
     fits = [
         _Fit(
-            baseline_recipe(penalty / n_rows, rate, n_rows),
+            _recipe(penalty / n_rows, rate, n_rows, grid.n_steps),
             run_options,
             TrialFiles(trials, f"grid/{penalty}-{rate}"),
         )
@@ -88,7 +95,10 @@ def tune_baseline(
     best = fits[results.index(baseline)]
     TrialFiles(trials, BASELINE_FILES).save(best.files.predictor(), best.files.valid_logits())
     trials.delete("grid")
-    return baseline.replace(was_cut_short=any(result.was_cut_short for result in results))
+    return baseline.replace(
+        was_cut_short=any(result.was_cut_short for result in results),
+        settings=grid.model_dump(include={"n_steps"}, exclude_defaults=True),
+    )
 
 
 def tune_retrieval_baseline(

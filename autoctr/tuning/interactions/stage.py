@@ -91,7 +91,7 @@ def fit_base_models(
     sample: Sample, shared: object, baseline: Baseline, workers: Workers, run_options: RunOptions
 ) -> Array:
     """The logits that an interaction must improve on, with a column for each fold."""
-    recipe = baseline_recipe(baseline.l2, baseline.learning_rate, len(sample.rows))
+    recipe = baseline_recipe(baseline, len(sample.rows))
     tasks = [(fold, recipe, replace(run_options, metric="logloss")) for fold in range(N_FOLDS)]
     return np.stack(workers.map(base_logits, shared, tasks, trains=True), axis=1)
 

@@ -157,7 +157,7 @@ class Baseline(StageOutcome):
     l2: float
     learning_rate: float
     settings: dict[str, float] = {}  # noqa: RUF012
-    """Those of co-occurrence."""
+    """Those of co-occurrence, and any other that is not as usual."""
     valid: Scores
     test: FinalScores | None = None
     validation: int | None = None
