@@ -20,7 +20,6 @@ from autoctr.tasks.task import (
 if TYPE_CHECKING:
     from torch import Tensor
 
-N_ZILN_SHAPES = 2
 _REACH = 15
 """The log of a mean stays this close to the log of the unit, so that no loss overflows."""
 _SIGMAS = (0.05, 3)
@@ -127,7 +126,7 @@ class SquaredAmount(Amount):
 class ZilnAmount(Amount):
     """An amount that trains as a zero-inflated log-normal (Wang et al., 2019). A logit is its mean's log."""
 
-    n_shapes = N_ZILN_SHAPES
+    n_shapes = 2
 
     def tensor_shaped_loss(
         self, logits: "Tensor", shapes: "Tensor", labels: "Tensor", weights: "Tensor | None"

@@ -1,6 +1,5 @@
 import time
 from dataclasses import replace
-from functools import cache
 from itertools import combinations, islice
 
 import numpy as np
@@ -30,20 +29,9 @@ def trained(data, model, run_options=CPU, threshold=None, source=ShuffledRows, *
     return training
 
 
-@pytest.fixture(scope="module")
-def auc_of(data):
-    @cache
-    def auc(model, precision):
-        options = RunOptions(runtime=Runtime(device="cpu", precision=precision))
-        parameters = {"epochs": 14, "l2": 1e-4, "mlp.width": 64, "mlp.norm": "batch"}
-        return trained(data, model, options, **parameters).best.scores.auc
-
-    return auc
-
-
 @pytest.mark.parametrize("model", MODELS)
-def test_only_models_with_interactions_learn_the_planted_pair(model, auc_of):
-    auc = auc_of(model, "fp32")
+def test_only_models_with_interactions_learn_the_planted_pair(model, data):
+    auc = trained(data, model, epochs=20, l2=1e-4, **{"mlp.width": 64, "mlp.norm": "batch"}).best.scores.auc
     assert 0.65 < auc < 0.77 if model == "lr" else auc > 0.78
 
 
@@ -168,8 +156,9 @@ def test_accumulating_parts_equals_one_batch(data):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_bf16_is_close_to_fp32(model, auc_of):
-    assert auc_of(model, "bf16") == pytest.approx(auc_of(model, "fp32"), abs=0.02)
+def test_bf16_is_close_to_fp32(model, data):
+    half = trained(data, model, RunOptions(runtime=Runtime(device="cpu", precision="bf16")))
+    assert half.best.scores.auc == pytest.approx(trained(data, model).best.scores.auc, abs=0.02)
 
 
 def test_grda_leaves_the_planted_pair_with_the_largest_gate(data):
