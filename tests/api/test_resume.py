@@ -45,6 +45,9 @@ def completed(searched, monkeypatch):
     return searched[2]
 
 
+pytestmark = pytest.mark.slow
+
+
 def test_time_to_spare_completes_the_baseline_and_the_interaction_search(searched, completed):
     _, hurried, _ = searched
     assert (hurried.baseline.was_cut_short, completed.baseline.was_cut_short) == (True, False)
@@ -52,7 +55,6 @@ def test_time_to_spare_completes_the_baseline_and_the_interaction_search(searche
     assert completed.interactions[0].fields == ("user", "ad")
 
 
-@pytest.mark.slow
 def test_a_time_limit_cuts_running_trials_short_and_still_finishes(log_file, tmp_path):
     (tmp_path / "endless.yaml").write_text("parameters: {epochs: 100000, l2: 0.01}")
     command("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "26s")

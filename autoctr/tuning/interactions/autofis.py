@@ -16,7 +16,7 @@ from autoctr.tasks.task import Array
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
-from autoctr.tuning.interactions.sample import Sample, mean_saving
+from autoctr.tuning.interactions.sample import Sample
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.findings import AutoFisFindings, FoundTuple, GateCurve, Saving
 from autoctr.tuning.sizing import field_sizes, is_large
@@ -146,7 +146,7 @@ def _ranked(terms: dict[FieldTuple, Array], logits: Array, rows: Rows) -> list[F
     def measure(fields: FieldTuple) -> tuple[Saving, Array]:
         lifted = logits + _fitted_lift(terms[fields], logits, rows)
         saved = rows.task.row_losses(rows.labels, logits) - rows.task.row_losses(rows.labels, lifted)
-        return mean_saving(saved, rows.weights, rows.units), lifted
+        return Saving.of_rows(saved, rows.weights, rows.units), lifted
 
     candidates = []
     for fields in sorted(terms, key=lambda fields: -measure(fields)[0].loss_saved):

@@ -8,7 +8,7 @@ import numpy as np
 from autoctr.jit import kernel
 from autoctr.rows import FieldTuple
 from autoctr.tasks.task import Array, Task
-from autoctr.tuning.interactions.sample import N_FOLDS, Sample, mean_saving
+from autoctr.tuning.interactions.sample import N_FOLDS, Sample
 from autoctr.tuning.record.findings import Saving
 
 _PENALTIES = np.array([0.5, 2, 8, 32, 128, 512], np.float32)
@@ -61,7 +61,7 @@ class Residuals:
     def saving(self, cross: FieldTuple) -> Saving:
         _, _, lifts = self._fit(cross)
         losses = self.task.row_losses(self.labels, self.held_out[_LOGIT] + lifts)
-        saving = mean_saving(self.held_out[_LOSS] - losses, self.weights, self.units)
+        saving = Saving.of_rows(self.held_out[_LOSS] - losses, self.weights, self.units)
         # Two rows of one cell each lift the other, so every chance agreement is counted twice.
         return saving.replace(standard_error=saving.standard_error * 2**0.5)
 

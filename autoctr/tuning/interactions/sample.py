@@ -1,4 +1,4 @@
-"""The training rows on which interactions are judged, the model that they must improve, and by how much."""
+"""The training rows on which interactions are judged, and the model that they must improve."""
 
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -74,12 +74,3 @@ def _renumbered(field: FieldRows, counts: FieldCounts) -> tuple[FieldRows, Field
 def _by_falling_count(ids: Array) -> tuple[Array, Array]:
     vocabulary = Vocabulary.fit(ids)
     return vocabulary.lookup(ids), vocabulary.counts
-
-
-def mean_saving(savings: Array, weights: Array | None, units: Array | None) -> Saving:
-    """Return the mean saving. The rows of one unit, such as a request, are one observation for its error."""
-    saving = Saving.of_rows(savings, weights)
-    if units is None:
-        return saving
-    deviations = (savings if weights is None else savings * weights) - saving.loss_saved
-    return saving.replace(standard_error=np.linalg.norm(np.bincount(units, deviations)) / len(savings))
