@@ -14,7 +14,6 @@ from autoctr.tasks.task import Array
 from autoctr.training.loop import Training
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import RunOptions
-from autoctr.tuning.record.findings import Saving
 from autoctr.tuning.sizing import baseline_network
 
 N_FOLDS = 4
