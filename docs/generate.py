@@ -30,7 +30,7 @@ PUBLIC_METHODS = {
     "Summary": ("predict", "frame"),
     "AutoCTRClassifier": ("__init__", "fit", "predict", "predict_proba"),
 }
-_NOT_WRITTEN_BY_USERS = {"format", "guessed", "unit", "may_be_missing", "blocks"}
+_NOT_WRITTEN_BY_USERS = {"format", "basis", "guessed", "unit", "may_be_missing", "blocks"}
 _TYPE_NAMES = {bool: "true or false", int: "integer", float: "number", str: "text", types.NoneType: "null"}
 _SPACE_FILE_KEYS = [
     ["`extends`", "text", "", "A built-in space or a file, whose keys this one inherits."],
@@ -187,7 +187,7 @@ def python_page() -> Iterator[str]:
 def pages() -> dict[Path, str]:
     parts = {"commands": commands_page(), "python": python_page(), "yaml": yaml_page(), "json": json_page()}
     notice = "<!-- Written by `make docs`. Change the code's help and docstrings, not this page. -->"
-    return {FOLDER / f"{name}.md": "\n\n".join([notice, *own]) + "\n" for name, own in parts.items()}
+    return {FOLDER / f"{name}.md": "\n\n".join([notice, *page]) + "\n" for name, page in parts.items()}
 
 
 if __name__ == "__main__":
