@@ -10,14 +10,13 @@ from contextlib import suppress
 
 import psutil
 
-from tests.services import QUICK_GRID
-
 PATIENCE = 400
-_QUICKLY = f"""from autoctr.api.services import Services
+_QUICKLY = """from autoctr.api.services import Services
 from autoctr.cli.main import main
 from autoctr.tuning.baseline import BaselineGrid
-with Services(baseline_grid={QUICK_GRID!r}).in_use():
+with Services(baseline_grid=BaselineGrid(penalties=(3, 30), rates=(0.1,))).in_use():
     main()"""
+"""The command with a baseline of two runs, which still give two workers a task each."""
 
 
 def wait_until(condition, what):

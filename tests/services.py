@@ -23,7 +23,7 @@ class NoTracking(Tracking):
         pass
 
 
-QUICK_GRID = BaselineGrid(penalties=(10,), rates=(0.1,))
+QUICK_GRID = BaselineGrid(penalties=(10,), rates=(0.1,), n_steps=150)
 """The whole grid would take most of a small search. The tutorial and the demo run it."""
 IN_PROCESS = Services(lambda address: InProcessExecutor(), NoTracking(), QUICK_GRID)
 WITH_MLFLOW = replace(IN_PROCESS, tracking=Tracking())

@@ -184,6 +184,7 @@ def test_a_size_limit_holds_for_every_trial_and_the_ensemble(tmp_path):
         autoctr.search(click_log(), name="instant", space=tmp_path / "space.yaml", max_latency=1e-5)
 
 
+@pytest.mark.slow
 def test_a_history_with_side_vectors_is_searched_resumed_exported_and_refitted(tmp_path):
     shelves = np.eye(6).repeat(10, axis=0)
     pd.DataFrame({"item": [f"i{n}" for n in range(60)], "v": list(shelves)}).to_parquet(
