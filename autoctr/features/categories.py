@@ -1,4 +1,4 @@
-"""Categories, and what all fields share with them: values become keys, and keys become ids."""
+"""Categories and lists of them, and what all fields share with them: values become keys, and keys become ids."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from autoctr.jit import kernel
 from autoctr.rows import UNKNOWN_ID, Ragged
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
+from autoctr.values.keys import row_keys
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,20 @@ class Categorical(Feature):
 class Category(Categorical, kind="category"):
     reads = ("category",)
     is_whole_column = is_category = True
+
+
+class ValueList(Categorical, kind="list"):
+    """Each value has an id, and the list as a whole is a category too, whatever its order."""
+
+    reads = ("list",)
+    is_whole_column = True
+
+    def keys(self, values: Ragged) -> Array:
+        return row_keys(values)
+
+    @property
+    def list_values(self) -> Vocabulary:
+        return self.tokens or NO_VALUES
 
 
 def features_of(column: Column) -> list[Categorical]:

@@ -24,10 +24,8 @@ LOCK = threading.RLock()
 """Held while a served model's counters are read or changed, so that they all know the same outcomes."""
 
 _KINDS_BY_FILE = {
-    "categories": ("category",),
-    "numbers": ("number", "exact"),
-    "times": ("hour", "weekday", "span"),
-    "lists": ("list",),
+    "categories": ("category", "list"),
+    "numbers": ("number", "exact", "hour", "weekday", "span"),
     "histories": ("history",),
     "crosses": ("cross", "pair"),
     "counters": ("counters",),

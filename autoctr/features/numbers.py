@@ -1,4 +1,7 @@
-"""Numbers: a bucket with the number's size, and the exact value where that says more."""
+"""Numbers and times: a bucket with the number's size, and the exact value where that says more.
+
+A time is read as a number, and has its hour, weekday and ten minutes too.
+"""
 
 from dataclasses import replace
 from typing import Self
@@ -11,6 +14,9 @@ from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY, scramble
 
 _MIN_ROWS_TO_KEEP = 5
+_TEN_MINUTES = 600
+_HOUR = 3600
+_DAY = 86_400
 
 
 class Number(Categorical, kind="number"):
@@ -56,6 +62,33 @@ class ExactNumber(Categorical, kind="exact"):
 
     def keys(self, values: Array) -> Array:
         return bucket_keys(scramble((values + 0.0).view(np.uint64)), values)
+
+
+class Hour(Categorical, kind="hour"):
+    reads = ("time",)
+
+    def keys(self, values: Array) -> Array:
+        return bucket_keys(np.nan_to_num(values) // _HOUR % 24, values)
+
+
+class Weekday(Categorical, kind="weekday"):
+    reads = ("time",)
+
+    def keys(self, values: Array) -> Array:
+        return bucket_keys(np.nan_to_num(values) // _DAY % 7, values)
+
+    def tells_the_date(self, seconds: float) -> bool:
+        return seconds <= 14 * _DAY
+
+
+class TenMinutes(Categorical, kind="span"):
+    """A burst may be briefer than any bucket."""
+
+    reads = ("time",)
+    is_optional = True
+
+    def keys(self, values: Array) -> Array:
+        return bucket_keys(np.abs(np.nan_to_num(values)) // _TEN_MINUTES, values)
 
 
 def bucket_keys(buckets: Array, values: Array) -> Array:
