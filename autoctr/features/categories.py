@@ -1,4 +1,4 @@
-"""Categories and lists of them, and what all fields share with them: values become keys, and keys become ids."""
+"""Categories and lists, and what all fields share with them: values become keys, and keys become ids."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

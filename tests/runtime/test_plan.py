@@ -18,14 +18,14 @@ from autoctr.values.table import as_table
 MAX_MODULES = {"Model": 45, "Recommender": 48}
 """A recommender needs the retrievers on top of what all networks share."""
 SAMPLES = sorted((Path(__file__).parents[1] / "compatibility").glob("*.zip"))
+LARGEST = ["format-1/exported", "kinds-3/*/searches/live/model", "kinds-3/*/searches/retrieval/model"]
 LOAD_EACH = """
 import json, os, sys
 from pathlib import Path
 import autoctr
 
 load = autoctr.load
-for path in sorted(Path(sys.argv[1]).rglob("model.json")):
-    folder = path.parent
+for folder in map(Path, sys.argv[1:]):
     if not os.fork():  # So that each load begins with no other's modules.
         if folder.name == "model":
             os.environ["AUTOCTR_HOME"] = str(folder.parents[2])
@@ -48,8 +48,12 @@ def samples(tmp_path_factory):
     return folder
 
 
-def test_loading_a_stored_model_imports_little(samples):
-    printed = subprocess.run([sys.executable, "-c", LOAD_EACH, samples], capture_output=True, text=True)
+@pytest.mark.parametrize(
+    "patterns", [LARGEST, pytest.param(["**"], marks=pytest.mark.slow)], ids=["largest", "all"]
+)
+def test_loading_a_stored_model_imports_little(samples, patterns):
+    folders = [path.parent for pattern in patterns for path in samples.glob(f"{pattern}/model.json")]
+    printed = subprocess.run([sys.executable, "-c", LOAD_EACH, *folders], capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr
     loads = list(map(json.loads, printed.stdout.splitlines()))
     assert {kind for _, kind, _ in loads} == {"Model", "Recommender"}
