@@ -165,6 +165,11 @@ class Rows:
         return self.task.marks(self.labels)
 
     @property
+    def times_shown(self) -> Array | None:
+        """How often each row counts in the first label's rate. None where each counts once."""
+        return self.impressions if self.all_labels is None else ~np.isnan(self.all_labels[:, 0])
+
+    @property
     def by_label(self) -> "list[Rows]":
         """The rows with one label at a time. A row that lacks the label weighs nothing."""
         return [self] if self.all_labels is None else self._by_label

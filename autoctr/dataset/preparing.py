@@ -273,7 +273,7 @@ def _describe_parts(log: Log, encoder: Encoder, fields: tuple[FieldRows, ...]) -
         if start == end:
             continue
         rows = log.rows[start:end]
-        shown = rows.impressions if rows.all_labels is None else ~np.isnan(rows.all_labels[:, 0])
+        shown = rows.times_shown
         labels = rows.labels == 0 if rows.task.kind == "class" else rows.labels
         part = PartFacts(name=title, n_rows=len(rows), click_rate=np.average(labels, weights=shown))
         if log.clock and not np.isnan(times := log.clock.times[start:end]).all():

@@ -64,7 +64,7 @@ class Outcomes:
         views = self.rows.by_label
         targets = []
         for rows, before in zip(views, self.rows.outputs.steps_before, strict=True):
-            for labels, factors in rows.task.rate_targets(rows.labels):
+            for labels, factors in rows.task.encoding_targets(rows.labels):
                 # A step of a funnel counts the rows that reached the step before.
                 parts = [rows.weights, factors, None if before is None else views[before].labels]
                 given = [part for part in parts if part is not None]

@@ -183,7 +183,7 @@ class TimedParts:
 
     @classmethod
     def of(cls, timeline: Timeline, times: Array, rows: Rows, sizes: Sequence[int]) -> Self:
-        shown = rows.impressions if rows.all_labels is None else ~np.isnan(rows.all_labels[:, 0])
+        shown = rows.times_shown
         events = Events.of(times, rows.labels, shown)
         train, *held_out = (events[start:end] for start, end in pairwise(np.cumsum([0, *sizes])))
         units = np.arange(len(train)) if rows.units is None else rows.units[: len(train)]

@@ -120,9 +120,6 @@ class Task(ABC):
         """For each target encoding: how much of a click each row is, and any factor on its weight."""
         return [(labels, None)]
 
-    def rate_targets(self, labels: Array) -> list[tuple[Array, Array | None]]:
-        return self.encoding_targets(labels)
-
     def reliability(self, labels: Array, logits: Array) -> tuple[Array, Array]:
         """What each row was promised and what came true. In a calibrated model their means agree."""
         return self.predictions(logits), labels

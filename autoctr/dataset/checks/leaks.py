@@ -89,7 +89,7 @@ class Leaks:
     """Judges each input column by itself, for each label."""
 
     def __init__(self, train: Rows) -> None:
-        n_rates = [len(rows.task.rate_targets(rows.labels[:0])) for rows in train.by_label]
+        n_rates = [len(rows.task.encoding_targets(rows.labels[:0])) for rows in train.by_label]
         signals = rate_signals(len(SIGNALS) - 1 + sum(n_rates))
         names = train.several.names if train.several else (None,)
         self._judges = [
