@@ -93,7 +93,7 @@ class FieldRows:
     vectors: Array | None = None
     """The side vector of each id, not of each row."""
     past: Array | None = None
-    """What each row knew of its value's earlier outcomes, as float16, if the field is followed."""
+    """What each row knew of its value's earlier outcomes, as float16, if the field has counters."""
 
     def __getitem__(self, rows: Array | slice) -> "FieldRows":
         tokens = None if self.tokens is None else self.tokens[rows]
@@ -128,7 +128,7 @@ class Rows:
     groups: Array | None = None
     """Ranking is scored among the rows that share a group: a request, or a value of the group column."""
     teacher_logits: Array | None = None
-    """A better model's logits, which a light net learns to match."""
+    """A better model's logits, which a distilled net learns to match."""
     units: Array | None = None
     """Rows that share a unit, such as a request, stay together in every split, fold and sample."""
     offsets: Array | None = None
@@ -228,7 +228,7 @@ class Dataset:
     n_crosses: int = 0
     """How many of the last fields are crosses, strongest first."""
     is_live: bool = False
-    """Whether outcomes reach the model after a delay, so that the past is not frozen."""
+    """Whether outcomes reach the model after a delay, so that the counters are not frozen."""
 
     @property
     def n_plain_fields(self) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from autoctr.errors import InputError
-from autoctr.models.retrieval.retriever import TOP
+from autoctr.models.retrievers import TOP
 from autoctr.monitoring.drift import MIN_ROWS, DriftMonitor, checked_users
 from autoctr.runtime.plan import Plan, load_plan, lock_for
 from autoctr.runtime.retrieval import RetrievalPlan

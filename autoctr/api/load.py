@@ -166,7 +166,7 @@ def _write_best_so_far(name: str, choice: str | None, folder: Path) -> None:
     summary = record.summary()
     advice = "wait for it" if summary.state == "running" else f"finish it with: autoctr resume {name}"
     if choice == "light":
-        raise InputError(f"the search {name!r} gets its light net only at its end; {advice}")
+        raise InputError(f"the search {name!r} gets its distilled net only at its end; {advice}")
     manifest = record.read(Manifest)
     assert manifest is not None
     record.remote = Store(manifest.storage) / manifest.name if manifest.storage else None

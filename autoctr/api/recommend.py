@@ -13,7 +13,7 @@ from autoctr.api.reading import opened_for
 from autoctr.errors import InputError
 from autoctr.features.catalogue import HISTORY_LENGTH, cells_at
 from autoctr.io.prediction_files import as_type, output_format
-from autoctr.models.retrieval.finders import lists_of
+from autoctr.models.finders import lists_of
 from autoctr.monitoring.drift import DriftMonitor, checked_users
 from autoctr.rows import HISTORY
 from autoctr.runtime.plan import ScoringPlan

@@ -359,7 +359,7 @@ class Ledger:
 
     @property
     def n_alike(self) -> float:
-        """How many other listed rows share a row's time and followed values, on average."""
+        """How many other listed rows share a row's time and counted values, on average."""
         cores = self.runs[0].fingerprints[:_SAMPLE_ROWS] if self.runs else np.zeros(0, np.uint64)
         return float(self._count(cores, _LAYOUT_BITS + _DETAIL_BITS).mean() - 1) if len(cores) else 0.0
 

@@ -447,7 +447,7 @@ def _require_at_most(clicks: Array, impressions: Array) -> None:
 def timeline_of(encoder: Encoder) -> "Timeline":
     if encoder.timeline is None:
         raise InputError(
-            "this model reads nothing from the past, so it cannot take in outcomes; "
+            "this model reads no counters, so it cannot take in outcomes; "
             "search a log that has a time with --feedback-delay"
         )
     return encoder.timeline

@@ -17,8 +17,8 @@ _KINDS: dict[str, type["Predictor"]] = {}
 _MODULES = {
     "network": "autoctr.models.network",
     "trees": "autoctr.models.trees",
-    "retriever": "autoctr.models.retrieval.finders",
-    "neighbours": "autoctr.models.retrieval.finders",
+    "retriever": "autoctr.models.finders",
+    "neighbours": "autoctr.models.finders",
 }
 """Where each kind is defined. Loading a model imports only the kinds that it holds."""
 

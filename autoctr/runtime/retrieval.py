@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,8 @@ from autoctr.errors import InputError
 from autoctr.features.catalogue import EventLog, cells_at
 from autoctr.features.encoder import Encoder
 from autoctr.models.batch import Feed
-from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, Found, NetworkFinder, fused, lists_of
-from autoctr.models.retrieval.retriever import TOP
-from autoctr.models.retrieval.tdm import Tdm
-from autoctr.models.retrieval.two_towers import ProductRetriever
+from autoctr.models.finders import FUSED_PLACES, Finder, Found, fused, lists_of
+from autoctr.models.retrievers import TOP, Retriever
 from autoctr.rows import HISTORY, Ragged, Rows
 from autoctr.runtime.plan import Part, Plan, first_weight
 from autoctr.tasks.task import Array
@@ -49,28 +48,23 @@ class RetrievalPlan(Plan):
         assert encoder.schema.retrieval is not None
         self.catalogue = encoder.catalogue
         self.columns = encoder.schema.retrieval
-        self._finders = [predictor for predictor in self.predictors if isinstance(predictor, Finder)]
+        self._finders = cast(list[Finder], self.predictors)
 
     def recommend(self, users: Users, k: int) -> pd.DataFrame:
         return pa.Table.from_batches(list(self.batches(users, k))).to_pandas()
 
     def item_vectors(self) -> pd.DataFrame:
-        network = self._network()
-        vectors = network.item_vectors() if isinstance(network, Tdm) else network.all_keys()
-        return _vector_frame("item", self.catalogue.names, vectors)
+        return _vector_frame("item", self.catalogue.names, self._network().item_vectors())
 
     @torch.no_grad()
     def user_vectors(self, users: Users) -> pd.DataFrame:
         network = self._network()
-        if not isinstance(network, ProductRetriever):
-            raise InputError("TDM scores by no product of vectors, so it has none for users")
-        batches = Feed(users.rows, network.spec).in_order()
-        queries = [network.queries(network.user_vectors(batch)) for batch in batches]
-        return _vector_frame("user", users.names, torch.cat([network.all_keys()[:0], *queries]))
+        queries = network.user_queries(Feed(users.rows, network.spec).in_order())
+        return _vector_frame("user", users.names, queries)
 
     @property
     def has_vectors(self) -> bool:
-        return any(isinstance(finder, NetworkFinder) for finder in self._finders)
+        return any(finder.network is not None for finder in self._finders)
 
     def users(self, table: Table, keep_seen: bool | None = None) -> Users:
         log = EventLog.read(table, self.encoder.schema, needs_all=False)
@@ -132,9 +126,9 @@ class RetrievalPlan(Plan):
         """The heaviest member's scores, by which a copy of the model is checked. Ranks would jump at ties."""
         return np.nan_to_num(self._finders[0].top(self.users(table).rows, TOP)[1])
 
-    def _network(self) -> Tdm | ProductRetriever:
+    def _network(self) -> Retriever:
         for finder in self._finders:
-            if isinstance(finder, NetworkFinder) and isinstance(finder.network, Tdm | ProductRetriever):
+            if finder.network is not None:
                 return finder.network
         raise InputError("this model is a baseline, which has no vectors; take the single model")
 

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from autoctr.models.batch import Batch
+from autoctr.models.finders import RETRIEVERS, NetworkFinder, lists_of, recent_shares
 from autoctr.models.predictor import Predictor
-from autoctr.models.retrieval.finders import RETRIEVERS, NetworkFinder, lists_of, recent_shares
-from autoctr.models.retrieval.retriever import NODES, Retriever
-from autoctr.models.retrieval.tdm import Tdm
+from autoctr.models.retrievers import NODES, Retriever, Tdm
 from autoctr.models.spec import HistorySpec, NetworkSpec, RetrievalSpec
 from autoctr.rows import HISTORY, ITEM, Rows
 from autoctr.training.batches import ShuffledRows

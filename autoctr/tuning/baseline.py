@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from autoctr.config import Config, Value
-from autoctr.models.retrieval.finders import Neighbours
+from autoctr.models.finders import Neighbours
 from autoctr.rows import Dataset
 from autoctr.storage import Store
 from autoctr.training.loop import Training

@@ -173,7 +173,7 @@ def test_a_thread_that_predicts_sees_each_batch_of_outcomes_whole_or_not_at_all(
 
 
 def test_a_model_with_no_past_says_that_it_cannot_observe(tmp_path):
-    with pytest.raises(autoctr.InputError, match="reads nothing from the past"):
+    with pytest.raises(autoctr.InputError, match="reads no counters"):
         autoctr.load("static").observe(TEST)
     with pytest.raises(autoctr.InputError, match="searched with --feedback-delay"):
         replayed(TEST, tmp_path, "static")

@@ -15,8 +15,7 @@ import autoctr
 from autoctr.models.batch import SCORING_ROWS
 from autoctr.values.table import as_table
 
-MAX_MODULES = {"Model": 45, "Recommender": 48}
-"""A recommender needs the retrievers on top of what all networks share."""
+MAX_MODULES = 45
 SAMPLES = sorted((Path(__file__).parents[1] / "compatibility").glob("*.zip"))
 LARGEST = ["format-1/exported", "kinds-3/*/searches/live/model", "kinds-3/*/searches/retrieval/model"]
 LOAD_EACH = """
@@ -57,10 +56,10 @@ def test_loading_a_stored_model_imports_little(samples, patterns):
     assert printed.returncode == 0, printed.stderr
     loads = list(map(json.loads, printed.stdout.splitlines()))
     assert {kind for _, kind, _ in loads} == {"Model", "Recommender"}
-    for folder, kind, modules in loads:
+    for folder, _, modules in loads:
         assert not UNWANTED & set(modules), folder
         ours = [name for name in modules if name.startswith("autoctr")]
-        assert len(ours) <= MAX_MODULES[kind], (folder, ours)
+        assert len(ours) <= MAX_MODULES, (folder, ours)
 
 
 @pytest.mark.parametrize(

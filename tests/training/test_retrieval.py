@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.models.batch import Feed
+from autoctr.models.finders import Neighbours, fused
 from autoctr.models.predictor import Predictor
-from autoctr.models.retrieval.finders import Neighbours, fused
-from autoctr.models.retrieval.tdm import clustered_leaves, depth_for
+from autoctr.models.retrievers import clustered_leaves, depth_for
 from autoctr.rows import HISTORY, SEEN, FieldRows, Rows
 from autoctr.training.metrics import list_measurements, scores
 from autoctr.training.retrieval import NextEvents, RetrievalObjective

@@ -8,9 +8,9 @@ from functools import partial
 from typing import cast
 
 from autoctr.dataset.prepared import N_EXAMPLES, Prepared
+from autoctr.models.finders import FUSED_PLACES, Finder, Neighbours, fused
 from autoctr.models.predictor import Predictor
-from autoctr.models.retrieval.finders import FUSED_PLACES, Finder, Neighbours, fused
-from autoctr.models.retrieval.retriever import TOP
+from autoctr.models.retrievers import TOP
 from autoctr.rows import Rows, sample_of
 from autoctr.runtime.plan import Part, first_weight
 from autoctr.runtime.retrieval import RetrievalPlan

@@ -86,7 +86,7 @@ class TrialSettings(Recipe):
     past: bool | None = None
     """Whether values' recent outcomes are read. Unless it is set, they are if there is a feedback delay."""
     signal_scale: PositiveFloat = 1
-    """Multiplies rates, counts, ranks and the past. At 1 they can drown embeddings that `l2` keeps small."""
+    """Multiplies rates, counts, ranks and counters. At 1 they can drown embeddings that `l2` keeps small."""
     input_dropout: float = Field(0, ge=0, lt=1)
     """Dropout on the flat input. It helps where labels are noisy and fields many."""
     n_crosses: NonNegativeInt = 0

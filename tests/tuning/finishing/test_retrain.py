@@ -229,7 +229,7 @@ def test_an_unfinished_search_gives_its_best_so_far(tmp_path):
         exported = autoctr.load(autoctr.export("clicks", tmp_path / "early"))
     assert search.loss_of(model) == search.loss_of(exported) < 0.6
     assert f"{search.record.summary().best.scores.auc:.4f}" in write_report("clicks").read_text()
-    with pytest.raises(autoctr.InputError, match="light net only at its end"):
+    with pytest.raises(autoctr.InputError, match="distilled net only at its end"):
         autoctr.load("clicks", "light")
     with (
         pytest.warns(UserWarning, match="has not finished"),

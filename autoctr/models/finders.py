@@ -11,9 +11,7 @@ from torch import Tensor
 from autoctr.jit import kernel
 from autoctr.models.batch import Feed
 from autoctr.models.predictor import Predictor, text_in
-from autoctr.models.retrieval.retriever import TOP, Retriever, Top
-from autoctr.models.retrieval.tdm import Tdm
-from autoctr.models.retrieval.two_towers import Sasrec, TwoTowers
+from autoctr.models.retrievers import TOP, Retriever, Sasrec, Tdm, Top, TwoTowers
 from autoctr.models.spec import NetworkSpec
 from autoctr.rows import HISTORY, ITEM, SEEN, USER_TRAITS, Ragged, Rows
 from autoctr.tasks.task import Array
@@ -49,6 +47,8 @@ def lists_of(rows: Rows, field: int) -> Ragged:
 class Finder(Predictor):
     """Where its own items run out, as for a user with no events, the popular ones follow."""
 
+    network: Retriever | None = None
+
     def __init__(self, shares: Array) -> None:
         self.shares = shares
         self._popular = 1 + np.argsort(-shares[1:], kind="stable")
@@ -83,6 +83,8 @@ class Finder(Predictor):
 
 
 class NetworkFinder(Finder, kind="retriever"):
+    network: Retriever
+
     def __init__(self, network: Retriever) -> None:
         super().__init__(network.recent_shares.numpy())
         self.network = network

@@ -1,1 +1,0 @@
-"""Models that find a user's next items among all."""
