@@ -119,11 +119,11 @@ def main() -> None:
         runs = [[results[seed, table, variant] for seed in SEEDS] for table in TABLES]
         return [
             text
-            for own in runs
+            for seeds in runs
             for text in (
-                " ".join(f"{run[model]['logloss']:.4f}" for run in own),
-                f"{statistics.mean(run[model]['auc'] for run in own):.4f}",
-                f"{statistics.mean(run['seconds'] for run in own):.0f}",
+                " ".join(f"{run[model]['logloss']:.4f}" for run in seeds),
+                f"{statistics.mean(run[model]['auc'] for run in seeds):.4f}",
+                f"{statistics.mean(run['seconds'] for run in seeds):.0f}",
             )
         ]
 

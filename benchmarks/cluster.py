@@ -167,7 +167,7 @@ def main() -> None:
             print_table(table, ["mode", "validation AUC", "rows a second", "MB a step"], rows)
         [whole] = measured("table-whole", partial(on_workers, 1, partial(table_bytes, "device")))
         shards = measured("table-sharded", partial(on_workers, 4, partial(table_bytes, "sharded")))
-        shares = ", ".join(f"{own / whole:.0%}" for own in shards)
+        shares = ", ".join(f"{shard / whole:.0%}" for shard in shards)
         print(f"\nOne process holds {whole / 1e6:,.0f} MB. Four shards hold {shares} of that.")
 
 

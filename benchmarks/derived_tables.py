@@ -43,8 +43,10 @@ def _movielens_genre() -> Frames:
     genres = [frame["genres"].str.partition("|")[0] for frame in frames]
     common = genres[0].value_counts().index[:6]
     return [
-        frame.drop(columns=["genres", "item_id", "liked"]).assign(genre=own.where(own.isin(common), "other"))
-        for frame, own in zip(frames, genres, strict=True)
+        frame.drop(columns=["genres", "item_id", "liked"]).assign(
+            genre=genre.where(genre.isin(common), "other")
+        )
+        for frame, genre in zip(frames, genres, strict=True)
     ]
 
 

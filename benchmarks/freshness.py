@@ -132,7 +132,7 @@ def lightgbm_on_windows(log: Log) -> Array:
     features = {"hour": log.rows["time"].dt.hour, other: log.rows[other].astype("category")}
     features |= {name: log.rows[name] for name in log.of_item if name != other}
     for columns in ([log.item], ["user_id"], [other], ["user_id", other], [log.item, other]):
-        features |= {f"{'_'.join(columns)}_{name}": own for name, own in log.windows(*columns).items()}
+        features |= {f"{'_'.join(columns)}_{name}": values for name, values in log.windows(*columns).items()}
     return tuned_lightgbm(pd.DataFrame(features), log.rows["click"].to_numpy(), log.n_train, log.n_known)
 
 

@@ -88,7 +88,9 @@ def ours(table: str, labels: list[str], seed: int, budget: int) -> dict[str, Any
     rows = timed_rows(table)
     models = {choice: autoctr.load(result.name, choice) for choice in ("winner", "single")}
     return {
-        "scores": {name: shown(own) for name, own in {labels[0]: result.test, **result.test.labels}.items()},
+        "scores": {
+            name: shown(scores) for name, scores in {labels[0]: result.test, **result.test.labels}.items()
+        },
         "seconds": seconds,
         "ms": {choice: milliseconds(partial(model.predict, rows)) for choice, model in models.items()},
     }
@@ -136,7 +138,7 @@ def funnel_log(seed: int) -> list[pd.DataFrame]:
     click = random.logistic(size=FUNNEL_ROWS) < traits @ [1.2, 0.5, 0] - 2.8
     bought = click & (random.logistic(size=FUNNEL_ROWS) < traits @ [0.5, 0.9, 0.4] - 4.2)
     frame = pd.DataFrame(
-        {f"{name}_id": own for name, own in ids.items()} | {"click": click, "bought": bought}
+        {f"{name}_id": values for name, values in ids.items()} | {"click": click, "bought": bought}
     )
     tenth = FUNNEL_ROWS // 10
     return [frame[: 6 * tenth], frame[6 * tenth : 7 * tenth], frame[7 * tenth :]]

@@ -40,7 +40,7 @@ Recipe = dict[str, Value]
 @cache
 def pool() -> list[Recipe]:
     recipes = Space.read(Path(__file__).with_name("portfolio_pool.yaml")).start
-    return [{name: value for name, value in own.items() if applies(name, own)} for own in recipes]
+    return [{name: value for name, value in recipe.items() if applies(name, recipe)} for recipe in recipes]
 
 
 @cache
@@ -127,10 +127,10 @@ def main() -> None:
     rows = []
     for name, table in tables.items():
         # Tables that share their rows are left out together.
-        others = [own for other, own in tables.items() if other.split("-")[0] != name.split("-")[0]]
+        others = [rest for other, rest in tables.items() if other.split("-")[0] != name.split("-")[0]]
         learned = greedy_portfolio(others)
         regrets = [table.regret(learned[:size]) for size in SIZES]
-        regrets += [np.mean([table.regret(own[:size]) for own in shuffled]) for size in SIZES]
+        regrets += [np.mean([table.regret(order[:size]) for order in shuffled]) for size in SIZES]
         rows.append([name, *(f"{regret:.2f}" for regret in regrets)])
     headings = [f"{size} {how}" for how in ("learned", "at random") for size in SIZES]
     print_table(

@@ -59,8 +59,8 @@ def print_scores(searches: dict[str, list[Run]], brief: dict[str, list[Run]], pe
             [
                 table,
                 *(
-                    cell([run["test"] for run in own], mean(run["seconds"] for run in own))
-                    for own in (runs, brief[table])
+                    cell([run["test"] for run in seeds], mean(run["seconds"] for run in seeds))
+                    for seeds in (runs, brief[table])
                 ),
                 *(cell([final["test"]], final["seconds"]) for final in finals),
                 f"{leads[-1]:+.4f}",

@@ -135,7 +135,9 @@ def main(parts: list[str]) -> None:
         run = measured("beauty-events", beauty)
         for headings, rows in run["tables"]:
             print_table(
-                f"Beauty: 20 trials in {run['seconds']:.0f} s", [own.lstrip(">") for own in headings], rows
+                f"Beauty: 20 trials in {run['seconds']:.0f} s",
+                [heading.lstrip(">") for heading in headings],
+                rows,
             )
 
 

@@ -49,7 +49,7 @@ def contestants(case: Case) -> dict[str, Contestant]:
 
 def rows_per_second(case: Case) -> dict[str, float]:
     """Each contestant's, and that of the dense net alone if there is one. The first turn is a warm-up."""
-    steps = {name: own.step for name, own in contestants(case).items()}
+    steps = {name: contestant.step for name, contestant in contestants(case).items()}
     steps |= {"dense": dense_step(case)} if case.mlp else {}
     turns = [
         {name: seconds_per_step(step, STEPS_PER_TURN[name]) for name, step in steps.items()}
@@ -62,12 +62,12 @@ def losses_after_one_pass(case: Case) -> list[float]:
     """Each contestant's log loss on other rows, after that of the click rate alone."""
     rows = case.rows(n_batches=16, seed=1)
     logits = [np.full(len(rows), rows.task.constant_logit(rows))]
-    for own in contestants(case).values():
+    for contestant in contestants(case).values():
         for _ in range(N_LEARNING_STEPS):
-            own.step()
+            contestant.step()
         with torch.no_grad():
-            logits.append(own.logits(rows).numpy())
-    return [loss(rows, own, "logloss") for own in logits]
+            logits.append(contestant.logits(rows).numpy())
+    return [loss(rows, side, "logloss") for side in logits]
 
 
 def main() -> None:
@@ -97,7 +97,7 @@ def main() -> None:
     ]
     print_table("Training rows a second, at batch 4096 on one thread", headings, table)
     table = [
-        [case, f"{sum(case.field_sizes):,}", *(f"{own:.4f}" for own in losses_after_one_pass(case))]
+        [case, f"{sum(case.field_sizes):,}", *(f"{final:.4f}" for final in losses_after_one_pass(case))]
         for case in (CASES["small"], CASES["few_ids_small"])
     ]
     headings = ["model", "ids", "the click rate", "autoctr", "FuxiCTR", "SparseAdam"]

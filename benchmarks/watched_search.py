@@ -43,7 +43,9 @@ class Watcher(Observer):
 
     def curve(self) -> Curve:
         test = self.data.with_crosses(self.record.findings().crosses.offered).test
-        logits = {number: Predictor.from_bytes(own).logits(test) for number, own in self.members.items()}
+        logits = {
+            number: Predictor.from_bytes(stored).logits(test) for number, stored in self.members.items()
+        }
         return [
             {
                 "seconds": seconds,

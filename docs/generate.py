@@ -47,7 +47,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def _meanings(config: type[Config]) -> dict[str, str]:
     """The docstring under each field."""
     found = {}
-    for owner in filter(lambda own: issubclass(own, Config), reversed(config.__mro__)):
+    for owner in filter(lambda base: issubclass(base, Config), reversed(config.__mro__)):
         body = typing.cast(ast.ClassDef, ast.parse(textwrap.dedent(inspect.getsource(owner))).body[0]).body
         for field, below in pairwise(body):
             if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
@@ -115,9 +115,10 @@ def yaml_page() -> Iterator[str]:
     yield "## Parameters\n\nA space names these with their dots. One that it leaves out has its default."
     yield _table(_KEY_HEADINGS, _yaml_keys(TrialSettings))
     yield "## Blocks' settings\n\nThese are parameters too. See [the blocks](search-spaces.md#models)."
-    own = {kind: block for kind, block in BLOCKS.items() if block.__module__.startswith("autoctr.")}
+    built_in = {kind: block for kind, block in BLOCKS.items() if block.__module__.startswith("autoctr.")}
     yield _table(
-        _KEY_HEADINGS, (row for kind in sorted(own) for row in _yaml_keys(own[kind].Settings, f"{kind}."))
+        _KEY_HEADINGS,
+        (row for kind in sorted(built_in) for row in _yaml_keys(built_in[kind].Settings, f"{kind}.")),
     )
 
 
@@ -130,7 +131,7 @@ def json_page() -> Iterator[str]:
         rows = []
         for name, field in config.model_fields.items():
             rows.append([f"`{name}`", _type_name(field.annotation, links=True), meanings.get(name, "")])
-            configs += [own for own in _configs_in(field.annotation) if own not in configs]
+            configs += [inner for inner in _configs_in(field.annotation) if inner not in configs]
         yield f"## {config.__name__}"
         yield _table(("Key", "Type", "Meaning"), rows)
 
