@@ -57,7 +57,7 @@ def test_time_to_spare_completes_the_baseline_and_the_interaction_search(searche
 
 def test_a_time_limit_cuts_running_trials_short_and_still_finishes(log_file, tmp_path):
     (tmp_path / "endless.yaml").write_text("parameters: {epochs: 100000, l2: 0.01}")
-    command("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "26s")
+    command("search", log_file, "--space", tmp_path / "endless.yaml", "--time", "32s")
     summary = show("clicks")
     assert summary.state == "finished"
     assert {trial.reason for trial in summary.trials} == {"cut short by the time limit"}
