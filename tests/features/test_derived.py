@@ -167,5 +167,5 @@ def test_a_mistake_in_the_schema_is_named(tmp_path, change, message):
 
 
 def test_a_kind_of_ours_cannot_be_taken():
-    with pytest.raises(InputError, match=r"'hour' is already defined in autoctr\.features\.times"):
+    with pytest.raises(InputError, match=r"'hour' is already defined in autoctr\.features\.numbers"):
         type("Hour", (Feature,), {}, kind="hour")

@@ -19,7 +19,7 @@ print(*(name.split(".")[2] for name in sys.modules if name.startswith("autoctr.f
 
 def test_loading_imports_only_the_kinds_that_it_has(prepared):
     imported = subprocess.check_output([sys.executable, "-c", LOADING, prepared.folder], text=True).split()
-    assert set(imported) == {"feature", "encoder", "target_encoding", "categories", "numbers", "lists"}
+    assert set(imported) == {"feature", "encoder", "target_encoding", "categories", "numbers"}
 
 
 @pytest.mark.parametrize("stored", range(1, FORMAT + 1))

@@ -9,8 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from autoctr.rows import FieldRows, Rows
-from autoctr.models.architecture import towers_of
-from autoctr.models.spec import FieldSize, NetworkSpec
+from autoctr.models.spec import FieldSize, NetworkSpec, towers_of
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
 from autoctr.training.recipe import Recipe, Runtime
