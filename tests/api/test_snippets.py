@@ -11,6 +11,7 @@ import sys
 import pytest
 
 import autoctr
+from autoctr.features.feature import FEATURES
 from autoctr.models.block import BLOCKS
 from autoctr.tuning.space.space import Space
 from tests.manual import PAGES, ROOT, blocks_of, copy_examples
@@ -70,4 +71,5 @@ def test_a_page_runs(page, after_tutorial, tmp_path, monkeypatch):
                     run_line(line)
     finally:
         BLOCKS.pop("extremes", None)
+        FEATURES.pop("markup", None)
     assert {summary.state for summary in autoctr.list_searches()} <= {"finished"}
