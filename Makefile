@@ -45,7 +45,7 @@ test: .venv/dev-installed
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadgroup
 
 test-slow: .venv/dev-installed
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow --numprocesses 2 --dist loadgroup
 
 bench-quality: .venv/peers .venv/autogluon
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.quality $(ARGS)

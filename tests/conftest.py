@@ -22,9 +22,14 @@ for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """No file is split between two processes, since its tests may share a search."""
+    """One process takes all tests that start Ray, so that no two Rays share the cores.
+
+    No other file is split between two processes, since its tests may share a search.
+    """
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
+        starts_ray = item.get_closest_marker("starts_ray") or "module_ray" in item.fixturenames
+        group = "ray" if starts_ray else f"{item.path.parent.name}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(autouse=True)

@@ -82,6 +82,7 @@ os.kill(os.getpid(), signal.SIGTERM)
 
 
 @pytest.mark.slow
+@pytest.mark.starts_ray
 def test_a_search_leaves_its_caller_alone_and_does_without_a_gpu_that_torch_cannot_use(log_file, quick_space):
     notebook = run(log_file, quick_space, program=[sys.executable, "-c", NOTEBOOK], status=-signal.SIGTERM)
     assert notebook.stdout.splitlines()[-2:] == ["complete", "[]"]

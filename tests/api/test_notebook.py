@@ -6,6 +6,7 @@ from tests.manual import ROOT, copy_examples
 
 
 @pytest.mark.slow
+@pytest.mark.starts_ray
 def test_the_tutorial_runs_and_a_search_draws_its_progress_and_result_and_nothing_else(tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", as_version=4)
     NotebookClient(notebook, resources={"metadata": {"path": copy_examples(tmp_path) / "examples"}}).execute()

@@ -20,7 +20,7 @@ from autoctr.tuning.trials.trial import run_trial
 from tests.processes import Command, is_alive, run
 from tests.support import LONG_SPACE, is_mid_trial, mlflow_runs, trials_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.starts_ray]
 
 
 def unbroken_curve(home, name, trial, tmp_path):

@@ -16,7 +16,7 @@ import autoctr
 from tests.manual import ROOT, blocks_of, copy_examples
 from tests.processes import Command, free_port, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.starts_ray]
 
 *WALK, REQUEST = (block.text for block in blocks_of(ROOT / "docs" / "tutorial.md") if block.language == "sh")
 MAKE, *STEPS, SERVE = map(shlex.split, "".join(WALK).splitlines())

@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.processes import Command, free_port, is_alive, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.starts_ray]
 
 CHECKOUT = Path(__file__).parents[2]
 ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]

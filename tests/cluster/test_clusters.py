@@ -16,7 +16,7 @@ from autoctr.storage import Store
 from tests.processes import Command, free_port, run, wait_until
 from tests.support import click_log, is_mid_trial, mlflow_runs, trials_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.starts_ray]
 
 
 @pytest.fixture

@@ -34,5 +34,6 @@ print("alive")
 
 
 @pytest.mark.slow
+@pytest.mark.starts_ray
 def test_garbage_that_holds_an_object_reference_does_not_end_the_process():
     assert run(program=[sys.executable, "-c", COLLECTS_AS_RAY_ENDS]).stdout == "alive\n"

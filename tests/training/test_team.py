@@ -16,6 +16,8 @@ from autoctr.training.run import RunOptions
 from tests.support import prepare_data, shop_log, spec_and_recipe
 from tests.teams import run_team
 
+pytestmark = pytest.mark.slow
+
 CASES = {
     model: (model, None, {"mlp.norm": "batch", "l2": 1e-3})
     for model in ("lr", "ffm", "dcnv2", "autodeepfm", "finalmlp")
