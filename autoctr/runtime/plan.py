@@ -37,7 +37,7 @@ from autoctr.runtime.folder import (
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array, Calibration
 from autoctr.values.parsing import TableParser, Values
-from autoctr.values.table import ArrowTable, Table
+from autoctr.values.table import ArrowTable, Table, is_column
 
 Weight: TypeAlias = float | Array
 """With several labels, a member has a weight for each logit."""
@@ -330,6 +330,8 @@ def lock_for(rows: object) -> AbstractContextManager[object]:
     Threads that score small batches side by side pass the GIL to and fro at every array operation, which
     costs more than they gain.
     """
+    if isinstance(rows, Mapping) and rows and all(map(is_column, rows.values())):
+        rows = next(iter(rows.values()))  # A dict's own length counts its columns.
     is_small = isinstance(rows, Sized) and not isinstance(rows, str) and len(rows) <= _SMALL_BATCH_ROWS
     return _small_batch_lock if is_small else nullcontext()
 

@@ -203,7 +203,7 @@ def _columns(frame: Any) -> list[tuple[Any, Cells]]:
     if isinstance(frame, pd.DataFrame):
         return [(name, cells_of_series(column)) for name, column in (*frame.items(), *_index_levels(frame))]
     if isinstance(frame, Mapping):
-        if all(map(_is_column, frame.values())):
+        if all(map(is_column, frame.values())):
             return [(name, _cells(column)) for name, column in frame.items()]
         return _columns_of_records([frame])
     if isinstance(frame, list | tuple) and all(isinstance(record, Mapping) for record in frame):
@@ -227,7 +227,7 @@ def _index_levels(frame: pd.DataFrame) -> Iterator[tuple[Any, pd.Series]]:
             yield name, pd.Series(level)
 
 
-def _is_column(value: Any) -> bool:
+def is_column(value: Any) -> bool:
     return isinstance(value, (*_COLUMN_TYPES, pa.Array, ArrowStream))
 
 

@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import autoctr
+from autoctr.runtime.plan import lock_for
 
 FORKING = """
 import multiprocessing, sys, threading
@@ -89,3 +91,12 @@ def test_a_model_scores_where_nothing_can_be_written(model, model_folder, visits
     np.testing.assert_allclose(
         np.array(result.stdout.split()[1:], float), model.predict(visits(20)), atol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    "form", [dict, pd.DataFrame, lambda columns: pd.DataFrame(columns).to_dict("records")]
+)
+def test_only_small_batches_take_turns(form):
+    small, large = (form({"user": np.arange(n_rows)}) for n_rows in (10, 10_000))
+    assert lock_for(small) is lock_for({"user": 1, "tags": ["a"] * 10_000})
+    assert lock_for(large) is not lock_for(small)
