@@ -61,6 +61,7 @@ def test_a_page_runs(page, after_tutorial, tmp_path, monkeypatch):
     search = autoctr.search
     for name in ("autoctr.search", "autoctr.api.estimator.search"):
         monkeypatch.setattr(name, lambda *data, **options: search(*data, **options | {"budget": 1}))
+    monkeypatch.delitem(BLOCKS, "extremes", raising=False)  # Other tests have a block of this name.
     names = {"__name__": "page"}
     try:
         for block in runnable(page):
