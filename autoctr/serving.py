@@ -40,9 +40,9 @@ class RequestScorer:
         self._pooled: list[dict[str, Any]] = []
 
     def predict(self, request: Frame) -> Any:
-        plan = self._plan
+        plan, request = self._plan, _without_scalar_arrays(request)
         if isinstance(plan, RetrievalPlan):
-            events = as_table(_without_scalar_arrays(request), plan.encoder.schema)
+            events = as_table(request, plan.encoder.schema)
             return plan.recommend(checked_users(plan, events), TOP)
         scorer = plan.require_scorer()
         with lock_for(request):
@@ -57,7 +57,7 @@ class RequestScorer:
         return DriftMonitor(self._plan.require_scorer())
 
     def _table(self, request: Frame) -> ArrowTable:
-        table = as_table(_without_scalar_arrays(request))
+        table = as_table(request)
         table.title = "the request"
         self._require_one_spelling(table)
         return table
