@@ -8,7 +8,7 @@ from autoctr.models.finders import Neighbours
 from autoctr.rows import Dataset
 from autoctr.storage import Store
 from autoctr.training.loop import Training
-from autoctr.training.metrics import scores
+from autoctr.training.metrics import Metric, scores
 from autoctr.training.recipe import MIN_STEPS, Recipe
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import Baseline
@@ -101,16 +101,8 @@ def tune_baseline(
     )
 
 
-def tune_retrieval_baseline(
-    data: Dataset,
-    shared: object,
-    workers: Workers,
-    trials: Store,
-    run_options: RunOptions,
-    grid: BaselineGrid,
-) -> Baseline:
+def tune_retrieval_baseline(data: Dataset, trials: Store, metric: Metric, grid: BaselineGrid) -> Baseline:
     """Retrieval's baseline is the better of popularity and co-occurrence. The files hold the latter."""
-    metric = run_options.metric
     found = {}
     for decay, damping in product(grid.decays, grid.dampings):
         found[decay, damping] = scores(

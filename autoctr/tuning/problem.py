@@ -122,8 +122,7 @@ class RetrievalProblem(Problem):
     def baseline(
         self, prepared: Prepared, workers: Workers, files: Store, options: RunOptions, grid: BaselineGrid
     ) -> Baseline:
-        shared = workers.share_rows(prepared)
-        return tune_retrieval_baseline(prepared.dataset, shared, workers, files, options, grid)
+        return tune_retrieval_baseline(prepared.dataset, files, options.metric, grid)
 
     def finish(
         self,
