@@ -18,6 +18,7 @@ from types import FrameType
 _STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
+_LOAD_SECONDS = 0.05
 _MAX_KEPT_BYTES = 256 << 20
 _MAX_KEPT_BLOCK = 32 << 20
 
@@ -200,6 +201,17 @@ def torch_threads(n_threads: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def idle_cores() -> int:
+    """Threads that wait for each other crawl if one of them shares its core, so they take only these."""
+    import psutil
+    import torch
+
+    loads = psutil.cpu_percent(_LOAD_SECONDS, percpu=True)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(loads))
+    n_idle = sum(load < 50 for core, load in enumerate(loads) if core in allowed)
+    return max(1, min(n_idle, torch.get_num_threads()))
 
 
 def keep_freed_memory() -> None:

@@ -4,10 +4,11 @@ Their samples and folds keep each unit whole, and their files are written once a
 """
 
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +18,11 @@ from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array, Task
 
 FieldTuple = tuple[int, ...]
+Known = TypeVar("Known")
 
 MAX_LIST_LENGTH = 4096
 MAX_EXPANDED_ROWS = 300_000
+_MEMO_SIZE = 6
 UNKNOWN_ID = 0
 """The id of every value that training rows did not hold."""
 
@@ -54,8 +57,9 @@ class Ragged:
 
     @classmethod
     def from_spans(cls, starts: Array, lengths: Array, values: Array) -> Self:
-        shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-        return cls.from_lengths(lengths, values[np.arange(len(shifts)) + shifts])
+        places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths).astype(np.intp, copy=False)
+        places += np.arange(len(places))
+        return cls.from_lengths(lengths, values.take(places, axis=0))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -116,6 +120,22 @@ class Items:
 
     def __len__(self) -> int:
         return len(self.traits) - 1
+
+
+class Memo:
+    """The last few things that were worked out from some rows, for the next runs in this process."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Memo, ()
+
+    def recall(self, key: Hashable, work_out: Callable[[], Known]) -> Known:
+        self._values[key] = value = self._values.pop(key) if key in self._values else work_out()
+        if len(self._values) > _MEMO_SIZE:
+            del self._values[next(iter(self._values))]
+        return value
 
 
 @dataclass(frozen=True)
@@ -188,6 +208,10 @@ class Rows:
                 replace(self, labels=labels, weights=weights, task=task, all_labels=None, several=None)
             )
         return views
+
+    @cached_property
+    def memo(self) -> Memo:
+        return Memo()
 
     @property
     def arrays(self) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BaselineGrid, tune_baseline
 from autoctr.tuning.finishing.ensemble import ensemble_weights
 from autoctr.tuning.interactions.stage import finding_interactions
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest, Terms, Trainer
 from autoctr.tuning.record.record import Record
@@ -71,7 +72,7 @@ def first_stage(table: str) -> dict[str, Any]:
         record, _ = opened(folder, table, DEFAULT, seed=0)
         baseline = tune_baseline(data, data, Workers(), record.trials, RunOptions(), BaselineGrid())
         with finding_interactions(
-            DEFAULT.interactions, data, baseline, record, Workers(), RunOptions(), lambda _: None
+            DEFAULT.interactions, data, baseline, record, Workers(), RunOptions(), Observer()
         ):
             pass
         return record.findings().model_dump(mode="json")

@@ -22,6 +22,7 @@ from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import Sample, draw_sample
 from autoctr.tuning.interactions.settings import AutoFisSettings, CrossSettings
 from autoctr.tuning.interactions.stage import finding_interactions, fit_base_models
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import FoundTuple
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
@@ -57,7 +58,7 @@ def recovery(kind: str, space: str, seed: int) -> dict[str, int]:
     with tempfile.TemporaryDirectory() as folder:
         record = Record(Path(folder))
         with finding_interactions(
-            settings, data, baseline(prepared), record, Workers(), RunOptions(seed), lambda _: None
+            settings, data, baseline(prepared), record, Workers(), RunOptions(seed), Observer()
         ):
             pass
         findings = record.findings().replace(field_names=tuple(field.name for field in data.counts))

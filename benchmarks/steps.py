@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from autoctr.host import keep_freed_memory
 from autoctr.models.batch import CPU
-from autoctr.models.block import LayerSettings
+from autoctr.models.layers import LayerSettings
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec, towers_of
 from autoctr.rows import SIGNALS, FieldRows, Rows

@@ -24,7 +24,7 @@ from autoctr.schema import Column, Schema
 from autoctr.storage import staged
 from autoctr.tasks.task import Array
 from autoctr.tuning.observer import Observer
-from autoctr.values.cells import CellError, is_list, to_text
+from autoctr.values.cells import CellError, distinct_cells, is_list, to_text
 from autoctr.values.keys import MISSING_KEY, list_items, to_categories
 from autoctr.values.numbers import to_model_numbers
 from autoctr.values.parsing import with_notation
@@ -154,6 +154,8 @@ def _spell_number(number: float) -> str:
 
 
 def _examples_profile(column: Column, cells: pa.Array) -> ColumnProfile:
+    cells, places = distinct_cells(cells)
+    repeats = np.ones(len(cells)) if places is None else np.bincount(places)
     if column.holds_lists or is_list(cells):
         text, rows = list_items(cells, column.separator)
     else:
@@ -161,10 +163,11 @@ def _examples_profile(column: Column, cells: pa.Array) -> ColumnProfile:
         rows = np.arange(len(cells))
     keys = to_categories(text, column.replace(hash_buckets=None))
     is_present = keys != MISSING_KEY
-    _, firsts, counts = np.unique(keys[is_present], return_index=True, return_counts=True)
+    _, firsts, values = np.unique(keys[is_present], return_index=True, return_inverse=True)
+    counts = np.bincount(values, repeats[rows[is_present]])
     frequent = firsts[np.lexsort((firsts, -counts))[:_N_EXAMPLES]]
     examples = pc.utf8_trim_whitespace(text.filter(is_present).take(frequent)).to_pylist()
-    missing_share = 1 - len(np.unique(rows[is_present])) / len(cells)
+    missing_share = float(1 - repeats[np.unique(rows[is_present])].sum() / repeats.sum())
     return ColumnProfile(column, len(firsts), missing_share, _joined(examples, len(firsts)))
 
 

@@ -4,9 +4,10 @@ import math
 import os
 import shlex
 import sys
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from autoctr.tuning.record.summary import Summary, TrialSummary
 
 _LEADERBOARD_ROWS = 5
+_MAX_SILENCE_SECONDS = 10
 
 
 class Display(Observer):
@@ -43,6 +45,8 @@ class Display(Observer):
         self._console = console
         self._spinner = Spinner("dots")
         self._stage = "Starting"
+        self._progress: tuple[int, int] | None = None
+        self._printed_at = self.started_at
         self._deadline = math.inf
         self._summary: Summary | None = None
         self._trials_began_at = self.started_at
@@ -53,9 +57,21 @@ class Display(Observer):
     def stage(self, text: str) -> None:
         if text != self._stage and not self._console.is_terminal:
             self._line(text)
+        if text != self._stage:
+            self._progress = None
         self._stage = text
 
+    def progress(self, n_done: int, n_all: int) -> None:
+        self._progress = (n_done, n_all)
+
+    def break_silences(self, is_over: threading.Event) -> None:
+        """Where nothing is drawn live, repeat the stage whenever no line has come for a while."""
+        while not is_over.wait(1):
+            if time.time() - self._printed_at >= _MAX_SILENCE_SECONDS:
+                self._line(self._stage + (": {} of {}".format(*self._progress) if self._progress else " ..."))
+
     def note(self, text: str) -> None:
+        self._printed_at = time.time()
         self._console.print(text, soft_wrap=True)
 
     def warn(self, text: str) -> None:
@@ -109,6 +125,8 @@ class Display(Observer):
     def __rich__(self) -> RenderableType:
         self._spinner.update(text=Text(f"{self._stage}  {as_clock(time.time() - self.started_at)}"))
         parts: list[RenderableType] = [self._spinner]
+        if progress := self._progress:
+            parts.append(_bar(*progress, "{}/{}".format(*progress)))
         if self._download.total:
             done = self._download.done
             total = self._download.total
@@ -166,7 +184,7 @@ def displaying() -> Iterator[Display]:
         display = Display(console)
         live = Live(display, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
         try:
-            with live if console.is_terminal else nullcontext():
+            with live if console.is_terminal else _in_plain_lines(display):
                 yield display
         except (StorageError, WorkerError) as error:
             if interrupts.resume_command:
@@ -176,6 +194,18 @@ def displaying() -> Iterator[Display]:
             raise
         finally:
             interrupts.dismiss_witness()
+
+
+@contextmanager
+def _in_plain_lines(display: Display) -> Iterator[None]:
+    is_over = threading.Event()
+    thread = threading.Thread(target=display.break_silences, args=[is_over], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The program. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import gc
 import io
 import os
 import sys
@@ -13,6 +14,9 @@ from autoctr.cli import commands, searching
 from autoctr.cli.interrupts import interrupts
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.host import keep_freed_memory
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""With Python's own number, imports spend much of their time looking for garbage that is not there."""
 
 app = typer.Typer(
     help="AutoML search for click-through-rate models.",
@@ -48,6 +52,7 @@ def main() -> None:
     try:
         interrupts.listen()
         keep_freed_memory()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         warnings.formatwarning = _format_warning
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

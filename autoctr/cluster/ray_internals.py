@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import psutil
 import ray
-from ray._private import ray_constants, services, state, utils
+from ray._private import node, ray_constants, services, state, utils
 from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 from ray.exceptions import RayError
 from ray.experimental.internal_kv import _internal_kv_get
@@ -76,6 +76,20 @@ def embedded_options(folder: str) -> dict[str, Any]:
         "_temp_dir": folder,
         "_system_config": {"prestart_worker_first_driver": False, "enable_worker_prestart": False},
     }
+
+
+@contextmanager
+def without_helpers() -> Iterator[None]:
+    """Start a Ray with no dashboard and no autoscaler.
+
+    The dashboard's process runs even under `include_dashboard=False`, and probes cloud metadata addresses.
+    """
+
+    def skip(*arguments: object, **options: object) -> None:
+        pass
+
+    with _replaced(node.Node, "start_api_server", skip), _replaced(node.Node, "start_monitor", skip):
+        yield
 
 
 def loopback_only() -> AbstractContextManager[None]:

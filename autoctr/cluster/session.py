@@ -4,14 +4,12 @@ import gc
 import logging
 import os
 import secrets
-import site
 import socket
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -74,22 +72,19 @@ def _embedded() -> Iterator[None]:
             EMBEDDED_MARK: folder,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_REPORT_URL": "off",
+            # Ray's own 15 would starve the trials beside any other busy process.
+            "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
             "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,
-            "PYTHONUSERBASE": site.getuserbase(),
         }
-        # The head probes cloud metadata addresses unless its HOME holds this file. No setting stops it.
-        (Path(folder) / "ray_bootstrap_config.yaml").write_text("{}")
-        real_home = str(Path.home())
         with environment(local_only), ray_internals.loopback_only(), ray_internals.in_own_process_groups():
             try:
-                with environment({"HOME": folder}), warnings.catch_warnings(action="ignore"):
+                with ray_internals.without_helpers(), warnings.catch_warnings(action="ignore"):
                     ray.init(
                         address="local",
                         num_cpus=usable_cpus(),
                         include_dashboard=False,
-                        runtime_env={"env_vars": {"HOME": real_home}},
                         **ray_internals.embedded_options(folder),
                         **_log_options(),
                     )

@@ -17,29 +17,14 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from autoctr.cluster import ray_internals
+from autoctr.cluster.job import Job
 from autoctr.cluster.resources import worker_resources
 from autoctr.cluster.servers import servers_of
 from autoctr.cluster.session import EMBEDDED_MARK, is_embedded
 from autoctr.errors import WorkerError
 from autoctr.host import keep_freed_memory
-from autoctr.storage import Store
-from autoctr.training.run import RunOptions
 from autoctr.training.team import DistributedTeam
-from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.trials.trial import Events, Failed, TrialPlan, run_trial
-
-
-@dataclass(frozen=True)
-class Job:
-    data: Any
-    """A reference to the `Dataset`. Each node fetches it once, and its trials map it with no copy."""
-    trials: Store
-    scratch: Store
-    """A local folder for the files that Tune and Train insist on. Nothing reads them back."""
-    trainer: Trainer
-    run_options: RunOptions
-    trial_bytes: float = 0
-    """About how much memory one worker needs."""
 
 
 def run_distributed_trial(plan: TrialPlan, job: Job) -> Events:

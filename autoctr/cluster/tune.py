@@ -15,9 +15,9 @@ from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 
 from autoctr.cluster import ray_internals
 from autoctr.cluster.deaths import MAX_RESTARTS, TrialDeaths
+from autoctr.cluster.job import Job
 from autoctr.cluster.preflight import NodeWatch
 from autoctr.cluster.resources import fair_concurrency, worker_resources
-from autoctr.cluster.train import Job, run_distributed_trial
 from autoctr.errors import AutoCTRError, WorkerError
 from autoctr.host import keep_freed_memory, surfacing_stop_signals
 from autoctr.tuning.record.manifest import Trainer
@@ -86,6 +86,8 @@ class _TrialActor(tune.Trainable):
         job = self.job
         plan = config["plan"]
         if self._data is None:
+            from autoctr.cluster.train import run_distributed_trial  # Train takes seconds to import.
+
             self._events = run_distributed_trial(plan, job)
         else:
             self._events = run_trial(plan, self._data, job.trials, job.run_options)

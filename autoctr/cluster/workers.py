@@ -7,20 +7,21 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import ray
 import torch
 from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayTaskError, WorkerCrashedError
 
 from autoctr.cluster.deaths import MAX_RESTARTS, describe_death, workers_keep_dying
+from autoctr.cluster.job import Job
 from autoctr.cluster.preflight import NodeWatch
 from autoctr.cluster.resources import fair_concurrency, live_nodes, worker_resources
 from autoctr.cluster.rows import shared_rows
 from autoctr.cluster.session import is_embedded
-from autoctr.cluster.train import Job
-from autoctr.cluster.tune import run_trials
 from autoctr.dataset.prepared import Prepared
 from autoctr.errors import AutoCTRError
 from autoctr.host import keep_freed_memory, surfacing_stop_signals
+from autoctr.models.embedding import number_rows
 from autoctr.storage import Store
 from autoctr.training.run import RunOptions
 from autoctr.tuning.executor import TrialWorkers
@@ -28,7 +29,7 @@ from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.record import DATA, Record
 from autoctr.tuning.trials.promotion import trial_bytes
 from autoctr.tuning.trials.study import Study
-from autoctr.tuning.workers import Item, Result, Tasks
+from autoctr.tuning.workers import Item, Progress, Result, Tasks, no_progress
 
 _POLL_SECONDS = 1
 _DEATHS = (WorkerCrashedError, OutOfMemoryError, NodeDiedError, ObjectLostError, MemoryError)
@@ -39,6 +40,11 @@ def _run(task: Callable[[Any, Item], Result], shared: Any, item: Item, n_threads
     keep_freed_memory()
     with surfacing_stop_signals():
         return task(shared, item)
+
+
+def _import_libraries(shared: None, item: None) -> None:
+    """To unpickle this function was most of it. Numba sets itself up on its first call."""
+    number_rows(np.zeros(0, np.int32), np.zeros(0, np.int32))
 
 
 # Ray would retry in silence, and without end after its own kills for memory.
@@ -65,6 +71,11 @@ class RayWorkers(TrialWorkers):
     def concurrency(self) -> int:
         return fair_concurrency(self.trainer)
 
+    def warm_up(self) -> None:
+        if is_embedded() and self.trainer.device == "cpu":
+            for _ in range(self.n_trainers):
+                _ON_CPU.remote(_import_libraries, None, None, 1)
+
     def share(self, value: object) -> Any:
         return ray.put(value)
 
@@ -85,6 +96,10 @@ class RayWorkers(TrialWorkers):
             yield tasks
 
     def run_trials(self, study: Study, shared: Any, run_options: RunOptions) -> None:
+        if not study.has_work:
+            return
+        from autoctr.cluster.tune import run_trials  # Every worker imports this module, and few need Tune.
+
         job = Job(
             shared, study.files, self._scratch, self.trainer, run_options, trial_bytes(study.setup.data)
         )
@@ -111,8 +126,9 @@ class _RayTasks(Tasks[Any]):
         self._collect(timeout=0)
         return bool(self._running) and not self._n_deaths
 
-    def results(self) -> list[Any]:
+    def results(self, progress: Progress = no_progress) -> list[Any]:
         while self._running:
+            progress(len(self._results), len(self._starts))
             self._collect(_POLL_SECONDS)
         return [self._results[index] for index in range(len(self._starts))]
 

@@ -19,9 +19,8 @@ from autoctr.config import check_format
 from autoctr.dataset.facts import FORMAT, DataFacts
 from autoctr.errors import InputError
 from autoctr.features.catalogue import Catalogue
-from autoctr.features.categories import Categorical, Field, Ids, Vocabulary
+from autoctr.features.categories import Categorical, Field, Ids, Pair, Vocabulary
 from autoctr.features.counters import Counters, Ledger
-from autoctr.features.crosses import Pair
 from autoctr.features.derived import Derivation
 from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.features.target_encoding import Outcomes

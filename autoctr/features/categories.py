@@ -1,4 +1,4 @@
-"""Categories and lists, and what all fields share with them: values become keys, and keys become ids."""
+"""Categories, lists and crosses, and what all fields share: values become keys, and keys become ids."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +16,9 @@ from autoctr.rows import UNKNOWN_ID, Ragged
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
 from autoctr.values.keys import row_keys
+
+MAX_CROSS_VALUES = 2_000_000
+"""A cross keeps this many of its most frequent combinations; the rest count as unseen."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +194,22 @@ class Categorical(Feature):
 class Category(Categorical, kind="category"):
     reads = ("category",)
     is_whole_column = is_category = True
+
+
+class Cross(Categorical, kind="cross"):
+    """A combination of other fields' values. Its keys are made by `Encoder.cross_keys`."""
+
+    is_cross = True
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
+        return super().with_vocabulary(vocabulary.head(MAX_CROSS_VALUES))
+
+
+class Pair(Categorical, kind="pair"):
+    """Two categories together, as in a cross, but with only counters and no ids."""
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
+        return self
 
 
 class ValueList(Categorical, kind="list"):

@@ -24,10 +24,9 @@ LOCK = threading.RLock()
 """Held while a served model's counters are read or changed, so that they all know the same outcomes."""
 
 _KINDS_BY_FILE = {
-    "categories": ("category", "list"),
+    "categories": ("category", "list", "cross", "pair"),
     "numbers": ("number", "exact", "hour", "weekday", "span"),
     "histories": ("history",),
-    "crosses": ("cross", "pair"),
     "counters": ("counters",),
 }
 """So that a model imports only its own kinds. One that is not listed is found by importing all files."""

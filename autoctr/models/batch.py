@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ PADDING = -1
 HIDDEN = 1 << 30
 """Added to an id that training hides. It then has unseen values' embedding, but keeps its side vector."""
 SCORING_ROWS = 2048
+_MAX_HELD_BYTES = 256 << 20
 CPU = torch.device("cpu")
 _OPTIONAL = ("weights", "teacher_logits", "offsets")
 """The arrays of `Rows` that a `Batch` carries where they are set."""
@@ -43,9 +44,11 @@ class Batch:
     """For a listwise loss: each row's group. The rows of a group are next to each other."""
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return self.labels.shape[0]
 
     def __getitem__(self, rows: slice | Tensor) -> "Batch":
+        if isinstance(rows, slice) and rows == slice(0, len(self)):
+            return self
         tensors = {name: tensor[rows] for name, tensor in vars(self).items() if isinstance(tensor, Tensor)}
         tokens = {index: ids[rows] for index, ids in self.tokens.items()}
         return Batch(tokens=tokens, side_vectors=self.side_vectors, **tensors)
@@ -59,24 +62,18 @@ class Batch:
 
 
 class Feed:
-    """The fields and signals that one network reads. They live on its GPU if they fit there."""
+    """The fields and signals that one network reads."""
 
     def __init__(self, rows: Rows, spec: NetworkSpec, device: torch.device = CPU) -> None:
         fields = rows.fields[: len(spec.fields)]
-        n_bytes = len(fields) * (fields[0].ids.nbytes + fields[0].signals.nbytes)
-        n_bytes += sum(signals.nbytes for signals in spec.past.signals_of(rows)) if spec.past else 0
-        fits = device.type == "cuda" and n_bytes < torch.cuda.mem_get_info(device)[0] / 4
         self.device = device
         self._used_signals = list(spec.signals)
-
-        def kept(array: Array) -> Array | Tensor:
-            return shared_tensor(array).to(device) if fits else array
-
-        self._ids = [kept(field.ids) for field in fields]
-        self._signals = [kept(field.signals) for field in fields] if spec.signals else []
-        self._past = [kept(signals) for signals in spec.past.signals_of(rows)] if spec.past else []
-        self._labels = kept(rows.labels if rows.all_labels is None else rows.all_labels)
-        self._optional = {name: kept(array) for name, array in rows.arrays.items() if name in _OPTIONAL}
+        self._ids = [field.ids for field in fields]
+        self._signals = [field.signals for field in fields] if spec.signals else []
+        self._past = spec.past.signals_of(rows) if spec.past else []
+        self._arrays = {name: array for name, array in rows.arrays.items() if name in _OPTIONAL}
+        self._arrays["labels"] = rows.labels if rows.all_labels is None else rows.all_labels
+        self._held: dict[str, Tensor] = {}
         self._lists = {
             n: (lists, length)
             for n, length in lists_read(spec).items()
@@ -87,35 +84,50 @@ class Feed:
         }
 
     def __len__(self) -> int:
-        return len(self._labels)
+        return len(self._ids[0])
+
+    def held(self) -> Self:
+        """For many passes: lay each row's numbers side by side once, on the device, if there is room."""
+        room = torch.cuda.mem_get_info(self.device)[0] / 4 if self.device.type == "cuda" else _MAX_HELD_BYTES
+        if sum(array.nbytes for array in (*self._ids, *self._signals, *self._past)) < room:
+            starts = range(0, max(1, len(self)), SCORING_ROWS)
+            parts = [self._stacked(slice(start, start + SCORING_ROWS)) for start in starts]
+            self._held = {
+                name: torch.cat([part[name] for part in parts]).to(self.device) for name in parts[0]
+            }
+        return self
 
     def take(self, rows: Array | slice) -> Batch:
-        is_on_card = isinstance(self._labels, Tensor)
-        index = torch.from_numpy(rows).to(self.device) if is_on_card and not isinstance(rows, slice) else rows
-
-        def stacked(arrays: list[Any]) -> Tensor:
-            if is_on_card:
-                return torch.stack([array[index] for array in arrays])
-            picked = [
-                array[rows] if isinstance(rows, slice) else array.take(rows, axis=0) for array in arrays
-            ]
-            return torch.from_numpy(np.array(picked)).to(self.device)
-
-        ids = stacked(self._ids).T.contiguous()
-        signals = torch.empty(*ids.shape, len(self._used_signals), device=self.device)
-        if self._signals:
-            by_field = stacked(self._signals)
-            for place, signal in enumerate(self._used_signals):
-                signals[:, :, place] = by_field[:, :, signal].T
+        if not self._held:
+            tensors = {name: tensor.to(self.device) for name, tensor in self._stacked(rows).items()}
+        elif isinstance(rows, slice):
+            tensors = {name: tensor[rows] for name, tensor in self._held.items()}
+        else:
+            index = torch.from_numpy(rows).to(self.device)
+            tensors = {name: tensor.index_select(0, index) for name, tensor in self._held.items()}
+        tensors |= {name: tensors[name].float() for name in ("signals", "past", "labels") if name in tensors}
         tokens = {
             field: torch.from_numpy(padded(lists.latest(rows, length), length)).to(self.device)
             for field, (lists, length) in self._lists.items()
         }
-        labels = stacked([self._labels])[0].float()
-        optional = {name: stacked([array])[0] for name, array in self._optional.items()}
+        return Batch(tokens=tokens, side_vectors=self._side_vectors, **tensors)
+
+    def _stacked(self, rows: Array | slice) -> dict[str, Tensor]:
+        def by_field(arrays: list[Array]) -> Array:
+            return np.array(
+                [array[rows] if isinstance(rows, slice) else array.take(rows, 0) for array in arrays]
+            )
+
+        arrays = {name: by_field([array])[0] for name, array in self._arrays.items()}
+        arrays["ids"] = ids = by_field(self._ids).T.copy()
+        arrays["signals"] = np.empty((*ids.shape, len(self._used_signals)), np.float16)
+        if self._signals:
+            signals = by_field(self._signals)
+            for place, signal in enumerate(self._used_signals):
+                arrays["signals"][:, :, place] = signals[:, :, signal].T
         if self._past:
-            optional["past"] = stacked(self._past).transpose(0, 1).flatten(1).float()
-        return Batch(ids, signals, tokens, labels, side_vectors=self._side_vectors, **optional)
+            arrays["past"] = np.hstack(list(by_field(self._past)))
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def in_order(self) -> Iterator[Batch]:
         for start in range(0, len(self), SCORING_ROWS):

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from autoctr.config import Config
-from autoctr.models.block import Block, Features, LayerSettings, Shape
-from autoctr.models.products import CpuFm, runs_on_numba
+from autoctr.models.block import Block, Features, Shape
+from autoctr.models.layers import Dense, LayerSettings, dense_type, runs_on_numba
+from autoctr.models.products import CpuCrossLayers, CpuFm
 
 _DROPOUT = {"low": 0, "high": 0.5}
 
@@ -64,7 +65,7 @@ class Gates(Block, kind="gates"):
         if not len(self.gates):
             # Zeros that stay in the graph, so that a network of this block alone can be trained.
             return 0 * features.linear.unsqueeze(1)
-        return features.products @ self.gates.unsqueeze(1)
+        return features.products.mv(self.gates).unsqueeze(1)
 
 
 class DenseBlock(Block):
@@ -104,15 +105,18 @@ class CrossNetwork(DenseBlock, kind="cross"):
         width = shape.width
         rank = settings.rank
         self.layers = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
+            nn.Sequential(Dense(width, rank, bias=False), Dense(rank, width))
             if 0 < rank < width // 2
-            else nn.Linear(width, width)
+            else Dense(width, width)
             for _ in range(settings.depth)
         )
+        self._weights = list(self.layers.parameters())
         self.width = width
 
     def forward(self, features: Features) -> Tensor:
         crossed = features.flat
+        if runs_on_numba(crossed):
+            return CpuCrossLayers.apply(crossed.to(dense_type(crossed)), len(self.layers), *self._weights)
         for layer in self.layers:
             crossed = torch.addcmul(crossed, features.flat, layer(crossed))
         return crossed
@@ -165,7 +169,7 @@ class TwoStreams(DenseBlock, kind="streams"):
         self.forms = nn.Parameter(torch.zeros(self.n_heads, width // self.n_heads, width // self.n_heads))
 
     def forward(self, features: Features) -> Tensor:
-        gates = 2 * self.gate_logits.sigmoid()
+        gates = (2 * self.gate_logits.sigmoid()).to(features.flat.dtype)
         first, second = (stream(features.flat * gates[n]) for n, stream in enumerate(self.streams))
         by_head = first.reshape(-1, self.n_heads, self.forms.shape[1]).transpose(0, 1)
         mapped = (by_head @ self.forms).transpose(0, 1).flatten(1)
@@ -175,9 +179,9 @@ class TwoStreams(DenseBlock, kind="streams"):
 
 
 def _mask(n_in: int, hidden: int, n_out: int) -> nn.Sequential:
-    last = nn.Linear(hidden, n_out)
+    last = Dense(hidden, n_out)
     nn.init.ones_(last.bias)
-    return nn.Sequential(nn.Linear(n_in, hidden), nn.ReLU(), last)
+    return nn.Sequential(Dense(n_in, hidden), nn.ReLU(), last)
 
 
 class PairBlock(Block):

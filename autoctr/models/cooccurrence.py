@@ -3,6 +3,7 @@
 This is the implicit feedback of SVD++ (Koren, 2008). It reads no label.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Self
 
@@ -69,19 +70,9 @@ class Cooccurrence(nn.Module):
     @classmethod
     def of(cls, rows: Rows, spec: NetworkSpec) -> Self | None:
         """None if these rows are too few, as a sample or a refit's may be."""
-        places = sampled_rows(rows, _MAX_ROWS)
-        ids = {field: rows.fields[field].ids[places] for field in spec.cooccurring}
-        sizes = {
-            field: min(spec.fields[field].ids, 1 + _n_described(np.bincount(column)[1:]))
-            for field, column in ids.items()
-        }
-        fields = [field for field, size in sizes.items() if size > _MIN_VALUES]
-        if len(fields) < 2:
-            return None
-        vectors = cooccurrence_vectors(
-            [torch.from_numpy(ids[field]).long() for field in fields], [sizes[field] for field in fields]
-        )
-        return cls(dict(zip(fields, vectors, strict=True)), spec.embedding_size)
+        n_ids = tuple((field, spec.fields[field].ids) for field in spec.cooccurring)
+        vectors = _vectors_by_field(rows, n_ids)
+        return cls(vectors, spec.embedding_size) if vectors else None
 
     def forward(self, embeddings: Tensor, ids: Tensor) -> Tensor:
         ids = ids.index_select(1, self.fields)
@@ -96,6 +87,21 @@ class Cooccurrence(nn.Module):
         for field, vectors, first, second in zip(self.fields, by_field, self.first, self.second, strict=True):
             rows = embedding.table[embedding.offsets[field] :][: len(vectors), : second.shape[1]]
             rows += _through(vectors, first, second)
+
+
+def _vectors_by_field(rows: Rows, n_ids: Sequence[tuple[int, int]]) -> dict[int, Tensor]:
+    places = sampled_rows(rows, _MAX_ROWS)
+    ids = {field: rows.fields[field].ids[places] for field, _ in n_ids}
+    sizes = {field: min(n, 1 + _n_described(np.bincount(ids[field])[1:])) for field, n in n_ids}
+    sizes = {field: size for field, size in sizes.items() if size > _MIN_VALUES}
+
+    def find() -> dict[int, Tensor]:
+        columns = [torch.from_numpy(ids[field]).long() for field in sizes]
+        with torch.random.fork_rng(devices=[]):  # Whichever run comes first, they are the same.
+            torch.default_generator.manual_seed(0)
+            return dict(zip(sizes, cooccurrence_vectors(columns, list(sizes.values())), strict=True))
+
+    return rows.memo.recall(("co-occurrence", *sizes.items()), find) if len(sizes) > 1 else {}
 
 
 def _through(vectors: Tensor, first: Tensor, second: Tensor) -> Tensor:
@@ -129,6 +135,8 @@ def _singular_vectors(pairs: Tensor, shape: tuple[int, int]) -> Tensor:
     values = counts.values().log1p_()
     totals = [torch.bincount(side, values)[side] for side in counts.indices()]
     values /= ((totals[0] + _PRIOR_COUNT) * (totals[1] + _PRIOR_COUNT)).sqrt()
+    with warnings.catch_warnings(action="ignore"):  # Torch calls this layout a beta.
+        counts = counts.to_sparse_csr()
     left, strengths, _ = torch.svd_lowrank(counts, q=_RANK + 10, niter=6)
     vectors = (left * strengths)[:, :_RANK]
     vectors -= vectors.mean(dim=0)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from autoctr.jit import kernel
+from autoctr.jit import N_LANES, kernel, load, store, zeros
 from autoctr.models.batch import HIDDEN, PADDING, Batch
-from autoctr.models.products import runs_on_numba
+from autoctr.models.layers import array_of, dense_type, runs_on_numba
 from autoctr.models.spec import CounterSpec, FieldSize, NetworkSpec
 from autoctr.rows import RANK_SPAN, UNKNOWN_ID
 from autoctr.tasks.task import Array
@@ -95,17 +95,17 @@ class Embedding(nn.Module):
         self.table = nn.Parameter(torch.empty(n_held, len(self.spreads)).normal_(std=_INITIAL_SPREAD))
         self.lookup: Callable[[Tensor], Tensor] | None = None
         """If set, it gives the table's rows by their numbers, and sees to their gradients."""
-        self._sections = (sizes.numpy(), self.offsets.numpy())
+        self._sections = np.array([sizes.numpy(), self.offsets.numpy()], np.int32)
+        self._slots = np.zeros(0, np.int32)
+        self.may_name_all_rows = False
+        """Set for an optimiser that steps every row in any case."""
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Return each field's vector and extras, and each row's sum of weights. A list adds its mean."""
-        n_fields = len(self.sizes) - len(self._lists)
         if self._uses_kernels(batch):
-            vectors, extras, linear = CpuLookup.apply(
-                self.table, batch.ids, self._sections, self._vector_size
-            )
-        else:
-            vectors, extras, linear = self._split(self.rows(batch.ids, slice(n_fields)))
+            return CpuLookup.apply(self.table, self._table_rows(batch), self._vector_size, self._number_rows)
+        n_fields = len(self.sizes) - len(self._lists)
+        vectors, extras, linear = self._split(self.rows(batch.ids, slice(n_fields)))
         if not self._lists:
             return vectors, extras, linear
         means = []
@@ -119,11 +119,30 @@ class Embedding(nn.Module):
 
     def names_rows_once(self, batch: Batch) -> bool:
         """Whether the table's gradient for this batch will need no merging."""
-        return self._uses_kernels(batch) and not batch.tokens
+        return self._uses_kernels(batch) and len(batch.tokens) == len(self._lists)
 
     def spread_out(self, columns: slice, spread: float) -> None:
         self.spreads[columns] = spread
         self.table.data[:, columns].normal_(std=spread)
+
+    def slots(self) -> Array:
+        """Scratch space for finding distinct rows: `NO_SLOT` for each row of the table."""
+        if len(self._slots) != len(self.table):
+            self._slots = np.full(len(self.table), NO_SLOT, np.int32)
+        return self._slots
+
+    def _number_rows(self, rows: Array) -> tuple[Array, Array]:
+        if self.may_name_all_rows and len(self.table) <= len(rows):
+            return np.arange(len(self.table)), rows
+        return number_rows(rows, self.slots())
+
+    def _table_rows(self, batch: Batch) -> dict[int | None, Array]:
+        """The rows that the ids name, under None, and those of each list, under its field."""
+        found: dict[int | None, Array] = {None: _rows_of(array_of(batch.ids), *self._sections)}
+        for section, field in enumerate(self._lists, start=batch.ids.shape[1]):
+            tokens = array_of(batch.tokens[field])
+            found[field] = _rows_of(tokens, *self._sections[:, section, None].repeat(tokens.shape[1], axis=1))
+        return found
 
     def _uses_kernels(self, batch: Batch) -> bool:
         return self.lookup is None and runs_on_numba(self.table) and batch.ids.is_cpu
@@ -193,108 +212,151 @@ class CounterInputs(nn.Module):
 
 
 @kernel(nogil=True)
-def _distinct_rows(ids: Array, sizes: Array, offsets: Array) -> tuple[Array, Array]:
-    """Return the table rows that the ids name, and each id's place among them.
+def _rows_of(ids: Array, sizes: Array, offsets: Array) -> Array:
+    rows = np.empty(ids.shape, np.int32)
+    for index in range(len(ids)):
+        for place in range(ids.shape[1]):
+            value = ids[index, place]
+            row = offsets[place] + value * (value < sizes[place])
+            rows[index, place] = PADDING if value == PADDING else row
+    return rows
 
-    Each call has its own hash table, sized by the batch, so that threads can share a network.
-    """
-    rows = np.empty(ids.size, np.int64)
-    places = np.empty(ids.shape, np.uint32)
-    n_slots = 16
-    while n_slots < 4 * len(ids):
-        n_slots *= 2
-    slots = np.empty(n_slots, np.int32)
-    mask = np.uint64(n_slots - 1)
+
+@kernel(nogil=True)
+def _gather(table: Array, rows: Array, start: int, out: Array) -> None:
+    """Copy each row's numbers, from the table's column `start` on."""
+    for column in range(0, out.shape[2], N_LANES):
+        for index in range(len(rows)):
+            for field in range(rows.shape[1]):
+                store(out, (index, field, column), load(table, (rows[index, field], start + column)))
+
+
+@kernel(nogil=True)
+def _scatter(gradients: Array, places: Array, start: int, sums: Array) -> None:
+    for column in range(0, gradients.shape[2], N_LANES):
+        for index in range(len(places)):
+            for field in range(places.shape[1]):
+                target = (places[index, field], start + column)
+                store(sums, target, load(sums, target) + load(gradients, (index, field, column)))
+
+
+@kernel(nogil=True)
+def _sum_last(table: Array, rows: Array) -> Array:
+    totals = np.empty(len(rows), np.float32)
+    last = table[:, -1]
+    for index in range(len(rows)):
+        total = np.float32(0)
+        for field in range(rows.shape[1]):
+            total += last[np.uint32(rows[index, field])]
+        totals[index] = total
+    return totals
+
+
+@kernel(nogil=True)
+def _scatter_last(gradients: Array, places: Array, sums: Array) -> None:
+    last = sums[:, -1]
+    for index, gradient in enumerate(gradients):
+        for field in range(places.shape[1]):
+            last[np.uint32(places[index, field])] += gradient
+
+
+@kernel(nogil=True, error_model="numpy")
+def _add_means(table: Array, rows: Array, field: int, start: int, out: Array) -> None:
+    for column in range(0, out.shape[2], N_LANES):
+        for index in range(len(rows)):
+            lanes = zeros()
+            length = 0
+            while length < rows.shape[1] and rows[index, length] != PADDING:
+                lanes = lanes + load(table, (rows[index, length], start + column))
+                length += 1
+            target = (index, field, column)
+            store(out, target, load(out, target) + lanes * (1 / max(1, length)))
+
+
+@kernel(nogil=True, error_model="numpy")
+def _scatter_means(gradients: Array, places: Array, field: int, start: int, sums: Array) -> None:
+    for column in range(0, gradients.shape[2], N_LANES):
+        for index in range(len(places)):
+            length = 0
+            while length < places.shape[1] and places[index, length] != PADDING:
+                length += 1
+            lanes = load(gradients, (index, field, column)) * (1 / max(1, length))
+            for place in range(length):
+                target = (places[index, place], start + column)
+                store(sums, target, load(sums, target) + lanes)
+
+
+@kernel(nogil=True)
+def number_rows(rows: Array, slots: Array) -> tuple[Array, Array]:
+    """Return the distinct rows, and each row's place among them. `slots` is left as it was."""
+    distinct = np.empty(len(rows) + 1, np.int64)
+    places = np.empty(len(rows), np.int32)
     n_distinct = 0
-    for field in range(ids.shape[1]):
-        size = sizes[field]
-        offset = offsets[field]
-        needs_hash = size > n_slots
-        slots[: min(size, n_slots)] = NO_SLOT
-        for index in range(len(ids)):
-            value = ids[index, field] if ids[index, field] < size else UNKNOWN_ID
-            slot = np.uint64(value)
-            if needs_hash:
-                slot = (slot * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
-                while slots[slot] != NO_SLOT and rows[slots[slot]] != offset + value:
-                    slot = (slot + np.uint64(1)) & mask
-            if slots[slot] == NO_SLOT:
-                slots[slot] = n_distinct
-                rows[n_distinct] = offset + value
-                n_distinct += 1
-            places[index, field] = slots[slot]
-    return rows[:n_distinct], places
-
-
-@kernel(fastmath=True, nogil=True)
-def _spread(found: Array, places: Array, start: int, out: Array) -> None:
-    for index in range(len(places)):
-        for field in range(places.shape[1]):
-            source = found[places[index, field], start:]
-            target = out[index, field]
-            for column in range(len(target)):
-                target[column] = source[column]
-
-
-@kernel(fastmath=True, nogil=True)
-def _collect(gradients: Array, places: Array, start: int, sums: Array) -> None:
-    for index in range(len(places)):
-        for field in range(places.shape[1]):
-            source = gradients[index, field]
-            target = sums[places[index, field], start:]
-            for column in range(len(source)):
-                target[column] += source[column]
-
-
-@kernel(fastmath=True, nogil=True)
-def _sum_last(found: Array, places: Array) -> Array:
-    sums = np.zeros(len(places), np.float32)
-    last = found[:, -1].copy()
-    for index in range(len(places)):
-        for field in range(places.shape[1]):
-            sums[index] += last[places[index, field]]
-    return sums
-
-
-@kernel(fastmath=True, nogil=True)
-def _collect_last(gradients: Array, places: Array, sums: Array) -> None:
-    last = np.zeros(len(sums), np.float32)
-    for index in range(len(places)):
-        for field in range(places.shape[1]):
-            last[places[index, field]] += gradients[index]
-    sums[:, -1] = last
+    for lookup in range(len(rows)):
+        places[lookup] = row = rows[lookup]
+        if row != PADDING:
+            # No branch asks whether the row is new, since that cannot be guessed.
+            is_new = slots[np.uint32(row)] == NO_SLOT
+            slots[np.uint32(row)] = places[lookup] = slots[np.uint32(row)] + is_new * (n_distinct - NO_SLOT)
+            distinct[np.uint32(n_distinct)] = row
+            n_distinct += is_new
+    for row in distinct[:n_distinct]:
+        slots[np.uint32(row)] = NO_SLOT
+    return distinct[:n_distinct], places
 
 
 class CpuLookup(torch.autograd.Function):
-    """Reads each distinct row once. The table's gradient names each once too, so it needs no merging."""
+    """The table's gradient names each distinct row once, so it needs no merging."""
 
     @staticmethod
     def forward(
-        context: Any, table: Tensor, ids: Tensor, sections: tuple[Array, Array], size: int
+        context: Any,
+        table: Tensor,
+        lookups: dict[int | None, Array],
+        size: int,
+        number: Callable[[Array], tuple[Array, Array]],
     ) -> tuple[Tensor, Tensor, Tensor]:
-        rows, places = _distinct_rows(ids.contiguous().numpy(), *sections)
-        context.rows = torch.from_numpy(rows)
-        context.places = places
-        context.shape = table.shape
-        context.size = size
+        context.kept = (lookups, table.shape, size, number)
         context.set_materialize_grads(False)
-        found = table.index_select(0, context.rows).numpy()
-        vectors = table.new_empty(*ids.shape, size)
-        extras = table.new_empty(*ids.shape, table.shape[1] - size - 1)
-        for start, out in ((0, vectors), (size, extras)):
-            if out.numel():
-                _spread(found, places, start, out.numpy())
-        return vectors, extras, torch.from_numpy(_sum_last(found, places))
+        shape = lookups[None].shape
+        vectors = table.new_empty(*shape, size, dtype=dense_type(table))
+        extras = table.new_empty(*shape, table.shape[1] - size - 1)
+        weights = array_of(table)
+        outputs = [(start, array_of(out)) for start, out in ((0, vectors), (size, extras)) if out.shape[2]]
+        linear = _sum_last(weights, lookups[None])
+        for field, rows in lookups.items():
+            for start, out in outputs:
+                if field is None:
+                    _gather(weights, rows, start, out)
+                else:
+                    _add_means(weights, rows, field, start, out)
+            if field is not None:
+                _add_means(weights, rows, 0, table.shape[1] - 1, linear.reshape(-1, 1, 1))
+        return vectors, extras, torch.from_numpy(linear)
 
     @staticmethod
     def backward(
         context: Any, vectors: Tensor | None, extras: Tensor | None, linear: Tensor | None
     ) -> tuple[Tensor, None, None, None]:
-        sums = torch.zeros(len(context.rows), context.shape[1])
-        for start, gradients in ((0, vectors), (context.size, extras)):
-            if gradients is not None and gradients.numel():
-                _collect(gradients.contiguous().numpy(), context.places, start, sums.numpy())
-        if linear is not None:
-            _collect_last(linear.contiguous().numpy(), context.places, sums.numpy())
-        gradient = torch.sparse_coo_tensor(context.rows[None], sums, context.shape, check_invariants=False)
-        return gradient, None, None, None
+        lookups, shape, size, number = context.kept
+        distinct, all_places = number(np.concatenate(list(lookups.values()), axis=None))
+        sums = np.zeros((len(distinct), shape[1]), np.float32)
+        incoming = [
+            (start, array_of(gradients))
+            for start, gradients in ((0, vectors), (size, extras))
+            if gradients is not None and gradients.shape[2]
+        ]
+        of_linear = None if linear is None else array_of(linear)
+        for field, rows in lookups.items():
+            places, all_places = all_places[: rows.size].reshape(rows.shape), all_places[rows.size :]
+            for start, gradients in incoming:
+                if field is None:
+                    _scatter(gradients, places, start, sums)
+                else:
+                    _scatter_means(gradients, places, field, start, sums)
+            if of_linear is not None and field is None:
+                _scatter_last(of_linear, places, sums)
+            elif of_linear is not None:
+                _scatter_means(of_linear.reshape(-1, 1, 1), places, 0, shape[1] - 1, sums)
+        indices, values = torch.from_numpy(distinct[None]), torch.from_numpy(sums)
+        return torch.sparse_coo_tensor(indices, values, shape, check_invariants=False), None, None, None

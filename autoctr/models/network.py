@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from autoctr.models.batch import Batch, Feed, lists_read
-from autoctr.models.block import BatchNorm, Block, Dropout, Features, Shape
+from autoctr.models.block import Block, Features, Shape
 from autoctr.models.blocks import Gates
 from autoctr.models.embedding import CounterInputs, Embedding, Pieces
+from autoctr.models.layers import BatchNorm, Dropout, dense_type
 from autoctr.models.predictor import Predictor, text_in, text_tensor
 from autoctr.models.products import Products
 from autoctr.models.spec import CounterSpec, HeadsSpec, NetworkSpec, TowerSpec
@@ -76,6 +77,7 @@ class Network(TableNetwork):
         n_fields = len(spec.fields)
         size = spec.embedding_size
         n_signals = len(spec.signals)
+        self._has_signals = n_signals > 0
         self.products = Products(n_fields, spec.pairs, spec.triples)
         # With no block to gate them, the chosen tuples' products join the flat input, as in IPNN.
         is_gated = any("products" in block.block.reads for block in spec.blocks)
@@ -88,6 +90,7 @@ class Network(TableNetwork):
             shared_tower(tower, shape, heads) if heads else Tower(tower, shape) for tower in spec.towers
         )
         self._reads_linear = any("linear" in b.block.reads for b in spec.blocks)
+        self._reads_flat = heads is not None or any("flat" in b.block.reads or b.plugin for b in spec.blocks)
         self._n_more_linear = shape.n_outputs - 1 if self._reads_linear else 0
         """Each value has a linear weight for each later output too, at the end of its extras."""
         self._keepers = [block for block in self.modules() if isinstance(block, Block) and block.table_width]
@@ -154,18 +157,23 @@ class Network(TableNetwork):
             vectors = self.pieces(vectors, batch)
         if self.items:
             vectors, flat, loss = self.items(vectors, batch, self.embedding)
-        if self.spec.signals:
-            flat.append(self.spec.signal_scale * batch.signals.flatten(1))
-            linear = linear + flat[-1] @ self.signal_weights if self._reads_linear else linear
+        if self._has_signals:
+            flat.append(self._scaled(batch.signals.flatten(1)))
+            linear = linear + flat[-1].mv(self.signal_weights) if self._reads_linear else linear
         if self.from_past and batch.past is not None:
-            flat.append(self.spec.signal_scale * batch.past)
-            linear = linear + flat[-1] @ self.from_past.weights if self._reads_linear else linear
-        products = self.products(vectors, triple_vectors)
+            flat.append(self._scaled(batch.past))
+            linear = linear + flat[-1].mv(self.from_past.weights) if self._reads_linear else linear
+        vectors, products = self.products(vectors, triple_vectors)
         if self._n_flat_products:
             flat.append(products)
-        joined = torch.cat([vectors.flatten(1), *flat], dim=1) if flat else vectors.flatten(1)
+        joined = vectors.flatten(1)
+        if flat and self._reads_flat:
+            joined = torch.cat([part.to(dense_type(vectors)) for part in (joined, *flat)], dim=1)
         features = Features(vectors, self.input_dropout(joined), linear, products, extras)
         return features, loss
+
+    def _scaled(self, signals: Tensor) -> Tensor:
+        return signals if self.spec.signal_scale == 1 else self.spec.signal_scale * signals
 
 
 def _item_embeddings(spec: NetworkSpec) -> nn.Module:
@@ -194,9 +202,8 @@ class Tower(nn.Module):
         """
         outputs = features.flat
         for stage in self._stages:
-            parts = [
-                block(replace(features, flat=outputs, own=kept.get(block, features.own))) for block in stage
-            ]
+            given = features if outputs is features.flat else replace(features, flat=outputs)
+            parts = [block(replace(given, own=kept[block]) if block in kept else given) for block in stage]
             outputs = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
         if self.head is not None:
             return self.head(outputs)

@@ -1,6 +1,7 @@
 """Inner products of fields: of chosen pairs and triples, and FM's sum over all pairs, with CPU kernels."""
 
 import math
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from autoctr.jit import kernel
-from autoctr.models.block import BatchNorm
+from autoctr.jit import N_LANES, kernel, load, store, total, zeros
+from autoctr.models.layers import BatchNorm, array_of, dense, runs_on_numba, tensor_of
 from autoctr.rows import FieldTuple
 from autoctr.tasks.task import Array
 
@@ -19,18 +20,9 @@ _MAX_VECTORS = 16
 _TRIPLES_PER_VECTOR = 24
 """A vector that serves hundreds of triples learns more noise than signal, so a field then has several."""
 _MAX_MULTIPLIED_FIELDS = 100
-_FEW_PAIRS_SHARE = 0.5
-"""Up to this share of all pairs, a CPU is quicker at the chosen ones alone than at a matrix product."""
 _CHUNK_ELEMENTS = 1 << 24
 _EPSILON = 1e-3
 """Far above the first products' variance, so that a new network starts with logits near zero."""
-_LANES = 64
-"""Triples take this many rows at a time, which stay in cache. The compiler vectorises along the rows."""
-
-
-def runs_on_numba(tensor: Tensor) -> bool:
-    """Whether the kernels can be used. An ONNX export must see torch's own operations."""
-    return tensor.is_cpu and tensor.dtype == torch.float32 and not torch.jit.is_tracing()
 
 
 class Products(nn.Module):
@@ -54,28 +46,30 @@ class Products(nn.Module):
         )
         self.register_buffer("pair_places", places, persistent=False)
         self.register_buffer("pairs", torch.tensor(pairs, dtype=torch.long), persistent=False)
-        self._has_few_pairs = len(pairs) <= _FEW_PAIRS_SHARE * math.comb(n_fields, 2)
         n_vectors = min(math.ceil(3 * len(triples) / n_fields / _TRIPLES_PER_VECTOR), _MAX_VECTORS)
         self.triple_width = n_vectors * TRIPLE_SIZE
         vectors = [[field * n_vectors + sum(triple) % n_vectors for field in triple] for triple in triples]
         self.register_buffer("triples", torch.tensor(vectors, dtype=torch.long), persistent=False)
         self.norm = BatchNorm(len(pairs) + len(triples), affine=False, epsilon=_EPSILON)
 
-    def forward(self, vectors: Tensor, triple_vectors: Tensor) -> Tensor:
+    def forward(self, vectors: Tensor, triple_vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the vectors, for all later use, and the products."""
         products = []
         if len(self.pairs):
-            products.append(self._pair_products(vectors))
+            if runs_on_numba(vectors):
+                vectors, of_pairs = CpuPairs.apply(vectors, self.pairs)
+            else:
+                of_pairs = self._pair_products(vectors)
+            products.append(of_pairs)
         if len(self.triples):
             products.append(
                 triple_products(triple_vectors.reshape(vectors.shape[0], -1, TRIPLE_SIZE), self.triples)
             )
         if not products:
-            return vectors.new_zeros(vectors.shape[0], 0)
-        return self.norm(torch.cat(products, dim=1) if len(products) > 1 else products[0])
+            return vectors, vectors.new_zeros(vectors.shape[0], 0)
+        return vectors, self.norm(torch.cat(products, dim=1) if len(products) > 1 else products[0])
 
     def _pair_products(self, vectors: Tensor) -> Tensor:
-        if self._has_few_pairs and runs_on_numba(vectors):
-            return CpuProducts.apply(vectors, self.pairs)
         paired = vectors.index_select(1, self.fields) if self._is_narrowed else vectors
         all_pairs = torch.bmm(paired, paired.transpose(1, 2)).flatten(1)
         return all_pairs.gather(1, self.pair_places.expand(vectors.shape[0], -1))
@@ -86,7 +80,7 @@ def triple_products(vectors: Tensor, triples: Tensor) -> Tensor:
     if torch.jit.is_tracing():
         return _products(vectors, triples)
     if vectors.is_cpu:
-        return CpuProducts.apply(vectors.float(), triples)
+        return CpuTriples.apply(vectors.float(), triples)
     return chunked_triple_products(vectors, triples)
 
 
@@ -101,144 +95,233 @@ def _products(vectors: Tensor, triples: Tensor) -> Tensor:
     return (first * second * third).sum(dim=2)
 
 
-@kernel(fastmath=True, nogil=True)
+@kernel(nogil=True)
 def _pairs_forward(vectors: Array, pairs: Array, products: Array) -> None:
     for row in range(len(vectors)):
         for index in range(len(pairs)):
-            first = vectors[row, pairs[index, 0]]
-            second = vectors[row, pairs[index, 1]]
-            total = np.float32(0)
-            for place in range(len(first)):
-                total += first[place] * second[place]
-            products[row, index] = total
+            lanes = zeros()
+            for place in range(0, vectors.shape[2], N_LANES):
+                first = load(vectors, (row, pairs[index, 0], place))
+                lanes = lanes + first * load(vectors, (row, pairs[index, 1], place))
+            products[row, index] = total(lanes)
 
 
-@kernel(fastmath=True, nogil=True)
+@kernel(nogil=True)
 def _pairs_backward(vectors: Array, pairs: Array, product_gradients: Array, gradients: Array) -> None:
-    for row in range(len(vectors)):
-        for index in range(len(pairs)):
-            incoming = product_gradients[row, index]
-            for turn in range(2):
-                source = vectors[row, pairs[index, turn - 1]]
-                target = gradients[row, pairs[index, turn]]
-                for place in range(len(source)):
-                    target[place] += incoming * source[place]
+    """Add to `gradients`. A field's terms are summed first, since bf16 would lose the small ones."""
+    used = _used_by(pairs, vectors.shape[1])
+    sums = np.zeros((vectors.shape[1], N_LANES), np.float32)
+    for place in range(0, vectors.shape[2], N_LANES):
+        for row in range(len(vectors)):
+            for index in range(len(pairs)):
+                a, b, incoming = pairs[index, 0], pairs[index, 1], product_gradients[row, index]
+                store(sums, (a, 0), load(sums, (a, 0)) + incoming * load(vectors, (row, b, place)))
+                store(sums, (b, 0), load(sums, (b, 0)) + incoming * load(vectors, (row, a, place)))
+            for field in used:
+                target = (row, field, place)
+                store(gradients, target, load(gradients, target) + load(sums, (field, 0)))
+                store(sums, (field, 0), zeros())
 
 
-@kernel(fastmath=True, nogil=True)
-def _load_block(vectors: Array, start: int, n_rows: int, block: Array) -> None:
-    for row in range(n_rows):
-        for field in range(vectors.shape[1]):
+@kernel(nogil=True)
+def _load_block(vectors: Array, used: Array, start: int, n_rows: int, block: Array) -> None:
+    for field in used:
+        for row in range(n_rows):
             for place in range(vectors.shape[2]):
                 block[field, place, row] = vectors[start + row, field, place]
 
 
-@kernel(fastmath=True, nogil=True)
+@kernel(nogil=True)
+def _used_by(tuples: Array, n_fields: int) -> Array:
+    is_used = np.zeros(n_fields, np.bool_)
+    for field in tuples.ravel():
+        is_used[field] = True
+    return np.nonzero(is_used)[0].astype(np.uint64)
+
+
+@kernel(nogil=True)
 def _triples_forward(vectors: Array, triples: Array, products: Array) -> None:
-    block = np.zeros((vectors.shape[1], vectors.shape[2], _LANES), np.float32)
-    sums = np.zeros(_LANES, np.float32)
-    for start in range(0, len(vectors), _LANES):
-        n_rows = min(_LANES, len(vectors) - start)
-        _load_block(vectors, start, n_rows, block)
+    used = _used_by(triples, vectors.shape[1])
+    block = np.zeros((vectors.shape[1], vectors.shape[2], N_LANES), np.float32)
+    sums = np.zeros((len(triples), N_LANES), np.float32)
+    for start in range(0, len(vectors), N_LANES):
+        n_rows = min(N_LANES, len(vectors) - start)
+        _load_block(vectors, used, start, n_rows, block)
         for index in range(len(triples)):
-            a = triples[index, 0]
-            b = triples[index, 1]
-            c = triples[index, 2]
-            sums[:] = 0
+            a, b, c = triples[index, 0], triples[index, 1], triples[index, 2]
+            lanes = zeros()
             for place in range(block.shape[1]):
-                for row in range(_LANES):
-                    sums[row] += block[a, place, row] * block[b, place, row] * block[c, place, row]
-            for row in range(n_rows):
-                products[start + row, index] = sums[row]
-
-
-@kernel(fastmath=True, nogil=True)
-def _triples_backward(vectors: Array, triples: Array, product_gradients: Array, gradients: Array) -> None:
-    block = np.zeros((vectors.shape[1], vectors.shape[2], _LANES), np.float32)
-    sums = np.zeros_like(block)
-    incoming = np.zeros(_LANES, np.float32)
-    for start in range(0, len(vectors), _LANES):
-        n_rows = min(_LANES, len(vectors) - start)
-        _load_block(vectors, start, n_rows, block)
-        sums[:] = 0
-        for index in range(len(triples)):
-            for row in range(n_rows):
-                incoming[row] = product_gradients[start + row, index]
-            for turn in range(3):
-                a = triples[index, turn]
-                b = triples[index, turn - 1]
-                c = triples[index, turn - 2]
-                for place in range(block.shape[1]):
-                    for row in range(_LANES):
-                        sums[a, place, row] += incoming[row] * block[b, place, row] * block[c, place, row]
+                lanes = lanes + load(block, (a, place, 0)) * load(block, (b, place, 0)) * load(
+                    block, (c, place, 0)
+                )
+            store(sums, (index, 0), lanes)
         for row in range(n_rows):
-            for field in range(vectors.shape[1]):
-                for place in range(vectors.shape[2]):
+            for index in range(len(triples)):
+                products[start + row, index] = sums[index, row]
+
+
+@kernel(nogil=True)
+def _triples_backward(vectors: Array, triples: Array, product_gradients: Array, gradients: Array) -> None:
+    used = _used_by(triples, vectors.shape[1])
+    block = np.zeros((vectors.shape[1], vectors.shape[2], N_LANES), np.float32)
+    sums = np.zeros_like(block)
+    incoming = np.zeros((len(triples), N_LANES), np.float32)
+    for start in range(0, len(vectors), N_LANES):
+        n_rows = min(N_LANES, len(vectors) - start)
+        _load_block(vectors, used, start, n_rows, block)
+        for row in range(n_rows):
+            for index in range(len(triples)):
+                incoming[index, row] = product_gradients[start + row, index]
+        for index in range(len(triples)):
+            scale = load(incoming, (index, 0))
+            for place in range(block.shape[1]):
+                a, b, c = (
+                    (triples[index, 0], place, 0),
+                    (triples[index, 1], place, 0),
+                    (triples[index, 2], place, 0),
+                )
+                first, second, third = load(block, a), load(block, b), scale * load(block, c)
+                store(sums, a, load(sums, a) + second * third)
+                store(sums, b, load(sums, b) + first * third)
+                store(sums, c, load(sums, c) + scale * first * second)
+        for field in used:
+            for place in range(vectors.shape[2]):
+                for row in range(n_rows):
                     gradients[start + row, field, place] = sums[field, place, row]
+                store(sums, (field, place, 0), zeros())
 
 
-class CpuProducts(torch.autograd.Function):
-    """Its `tuples` are [pairs, 2] or [triples, 3]."""
+class CpuPairs(torch.autograd.Function):
+    """It passes the vectors on, so that a few pairs add to their gradient and need none of their own."""
 
     @staticmethod
-    def forward(context: Any, vectors: Tensor, tuples: Tensor) -> Tensor:
-        vectors = vectors.detach().contiguous()
-        context.save_for_backward(vectors, tuples)
-        products = vectors.new_empty(len(vectors), len(tuples))
-        compute = _pairs_forward if tuples.shape[1] == 2 else _triples_forward
-        compute(vectors.numpy(), tuples.numpy(), products.numpy())
+    def forward(context: Any, vectors: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        context.kept = (array_of(vectors), pairs.numpy())
+        products = torch.empty(len(vectors), len(pairs))
+        _pairs_forward(*context.kept, products.numpy())
+        return vectors, products
+
+    @staticmethod
+    def backward(context: Any, of_vectors: Tensor, of_products: Tensor) -> tuple[Tensor, None]:
+        gradients = array_of(of_vectors, copy=True)
+        _pairs_backward(*context.kept, array_of(of_products), gradients)
+        return tensor_of(gradients), None
+
+
+class CpuTriples(torch.autograd.Function):
+    """Its lanes run along the rows, since the vectors are short."""
+
+    @staticmethod
+    def forward(context: Any, vectors: Tensor, triples: Tensor) -> Tensor:
+        context.kept = (array_of(vectors), triples.numpy())
+        products = torch.empty(len(vectors), len(triples))
+        _triples_forward(*context.kept, products.numpy())
         return products
 
     @staticmethod
-    def backward(context: Any, product_gradients: Tensor) -> tuple[Tensor, None]:
-        vectors, tuples = context.saved_tensors
-        gradients = torch.zeros_like(vectors)
-        compute = _pairs_backward if tuples.shape[1] == 2 else _triples_backward
-        compute(vectors.numpy(), tuples.numpy(), product_gradients.contiguous().numpy(), gradients.numpy())
-        return gradients, None
+    def backward(context: Any, of_products: Tensor) -> tuple[Tensor, None]:
+        gradients = np.zeros_like(context.kept[0])
+        _triples_backward(*context.kept, array_of(of_products), gradients)
+        return torch.from_numpy(gradients), None
 
 
-@kernel(fastmath=True, nogil=True)
+@kernel(nogil=True)
 def _fm(vectors: Array) -> tuple[Array, Array]:
-    sums = np.zeros((len(vectors), vectors.shape[2]), np.float32)
-    outputs = np.empty((len(vectors), 1), np.float32)
-    for index in range(len(vectors)):
-        total = sums[index]
-        numbers = vectors[index].ravel()
-        for field in range(vectors.shape[1]):
-            vector = vectors[index, field]
-            for column in range(len(vector)):
-                total[column] += vector[column]
-        difference = np.float32(0)
-        for column in range(len(total)):
-            difference += total[column] * total[column]
-        for column in range(len(numbers)):
-            difference -= numbers[column] * numbers[column]
-        outputs[index, 0] = difference / 2
+    sums = np.empty((len(vectors), vectors.shape[2]), np.float32)
+    outputs = np.zeros((len(vectors), 1), np.float32)
+    for row in range(len(vectors)):
+        for column in range(0, vectors.shape[2], N_LANES):
+            so_far = pairs = zeros()
+            for field in range(vectors.shape[1]):
+                vector = load(vectors, (row, field, column))
+                pairs = pairs + so_far * vector
+                so_far = so_far + vector
+            store(sums, (row, column), so_far)
+            outputs[row, 0] += total(pairs)
     return outputs, sums
 
 
-@kernel(fastmath=True, nogil=True)
+@kernel(nogil=True)
 def _fm_gradients(vectors: Array, sums: Array, incoming: Array, gradients: Array) -> None:
-    for index in range(len(vectors)):
-        total = sums[index]
-        scale = incoming[index, 0]
+    for row in range(len(vectors)):
         for field in range(vectors.shape[1]):
-            vector = vectors[index, field]
-            target = gradients[index, field]
-            for column in range(len(vector)):
-                target[column] = scale * (total[column] - vector[column])
+            for column in range(0, vectors.shape[2], N_LANES):
+                others = load(sums, (row, column)) - load(vectors, (row, field, column))
+                store(gradients, (row, field, column), incoming[row, 0] * others)
 
 
 class CpuFm(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, vectors: Tensor) -> Tensor:
-        context.vectors = vectors.detach().contiguous()
-        outputs, context.sums = _fm(context.vectors.numpy())
+        context.vectors = array_of(vectors)
+        outputs, context.sums = _fm(context.vectors)
         return torch.from_numpy(outputs)
 
     @staticmethod
     def backward(context: Any, incoming: Tensor) -> Tensor:
-        gradients = torch.empty_like(context.vectors)
-        _fm_gradients(context.vectors.numpy(), context.sums, incoming.contiguous().numpy(), gradients.numpy())
-        return gradients
+        gradients = np.empty_like(context.vectors)
+        _fm_gradients(context.vectors, context.sums, array_of(incoming), gradients)
+        return tensor_of(gradients)
+
+
+@kernel(nogil=True)
+def _cross(inputs: Array, crossed: Array, mapped: Array, bias: Array) -> Array:
+    outputs = np.empty_like(inputs)
+    for row in range(len(inputs)):
+        for column in range(0, len(bias), N_LANES):
+            cell = (row, column)
+            factor = load(mapped, cell) + load(bias, (column,))
+            store(outputs, cell, load(crossed, cell) + load(inputs, cell) * factor)
+    return outputs
+
+
+@kernel(nogil=True)
+def _cross_gradients(
+    inputs: Array, mapped: Array, bias: Array, incoming: Array, is_first: bool, of_inputs: Array
+) -> tuple[Array, Array]:
+    """Add to `of_inputs`, and return the gradients of `mapped` and `bias`."""
+    of_mapped = np.empty_like(incoming)
+    of_bias = np.zeros_like(bias)
+    for row in range(len(inputs)):
+        for column in range(0, len(bias), N_LANES):
+            cell = (row, column)
+            gradient = load(incoming, cell)
+            factor = load(mapped, cell) + load(bias, (column,)) + is_first
+            store(of_inputs, cell, load(of_inputs, cell) + gradient * factor)
+            gradient = gradient * load(inputs, cell)
+            store(of_mapped, cell, gradient)
+            store(of_bias, (column,), load(of_bias, (column,)) + gradient)
+    return of_mapped, of_bias
+
+
+class CpuCrossLayers(torch.autograd.Function):
+    """All of DCNv2's layers, whose gradients autograd would add up in several more passes each."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, depth: int, *weights: Tensor) -> Tensor:
+        """Each layer has its one or two matrices, and then its bias."""
+        context.inputs = crossed = array_of(inputs)
+        context.layers = []
+        n_each = len(weights) // depth
+        for start in range(0, len(weights), n_each):
+            matrices = [matrix.to(inputs.dtype) for matrix in weights[start : start + n_each - 1]]
+            *read, mapped = accumulate(matrices, dense, initial=tensor_of(crossed))
+            terms = (array_of(mapped), array_of(weights[start + n_each - 1]))
+            context.layers.append((matrices, read, terms))
+            crossed = _cross(context.inputs, crossed, *terms)
+        return tensor_of(crossed)
+
+    @staticmethod
+    def backward(context: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+        of_inputs = np.zeros_like(context.inputs)
+        of_crossed = array_of(incoming, copy=True)
+        of_weights = []
+        for number, (matrices, read, terms) in reversed(list(enumerate(context.layers))):
+            found = _cross_gradients(context.inputs, *terms, of_crossed, number == 0, of_inputs)
+            gradient, of_bias = map(tensor_of, found)
+            of_weights += [of_bias, gradient.T @ read[-1]]
+            if len(matrices) > 1:
+                gradient = gradient @ matrices[1]
+                of_weights.append(gradient.T @ read[0])
+            tensor_of(of_crossed if number else of_inputs).addmm_(gradient, matrices[0])
+        return tensor_of(of_inputs), None, *reversed(of_weights)

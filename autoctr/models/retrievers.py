@@ -13,8 +13,8 @@ from torch.nn import functional
 from autoctr.errors import InputError
 from autoctr.jit import kernel
 from autoctr.models.batch import HIDDEN, PADDING, Batch
-from autoctr.models.block import Dropout
 from autoctr.models.embedding import Embedding, Places
+from autoctr.models.layers import Dropout
 from autoctr.models.network import TableNetwork
 from autoctr.models.sequences import ENCODERS, MASKED, TransformerXl
 from autoctr.models.spec import FieldSize, NetworkSpec

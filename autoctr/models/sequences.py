@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from autoctr.models.batch import HIDDEN, Batch
-from autoctr.models.block import BatchNorm, Dropout
 from autoctr.models.embedding import Embedding, Places, add_to_fields
+from autoctr.models.layers import BatchNorm, Dropout
 from autoctr.models.spec import HistorySpec, NetworkSpec
 
 MASKED = -1e4

@@ -137,11 +137,13 @@ class TreesPredictor(Predictor, kind="trees"):
 
     def logits(self, rows: Rows) -> Array:
         if len(rows) <= _SCORING_ROWS:
-            columns = self.inputs.columns(rows)
-            logits = [_walk(columns, *arrays) for arrays in self._arrays]
-            return logits[0] if len(logits) == 1 else np.column_stack(logits)
+            return self.logits_of_columns(self.inputs.columns(rows))
         starts = range(0, len(rows), _SCORING_ROWS)
         return np.concatenate([self.logits(rows[start : start + _SCORING_ROWS]) for start in starts])
+
+    def logits_of_columns(self, columns: Array) -> Array:
+        logits = [_walk(columns, *arrays) for arrays in self._arrays]
+        return logits[0] if len(logits) == 1 else np.column_stack(logits)
 
     @property
     def module(self) -> nn.Module:

@@ -36,6 +36,7 @@ class TrackedRun:
         self.id: str = run.info.run_id
         self.started_at: float = run.info.start_time / 1000
         self._client = client
+        self._status: str = run.info.status
         self._tags: dict[str, str] = dict(run.data.tags)
 
     def holds(self, part: str, content: object) -> bool:
@@ -64,10 +65,11 @@ class TrackedRun:
                 del self._tags[name]
 
     def set_status(self, status: str, ended_at: float | None = None) -> None:
-        if status == "RUNNING":
-            self._client.update_run(self.id, status)
-        else:
+        if status != "RUNNING":
             self._client.set_terminated(self.id, status, int(ended_at * 1000) if ended_at else None)
+        elif self._status != status:
+            self._client.update_run(self.id, status)
+        self._status = status
 
 
 class Mirror:

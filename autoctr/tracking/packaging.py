@@ -16,6 +16,7 @@ from autoctr.tuning.model_writer import stored_alone
 NEEDED_TO_SCORE = (
     "filelock",
     "google-crc32c",
+    "llvmlite",
     "mlflow",
     "numba",
     "numpy",

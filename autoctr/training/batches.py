@@ -48,7 +48,7 @@ class ShuffledRows(BatchSource):
     For a listwise loss, the rows of a group come together. A group that a batch cuts counts as two.
     """
 
-    chunk_rows = 1 << 15
+    chunk_rows = 1 << 13
     """About this many rows are gathered at once; batches are slices of them."""
     max_cached_rows = 2_000_000
     """Beyond the CPU's cache, short runs of rows stay together: one memory read then serves them all."""
@@ -56,7 +56,7 @@ class ShuffledRows(BatchSource):
     def __init__(
         self, rows: Rows, spec: NetworkSpec, recipe: Recipe, seed: int, device: torch.device
     ) -> None:
-        self._feed = Feed(rows, spec, device)
+        self._feed = Feed(rows, spec, device).held()
         self._recipe = recipe
         self._seed = seed
         self._groups = rows.group_numbers if recipe.listwise else None

@@ -24,8 +24,13 @@ from autoctr.training.team import even_part
 _MAX_CELLS = 60_000_000
 """Of more rows times columns, trees grow on a sample. Their rates and counts are still from all rows."""
 _MAX_DEPTH = 10
-_N_BINS = 63
-_BINNING_ROWS = 20_000
+_BINNING = {
+    "max_bin": 63,
+    "bin_construct_sample_cnt": 20_000,
+    "use_missing": False,
+    "feature_pre_filter": False,
+    "verbose": -1,
+}
 _PATIENCE = 3.0
 """A run ends when trees whose rates add up to this have brought no better validation score."""
 _SAMPLE_ROWS = 4096
@@ -152,19 +157,21 @@ class Boosting(Run):
         started = time.perf_counter()
         grown = self._grow()
         seconds = time.perf_counter() - started
-        logits = self.predictor.logits(self._valid)
+        logits, of_sample = self._start(self._valid), self._start(self._sample)
+        columns = [self._inputs.columns(rows) for rows in (self._valid, self._sample)]
         for validation in range(1, N_VALIDATIONS + 1):
             added = [
                 _forest_of(trees[even_part(len(trees), validation - 1, N_VALIDATIONS)]) for trees in grown
             ]
-            logits += TreesPredictor(self._inputs, *added).logits(self._valid)
+            logits += TreesPredictor(self._inputs, *added).logits_of_columns(columns[0])
+            of_sample += TreesPredictor(self._inputs, *added).logits_of_columns(columns[1])
             self._forests = [forest + more for forest, more in zip(self._forests, added, strict=True)]
             self.history.append(
                 Progress(
                     validation=validation,
                     rows_seen=max(1, len(grown[0]) * validation // N_VALIDATIONS) * len(self._train),
                     seconds=seconds * validation / N_VALIDATIONS,
-                    train_logloss=loss(self._sample, self.predictor.logits(self._sample), "logloss"),
+                    train_logloss=loss(self._sample, of_sample, "logloss"),
                     scores=scores(self._valid, logits),
                 )
             )
@@ -174,41 +181,57 @@ class Boosting(Run):
         """For each logit, the roots of the trees that are worth keeping."""
         import lightgbm  # Scoring never needs it.
 
-        settings = self._settings()
-        columns = [self._inputs.columns(rows).T for rows in (self._train, self._valid)]
+        train, valid = self._train.memo.recall((self._inputs, id(self._valid)), self._binned)[:2]
+        if not any(train.feature_num_bin(column) for column in range(self._inputs.n_columns)):
+            return [[] for _ in self._forests]
         outputs = self._train.outputs
-        logits = (self.predictor.logits(rows) for rows in (self._train, self._valid))
-        starts = [[part.copy() for part in outputs.split(all_labels)] for all_labels in logits]
+        starts = zip(*(outputs.split(self._start(rows)) for rows in (self._train, self._valid)), strict=True)
         grown: list[list[Node]] = []
-        train = None
-        for label, width in enumerate(outputs.widths):
-            train = lightgbm.Dataset(
-                columns[0], self._train.labels, reference=train, init_score=starts[0][label], params=settings
-            ).construct()
-            if not any(train.feature_num_bin(column) for column in range(self._inputs.n_columns)):
-                return [[] for _ in self._forests]
-            valid = train.create_valid(columns[1], init_score=starts[1][label], params=settings)
-            booster = lightgbm.Booster(settings | {"num_class": width}, train).add_valid(valid, "valid")
-            n_kept = self._boost(booster, label, starts[1][label], self._limits[len(grown)])
+        for label, (width, start) in enumerate(zip(outputs.widths, starts, strict=True)):
+            booster = lightgbm.Booster(self._settings() | {"num_class": width}, train).add_valid(
+                valid, "valid"
+            )
+            n_kept = self._boost(booster, label, start[0], start[1], self._limits[len(grown)])
             trees = [tree["tree_structure"] for tree in booster.dump_model()["tree_info"][: n_kept * width]]
             grown += [trees[place::width] for place in range(width)]
         return grown
 
-    def _boost(self, booster: Any, label: int, valid_logits: Array, limit: int) -> int:
+    def _binned(self) -> tuple[Any, Any, Rows]:
+        """LightGBM's copy of the rows, which holds no label and no setting, and so serves every trial.
+
+        The validation rows come along, so that no others can take their id.
+        """
+        import lightgbm
+
+        settings = _BINNING | {"num_threads": torch.get_num_threads()}
+        columns = [self._inputs.columns(rows).T for rows in (self._train, self._valid)]
+        train = lightgbm.Dataset(columns[0], np.zeros(len(self._train)), params=settings).construct()
+        return train, train.create_valid(columns[1], params=settings).construct(), self._valid
+
+    def _start(self, rows: Rows) -> Array:
+        if any(self.predictor.n_trees):
+            return self.predictor.logits(rows)
+        return self.predictor.logits(rows[:1]).repeat(len(rows), axis=0)
+
+    def _boost(self, booster: Any, label: int, train_start: Array, valid_start: Array, limit: int) -> int:
         """Returns how many rounds are worth keeping."""
         options = self._run_options
         valid = self._valid.by_label[label]
         metric = "logloss" if label else options.metric
 
         def measure(logits: Array, _: object = None) -> tuple[str, float, bool]:
-            return "loss", 0.0 if options.last_validation else loss(valid, logits, metric), False
+            return (
+                "loss",
+                0.0 if options.last_validation else loss(valid, valid_start + logits, metric),
+                False,
+            )
 
         now = time.time()
         deadline = now + (options.deadline - now) / (len(self._train.outputs) - label)
-        best_loss = measure(valid_logits)[1]
+        best_loss = measure(np.zeros(1))[1]
         n_kept = 0
         for n_rounds in range(1, limit + 1):
-            booster.update(fobj=partial(self._derivatives, self._train.by_label[label]))
+            booster.update(fobj=partial(self._derivatives, self._train.by_label[label], train_start))
             [(_, _, valid_loss, _)] = booster.eval_valid(measure)
             if options.last_validation or valid_loss < best_loss:
                 best_loss = valid_loss
@@ -232,9 +255,6 @@ class Boosting(Run):
             "lambda_l2": recipe.l2,
             "extra_trees": recipe.random_splits,
             "max_depth": _MAX_DEPTH,
-            "max_bin": _N_BINS,
-            "bin_construct_sample_cnt": _BINNING_ROWS,
-            "use_missing": False,
             "seed": self._run_options.seed % 2**31,
             "deterministic": True,
             "force_col_wise": True,
@@ -242,8 +262,8 @@ class Boosting(Run):
             "verbose": -1,
         }
 
-    def _derivatives(self, rows: Rows, logits: Array, _: object) -> tuple[Array, Array]:
-        logits = rows.with_position(logits.astype(np.float32))
+    def _derivatives(self, rows: Rows, start: Array, added: Array, _: object) -> tuple[Array, Array]:
+        logits = rows.with_position((start + added).astype(np.float32))
         weights = 1 if rows.weights is None else rows.weights
         slopes, curvatures = ((weights * terms.T).T for terms in rows.task.derivatives(rows.labels, logits))
         if self._groups is not None:

@@ -30,7 +30,8 @@ from autoctr.training.recipe import Pace, Recipe, Runtime, Schedule
 from autoctr.training.run import Run, RunOptions
 from autoctr.training.stepper import StepContext, Stepper
 
-_CALIBRATION_ROWS = 4096
+_CALIBRATION_ROWS = 2048
+_STEPS_PER_SEED = 16
 
 
 class Training(Run):
@@ -59,7 +60,7 @@ class Training(Run):
         self.network: Any = _initial_network(self._objective, spec, run_options, start)
         self._device = _move_to_device(self.network, run_options.runtime)
         self._source = batch_source(train, spec, recipe, run_options.seed, self._device)
-        self._valid = Feed(valid[self._team.share(len(valid))], spec, self._device)
+        self._valid = Feed(valid[self._team.share(len(valid))], spec, self._device).held()
         self._valid_rows = valid
         self._schedule = Schedule(recipe, self._source.steps_per_epoch)
         gates = self.network.gates
@@ -77,6 +78,7 @@ class Training(Run):
         self.step = 0
         self.gate_history: list[Tensor] = []
         self._best: dict[str, Tensor] = {}
+        self._best_logits: Array | None = None
         self._rows_seen = 0
         self._seconds = 0.0
         self._recent_losses: list[Tensor] = []
@@ -108,7 +110,7 @@ class Training(Run):
         return self._objective.predictor(self._stepper.whole_network().cpu())
 
     def valid_logits(self) -> Array:
-        return self._team.gather(self._stepper.score(self._valid)).cpu().numpy()
+        return self._score() if self._best_logits is None else self._best_logits
 
     def losses_at(self, rates: Array) -> Iterator[float]:
         """In place of the run: take one step at each learning rate, and yield its loss."""
@@ -116,6 +118,9 @@ class Training(Run):
             self._begin_step()
             self.step += 1
             yield self._stepper.step(batch, rate, self.step).item()
+
+    def _score(self) -> Array:
+        return self._team.gather(self._stepper.score(self._valid)).cpu().numpy()
 
     def _take_steps(self) -> Iterator[Progress]:
         options = self._run_options
@@ -139,7 +144,8 @@ class Training(Run):
                 self._stepper.settle(self.step)
                 with self._average.in_place():
                     self._validate()
-                self._save()
+                if self._team.broadcast_from_first(self._unsaved_seconds >= options.min_checkpoint_seconds):
+                    self._save()
                 yield self.history[-1]
             elif wants_checkpoint:
                 self._save()
@@ -148,27 +154,35 @@ class Training(Run):
             started = time.perf_counter()
 
     def _begin_step(self) -> None:
-        if not self.network.training:
-            self.network.train()
-        # Dropout is seeded by the step, so that a resumed run draws what an unbroken one would.
+        """Dropout is seeded wherever a checkpoint may be, so a resumed run draws as an unbroken one."""
+        if self.network.training and self.step % _STEPS_PER_SEED:
+            return
+        self.network.train()
         seed = hash((self._run_options.seed, self.step, self._team.rank)) % 2**32
         torch.default_generator.manual_seed(seed)
         if self._device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
+    @property
+    def _unsaved_seconds(self) -> float:
+        return time.monotonic() - self._saved_at
+
     def _consult_clock(self, pace: Pace) -> bool:
         """Tells the pace the time, and returns whether a checkpoint is due."""
         if self.step % self._stepper.steps_between_talks:
             return False
-        is_due = time.monotonic() - self._saved_at >= self._run_options.checkpoint_seconds
+        is_due = self._unsaved_seconds >= self._run_options.checkpoint_seconds
+        is_due &= self.step % _STEPS_PER_SEED == 0
         share_of_time, is_due = self._team.broadcast_from_first((pace.share_of_time(), is_due))
         pace.keep_up_with(share_of_time)
         return is_due
 
     def _validate(self) -> None:
         started = time.perf_counter()
-        self.network.calibrate(self._source.sample(_CALIBRATION_ROWS))
-        logits = self.valid_logits()
+        if self.network.norms and self._run_options.last_validation in (None, len(self.history) + 1):
+            self.network.calibrate(self._source.sample(_CALIBRATION_ROWS))
+        self.network.eval()
+        logits = self._score()
         train_logloss = self._team.sum(torch.stack(self._recent_losses).mean()).item()
         self._recent_losses.clear()
         if not (math.isfinite(train_logloss) and np.isfinite(logits).all()):
@@ -182,6 +196,7 @@ class Training(Run):
                 seconds=self._seconds,
                 train_logloss=train_logloss,
                 scores=found,
+                precision="bf16" if self._stepper.is_bf16 else "fp32",
                 validation_seconds=earlier + time.perf_counter() - started,
             )
         )
@@ -189,6 +204,7 @@ class Training(Run):
             self.gate_history.append(self.network.gates.detach().cpu().clone())
         elif self._run_options.last_validation or self.best is self.history[-1]:
             self._best = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+            self._best_logits = logits
 
     def _open_checkpoints(self) -> Checkpoints | None:
         files = self._run_options.checkpoints
@@ -215,6 +231,7 @@ class Training(Run):
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
+        self.network.eval()  # As after a validation, so that the next step is seeded.
         for name, tensor in (self._stepper.state | self._average.state).items():
             tensor.copy_(state["optimiser"][name])
         self._best = state["best"]

@@ -199,6 +199,8 @@ class Progress(Config):
     train_logloss: float
     """The mean training loss since the validation before."""
     scores: Scores
+    precision: Literal["fp32", "bf16"] = "fp32"
+    """That in which the dense layers trained. A run that goes on elsewhere may change it."""
 
     @property
     def busy_seconds(self) -> float:

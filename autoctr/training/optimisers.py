@@ -10,13 +10,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 from torch.optim.swa_utils import get_swa_multi_avg_fn
 
-from autoctr.jit import kernel
+from autoctr.jit import N_LANES, kernel, load, sqrt, store
+from autoctr.models.layers import array_of
 from autoctr.tasks.task import Array
 
 BETAS = (0.9, 0.999)
@@ -34,6 +33,8 @@ class Optimiser:
 
     n_moments = 1
     rate_factor = 1.0
+    is_elementwise = True
+    """Whether a number's step is the same whatever tensor it is a part of."""
 
     def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
         """Update the weights and the moments in place. Steps count from 1."""
@@ -69,6 +70,11 @@ class Optimiser:
         moments[rows] = state
 
 
+def total_norm(tensors: list[Tensor]) -> Tensor:
+    """On the device of the first. Torch's own spends longer on sorting them than on their numbers."""
+    return torch.stack([norm.to(tensors[0].device) for norm in torch._foreach_norm(tensors)]).norm()
+
+
 def decay_matrices(weights: Sequence[Tensor], weight_decay: float, rate: float | Tensor) -> None:
     """Vectors, such as biases and norms, are spared. No rate can make the factor negative."""
     if weight_decay:
@@ -85,20 +91,20 @@ def fused_adam(
     step: Tensor,
     l2: float,
 ) -> None:
-    adam(
+    # Torch's wrappers around this call take longer than a small network's whole update.
+    torch._fused_adam_(
         list(weights),
         gradients,
-        exp_avgs=[pair[0] for pair in moments],
-        exp_avg_sqs=[pair[1] for pair in moments],
+        [pair[0] for pair in moments],
+        [pair[1] for pair in moments],
         max_exp_avg_sqs=[],
-        state_steps=list((step - 1).expand(len(weights)).clone()),
-        fused=True,
-        amsgrad=False,
+        state_steps=[step] * len(weights),
+        lr=rate,
         beta1=BETAS[0],
         beta2=BETAS[1],
-        lr=rate,
         weight_decay=l2,
         eps=EPSILON,
+        amsgrad=False,
         maximize=False,
     )
 
@@ -180,6 +186,7 @@ class Lamb(Optimiser):
 
     n_moments = 2
     rate_factor = 5.0
+    is_elementwise = False
 
     def update(self, weights: Tensor, gradients: Tensor, moments: Tensor, rate: float, step: int) -> None:
         first = moments[0].lerp_(gradients, 1 - BETAS[0])
@@ -203,7 +210,7 @@ def adam_step_size(rate: Number, step: Number) -> Number:
 def adam_rows(table: Tensor, moments: Tensor, rows: Tensor, gradients: Tensor, step_size: float) -> None:
     """Take one Adam step on these distinct rows alone. `moments` is [table rows, 2, width]."""
     if rows.is_cpu:
-        _adam(table.numpy(), moments.numpy(), rows.numpy(), gradients.numpy(), np.float32(step_size))
+        _adam(table.numpy(), moments.numpy(), rows.numpy(), array_of(gradients), step_size)
     else:
         adam_rows_with_torch(table, moments, rows, gradients, step_size)
 
@@ -223,21 +230,19 @@ def adam_rows_with_torch(
     table[rows] = shrinking * table[rows] - step_size * first / (second.sqrt() + EPSILON)
 
 
-@kernel(fastmath=True, nogil=True, error_model="numpy")
+@kernel(nogil=True)
 def _adam(table: Array, moments: Array, rows: Array, gradients: Array, step_size: float) -> None:
-    first_rate = np.float32(1 - BETAS[0])
-    second_rate = np.float32(1 - BETAS[1])
-    epsilon = np.float32(EPSILON)
     for place, row in enumerate(rows):
-        for column in range(table.shape[1]):
-            gradient = gradients[place, column]
-            first = moments[row, 0, column]
-            second = moments[row, 1, column]
-            first += first_rate * (gradient - first)
-            second += second_rate * (gradient * gradient - second)
-            moments[row, 0, column] = first
-            moments[row, 1, column] = second
-            table[row, column] -= step_size * first / (np.sqrt(second) + epsilon)
+        for column in range(0, table.shape[1], N_LANES):
+            gradient = load(gradients, (place, column))
+            first = load(moments, (row, 0, column))
+            second = load(moments, (row, 1, column))
+            first = first + (1 - BETAS[0]) * (gradient - first)
+            second = second + (1 - BETAS[1]) * (gradient * gradient - second)
+            store(moments, (row, 0, column), first)
+            store(moments, (row, 1, column), second)
+            step = step_size * first / (sqrt(second) + EPSILON)
+            store(table, (row, column), load(table, (row, column)) - step)
 
 
 class Grda:

@@ -53,8 +53,8 @@ class Runtime(Config):
     """With `auto`, trials get a GPU if the cluster has one."""
     tables: Literal["device", "cpu", "sharded"] = "device"
     """Where the embedding table and its optimiser live. Each worker holds a part of a sharded one."""
-    precision: Literal["fp32", "bf16"] = "fp32"
-    """The precision of the dense layers."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """That of dense layers in training. `auto` is bf16 where the hardware has it, but for your blocks."""
     accumulate: PositiveInt = 1
     """A step's rows pass through the network, and its batch norms, in this many parts to save memory."""
     strategy: Literal["sync", "local", "async", "half-async"] = "sync"

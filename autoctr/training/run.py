@@ -40,7 +40,9 @@ class RunOptions:
     servers: Servers | None = None
     checkpoints: Files | None = None
     checkpoint_seconds: float = 60
-    """The longest time between checkpoints. Each validation writes one too."""
+    """A checkpoint follows within a few steps of this much unsaved work."""
+    min_checkpoint_seconds: float = 0
+    """A validation writes one too, if this much work is unsaved."""
     deadline: float = math.inf
     """A run that would not end by this Unix time hurries through its schedule, and so still anneals."""
     min_steps: int = 1

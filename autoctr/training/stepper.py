@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from autoctr.models.batch import Batch, Feed
-from autoctr.models.embedding import NO_SLOT
 from autoctr.models.network import TableNetwork, score
+from autoctr.training.dense_weights import DenseWeights, gradient_of
 from autoctr.training.objective import Objective
-from autoctr.training.optimisers import Grda, decay_matrices, optimiser_named
+from autoctr.training.optimisers import Grda, decay_matrices, optimiser_named, total_norm
+from autoctr.training.precision import trains_in_bf16
 from autoctr.training.recipe import Recipe, Runtime
 from autoctr.training.table_optimisers import merge_rows, table_optimiser
 from autoctr.training.team import Team, even_part
@@ -40,12 +41,17 @@ class Stepper:
         self._table = network.embedding.table
         self._rule = optimiser_named(recipe.optimiser, recipe.l1)
         self._table_optimiser = table_optimiser(self._table.data, self._rule, recipe)
-        self._slots = torch.full((len(self._table),), NO_SLOT, dtype=torch.int32)
-        self._dense: list[Tensor] = [
-            weight for weight in network.parameters() if weight is not self._table and weight.numel()
-        ]
+        network.embedding.may_name_all_rows = recipe.l2 > 0
         self._grda = context.grda
         self._grda_gates = network.gates if context.grda else None
+        weights = [weight for weight in network.parameters() if weight is not self._table and weight.numel()]
+        # Servers and stages share the weights out one by one.
+        are_all_apart = runtime.divides_table or not self._rule.is_elementwise
+        apart = [weight for weight in weights if are_all_apart or weight is self._grda_gates]
+        self._weights = DenseWeights(weights, apart)
+        self._dense = self._weights.tensors
+        self._device = self._dense[0].device
+        self.is_bf16 = trains_in_bf16(runtime, network.spec, self._device)
         self._moments = [self._rule.start(weight.data) for weight in self._dense]
         self._is_synchronous = team.size > 1 and runtime.strategy == "sync" and runtime.stages == 1
         self._is_local = team.size > 1 and runtime.strategy == "local"
@@ -57,7 +63,10 @@ class Stepper:
     def state(self) -> dict[str, Tensor]:
         """The live tensors that, with the network's, make a checkpoint."""
         state = {f"table.{name}": tensor for name, tensor in self._table_optimiser.state.items()}
-        state |= {f"moments.{index}": moments for index, moments in enumerate(self._moments)}
+        state |= {
+            f"moments.{index}": moments
+            for index, moments in enumerate(self._weights.by_weight(self._moments))
+        }
         return state | ({"accumulator": self._grda.accumulator} if self._grda else {})
 
     @property
@@ -70,7 +79,7 @@ class Stepper:
         share = batch[self._team.share(len(batch))]
         n_rows = len(share) if self._is_local else len(batch)
         loss, rows, row_gradients = self._backward(share, n_rows, self._n_parts(batch))
-        gradients = self._dense_gradients()
+        gradients = self._weights.gradients()
         if not self._network.embedding.names_rows_once(batch) or self._runtime.accumulate > 1:
             rows, row_gradients = self._merged(rows, row_gradients)
         if self._is_synchronous:
@@ -141,11 +150,9 @@ class Stepper:
         return torch.stack(losses).sum(), torch.cat(rows), torch.cat(gradients)
 
     def _precision(self) -> AbstractContextManager[object]:
-        if self._runtime.precision == "fp32":
+        if not self.is_bf16:
             return nullcontext()
-        return torch.autocast(
-            self._dense[0].device.type, torch.bfloat16, cache_enabled=not self._runtime.capture
-        )
+        return torch.autocast(self._device.type, torch.bfloat16, cache_enabled=not self._runtime.capture)
 
     def _row_gradients(self) -> tuple[Tensor, Tensor]:
         lookups = self._table.grad
@@ -153,14 +160,8 @@ class Stepper:
         assert lookups is not None
         return lookups._indices()[0], lookups._values()
 
-    def _dense_gradients(self) -> list[Tensor]:
-        gradients = list(map(_gradient_of, self._dense))
-        for weight in self._dense:
-            weight.grad = None
-        return gradients
-
     def _merged(self, rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
-        return merge_rows(rows, gradients, self._slots)
+        return merge_rows(rows, gradients, self._network.embedding.slots)
 
     def _exchanged(self, rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
         """The rows that this worker must update, with all workers' gradients."""
@@ -175,12 +176,12 @@ class Stepper:
             self._update_dense(gradients, rate, step)
 
     def _norm(self, gradients: list[Tensor], row_gradients: Tensor) -> Tensor:
-        return torch.nn.utils.get_total_norm([*gradients, row_gradients])
+        return total_norm([*gradients, row_gradients])
 
     def _clip(self, gradients: list[Tensor], row_gradients: Tensor) -> None:
-        norm = self._norm(gradients, row_gradients).item()
-        if norm > self._recipe.clip:
-            torch._foreach_mul_([*gradients, row_gradients], self._recipe.clip / norm)
+        factor = (self._recipe.clip / self._norm(gradients, row_gradients)).clamp_(max=1)
+        torch._foreach_mul_(gradients, factor.to(self._device))
+        row_gradients.mul_(factor.to(row_gradients.device))
 
     def _update_dense(self, gradients: list[Tensor], rate: float, step: int) -> None:
         by_rule = []
@@ -214,9 +215,5 @@ class Lookups:
     def gradients(self) -> tuple[Tensor, Tensor]:
         """The rows since the last call, with their gradients. A row may be there several times."""
         found, self._found = self._found, []
-        gradients = [_gradient_of(vectors) for _, vectors in found]
+        gradients = [gradient_of(vectors) for _, vectors in found]
         return torch.cat([rows for rows, _ in found]), torch.cat(gradients)
-
-
-def _gradient_of(tensor: Tensor) -> Tensor:
-    return torch.zeros_like(tensor) if tensor.grad is None else tensor.grad

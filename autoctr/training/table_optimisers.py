@@ -1,13 +1,14 @@
 """The table's optimiser: over all of it where it is small, and over a batch's rows where not."""
 
+from collections.abc import Callable
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from autoctr.jit import kernel
-from autoctr.models.embedding import NO_SLOT
+from autoctr.jit import N_LANES, kernel, load, store
+from autoctr.models.embedding import number_rows
+from autoctr.models.layers import array_of
 from autoctr.tasks.task import Array
 from autoctr.training.optimisers import Optimiser
 from autoctr.training.recipe import Recipe
@@ -37,9 +38,15 @@ class WholeTable:
         self.state = {"moments": rule.start(table)}
 
     def step(self, rows: Tensor, gradients: Tensor, rate: float, step: int) -> None:
-        self._gradient.index_copy_(0, rows, gradients)
-        self._rule.step([self._table], [self._gradient], [self.state["moments"]], rate, step, self._l2)
-        self._gradient.index_fill_(0, rows, 0)
+        if len(rows) == len(self._table) and not (rows.diff() < 0).any():
+            self._step_all(gradients, rate, step)
+            return
+        add_rows(self._gradient, rows, gradients)
+        self._step_all(self._gradient, rate, step)
+        add_rows(self._gradient, rows, gradients, sign=-1)  # Exactly zero again, since the rows are distinct.
+
+    def _step_all(self, gradient: Tensor, rate: float, step: int) -> None:
+        self._rule.step([self._table], [gradient], [self.state["moments"]], rate, step, self._l2)
 
     def settle(self, rows: Tensor | slice) -> list[Tensor]:
         return [self._table, *self.state["moments"]]
@@ -80,12 +87,14 @@ class RowWise:
         return factors
 
 
-def merge_rows(rows: Tensor, gradients: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the distinct rows and their summed gradients. `slots` is scratch space, one a table row."""
+def merge_rows(rows: Tensor, gradients: Tensor, slots: Callable[[], Array]) -> tuple[Tensor, Tensor]:
+    """Return the distinct rows and their summed gradients. `slots` gives the table's scratch space."""
     if not rows.is_cpu:
         return merge_rows_with_torch(rows, gradients)
-    distinct, sums = _merge(rows.numpy(), gradients.contiguous().numpy(), slots.numpy())
-    return torch.from_numpy(distinct), torch.from_numpy(sums)
+    distinct, places = number_rows(rows.numpy(), slots())
+    sums = gradients.new_zeros(len(distinct), gradients.shape[1])
+    add_rows(sums, torch.from_numpy(places), gradients)
+    return torch.from_numpy(distinct), sums
 
 
 def merge_rows_with_torch(rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,21 +102,15 @@ def merge_rows_with_torch(rows: Tensor, gradients: Tensor) -> tuple[Tensor, Tens
     return distinct, gradients.new_zeros(len(distinct), gradients.shape[1]).index_add_(0, places, gradients)
 
 
-@kernel(fastmath=True, nogil=True)
-def _merge(rows: Array, gradients: Array, slots: Array) -> tuple[Array, Array]:
-    distinct = np.empty(len(rows), np.int64)
-    places = np.empty(len(rows), np.uint32)
-    n_distinct = 0
-    for lookup, row in enumerate(rows):
-        if slots[row] == NO_SLOT:
-            slots[row] = n_distinct
-            distinct[n_distinct] = row
-            n_distinct += 1
-        places[lookup] = slots[row]
-    sums = np.zeros((n_distinct, gradients.shape[1]), np.float32)
-    for lookup, place in enumerate(places):
-        for column in range(gradients.shape[1]):
-            sums[place, column] += gradients[lookup, column]
-    for row in distinct[:n_distinct]:
-        slots[row] = NO_SLOT
-    return distinct[:n_distinct], sums
+def add_rows(target: Tensor, rows: Tensor, values: Tensor, sign: int = 1) -> None:
+    if rows.is_cpu:
+        _add_rows(target.numpy(), rows.numpy(), array_of(values), sign)
+    else:
+        target.index_add_(0, rows, values, alpha=sign)
+
+
+@kernel(nogil=True)
+def _add_rows(target: Array, rows: Array, values: Array, sign: int) -> None:
+    for place, row in enumerate(rows):
+        for column in range(0, target.shape[1], N_LANES):
+            store(target, (row, column), load(target, (row, column)) + sign * load(values, (place, column)))

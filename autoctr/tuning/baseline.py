@@ -21,6 +21,9 @@ CO_OCCURRENCE = "co-occurrence"
 POPULARITY = "popularity"
 _N_STEPS = 600
 
+Setting = tuple[float, float]
+"""A penalty and a rate."""
+
 
 class BaselineGrid(Config):
     """The settings among which the baseline is tuned."""
@@ -34,6 +37,15 @@ class BaselineGrid(Config):
     decays: tuple[float, ...] = (0.5, 0.75)
     dampings: tuple[float, ...] = (0.1, 0.3, 0.5)
     """These two are of retrieval's co-occurrence."""
+
+    def coarse(self) -> list[Setting]:
+        """Where the descent starts: every third penalty, at each rate."""
+        return list(product(self.penalties[1::3] or self.penalties, self.rates))
+
+    def around(self, setting: Setting) -> list[Setting]:
+        penalty, rate = setting
+        place = self.penalties.index(penalty)
+        return [(other, rate) for other in self.penalties[max(0, place - 1) : place + 2]]
 
 
 @dataclass(frozen=True)
@@ -79,24 +91,25 @@ def tune_baseline(
     run_options: RunOptions,
     grid: BaselineGrid,
 ) -> Baseline:
-    """Fit a small grid and keep the best model. `shared` is the workers' handle to `data`."""
+    """Descend on a small grid, and keep the best model. `shared` is the workers' handle to `data`."""
     n_rows = len(data.train)
     run_options = replace(run_options, min_steps=MIN_STEPS)  # It ships if there is no time for a trial.
-    fits = [
-        _Fit(
-            _recipe(penalty / n_rows, rate, n_rows, grid.n_steps),
-            run_options,
-            TrialFiles(trials, f"grid/{penalty}-{rate}"),
-        )
-        for penalty, rate in (grid.for_large_data if is_large(data) else product(grid.penalties, grid.rates))
-    ]
-    results = workers.map(_fit, shared, fits, trains=True)
-    baseline = min(results, key=lambda result: result.valid.loss(run_options.metric))
-    best = fits[results.index(baseline)]
+    fits: dict[Setting, _Fit] = {}
+    found: dict[Setting, Baseline] = {}
+    untried = list(grid.for_large_data) if is_large(data) else grid.coarse()
+    while untried:
+        for penalty, rate in untried:
+            recipe = _recipe(penalty / n_rows, rate, n_rows, grid.n_steps)
+            fits[penalty, rate] = _Fit(recipe, run_options, TrialFiles(trials, f"grid/{penalty}-{rate}"))
+        outcomes = workers.map(_fit, shared, [fits[setting] for setting in untried], trains=True)
+        found.update(zip(untried, outcomes, strict=True))
+        chosen = min(found, key=lambda setting: found[setting].valid.loss(run_options.metric))
+        untried = [] if is_large(data) else [other for other in grid.around(chosen) if other not in found]
+    baseline, best = found[chosen], fits[chosen]
     TrialFiles(trials, BASELINE_FILES).save(best.files.predictor(), best.files.valid_logits())
     trials.delete("grid")
     return baseline.replace(
-        was_cut_short=any(result.was_cut_short for result in results),
+        was_cut_short=any(result.was_cut_short for result in found.values()),
         settings=grid.model_dump(include={"n_steps"}, exclude_defaults=True),
     )
 

@@ -30,6 +30,9 @@ class Observer:
     def stage(self, text: str) -> None:
         _logger.info(text)
 
+    def progress(self, n_done: int, n_all: int) -> None:
+        """How far the stage has come."""
+
     def note(self, text: str) -> None:
         _logger.info(text)
 

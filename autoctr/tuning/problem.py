@@ -13,6 +13,7 @@ from autoctr.tuning.baseline import BaselineGrid, tune_baseline, tune_retrieval_
 from autoctr.tuning.finishing.clicks import finish, models_so_far
 from autoctr.tuning.finishing.retrieval import finish_retrieval, recommenders_so_far
 from autoctr.tuning.interactions.settings import InteractionSettings
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.manifest import Limits, Manifest, Trainer
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline, Summary
@@ -59,6 +60,7 @@ class Problem(ABC):
         trials: Trials,
         workers: Workers,
         options: RunOptions,
+        observer: Observer,
     ) -> None:
         """Choose the models to hand over, and store them with the search's result."""
 
@@ -96,8 +98,9 @@ class ClickProblem(Problem):
         trials: Trials,
         workers: Workers,
         options: RunOptions,
+        observer: Observer,
     ) -> None:
-        finish(record, manifest, prepared, trials, workers, options)
+        finish(record, manifest, prepared, trials, workers, options, observer)
 
     def models_so_far(
         self, record: Record, summary: Summary, manifest: Manifest, prepared: Prepared
@@ -132,8 +135,9 @@ class RetrievalProblem(Problem):
         trials: Trials,
         workers: Workers,
         options: RunOptions,
+        observer: Observer,
     ) -> None:
-        finish_retrieval(record, manifest, prepared, trials, workers, options)
+        finish_retrieval(record, manifest, prepared, trials, workers, options, observer)
 
     def models_so_far(
         self, record: Record, summary: Summary, manifest: Manifest, prepared: Prepared

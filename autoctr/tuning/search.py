@@ -6,7 +6,7 @@ from typing import Protocol
 
 from autoctr.dataset.prepared import Prepared
 from autoctr.errors import DamagedFileError
-from autoctr.host import torch_threads
+from autoctr.host import idle_cores, torch_threads
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BASELINE_FILES, BaselineGrid
 from autoctr.tuning.executor import Executor, TrialWorkers
@@ -37,6 +37,9 @@ from autoctr.tuning.trials.upkeep import (
     plans_of_damaged_finalists,
     restore_files,
 )
+
+_MIN_CHECKPOINT_SECONDS = 2
+"""Less work is sooner done again than saved eight times a trial."""
 
 
 class SearchTracker(Protocol):
@@ -104,7 +107,8 @@ class Search:
         if self._next_opening_trial() == 0 and self._opening_setup.space.start[0]["model"] == TREES:
             self._observer.stage("Training a first model")
             self._observer.searched(self._record.summary())
-            self._run_opening_trial()
+            with torch_threads(idle_cores()):
+                self._run_opening_trial()
 
     def _forecast(self, workers: TrialWorkers) -> None:
         if forecast := self._problem.estimate(self._prepared, self._manifest.budget, workers.concurrency):
@@ -148,7 +152,7 @@ class Search:
             self._record,
             workers,
             self._run_options(workers, self._timing.interactions_deadline()),
-            self._observer.stage,
+            self._observer,
             self._timing.seconds_allowed,
         ) as autofis:
             # AutoFIS keeps only one worker busy.
@@ -177,10 +181,11 @@ class Search:
         return study.trials
 
     def _finish(self, workers: TrialWorkers, prepared: Prepared, trials: Trials) -> None:
-        self._observer.stage("Choosing the winner, and training it on the validation rows too")
+        self._observer.stage("Choosing the winner")
+        workers.warm_up()
         self._record.forget(Result)  # It describes the model that is about to be replaced.
         options = self._run_options(workers, self._timing.training_ends_at)
-        self._problem.finish(self._record, self._manifest, prepared, trials, workers, options)
+        self._problem.finish(self._record, self._manifest, prepared, trials, workers, options, self._observer)
 
     @cached_property
     def _space(self) -> Space:
@@ -211,7 +216,13 @@ class Search:
 
     def _run_options(self, workers: TrialWorkers, deadline: float) -> RunOptions:
         terms = self._manifest.problem
-        return RunOptions(terms.seed, terms.metric, workers.trainer.alone, deadline=deadline)
+        return RunOptions(
+            terms.seed,
+            terms.metric,
+            workers.trainer.alone,
+            min_checkpoint_seconds=_MIN_CHECKPOINT_SECONDS,
+            deadline=deadline,
+        )
 
     def _hurried_stages(self) -> list[StageOutcome]:
         record = self._record

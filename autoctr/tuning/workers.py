@@ -10,6 +10,12 @@ from autoctr.host import torch_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Progress = Callable[[int, int], None]
+"""Is told how many tasks have ended, and how many there are."""
+
+
+def no_progress(n_done: int, n_all: int) -> None:
+    pass
 
 
 class Tasks(ABC, Generic[Result]):
@@ -20,7 +26,7 @@ class Tasks(ABC, Generic[Result]):
         return False
 
     @abstractmethod
-    def results(self) -> list[Result]:
+    def results(self, progress: Progress = no_progress) -> list[Result]:
         """Wait for them all. The results are in the order of the items."""
 
 
@@ -28,7 +34,7 @@ class EndedTasks(Tasks[Result]):
     def __init__(self, results: list[Result]) -> None:
         self._results = results
 
-    def results(self) -> list[Result]:
+    def results(self, progress: Progress = no_progress) -> list[Result]:
         return self._results
 
 
@@ -39,6 +45,9 @@ class Workers:
     """How many tasks can run at once."""
     n_trainers = 1
     """How many tasks that train can run at once."""
+
+    def warm_up(self) -> None:
+        """Have the workers import what tasks will need, while this process does something else."""
 
     def share(self, value: object) -> Any:
         """A handle by which any number of tasks read `value` without a copy each."""
@@ -59,7 +68,13 @@ class Workers:
             return nullcontext(EndedTasks([task(shared, item) for item in items]))
 
     def map(
-        self, task: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item], *, trains: bool = False
+        self,
+        task: Callable[[Any, Item], Result],
+        shared: Any,
+        items: Sequence[Item],
+        *,
+        trains: bool = False,
+        progress: Progress = no_progress,
     ) -> list[Result]:
         with self.submit(task, shared, items, trains=trains) as tasks:
-            return tasks.results()
+            return tasks.results(progress)

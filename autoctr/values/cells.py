@@ -20,6 +20,7 @@ from autoctr.tasks.task import Array
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n")
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UUID_BYTES = 16
+_MIN_CELLS_TO_COMPARE = 64
 _LIST_TYPES = (list, tuple, set, frozenset, np.ndarray)
 _MISSING_TYPES = {type(None), type(pd.NA), type(pd.NaT)}
 _NUMBER_TYPES = {int, float}
@@ -67,6 +68,36 @@ def each_once(cells: pa.Array) -> pa.Array:
     """The cells without repeats, since spelling is slow. Arrow cannot compare nested ones, which all stay."""
     cells = plain(cells)
     return cells if pa.types.is_nested(cells.type) else cells.unique()
+
+
+def distinct_cells(cells: pa.Array) -> tuple[pa.Array, Array | None]:
+    """The cells without repeats, and each one's place among those. The places are None if few repeat.
+
+    A side table's list comes again with each row of its key, and reading a long one is slow.
+    """
+    cells = plain(cells)
+    if len(cells) < _MIN_CELLS_TO_COMPARE or (wholes := _comparable(cells)) is None:
+        return cells, None
+    places = wholes.dictionary_encode(null_encoding="encode").indices.to_numpy()
+    _, firsts = np.unique(places, return_index=True)
+    return (cells.take(firsts), places) if 2 * len(firsts) < len(cells) else (cells, None)
+
+
+def _comparable(cells: pa.Array) -> pa.Array | None:
+    """Text, or lists as the bytes of their items' codes, since Arrow cannot compare those."""
+    if not is_list(cells):
+        return cells if isinstance(cells, pa.StringArray) else None
+    items = plain(cells.flatten())
+    if not len(items) or pa.types.is_nested(items.type) or pa.types.is_null(items.type):
+        return None
+    is_own_code = pa.types.is_floating(items.type) or (
+        (pa.types.is_integer(items.type) or pa.types.is_timestamp(items.type)) and not items.null_count
+    )
+    items = items if is_own_code else items.dictionary_encode(null_encoding="encode").indices
+    codes = items.to_numpy(zero_copy_only=False)  # A null among floats becomes NaN, which is missing too.
+    ends = np.cumsum(pc.list_value_length(cells).fill_null(0).to_numpy(), dtype=np.int64) * codes.itemsize
+    buffers = [None, pa.py_buffer(np.append(0, ends)), pa.py_buffer(codes.view(np.uint8))]
+    return pc.if_else(cells.is_null(), None, pa.Array.from_buffers(pa.large_binary(), len(cells), buffers))
 
 
 def to_text(cells: pa.Array) -> pa.StringArray:

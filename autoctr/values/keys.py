@@ -23,6 +23,7 @@ from autoctr.tasks.task import Array
 from autoctr.values.cells import (
     MISSING_WORDS,
     CellError,
+    distinct_cells,
     each_once,
     is_ascii,
     is_list,
@@ -272,8 +273,10 @@ def cross_keys(parts: Sequence[Array]) -> Array:
 
 
 def to_lists(cells: pa.Array, column: Column) -> Ragged:
+    cells, places = distinct_cells(cells)
     items, rows = list_items(cells, column.separator)
-    return last_keys(to_categories(items, column), rows, len(cells), column)
+    lists = last_keys(to_categories(items, column), rows, len(cells), column)
+    return lists if places is None else lists[places]
 
 
 def last_keys(keys: Array, rows: Array, n_rows: int, column: Column) -> Ragged:

@@ -7,7 +7,7 @@ import psutil
 import pytest
 import ray
 
-from autoctr.cluster.train import Job
+from autoctr.cluster.job import Job
 from autoctr.cluster.tune import run_trials
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings

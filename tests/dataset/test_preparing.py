@@ -63,7 +63,7 @@ def test_prediction_encodes_as_preparing_did_crosses_included(tmp_path):
 
 
 def test_a_cross_with_too_many_values_keeps_the_frequent_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr("autoctr.features.crosses.MAX_CROSS_VALUES", 50)
+    monkeypatch.setattr("autoctr.features.categories.MAX_CROSS_VALUES", 50)
     data = prepare_data(click_log(2000), tmp_path).with_crosses([(0, 1, 2)]).dataset
     cross = data.train.fields[-1]
     assert cross.ids.max() == len(data.counts[-1].ids) == 50

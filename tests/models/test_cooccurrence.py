@@ -16,7 +16,7 @@ from autoctr.tuning.finishing.retrain import learner_of
 from autoctr.tuning.space.settings import suits
 from tests.support import prepare_data, shop_log, spec_and_recipe
 
-CPU = RunOptions(runtime=Runtime(device="cpu"))
+CPU = RunOptions(runtime=Runtime(device="cpu", precision="fp32"))
 PARAMETERS = {"cooccurrence": True, "rates": False, "epochs": 8, "l2": 0.003, "learning_rate": 0.01}
 
 
@@ -68,7 +68,7 @@ def test_the_vectors_read_no_label(tastes):
 def test_a_resumed_run_stores_an_ordinary_network_that_scores_alike(tastes, runtime, min_count, tmp_path):
     data = tastes.dataset
     mlp = learner(data, epochs=2, min_count=min_count)
-    options = RunOptions(runtime=Runtime(device="cpu", **runtime))
+    options = RunOptions(runtime=Runtime(device="cpu", precision="fp32", **runtime))
     unbroken = finished(mlp, data, options).valid_logits()
     options = replace(options, checkpoints=Store(tmp_path))
     next(mlp.run_on(data.train, data.valid, options).run())

@@ -2,12 +2,13 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from autoctr.models.batch import HIDDEN, PADDING, Batch, Feed
-from autoctr.models.block import Dropout
 from autoctr.models.embedding import Embedding, Pieces
+from autoctr.models.layers import Dropout
 from autoctr.models.network import Network, score
 from autoctr.models.predictor import Predictor
 from autoctr.models.spec import MODELS, FieldSize
@@ -63,19 +64,52 @@ def test_rare_and_hidden_ids_share_a_row_and_lists_are_averaged():
     assert vectors.squeeze(2).tolist() == [[3, 20 + 300], [1, 10]]
 
 
-@pytest.mark.parametrize("model", ["lr", "mlp", "deepfm + aware", "autofm"])
-def test_the_cpus_kernels_give_what_torch_gives(model, data, monkeypatch):
-    spec, _ = spec_and_recipe(data, model)
+@pytest.mark.parametrize(
+    ("model", "parameters"),
+    [
+        ("lr", {}),
+        ("mlp", {"mlp.dropout": 0.3, "mlp.width": 21}),
+        ("mlp", {"mlp.dropout": 0.3, "mlp.norm": "batch", "embedding_size": 19}),
+        ("masknet", {"mask.dropout": 0.1}),
+        ("deepfm + aware", {"embedding_size": 19}),
+        ("autofm", {}),
+        ("dcnv2", {"cross.rank": 4, "cross.depth": 3}),
+        ("cross > cross", {"cross.rank": 0, "cross.depth": 1}),
+    ],
+)
+@pytest.mark.parametrize("is_bf16", [False, True], ids=["fp32", "bf16"])
+def test_the_cpus_kernels_give_what_torch_gives(model, parameters, is_bf16, data, monkeypatch):
+    spec, _ = spec_and_recipe(data, model, **parameters)
+    torch.manual_seed(0)
     network, batch = Network(spec), Feed(data.valid, spec).take(slice(300))
+    network.embedding.table.data.normal_(std=0.3)
 
-    def logits_and_gradient():
-        logits = network(batch)
-        return logits, torch.autograd.grad(logits.square().sum(), network.embedding.table)[0].to_dense()
+    def logits_and_gradients(is_bf16):
+        torch.manual_seed(0)
+        with torch.autocast("cpu", enabled=is_bf16):
+            logits = network(batch)
+        found = torch.autograd.grad(logits.square().sum(), list(network.parameters()), materialize_grads=True)
+        return [logits, *(gradient.to_dense() for gradient in found)]
 
-    by_numba = logits_and_gradient()
-    for module in ("embedding", "blocks"):
+    by_numba = logits_and_gradients(is_bf16)
+    for module in ("embedding", "blocks", "layers", "products"):
         monkeypatch.setattr(f"autoctr.models.{module}.runs_on_numba", lambda tensor: False)
-    torch.testing.assert_close(by_numba, logits_and_gradient(), atol=1e-3, rtol=1e-4)
+    for ours, torchs in zip(by_numba, logits_and_gradients(False), strict=True):
+        assert (ours - torchs).norm() <= (0.1 if is_bf16 else 1e-4) * torchs.norm()
+
+
+def test_many_rows_score_as_each_does_alone(data):
+    spec, _ = spec_and_recipe(data, "dcnv2")
+    network, feed = Network(spec).eval(), Feed(data.valid, spec)
+    with torch.no_grad():
+        torch.testing.assert_close(network(feed.take(slice(300)))[:7], network(feed.take(slice(7))))
+
+
+def test_a_held_feed_gives_the_same_batches(data):
+    spec, _ = spec_and_recipe(data, "mlp")
+    for rows in (slice(5, 2500), np.random.default_rng(0).integers(len(data.train), size=99)):
+        batches = (Feed(data.train, spec).take(rows), Feed(data.train, spec).held().take(rows))
+        torch.testing.assert_close(*map(vars, batches), rtol=0, atol=0)
 
 
 def test_the_piecewise_code_rises_without_jumps(data):

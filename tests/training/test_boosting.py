@@ -84,3 +84,12 @@ def test_with_nothing_to_split_the_model_is_the_click_rate(data):
     blank = tuple(replace(field, signals=0 * field.signals) for field in data.train.fields[:2])
     run = grown(replace(data, counts=data.counts[:2]), replace(data.train, fields=blank))
     assert 1 / (1 + np.exp(-run.valid_logits())) == pytest.approx(data.train.labels.mean())
+
+
+def test_trees_are_the_same_whichever_trial_binned_their_rows(data):
+    def stored(train, seed, **recipe):
+        return grown(data, train, options=RunOptions(seed), max_trees=5, **recipe).predictor.to_bytes()
+
+    shared = data.train[:]
+    stored(shared, 1, min_rows=60, leaves=4)
+    assert stored(shared, 2, min_rows=2) == stored(data.train[:], 2, min_rows=2)

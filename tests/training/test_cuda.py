@@ -23,10 +23,10 @@ from tests.teams import run_team
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 RUNTIMES = [
-    Runtime(device="gpu"),
-    Runtime(device="gpu", tables="cpu"),
+    Runtime(device="gpu", precision="fp32"),
+    Runtime(device="gpu", precision="fp32", tables="cpu"),
     Runtime(device="gpu", precision="bf16"),
-    Runtime(device="gpu", tables="sharded"),
+    Runtime(device="gpu", precision="fp32", tables="sharded"),
 ]
 
 
@@ -44,7 +44,9 @@ def best_auc(training):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_gpu_learns_what_the_cpu_does_and_its_model_scores_on_the_cpu(model, penalty, runtime, data):
     on_gpu = start(data, model, RunOptions(runtime=runtime), **{penalty: 1e-3})
-    on_cpu = start(data, model, RunOptions(runtime=Runtime(device="cpu")), **{penalty: 1e-3})
+    on_cpu = start(
+        data, model, RunOptions(runtime=Runtime(device="cpu", precision="fp32")), **{penalty: 1e-3}
+    )
     assert best_auc(on_gpu) == pytest.approx(best_auc(on_cpu), abs=0.02)
     assert on_gpu.network.embedding.table.is_cuda == (runtime.tables != "cpu")
     logits = on_gpu.valid_logits()
@@ -52,7 +54,7 @@ def test_a_gpu_learns_what_the_cpu_does_and_its_model_scores_on_the_cpu(model, p
     assert score(loaded, Feed(data.valid, loaded.spec)).numpy() == pytest.approx(logits, abs=1e-3)
 
 
-@pytest.mark.parametrize("runtime", [*RUNTIMES, Runtime(device="gpu", capture=True)])
+@pytest.mark.parametrize("runtime", [*RUNTIMES, Runtime(device="gpu", precision="fp32", capture=True)])
 def test_what_a_gpu_learns_from_cooccurrence_is_in_the_stored_model(runtime, tastes):
     run = start(tastes.dataset, "mlp", RunOptions(runtime=runtime), cooccurrence=True)
     run.finish()
@@ -75,7 +77,12 @@ def test_a_gpu_run_resumes(runtime, data, tmp_path):
 def test_a_replayed_graph_equals_eager_steps_while_the_rate_changes(penalty, tmp_path):
     data = prepare_data(click_log().drop(columns="tags"), tmp_path).dataset
     runs = [
-        start(data, "deepfm", RunOptions(runtime=Runtime(device="gpu", capture=captures)), **{penalty: 1e-3})
+        start(
+            data,
+            "deepfm",
+            RunOptions(runtime=Runtime(device="gpu", precision="fp32", capture=captures)),
+            **{penalty: 1e-3},
+        )
         for captures in (False, True)
     ]
     for run in runs:
@@ -127,7 +134,7 @@ def test_a_gpu_trial_of_retrieval(model, tmp_path):
 
 
 def work(team, data_folder, folder):
-    run_options = RunOptions(runtime=Runtime(device="gpu"), team=team)
+    run_options = RunOptions(runtime=Runtime(device="gpu", precision="fp32"), team=team)
     (folder / str(team.rank)).write_text(
         str(best_auc(start(Prepared.load(data_folder).dataset, "autodeepfm", run_options)))
     )
@@ -136,5 +143,7 @@ def work(team, data_folder, folder):
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two GPUs")
 def test_two_gpus_on_nccl_equal_one(prepared, tmp_path):
     run_team(2, work, prepared.folder, tmp_path, backend="nccl")
-    alone = best_auc(start(prepared.dataset, "autodeepfm", RunOptions(runtime=Runtime(device="gpu"))))
+    alone = best_auc(
+        start(prepared.dataset, "autodeepfm", RunOptions(runtime=Runtime(device="gpu", precision="fp32")))
+    )
     assert float((tmp_path / "0").read_text()) == pytest.approx(alone, abs=0.005)

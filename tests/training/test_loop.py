@@ -20,6 +20,7 @@ from autoctr.training.run import RunOptions
 from tests.support import click_log, log_loss, prepare_data, spec_and_recipe
 
 CPU = RunOptions(runtime=Runtime(device="cpu"))
+FP32 = RunOptions(runtime=Runtime(device="cpu", precision="fp32"))
 
 
 def trained(data, model, run_options=CPU, threshold=None, source=ShuffledRows, **parameters):
@@ -70,7 +71,7 @@ class _SmallChunks(ShuffledRows):
 
 
 class _DyingStore(Store):
-    n_writes_left = 15
+    n_writes_left = 2
 
     def write(self, name, content):
         super().write(name, content)
@@ -91,7 +92,7 @@ def test_a_run_killed_mid_epoch_ends_exactly_as_an_unbroken_one(threshold, penal
     resumed = Training(
         spec, recipe, data.train, data.valid, run_options, threshold, batch_source=_SmallChunks
     )
-    assert resumed.step == 15
+    assert resumed.step == 16  # Between two validations.
     reports = list(resumed.run())
     unbroken = trained(data, "autodeepfm", CPU, threshold, _SmallChunks, **parameters)
     assert [r.replace(seconds=0, validation_seconds=0) for r in reports] == [
@@ -151,14 +152,39 @@ def test_rows_with_no_weight_teach_nothing(tmp_path):
 
 
 def test_accumulating_parts_equals_one_batch(data):
-    in_parts = trained(data, "deepfm", RunOptions(runtime=Runtime(device="cpu", accumulate=3)))
-    np.testing.assert_allclose(in_parts.valid_logits(), trained(data, "deepfm").valid_logits(), atol=1e-3)
+    in_parts = trained(
+        data, "deepfm", RunOptions(runtime=Runtime(device="cpu", precision="fp32", accumulate=3))
+    )
+    np.testing.assert_allclose(
+        in_parts.valid_logits(), trained(data, "deepfm", FP32).valid_logits(), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_bf16_is_close_to_fp32(model, data):
     half = trained(data, model, RunOptions(runtime=Runtime(device="cpu", precision="bf16")))
-    assert half.best.scores.auc == pytest.approx(trained(data, model).best.scores.auc, abs=0.02)
+    assert half.best.scores.auc == pytest.approx(trained(data, model, FP32).best.scores.auc, abs=0.02)
+    assert {weight.dtype for weight in half.network.parameters()} == {torch.float32}
+    assert half.best.precision == "bf16"
+
+
+@pytest.mark.parametrize(("has_bf16", "precision"), [(True, "bf16"), (False, "fp32")])
+def test_a_run_takes_the_precision_of_the_processor_that_it_goes_on_with(
+    has_bf16, precision, data, tmp_path, monkeypatch
+):
+    spec, recipe = spec_and_recipe(data, "deepfm", epochs=1)
+    options = replace(CPU, checkpoints=Store(tmp_path))
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": not has_bf16})
+    first = next(Training(spec, recipe, data.train, data.valid, options).run())
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    restored, *later = Training(spec, recipe, data.train, data.valid, options).run()
+    assert restored.precision == first.precision != precision
+    assert {progress.precision for progress in later} == {precision}
+
+
+def test_little_work_is_not_worth_a_checkpoint(data, tmp_path):
+    trained(data, "lr", replace(CPU, checkpoints=Store(tmp_path), min_checkpoint_seconds=3600))
+    assert Store(tmp_path).names() == []
 
 
 def test_grda_leaves_the_planted_pair_with_the_largest_gate(data):

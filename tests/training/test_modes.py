@@ -30,7 +30,7 @@ CASES = {
     "whole table": ("autodeepfm", {"l2": 5e-4, "mlp.norm": "batch", "averaging": 0.5}),
     "rows": ("ffm + mlp", {"row_decay": 0.1, "weight_decay": 1, "clip": 0.05}),
 }
-SHARDED = Runtime(device="cpu", tables="sharded")
+SHARDED = Runtime(device="cpu", precision="fp32", tables="sharded")
 
 
 def start(data, case, options):
@@ -71,7 +71,7 @@ def work(team, data_folder, tastes_folder, folder):
             results["resumed", case] = outcome(saving, data)
     staged = replace(
         options,
-        runtime=Runtime(device="cpu", stages=team.size, accumulate=3),
+        runtime=Runtime(device="cpu", precision="fp32", stages=team.size, accumulate=3),
         checkpoints=Store(folder / f"{team.size}"),
     )
     next(start(data, "rows", staged).run())
@@ -136,7 +136,7 @@ class LocalServers:
 @pytest.mark.parametrize("strategy", ["async", "half-async"])
 def test_one_resumed_worker_with_a_server_equals_local_training(data, case, strategy, tmp_path):
     def served():
-        runtime = Runtime(device="cpu", strategy=strategy)
+        runtime = Runtime(device="cpu", precision="fp32", strategy=strategy)
         return start(
             data, case, RunOptions(runtime=runtime, servers=LocalServers(), checkpoints=Store(tmp_path))
         )
@@ -179,7 +179,7 @@ def test_the_fixed_step_equals_the_ordinary_one_while_the_rate_changes(plain, pe
             recipe,
             plain.train[:3011],
             plain.valid,
-            RunOptions(runtime=Runtime(device="cpu", capture=captures)),
+            RunOptions(runtime=Runtime(device="cpu", precision="fp32", capture=captures)),
         )
         for captures in (False, True)
     ]

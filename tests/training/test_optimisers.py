@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -27,7 +28,7 @@ lookups = st.lists(st.integers(0, 9), min_size=1, max_size=30).map(torch.tensor)
 
 
 def merged(rows, gradients):
-    return merge_rows(rows, gradients, torch.full((10,), NO_SLOT, dtype=torch.int32))
+    return merge_rows(rows, gradients, lambda: np.full(10, NO_SLOT, np.int32))
 
 
 @given(st.lists(lookups, min_size=1, max_size=4))
@@ -61,7 +62,11 @@ def test_whole_table_l2_is_a_penalty_in_the_loss():
     theirs = ours.clone().requires_grad_()
     optimiser, reference = WholeTable(ours, Adam(), l2=0.3), torch.optim.Adam([theirs], lr=0.1)
     for step in range(1, 5):
-        rows, gradients = torch.randint(10, (4,)), torch.randn(4, 3)
+        # All rows in their order are taken as the table's own gradient, and in another order they are not.
+        rows = [torch.randint(10, (4,)), torch.arange(10), torch.randperm(10), torch.randint(10, (4,))][
+            step - 1
+        ]
+        gradients = torch.randn(len(rows), 3)
         optimiser.step(*merged(rows, gradients), 0.1, step)
         reference.zero_grad()
         ((theirs[rows] * gradients).sum() + 0.3 / 2 * theirs.square().sum()).backward()

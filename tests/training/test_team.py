@@ -25,7 +25,7 @@ CASES = {
 CASES["averaged"] = ("mlp", None, {"averaging": 0.5, "optimiser": "adagrad"})
 CASES["gates"] = ("autodeepfm", 1.0, {"l2": 1e-3})
 CASES["rows"] = ("deepfm", None, {"row_decay": 0.1, "clip": 0.05})
-LOCAL = Runtime(device="cpu", strategy="local", average_every=5)
+LOCAL = Runtime(device="cpu", precision="fp32", strategy="local", average_every=5)
 
 
 def start(data, case, run_options):
@@ -49,14 +49,14 @@ def work(team, data_folder, histories_folder, folder):
     results = {}
     for case in CASES:
         results["sync", case] = outcome(
-            start(data, case, RunOptions(runtime=Runtime(device="cpu"), team=team))
+            start(data, case, RunOptions(runtime=Runtime(device="cpu", precision="fp32"), team=team))
         )
         results["local", case] = outcome(start(data, case, RunOptions(runtime=LOCAL, team=team)))
     saving = RunOptions(runtime=LOCAL, team=team, checkpoints=Store(folder / "checkpoints"))
     next(start(data, "gates", saving).run())
     dist.barrier()
     results["resumed", "gates"] = outcome(start(data, "gates", replace(saving, checkpoint_seconds=0)))
-    together = RunOptions(runtime=Runtime(device="cpu"), team=team)
+    together = RunOptions(runtime=Runtime(device="cpu", precision="fp32"), team=team)
     for name in ENCODERS:
         results["histories", name] = outcome(start_on_histories(histories_folder, name, together))
     torch.save(results, folder / f"{team.rank}.pt")
@@ -81,7 +81,7 @@ def workers(prepared, histories, tmp_path_factory):
 
 @pytest.mark.parametrize("case", CASES)
 def test_two_sync_workers_equal_one_process_on_the_joined_batch(case, workers, data):
-    alone = outcome(start(data, case, RunOptions(runtime=Runtime(device="cpu"))))
+    alone = outcome(start(data, case, RunOptions(runtime=Runtime(device="cpu", precision="fp32"))))
     torch.testing.assert_close(workers[0]["sync", case]["logits"], alone["logits"], atol=1e-3, rtol=0)
 
 
@@ -111,5 +111,7 @@ def start_on_histories(folder, encoder, run_options):
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_two_workers_equal_one_on_histories_with_side_vectors(encoder, workers, histories):
-    alone = outcome(start_on_histories(histories, encoder, RunOptions(runtime=Runtime(device="cpu"))))
+    alone = outcome(
+        start_on_histories(histories, encoder, RunOptions(runtime=Runtime(device="cpu", precision="fp32")))
+    )
     torch.testing.assert_close(workers[0]["histories", encoder]["logits"], alone["logits"], atol=0.02, rtol=0)

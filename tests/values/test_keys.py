@@ -159,3 +159,28 @@ def test_ragged_rows_are_picked_like_lists(lists, draw):
     ragged = Ragged.from_lengths(np.array(list(map(len, lists))), np.array([v for row in lists for v in row]))
     picked = ragged[np.array(rows, int)]
     assert [picked[row : row + 1].values.tolist() for row in range(len(rows))] == [lists[row] for row in rows]
+
+
+ITEMS = {
+    pa.int64(): st.sampled_from([0, 1, 2**62, 2**62 + 1]),
+    pa.float32(): st.sampled_from([0.0, 0.5, float("nan")]),
+    pa.string(): st.sampled_from(["a", "b", "ab", "a|b", ""]),
+    pa.bool_(): st.booleans(),
+    pa.timestamp("s"): st.sampled_from([0, 86_400]),
+}
+
+
+@pytest.mark.parametrize("kind", ITEMS, ids=str)
+@given(st.data())
+def test_lists_that_repeat_are_read_as_each_is_alone(kind, data):
+    distinct = data.draw(
+        st.lists(st.none() | st.lists(st.none() | ITEMS[kind], max_size=3), min_size=1, max_size=6)
+    )
+    places = np.random.default_rng(0).integers(len(distinct), size=99)
+    column = Column(name="tags", role="list")
+    cells = pa.array(distinct, pa.list_(kind))
+    together, alone = to_lists(cells.take(places)[1:], column), to_lists(cells, column)[places[1:]]
+    assert (together.offsets.tolist(), together.values.tolist()) == (
+        alone.offsets.tolist(),
+        alone.values.tolist(),
+    )

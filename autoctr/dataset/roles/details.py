@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from autoctr.dataset.roles.names import is_named_like_a_time, is_named_like_a_version
 from autoctr.schema import Column
-from autoctr.values.cells import CellError, each_once, is_list, matches, to_text, to_words
+from autoctr.values.cells import CellError, distinct_cells, each_once, is_list, matches, to_text, to_words
 from autoctr.values.keys import FLAG_PAIRS, PRINTED_LIST, list_items, needs_exact_keys
 from autoctr.values.numbers import (
     DURATION_PATTERN,
@@ -67,7 +67,7 @@ def with_details(column: Column, cells: pa.Array, table: Table) -> Column:
     if column.role in ("label", "ignored") or column.value_type:
         return column
     if column.holds_lists:
-        cells, _ = list_items(cells, column.separator)
+        cells, _ = list_items(distinct_cells(cells)[0], column.separator)
     column = column.replace(value_type=_value_type(column.name, cells))
     if column.value_type in (None, "number") and needs_exact_keys(cells):
         column = column.replace(exact=True)
@@ -133,7 +133,7 @@ def unused_separator(cells: pa.Array) -> str:
 
     Text that stands beside stored lists, or alone in brackets, may still be joined by `|`.
     """
-    items, rows = list_items(cells, None)
+    items, rows = list_items(distinct_cells(cells)[0], None)
     in_long_lists = items.filter(np.bincount(rows)[rows] > 1)
     unused = (mark for mark in LIST_SEPARATORS if not pc.any(pc.match_substring(in_long_lists, mark)).as_py())
     return next(unused, "|")

@@ -259,7 +259,7 @@ def as_history(column: Column, columns: Sequence[Column], cells: Mapping[str, pa
     """The list as the history of the category whose values it holds, or else the column as it is."""
     events = to_lists(cells[column.name], column).values
     is_expected = column.role == "history" or bool(re.search(_HISTORY_NAME, column.name.lower()))
-    if not len(events) or (not is_expected and len(np.unique(events)) < _MIN_NUMBERED_VALUES):
+    if not len(events) or (not is_expected and len(pd.unique(events)) < _MIN_NUMBERED_VALUES):
         return column
 
     def score(category: Column) -> float:

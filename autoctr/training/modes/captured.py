@@ -79,11 +79,9 @@ class CapturedStepper(Stepper):
         embedding.lookup = None
         (total / self._n_real).backward()
         with torch.no_grad():
-            gradients = self._dense_gradients()
+            gradients = self._weights.gradients()
             rows, sums, places = sum_by_row(*self._lookups.gradients())
-            torch._foreach_mul_(
-                [*gradients, sums], (self._recipe.clip / self._norm(gradients, sums)).clamp(max=1)
-            )
+            self._clip(gradients, sums)
             decay_matrices(self._dense, self._recipe.weight_decay, self._rate)
             fused_adam(self._dense, gradients, self._moments, self._rate, self._step, 0)
             self._update_table(rows, sums[places])

@@ -11,6 +11,7 @@ from autoctr.models.block import Features
 from autoctr.models.network import Network
 from autoctr.training.modes.sharded import Shard, ShardedStepper
 from autoctr.training.objective import LabelObjective
+from autoctr.training.optimisers import total_norm
 from autoctr.training.stepper import StepContext
 from autoctr.training.team import even_part
 
@@ -90,7 +91,7 @@ class PipelineStepper(ShardedStepper):
         rows, row_gradients = self._places[:0], self._table.data[:0]
         if self._team.rank == 0:
             rows, row_gradients = self._merged(*self._row_gradients())
-        self._update(self._dense_gradients(), rows, row_gradients, rate, step)
+        self._update(self._weights.gradients(), rows, row_gradients, rate, step)
         return torch.stack(self._losses).sum()
 
     @torch.no_grad()
@@ -124,5 +125,5 @@ class PipelineStepper(ShardedStepper):
         return self._table.data[rows] if self._network.training else self._from_owners(rows)
 
     def _norm(self, gradients: list[Tensor], row_gradients: Tensor) -> Tensor:
-        of_stage = torch.nn.utils.get_total_norm([*gradients, row_gradients])
+        of_stage = total_norm([*gradients, row_gradients])
         return self._team.sum(of_stage.square()).sqrt()

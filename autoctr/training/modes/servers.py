@@ -14,7 +14,7 @@ from autoctr.models.batch import Batch
 from autoctr.models.network import TableNetwork
 from autoctr.tasks.task import Array
 from autoctr.training.modes.sharded import Shard, ShardedStepper
-from autoctr.training.optimisers import decay_matrices, optimiser_named
+from autoctr.training.optimisers import decay_matrices, optimiser_named, total_norm
 from autoctr.training.recipe import Recipe
 from autoctr.training.run import Servers
 from autoctr.training.stepper import StepContext
@@ -139,7 +139,7 @@ class ServerStepper(ShardedStepper):
             return self._table.new_zeros(())
         self._await_pushes()
         loss, rows, row_gradients = self._backward(batch, len(batch), self._n_parts(batch))
-        gradients = self._dense_gradients()
+        gradients = self._weights.gradients()
         rows, row_gradients = self._merged(rows, row_gradients)
         self._clip(gradients, row_gradients)
         for server in self._all:
@@ -189,7 +189,7 @@ class ServerStepper(ShardedStepper):
         return found
 
     def _norm(self, gradients: list[Tensor], row_gradients: Tensor) -> Tensor:
-        return torch.nn.utils.get_total_norm([*gradients, row_gradients])
+        return total_norm([*gradients, row_gradients])
 
     def _await_pushes(self) -> None:
         pushes, self._pushes = self._pushes, []

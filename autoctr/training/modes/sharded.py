@@ -13,6 +13,7 @@ from torch.nn import functional
 from autoctr.models.batch import SCORING_ROWS, Feed
 from autoctr.models.embedding import Embedding
 from autoctr.models.network import TableNetwork, score
+from autoctr.training.optimisers import total_norm
 from autoctr.training.stepper import Lookups, StepContext, Stepper
 from autoctr.training.table_optimisers import merge_rows_with_torch
 
@@ -118,5 +119,5 @@ class ShardedStepper(Stepper):
         return super()._merged(rows // self._shard.count, gradients)
 
     def _norm(self, gradients: list[Tensor], row_gradients: Tensor) -> Tensor:
-        dense = torch.nn.utils.get_total_norm(gradients)
+        dense = total_norm(gradients)
         return (dense.square() + self._team.sum(row_gradients.square().sum())).sqrt()

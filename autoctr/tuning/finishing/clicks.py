@@ -8,6 +8,7 @@ from pathlib import Path
 
 from autoctr.dataset.prepared import Prepared, can_extend, extended
 from autoctr.errors import DamagedFileError
+from autoctr.host import torch_threads
 from autoctr.monitoring.lineage import lineage_of
 from autoctr.rows import Dataset, Rows
 from autoctr.runtime.observed import keeping_observed
@@ -23,6 +24,7 @@ from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix, valid_log
 from autoctr.tuning.finishing.retrain import Retrainer
 from autoctr.tuning.finishing.scoreboard import Scoreboard
 from autoctr.tuning.model_writer import save_models
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.comparison import Comparison
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import MODEL, Record
@@ -65,6 +67,7 @@ def finish(
     trials: tuple[TrialSummary, ...],
     workers: Workers,
     run_options: RunOptions,
+    observer: Observer,
     cross_validation: CrossValidation = _USUAL_FOLDS,
 ) -> None:
     metric = manifest.problem.metric
@@ -78,15 +81,18 @@ def finish(
 
     chooser = Chooser(prepared, manifest.problem)
     mixes = {"winner": chooser.ensemble(candidates), "single": chooser.single(candidates)}
+    observer.stage("Distilling the winner")
     mixes[_DISTILLED] = {_distilled(data, chooser, mixes, run_options): 1.0}
     # The baseline gets the winner's rows and calibration, so that neither passes for a gain.
     mixes[_BASELINE] = {baseline: 1.0}
     to_cross_validate = cross_validation.finalists(prepared, chooser, candidates, manifest.budget)
-    shipper = _Shipper(prepared, chooser, cross_validation, to_cross_validate, workers, run_options)
+    shipper = _Shipper(prepared, chooser, cross_validation, to_cross_validate, workers, run_options, observer)
     single = chooser.model(mixes["single"])
-    needs = importances(single, data.valid)
+    with torch_threads(1):  # The workers are starting on the other cores.
+        needs = importances(single, data.valid)
     with scratch_in(record.folder) as scratch:
         shipment = shipper.ship(mixes, scratch)
+        observer.stage("Saving and scoring the models")
         models = {name: shipped.model for name, shipped in shipment.models.items() if name != _BASELINE}
         lineage = lineage_of(prepared, metric)
         for model in models.values():
@@ -200,6 +206,7 @@ class _Shipper:
     to_cross_validate: Sequence[Candidate]
     workers: Workers
     run_options: RunOptions
+    observer: Observer
 
     def ship(self, mixes: dict[str, Mix], scratch: Path) -> _Shipment:
         """`scratch` takes the rows as they are encoded anew, and must outlast the shipment."""
@@ -238,7 +245,7 @@ class _Shipper:
         new = extended(old, old.facts.n_train + old.facts.n_valid, scratch / "data")
         seconds = sum(member.seconds for member in mixes["winner"])
         if how == "folds" or is_large(old.dataset) or (how == "afresh" and seconds > _WORKER_START_SECONDS):
-            return Retrainer(old, new, self.workers, self.run_options)
+            return Retrainer(old, new, self.workers, self.run_options, self.observer.progress)
         # The driver is done before a worker would have started.
         on_cpu = replace(self.run_options, runtime=Runtime(device="cpu"))
         return Retrainer(old, new, Workers(), on_cpu)
@@ -250,12 +257,14 @@ class _Shipper:
         calibration = None
         heavy = []
         if how == "folds":
+            self.observer.stage("Weighing the finalists on folds")
             found = self.cross_validation.ensemble(self.to_cross_validate, retrainer, self.run_options.metric)
             if found is None:
                 return None
             mixes["winner"], calibration = found
             winner = mixes["winner"]
             heavy = [member for member in winner if first_weight(winner[member]) >= _HEAVY_WEIGHT]
+        self.observer.stage("Training the winner on the validation rows too")
         if not (trained := _trained(mixes, heavy, how, retrainer)):
             return None
         models = {}
@@ -286,7 +295,7 @@ def _trained(
     }
     members = [*tasks, *twice]
     trained: dict[Candidate, list[Part]] = {member: [] for member in tasks}
-    outcomes = retrainer.run([tasks[member] for member in members])
+    outcomes = retrainer.run([tasks[member] for member in members], [member.seconds for member in members])
     for member, outcome in zip(members, outcomes, strict=True):
         if outcome:
             trained[member].append(outcome.as_part(member.part))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -47,12 +48,10 @@ class CrossValidation(Config):
         """Weigh and calibrate by out-of-fold logits. A finalist that fails on any fold is left out."""
         train = retrainer.new.dataset.train
         n_folds = self.n_folds(len(train))
-        # Seeds are dealt before the runs are sorted, so that the weights do not depend on the clock.
-        seeds = {(finalist, fold): next(retrainer.seeds) for finalist in finalists for fold in range(n_folds)}
-        longest_first = sorted(seeds, key=lambda run: -run[0].seconds)  # Workers then end together.
-        tasks = [retrainer.afresh(finalist.part, fold) for finalist, fold in longest_first]
-        in_order = retrainer.run(tasks, [seeds[run] for run in longest_first])
-        outcomes = dict(zip(longest_first, in_order, strict=True))
+        planned = list(product(finalists, range(n_folds)))
+        tasks = [retrainer.afresh(finalist.part, fold) for finalist, fold in planned]
+        in_order = retrainer.run(tasks, [finalist.seconds for finalist, _ in planned])
+        outcomes = dict(zip(planned, in_order, strict=True))
         folds = row_folds(train)
         by_fold = np.argsort(folds, kind="stable")
         rows = replace(train, fields=())[by_fold[: np.count_nonzero(folds < n_folds)]]

@@ -52,11 +52,11 @@ def train_distilled(
 ) -> Predictor:
     settings = TrialSettings.from_parameters(parameters)
     rows = sample_of(data.train, _MAX_ROWS)
-    if teacher:
-        rows = replace(rows, teacher_logits=teacher.logits(rows).astype("float32"))
     # Its work is small and bounded, and it ships unopposed: a deadline would leave it untrained.
     run_options = replace(run_options, deadline=math.inf)
     with torch_threads(1):  # More threads gain little on steps this small, and stall on a busy machine.
+        if teacher:
+            rows = replace(rows, teacher_logits=teacher.logits(rows).astype("float32"))
         run = settings.learner(data, Findings()).run_on(rows, data.valid, run_options)
         run.finish()
     return run.predictor

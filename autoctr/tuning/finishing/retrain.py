@@ -5,7 +5,7 @@ where they say. One that has none repeats its member's first run.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -28,7 +28,7 @@ from autoctr.training.run import Run, RunOptions
 from autoctr.tuning.finishing.calibration import calibration_for, centred
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
-from autoctr.tuning.workers import Workers
+from autoctr.tuning.workers import Progress, Workers, no_progress
 
 _TOP_UP_RATE_SHARE = 0.1
 """Of the learning rate, to go on over a few held-out rows with nothing to tell when that harms."""
@@ -67,13 +67,21 @@ class Retrained:
 class Retrainer:
     """Trains members on their held-out rows too. `new` has the rows of `old`, more of them for training."""
 
-    def __init__(self, old: Prepared, new: Prepared, workers: Workers, run_options: RunOptions) -> None:
+    def __init__(
+        self,
+        old: Prepared,
+        new: Prepared,
+        workers: Workers,
+        run_options: RunOptions,
+        progress: Progress = no_progress,
+    ) -> None:
         self.new = new
         self._old = old
         self._workers = workers
         self._shared_rows = workers.share_rows(new)
         self._run_options = run_options
-        self.seeds = count(run_options.seed + 1)
+        self._progress = progress
+        self._seeds = count(run_options.seed + 1)
 
     def afresh(self, part: Part, fold: int | None = None) -> Retraining:
         """Train from the start, for as many passes or trees as served best before."""
@@ -94,13 +102,24 @@ class Retrainer:
         start = _start_of(part, learner, self._old.encoder, self.new.encoder)
         return Retraining(topping_up, N_VALIDATIONS, start, first_row=n_learned)
 
-    def run(self, tasks: Sequence[Retraining], seeds: Iterable[int] | None = None) -> list[Retrained | None]:
-        """Run each task with a seed of its own. An outcome is None if the run diverged or was late."""
-        seeded = [
-            (task, replace(self._run_options, seed=seed))
-            for task, seed in zip(tasks, self.seeds if seeds is None else seeds, strict=False)
-        ]
-        return self._workers.map(_outcome, self._shared_rows, seeded, trains=True)
+    def run(
+        self, tasks: Sequence[Retraining], seconds: Sequence[float] = (), seeds: Iterator[int] | None = None
+    ) -> list[Retrained | None]:
+        """Run each task with a seed of its own. An outcome is None if the run diverged or was late.
+
+        Those that took the most `seconds` before go first, so that the workers end together.
+        """
+        # Seeds are dealt before the runs are sorted, so that no outcome depends on the clock.
+        seeded = [(task, replace(self._run_options, seed=next(seeds or self._seeds))) for task in tasks]
+        order = sorted(range(len(tasks)), key=lambda place: -seconds[place] if seconds else 0)
+        outcomes = self._workers.map(
+            _outcome,
+            self._shared_rows,
+            [seeded[place] for place in order],
+            trains=True,
+            progress=self._progress,
+        )
+        return [outcomes[order.index(place)] for place in range(len(tasks))]
 
     def model(self, parts: list[Part], like: ScoringPlan) -> ScoringPlan:
         return centred(parts, like, self._old, self.new)

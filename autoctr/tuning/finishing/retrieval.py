@@ -22,6 +22,7 @@ from autoctr.tuning.finishing.ensemble import Candidate, Mix, Picks, greedy_pick
 from autoctr.tuning.finishing.retrain import Retrainer
 from autoctr.tuning.finishing.scoreboard import Scoreboard
 from autoctr.tuning.model_writer import save_models
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.comparison import Comparison
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import MODEL, Record
@@ -52,6 +53,7 @@ def finish_retrieval(
     trials: tuple[TrialSummary, ...],
     workers: Workers,
     run_options: RunOptions,
+    observer: Observer,
 ) -> None:
     metric = manifest.problem.metric
     baseline = record.read(Baseline)
@@ -72,7 +74,9 @@ def finish_retrieval(
         POPULARITY: {popularity: 1.0},
     }
     members = list(dict.fromkeys(member for mix in mixes.values() for member in mix))
+    observer.stage("Training the winner on the validation events too")
     retrained = _retrained(members, prepared, baseline, workers, run_options)
+    observer.stage("Saving and scoring the models")
     parts = retrained or {member: member.part for member in members}
     models = {
         name: RetrievalPlan(prepared.encoder, [parts[member].weighted(mix[member]) for member in mix])
@@ -160,7 +164,9 @@ def _retrained(
     longer = replace(prepared, facts=facts.replace(n_train=facts.n_train + facts.n_valid, n_valid=0))
     retrainer = Retrainer(prepared, longer, workers, options)
     seeds = {member: options.seed + member.trial for member in members if member.trial is not None}
-    outcomes = retrainer.run([retrainer.afresh(network.part) for network in seeds], seeds.values())
+    outcomes = retrainer.run(
+        [retrainer.afresh(network.part) for network in seeds], seeds=iter(seeds.values())
+    )
     parts = {
         network: outcome.as_part(network.part)
         for network, outcome in zip(seeds, outcomes, strict=True)

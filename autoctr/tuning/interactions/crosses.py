@@ -13,7 +13,7 @@ from autoctr.tuning.interactions.pin_evaluator import pin_savings
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.settings import CrossSettings
 from autoctr.tuning.record.findings import CrossFindings, FoundTuple
-from autoctr.tuning.workers import Workers
+from autoctr.tuning.workers import Progress, Workers, no_progress
 
 EVALUATORS = {"lr": lr_savings, "pin": pin_savings}
 
@@ -41,7 +41,12 @@ class CrossSearch:
         self._n_evaluations = 0
         self._rewards: list[tuple[int, float, float]] = []
 
-    def run(self, known_tuples: Sequence[FoundTuple] = (), deadline: float = math.inf) -> CrossFindings:
+    def run(
+        self,
+        known_tuples: Sequence[FoundTuple] = (),
+        deadline: float = math.inf,
+        progress: Progress = no_progress,
+    ) -> CrossFindings:
         self._proposer.warm_start(known_tuples)
         n_rounds = self._settings.max_crosses
         total = self._settings.evaluations or self._default_evaluations()
@@ -49,6 +54,7 @@ class CrossSearch:
         started = time.time()
         was_cut_short = False
         for number in range(1, n_rounds + 1):
+            progress(number - 1, n_rounds)
             round_deadline = started + (deadline - started) * number / n_rounds
             while (n_left := total * number // n_rounds - self._n_evaluations) > 0:
                 if not self._explore(min(batch_size, n_left)):

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from autoctr.jit import kernel
+from autoctr.jit import kernel, load, store
 from autoctr.rows import FieldTuple
 from autoctr.tasks.task import Array, Task
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample
@@ -59,11 +59,13 @@ class Residuals:
         return replace(self, logits=logits, fitted=fitted, held_out=held_out)
 
     def saving(self, cross: FieldTuple) -> Saving:
-        _, _, lifts = self._fit(cross)
-        losses = self.task.row_losses(self.labels, self.held_out[_LOGIT] + lifts)
-        saving = Saving.of_rows(self.held_out[_LOSS] - losses, self.weights, self.units)
+        saving = Saving.of_rows(self.row_savings(cross), self.weights, self.units)
         # Two rows of one cell each lift the other, so every chance agreement is counted twice.
         return saving.replace(standard_error=saving.standard_error * 2**0.5)
+
+    def row_savings(self, cross: FieldTuple) -> Array:
+        _, _, lifts = self._fit(cross)
+        return self.held_out[_LOSS] - self.task.row_losses(self.labels, self.held_out[_LOGIT] + lifts)
 
     def with_cross(self, cross: FieldTuple) -> Self:
         cells, (sums, penalty), _ = self._fit(cross)
@@ -73,54 +75,70 @@ class Residuals:
     def cells(self, cross: FieldTuple) -> tuple[Array, int]:
         """Return each row's cell in the cross, and the number of cells. Very many are hashed."""
         n_combinations = np.prod(self.sizes[list(cross)], dtype=np.float64)
-        cells = np.zeros(len(self.labels), np.uint32)
-        if n_combinations <= 2 * len(cells):
-            for field in cross:
-                cells = cells * np.uint32(self.sizes[field]) + self.ids[field]
-            return cells, int(n_combinations)
-        for field in cross:
-            cells = (cells ^ (cells >> 15) ^ self.ids[field]) * np.uint32(0x9E3779B1)
-        n_bits = (8 * len(cells)).bit_length()
-        return _number_cells(cells >> (32 - n_bits), 1 << n_bits)
+        if n_combinations <= 2 * len(self.labels):
+            return _combine(self.ids, self.sizes, np.array(cross)), int(n_combinations)
+        return _number_cells(self.ids, np.array(cross), (8 * len(self.labels)).bit_length())
 
     def _fit(self, cross: FieldTuple) -> tuple[Array, tuple[Array, float], Array]:
         """Take one Newton step a weight. Return the cells, their sums and penalty, and held-out lifts."""
         cells, n_cells = self.cells(cross)
         sums, (slopes, curvatures) = _sum_by_cell(cells, n_cells, self.fitted, self.folds)
-
-        def second_order_saving(penalty: float) -> float:
-            lifts = slopes / (curvatures + penalty)
-            return float(lifts @ (self.held_out[_SLOPE] - 0.5 * self.held_out[_CURVATURE] * lifts))
-
-        penalty = max(_PENALTIES, key=second_order_saving)
+        penalty = _PENALTIES[_second_order_savings(slopes, curvatures, self.held_out, _PENALTIES).argmax()]
         return cells, (sums, penalty), slopes / (curvatures + penalty)
 
 
 def lr_savings(residuals: Residuals, crosses: list[FieldTuple]) -> list[float]:
-    return [residuals.saving(cross).loss_saved for cross in crosses]
+    weights = 1 if residuals.weights is None else residuals.weights
+    return [float(np.mean(weights * residuals.row_savings(cross))) for cross in crosses]
 
 
 @kernel(nogil=True)
-def _number_cells(hashes: Array, n_hashes: int) -> tuple[Array, int]:
-    numbers = np.zeros(n_hashes, np.uint32)
+def _combine(ids: Array, sizes: Array, cross: Array) -> Array:
+    cells = np.zeros(ids.shape[1], np.uint32)
+    for field in cross:
+        size = np.uint32(sizes[field])
+        for row in range(len(cells)):
+            cells[row] = cells[row] * size + ids[field, row]
+    return cells
+
+
+@kernel(nogil=True)
+def _number_cells(ids: Array, cross: Array, n_bits: int) -> tuple[Array, int]:
+    cells = np.zeros(ids.shape[1], np.uint32)
+    for field in cross:
+        for row in range(len(cells)):
+            cells[row] = (cells[row] ^ (cells[row] >> 15) ^ ids[field, row]) * np.uint32(0x9E3779B1)
+    numbers = np.zeros(1 << n_bits, np.uint32)
     n_cells = 0
-    for row, value in enumerate(hashes):
-        if numbers[value] == 0:
-            n_cells += 1
-            numbers[value] = n_cells
-        hashes[row] = numbers[value] - 1
-    return hashes, n_cells
+    for row in range(len(cells)):
+        slot = np.uint32(cells[row] >> (32 - n_bits))
+        is_new = numbers[slot] == 0  # A branch on it could not be guessed.
+        n_cells += is_new
+        numbers[slot] += is_new * n_cells
+        cells[row] = numbers[slot] - 1
+    return cells, n_cells
 
 
-@kernel(fastmath=True, nogil=True)
+@kernel(nogil=True)
 def _sum_by_cell(cells: Array, n_cells: int, fitted: Array, folds: Array) -> tuple[Array, Array]:
     """Return each cell's sums, and for each row its cell's two under the model that held the row out."""
     sums = np.zeros((n_cells, 2 * N_FOLDS), np.float32)
-    for row, cell in enumerate(cells):
-        for column in range(2 * N_FOLDS):
-            sums[cell, column] += fitted[row, column]
+    for row in range(len(cells)):
+        store(sums, (cells[row], 0), load(sums, (cells[row], 0)) + load(fitted, (row, 0)))
     of_rows = np.empty((2, len(cells)), np.float32)
-    for row, cell in enumerate(cells):
-        of_rows[0, row] = sums[cell, folds[row]]
-        of_rows[1, row] = sums[cell, N_FOLDS + folds[row]]
+    for row in range(len(cells)):
+        of_rows[0, row] = sums[cells[row], folds[row]]
+        of_rows[1, row] = sums[cells[row], N_FOLDS + folds[row]]
     return sums, of_rows
+
+
+@kernel(fastmath=True, nogil=True, error_model="numpy")
+def _second_order_savings(slopes: Array, curvatures: Array, held_out: Array, penalties: Array) -> Array:
+    savings = np.empty(len(penalties), np.float32)
+    for place, penalty in enumerate(penalties):
+        saving = np.float32(0)
+        for row in range(len(slopes)):
+            lift = slopes[row] / (curvatures[row] + penalty)
+            saving += lift * (held_out[_SLOPE, row] - np.float32(0.5) * held_out[_CURVATURE, row] * lift)
+        savings[place] = saving
+    return savings

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -17,6 +17,7 @@ from autoctr.tuning.interactions.crosses import CrossSearch
 from autoctr.tuning.interactions.lr_evaluator import Residuals
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample, base_logits, draw_sample
 from autoctr.tuning.interactions.settings import InteractionSettings
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, is_due
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
@@ -34,7 +35,7 @@ def finding_interactions(
     record: Record,
     workers: Workers,
     run_options: RunOptions,
-    announce: Callable[[str], None],
+    observer: Observer,
     seconds_allowed: float = math.inf,
 ) -> Iterator[Tasks[AutoFisFindings]]:
     """Run each search that has no findings, or whose findings were hurried by less than `seconds_allowed`.
@@ -49,10 +50,12 @@ def finding_interactions(
     sample = draw_sample(data, run_options.seed)
     n_clicks = int(sample.rows.clicks.sum())
     if len(sample.counts) < 2 or min(n_clicks, len(sample.rows) - n_clicks) < _MIN_CLICKS:
-        announce(f"No interaction search: it needs two fields, and {_MIN_CLICKS} training rows of each class")
+        observer.stage(
+            f"No interaction search: it needs two fields, and {_MIN_CLICKS} training rows of each class"
+        )
         yield EndedTasks([])
         return
-    announce("Searching pairs and triples (AutoFIS)" if autofis else "Searching crosses")
+    observer.stage("Searching pairs and triples (AutoFIS)" if autofis else "Searching crosses")
     shared = workers.share(sample)
     logits = fit_base_models(sample, shared, baseline, workers, run_options)
     earlier = record.findings()
@@ -80,9 +83,9 @@ def finding_interactions(
         yield EndedTasks([])
     record.trials.delete(_CHECKPOINTS)
     if crosses:
-        announce("Searching crosses")
+        observer.stage("Searching crosses")
         search = CrossSearch(Residuals.of_sample(sample, logits), crosses, workers, run_options.seed)
-        found = search.run(record.findings().autofis.tuples, run_options.deadline)
+        found = search.run(record.findings().autofis.tuples, run_options.deadline, observer.progress)
         pinned = earlier.crosses.offered[: _n_used(record, "n_crosses")]
         record.save(found.replace(pinned=tuple(pinned)).made_within(seconds_allowed))
 

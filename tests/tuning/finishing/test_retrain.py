@@ -30,6 +30,7 @@ from autoctr.tuning.finishing.clicks import finish
 from autoctr.tuning.finishing.cross_validation import CrossValidation
 from autoctr.tuning.finishing.ensemble import Candidate
 from autoctr.tuning.finishing.retrain import Retrainer, without_copies
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.record import DataRecord, Record
 from autoctr.tuning.space.settings import TrialSettings
@@ -93,7 +94,14 @@ class Search:
             )
         options = RunOptions(deadline=deadline)
         finish(
-            record, self.manifest, self.prepared, study.trials, Workers(), options, CrossValidation(**folds)
+            record,
+            self.manifest,
+            self.prepared,
+            study.trials,
+            Workers(),
+            options,
+            Observer(),
+            CrossValidation(**folds),
         )
         return record.summary()
 

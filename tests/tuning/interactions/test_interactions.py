@@ -14,6 +14,7 @@ from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.sample import N_FOLDS, draw_sample
 from autoctr.tuning.interactions.settings import CrossSettings, InteractionSettings
 from autoctr.tuning.interactions.stage import finding_interactions, fit_base_models
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.space.space import Space
@@ -40,7 +41,9 @@ def residuals(planted):
 
 def first_stage(data, settings, folder, announce=print):
     record = Record(folder)
-    with finding_interactions(settings, data, BASELINE, record, Workers(), RunOptions(), announce):
+    observer = Observer()
+    observer.stage = announce
+    with finding_interactions(settings, data, BASELINE, record, Workers(), RunOptions(), observer):
         pass
     return record.findings().replace(field_names=[field.name for field in data.counts])
 

@@ -7,6 +7,7 @@ import pytest
 from autoctr.training.metrics import Progress, Scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.stage import finding_interactions
+from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, FoundTuple, Saving
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline, Footprint
@@ -30,11 +31,11 @@ USER_AND_AD = (0, 1)
 def search_interactions(record, data, seconds, deadline=float("inf")):
     """Returns the stages that were announced."""
     announced = []
+    observer = Observer()
+    observer.stage = announced.append
     settings = Space.model_validate(SPACE).interactions
     options = RunOptions(deadline=deadline)
-    with finding_interactions(
-        settings, data, BASELINE, record, Workers(), options, announced.append, seconds
-    ):
+    with finding_interactions(settings, data, BASELINE, record, Workers(), options, observer, seconds):
         pass
     return announced
 
