@@ -5,6 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: install demo docs lint test test-slow bench-quality bench-ablation bench-histories bench-serving
 .PHONY: bench-honesty bench-wide bench-speed bench-interactions bench-kills bench-scale bench-gpu bench-bars
 .PHONY: bench-portfolio bench-freshness bench-labels bench-retrieval bench-cluster
+.PHONY: bench-search-time bench-commands
 
 install: .venv/installed
 
@@ -28,6 +29,10 @@ install: .venv/installed
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet 'autogluon.tabular[lightgbm,catboost,xgboost,fastai,ray]==1.6.*'
 	touch $@
+
+# The release that `bench-search-time` runs beside this code.
+.venv/8b1e31f: | .venv/installed
+	$(PIP) --no-deps --target $@ git+file://$(CURDIR)@$(@F)
 
 demo: install
 	$(BIN)/autoctr search demo --budget 8
@@ -53,9 +58,12 @@ bench-quality: .venv/peers .venv/autogluon
 bench-labels: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.labels $(ARGS)
 
+bench-search-time: .venv/8b1e31f
+	@$(BIN)/python -m benchmarks.search_time $(ARGS)
+
 bench-speed: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.speed
 
 bench-honesty bench-wide bench-ablation bench-histories bench-serving bench-interactions bench-kills bench-scale \
-bench-gpu bench-bars bench-portfolio bench-freshness bench-retrieval bench-cluster: install
+bench-gpu bench-bars bench-portfolio bench-freshness bench-retrieval bench-cluster bench-commands: install
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)

@@ -1,6 +1,5 @@
 """Every feature of a finished search, through the command and through Python, on few rows and on many."""
 
-import json
 import os
 import subprocess
 import sys
@@ -20,11 +19,13 @@ from benchmarks.generated_logs import news_log
 
 HOME = OUT / "commands"
 SIZES = (1000, 300_000)
-"""`--explain` gets a hundredth of the rows, and `refit` a fifth."""
+"""`--explain` gets a hundredth of the rows, and `refit` a fifth, but at least 1,000."""
 _SEARCHED_ROWS = 40_000
 _N_USERS = 2000
 _N_ITEMS = 5000
 _HISTORY_LENGTH = 150
+_TIE = 3
+"""The exit status of `compare` for a model and its copy."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ def uses(size: int | None, scratch: Path) -> dict[str, Use]:
 def seconds_of(use: Use) -> tuple[float, float]:
     started = time.perf_counter()
     command = [sys.executable, "-m", "autoctr", *map(str, use.command)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    if (ended := subprocess.run(command, stdout=subprocess.DEVNULL)).returncode != _TIE:
+        ended.check_returncode()
     between = time.perf_counter()
     use.call()
     return between - started, time.perf_counter() - between
@@ -124,9 +126,9 @@ def main(names: Sequence[str]) -> None:
             for name, use in uses(size, Path(scratch)).items():
                 if name in names or not names:
                     cells.setdefault(name, []).extend(f"{seconds:.2f}" for seconds in seconds_of(use))
+                    print(name, *cells[name], file=sys.stderr, flush=True)
     headings = ["", *(f"{size:,} rows: {way}" for size in SIZES for way in ("command", "Python"))]
     print_table("Seconds", headings, [[name, *row, *[""] * (4 - len(row))] for name, row in cells.items()])
-    print(json.dumps(cells))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ from benchmarks.steps import LARGE_MLP, Case, our_step, seconds_per_step
 
 BATCH_ROWS = (4096, 65_536)
 SETTINGS = {
-    "fp32": Runtime(),
+    "fp32": Runtime(precision="fp32"),
     "bf16": Runtime(precision="bf16"),
-    "fp32, captured": Runtime(capture=True),
+    "fp32, captured": Runtime(precision="fp32", capture=True),
     "bf16, captured": Runtime(precision="bf16", capture=True),
 }
 AVAZU_ROWS = 32_343_172

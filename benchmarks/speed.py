@@ -18,7 +18,7 @@ from benchmarks.steps import (
     SMALL_MLP,
     Case,
     Contestant,
-    dense_step,
+    best_flops,
     our_step,
     seconds_per_step,
 )
@@ -32,7 +32,8 @@ CASES = {
     "few_ids_l2": Case(SMALL_MLP, FEW_IDS, l2=1e-3),
 }
 N_TURNS = 7
-STEPS_PER_TURN = {"autoctr": 16, "FuxiCTR": 2, "SparseAdam": 8, "dense": 16}
+STEPS_PER_TURN = {"autoctr": 8, "FuxiCTR": 1, "SparseAdam": 4, "SparseAdam, bf16": 8}
+PEERS = list(STEPS_PER_TURN)[1:]
 N_LEARNING_STEPS = 64
 
 
@@ -43,14 +44,15 @@ def contestants(case: Case) -> dict[str, Contestant]:
         our_step(case, network, Runtime()), lambda rows: score(network, Feed(rows, network.spec))
     )
     return {"autoctr": ours, "FuxiCTR": fuxictr(case)} | (
-        {} if case.l2 else {"SparseAdam": sparse_adam(case)}
+        {}
+        if case.l2
+        else {"SparseAdam": sparse_adam(case), "SparseAdam, bf16": sparse_adam(case, is_bf16=True)}
     )
 
 
 def rows_per_second(case: Case) -> dict[str, float]:
-    """Each contestant's, and that of the dense net alone if there is one. The first turn is a warm-up."""
+    """Each contestant's. The first turn is a warm-up."""
     steps = {name: contestant.step for name, contestant in contestants(case).items()}
-    steps |= {"dense": dense_step(case)} if case.mlp else {}
     turns = [
         {name: seconds_per_step(step, STEPS_PER_TURN[name]) for name, step in steps.items()}
         for _ in range(1 + N_TURNS)
@@ -76,14 +78,16 @@ def main() -> None:
     torch.manual_seed(0)
     table = []
     results = {}
+    all_rates = {}
+    limit = 0.0
     for name, case in CASES.items():
-        rates = rows_per_second(case)
+        all_rates[name] = rows_per_second(case)
+        limit = max(limit, best_flops())
+    for name, case in CASES.items():
+        rates = all_rates[name]
         ours = rates["autoctr"]
-        peers = [
-            f"{rates[peer]:,.0f} ({ours / rates[peer]:.1f})" if peer in rates else ""
-            for peer in ("FuxiCTR", "SparseAdam")
-        ]
-        share = f"{ours / rates['dense']:.0%}" if case.mlp else ""
+        peers = [f"{rates[peer]:,.0f} ({ours / rates[peer]:.1f})" if peer in rates else "" for peer in PEERS]
+        share = f"{ours * case.flops_per_row / limit:.0%}" if case.mlp else ""
         table.append([case, f"{sum(case.field_sizes):,}", f"{ours:,.0f}", *peers, share])
         results[f"{name}_rows_per_second"] = round(ours)
         results[f"{name}_vs_fuxictr"] = round(ours / rates["FuxiCTR"], 2)
@@ -91,16 +95,15 @@ def main() -> None:
         "model",
         "ids",
         "autoctr",
-        "FuxiCTR (our lead)",
-        "SparseAdam (our lead)",
-        "of the dense net alone",
+        *(f"{peer} (our lead)" for peer in PEERS),
+        f"of the limit, {limit / 1e9:.0f} GFLOPS",
     ]
     print_table("Training rows a second, at batch 4096 on one thread", headings, table)
     table = [
         [case, f"{sum(case.field_sizes):,}", *(f"{final:.4f}" for final in losses_after_one_pass(case))]
-        for case in (CASES["small"], CASES["few_ids_small"])
+        for case in (CASES["few_ids_large"], CASES["few_ids_small"])
     ]
-    headings = ["model", "ids", "the click rate", "autoctr", "FuxiCTR", "SparseAdam"]
+    headings = ["model", "ids", "the click rate", "autoctr", *PEERS]
     print_table(f"Log loss on other rows after {N_LEARNING_STEPS} steps", headings, table)
     print(json.dumps(results))
 

@@ -72,7 +72,8 @@ class PlainModel(nn.Module):
         nn.init.normal_(self.table.weight, std=0.01)
         self.pairs = None if case.mlp else torch.triu_indices(len(sizes), len(sizes), 1)
         if case.mlp:
-            self.dense = case.mlp.build(len(sizes) * EMBEDDING_SIZE).append(nn.Linear(case.mlp.widths[-1], 1))
+            layers = [part for shape in case.layer_shapes for part in (nn.Linear(*shape), nn.ReLU(True))]
+            self.dense = nn.Sequential(*layers, nn.Linear(case.mlp.widths[-1], 1))
         else:
             n_pairs = len(sizes) * (len(sizes) - 1) // 2
             self.dense = nn.Sequential(nn.BatchNorm1d(n_pairs, affine=False), nn.Linear(n_pairs, 1))
@@ -102,7 +103,7 @@ def fuxictr(case: Case) -> Contestant:
     )
 
 
-def sparse_adam(case: Case) -> Contestant:
+def sparse_adam(case: Case, is_bf16: bool = False) -> Contestant:
     model = PlainModel(case)
     optimisers = [
         torch.optim.SparseAdam(model.table.parameters(), LEARNING_RATE),
@@ -118,7 +119,9 @@ def sparse_adam(case: Case) -> Contestant:
 
     def step() -> None:
         ids, labels = next(batches)
-        functional.binary_cross_entropy_with_logits(model(ids), labels).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_bf16):
+            logits = model(ids)
+        functional.binary_cross_entropy_with_logits(logits, labels).backward()
         for optimiser in optimisers:
             optimiser.step()
             optimiser.zero_grad()

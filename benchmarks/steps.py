@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
+from functools import partial
+from itertools import combinations, pairwise
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch.nn import functional
 
 from autoctr.host import keep_freed_memory
 from autoctr.models.batch import CPU
-from autoctr.models.layers import LayerSettings
+from autoctr.models.layers import LayerSettings, dense
 from autoctr.models.network import Network
 from autoctr.models.spec import FieldSize, NetworkSpec, towers_of
 from autoctr.rows import SIGNALS, FieldRows, Rows
@@ -51,6 +52,15 @@ class Case:
     def __str__(self) -> str:
         model = f"DeepFM {'-'.join(map(str, self.mlp.widths))}" if self.mlp else "AutoFM, all pairs"
         return f"{model}, whole-table L2" if self.l2 else model
+
+    @property
+    def layer_shapes(self) -> list[tuple[int, int]]:
+        return list(pairwise([len(self.field_sizes) * EMBEDDING_SIZE, *self.mlp.widths])) if self.mlp else []
+
+    @property
+    def flops_per_row(self) -> int:
+        """Each layer has one product forwards, and two backwards."""
+        return 3 * 2 * sum(n_in * n_out for n_in, n_out in self.layer_shapes)
 
     def rows(self, n_batches: int = 64, seed: int = 0) -> Rows:
         """Zipf's law: an id's share falls as one over its rank. Each id has an effect on the label."""
@@ -92,22 +102,16 @@ def our_step(case: Case, network: Network, runtime: Runtime, device: torch.devic
     return step
 
 
-def dense_step(case: Case) -> Step:
-    """The MLP on ready-made inputs, with their gradient: what would be left if embeddings cost nothing."""
-    assert case.mlp is not None
-    width = len(case.field_sizes) * EMBEDDING_SIZE
-    layers = case.mlp.build(width).append(torch.nn.Linear(case.mlp.widths[-1], 1))
-    optimiser = torch.optim.Adam(layers.parameters(), fused=True)
-    inputs = torch.randn(case.batch_rows, width, requires_grad=True)
-    labels = torch.rand(case.batch_rows, 1).round()
-
-    def step() -> None:
-        functional.binary_cross_entropy_with_logits(layers(inputs), labels).backward()
-        optimiser.step()
-        optimiser.zero_grad()
-        inputs.grad = None
-
-    return step
+def best_flops() -> float:
+    """The processor's limit: the quickest that it multiplies large matrices, in fp32 or bf16."""
+    inputs, weights = torch.randn(4096, 400), torch.randn(400, 400)
+    seconds = [
+        seconds_per_step(partial(product, inputs.to(kind), weights.to(kind)), 2)
+        for kind in (torch.float32, torch.bfloat16)
+        for product in (functional.linear, torch.no_grad()(dense))
+        for _ in range(3)
+    ]
+    return 2 * inputs.numel() * len(weights) / min(seconds)
 
 
 def seconds_per_step(step: Step, n_steps: int) -> float:

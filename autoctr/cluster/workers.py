@@ -43,7 +43,7 @@ def _run(task: Callable[[Any, Item], Result], shared: Any, item: Item, n_threads
 
 
 def _import_libraries(shared: None, item: None) -> None:
-    """To unpickle this function was most of it. Numba sets itself up on its first call."""
+    """Unpickling this function imports the libraries, and Numba sets itself up on a kernel's first call."""
     number_rows(np.zeros(0, np.int32), np.zeros(0, np.int32))
 
 

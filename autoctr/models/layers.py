@@ -13,6 +13,7 @@ from torch.nn import functional
 from autoctr.config import Config
 from autoctr.jit import N_LANES, kept_where_positive, kernel, load, store
 from autoctr.tasks.task import Array
+from autoctr.values.keys import scramble_one
 
 _ONEDNN_ROWS = 256
 _HAS_WIDE_ONEDNN = (
@@ -87,10 +88,7 @@ def _random_words(seed: int, n_words: int) -> Array:
     """SplitMix64 (Steele et al., 2014), whose words do not wait for each other as torch's do."""
     words = np.empty(n_words, np.uint64)
     for place in range(n_words):
-        word = np.uint64(seed) + np.uint64(place) * np.uint64(0x9E3779B97F4A7C15)
-        word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        words[place] = word ^ word >> np.uint64(31)
+        words[place] = scramble_one(np.uint64(seed) + np.uint64(place) * np.uint64(0x9E3779B97F4A7C15))
     return words
 
 

@@ -1,4 +1,4 @@
-"""Inner products of fields: of chosen pairs and triples, and FM's sum over all pairs, with CPU kernels."""
+"""Products of chosen pairs and triples, of all pairs in FM and of DCNv2's layers, with CPU kernels."""
 
 import math
 from itertools import accumulate

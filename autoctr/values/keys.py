@@ -258,10 +258,23 @@ def scramble(keys: Array) -> Array:
 def row_keys(values: Array | Ragged) -> Array:
     """One key for each row, whatever the column holds. A list's does not depend on its order."""
     if isinstance(values, Ragged):
-        return values.sums(scramble(values.values))
+        return _list_keys(values.offsets, values.values)
     if values.dtype == np.uint64:
         return values
     return np.where(np.isnan(values), MISSING_KEY, scramble((values + 0.0).view(np.uint64) + np.uint64(1)))
+
+
+scramble_one = kernel(nogil=True)(scramble)
+"""For kernels, which give it one key at a time."""
+
+
+@kernel(nogil=True)
+def _list_keys(offsets: Array, keys: Array) -> Array:
+    sums = np.zeros(len(offsets) - 1, np.uint64)
+    for row in range(len(sums)):
+        for key in keys[offsets[row] : offsets[row + 1]]:
+            sums[row] += scramble_one(key)
+    return sums
 
 
 def cross_keys(parts: Sequence[Array]) -> Array:

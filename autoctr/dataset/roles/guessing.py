@@ -124,7 +124,8 @@ def _month_format(name: str, present: pa.StringArray) -> str | None:
 
 
 def _are_numbers(name: str, present: pa.StringArray) -> bool:
-    numbers = number_words(bare_numbers(present)).drop_null()
+    distinct = present.dictionary_encode()
+    numbers = number_words(bare_numbers(distinct.dictionary)).take(distinct.indices).drop_null()
     if not len(numbers):
         return False
     fits = max(fits_decimal_mark(numbers).values(), key=np.sum)

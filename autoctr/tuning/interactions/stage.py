@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from autoctr.host import torch_threads
 from autoctr.rows import Dataset
 from autoctr.tasks.task import Array
 from autoctr.training.run import RunOptions
@@ -85,7 +86,8 @@ def finding_interactions(
     if crosses:
         observer.stage("Searching crosses")
         search = CrossSearch(Residuals.of_sample(sample, logits), crosses, workers, run_options.seed)
-        found = search.run(record.findings().autofis.tuples, run_options.deadline, observer.progress)
+        with torch_threads(1):  # The policy is tiny, and its threads would wait for the workers' cores.
+            found = search.run(record.findings().autofis.tuples, run_options.deadline, observer.progress)
         pinned = earlier.crosses.offered[: _n_used(record, "n_crosses")]
         record.save(found.replace(pinned=tuple(pinned)).made_within(seconds_allowed))
 
