@@ -205,15 +205,10 @@ class CpuActivation(torch.autograd.Function):
         if epsilon is not None:
             _measure(values, epsilon, line)
         draws = _random_bytes(values.shape) if n_dropped else _NO_DRAWS
-        outputs = _activate(values, line, n_dropped is not None, draws, n_dropped or 0)
+        outputs = values if epsilon is None else np.empty_like(values)  # Only a norm reads its inputs again.
+        _activate(values, line, n_dropped is not None, draws, n_dropped or 0, outputs)
         signs = outputs[:0] if n_dropped is None else outputs
-        context.kept = (
-            signs if epsilon is None else values,
-            signs,
-            line,
-            epsilon is not None,
-            n_dropped or 0,
-        )
+        context.kept = (values, signs, line, epsilon is not None, n_dropped or 0)
         return tensor_of(outputs)
 
     @staticmethod
@@ -246,8 +241,9 @@ def _measure(values: Array, epsilon: float, line: Array) -> None:
 
 
 @kernel(nogil=True, error_model="numpy")
-def _activate(values: Array, line: Array, is_rectified: bool, draws: Array, n_dropped: int) -> Array:
-    outputs = np.empty_like(values)
+def _activate(
+    values: Array, line: Array, is_rectified: bool, draws: Array, n_dropped: int, outputs: Array
+) -> None:
     gain = 256 / (256 - n_dropped)
     terms = np.empty((2, values.shape[1]), np.float32)
     for column in range(values.shape[1]):
@@ -261,7 +257,6 @@ def _activate(values: Array, line: Array, is_rectified: bool, draws: Array, n_dr
             if n_dropped:
                 lanes = kept_where_positive(lanes, load(draws, (row, column)) - (n_dropped - 1))
             store(outputs, (row, column), lanes)
-    return outputs
 
 
 @kernel(nogil=True, error_model="numpy")

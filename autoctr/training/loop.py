@@ -83,6 +83,7 @@ class Training(Run):
         self._seconds = 0.0
         self._recent_losses: list[Tensor] = []
         self._saved_at = time.monotonic()
+        self._saving_seconds = 0.0
         self._checkpoints = self._open_checkpoints()
         if self._checkpoints and (state := self._checkpoints.load(len(self.network.embedding.table))):
             self._restore(state)
@@ -144,7 +145,8 @@ class Training(Run):
                 self._stepper.settle(self.step)
                 with self._average.in_place():
                     self._validate()
-                if self._team.broadcast_from_first(self._unsaved_seconds >= options.min_checkpoint_seconds):
+                is_worth_saving = self._unsaved_seconds >= options.work_per_checkpoint * self._saving_seconds
+                if self._team.broadcast_from_first(is_worth_saving):
                     self._save()
                 yield self.history[-1]
             elif wants_checkpoint:
@@ -228,6 +230,7 @@ class Training(Run):
             "counters": (self.step, self._rows_seen, self._seconds),
         }
         self._checkpoints.save(state)
+        self._saving_seconds = self._unsaved_seconds
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])

@@ -41,8 +41,8 @@ class RunOptions:
     checkpoints: Files | None = None
     checkpoint_seconds: float = 60
     """A checkpoint follows within a few steps of this much unsaved work."""
-    min_checkpoint_seconds: float = 0
-    """A validation writes one too, if this much work is unsaved."""
+    work_per_checkpoint: float = 0
+    """A validation writes one too, if the unsaved work took this many times as long as the last to write."""
     deadline: float = math.inf
     """A run that would not end by this Unix time hurries through its schedule, and so still anneals."""
     min_steps: int = 1

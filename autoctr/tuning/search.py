@@ -38,8 +38,8 @@ from autoctr.tuning.trials.upkeep import (
     restore_files,
 )
 
-_MIN_CHECKPOINT_SECONDS = 2
-"""Less work is sooner done again than saved eight times a trial."""
+_WORK_PER_CHECKPOINT = 50
+"""A short trial is sooner run again than saved at every validation."""
 
 
 class SearchTracker(Protocol):
@@ -220,7 +220,7 @@ class Search:
             terms.seed,
             terms.metric,
             workers.trainer.alone,
-            min_checkpoint_seconds=_MIN_CHECKPOINT_SECONDS,
+            work_per_checkpoint=_WORK_PER_CHECKPOINT,
             deadline=deadline,
         )
 

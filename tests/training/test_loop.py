@@ -183,8 +183,9 @@ def test_a_run_takes_the_precision_of_the_processor_that_it_goes_on_with(
 
 
 def test_little_work_is_not_worth_a_checkpoint(data, tmp_path):
-    trained(data, "lr", replace(CPU, checkpoints=Store(tmp_path), min_checkpoint_seconds=3600))
-    assert Store(tmp_path).names() == []
+    options = replace(CPU, checkpoints=Store(tmp_path), work_per_checkpoint=1e9)
+    ended = trained(data, "lr", options)
+    assert len(Training(ended.network.spec, Recipe(), data.train, data.valid, options).history) == 1
 
 
 def test_grda_leaves_the_planted_pair_with_the_largest_gate(data):
