@@ -58,7 +58,7 @@ def longest_silence(run: Run) -> float:
 
 def main(tables: Sequence[str]) -> None:
     for code in (ROOT / ".venv" / RELEASE, ROOT):
-        timed_search(code, "demo", 8)  # Compiles the kernels.
+        timed_search(code, "movielens", 6)  # Compiles the kernels.
     pairs = {table: (released(table), current(table)) for table in tables}
     rows = [
         [

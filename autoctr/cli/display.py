@@ -64,10 +64,10 @@ class Display(Observer):
     def progress(self, n_done: int, n_all: int) -> None:
         self._progress = (n_done, n_all)
 
-    def break_silences(self, is_over: threading.Event) -> None:
+    def break_silences(self, is_over: threading.Event, max_seconds: float = _MAX_SILENCE_SECONDS) -> None:
         """Where nothing is drawn live, repeat the stage whenever no line has come for a while."""
         while not is_over.wait(1):
-            if time.time() - self._printed_at >= _MAX_SILENCE_SECONDS:
+            if time.time() - self._printed_at >= max_seconds:
                 self._line(self._stage + (": {} of {}".format(*self._progress) if self._progress else " ..."))
 
     def note(self, text: str) -> None:

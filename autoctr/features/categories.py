@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from autoctr.config import Config
 from autoctr.features.feature import Arrays, Feature, all_features, feature_class
-from autoctr.features.target_encoding import Outcomes
 from autoctr.jit import kernel
 from autoctr.rows import UNKNOWN_ID, Ragged
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
 from autoctr.values.keys import row_keys
+
+if TYPE_CHECKING:
+    from autoctr.features.target_encoding import Outcomes
 
 MAX_CROSS_VALUES = 2_000_000
 """A cross keeps this many of its most frequent combinations; the rest count as unseen."""
@@ -142,7 +144,7 @@ class Categorical(Feature):
     def apply(self, values: Any) -> Ids:
         return self._ids(self.keys(values), values)
 
-    def fit(self, outcomes: Outcomes, values: Any, also: Sequence[Vocabulary] = ()) -> tuple[Self, Ids]:
+    def fit(self, outcomes: "Outcomes", values: Any, also: Sequence[Vocabulary] = ()) -> tuple[Self, Ids]:
         """The values of `also` get ids too. One that was fitted before keeps its scale and its values."""
         train = slice(len(outcomes))
         fitted = self if len(self.vocabulary) else self.with_scale(values[train])

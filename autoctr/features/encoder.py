@@ -18,7 +18,6 @@ from autoctr.config import check_format
 from autoctr.errors import InputError
 from autoctr.features.categories import Categorical, Field, Ids, Vocabulary
 from autoctr.features.feature import LOCK, Arrays
-from autoctr.features.target_encoding import Outcomes, TargetEncoding
 from autoctr.rows import VALUE, FieldCounts, FieldRows, FieldTuple, Ragged, Rows, map_array, save_array
 from autoctr.schema import BUILT_LENGTH, Column, Schema, with_stored_format
 from autoctr.tasks.outputs import Outputs
@@ -32,6 +31,7 @@ if TYPE_CHECKING:  # A model imports these only if it has them.
     from autoctr.features.catalogue import Catalogue
     from autoctr.features.counters import Counters, Ledger
     from autoctr.features.derived import Derivation
+    from autoctr.features.target_encoding import Outcomes, TargetEncoding
     from autoctr.features.timeline import Timeline
     from autoctr.values.joins import SideTable
 
@@ -62,7 +62,7 @@ class FieldEncoder:
     """The features that one field's values go through. The same ones serve trials and predictions."""
 
     feature: Categorical
-    target_encoding: TargetEncoding
+    target_encoding: "TargetEncoding"
     counters: "Counters | None" = None
     """The one part that changes after training: it can take in outcomes."""
     vectors: Array | None = None
@@ -71,7 +71,7 @@ class FieldEncoder:
 
     @classmethod
     def fit(
-        cls, feature: Categorical, ids: Ids, outcomes: Outcomes, earlier: Self | None = None
+        cls, feature: Categorical, ids: Ids, outcomes: "Outcomes", earlier: Self | None = None
     ) -> tuple[Self, FieldRows]:
         """Give a fitted feature's rows their counts and rates, on top of an `earlier` encoder's."""
         n_values = len(feature.vocabulary)
@@ -80,6 +80,8 @@ class FieldEncoder:
                 feature.vocabulary.lookup(earlier.vocabulary.keys), n_values
             )
         else:
+            from autoctr.features.target_encoding import TargetEncoding
+
             start = TargetEncoding.blank(n_values, len(outcomes.targets))
         target_encoding, signals = start.fit(outcomes, ids.ids)
         encoder = cls(feature, target_encoding)
@@ -88,7 +90,7 @@ class FieldEncoder:
     @classmethod
     def of_pair(cls, field: Field, like: Self) -> Self:
         """A field with no ids, which is only there for its counters."""
-        return cls(field.unfitted, TargetEncoding.blank(0, like.tallies.shape[1] // 2))
+        return cls(field.unfitted, like.target_encoding.blank(0, like.tallies.shape[1] // 2))
 
     def values_in(self, parsed: Mapping[str, Values]) -> Values:
         return self.derived.apply(parsed) if self.derived else parsed[str(self.field.column)]
@@ -297,7 +299,7 @@ class Encoder:
             return self
         factors = np.array([1, factor, 1], np.float32)
         fields = (
-            replace(field, target_encoding=TargetEncoding(field.tallies * factors, field.rates))
+            replace(field, target_encoding=replace(field.target_encoding, tallies=field.tallies * factors))
             for field in self.fields
         )
         return replace(self, fields=tuple(fields))
@@ -348,6 +350,8 @@ class Encoder:
         for index, field in enumerate(map(Field.model_validate, description["fields"])):
             stored = arrays[str(index)]
             features.append(field.unfitted.with_arrays(stored).linked(features))
+            from autoctr.features.target_encoding import TargetEncoding  # Retrieval has no fields.
+
             encoder = FieldEncoder(features[-1], TargetEncoding.blank(0, 1).with_arrays(stored))
             if field.column and schema.named(field.column).vectors:
                 encoder = replace(encoder, vectors=map_array(folder, f"vectors-{index}"))

@@ -459,6 +459,8 @@ class SelfAttention(Block, kind="attention"):
         for layer in self.layers:
             parts = layer(vectors).reshape(-1, self.n_fields, *self.head_shape).permute(2, 0, 3, 1, 4)
             queries, keys, values, residual = parts.unbind()
-            attended = (queries @ keys.transpose(2, 3)).softmax(dim=3) @ values
+            # Fields are few. With the rows last, the softmax is vectorised over the rows instead.
+            shares = (queries @ keys.transpose(2, 3)).flatten(0, 2).T.softmax(dim=0).T
+            attended = shares.reshape(-1, self.head_shape[1], self.n_fields, self.n_fields) @ values
             vectors = (attended + residual).relu().transpose(1, 2).flatten(2)
         return vectors.flatten(1)

@@ -21,7 +21,11 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def trains_in_bf16(runtime: Runtime, spec: NetworkSpec, device: torch.device) -> bool:
-    """Each run settles `auto` for its own hardware. A user's block may have been written for fp32 alone."""
+    """Each run settles `auto` for its own hardware.
+
+    A user's block may have been written for fp32 alone. Histories, and so retrieval, gain nothing: their
+    products are small, and have other shapes in each batch.
+    """
     if runtime.precision != "auto":
         return runtime.precision == "bf16"
-    return has_bf16(device) and not any(block.plugin for block in spec.blocks)
+    return has_bf16(device) and spec.history is None and not any(block.plugin for block in spec.blocks)

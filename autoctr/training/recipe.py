@@ -54,7 +54,7 @@ class Runtime(Config):
     tables: Literal["device", "cpu", "sharded"] = "device"
     """Where the embedding table and its optimiser live. Each worker holds a part of a sharded one."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """That of dense layers in training. `auto` is bf16 where the hardware has it, but for your blocks."""
+    """That of dense layers in training. `auto` is bf16 where the hardware has it and it pays."""
     accumulate: PositiveInt = 1
     """A step's rows pass through the network, and its batch norms, in this many parts to save memory."""
     strategy: Literal["sync", "local", "async", "half-async"] = "sync"

@@ -105,3 +105,24 @@ def test_the_live_display_has_progress_time_left_and_a_leaderboard():
     console.print(display)
     for part in ("1/4, about", "0.7500", "12,345"):
         assert part in console.file.getvalue()
+
+
+def test_a_long_stage_shows_how_far_it_is_on_a_terminal_and_in_a_log():
+    class Ticks:
+        """Stands in for an event that is set after two waits."""
+
+        answers = iter([False, False, True])
+
+        def wait(self, seconds):
+            return next(self.answers)
+
+    console = Console(file=io.StringIO(), color_system=None, width=100)
+    display = Display(console)
+    display.stage("Searching crosses")
+    display.progress(3, 12)
+    console.print(display)
+    display.break_silences(Ticks(), max_seconds=0)
+    display.stage("Running trials")
+    console.print(display)
+    printed = console.file.getvalue()
+    assert (printed.count("3/12"), printed.count("] Searching crosses: 3 of 12\n")) == (1, 2)

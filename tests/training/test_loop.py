@@ -9,12 +9,13 @@ import torch
 
 from autoctr.errors import TrainingError
 from autoctr.models.network import Network
-from autoctr.models.spec import MODELS
+from autoctr.models.spec import MODELS, HistorySpec
 from autoctr.rows import UNKNOWN_ID
 from autoctr.storage import Store
 from autoctr.training.batches import ShuffledRows
 from autoctr.training.loop import Training
 from autoctr.training.metrics import N_VALIDATIONS
+from autoctr.training.precision import trains_in_bf16
 from autoctr.training.recipe import Pace, Recipe, Runtime, Schedule
 from autoctr.training.run import RunOptions
 from tests.support import click_log, log_loss, prepare_data, spec_and_recipe
@@ -180,6 +181,18 @@ def test_a_run_takes_the_precision_of_the_processor_that_it_goes_on_with(
     restored, *later = Training(spec, recipe, data.train, data.valid, options).run()
     assert restored.precision == first.precision != precision
     assert {progress.precision for progress in later} == {precision}
+
+
+def test_a_users_block_and_a_history_stay_in_fp32_unless_bf16_is_asked_for(data, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
+    spec, _ = spec_and_recipe(data, "mlp")
+    [[block]] = spec.towers[0].stages
+    tower = spec.towers[0].replace(stages=[[block.replace(plugin="mine")]])
+    specs = [spec, spec.replace(towers=[tower]), spec.replace(history=HistorySpec())]
+    for precision, expected in (("auto", [True, False, False]), ("bf16", [True] * 3), ("fp32", [False] * 3)):
+        assert [
+            trains_in_bf16(Runtime(precision=precision), s, torch.device("cpu")) for s in specs
+        ] == expected
 
 
 def test_little_work_is_not_worth_a_checkpoint(data, tmp_path):
