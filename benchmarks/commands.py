@@ -19,7 +19,7 @@ from benchmarks.generated_logs import news_log
 
 HOME = OUT / "commands"
 SIZES = (1000, 300_000)
-"""`--explain` gets a hundredth of the rows, and `refit` a fifth, but at least 1,000."""
+"""`--explain` gets a hundredth of the rows. `refit` gets a fifth, but at least 1,000."""
 _SEARCHED_ROWS = 40_000
 _N_USERS = 2000
 _N_ITEMS = 5000

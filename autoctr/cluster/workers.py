@@ -32,6 +32,8 @@ from autoctr.tuning.trials.study import Study
 from autoctr.tuning.workers import Item, Progress, Result, Tasks, no_progress
 
 _POLL_SECONDS = 1
+_MAX_WARMED = 10
+"""The end of a search seldom has more tasks than this at once."""
 _DEATHS = (WorkerCrashedError, OutOfMemoryError, NodeDiedError, ObjectLostError, MemoryError)
 
 
@@ -73,7 +75,7 @@ class RayWorkers(TrialWorkers):
 
     def warm_up(self) -> None:
         if is_embedded() and self.trainer.device == "cpu":
-            for _ in range(self.n_trainers):
+            for _ in range(min(self.n_trainers, _MAX_WARMED)):
                 _ON_CPU.remote(_import_libraries, None, None, 1)
 
     def share(self, value: object) -> Any:
