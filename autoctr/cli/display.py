@@ -55,10 +55,11 @@ class Display(Observer):
         self.progress_bar = self._download
 
     def stage(self, text: str) -> None:
-        if text != self._stage and not self._console.is_terminal:
+        if text == self._stage:
+            return
+        if not self._console.is_terminal:
             self._line(text)
-        if text != self._stage:
-            self._progress = None
+        self._progress = None
         self._stage = text
 
     def progress(self, n_done: int, n_all: int) -> None:

@@ -29,7 +29,7 @@ from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.record import DATA, Record
 from autoctr.tuning.trials.promotion import trial_bytes
 from autoctr.tuning.trials.study import Study
-from autoctr.tuning.workers import Item, Progress, Result, Tasks, no_progress
+from autoctr.tuning.workers import Item, OnProgress, Result, Tasks, no_progress
 
 _POLL_SECONDS = 1
 _MAX_WARMED = 10
@@ -128,7 +128,7 @@ class _RayTasks(Tasks[Any]):
         self._collect(timeout=0)
         return bool(self._running) and not self._n_deaths
 
-    def results(self, progress: Progress = no_progress) -> list[Any]:
+    def results(self, progress: OnProgress = no_progress) -> list[Any]:
         while self._running:
             progress(len(self._results), len(self._starts))
             self._collect(_POLL_SECONDS)

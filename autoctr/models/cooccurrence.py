@@ -70,8 +70,7 @@ class Cooccurrence(nn.Module):
     @classmethod
     def of(cls, rows: Rows, spec: NetworkSpec) -> Self | None:
         """None if these rows are too few, as a sample or a refit's may be."""
-        n_ids = tuple((field, spec.fields[field].ids) for field in spec.cooccurring)
-        vectors = _vectors_by_field(rows, n_ids)
+        vectors = _vectors_by_field(rows, spec)
         return cls(vectors, spec.embedding_size) if vectors else None
 
     def forward(self, embeddings: Tensor, ids: Tensor) -> Tensor:
@@ -89,10 +88,13 @@ class Cooccurrence(nn.Module):
             rows += _through(vectors, first, second)
 
 
-def _vectors_by_field(rows: Rows, n_ids: Sequence[tuple[int, int]]) -> dict[int, Tensor]:
+def _vectors_by_field(rows: Rows, spec: NetworkSpec) -> dict[int, Tensor]:
     places = sampled_rows(rows, _MAX_ROWS)
-    ids = {field: rows.fields[field].ids[places] for field, _ in n_ids}
-    sizes = {field: min(n, 1 + _n_described(np.bincount(ids[field])[1:])) for field, n in n_ids}
+    ids = {field: rows.fields[field].ids[places] for field in spec.cooccurring}
+    sizes = {
+        field: min(spec.fields[field].ids, 1 + _n_described(np.bincount(column)[1:]))
+        for field, column in ids.items()
+    }
     sizes = {field: size for field, size in sizes.items() if size > _MIN_VALUES}
 
     def find() -> dict[int, Tensor]:

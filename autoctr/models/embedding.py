@@ -217,7 +217,7 @@ def _rows_of(ids: Array, sizes: Array, offsets: Array) -> Array:
     for index in range(len(ids)):
         for place in range(ids.shape[1]):
             value = ids[index, place]
-            row = offsets[place] + value * (value < sizes[place])
+            row = offsets[place] + (value if value < sizes[place] else UNKNOWN_ID)
             rows[index, place] = PADDING if value == PADDING else row
     return rows
 

@@ -158,13 +158,14 @@ class Boosting(Run):
         grown = self._grow()
         seconds = time.perf_counter() - started
         logits, of_sample = self._start(self._valid), self._start(self._sample)
-        columns = [self._inputs.columns(rows) for rows in (self._valid, self._sample)]
+        valid_columns, sample_columns = map(self._inputs.columns, (self._valid, self._sample))
         for validation in range(1, N_VALIDATIONS + 1):
             added = [
                 _forest_of(trees[even_part(len(trees), validation - 1, N_VALIDATIONS)]) for trees in grown
             ]
-            logits += TreesPredictor(self._inputs, *added).logits_of_columns(columns[0])
-            of_sample += TreesPredictor(self._inputs, *added).logits_of_columns(columns[1])
+            addition = TreesPredictor(self._inputs, *added)
+            logits += addition.logits_of_columns(valid_columns)
+            of_sample += addition.logits_of_columns(sample_columns)
             self._forests = [forest + more for forest, more in zip(self._forests, added, strict=True)]
             self.history.append(
                 Progress(

@@ -10,7 +10,7 @@ from autoctr.host import torch_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 """Is told how many tasks have ended, and how many there are."""
 
 
@@ -26,7 +26,7 @@ class Tasks(ABC, Generic[Result]):
         return False
 
     @abstractmethod
-    def results(self, progress: Progress = no_progress) -> list[Result]:
+    def results(self, progress: OnProgress = no_progress) -> list[Result]:
         """Wait for them all. The results are in the order of the items."""
 
 
@@ -34,7 +34,7 @@ class EndedTasks(Tasks[Result]):
     def __init__(self, results: list[Result]) -> None:
         self._results = results
 
-    def results(self, progress: Progress = no_progress) -> list[Result]:
+    def results(self, progress: OnProgress = no_progress) -> list[Result]:
         return self._results
 
 
@@ -74,7 +74,7 @@ class Workers:
         items: Sequence[Item],
         *,
         trains: bool = False,
-        progress: Progress = no_progress,
+        progress: OnProgress = no_progress,
     ) -> list[Result]:
         with self.submit(task, shared, items, trains=trains) as tasks:
             return tasks.results(progress)

@@ -28,7 +28,7 @@ from autoctr.training.run import Run, RunOptions
 from autoctr.tuning.finishing.calibration import calibration_for, centred
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
-from autoctr.tuning.workers import Progress, Workers, no_progress
+from autoctr.tuning.workers import OnProgress, Workers, no_progress
 
 _TOP_UP_RATE_SHARE = 0.1
 """Of the learning rate, to go on over a few held-out rows with nothing to tell when that harms."""
@@ -73,7 +73,7 @@ class Retrainer:
         new: Prepared,
         workers: Workers,
         run_options: RunOptions,
-        progress: Progress = no_progress,
+        progress: OnProgress = no_progress,
     ) -> None:
         self.new = new
         self._old = old

@@ -13,7 +13,7 @@ from autoctr.tuning.interactions.pin_evaluator import pin_savings
 from autoctr.tuning.interactions.proposers import PROPOSERS
 from autoctr.tuning.interactions.settings import CrossSettings
 from autoctr.tuning.record.findings import CrossFindings, FoundTuple
-from autoctr.tuning.workers import Progress, Workers, no_progress
+from autoctr.tuning.workers import OnProgress, Workers, no_progress
 
 EVALUATORS = {"lr": lr_savings, "pin": pin_savings}
 
@@ -45,7 +45,7 @@ class CrossSearch:
         self,
         known_tuples: Sequence[FoundTuple] = (),
         deadline: float = math.inf,
-        progress: Progress = no_progress,
+        progress: OnProgress = no_progress,
     ) -> CrossFindings:
         self._proposer.warm_start(known_tuples)
         n_rounds = self._settings.max_crosses
