@@ -240,6 +240,7 @@ class FieldCounts:
     vector_width: int = 0
     has_past: bool = False
     is_short_lived: bool = False
+    is_built: bool = False
 
 
 @dataclass(frozen=True)
@@ -257,6 +258,11 @@ class Dataset:
     @property
     def n_plain_fields(self) -> int:
         return len(self.counts) - self.n_crosses
+
+    @property
+    def built(self) -> list[int]:
+        """The fields of the features that the search has built, strongest first."""
+        return [index for index, counts in enumerate(self.counts) if counts.is_built]
 
     @property
     def n_signals(self) -> int:

@@ -27,6 +27,7 @@ from autoctr.tasks.task import MAX_CLASSES, Kind, Task
 FORMAT = 3
 BUILT_LENGTH = 64
 """How many events a history that is built from the log keeps, unless its column says otherwise."""
+NO_DELAY = "0s"
 
 Role = Literal[
     "label",
@@ -248,6 +249,25 @@ class Join(Config):
         return Path(self.file).match("frame-*.parquet")
 
 
+class ManyJoin(Join):
+    """A table with many rows a key. With a time they are events, and without one each key's set."""
+
+    delay: str | None = None
+    """A duration. An event is known this long after its time. Any, 0 too, vouches for the table."""
+
+    @field_validator("delay", mode="before")
+    @classmethod
+    def _is_duration(cls, delay: Any) -> str | None:
+        if delay is None:
+            return None
+        is_none = not str(delay).rstrip("smhd").strip("0. ")
+        return NO_DELAY if is_none else describe_duration(parse_duration(delay, "a table's delay"))
+
+    @property
+    def seconds_late(self) -> float:
+        return parse_duration(self.delay, "a table's delay") if self.delay and self.delay != NO_DELAY else 0
+
+
 class Retrieval(Config):
     """The columns of a log of events, from which each user's next items are found."""
 
@@ -293,6 +313,14 @@ class Schema(Config):
     """How validation and test rows are held out."""
     joins: tuple[Join, ...] = ()
     """The side tables."""
+    joins_many: tuple[ManyJoin, ...] = ()
+    """The tables with many rows a key, from which features are built."""
+    shown: str | None = None
+    """The column that lists a request's items, where a row of the files is a request."""
+    whole_requests: bool = False
+    """Whether the model will score whole requests, so that a row may be set beside the others of its own."""
+    text_encoder: str | None = None
+    """The name or the folder of a pretrained sentence encoder for the columns of text."""
     encoding: str | None = None
     """The encoding of text files, if it is not UTF-8."""
     negative_rate: float = Field(1.0, gt=0, le=1)
@@ -371,6 +399,12 @@ class Schema(Config):
         what = f"the feature {derived.name!r} has `of`, and its column"
         return [self.columns[find_column(name, names, what)] for name in derived.of]
 
+    @property
+    def joins_of_rows(self) -> list[Join]:
+        """The side tables but for those that join only a table of many rows a key."""
+        names = {column.name for column in self.columns}
+        return [join for join in self.joins if names.issuperset(join.columns)]
+
     def is_source(self, column: Column) -> bool:
         return any(source.name == column.name for derived in self.derived for source in self.sources(derived))
 
@@ -405,7 +439,8 @@ class Schema(Config):
             for column in schema.columns
         ]
         joins = [join.replace(file=placed(join.file)) for join in schema.joins]
-        return schema.replace(columns=tuple(columns), joins=tuple(joins))
+        many = [join.replace(file=placed(join.file)) for join in schema.joins_many]
+        return schema.replace(columns=tuple(columns), joins=tuple(joins), joins_many=tuple(many))
 
 
 def with_stored_format(stored: Any) -> Any:

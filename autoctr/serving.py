@@ -33,8 +33,8 @@ class RequestScorer:
         schema = plan.encoder.schema
         self._keys = {name_key(column.name) for column in schema.columns}
         read = [
-            *(column.name for column in schema.features),
-            *(c for join in schema.joins for c in join.columns),
+            *(column.name for column in plan.encoder.inputs or schema.features),
+            *(c for join in schema.joins_of_rows for c in join.columns),
         ]
         self._by_letters = {_letters(name): name for name in read}
         self._pooled: list[dict[str, Any]] = []

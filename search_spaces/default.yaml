@@ -21,6 +21,7 @@ parameters:
   cooccurrence: [false, true]
   signal_scale: {low: 0.05, high: 1, log: true}
   input_dropout: [0, 0.2]
+  n_features: [32, 16, 8]
   n_crosses: {low: 0, high: 13}
   n_pairs: [0, 8, 32]
   n_triples: [0, 4, 16]
@@ -71,6 +72,7 @@ start:
     model: trees
     past: false
     listwise: 0
+    n_features: 32
     n_crosses: 0
     trees.leaves: 16
     trees.learning_rate: 0.15
@@ -91,6 +93,7 @@ start:
     cooccurrence: false
     signal_scale: 0.2
     input_dropout: 0
+    n_features: 32
     n_crosses: 0
     n_pairs: 0
     n_triples: 0

@@ -40,7 +40,8 @@ class Stored:
         for store in Record(folder).copies:
             with suppress(AutoCTRError):
                 if manifest := read_document(store, Manifest):
-                    files = [manifest.data, *(join.file for join in manifest.problem.columns.joins)]
+                    schema = manifest.problem.columns
+                    files = [manifest.data, *(join.file for join in (*schema.joins, *schema.joins_many))]
                     rows = cache_folder() / manifest.data_key
                     inputs = frozenset(map(Path, files))
                     return cls(folder, manifest.id, manifest.name, rows, inputs, manifest.storage)

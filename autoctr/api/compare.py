@@ -9,7 +9,7 @@ import numpy as np
 
 from autoctr.api.home import known_names
 from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
-from autoctr.api.load import Loaded, ModelName, is_model, model_folder, plan_of, with_lineage
+from autoctr.api.load import Loaded, ModelName, is_model, model_folder, open_plan, plan_of, with_lineage
 from autoctr.api.model import RawRows
 from autoctr.api.reading import opened_for, parse_options_of
 from autoctr.api.scoring import Scored, codes_among, n_impressions, share_known, times_in, united, widened
@@ -18,7 +18,7 @@ from autoctr.features.encoder import Encoder
 from autoctr.monitoring.lineage import NEGLIGIBLE_SHARE
 from autoctr.rows import Rows
 from autoctr.runtime.observed import with_observed
-from autoctr.runtime.plan import ScoringPlan, load_plan
+from autoctr.runtime.plan import ScoringPlan
 from autoctr.schema import Column, name_key
 from autoctr.tasks.classes import Classes
 from autoctr.tasks.task import Array
@@ -101,7 +101,7 @@ def _states_of(side: ModelName) -> list[ScoringPlan]:
     if isinstance(side, Loaded):
         return [with_lineage(plan_of(side).require_scorer().copy(), side)]
     with model_folder(side) as folder:
-        model = with_lineage(load_plan(folder, as_trained=True), side).require_scorer()
+        model = with_lineage(open_plan(folder, as_trained=True), side).require_scorer()
         if not model.encoder.is_live:
             return [model]
         return [model, model.with_encoder(with_observed(model.encoder, folder))]
@@ -227,4 +227,6 @@ def _followed(encoder: Encoder) -> dict[str, int]:
 def _with_counters_of(donor: Encoder, model: ScoringPlan) -> ScoringPlan:
     places = _followed(donor)
     counters = {index: donor.counters[places[name]] for name, index in _followed(model.encoder).items()}
-    return model.with_encoder(model.encoder.with_counters(counters))
+    graph = model.encoder.graph
+    graph = graph.with_state(donor.graph.state) if graph and donor.graph else graph
+    return model.with_encoder(replace(model.encoder.with_counters(counters), graph=graph))

@@ -65,6 +65,27 @@ class DataOptions(TypedDict, total=False):
             list[str],
         ),
     ]
+    join_many: Annotated[
+        "Joins",
+        Flag(
+            "FILE[:COLUMNS][@DELAY]",
+            "A table with many rows a key, such as events or sets, to build features from. Repeatable.",
+            list[str],
+        ),
+    ]
+    shown: Annotated[str | None, Flag("COLUMN", "A row is a request, and this column lists its items.")]
+    whole_requests: Annotated[
+        bool,
+        Flag(
+            None,
+            "The model will score whole requests, so a row may be ranked within its own.",
+            bool,
+            default=False,
+        ),
+    ]
+    text_encoder: Annotated[
+        PathName | None, Flag("NAME_OR_FOLDER", "A pretrained sentence encoder for the columns of text.")
+    ]
     roles: Annotated[
         Mapping[str, str] | None,
         Flag("COLUMN=ROLE", "Settle a role, such as price=number. Repeatable.", list[str], name="--role"),

@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -38,16 +39,19 @@ ModelName: TypeAlias = Loaded | str | PathLike[str]
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 
-def load(model: str | PathLike[str], choice: str | None = None, *, join: "Joins" = None) -> Any:
+def load(
+    model: str | PathLike[str], choice: str | None = None, *, join: "Joins" = None, join_many: "Joins" = None
+) -> Any:
     """Load the winner of the search with this name, a refitted model, or the model in this folder.
 
     It is a `Model` or, for retrieval, a `Recommender`.
     `choice` picks a search's best `single` model or its `light` net instead.
     `join` gives newer side tables. A key that one lacks keeps the row that the model carries.
+    `join_many` gives newer events or sets.
     A search that has not finished gives its best model so far, with a warning.
     """
     with model_folder(model, choice) as folder:
-        plan: Any = with_newer_tables(load_plan(folder, choice), join)
+        plan: Any = with_newer_tables(open_plan(folder, choice), join, join_many)
     return Model(plan) if isinstance(plan, ScoringPlan) else Recommender(plan)
 
 
@@ -55,15 +59,32 @@ def plan_of(model: ModelName, choice: str | None = None) -> Plan:
     if isinstance(model, Loaded):
         return model if isinstance(model, Plan) else model.plan
     with model_folder(model, choice) as folder:
-        return load_plan(folder, choice)
+        return open_plan(folder, choice)
 
 
-def with_newer_tables(plan: AnyPlan, join: "Joins", parse_options: ParseOptions = PLAIN) -> AnyPlan:
-    if join is None:
+def open_plan(folder: Path, choice: str | None = None, *, as_trained: bool = False) -> Plan:
+    """As `load_plan`. Rows from before a table's latest event are scored from that table's file."""
+    plan = load_plan(folder, choice, as_trained=as_trained)
+    graph = plan.encoder.graph
+    if graph is None or not graph.event_tables:
+        return plan
+    with leaving_host_alone():
+        from autoctr.dataset.newer_events import from_files
+
+    graph = replace(graph, recall=from_files(plan.encoder, data_folder))
+    return plan.with_encoder(replace(plan.encoder, graph=graph))
+
+
+def with_newer_tables(
+    plan: AnyPlan, join: "Joins", join_many: "Joins" = None, parse_options: ParseOptions = PLAIN
+) -> AnyPlan:
+    if join is None and join_many is None:
         return plan
     with leaving_host_alone():  # Libraries add warning filters as they load.
         from autoctr.dataset.joins import with_newer_table
+        from autoctr.dataset.newer_events import with_newer_many
         from autoctr.io.readers.formats import open_table
+        from autoctr.io.sources.many_tables import named_many, open_many
         from autoctr.io.sources.side_tables import named_tables
         from autoctr.io.sources.source import local_path
 
@@ -74,6 +95,9 @@ def with_newer_tables(plan: AnyPlan, join: "Joins", parse_options: ParseOptions 
             table = as_table(rows)
             table.title = asked.title
         plan = plan.with_encoder(with_newer_table(plan.encoder, table, asked))
+    for rows, many in named_many(join_many):
+        opened = open_many(many, data_folder(), parse_options, None if is_path(rows) else rows)
+        plan = plan.with_encoder(with_newer_many(plan.encoder, opened))
     return plan
 
 

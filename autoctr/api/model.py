@@ -72,6 +72,8 @@ class Model:
     def observe(self, rows: RawRows) -> None:
         """Take in the outcomes of labelled rows, without training. Other threads may go on predicting.
 
+        Rows with no label are showings, and rows with the columns of a `join_many` table are its events.
+
         Later predictions know them. They stay in memory, unless the model is given to `autoctr.export`.
         A row that it has taken in before is not counted again.
         """

@@ -1,4 +1,4 @@
-"""Gives a stored model the outcomes of a file, without training."""
+"""Gives a stored model the outcomes or the events of a file, without training."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,8 @@ def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> 
     if folder is None:
         raise InputError(f"the search {model!r} has not finished, so it has no stored model yet")
     encoder = load_encoder(folder)
-    timeline_of(encoder)  # Refuses before the file is opened.
+    if not (encoder.graph and encoder.graph.event_tables):
+        timeline_of(encoder)  # Refuses before the file is opened.
     table = opened_for(encoder, file, parse_options, labelled=True)
     intake, latest = observe_in_folder(folder, encoder, table, _found_crosses(folder.parent))
     others = {
@@ -40,11 +41,18 @@ def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> 
         "Too old to tell from rows that it knows, and left out": intake.n_too_old,
         "Dated far ahead of all others, and counted as of the latest outcome": intake.n_ahead,
     }
-    when = describe_time(latest)
+    when = intake.events.describe_time(latest) if intake.events else describe_time(latest)
+    what = (
+        "outcome"
+        if intake.events is None
+        else f"event of {intake.events.title}"
+        if intake.events.join
+        else "showing"
+    )
     when += f", {describe_age(time.time() - latest)} ago" if latest < time.time() else ""
     lines = [
-        f"{model} has taken in {intake.n_new:,} rows. Its latest outcome is from {when}.",
-        *(f"{what}: {n_rows:,}" for what, n_rows in others.items() if n_rows),
+        f"{model} has taken in {intake.n_new:,} rows. Its latest {what} is from {when}.",
+        *(f"{which}: {n_rows:,}" for which, n_rows in others.items() if n_rows),
     ]
     return "\n".join(lines)
 
@@ -61,6 +69,8 @@ def observe_in_folder(
         intake = observe(observed.encoder, table)
         if intake.n_new:
             observed.save()
+    if intake.events and (graph := observed.encoder.graph):
+        return intake, graph.latest_of(intake.events)
     return intake, max(observed.encoder.counters[index].latest for index in encoder.counters)
 
 
@@ -68,7 +78,7 @@ def _unfollowed(crosses: Sequence[FieldTuple], encoder: Encoder, table: Table) -
     """The crosses that could have counters and have none, if the table holds their columns."""
     present = column_positions(encoder.joined(table), encoder.schema)
     followed = {frozenset(encoder.fields[index].field.parts) for index in encoder.counters}
-    for parts in crosses[: timeline_of(encoder).n_crosses]:
+    for parts in crosses[: encoder.timeline.n_crosses if encoder.timeline else 0]:
         fields = [encoder.fields[part] for part in parts]
         can_count = all(not part.feature.is_history and part.field.column in present for part in fields)
         if can_count and frozenset(parts) not in followed:

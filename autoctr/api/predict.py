@@ -24,7 +24,6 @@ from autoctr.monitoring.explanations import Explainer
 from autoctr.runtime.plan import ScoringPlan
 from autoctr.schema import ParseOptions, find_column, split_at_commas
 from autoctr.storage import staged
-from autoctr.tasks.task import Array
 from autoctr.values.joins import describe_unmatched, unmatched_shares
 from autoctr.values.parsing import column_names, with_fields
 from autoctr.values.table import Table
@@ -126,7 +125,7 @@ def _predictions(
     parts = explainer.batches(table) if explainer else None
     types = column_types(table, kept) if typed else [pa.string()] * len(kept)
 
-    known = Known(_replayed(plan.encoder, table) if replays else {}, {})
+    known = _replayed(plan.encoder, table) if replays else Known({}, {})
     is_empty = True
     for raw, rows in _read_ahead(DriftMonitor(plan).encode(table, known=known)):
         is_empty = False
@@ -139,7 +138,7 @@ def _predictions(
         yield pa.record_batch([pa.nulls(0, kind) for kind in types], names=headings)
 
 
-def _replayed(encoder: Encoder, table: Table) -> dict[int, Array]:
+def _replayed(encoder: Encoder, table: Table) -> Known:
     require_live(encoder)
     feedback = Feedback.read(encoder, table)
     times = feedback.events.times
@@ -150,7 +149,7 @@ def _replayed(encoder: Encoder, table: Table) -> dict[int, Array]:
             f"outcome, of {describe_time(encoder.latest_outcome)}, so a replay would know how they ended. "
             "Replay only later rows, or score these as the model stands, without --replay"
         )
-    return feedback.replay(encoder)
+    return feedback.replay(encoder, table)
 
 
 def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -1,7 +1,7 @@
 """What `search` and `inspect` do first: find the data, and settle what its columns mean."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from autoctr.api.data_options import DEFAULTS, DataOptions, PathName
@@ -12,9 +12,10 @@ from autoctr.dataset.roles.retrieval import infer_event_schema
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows
+from autoctr.io.sources.many_tables import many_joins_of, open_many
 from autoctr.io.sources.side_tables import joins_of, with_joins
 from autoctr.io.sources.source import Source, find_source, local_path, store_frame, store_frames
-from autoctr.schema import ParseOptions, Retrieval, Schema, Split
+from autoctr.schema import Join, ManyJoin, ParseOptions, Retrieval, Schema, Split
 from autoctr.tuning.observer import Observer
 from autoctr.values.table import Frame, Table, is_path
 
@@ -40,15 +41,28 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
     parse_options = parse_options_of(encoding, options["date_order"], options["decimal"])
     place, source = source_of(_with_held_out(data, options), parse_options, observer)
     joins = joins_of(options["join"], data_folder()) or given.joins
-    source = with_joins(source, joins, data_folder(), parse_options)
+    many = many_joins_of(options["join_many"], data_folder()) or given.joins_many
+    source = with_tables(source, joins, many, parse_options)
     if retrieval:
+        if source.many:
+            raise InputError("retrieval builds no features, so leave out --join-many")
         schema = infer_event_schema(source.splits["train"], source.sides, retrieval, roles)
     else:
         schema = infer_schema(source.splits["train"], roles)
     schema = schema.replace(
-        joins=tuple(side.join for side in source.sides), trust_rate=options["trust_rate"] or given.trust_rate
+        joins=tuple(side.join for side in source.sides),
+        joins_many=tuple(join for join, _ in source.many),
+        whole_requests=options["whole_requests"] or given.whole_requests,
+        trust_rate=options["trust_rate"] or given.trust_rate,
     )
     return Reading(place, source, schema)
+
+
+def with_tables(
+    source: Source, joins: Sequence[Join], many: Sequence[ManyJoin], parse_options: ParseOptions
+) -> Source:
+    source = replace(source, many=tuple(open_many(join, data_folder(), parse_options) for join in many))
+    return with_joins(source, joins, data_folder(), parse_options)
 
 
 def _roles(options: DataOptions, tasks: list[str], given: Schema) -> Roles:

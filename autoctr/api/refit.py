@@ -19,7 +19,7 @@ from autoctr.api.catalog import refit_rows_folder
 from autoctr.api.data_options import PathName
 from autoctr.api.home import explaining_full_disk, refit_folder, refit_names, search_names
 from autoctr.api.levels import checked_negative_rate, require_same_level, unsampled
-from autoctr.api.load import model_folder, prepared_rows_of, with_lineage, with_newer_tables
+from autoctr.api.load import model_folder, open_plan, prepared_rows_of, with_lineage, with_newer_tables
 from autoctr.api.notebook import observing
 from autoctr.api.reading import parse_options_of, source_of
 from autoctr.api.scoring import (
@@ -44,7 +44,7 @@ from autoctr.monitoring.lineage import lineage_of, with_held_out
 from autoctr.rows import Ragged, Rows, map_array
 from autoctr.runtime.folder import OBSERVED_FILE, choices_in, observed_path
 from autoctr.runtime.observed import with_observed
-from autoctr.runtime.plan import ScoringPlan, load_plan
+from autoctr.runtime.plan import ScoringPlan
 from autoctr.schema import ParseOptions, Schema
 from autoctr.storage import staged
 from autoctr.tasks.classes import Classes
@@ -70,6 +70,7 @@ def refit(
     *,
     warm: bool = False,
     join: Joins = None,
+    join_many: Joins = None,
     name: str | None = None,
     choice: str | None = None,
     seed: int = 0,
@@ -83,21 +84,21 @@ def refit(
 
     With no `data`, the model of a search or a refit takes in the rows that were held out from it.
     With `warm`, training goes on from the old weights and click counts, and adds the new values.
-    `join` gives newer rows for the side tables that the model carries.
+    `join` gives newer rows for the side tables that the model carries, and `join_many` newer events or sets.
     `negative_rate` and `split_gap` are as for `search`, and by default the model's own.
     A step in a label's rate from the model's is refused, unless `trust_rate` says that it is real.
     """
-    if data is None and named_tables(join):
+    if data is None and (named_tables(join) or named_tables(join_many)):
         raise InputError("the model's own rows are joined already; name the data to join newer tables to")
     if data is None and (negative_rate is not None or split_gap):
         raise InputError("--negative-rate and --split-gap describe new rows; name the data to train on")
     with model_folder(model, choice) as folder:
         # What it has observed since may hold the outcomes of the very rows that are to be learned.
-        old = with_lineage(load_plan(folder, choice, as_trained=True), model).require_scorer()
+        old = with_lineage(open_plan(folder, choice, as_trained=True), model).require_scorer()
         choice = choice or choices_in(folder)[0]
     schema = _with_options(old.encoder.schema, negative_rate, split_gap, trust_rate)
     parse_options = parse_options_of(encoding or old.encoder.schema.encoding, None, None)
-    old = with_newer_tables(old, join, parse_options)
+    old = with_newer_tables(old, join, join_many, parse_options)
     with (
         explaining_full_disk(),
         observing(_observer) as observer,
@@ -175,6 +176,11 @@ class _Job:
             result = self.begun.replace(warm=self.begun.warm or prepared.earlier is not None)
             new = on_all_rows(self.old, prepared, n_learned, result.warm, scratch, self.run_options)
             new.lineage = with_held_out(self.old.lineage, prepared)
+            # The rows were prepared when the model held fewer events.
+            graph = new.encoder.graph
+            if graph and self.old.encoder.graph:
+                graph = graph.with_state(self.old.encoder.graph.state, graph.event_tables)
+                new = new.with_encoder(replace(new.encoder, graph=graph))
             self._save(new, prepared, result)
         return result
 

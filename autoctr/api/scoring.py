@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.feedback import replay
-from autoctr.dataset.log import units_of
 from autoctr.dataset.roles.labels import with_classes
 from autoctr.errors import InputError
 from autoctr.features.encoder import Known
@@ -22,7 +21,7 @@ from autoctr.runtime.plan import ScoringPlan
 from autoctr.schema import Column, Schema
 from autoctr.tasks.classes import Classes
 from autoctr.tasks.task import MAX_CLASSES, Array
-from autoctr.values.keys import MISSING_KEY
+from autoctr.values.keys import MISSING_KEY, units_of
 from autoctr.values.labels import label_words
 from autoctr.values.parsing import column_positions, parse_cells, parse_table, with_fields
 from autoctr.values.table import Table
@@ -76,7 +75,7 @@ class Scored:
         logits: list[Array] = []
         for table in tables:
             rest = Known({}, histories or {})[sum(map(len, logits)) :]
-            known = replace(rest, past=replay(fed, table)) if replays else rest
+            known = replace(replay(fed, table), histories=rest.histories) if replays else rest
             for raw, batch in monitor.encode(table, labelled=True, known=known):
                 batches.append(batch.arrays)
                 logits.append(model.corrected_logits(batch))

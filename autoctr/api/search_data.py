@@ -6,11 +6,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from autoctr.api.home import cache_folder, data_folder
+from autoctr.api.reading import with_tables
 from autoctr.api.search_record import require_same_problem
 from autoctr.dataset.prepared import FACTS_FILE, Prepared, is_intact
 from autoctr.dataset.preparing import input_digests, prepare, prepared_folder
 from autoctr.errors import InputError
-from autoctr.io.sources.side_tables import with_joins
 from autoctr.io.sources.source import Source, find_source
 from autoctr.schema import ParseOptions
 from autoctr.storage import Store, staged
@@ -32,7 +32,9 @@ def prepared_data(
     if not is_ready:
         if source is None:
             raise InputError(f"the search {manifest.name!r} needs its data, but {manifest.data} is gone")
-        prepare(source, manifest.problem.columns, manifest.problem.seed, folder)
+        earlier = record.read(DataRecord)
+        found = earlier.facts.features if earlier else None
+        prepare(source, manifest.problem.columns, manifest.problem.seed, folder, found=found)
     prepared = Prepared.load(folder)
     if not record.has_begun:
         prepared.facts.require_settled()
@@ -65,10 +67,11 @@ def _upload(cache: Store, stored: Store) -> None:
 def unchanged_source(record: Record, manifest: Manifest) -> Source | None:
     """The search's files, if this machine has them. Without them it goes on from its prepared rows."""
     try:
-        parse_options = ParseOptions(encoding=manifest.problem.columns.encoding)
+        schema = manifest.problem.columns
+        parse_options = ParseOptions(encoding=schema.encoding)
         source = find_source(manifest.data, data_folder(), parse_options, may_download=False)
-        source = with_joins(source, manifest.problem.columns.joins, data_folder(), parse_options)
-        digests = input_digests(source, manifest.problem.columns)
+        source = with_tables(source, schema.joins, schema.joins_many, parse_options)
+        digests = input_digests(source, schema)
     except InputError:
         return None
     if digests != manifest.problem.files and not record.has_begun:

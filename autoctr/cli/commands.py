@@ -93,6 +93,7 @@ def predict(
     replay: options.Replay = False,
     explain: options.Explain = False,
     join: options.NewerJoin = None,
+    join_many: options.NewerJoinMany = None,
     single: options.Single = False,
     light: options.Light = False,
     encoding: options.Encoding = None,
@@ -105,7 +106,9 @@ def predict(
     from autoctr.api.reading import parse_options_of
 
     parse_options = parse_options_of(encoding, date_order, decimal)
-    loaded = with_newer_tables(plan_of(model, _choice(single, light)).require_scorer(), join, parse_options)
+    loaded = with_newer_tables(
+        plan_of(model, _choice(single, light)).require_scorer(), join, join_many, parse_options
+    )
     note = partial(print, file=sys.stderr)
     n_rows = predict_file(loaded, file, parse_options, output, keep or [], kaggle, replay, explain, note)
     if output:
@@ -148,6 +151,7 @@ def evaluate(
     replay: options.Replay = False,
     negative_rate: options.NegativeRate = None,
     join: options.NewerJoin = None,
+    join_many: options.NewerJoinMany = None,
     as_json: options.AsJson = False,
     single: options.Single = False,
     light: options.Light = False,
@@ -161,7 +165,9 @@ def evaluate(
     from autoctr.cli.judging import print_evaluation
 
     parse_options = parse_options_of(encoding, date_order, decimal)
-    loaded = with_newer_tables(plan_of(model, _choice(single, light)).require_scorer(), join, parse_options)
+    loaded = with_newer_tables(
+        plan_of(model, _choice(single, light)).require_scorer(), join, join_many, parse_options
+    )
     evaluation = autoctr.evaluate(
         with_lineage(loaded, model),
         file,
@@ -218,7 +224,7 @@ def observe(
     date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
 ) -> None:
-    """Give a stored model the outcomes in a labelled file, without training."""
+    """Give a stored model the outcomes, showings or events in a file, without training."""
     from autoctr.api.observe import observe_and_describe
     from autoctr.api.reading import parse_options_of
 
@@ -251,6 +257,7 @@ def refit(
     data: options.RefitData = None,
     warm: options.Warm = False,
     join: options.NewerJoin = None,
+    join_many: options.NewerJoinMany = None,
     name: options.RefitName = None,
     single: options.Single = False,
     seed: options.Seed = 0,
@@ -270,6 +277,7 @@ def refit(
             data,
             warm=warm,
             join=join,
+            join_many=join_many,
             name=name,
             choice=choice,
             seed=seed,

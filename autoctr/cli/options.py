@@ -62,6 +62,10 @@ NewerJoin = Annotated[
     list[str] | None,
     _option("--join", "FILE", "Newer rows for one of the model's side tables. Repeatable."),
 ]
+NewerJoinMany = Annotated[
+    list[str] | None,
+    _option("--join-many", "FILE", "Newer events or sets for one of the model's tables. Repeatable."),
+]
 Explain = Annotated[bool, _option("--explain", None, "Add what each column adds to the logit. It is slow.")]
 
 KeepSeen = Annotated[bool, _data_option("keep_seen")]

@@ -47,6 +47,16 @@ class ColumnDrift(Config):
         return None if self.psi is None or self.importance is None else self.psi * self.importance
 
 
+class FoundFeature(Config):
+    """A feature that the search has built."""
+
+    name: str
+    """What it is, in plain words."""
+    loss_saved: float
+    """How much the log loss on later training rows rises when it alone is shuffled."""
+    standard_error: float
+
+
 class DataFacts(Config):
     format: int = FORMAT
     n_train: int
@@ -65,6 +75,8 @@ class DataFacts(Config):
     """The request or group column, within whose values ranking is scored."""
     column_aucs: dict[str, float] = {}  # noqa: RUF012
     """The AUC that each input column reaches alone, on training rows."""
+    features: tuple[FoundFeature, ...] = ()
+    """The features that were built and kept, strongest first."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     objections: tuple[str, ...] = ()

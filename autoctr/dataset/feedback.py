@@ -1,24 +1,28 @@
-"""Feeds a labelled table's outcomes to an encoder's counters: all at once, or in order of time."""
+"""Feeds outcomes, showings and events to an encoder: all at once, or in order of time."""
 
 import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from autoctr.dataset.newer_events import MAX_SECONDS_AHEAD, checked_rows, fitting_tables
 from autoctr.errors import InputError
-from autoctr.features.counters import Events, fingerprints
-from autoctr.features.encoder import Encoder, parse_labelled, timeline_of
+from autoctr.features.counters import Events
+from autoctr.features.encoder import Encoder, Known, parse_labelled, timeline_of
 from autoctr.features.feature import LOCK
+from autoctr.features.graph import Graph
+from autoctr.features.ledger import fingerprints
+from autoctr.features.many_table import ManyTable, Sweep, TableRows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.keys import cross_keys
-from autoctr.values.parsing import column_positions
+from autoctr.values.parsing import column_positions, joined_values, parse_table
 from autoctr.values.table import Table
+from autoctr.values.unnested import unnested
 
-_MAX_SECONDS_AHEAD = 7 * 86_400
 _DETAIL_ROLES = (("category", "group", "number", "time"), ("request", "position"))
 """Columns that tell apart rows of one time and the same counted values. Each set counts if it is whole."""
 _ROW_NUMBER = re.compile(r"(unnamed: ?|column|level_|__index_level_)\d+_*|index|row_?(num|number)?", re.I)
@@ -61,12 +65,37 @@ class Feedback:
         times, clicks, others, hashes, *keys = map(np.concatenate, zip(*batches, strict=True))
         return cls(Events(times, clicks, others), dict(zip(encoder.counters, keys, strict=True)), hashes)
 
-    def replay(self, encoder: Encoder) -> dict[int, Array]:
+    def replay(self, encoder: Encoder, table: Table) -> Known:
+        """`table` is the one that was read."""
         schedule = timeline_of(encoder).serving(self.events, encoder.latest_outcome)
-        return {
+        past = {
             n: counters.replay(self.keys[n], self.events, schedule)
             for n, counters in encoder.counters.items()
         }
+        graph = encoder.graph
+        if graph is None:
+            return Known(past, {})
+        inputs: dict[str, Any] = encoder.read_inputs(table)
+        if graph.showings is None:
+            return Known(past, {}, encoder.built_values(inputs, past, is_backtest=True))
+        shown = _showings_in(table, encoder, graph.showings)
+        shown = shown[np.searchsorted(shown.times, graph.latest_of(shown.table), "right") :]
+        shown = shown[shown.table.cadence.in_step(shown.times)]
+        limits = self.events.times - shown.table.wait
+        inputs[shown.table.name] = Sweep.of(
+            shown, np.arange(len(limits)), limits, graph.links_of(shown.table)
+        )
+        built = encoder.built_values(inputs, past, is_backtest=True)
+        graph.add_unlisted(shown)
+        return Known(past, {}, built)
+
+
+def _showings_in(table: Table, encoder: Encoder, showings: ManyTable) -> TableRows:
+    batches = list(parse_table(encoder.joined(table), encoder.schema, showings.columns))
+    columns = {
+        one.name: joined_values([batch[one.name] for batch in batches], one) for one in showings.columns
+    }
+    return TableRows.of(showings, {name: np.asarray(values) for name, values in columns.items()})
 
 
 @dataclass(frozen=True)
@@ -79,6 +108,8 @@ class Intake:
     """They are older than the rows that the ledger lists, and so pass for repeats."""
     n_ahead: int
     """These of the new rows are dated far ahead of all others, and count as of the latest outcome."""
+    events: ManyTable | None = None
+    """What the rows were, if not outcomes."""
 
 
 def require_live(encoder: Encoder) -> None:
@@ -86,17 +117,57 @@ def require_live(encoder: Encoder) -> None:
         raise InputError("only a model that was searched with --feedback-delay can replay outcomes")
 
 
-def replay(encoder: Encoder, table: Table) -> dict[int, Array]:
-    """Each counted field's signals for the table's rows. The encoder takes in outcomes as they fall due.
+def replay(encoder: Encoder, table: Table) -> Known:
+    """What each of the table's rows knows at its time. The encoder takes in outcomes as they fall due.
 
     A row that is older than its latest outcome knows that one, and so may know how it ended itself.
     """
     require_live(encoder)
-    return Feedback.read(encoder, table).replay(encoder)
+    return Feedback.read(encoder, table).replay(encoder, table)
 
 
 def observe(encoder: Encoder, table: Table) -> Intake:
-    """Take in the table's outcomes that the encoder does not hold, or none if any row is bad."""
+    """Take in the table's rows that the encoder does not hold, or none if any is bad.
+
+    They are outcomes if they have the label, and else a table's events or showings.
+    """
+    graph = encoder.graph
+    has_label = bool(encoder.counters) and encoder.schema.label.name in column_positions(
+        table, encoder.schema
+    )
+    known = next((known for known in fitting_tables(graph, table) if known.time), None)
+    if graph and known and not (has_label and _has_counted_columns(table, encoder)):
+        return _observe_events(graph, checked_rows(known, unnested(table), encoder))
+    if graph and graph.event_tables and not encoder.counters:
+        columns = ", ".join(repr(column.name) for column in graph.event_tables[0].columns)
+        raise InputError(
+            f"the model takes in only events, and those of {graph.event_tables[0].title} have {columns}"
+        )
+    if graph is None or graph.showings is None:
+        return _observe_outcomes(encoder, table)
+    shown = _showings_in(table, encoder, graph.showings)
+    if not has_label:
+        _require_times(shown.times, encoder, table)
+        return _observe_events(graph, shown)
+    intake = _observe_outcomes(encoder, table)
+    graph.add(shown)
+    return intake
+
+
+def _has_counted_columns(table: Table, encoder: Encoder) -> bool:
+    present = column_positions(encoder.joined(table), encoder.schema)
+    return all(column.name in present for column in (*encoder.counted_columns, timeline_of(encoder).column))
+
+
+def _observe_events(graph: Graph, events: TableRows) -> Intake:
+    with LOCK:
+        n_too_old = int(np.searchsorted(events.times, graph.ledgers[events.table.name].horizon))
+        new = graph.add(events)
+        n_ahead = int(np.count_nonzero(new.times > graph.latest_of(events.table)))
+    return Intake(len(new), len(events) - len(new) - n_too_old, n_too_old, n_ahead, events.table)
+
+
+def _observe_outcomes(encoder: Encoder, table: Table) -> Intake:
     timeline = timeline_of(encoder)
     ledger = encoder.ledger
     assert ledger is not None
@@ -194,7 +265,7 @@ def _require_times(times: Array, encoder: Encoder, table: Table) -> None:
     now = max(time.time(), encoder.latest_outcome)
     for is_bad, problem in (
         (np.isnan(times), "an outcome needs its time"),
-        (times > now + _MAX_SECONDS_AHEAD, "this time is more than a week in the future"),
+        (times > now + MAX_SECONDS_AHEAD, "this time is more than a week in the future"),
     ):
         if is_bad.any():
             name = timeline_of(encoder).column.name

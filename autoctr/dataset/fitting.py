@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from autoctr.dataset.checks.leaks import Leaks
-from autoctr.dataset.log import Log, units_of
+from autoctr.dataset.log import Log
 from autoctr.dataset.prepared import FieldWriter
 from autoctr.dataset.side_vectors import SideVectors
 from autoctr.dataset.split.time_column import Clock
@@ -17,6 +17,7 @@ from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.features.histories import build_history
 from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged
 from autoctr.schema import Column, Derived
+from autoctr.values.keys import units_of
 from autoctr.values.parsing import Values
 
 _FINER_ROWS = 200_000

@@ -50,9 +50,12 @@ def notes_on_joins(tables: dict[str, Table], sizes: Sequence[int]) -> list[str]:
     return [describe_unmatched(join, share) for join, share in shares.items()]
 
 
-def carried(sides: Sequence[SideTable], schema: Schema) -> tuple[SideTable, ...]:
+def carried(sides: Sequence[SideTable], encoder: Encoder) -> tuple[SideTable, ...]:
     """The side tables without the columns that nothing reads."""
+    schema = encoder.schema
     read = [column.name for column in schema.columns if column.role not in ("ignored", "id", "label")]
+    if graph := encoder.graph:
+        read += [*graph.inputs, *(column.name for table in graph.tables.values() for column in table.joined)]
     read += [name for join in schema.joins for name in join.columns]
     return tuple(side.only([source_name(name, side.names) or "" for name in read]) for side in sides)
 

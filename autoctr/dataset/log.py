@@ -152,14 +152,6 @@ def _pairs_sharing(keys: Array) -> tuple[Array, Array]:
     return firsts[later], later
 
 
-def units_of(keys: Array) -> Array:
-    """Numbers the keys from 0. A row with no key is a unit of its own."""
-    units, distinct = pd.factorize(keys)
-    is_missing = keys == MISSING_KEY
-    units[is_missing] = len(distinct) + np.arange(is_missing.sum())
-    return units.astype(np.int32)
-
-
 @dataclass
 class Log:
     """All rows of a source. The arrays here and the spool's columns are always in one order."""

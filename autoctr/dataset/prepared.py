@@ -20,9 +20,12 @@ from autoctr.dataset.facts import FORMAT, DataFacts
 from autoctr.errors import InputError
 from autoctr.features.catalogue import Catalogue
 from autoctr.features.categories import Categorical, Field, Ids, Pair, Vocabulary
-from autoctr.features.counters import Counters, Ledger
+from autoctr.features.counters import Counters
 from autoctr.features.derived import Derivation
 from autoctr.features.encoder import Encoder, FieldEncoder
+from autoctr.features.graph import Graph
+from autoctr.features.ledger import Ledger
+from autoctr.features.many_table import TableRows
 from autoctr.features.target_encoding import Outcomes
 from autoctr.features.timeline import TimedParts
 from autoctr.rows import (
@@ -203,9 +206,10 @@ class Prepared:
         for index, parts in enumerate(crosses):
             field = encoder.cross_field(parts)
             writer.add(*writer.fit(field, encoder.cross_keys(field, self.rows.fields)))
-            # An outcome comes without its history, and a pair has the same counters already.
-            has_history = any(encoder.fields[part].feature.is_history for part in parts)
-            can_count = not has_history and tuple(sorted(parts)) not in pairs
+            # An outcome comes without its history or built features, and a pair has counters already.
+            fields = [encoder.fields[part] for part in parts]
+            is_passing = any(part.feature.is_history or part.field.is_built for part in fields)
+            can_count = not is_passing and tuple(sorted(parts)) not in pairs
             if timed and index < timed.timeline.n_crosses and can_count:
                 writer.add_counters(index, cross_keys(list(map(self.keys, parts))), timed)
         schema = encoder.schema.replace(joins=(), derived=())
@@ -378,7 +382,8 @@ def extended(prepared: Prepared, n_train: int, folder: Path) -> Prepared:
         if timed and index in prepared.encoder.counters:
             writer.add_counters(index, keys, timed)
     ledger = writer.ledger(timed) if timed else None
-    replace(prepared.encoder, fields=tuple(writer.encoders), ledger=ledger).save(folder)
+    graph = _with_showings(prepared, n_train)
+    replace(prepared.encoder, fields=tuple(writer.encoders), ledger=ledger, graph=graph).save(folder)
     by_time = {name: map_if_saved(prepared.folder, name) for name in ("periods", "times")}
     for name, array in (prepared.rows.arrays | by_time).items():
         if array is not None:
@@ -387,6 +392,28 @@ def extended(prepared: Prepared, n_train: int, folder: Path) -> Prepared:
         shutil.copytree(prepared.folder / EARLIER, folder / EARLIER)
     (folder / FACTS_FILE).write_text(facts.model_dump_json())
     return Prepared.load(folder).with_crosses(prepared.encoder.crosses)
+
+
+def _with_showings(prepared: Prepared, n_train: int) -> Graph | None:
+    """The built features, which hold the showings of the rows that become training rows too."""
+    graph = prepared.encoder.graph
+    if graph is None or graph.showings is None or prepared.times is None:
+        return graph
+    table, added = graph.showings, slice(prepared.facts.n_train, n_train)
+    places = {fitted.field.name: index for index, fitted in enumerate(prepared.encoder.fields)}
+    keys = {
+        column.name: prepared.keys(places[column.name])
+        for column in table.columns
+        if column.name != table.time
+    }
+    graph = graph.copy(table)
+    graph.add_unlisted(
+        TableRows.of(
+            table,
+            {name: values[added] for name, values in (keys | {str(table.time): prepared.times}).items()},
+        )
+    )
+    return graph
 
 
 def _extend_field(prepared: Prepared, index: int, keys: Array, writer: FieldWriter) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -17,7 +18,8 @@ from autoctr.config import file_checksum
 from autoctr.dataset.checks.leaks import Leak, find_label_means, objection_to_leaks
 from autoctr.dataset.checks.sentinels import objections_to_sentinels
 from autoctr.dataset.counter_selection import fit_timeline, with_counters
-from autoctr.dataset.facts import FORMAT, PART_TITLES, DataFacts, PartFacts
+from autoctr.dataset.facts import FORMAT, PART_TITLES, DataFacts, FoundFeature, PartFacts
+from autoctr.dataset.feature_search.stage import with_features_of, with_found_features
 from autoctr.dataset.fitting import Fitter, Predecessor
 from autoctr.dataset.joins import carried, notes_on_joins
 from autoctr.dataset.log import Log, correct_row_ids, read_log
@@ -77,8 +79,9 @@ def _vector_files(schema: Schema) -> list[tuple[str, Path]]:
 def data_key(source: Source, schema: Schema, seed: int) -> str:
     """Names prepared data by the files' content and by every setting that shapes it."""
     columns = schema.model_dump(exclude={"columns": {"__all__": {"reason", "basis"}}})
-    if not schema.derived:  # Stored searches have keys that were made without it.
-        del columns["derived"]
+    for name in ("derived", "joins_many", "shown", "whole_requests", "text_encoder"):
+        if not columns[name]:  # Stored searches have keys that were made without these.
+            del columns[name]
     content = json.dumps([FORMAT, input_digests(source, schema), source.needs_test_split, columns, seed])
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 
@@ -88,11 +91,17 @@ def prepared_folder(cache: Path, key: str) -> Path:
 
 
 def prepare(
-    source: Source, schema: Schema, seed: int, folder: Path, predecessor: Predecessor | None = None
+    source: Source,
+    schema: Schema,
+    seed: int,
+    folder: Path,
+    predecessor: Predecessor | None = None,
+    found: Sequence[FoundFeature] | None = None,
 ) -> Prepared:
     """The prepared data in `folder`, which is written first if it is absent or damaged.
 
     What is ambiguous is not refused here, but kept in the facts' `objections`.
+    A search that has begun gives the features that it has `found`, which are then built and not chosen anew.
     """
     _vector_files(schema)  # Refuses a missing one before any work is done.
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -103,7 +112,7 @@ def prepare(
                 if schema.retrieval:
                     write_events(source, schema, seed, draft)
                 else:
-                    _write(source, schema, seed, draft, predecessor)
+                    _write(source, schema, seed, draft, predecessor, found)
     return Prepared.load(folder)
 
 
@@ -116,7 +125,14 @@ def labelled_tables(source: Source, schema: Schema) -> dict[str, Table]:
     }
 
 
-def _write(source: Source, schema: Schema, seed: int, folder: Path, predecessor: Predecessor | None) -> None:
+def _write(
+    source: Source,
+    schema: Schema,
+    seed: int,
+    folder: Path,
+    predecessor: Predecessor | None,
+    found: Sequence[FoundFeature] | None,
+) -> None:
     if predecessor:
         schema = schema.replace(split=schema.split.replace(at=()))  # Those dates were the old rows'.
     tables = labelled_tables(source, schema)
@@ -161,7 +177,12 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, predecessor:
     fields = load_fields(folder, encoder)
     if timeline:
         encoder = with_counters(encoder, writer, timeline, hold_out, old)
-    encoder = replace(encoder, sides=carried(source.sides, encoder.schema))
+    features: Sequence[FoundFeature] = ()
+    if predecessor:
+        encoder = with_features_of(predecessor, encoder, writer, hold_out)
+    elif schema.format > 2:  # The searches of earlier formats keep their fields.
+        encoder, features = with_found_features(encoder, writer, hold_out, source, found)
+    encoder = replace(encoder, sides=carried(source.sides, encoder))
     encoder.save(folder)
     if predecessor:
         _save_for_refit(log, predecessor, folder)
@@ -170,7 +191,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, predecessor:
         log.with_arrays(offsets=position_offsets(positions, fields, log.rows[:n_train]))
     for name, array in log.rows.arrays.items():
         save_array(folder, name, array)
-    pyarrow.parquet.write_table(_examples(tables["train"], log.schema), folder / EXAMPLES_FILE)
+    pyarrow.parquet.write_table(_examples(tables["train"], encoder), folder / EXAMPLES_FILE)
 
     parts = _describe_parts(log, encoder.first(len(fields)), fields)
     ranked_within = log.schema.single("group") or log.schema.single("request")
@@ -189,6 +210,7 @@ def _write(source: Source, schema: Schema, seed: int, folder: Path, predecessor:
         parts=parts,
         ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,
         column_aucs=fitter.leaks.column_aucs,
+        features=features,
         notes=notes,
         warnings=hold_out.warnings,
         objections=hold_out.objections,
@@ -246,14 +268,15 @@ def _report_sessions(encoder: Encoder, aucs: dict[str, float], hold_out: HoldOut
                 (hold_out.objections if is_decisive and not is_refit else hold_out.warnings).append(question)
 
 
-def _examples(table: Table, schema: Schema) -> pa.Table:
+def _examples(table: Table, encoder: Encoder) -> pa.Table:
     """Rows as a prediction needs them: with a header, every history, and nothing that is not read."""
+    schema = encoder.schema
     head = sample_of(table)
     head = head.take(np.unique(np.linspace(0, len(head) - 1, N_EXAMPLES, dtype=int)))
     if not any(column.indices for column in schema.columns):
         positions = column_positions(table, schema)
         cells = {}
-        for column in schema.features:
+        for column in encoder.inputs:
             place = positions.get(column.name, head.num_columns)
             if place < head.num_columns:
                 cells[column.name] = head.column(place)
@@ -264,7 +287,7 @@ def _examples(table: Table, schema: Schema) -> pa.Table:
     for column in schema.features:
         if column.is_built:
             cells[column.name] = to_text(cells[str(column.of)])[::-1]
-    return pa.table(cells)
+    return pa.table(cells | encoder.times_to_serve(len(head)))
 
 
 def _describe_parts(log: Log, encoder: Encoder, fields: tuple[FieldRows, ...]) -> list[PartFacts]:

@@ -79,7 +79,7 @@ NO_VALUES = Vocabulary(np.zeros(0, np.uint64), np.zeros(0, np.int64))
 
 
 class Field(Config):
-    """One input of a model: a column, a part of a time, a derived feature, or a cross of other fields."""
+    """One input of a model: a column, a part of a time, a derived or built feature, or a cross."""
 
     name: str
     kind: str
@@ -93,11 +93,18 @@ class Field(Config):
     """The centred rank of each edge among training rows; a number's size is read off between them."""
     is_short_lived: bool = False
     """Whether its values soon give way to new ones, as a news site's articles do."""
+    is_built: bool = False
+    """Whether its values are those of the built feature of its name."""
 
     @property
     def source(self) -> str | None:
-        """Its column or its derived feature. A cross has neither."""
+        """Its column, or its derived or built feature. A cross has none."""
         return self.column or (None if self.parts else self.name)
+
+    @property
+    def counters_name(self) -> str:
+        """The name by which built features read its counters."""
+        return f"the counters of {self.name}"
 
     @property
     def unfitted(self) -> "Categorical":

@@ -1,42 +1,28 @@
 """Time-decayed counts and click rates of a field's values, whether or not training saw the value."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from itertools import product
+from typing import Self
 
 import numpy as np
 
-from autoctr.features.categories import slot_of, slots_for
 from autoctr.features.feature import LOCK, Arrays, Feature
+from autoctr.features.tallies import FIRST, LAST, OVERALL, SUMS, ReplayOrder, Sets, Stream, Tallies
 from autoctr.features.target_encoding import Outcomes
 from autoctr.jit import kernel
-from autoctr.rows import N_HALF_LIVES, N_PAST_SIGNALS, UNKNOWN_ID
+from autoctr.rows import N_HALF_LIVES, N_PAST_SIGNALS
 from autoctr.tasks.task import Array
-from autoctr.values.keys import cross_keys
 
 MAX_VALUES = 500_000
 """A field that has this many values forgets the half that was seen longest ago."""
 
 _PRIOR_ROWS = 2.0
 """A rate is pulled towards the overall rate as if by this many expected clicks, and as many non-clicks."""
-_CHUNK_ROWS = 1 << 18
-_OVERALL = UNKNOWN_ID
-"""No value has this line of the tallies, so it takes the outcomes of all."""
-_FIRST, _LAST, _CLICKS = range(3)
+_SUMS = list(product(range(2), range(N_HALF_LIVES)))
+_CLICKS = SUMS
 _OTHERS = _CLICKS + N_HALF_LIVES
-_WIDTH = _OTHERS + N_HALF_LIVES
-
-MAX_TRAINING_ROWS = 250_000
-MAX_ROWS = 2_000_000
-
-_DETAIL_BITS = 24
-_LAYOUT_BITS = 4
-_TRAINING_LAYOUT = 2**_LAYOUT_BITS - 1
-_RUN_RATIO = 8
-_SLACK = 1.25
-_SAMPLE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -64,17 +50,12 @@ class Events:
         """The rows from the earliest on, without those that have no time."""
         return np.argsort(self.times, kind="stable")[: np.count_nonzero(~np.isnan(self.times))]
 
+    def keyed(self, keys: Array) -> Stream:
+        return Stream(keys, self.times, (self.clicks, self.others))
+
 
 @dataclass(frozen=True)
-class ReplayOrder:
-    """The order in which a replay takes in outcomes and reads rows. One serves all fields."""
-
-    taken: Array
-    """The rows whose outcomes are taken in, from the earliest on."""
-    asked: Array
-    """All rows, from those that know least on."""
-    n_known: Array
-    """For each of `asked`, how many of `taken` it knows."""
+class Schedule(ReplayOrder):
     gaps: Array
     """For each of `asked`, the seconds by which the feed is behind."""
 
@@ -88,29 +69,23 @@ class Counters(Feature, kind="counters"):
 
     is_derivable = False
 
-    _keys: Array
-    _tallies: Array
-    _slots: Array
-
     def __init__(
         self, half_lives: Sequence[float], keys: Array | None = None, tallies: Array | None = None
     ) -> None:
         self._half_lives = np.array(half_lives, np.float64)
-        self._hold(
-            np.zeros(1, np.uint64) if keys is None else keys, _blank(1) if tallies is None else tallies
-        )
+        self._tallies = Tallies(half_lives, _SUMS, MAX_VALUES, keys, tallies)
 
     def __len__(self) -> int:
-        return self._n_values
+        return len(self._tallies)
 
     @property
     def latest(self) -> float:
         """The time of the latest outcome, or minus infinity."""
-        return float(self._tallies[_OVERALL, _LAST])
+        return self._tallies.latest
 
     @property
     def arrays(self) -> Arrays:
-        return {"keys": self._keys[: len(self) + 1], "tallies": self._tallies[: len(self) + 1]}
+        return self._tallies.arrays
 
     def with_arrays(self, arrays: Arrays) -> "Counters":
         return Counters(self._half_lives.tolist(), **arrays)
@@ -120,8 +95,8 @@ class Counters(Feature, kind="counters"):
         with LOCK:
             keys, tallies = (array[1:].copy() for array in self.arrays.values())
             latest = self.latest
-        decays = np.exp2((tallies[:, _LAST] - latest) / self._half_lives[0])
-        return keys, decays * (tallies[:, _CLICKS] + tallies[:, _OTHERS]), latest - tallies[:, _FIRST]
+        decays = np.exp2((tallies[:, LAST] - latest) / self._half_lives[0])
+        return keys, decays * (tallies[:, _CLICKS] + tallies[:, _OTHERS]), latest - tallies[:, FIRST]
 
     def copy(self) -> "Counters":
         with LOCK:
@@ -130,7 +105,8 @@ class Counters(Feature, kind="counters"):
     def apply(self, keys: Array, gaps: Array | float = 0) -> Array:
         """Each key's signals: its decayed counts, its decayed rates, its age and its recency."""
         keys, gaps = np.broadcast_arrays(keys, gaps)
-        return self._add_and_read(_NO_KEYS, _NO_EVENTS, keys, np.zeros(len(keys), np.int64), gaps)
+        rows = np.arange(len(keys))
+        return self.replay(keys, _NO_EVENTS, Schedule(rows[:0], rows, np.zeros_like(rows), gaps))
 
     def fit(self, outcomes: Outcomes, keys: Array) -> tuple["Counters", Array]:
         """The counters at the end of training. Held-out rows know what a served model would."""
@@ -146,23 +122,19 @@ class Counters(Feature, kind="counters"):
 
     def add(self, keys: Array, events: Events) -> None:
         """Take in outcomes. Those that come late count as if they had come in order."""
-        order = events.order
-        self._add_and_read(keys[order], events[order], _NO_KEYS, np.zeros(0, np.int64), np.zeros(0))
+        self._tallies.add(events.keyed(keys), events.order)
 
-    def replay(self, keys: Array, events: Events, schedule: ReplayOrder) -> Array:
+    def replay(self, keys: Array, events: Events, schedule: Schedule) -> Array:
         """Take in the outcomes as they fall due, and give each row its signals."""
         signals = np.empty((len(keys), N_PAST_SIGNALS), np.float16)
-        n_added = 0
-        for start in range(0, len(keys), _CHUNK_ROWS):
-            chunk = slice(start, start + _CHUNK_ROWS)
-            asked = schedule.asked[chunk]
-            n_known = schedule.n_known[chunk].astype(np.int64) - n_added
-            added = schedule.taken[n_added : n_added + n_known[-1]]
-            signals[asked] = self._add_and_read(
-                keys[added], events[added], keys[asked], n_known, schedule.gaps[chunk]
+        # Each row asks for its own key, as the prefix of a set that all share.
+        once = np.broadcast_to(_ONE, len(keys))
+        sets = Sets(np.broadcast_to(_ZERO, len(keys)), once, _ZERO.view(np.uint64))
+        for found in self._tallies.replay(events.keyed(keys), schedule, keys, sets):
+            gaps = np.array(schedule.gaps[found.places], np.float64)
+            signals[schedule.asked[found.places]] = _signals(
+                found.lines, found.overall, self._half_lives, gaps
             )
-            n_added += len(added)
-        self.add(keys[schedule.taken[n_added:]], events[schedule.taken[n_added:]])
         return signals
 
     def __add__(self, other: "Counters") -> "Counters":
@@ -170,233 +142,50 @@ class Counters(Feature, kind="counters"):
         keys, lines = np.unique(
             np.append(self.arrays["keys"][1:], other.arrays["keys"][1:]), return_inverse=True
         )
-        both = np.stack([_blank(len(keys) + 1)] * 2)
+        both = np.stack([self._tallies.blank(len(keys) + 1)] * 2)
         for tallies, part, places in zip(both, (self, other), np.split(1 + lines, [len(self)]), strict=True):
-            tallies[np.append(_OVERALL, places)] = part.arrays["tallies"]
-        total = _blank(len(keys) + 1)
-        total[:, _FIRST] = both[:, :, _FIRST].min(axis=0)
-        total[:, _LAST] = both[:, :, _LAST].max(axis=0)
-        decays = np.exp2((both[:, :, _LAST] - total[:, _LAST])[:, :, None] / np.tile(self._half_lives, 2))
+            tallies[np.append(OVERALL, places)] = part.arrays["tallies"]
+        total = self._tallies.blank(len(keys) + 1)
+        total[:, FIRST] = both[:, :, FIRST].min(axis=0)
+        total[:, LAST] = both[:, :, LAST].max(axis=0)
+        decays = np.exp2((both[:, :, LAST] - total[:, LAST])[:, :, None] / np.tile(self._half_lives, 2))
         total[:, _CLICKS:] = (decays * both[:, :, _CLICKS:]).sum(axis=0)
-        return Counters(self._half_lives.tolist(), np.append(self._keys[:1], keys), total)
-
-    def _add_and_read(self, keys: Array, events: Events, asked: Array, n_known: Array, gaps: Array) -> Array:
-        signals = np.zeros((len(asked), N_PAST_SIGNALS), np.float32)
-        outcomes = (keys, events.times, events.clicks, events.others)
-        questions = (np.array(asked, np.uint64), n_known, np.array(gaps, np.float64), signals)
-        event = row = 0
-        while True:
-            table = (self._slots, self._keys, self._tallies, self._half_lives)
-            self._n_values, event, row = _advance(*table, *outcomes, *questions, len(self), event, row)
-            if event == len(keys):
-                return signals.astype(np.float16)
-            self._make_room()
-
-    def _make_room(self) -> None:
-        kept = np.arange(len(self) + 1)
-        if len(self) >= MAX_VALUES:
-            latest = np.argsort(self._tallies[1:, _LAST], kind="stable")[-(MAX_VALUES // 2) :]
-            kept = np.append(_OVERALL, 1 + np.sort(latest))
-        self._hold(self._keys[kept], self._tallies[kept], n_free=min(len(kept), MAX_VALUES + 1 - len(kept)))
-
-    def _hold(self, keys: Array, tallies: Array, n_free: int = 0) -> None:
-        self._n_values = len(keys) - 1
-        self._keys = np.append(keys, np.zeros(n_free, np.uint64))
-        self._tallies = np.concatenate([tallies, _blank(n_free)])
-        self._slots = slots_for(self._keys[: len(keys)], capacity=len(self._keys))
+        return Counters(self._half_lives.tolist(), np.append(np.uint64(0), keys), total)
 
 
-_NO_KEYS = np.zeros(0, np.uint64)
 _NO_EVENTS = Events.of(np.zeros(0), np.zeros(0, np.uint8))
-
-
-def _blank(n_lines: int) -> Array:
-    tallies = np.zeros((n_lines, _WIDTH))
-    tallies[:, _FIRST] = np.inf
-    tallies[:, _LAST] = -np.inf
-    return tallies
+_ZERO, _ONE = np.zeros(1, np.int64), np.ones(1, np.int64)
 
 
 @kernel(nogil=True)
-def _advance(
-    slots: Array,
-    known_keys: Array,
-    tallies: Array,
-    half_lives: Array,
-    keys: Array,
-    times: Array,
-    clicks: Array,
-    others: Array,
-    asked: Array,
-    n_known: Array,
-    gaps: Array,
-    signals: Array,
-    n_values: int,
-    event: int,
-    row: int,
-) -> tuple[int, int, int]:
-    """Read rows and add events by turns, until all are done or the table is full. Returns how far it got."""
-    while True:
-        while row < len(asked) and n_known[row] <= event:
-            value = slots[slot_of(slots, known_keys, asked[row])]
-            if value != UNKNOWN_ID:
-                _read(tallies[value], tallies[_OVERALL], half_lives, gaps[row], signals[row])
-            else:  # It may have been shown ever since the feed stopped.
-                signals[row, -2] = _age_signal(gaps[row], half_lives)
-            row += 1
-        if event == len(keys):
-            return n_values, event, row
-        slot = slot_of(slots, known_keys, keys[event])
-        if slots[slot] == UNKNOWN_ID:
-            if n_values + 1 == len(known_keys):
-                return n_values, event, row
-            n_values += 1
-            slots[slot] = n_values
-            known_keys[n_values] = keys[event]
-        _add(tallies[slots[slot]], half_lives, times[event], clicks[event], others[event])
-        _add(tallies[_OVERALL], half_lives, times[event], clicks[event], others[event])
-        event += 1
+def _signals(lines: Array, overall: Array, half_lives: Array, gaps: Array) -> Array:
+    signals = np.zeros((len(lines), N_PAST_SIGNALS), np.float32)
+    for row, gap in enumerate(gaps):
+        if lines[row, LAST] > -np.inf:
+            _read(lines[row], overall[row], half_lives, gap, signals[row])
+        else:  # It may have been shown ever since the feed stopped.
+            signals[row, -2] = _age_signal(gap, half_lives)
+    return signals
 
 
 @kernel(nogil=True, inline="always")
-def _add(tally: Array, half_lives: Array, time: float, clicks: float, others: float) -> None:
-    """The sums are as of the value's last event: a later one decays them, and an earlier one is decayed."""
-    elapsed = time - tally[_LAST]
-    for place, half_life in enumerate(half_lives):
-        decay = np.exp2(-abs(elapsed) / half_life) if elapsed else 1.0
-        old_share, new_share = (decay, 1.0) if elapsed > 0 else (1.0, decay)
-        tally[_CLICKS + place] = old_share * tally[_CLICKS + place] + new_share * clicks
-        tally[_OTHERS + place] = old_share * tally[_OTHERS + place] + new_share * others
-    tally[_FIRST] = min(tally[_FIRST], time)
-    tally[_LAST] = max(tally[_LAST], time)
-
-
-@kernel(nogil=True, inline="always")
-def _read(tally: Array, overall: Array, half_lives: Array, gap: float, signals: Array) -> None:
+def _read(line: Array, overall: Array, half_lives: Array, gap: float, signals: Array) -> None:
     all_clicks = overall[_OTHERS - 1]
-    all_others = overall[_WIDTH - 1]
+    all_others = overall[-1]
     click_rate = (all_clicks + 0.5) / (all_clicks + all_others + 1)
-    since = overall[_LAST] - tally[_LAST]
-    for place, half_life in enumerate(half_lives):
-        decay = np.exp2(-since / half_life)
-        clicks = decay * tally[_CLICKS + place]
-        others = decay * tally[_OTHERS + place]
+    for place in range(N_HALF_LIVES):
+        clicks = line[_CLICKS + place]
+        others = line[_OTHERS + place]
         count = clicks + others
         more_clicks = (clicks + _PRIOR_ROWS) / (count * click_rate + _PRIOR_ROWS)
         more_others = (others + _PRIOR_ROWS) / (count * (1 - click_rate) + _PRIOR_ROWS)
         signals[place] = np.log(1 + count) / 4
         signals[N_HALF_LIVES + place] = np.log(more_clicks / more_others)
-    signals[-2] = _age_signal(overall[_LAST] - tally[_FIRST] + gap, half_lives)
-    signals[-1] = (1 + (since + gap) / half_lives[0]) ** -0.25
+    signals[-2] = _age_signal(overall[LAST] - line[FIRST] + gap, half_lives)
+    signals[-1] = (1 + (overall[LAST] - line[LAST] + gap) / half_lives[0]) ** -0.25
 
 
 @kernel(nogil=True, inline="always")
 def _age_signal(age: float, half_lives: Array) -> float:
     """With no cap, the age of a lasting value would be the date, and serving would see only new ones."""
     return np.log(1 + min(age, half_lives[-1] / 2) / half_lives[0]) / 4
-
-
-def fingerprints(times: Array, keys: Sequence[Array], layout: int, details: Sequence[Array]) -> Array:
-    """Each row's 64 bits: a hash of what every delivery holds, the layout, and a hash of the details.
-
-    The `layout` says which details these rows came with. Rows of two layouts are compared without them.
-    """
-    milliseconds = np.round(1000 * times).astype(np.int64)
-    cores = cross_keys([milliseconds, *keys]) >> np.uint64(_LAYOUT_BITS + _DETAIL_BITS)
-    hashes = cross_keys([cores, *details]) >> np.uint64(64 - _DETAIL_BITS)
-    return (cores << np.uint64(_LAYOUT_BITS) | np.uint64(layout)) << np.uint64(_DETAIL_BITS) | hashes
-
-
-def newest_rows(sorted_times: Array) -> slice:
-    """The training rows to list. Rows of one time stay together."""
-    return slice(np.searchsorted(sorted_times, sorted_times[-MAX_TRAINING_ROWS:][0]), None)
-
-
-class _Run(NamedTuple):
-    """Rows in order of fingerprint."""
-
-    fingerprints: Array
-    times: Array
-
-    @classmethod
-    def of(cls, *parts: tuple[Array, Array]) -> "_Run":
-        fingerprints, times = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(fingerprints, kind="stable")
-        return cls(fingerprints[order], times[order])
-
-
-@dataclass
-class Ledger:
-    """The fingerprints of the newest rows that counters hold, by which they know one that comes again.
-
-    It is a multiset: a row counts as often as the batch that held it most often.
-    """
-
-    horizon: float
-    """Rows before this time are not listed, and pass for taken in."""
-    runs: tuple[_Run, ...] = ()
-    """Each is far shorter than the one before, so a small batch rewrites little. None is changed in place."""
-    support: float = 0
-    """The evidence so far that the feed has resumed after a pause."""
-
-    @classmethod
-    def of_training(cls, times: Array, keys: Sequence[Array]) -> Self:
-        return cls(float(times.min()), (_Run.of((fingerprints(times, keys, _TRAINING_LAYOUT, []), times)),))
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], latest_outcome: float) -> Self:
-        """Where no ledger was stored, all rows up to the latest outcome pass for taken in."""
-        if "ledger.state" not in arrays:
-            return cls(math.nextafter(latest_outcome, math.inf))
-        horizon, support = arrays["ledger.state"].tolist()
-        return cls(horizon, (_Run(arrays["ledger.fingerprints"], arrays["ledger.times"]),), support)
-
-    @property
-    def arrays(self) -> dict[str, Array]:
-        run = _Run.of((np.zeros(0, np.uint64), np.zeros(0)), *self.runs)
-        state = np.array([self.horizon, self.support])
-        return {"ledger.fingerprints": run.fingerprints, "ledger.times": run.times, "ledger.state": state}
-
-    @property
-    def n_alike(self) -> float:
-        """How many other listed rows share a row's time and counted values, on average."""
-        cores = self.runs[0].fingerprints[:_SAMPLE_ROWS] if self.runs else np.zeros(0, np.uint64)
-        return float(self._count(cores, _LAYOUT_BITS + _DETAIL_BITS).mean() - 1) if len(cores) else 0.0
-
-    def new_rows(self, fingerprints: Array, times: Array) -> Array:
-        """The places of the rows that it does not list. They all have one layout."""
-        rows = np.flatnonzero(times >= self.horizon)
-        rows = rows[np.argsort(fingerprints[rows], kind="stable")]
-        rows = rows[_ranks(fingerprints[rows]) >= self._count(fingerprints[rows], 0)]
-        left = fingerprints[rows]
-        core_shift = _LAYOUT_BITS + _DETAIL_BITS
-        n_of_other_layouts = self._count(left, core_shift) - self._count(left, _DETAIL_BITS)
-        return rows[_ranks(left >> np.uint64(core_shift)) >= n_of_other_layouts]
-
-    def add(self, fingerprints: Array, times: Array) -> None:
-        runs = [*self.runs, _Run.of((fingerprints, times))]
-        while len(runs) > 1 and len(runs[-2].times) <= _RUN_RATIO * len(runs[-1].times):
-            runs[-2:] = [_Run.of(*runs[-2:])]
-        self.runs = tuple(runs)
-        if sum(len(run.times) for run in runs) > _SLACK * MAX_ROWS:
-            self._forget_oldest()
-
-    def _forget_oldest(self) -> None:
-        """Rows of one time stay together, so that the rest of a day is never taken for old."""
-        times = np.concatenate([run.times for run in self.runs])
-        self.horizon = float(np.partition(times, -MAX_ROWS)[-MAX_ROWS])
-        self.runs = tuple(_Run(*(array[run.times >= self.horizon] for array in run)) for run in self.runs)
-
-    def _count(self, fingerprints: Array, n_ignored_bits: int) -> Array:
-        """How many listed rows have each fingerprint, but for its last bits."""
-        mask = np.uint64(2**n_ignored_bits - 1)
-        lows, highs = fingerprints & ~mask, fingerprints | mask
-        counts = np.zeros(len(fingerprints), np.int64)
-        for run in self.runs:
-            counts += run.fingerprints.searchsorted(highs, "right") - run.fingerprints.searchsorted(lows)
-        return counts
-
-
-def _ranks(ordered: Array) -> Array:
-    """How many equal values come before each."""
-    return np.arange(len(ordered)) - ordered.searchsorted(ordered)

@@ -19,18 +19,27 @@ from autoctr.errors import InputError
 from autoctr.features.categories import Categorical, Field, Ids, Vocabulary
 from autoctr.features.feature import LOCK, Arrays
 from autoctr.rows import VALUE, FieldCounts, FieldRows, FieldTuple, Ragged, Rows, map_array, save_array
-from autoctr.schema import BUILT_LENGTH, Column, Schema, with_stored_format
+from autoctr.schema import BUILT_LENGTH, INPUT_ROLES, Column, Schema, with_stored_format
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError
 from autoctr.values.keys import cross_keys
-from autoctr.values.parsing import Values, column_positions, locating_errors, parse_batches
+from autoctr.values.parsing import (
+    Values,
+    column_positions,
+    joined_values,
+    locating_errors,
+    parse_batches,
+    parse_table,
+)
 from autoctr.values.table import Table
 
 if TYPE_CHECKING:  # A model imports these only if it has them.
     from autoctr.features.catalogue import Catalogue
-    from autoctr.features.counters import Counters, Ledger
+    from autoctr.features.counters import Counters
     from autoctr.features.derived import Derivation
+    from autoctr.features.graph import Graph
+    from autoctr.features.ledger import Ledger
     from autoctr.features.target_encoding import Outcomes, TargetEncoding
     from autoctr.features.timeline import Timeline
     from autoctr.values.joins import SideTable
@@ -48,10 +57,13 @@ class Known:
     """The signals of each field that has counters. Without them, they are as of now."""
     histories: Mapping[str, Ragged]
     """The histories that are built from the log, and so are in no column."""
+    built: Mapping[str, Array] | None = None
+    """The values of the built features."""
 
     def __getitem__(self, rows: slice) -> "Known":
         past = {index: signals[rows] for index, signals in self.past.items()}
-        return Known(past, {name: lists[rows] for name, lists in self.histories.items()})
+        built = self.built and {name: values[rows] for name, values in self.built.items()}
+        return Known(past, {name: lists[rows] for name, lists in self.histories.items()}, built)
 
 
 NOTHING_KNOWN = Known({}, {})
@@ -93,7 +105,8 @@ class FieldEncoder:
         return cls(field.unfitted, like.target_encoding.blank(0, like.tallies.shape[1] // 2))
 
     def values_in(self, parsed: Mapping[str, Values]) -> Values:
-        return self.derived.apply(parsed) if self.derived else parsed[str(self.field.column)]
+        values = self.derived.apply(parsed) if self.derived else parsed[str(self.field.source)]
+        return as_parsed(np.asarray(values)) if self.field.is_built else values
 
     def encode(self, values: Values) -> FieldRows:
         ids = self.feature.apply(values)
@@ -142,6 +155,7 @@ class FieldEncoder:
             history_of=self.field.parts[0] if feature.is_history else None,
             vector_width=0 if self.vectors is None else self.vectors.shape[1],
             has_past=self.counters is not None,
+            is_built=self.field.is_built,
             is_short_lived=self.field.is_short_lived,
         )
 
@@ -160,7 +174,7 @@ class FieldEncoder:
 class Encoder:
     schema: Schema
     fields: tuple[FieldEncoder, ...]
-    """Histories, pairs and crosses come last, in that order: they need earlier fields."""
+    """Histories, pairs, built features and crosses come last, in that order: they need earlier fields."""
     timeline: "Timeline | None" = None
     """Set if any field has counters."""
     sides: "tuple[SideTable, ...]" = ()
@@ -169,6 +183,8 @@ class Encoder:
     """For retrieval, which has this in place of fields."""
     ledger: "Ledger | None" = None
     """The rows whose outcomes the counters hold."""
+    graph: "Graph | None" = None
+    """The features that the search has built."""
 
     def joined(self, table: Table) -> Table:
         if not self.sides:
@@ -186,12 +202,15 @@ class Encoder:
         """Each batch of raw cells, with its rows. The labels of counted rows are their numbers of clicks."""
         table = self.joined(table)
         scoring = self._scoring_columns(table) if labelled else {}
-        columns = [column for column in self.columns if column.name not in known.histories]
+        if self.graph and self.graph.reads_other_rows and known.built is None:
+            known = replace(known, built=self.built_values(self.read_inputs(table), known.past, labelled))
+        columns = [column for column in self.inputs if column.name not in known.histories]
         columns += [column for column in scoring.values() if column not in columns]
         start = 0
         for raw, parsed in (parse_labelled if labelled else parse_batches)(table, self.schema, columns):
             of_batch = known[start : start + len(raw)]
-            fields = self.encode_fields({**parsed, **of_batch.histories}, len(raw), of_batch.past)
+            values = {**parsed, **of_batch.histories, **(of_batch.built or {})}
+            fields = self.encode_fields(values, len(raw), of_batch.past)
             arrays = {name: np.asarray(parsed[column.name]) for name, column in scoring.items()}
             if labelled:
                 yield raw, Rows.of(fields, self.outputs, **label_arrays(self.schema, parsed), **arrays)
@@ -205,18 +224,66 @@ class Encoder:
         """A column that has a single value is encoded once, and holds for all rows."""
         if self.counters and not past:
             past = self._read_counters(parsed)
-        encoded: list[FieldRows] = []
         everywhere = np.zeros(n_rows, np.intp)
+        if self.graph and self.graph.outputs[0] not in parsed:
+            inputs = {column.name: parsed[column.name] for column in self._graph_columns}
+            inputs = {name: one if len(one) == n_rows else one[everywhere] for name, one in inputs.items()}
+            signals = {
+                index: np.broadcast_to(one, (n_rows, one.shape[1])) for index, one in (past or {}).items()
+            }
+            parsed = {**parsed, **self.built_values(inputs, signals)}
+        encoded: list[FieldRows] = []
         for encoder in self.fields:
             field = encoder.field
             values = encoder.values_in(parsed) if field.source else self.cross_keys(field, encoded)
             rows = encoder.encode(values)
             encoded.append(rows if len(values) == n_rows else rows[everywhere])
-        for index, signals in (past or {}).items():
-            encoded[index] = replace(
-                encoded[index], past=signals if len(signals) == n_rows else signals[everywhere]
-            )
+        for index, one in (past or {}).items():
+            encoded[index] = replace(encoded[index], past=one if len(one) == n_rows else one[everywhere])
         return tuple(encoded)
+
+    def built_values(
+        self, inputs: Mapping[str, Any], past: Mapping[int, Array], is_backtest: bool = False
+    ) -> dict[str, Array]:
+        """Of rows among which each request is whole. Without `past`, they read the counters as they stand."""
+        graph = self.graph
+        if graph is None:
+            return {}
+        if self._graph_reads_counters:
+            past = past or self._read_counters(inputs)
+            inputs = {**inputs, **{self.fields[index].field.counters_name: past[index] for index in past}}
+        return graph.apply({**graph.sweeps_for(inputs, is_backtest=is_backtest), **inputs})
+
+    def read_inputs(self, table: Table) -> dict[str, Values]:
+        """What the built features read, of all the table's rows. A request may lie anywhere among them."""
+        batches = list(parse_table(self.joined(table), self.schema, self._graph_columns))
+        return {
+            column.name: joined_values([batch[column.name] for batch in batches], column)
+            for column in self._graph_columns
+        }
+
+    @cached_property
+    def _graph_reads_counters(self) -> bool:
+        names = {self.fields[index].field.counters_name for index in self.counters}
+        return self.graph is not None and not names.isdisjoint(self.graph.inputs)
+
+    @cached_property
+    def _graph_columns(self) -> list[Column]:
+        names = set(self.graph.inputs if self.graph else ())
+        if self.timeline and self._graph_reads_counters:
+            names |= {column.name for column in (*self.counted_columns, self.timeline.column)}
+        return [column for column in self.schema.columns if column.name in names]
+
+    def times_to_serve(self, n_rows: int) -> dict[str, pa.Array]:
+        """For example rows: their time, if it must be after the events that the model holds."""
+        graph = self.graph
+        if graph is None or not graph.event_tables:
+            return {}
+        clock = graph.event_tables[0].clock
+        assert clock is not None
+        start = max(graph.latest_of(table) + table.wait for table in graph.event_tables)
+        times = math.ceil(start) + 1 + np.arange(n_rows)
+        return {clock.name: pa.array(times.astype("datetime64[s]" if clock.role == "time" else float))}
 
     def _read_counters(self, parsed: Mapping[str, Values]) -> dict[int, Array]:
         timeline = self.timeline
@@ -245,8 +312,13 @@ class Encoder:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """The columns that a row to score must hold."""
+        """The columns that have fields."""
         return [] if self.catalogue else [_as_trained(column) for column in self.schema.features]
+
+    @cached_property
+    def inputs(self) -> list[Column]:
+        """The columns that a row to score must hold. Built features may read a request or a dropped key."""
+        return self.columns + [column for column in self._graph_columns if column.role not in INPUT_ROLES]
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -277,6 +349,13 @@ class Encoder:
         fields = tuple(field.with_counters(counters.get(index)) for index, field in enumerate(self.fields))
         timeline = self.timeline if counters else None
         return replace(self, fields=fields, timeline=timeline, ledger=copy.copy(self.ledger))
+
+    def copy(self) -> Self:
+        """The same, with its own copy of all that can take in outcomes or events."""
+        with LOCK:
+            counters = {index: counted.copy() for index, counted in self.counters.items()}
+            encoder = self.with_counters(counters) if counters else self
+            return replace(encoder, graph=self.graph.copy()) if self.graph else encoder
 
     def cross_keys(self, cross: Field, encoded: Sequence[FieldRows]) -> Array:
         """Make a cross's keys from its parts' keys, since their ids change when a model is refitted."""
@@ -312,18 +391,20 @@ class Encoder:
         arrays = [array for field in self.fields for array in (*field.arrays.values(), field.vectors)]
         if self.ledger and self.counters:
             arrays += [array for run in self.ledger.runs for array in run]
+        arrays += self.graph.arrays.values() if self.graph else ()
         arrays += [part for side in self.sides for part in (side.keys, side.cells)]
         n_bytes = sum(array.nbytes for array in arrays if array is not None)
         return n_bytes + (self.catalogue.n_bytes if self.catalogue else 0)
 
     def save(self, folder: Path) -> None:
-        with LOCK:
-            frozen = self.with_counters({index: counters.copy() for index, counters in self.counters.items()})
+        frozen = self.copy()
         arrays = frozen.ledger.arrays if frozen.ledger and frozen.counters else {}
         for index, encoder in enumerate(frozen.fields):
             arrays |= _prefixed(f"{index}.", encoder.arrays)
             if encoder.vectors is not None:
                 save_array(folder, f"vectors-{index}", encoder.vectors)
+        if frozen.graph:
+            arrays |= _prefixed("graph.", frozen.graph.arrays)
         if self.catalogue:
             self.catalogue.save(folder)
         for index, side in enumerate(self.sides):
@@ -336,6 +417,8 @@ class Encoder:
         }
         if self.timeline:
             description["timeline"] = self.timeline.model_dump(exclude_defaults=True)
+        if self.graph:
+            description["graph"] = self.graph.to_json()
         (folder / "encoder.json").write_text(json.dumps(description, indent=1))
 
     @classmethod
@@ -367,6 +450,10 @@ class Encoder:
 
             sides = (SideTable.load(folder / f"table-{n}.arrow", join) for n, join in enumerate(schema.joins))
             loaded = replace(loaded, sides=tuple(sides))
+        if "graph" in description:
+            from autoctr.features.graph import Graph
+
+            loaded = replace(loaded, graph=Graph.from_json(description["graph"], arrays["graph"]))
         if schema.retrieval:
             from autoctr.features.catalogue import Catalogue
 
@@ -376,7 +463,8 @@ class Encoder:
         return loaded
 
     def _with_stored_counters(self, description: Any, arrays: Mapping[str, Arrays]) -> Self:
-        from autoctr.features.counters import Counters, Ledger
+        from autoctr.features.counters import Counters
+        from autoctr.features.ledger import Ledger
         from autoctr.features.timeline import Timeline
 
         timeline = Timeline.model_validate(description)
@@ -388,6 +476,11 @@ class Encoder:
         encoder = replace(self, timeline=timeline).with_counters(counters)
         ledger = Ledger.from_arrays(_prefixed("ledger.", arrays["ledger"]), encoder.latest_outcome)
         return replace(encoder, ledger=ledger)
+
+
+def as_parsed(built: Array) -> Array:
+    """Built numbers are kept in single precision, and a column's are read in double."""
+    return built.astype(np.float64) if built.dtype.kind == "f" else built
 
 
 def _prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:

@@ -28,6 +28,13 @@ _KINDS_BY_FILE = {
     "numbers": ("number", "exact", "hour", "weekday", "span"),
     "histories": ("history",),
     "counters": ("counters",),
+    "links": ("link",),
+    "event_statistics": tuple(
+        f"event_{name}" for name in ("sum", "mean", "trend", "age", "recency", "variety", "share", "lift")
+    ),
+    "sets": ("members", "set_size", "set_mean", "set_mode", "overlap"),
+    "requests": ("request_size", "request_rank", "request_distance", "counter_signal"),
+    "differences": ("time_difference",),
 }
 """So that a model imports only its own kinds. One that is not listed is found by importing all files."""
 _MODULES = {kind: f"{__package__}.{file}" for file, kinds in _KINDS_BY_FILE.items() for kind in kinds}

@@ -10,7 +10,8 @@ from typing import Self
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.features.counters import Events, ReplayOrder, newest_rows
+from autoctr.features.counters import Events, Schedule
+from autoctr.features.ledger import newest_rows
 from autoctr.rows import N_HALF_LIVES, Rows
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
@@ -58,6 +59,11 @@ class Cadence(Config):
         # Nights and weekends recur, but an outage does not.
         longest = np.clip(_MAX_SHARE_OF_SPAN * steps.sum(), np.median(steps), steps.max())
         return cls(step=step if step >= _MINUTE else 0, lull=max(_HOUR, 2 * longest))
+
+    @property
+    def blur(self) -> float:
+        """How much later than its time an event may have been. A rounded time may hide most of a step."""
+        return _SURE_SHARE_OF_STEP * self.step
 
     def in_step(self, times: Array) -> slice:
         """Of a log's times in order, all but the few that lie far outside the rest."""
@@ -126,14 +132,14 @@ class Timeline(Config):
 
     @property
     def wait(self) -> float:
-        """How much earlier an outcome's time must be than a row's. A rounded time may hide most of a step."""
-        return (self.delay or 0) + _SURE_SHARE_OF_STEP * self.cadence.step
+        """How much earlier an outcome's time must be than a row's."""
+        return (self.delay or 0) + self.cadence.blur
 
     def gaps(self, times: Array, latest: Array | float) -> Array:
         """How far the feed is behind at these times, given its latest outcome. With no time, it is not."""
         return np.fmin(np.fmax(times - self.wait - latest, 0), self.max_gap)
 
-    def training(self, events: Events, units: Array | None = None) -> ReplayOrder:
+    def training(self, events: Events, units: Array | None = None) -> Schedule:
         """The schedule of training rows. Given each row's unit, some units find that the feed has stopped."""
         times = events.times
         taken = self._in_step(events)
@@ -141,17 +147,21 @@ class Timeline(Config):
             end = times[taken].max(initial=0)
             starts = end - self.period * (1 + (end - times) // self.period)
             return self._schedule(times, taken, np.nextafter(np.minimum(starts, times), -np.inf))
-        known_until = times - self.wait
-        if units is not None and self.max_gap:
+        lags = 0 if units is None else self.lags(times, units, times[taken[0]])
+        return self._schedule(times, taken, times - self.wait - lags)
+
+    def lags(self, times: Array, units: Array, start: float) -> Array:
+        """How long before each training row the feed has stopped. For most units it has not."""
+        lags = np.zeros(len(times))
+        if self.max_gap:
             draws = scramble(units.astype(np.uint64) + np.uint64(1)) / (_STALE_SHARE * 2.0**64)
             stale = np.flatnonzero(draws < 1)
             # Minutes, hours and days are equally likely, and some gaps are beyond the longest that is read.
-            lags = self.half_lives[0] * (2 * self.max_gap / self.half_lives[0]) ** draws[stale]
-            elapsed = np.maximum(times[stale] - times[taken[0]], 0)
-            known_until[stale] -= np.minimum(lags, _MAX_SHARE_MISSED * elapsed)
-        return self._schedule(times, taken, known_until)
+            drawn = self.half_lives[0] * (2 * self.max_gap / self.half_lives[0]) ** draws[stale]
+            lags[stale] = np.minimum(drawn, _MAX_SHARE_MISSED * np.maximum(times[stale] - start, 0))
+        return lags
 
-    def serving(self, events: Events, latest: float) -> ReplayOrder:
+    def serving(self, events: Events, latest: float) -> Schedule:
         """The schedule of later rows. With a delay, counters take in those from their `latest` outcome on."""
         taken = self._in_step(events)
         taken = taken[events.times[taken] >= latest] if self.delay else taken[:0]
@@ -161,16 +171,14 @@ class Timeline(Config):
         """The rows from the earliest on. One mistyped year would make all other outcomes look ancient."""
         return events.order[self.cadence.in_step(events.times[events.order])]
 
-    def _schedule(
-        self, times: Array, taken: Array, known_until: Array, latest: float = -np.inf
-    ) -> ReplayOrder:
+    def _schedule(self, times: Array, taken: Array, known_until: Array, latest: float = -np.inf) -> Schedule:
         outcome_times = np.append(latest, times[taken])
         n_known = np.searchsorted(outcome_times[1:], known_until, side="right")
         n_known[np.isnan(times)] = 0
         index_type = np.min_scalar_type(len(times))  # A schedule lasts while all fields are fitted.
         asked = np.argsort(n_known, kind="stable").astype(index_type)
         gaps = self.gaps(times, outcome_times[n_known]).astype(np.float32)
-        return ReplayOrder(taken, asked, n_known[asked].astype(index_type), gaps[asked])
+        return Schedule(taken, asked, n_known[asked].astype(index_type), gaps[asked])
 
 
 @dataclass(frozen=True)
@@ -179,7 +187,7 @@ class TimedParts:
 
     timeline: Timeline
     parts: Sequence[Events]
-    schedules: Sequence[ReplayOrder]
+    schedules: Sequence[Schedule]
 
     @classmethod
     def of(cls, timeline: Timeline, times: Array, rows: Rows, sizes: Sequence[int]) -> Self:

@@ -190,25 +190,34 @@ class Pieces(nn.Module):
         return add_to_fields(vectors, self.fields, (self.code(ranks) @ self.matrices).transpose(0, 1))
 
 
-class CounterInputs(nn.Module):
-    """Hides what counters replace, and holds their weights in the linear term."""
+class Mask(nn.Module):
+    """Hides the fields that a network does without, and what its counters replace."""
 
-    is_short_lived: Tensor
+    is_hidden: Tensor
     is_kept: Tensor
 
-    def __init__(self, spec: NetworkSpec, past: CounterSpec) -> None:
+    def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
-        fields = range(len(spec.fields))
-        is_kept = [[past.keeps(field, signal) for signal in spec.signals] for field in fields]
-        self.register_buffer(
-            "is_short_lived", torch.tensor([n in past.short_lived for n in fields]), persistent=False
-        )
+        fields, past = range(len(spec.fields)), spec.past or CounterSpec(followed=())
+        is_hidden = [field in spec.unread or field in past.short_lived for field in fields]
+        is_kept = [
+            [field not in spec.unread and past.keeps(field, signal) for signal in spec.signals]
+            for field in fields
+        ]
+        self.register_buffer("is_hidden", torch.tensor(is_hidden), persistent=False)
         self.register_buffer("is_kept", torch.tensor(is_kept).float(), persistent=False)
-        self.weights = nn.Parameter(torch.zeros(past.width))
 
     def forward(self, batch: Batch) -> Batch:
-        ids = torch.where(self.is_short_lived, batch.ids % HIDDEN + HIDDEN, batch.ids)
+        ids = torch.where(self.is_hidden, batch.ids % HIDDEN + HIDDEN, batch.ids)
         return replace(batch, ids=ids, signals=batch.signals * self.is_kept)
+
+
+class CounterInputs(nn.Module):
+    """Holds the counters' weights in the linear term."""
+
+    def __init__(self, past: CounterSpec) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.zeros(past.width))
 
 
 @kernel(nogil=True)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from autoctr.models.batch import Batch, Feed, lists_read
 from autoctr.models.block import Block, Features, Shape
 from autoctr.models.blocks import Gates
-from autoctr.models.embedding import CounterInputs, Embedding, Pieces
+from autoctr.models.embedding import CounterInputs, Embedding, Mask, Pieces
 from autoctr.models.layers import BatchNorm, Dropout, dense_type
 from autoctr.models.predictor import Predictor, text_in, text_tensor
 from autoctr.models.products import Products
@@ -101,7 +101,8 @@ class Network(TableNetwork):
         self.items = _item_embeddings(spec) if spec.histories or spec.with_vectors else None
         self.cooccurrence: Cooccurrence | None = None
         """Set only while the network trains."""
-        self.from_past = CounterInputs(spec, spec.past) if spec.past else None
+        self.from_past = CounterInputs(spec.past) if spec.past else None
+        self.mask = Mask(spec) if spec.past or spec.unread else None
         self.input_dropout = Dropout(spec.input_dropout)
         self.signal_weights = nn.Parameter(torch.zeros(n_fields * n_signals))
         if self._n_more_linear:
@@ -120,8 +121,8 @@ class Network(TableNetwork):
 
     def begin(self, batch: Batch) -> tuple[Features, Tensor, Tensor | None]:
         """All that comes before the towers: their input, what their terms add to, and the auxiliary loss."""
-        if self.from_past:
-            batch = self.from_past(batch)
+        if self.mask:
+            batch = self.mask(batch)
         features, loss = self.features(batch)
         if not self._n_more_linear:
             return features, self.bias, loss

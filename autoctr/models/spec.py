@@ -228,6 +228,8 @@ class NetworkSpec(Config):
     cooccurring: tuple[int, ...] = ()
     """The fields whose embeddings learn from co-occurrence. Only training reads this."""
     past: CounterSpec | None = None
+    unread: tuple[int, ...] = ()
+    """The fields that it does without. Their values all count as unseen, and their signals as zero."""
     pairs: tuple[FieldTuple, ...] = ()
     triples: tuple[FieldTuple, ...] = ()
     n_signals: int = len(SIGNALS)

@@ -1,5 +1,6 @@
 """Boosted trees as flat arrays, which are scored and exported without the library that grew them."""
 
+from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
@@ -39,12 +40,20 @@ class TreeInputs(Config):
 
     @classmethod
     def of(
-        cls, fields: tuple[FieldCounts, ...], past: CounterSpec | None = None, n_signals: int = len(SIGNALS)
+        cls,
+        fields: tuple[FieldCounts, ...],
+        past: CounterSpec | None = None,
+        n_signals: int = len(SIGNALS),
+        unread: Collection[int] = (),
     ) -> Self:
+        """A built number has only its size: its buckets' rates would tell the trees of the date."""
         signals = []
         tokens = []
         for index, field in enumerate(fields):
-            signals += [(index, signal) for signal in range(n_signals) if signal != VALUE or field.is_number]
+            if index in unread:
+                continue
+            read = [VALUE] if field.is_built and field.is_number else range(n_signals)
+            signals += [(index, signal) for signal in read if signal != VALUE or field.is_number]
             if field.tokens is not None:
                 tokens += [(index, token) for token in range(1, 1 + min(len(field.tokens), _N_TOKENS))]
         kept = [(field, signal) for field, signal in signals if past is None or past.keeps(field, signal)]

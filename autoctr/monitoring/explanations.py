@@ -146,12 +146,19 @@ def typical_values(plan: ScoringPlan, n_rows: int) -> dict[str, Values]:
         if column.holds_lists:
             drawn[column.name] = _lists(field, keys, random)
         elif column.role in ("number", "time"):
-            edges = np.array([np.nan, *field.field.edges])
-            drawn[column.name] = edges[np.minimum(keys, np.uint64(len(edges) - 1))]
+            drawn[column.name] = _numbers(field, keys)
         else:
             is_unseen = random.permutation(n_rows) + 0.5 < n_rows * expected[column.name].unseen
             drawn[column.name] = np.where(is_unseen, _UNSEEN_KEY, keys)
+    for field in (field for field in encoder.fields if field.field.is_built):
+        keys = field.vocabulary.keys_of(_evenly_drawn(field.tallies[:, 0], field.rates, n_rows, random))
+        drawn[field.field.name] = _numbers(field, keys) if field.feature.is_number else keys
     return drawn
+
+
+def _numbers(field: FieldEncoder, keys: Array) -> Array:
+    edges = np.array([np.nan, *field.field.edges])
+    return edges[np.minimum(keys, np.uint64(len(edges) - 1))]
 
 
 def _evenly_drawn(weights: Array, rates: Array, size: int, random: np.random.Generator) -> Array:

@@ -15,6 +15,8 @@ from autoctr.values.joins import SideTable, joined
 from autoctr.values.parsing import Values, column_positions, parse_table
 from autoctr.values.table import BATCH_ROWS, ArrowTable, Frame, Table, as_table
 
+_ANY_KEY = np.ones(1, np.uint64)
+
 
 def encode_request(plan: ScoringPlan, context: Frame, candidates: Frame) -> Rows:
     """A column that both have is the candidates'."""
@@ -67,14 +69,17 @@ def _joined(encoder: Encoder, context: ArrowTable, candidates: ArrowTable) -> tu
 
 
 def _parsed(encoder: Encoder, context: ArrowTable, candidates: ArrowTable) -> dict[str, Values]:
+    """The candidates are one request, whatever a column of theirs says."""
     parsed: dict[str, Values] = {}
     for table in _joined(encoder, context, candidates):
         present = column_positions(table, encoder.schema)
         columns = [
-            column for column in encoder.columns if column.name in present and column.name not in parsed
+            column for column in encoder.inputs if column.name in present and column.name not in parsed
         ]
         parsed |= next(parse_table(table, encoder.schema, columns))
-    for column in encoder.columns:
+    if request := encoder.schema.single("request"):
+        parsed[request.name] = np.maximum(np.asarray(parsed.get(request.name, _ANY_KEY))[:1], _ANY_KEY)
+    for column in encoder.inputs:
         if column.name not in parsed:
             raise InputError(f"neither the context nor the candidates have the column {column.name!r}")
     return parsed

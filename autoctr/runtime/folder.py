@@ -5,7 +5,7 @@ Reading and checking it needs no torch.
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -124,15 +124,13 @@ class ModelFolder:
     def examples(self) -> pa.Table:
         return pyarrow.parquet.read_table(self.path / EXAMPLES_FILE)
 
-    def probes(self, columns: Sequence[Column]) -> dict[str, Array | Ragged]:
+    def probes(self) -> dict[str, Array | Ragged]:
         """The parsed rows by which a copy is checked. They are made up, but of keys that the model knows."""
         arrays = safetensors.numpy.load((self.path / PROBES_FILE).read_bytes())
         probes: dict[str, Array | Ragged] = {}
-        for column in columns:
-            values = arrays[f"values.{column.name}"]
-            probes[column.name] = (
-                Ragged(arrays[f"offsets.{column.name}"], values) if column.holds_lists else values
-            )
+        for name in (key.removeprefix("values.") for key in arrays if key.startswith("values.")):
+            values, offsets = arrays[f"values.{name}"], arrays.get(f"offsets.{name}")
+            probes[name] = values if offsets is None else Ragged(offsets, values)
         return probes
 
 

@@ -1,4 +1,4 @@
-"""The outcomes that a stored model has taken in since it was trained. They are one file beside its own.
+"""The outcomes and events that a stored model has taken in since training, as one file beside its own.
 
 The file names counters by their field, so it suits any winner of the same search.
 """
@@ -15,8 +15,9 @@ from filelock import FileLock
 
 from autoctr.errors import InputError
 from autoctr.features.categories import Field
-from autoctr.features.counters import Counters, Ledger
+from autoctr.features.counters import Counters
 from autoctr.features.encoder import Encoder, FieldEncoder, timeline_of
+from autoctr.features.ledger import Ledger
 from autoctr.runtime.folder import OBSERVED_FILE, observed_aside, observed_path
 from autoctr.storage import Store
 from autoctr.tasks.task import Array
@@ -27,7 +28,10 @@ _ADDED = "added:"
 """Such counters lack the outcomes of training, since no model counted their field when they began."""
 
 
-def with_observed(encoder: Encoder, folder: Path) -> Encoder:
+def with_observed(encoder: Encoder, folder: Path, *, only_tables: bool = False) -> Encoder:
+    """`only_tables` leaves out the log's own outcomes and showings."""
+    if only_tables and encoder.graph:
+        return replace(encoder, graph=encoder.graph.with_state(_read(folder), encoder.graph.event_tables))
     return _with_arrays(encoder, _read(folder))
 
 
@@ -50,12 +54,13 @@ class Observed:
         """What is given the outcomes."""
 
     def save(self) -> None:
-        assert self.encoder.ledger is not None
-        arrays = self._arrays | self.encoder.ledger.arrays
+        ledger, graph = self.encoder.ledger, self.encoder.graph
+        arrays = self._arrays | (ledger.arrays if ledger and self._fields else {})
         for prefix, field in self._fields.items():
             assert field.counters is not None
             arrays |= {f"{prefix}.{name}": array for name, array in field.counters.arrays.items()}
         kept = {name: array for name, array in arrays.items() if name.startswith((_WHOLE, _ADDED, "ledger."))}
+        kept |= graph.state if graph else {}
         path = observed_path(self._folder)
         Store(path.parent).write(path.name, safetensors.numpy.save(kept | {"checksum": _checksum(kept)}))
 
@@ -77,6 +82,8 @@ def keeping_observed(folder: Path) -> Iterator[None]:
 
 
 def _with_arrays(encoder: Encoder, arrays: Mapping[str, Array]) -> Encoder:
+    if arrays and encoder.graph:
+        encoder = replace(encoder, graph=encoder.graph.with_state(arrays))
     if not (arrays and encoder.counters):
         return encoder
     counters = dict(encoder.counters)

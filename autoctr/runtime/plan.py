@@ -98,10 +98,8 @@ class Plan(ABC):
         raise InputError("this model retrieves items and scores no rows; use `recommend`")
 
     def copy(self) -> Self:
-        """The same model, with counters of its own."""
-        with LOCK:
-            counters = {index: counted.copy() for index, counted in self.encoder.counters.items()}
-            return self.with_encoder(self.encoder.with_counters(counters) if counters else self.encoder)
+        """The same model, with counters and links of its own."""
+        return self.with_encoder(self.encoder.copy())
 
     def with_encoder(self, encoder: Encoder) -> Self:
         twin = copy.copy(self)
@@ -176,7 +174,9 @@ class ScoringPlan(Plan):
 
     def encode(self, table: Table, *, labelled: bool = False, known: Known = NOTHING_KNOWN) -> Batches:
         """The table must have its side tables joined."""
-        if labelled or known is not NOTHING_KNOWN or not table.is_in_memory:
+        graph = self.encoder.graph
+        is_cut = graph and graph.reads_other_rows and not table.is_one_batch
+        if labelled or known is not NOTHING_KNOWN or not table.is_in_memory or is_cut:
             return self.encoder.encode_batches(table, labelled=labelled, known=known)
         batches = self._parser_for(table).batches(table)
         return ((raw, self.encode_values(parsed, len(raw))) for raw, parsed in batches)
@@ -235,7 +235,7 @@ class ScoringPlan(Plan):
     def _parser_for(self, table: Table) -> TableParser:
         header = tuple(table.names)
         if (parser := self._parsers.get(header)) is None:
-            parser = TableParser(table, self.encoder.schema, self.encoder.columns)
+            parser = TableParser(table, self.encoder.schema, self.encoder.inputs)
             self._parsers = {header: parser}
         return parser
 
@@ -268,16 +268,16 @@ def _list_name(field: int, length: int | None) -> str:
 
 
 def load_plan(path: Path, choice: str | None = None, *, as_trained: bool = False) -> Plan:
-    """`as_trained` leaves out the outcomes that the folder has observed since."""
+    """`as_trained` leaves out the outcomes and showings that the folder has observed since."""
     _prepare_for_forks()
     encoder = load_encoder(path)
     with naming_damage(path):
         plan = _checked_plan(ModelFolder(path), encoder, choice)
-    if as_trained or not observed_path(path).exists():
+    if (as_trained and not encoder.graph) or not observed_path(path).exists():
         return plan
     from autoctr.runtime.observed import with_observed
 
-    return plan.with_encoder(with_observed(plan.encoder, path))
+    return plan.with_encoder(with_observed(plan.encoder, path, only_tables=as_trained))
 
 
 def load_encoder(path: Path) -> Encoder:
@@ -319,7 +319,7 @@ def _checked_plan(folder: ModelFolder, encoder: Encoder, choice: str | None) -> 
     require_as_stored(unjoined.predict_table(plan.examples), stored.example_probabilities)
     if expected := stored.probe_probabilities:
         scorer = plan.require_scorer()
-        rows = scorer.encode_values(folder.probes(encoder.columns), len(expected))
+        rows = scorer.encode_values(folder.probes(), len(expected))
         require_as_stored(scorer.predictions(rows), expected)
     return plan
 

@@ -71,7 +71,9 @@ class TreeLearner(Learner):
         return Boosting(inputs, self.recipe, train, valid, options, forests, self.listwise, self.n_trees)
 
     def shaped_like(self, trained: Predictor, data: Dataset) -> Self:
-        inputs = TreeInputs.of(data.counts[: trained.n_fields], trained.past, data.n_signals)
+        read = {field for field, _ in self.inputs.signals}
+        unread = [field for field in data.built if field not in read]
+        inputs = TreeInputs.of(data.counts[: trained.n_fields], trained.past, data.n_signals, unread)
         return self.replace(inputs=inputs)
 
     def repeating(self, trained: Predictor, validation: int) -> Self:

@@ -80,6 +80,7 @@ def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
         "past": False,
         "numbers": "buckets",
     }
+    inputs |= {"n_features": 0} if data.built else {}
     return inputs | recipe.model_dump(exclude_defaults=True)
 
 
@@ -135,7 +136,8 @@ def tune_retrieval_baseline(data: Dataset, trials: Store, metric: Metric, grid: 
 
 
 def _fit(data: Dataset, fit: _Fit) -> Baseline:
-    training = Training(baseline_network(data), fit.recipe, data.train, data.valid, fit.run_options)
+    spec = baseline_network(data).replace(unread=tuple(data.built))
+    training = Training(spec, fit.recipe, data.train, data.valid, fit.run_options)
     training.finish()
     logits = training.valid_logits()
     fit.files.save(training.predictor, logits)

@@ -13,6 +13,7 @@ import pyarrow.parquet
 import safetensors.numpy
 
 from autoctr.config import file_checksum
+from autoctr.features.encoder import Encoder
 from autoctr.models.predictor import Predictor
 from autoctr.monitoring.explanations import typical_values
 from autoctr.monitoring.lineage import Sketch, known_lineage
@@ -20,7 +21,7 @@ from autoctr.monitoring.stability import expected_of
 from autoctr.rows import Ragged, Rows
 from autoctr.runtime.folder import EXAMPLES_FILE, MODEL_FILE, PROBES_FILE, Contents, StoredModel, StoredPart
 from autoctr.runtime.plan import Plan, ScoringPlan
-from autoctr.schema import Column, Schema
+from autoctr.schema import Column
 from autoctr.storage import staged
 from autoctr.tasks.task import Calibration
 from autoctr.values.nested import source_name, sparse_pair
@@ -64,7 +65,7 @@ def write_models(folder: Path, plans: Mapping[str, Plan], examples: ArrowTable) 
     first = next(iter(plans.values()))
     probes = {}
     if isinstance(first, ScoringPlan):
-        examples = _made_up_examples(first.encoder.schema, examples.names)
+        examples = _made_up_examples(first.encoder, examples.names)
         probes = typical_values(first, _N_PROBES)
         _save_probes(probes, folder)
     pyarrow.parquet.write_table(examples.content, folder / EXAMPLES_FILE)
@@ -119,14 +120,14 @@ def _save_probes(probes: Mapping[str, Values], folder: Path) -> None:
     (folder / PROBES_FILE).write_bytes(safetensors.numpy.save(arrays))
 
 
-def _made_up_examples(schema: Schema, names: Sequence[str]) -> ArrowTable:
+def _made_up_examples(encoder: Encoder, names: Sequence[str]) -> ArrowTable:
     """Raw rows that show what a model takes, and hold nothing of the user's but column names.
 
     `names` are the columns of real rows, which tell whether numbers come as a vector or a sparse row.
     """
     cells: dict[str, pa.Array] = {}
     vector_widths: dict[str, int] = {}
-    for column in schema.features:
+    for column in encoder.inputs:
         source = source_name(column.name, names) or column.name
         place = column.name[len(source) + 1 :]
         if place.isdecimal():
@@ -135,11 +136,11 @@ def _made_up_examples(schema: Schema, names: Sequence[str]) -> ArrowTable:
             cells[column.name] = _cells(column)
     for name, width in vector_widths.items():
         cells[name] = pa.array([[row + 0.5] * width for row in _ROWS])
-    if indices := [column.indices[0][0] for column in schema.features if column.indices]:
+    if indices := [column.indices[0][0] for column in encoder.columns if column.indices]:
         ids, values = sparse_pair(names) or ("ids", "values")
         cells[ids] = pa.array([indices] * len(_ROWS))
         cells[values] = pa.array([[1.0] * len(indices)] * len(_ROWS))
-    return ArrowTable(pa.table(cells))
+    return ArrowTable(pa.table(cells | encoder.times_to_serve(len(_ROWS))))
 
 
 def _cells(column: Column) -> pa.Array:

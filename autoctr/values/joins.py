@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.errors import InputError
-from autoctr.schema import Column, Join, Role, Schema, name_key
+from autoctr.schema import Column, Join, ManyJoin, Role, Schema, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError, concatenated, is_list, to_text, utf8_bytes
-from autoctr.values.keys import MISSING_KEY, cross_keys, refuse_rounded_ids, to_keys
+from autoctr.values.keys import MISSING_KEY, joint_keys, refuse_rounded_ids, to_keys
 from autoctr.values.parsing import locating_errors, parse_cells, with_notation
 from autoctr.values.table import Table, TableView
 
@@ -152,18 +152,19 @@ def _checked_keys(
 
 
 def join_keys(columns: Sequence[pa.Array], *, exact: bool = False) -> Array:
-    """One key for each row, which is missing if any of its parts is."""
-    parts = [to_keys(cells if exact else _with_plain_times(cells), exact=exact) for cells in columns]
-    if len(parts) == 1:
-        return parts[0]
-    return np.where(np.any(np.equal(parts, MISSING_KEY), axis=0), MISSING_KEY, cross_keys(parts))
+    return joint_keys(
+        [to_keys(cells if exact else _with_plain_times(cells), exact=exact) for cells in columns]
+    )
 
 
 def as_option(join: Join) -> str:
     """What a user passes to ask for this join."""
     pairs = zip(join.columns, join.side_columns, strict=True)
     form = ",".join(on if name_key(on) == name_key(key) else f"{on}={key}" for on, key in pairs)
-    return f'join={{"{form}": frame}}' if join.is_frame else f"--join {shlex.quote(f'{join.file}:{form}')}"
+    flag = "join-many" if isinstance(join, ManyJoin) else "join"
+    if join.is_frame:
+        return f'{flag.replace("-", "_")}={{"{form}": frame}}' if form else f"{flag.replace('-', '_')}=frame"
+    return f"--{flag} {shlex.quote(f'{join.file}:{form}' if form else join.file)}"
 
 
 def is_index(name: str) -> bool:

@@ -285,6 +285,21 @@ def cross_keys(parts: Sequence[Array]) -> Array:
     return keys
 
 
+def units_of(keys: Array) -> Array:
+    """Numbers the keys from 0. A row with no key is a unit of its own."""
+    units, distinct = pd.factorize(keys)
+    is_missing = keys == MISSING_KEY
+    units[is_missing] = len(distinct) + np.arange(is_missing.sum())
+    return units.astype(np.int32)
+
+
+def joint_keys(parts: Sequence[Array]) -> Array:
+    """One key for each row, which is missing if any of its parts is."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.where(np.any(np.equal(parts, MISSING_KEY), axis=0), MISSING_KEY, cross_keys(parts))
+
+
 def to_lists(cells: pa.Array, column: Column) -> Ragged:
     cells, places = distinct_cells(cells)
     items, rows = list_items(cells, column.separator)

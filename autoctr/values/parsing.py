@@ -112,6 +112,16 @@ def parse_table(table: Table, schema: Schema, columns: Sequence[Column]) -> Iter
     return (parsed for _, parsed in parse_batches(table, schema, columns))
 
 
+def joined_values(batches: Sequence[Values], column: Column) -> Values:
+    """A column's values in all of these batches, of which there may be none."""
+    parts = list(batches) or [parse_cells(pa.array([], pa.string()), column)]
+    lists = [part for part in parts if isinstance(part, Ragged)]
+    if not lists:
+        return np.concatenate([np.asarray(part) for part in parts])
+    lengths, values = zip(*((part.lengths, part.values) for part in lists), strict=True)
+    return Ragged.from_lengths(np.concatenate(lengths), np.concatenate(values))
+
+
 def parse_batches(
     table: Table, schema: Schema, columns: Sequence[Column]
 ) -> Iterator[tuple[pa.RecordBatch, dict[str, Values]]]:
@@ -212,7 +222,7 @@ def _require_columns(
                 f"score must hold it: the user's earlier values of {column.of!r}, oldest first, "
                 f"joined by {column.separator!r}"
             )
-        for join in schema.joins:
+        for join in schema.joins_of_rows:
             for key in join.columns:
                 if key not in positions:
                     raise InputError(f"{table.title} has no column {key!r}, by which {join.title} is joined")

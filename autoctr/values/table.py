@@ -51,6 +51,11 @@ class Table(ABC):
         raise NotImplementedError
 
     @property
+    def is_one_batch(self) -> bool:
+        """Whether it is known to come in no more than one."""
+        return False
+
+    @property
     def declared_roles(self) -> Mapping[str, Role]:
         """What the format itself says of its columns."""
         return {}
@@ -112,6 +117,10 @@ class TableView(Table):
         return self._table.digest
 
     @property
+    def is_one_batch(self) -> bool:
+        return self._table.is_one_batch
+
+    @property
     def declared_roles(self) -> Mapping[str, Role]:
         return self._table.declared_roles
 
@@ -144,6 +153,10 @@ class ArrowTable(Table):
     @property
     def names(self) -> list[str]:
         return self.content.column_names
+
+    @property
+    def is_one_batch(self) -> bool:
+        return len(self.content.to_batches(BATCH_ROWS)) <= 1
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         return iter(self.content.to_batches(BATCH_ROWS))

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoctr.features import counters
-from autoctr.features.counters import Ledger, fingerprints
+from autoctr.features.ledger import Ledger, fingerprints
 
 ROW = st.tuples(st.integers(0, 3), st.integers(0, 2), st.integers(0, 1))
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from autoctr.dataset.log import Log, Spool, units_of
+from autoctr.dataset.log import Log, Spool
 from autoctr.dataset.roles.names import has_word
 from autoctr.dataset.split.duplicates import Repeats
 from autoctr.dataset.split.time_column import ONE_MOMENT, Clock
@@ -17,7 +17,7 @@ from autoctr.errors import InputError
 from autoctr.rows import Rows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.keys import MISSING_KEY, cross_keys, row_keys, scramble
+from autoctr.values.keys import MISSING_KEY, cross_keys, row_keys, scramble, units_of
 from autoctr.values.parsing import Values
 
 _FIRST_ROWS = 10_000

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from autoctr.config import describe_duration, parse_duration
-from autoctr.dataset.log import Log, units_of
+from autoctr.dataset.log import Log
 from autoctr.dataset.roles.names import has_word, words_of
 from autoctr.errors import InputError
 from autoctr.rows import Ragged, Rows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
-from autoctr.values.keys import cross_keys, row_keys
+from autoctr.values.keys import cross_keys, row_keys, units_of
 from autoctr.values.parsing import Values
 from autoctr.values.times import describe_time
 
@@ -145,6 +145,21 @@ def counts_time(name: str) -> bool:
     return has_word(name, f"{_COUNTER} {_CALENDAR} {_SCHEDULE} hour")
 
 
+def is_named_counter(name: str) -> bool:
+    """Whether the name says nothing but a unit of time, as `day` and `week_no` do."""
+    words = set(words_of(name)) - set(_COUNTER_FILLERS.split())
+    return len(words) == 1 and words <= set(_COUNTER.split())
+
+
+def may_date_events(name: str) -> bool:
+    """Unlike a time at which something is due, or was stored."""
+    return not has_word(name, f"{_LOADING} until expiry expires expiration deadline due birth born dob")
+
+
+def is_named_user(name: str) -> bool:
+    return has_word(name, _USER)
+
+
 def is_named_bookkeeping(name: str) -> bool:
     """Whether the column says how a row was stored, and nothing of its event."""
     is_unnamed_index = name == "column1"
@@ -159,7 +174,7 @@ def counters(log: Log, as_clock: Callable[[Column], Clock | None]) -> Iterator[C
             continue
         words = set(words_of(column.name)) - set(_COUNTER_FILLERS.split())
         is_scheduled = _is_campaigns_start(column, log)
-        if not (is_scheduled or (len(words) == 1 and words <= set(_COUNTER.split()))):
+        if not (is_scheduled or is_named_counter(column.name)):
             continue
         clock = as_clock(column)
         if clock is None or _why_unusable(clock.times, log.rows):

@@ -12,7 +12,7 @@ import pyarrow as pa
 from autoctr.errors import InputError
 from autoctr.io.readers.formats import open_table
 from autoctr.io.sources.source import Source, lasting_name, local_path, store_frame
-from autoctr.schema import Join, ParseOptions, Schema, find_column, name_key, split_at_commas
+from autoctr.schema import Join, ManyJoin, ParseOptions, Schema, find_column, name_key, split_at_commas
 from autoctr.values.joins import (
     NO_SCHEMA,
     RepeatedKeyError,
@@ -65,7 +65,7 @@ def joins_of(joins: Joins, data_folder: Path) -> list[Join]:
 def with_joins(
     source: Source, joins: Sequence[Join], data_folder: Path, parse_options: ParseOptions
 ) -> Source:
-    """Each table may join on a column that an earlier one has brought."""
+    """Each table may join on a column that an earlier one has brought, or that only one of `many` has."""
     sides: list[SideTable] = []
     for join in joins:
         if not source.splits["train"].has_header:
@@ -76,8 +76,19 @@ def with_joins(
         if any(side.source and side.source.digest == table.digest and join.column is None for side in sides):
             option = as_option(join.replace(column="COLUMN", key="ITS_COLUMN"))
             raise InputError(f"{join.title} is joined twice; name each one's key, as in {option}")
-        sides.append(read_side_table(table, join, joined(source.splits["train"], sides)))
+        owners = [
+            joined(rows, sides) for rows in (source.splits["train"], *(many for _, many in source.many))
+        ]
+        owner = next((rows for rows in owners if _has_key(rows, join, table)), owners[0])
+        sides.append(read_side_table(table, join, owner))
     return with_sides(source, sides)
+
+
+def _has_key(rows: Table, join: Join, side: Table) -> bool:
+    names = {name_key(name) for name in rows.names if not is_index(name)}
+    if join.column is None:
+        return not names.isdisjoint(map(name_key, side.names))
+    return names.issuperset(map(name_key, split_at_commas(join.columns, rows.names)))
 
 
 def with_sides(source: Source, sides: Sequence[SideTable], schema: Schema = NO_SCHEMA) -> Source:
@@ -150,9 +161,10 @@ def _require_matches(asked: Join, join: Join, side: pa.RecordBatch, events: Tabl
 
 
 def _advice_on_repeats(join: Join, side: pa.RecordBatch, events: Table) -> str:
-    """For a key that repeats: the columns that both tables have and that do tell the rows apart, if any."""
+    """For a key that repeats: any shared columns that do tell the rows apart, and the flag for many rows."""
     fitting = _fitting(_shared_keys(join, side, events), side, events)
-    return f", as with {as_option(fitting[0])}" if fitting else ""
+    unique = f", as with {as_option(fitting[0])}" if fitting else ""
+    return f"{unique}. To build features from many rows a key: {as_option(ManyJoin(file=join.file))}"
 
 
 def _as_spelled(join: Join, side: pa.RecordBatch, events: Table) -> Join:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -17,13 +17,18 @@ from autoctr.io.readers.formats import open_parts, open_table
 from autoctr.io.sources.catalog import KNOWN_SETS, download
 from autoctr.io.sources.demo import write_demo
 from autoctr.io.sources.remote import local_copy
-from autoctr.schema import ParseOptions
+from autoctr.schema import ManyJoin, ParseOptions
 from autoctr.storage import Store
 from autoctr.values.joins import SideTable
 from autoctr.values.table import PLAIN, Frame, Table, as_table
 
 DEMO = "demo"
 _SPLIT_NAMES = {"train": "train(ing)?", "valid": "val(id(ation)?)?|dev", "test": "test(ing)?"}
+
+
+class OpenMany(NamedTuple):
+    join: ManyJoin
+    table: Table
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,15 @@ class Source:
     needs_test_split: bool
     note: str = ""
     sides: tuple[SideTable, ...] = ()
-    """The side tables that are joined to each split."""
+    """The side tables. They are joined to each split, and to each of `many`, that has their key."""
+    many: tuple[OpenMany, ...] = ()
+    """The tables with many rows a key."""
 
     @property
     def digests(self) -> dict[str, str]:
         sides = {f"side table {n}": side.source for n, side in enumerate(self.sides, start=1) if side.source}
-        return {name: table.digest for name, table in (self.splits | sides).items()}
+        many = {f"table of many rows {n}": table for n, (_, table) in enumerate(self.many, start=1)}
+        return {name: table.digest for name, table in (self.splits | sides | many).items()}
 
 
 def data_name(data: str) -> str:

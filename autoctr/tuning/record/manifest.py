@@ -113,6 +113,11 @@ class Terms(Config):
         yield from ((f"split {name}", value) for name, value in self.columns.split if value)
         for number, join in enumerate(self.columns.joins, start=1):
             yield f"side table {number}", f"joined on {','.join(join.columns)}={','.join(join.side_columns)}"
+        for number, many in enumerate(self.columns.joins_many, start=1):
+            yield f"table of many rows {number}", many.model_dump(exclude={"file"}, exclude_none=True)
+        for name in ("shown", "whole_requests", "text_encoder"):
+            if value := getattr(self.columns, name):
+                yield name.replace("_", " "), value
         yield "encoding", self.columns.encoding
         for split, digest in self.files.items():
             yield f"data, {split} file", f"sha256 {digest[:12]}"

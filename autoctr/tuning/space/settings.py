@@ -89,6 +89,8 @@ class TrialSettings(Recipe):
     """Multiplies rates, counts, ranks and counters. At 1 they can drown embeddings that `l2` keeps small."""
     input_dropout: float = Field(0, ge=0, lt=1)
     """Dropout on the flat input. It helps where labels are noisy and fields many."""
+    n_features: NonNegativeInt | None = None
+    """How many of the built features are read, from the strongest on. Without it, all are."""
     n_crosses: NonNegativeInt = 0
     """How many of the found crosses become fields."""
     n_pairs: NonNegativeInt | None = None
@@ -169,7 +171,7 @@ class TrialSettings(Recipe):
             return self._retrieval_learner(data)
         if self.model == TREES:
             fields = data.counts[: data.n_plain_fields + self.n_crosses]
-            inputs = TreeInputs.of(fields, self._past(data), data.n_signals)
+            inputs = TreeInputs.of(fields, self._past(data), data.n_signals, self._unread(data))
             return TreeLearner(inputs=inputs, recipe=self.trees, listwise=self.listwise)
         return NetworkLearner(spec=self.network(data, findings), recipe=self.recipe)
 
@@ -201,6 +203,9 @@ class TrialSettings(Recipe):
             expert_width=0 if self.sharing == "bottom" else self.expert_width,
         )
 
+    def _unread(self, data: Dataset) -> list[int]:
+        return [] if self.n_features is None else data.built[self.n_features :]
+
     def _past(self, data: Dataset) -> CounterSpec | None:
         is_read = data.is_live if self.past is None else self.past
         return CounterSpec.of(data.counts[: data.n_plain_fields + self.n_crosses]) if is_read else None
@@ -222,6 +227,7 @@ class TrialSettings(Recipe):
             side_vectors=self.side_vectors and is_embedded,
             cooccurring=cooccurring_fields(data) if self.cooccurrence and is_embedded else (),
             past=None if _reads(self.architecture).isdisjoint(_NEEDS_READER_OF["past"]) else self._past(data),
+            unread=self._unread(data),
             n_signals=data.n_signals,
             heads=self._heads(data.train.outputs),
         )
@@ -240,7 +246,7 @@ def applies(parameter: str, drawn: Mapping[str, Value]) -> bool:
     architecture = architecture_of({"model": TrialSettings.model_fields["model"].default, **drawn})
     group = parameter.partition(".")[0]
     if architecture == TREES:
-        return group in ("model", TREES, "n_crosses", "past", "listwise")
+        return group in ("model", TREES, "n_features", "n_crosses", "past", "listwise")
     if architecture in RETRIEVAL_MODELS:
         return architecture in _OF_RETRIEVERS.get(parameter, [architecture])
     if parameter in _NEEDS_CHOICE:
@@ -262,6 +268,7 @@ def suits(parameter: str, data: Dataset) -> bool:
         "history.contrast": data.has_history and outputs.is_click,
         "history": data.has_history,
         "past": data.has_past,
+        "n_features": bool(data.built),
         "listwise": data.train.groups is not None and outputs.is_click,
         "numbers": any(counts.is_number for counts in data.counts),
         "cooccurrence": bool(cooccurring_fields(data)),

@@ -1,0 +1,1 @@
+"""Proposes features from a row's times, text, request and other tables, and keeps those that help."""

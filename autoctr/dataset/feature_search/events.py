@@ -1,0 +1,253 @@
+"""Proposes links between rows and events, by single keys and by pairs, and the numbers to read off each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from autoctr.dataset.feature_search.proposals import Proposals
+from autoctr.dataset.feature_search.sets import Key
+from autoctr.dataset.feature_search.words import HALF_LIVES
+from autoctr.dataset.many_tables import Described
+from autoctr.dataset.split.time_column import is_named_user
+from autoctr.errors import InputError
+from autoctr.features import event_statistics as statistics
+from autoctr.features.links import Link
+from autoctr.features.many_table import COUNT, Amount, ManyTable, TableRows
+from autoctr.schema import Column
+from autoctr.values.cells import to_text
+from autoctr.values.joins import as_option, quoted
+from autoctr.values.keys import MISSING_KEY, to_categories
+
+_N_HALF_LIVES = 5
+_MAX_SINGLES = 10
+_MAX_PAIRS = 10
+_MAX_NUMBERS = 5
+_MAX_CONDITIONS = 6
+_MAX_KINDS = 12
+"""A category with no more values than this, such as an event's type, gives a condition for each."""
+_RARE = 0.002
+_N_SHOWN_KEYS = 6
+_N_SHOWN_ANCHORS = 3
+_SAMPLE_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class _Measure:
+    amount: Amount
+    phrase: str
+    among: Amount = COUNT
+
+
+def propose_events(
+    proposals: Proposals,
+    described: Described,
+    events: TableRows,
+    row_keys: Mapping[str, Column],
+    sets: Sequence[Key],
+) -> float:
+    """Returns how many keys each row looks up."""
+    table, words = events.table, proposals.words
+    categories = {column.name for column in described.columns if column.role == "category"}
+    keys = [
+        Key(name, name, words.this(name), is_set=column.holds_lists)
+        for name, column in row_keys.items()
+        if name in categories
+    ]
+    keys += [key for key in sets if key.column in categories]
+    own = {column.name for column in table.columns} | table.aliases.keys()
+    n_values = {key.column: len(pd.unique(events.values[key.column][-_SAMPLE_ROWS:])) for key in keys}
+    keys.sort(key=lambda key: (key.column not in own, not is_named_user(key.column), -n_values[key.column]))
+    _require_matches(proposals, table, events, keys, row_keys)
+
+    def root(key: Key) -> str:
+        return key.column if key.column in own - table.aliases.keys() else described.roots[key.column]
+
+    anchors = [key for key in keys if key.column in own and not key.is_set]
+    pairs = [
+        (first, second)
+        for second, first in product(keys, anchors)
+        if root(first) != root(second)
+        and keys.index(first) < (keys.index(second) if second in anchors else len(keys))
+    ]
+    links: list[tuple[Key, ...]] = [(key,) for key in keys[:_MAX_SINGLES]]
+    links += pairs[:_MAX_PAIRS]
+    if (
+        len(named := tuple(key for key in anchors if key.column in described.named)) > 1
+        and named not in links
+    ):
+        links.append(named)
+    linked = {key.column for key in keys} | set(table.aliases.values())
+    linker = _Linker(proposals, events, _measures(proposals, described, events, linked))
+    for link in links:
+        linker.propose(link, is_own=all(key.column in own for key in link))
+    late = f", known {table.join.delay} later" if table.join and table.join.seconds_late else ""
+    ways = ", ".join(repr(key.source) for key in dict.fromkeys(key for link in links for key in link))
+    proposals.remarks.notes.append(
+        f"{table.title} has {len(events):,} events, at {table.time!r}{late}. Each row sees the earlier ones, "
+        f"by {ways}{', alone and in pairs' if pairs else ''}."
+    )
+    return sum(link[-1].size for link in links)
+
+
+def propose_showings(proposals: Proposals) -> None:
+    """A showing needs no outcome, so a model that is fed can know of it at once."""
+    encoder, words = proposals.rows.encoder, proposals.words
+    timeline = encoder.timeline
+    if timeline is None or not encoder.is_live or encoder.schema.single("impressions"):
+        return
+    columns = [column for column in encoder.counted_columns if column.role in ("category", "group")]
+    sizes = {fitted.field.name: len(fitted.vocabulary) for fitted in encoder.fields}
+    columns = sorted(columns, key=lambda column: -sizes[column.name])[:_N_SHOWN_KEYS]
+    if not columns or timeline.column not in encoder.columns:
+        return
+    table = ManyTable(
+        name=words.table(None),
+        columns=(timeline.column, *columns),
+        time=timeline.column.name,
+        clock=timeline.column,
+        cadence=timeline.cadence,
+    )
+    proposals.tables[table.name] = events = proposals.rows.showings(table)
+    keys = [
+        Key(column.name, column.name, words.this(column.name).replace("by ", "to ", 1)) for column in columns
+    ]
+    linker = _Linker(proposals, events, [])
+    pairs = [(first, second) for n, first in enumerate(keys[:_N_SHOWN_ANCHORS]) for second in keys[n + 1 :]]
+    for link in [*((key,) for key in keys), *pairs[:_MAX_PAIRS]]:
+        linker.propose(tuple(sorted(link, key=lambda key: not is_named_user(key.column))), is_own=True)
+
+
+class _Linker:
+    def __init__(self, proposals: Proposals, events: TableRows, measures: Sequence[_Measure]) -> None:
+        self._proposals = proposals
+        self._table = events.table
+        self._measures = measures
+        self._spans = _half_lives(events, proposals.rows.times(events.table)[: proposals.rows.n_train])
+
+    def propose(self, keys: Sequence[Key], *, is_own: bool) -> None:
+        """A link by the table's own columns gets more than one that goes through a side table."""
+        propose, spans = self._proposals.propose, self._spans
+        link, events = (self._link(keys),), self._phrase(keys)
+        lives = list(spans)
+        short, middle, longest = lives[min(1, len(lives) - 1)], lives[len(lives) // 2], lives[-1]
+        for life in lives if is_own else lives[1:] or lives:
+            propose(statistics.EventSum(name=f"{events}, {spans[life]}", of=link, half_life=life))
+        propose(
+            statistics.EventRecency(name=f"time since the last of the {events}", of=link, half_life=longest)
+        )
+        propose(statistics.EventAge(name=f"time since the first of the {events}", of=link, half_life=middle))
+        if short != longest:
+            name = f"{events}, {spans[short]} over {spans[longest]}"
+            propose(statistics.EventTrend(name=name, of=link, half_life=short, lasting=longest))
+        if keys[-1].is_set:
+            name = f"number {keys[-1].phrase} among the {self._phrase(keys[:-1])}"
+            propose(statistics.EventVariety(name=name, of=link, half_life=longest))
+        if len(keys) == 2:
+            first, second = (self._link([key]) for key in keys)
+            for life in dict.fromkeys((middle, longest)):
+                name = f"share {keys[1].phrase} in the {self._phrase(keys[:1])}, {spans[life]}"
+                propose(statistics.EventShare(name=name, of=(*link, first), half_life=life))
+            name = f"{events} over those that chance would give"
+            propose(statistics.EventLift(name=name, of=(*link, first, second), half_life=longest))
+        for measure in self._measures:
+            amount = measure.amount
+            total, mean = (
+                (f"{events} {measure.phrase}", f"share of the {events} {measure.phrase}")
+                if amount.test
+                else (f"total {measure.phrase} of the {events}", f"mean {measure.phrase} of the {events}")
+            )
+            for life in dict.fromkeys((middle, longest) if is_own else (longest,)):
+                propose(
+                    statistics.EventSum(
+                        name=f"{total}, {spans[life]}", of=link, half_life=life, amount=amount
+                    )
+                )
+            if is_own:
+                propose(
+                    statistics.EventMean(
+                        name=mean, of=link, half_life=longest, amount=amount, among=measure.among
+                    )
+                )
+
+    def _link(self, keys: Sequence[Key]) -> str:
+        of = (self._table.name, *(key.source for key in keys))
+        columns = tuple(key.column for key in keys)
+        return self._proposals.add(Link(name=f"the {self._phrase(keys)}", of=of, columns=columns))
+
+    def _phrase(self, keys: Sequence[Key]) -> str:
+        return " ".join([self._table.name, *(key.phrase for key in keys)])
+
+
+def _half_lives(events: TableRows, row_times: np.ndarray) -> dict[float, str]:
+    """Round ones, up to the first that spans all the events which training rows see."""
+    table = events.table
+    seen = events.times[: max(2, np.searchsorted(events.times, np.nanmax(row_times)))]
+    span = np.ptp(seen[table.cadence.in_step(seen)])
+    assert table.clock is not None
+    if table.clock.role == "time":
+        ladder = {
+            float(life): f"last {words}" for life, words in HALF_LIVES.items() if life >= table.cadence.step
+        }
+    else:
+        ladder = {4.0**power: f"last {4**power:,} of {table.clock.name}" for power in range(24)}
+    lives = list(ladder) or [span]
+    end = min(int(np.searchsorted(lives, span)), len(lives) - 1) + 1
+    return {life: ladder.get(life, "in all") for life in lives[max(0, end - _N_HALF_LIVES) : end]}
+
+
+def _measures(
+    proposals: Proposals, described: Described, events: TableRows, linked: set[str]
+) -> list[_Measure]:
+    """The numbers that are summed, and the conditions that are counted."""
+    numbers, conditions = [], []
+    for column in described.columns:
+        name, values = column.name, events.values[column.name][:_SAMPLE_ROWS]
+        is_own = column in events.table.columns
+        if name == events.table.time or name in linked:
+            continue
+        if column.role == "number" and not np.isnan(values).all():
+            among = Amount(column=name, test="present") if np.isnan(values).any() else COUNT
+            numbers.append(_Measure(Amount(column=name), name, among))
+            if is_own and _RARE < np.mean(np.nan_to_num(values) != 0) < 0.9:
+                conditions.append(_Measure(Amount(column=name, test="nonzero"), f"with a {name}"))
+        elif column.role == "category" and 1 < len(kinds := pd.Series(values).value_counts()) <= _MAX_KINDS:
+            cells = described.sample[name]
+            keys = to_categories(cells, column)
+            for key in kinds.index[1 if len(kinds) == 2 else 0 :]:
+                if key != MISSING_KEY and (keys == key).any():
+                    text = to_text(cells.slice(int(np.argmax(keys == key)), 1))[0].as_py().strip()
+                    conditions.append(
+                        _Measure(Amount(column=name, test="equal", key=int(key)), f"with {name} {text}")
+                    )
+    return numbers[:_MAX_NUMBERS] + conditions[:_MAX_CONDITIONS]
+
+
+def _require_matches(
+    proposals: Proposals,
+    table: ManyTable,
+    events: TableRows,
+    keys: Sequence[Key],
+    row_keys: Mapping[str, Column],
+) -> None:
+    assert table.join is not None
+    if not keys:
+        option = as_option(table.join.on(["COLUMN"], ["ITS_COLUMN"]))
+        raise InputError(f"{table.title} shares no key with the data; name it, as in {option}")
+
+    def matches(key: Key) -> bool:
+        ours = np.asarray(proposals.rows.read(row_keys[key.source]))
+        return bool(pd.Series(events.values[key.column]).isin(pd.unique(ours[ours != MISSING_KEY])).any())
+
+    if not any(key.is_set or matches(key) for key in keys):
+        raise InputError(
+            f"no {quoted([keys[0].column])} of the data is in {table.title}; write them the same way in both"
+        )
+    times = proposals.rows.times(table)[: proposals.rows.n_train]
+    if not (times - table.wait > events.times[0]).any():
+        raise InputError(
+            f"{table.title} begins at {table.describe_time(events.times[0])}, "
+            "so no training row has an earlier event"
+        )

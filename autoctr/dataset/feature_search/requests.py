@@ -1,0 +1,52 @@
+"""Proposes a request's size, and the standing of a row's strongest numbers within it."""
+
+from collections.abc import Sequence
+
+from autoctr.config import describe_age
+from autoctr.dataset.feature_search.proposals import Proposals
+from autoctr.errors import InputError
+from autoctr.features.requests import CounterSignal, RequestDistance, RequestRank, RequestSize
+
+
+def request_column(proposals: Proposals) -> str | None:
+    """The column that marks requests, if the model will score them whole."""
+    schema = proposals.schema
+    request = schema.single("request")
+    if schema.whole_requests and request is None:
+        raise InputError("--whole-requests needs the column that marks a request; name it with --request")
+    if request and not schema.whole_requests:
+        proposals.remarks.notes.append(
+            f"If the model will score whole requests, as {request.name!r} marks them, pass --whole-requests: "
+            "a row's rank within its request often says much."
+        )
+    return request.name if request and schema.whole_requests else None
+
+
+def propose_size(proposals: Proposals, request: str) -> None:
+    proposals.propose(RequestSize(name="size of the request", of=(request,)))
+
+
+def add_counter_signals(proposals: Proposals) -> list[str]:
+    """Returns their names. Frozen counters change when a model learns from more rows, and so have none."""
+    encoder = proposals.rows.encoder
+    if encoder.timeline is None or not encoder.is_live:
+        return []
+    spans = [describe_age(half_life) for half_life in encoder.timeline.half_lives]
+    names = []
+    for index in encoder.counters:
+        field = encoder.fields[index].field
+        parts = [encoder.fields[part].field.name for part in field.parts] or [field.name]
+        whose = " ".join(map(proposals.words.this, parts))
+        phrases = [f"{what} {whose}, last {span}" for what in ("outcomes", "click rate") for span in spans]
+        phrases += [f"time since the first outcome {whose}", f"recency of the last outcome {whose}"]
+        for signal, phrase in enumerate(phrases):
+            names.append(proposals.add(CounterSignal(name=phrase, of=(field.counters_name,), signal=signal)))
+    return list(dict.fromkeys(names))
+
+
+def propose_standings(proposals: Proposals, request: str, numbers: Sequence[str]) -> None:
+    for number in numbers:
+        proposals.propose(RequestRank(name=f"rank in the request of {number}", of=(request, number)))
+        proposals.propose(
+            RequestDistance(name=f"{number}, less its mean in the request", of=(request, number))
+        )

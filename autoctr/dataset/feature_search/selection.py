@@ -1,0 +1,138 @@
+"""Chooses among candidate features: forests learn from earlier training rows, and later ones judge."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autoctr.dataset.facts import FoundFeature
+from autoctr.rows import Rows
+from autoctr.tasks.task import Array, Measurement
+
+MAX_KEPT = 32
+_N_SURVIVORS = 48
+_SCREENED_ROWS = 40_000
+_SHUFFLED_ROWS = 30_000
+_SURE_ERRORS = 2.0
+_N_THREADS = 2
+_MAX_TREES = 300
+_PATIENCE = 20
+_FOREST = {
+    "objective": "cross_entropy",
+    "learning_rate": 0.1,
+    "num_leaves": 16,
+    "min_data_in_leaf": 20,
+    "lambda_l2": 20,
+    "max_bin": 31,
+    "bin_construct_sample_cnt": 20_000,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+_COLUMN_SHARE = 0.3
+_MIN_COLUMNS = 8
+_SCREENING_TREES = 100
+_SCREENING_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Selection:
+    base: Array
+    """[columns, rows]: what a model reads without any candidate."""
+    rows: Rows
+    """Their labels are shares of clicks."""
+    n_earlier: int
+    seed: int
+
+    def strongest(self, candidates: Mapping[str, Array]) -> list[str]:
+        """Those that one forest splits on, by its gain. No later row has a say, so those can judge them."""
+        clicks = self.rows.labels[: self.n_earlier] > 0
+        # Clicks are few and say most, so a sample keeps them first.
+        draws = np.random.default_rng(self.seed).random(self.n_earlier) * np.where(clicks, 0.2, 1)
+        rows = np.sort(np.argsort(draws)[:_SCREENED_ROWS])
+        forest = self._forest(self._matrix(candidates, rows), rows, _SCREENING_TREES, _SCREENING_SHARE)
+        gains = forest.feature_importance("gain")[len(self.base) :]
+        names = list(candidates)
+        return [names[place] for place in np.argsort(-gains, kind="stable") if gains[place] > 0]
+
+    def confirmed(self, candidates: Mapping[str, Array]) -> list[FoundFeature]:
+        """Those that help the later rows beside all the others, if together they surely do."""
+        if not candidates:
+            return []
+        later = np.arange(self.n_earlier, len(self.rows))
+        forest, matrix = self._judged_forest(candidates)
+        plain, plain_matrix = self._judged_forest({})
+        saved = self._saving(
+            self._losses(plain, plain_matrix, later) - self._losses(forest, matrix, later), later
+        )
+        if saved[0] <= _SURE_ERRORS * saved[1]:
+            return []
+        random = np.random.default_rng(self.seed)
+        places = np.sort(random.permutation(len(later))[:_SHUFFLED_ROWS])
+        matrix, rows, order = matrix[places], later[places], random.permutation(len(places))
+        intact = self._losses(forest, matrix, rows)
+        n_splits = forest.feature_importance("split")
+        found = []
+        for column, name in enumerate(candidates, start=len(self.base)):
+            if n_splits[column]:
+                values = matrix[:, column].copy()
+                matrix[:, column] = values[order]
+                saving, error = self._saving(self._losses(forest, matrix, rows) - intact, rows)
+                matrix[:, column] = values
+                found.append(FoundFeature(name=name, loss_saved=saving, standard_error=error))
+        found.sort(key=lambda feature: -feature.loss_saved)
+        return [feature for feature in found if feature.loss_saved > 0][:MAX_KEPT]
+
+    def _judged_forest(self, candidates: Mapping[str, Array]) -> tuple[Any, Array]:
+        """A forest of the earlier rows that stops where the later say, and the later rows' columns."""
+        earlier, later = np.split(np.arange(len(self.rows)), [self.n_earlier])
+        matrix = self._matrix(candidates, later)
+        return self._forest(
+            self._matrix(candidates, earlier), earlier, _MAX_TREES, _COLUMN_SHARE, matrix
+        ), matrix
+
+    def _forest(
+        self,
+        matrix: Array,
+        rows: Array,
+        n_trees: int,
+        column_share: float,
+        later: Array | None = None,
+    ) -> Any:
+        import lightgbm  # Most tables have no candidate.
+
+        def dataset(columns: Array, places: Array | slice) -> Any:
+            part = self.rows[places]
+            return lightgbm.Dataset(columns, part.labels, weight=part.weights)
+
+        # With few columns, a small share would leave most trees none that matters.
+        share = max(column_share, min(1, _MIN_COLUMNS / matrix.shape[1]))
+        return lightgbm.train(
+            _FOREST | {"feature_fraction": share, "seed": self.seed % 2**31, "num_threads": _N_THREADS},
+            dataset(matrix, rows),
+            n_trees,
+            valid_sets=None if later is None else [dataset(later, slice(self.n_earlier, None))],
+            callbacks=[] if later is None else [lightgbm.early_stopping(_PATIENCE, verbose=False)],
+        )
+
+    def _matrix(self, candidates: Mapping[str, Array], rows: Array) -> Array:
+        matrix = np.empty((len(self.base) + len(candidates), len(rows)), np.float32)
+        for place, values in enumerate([*self.base, *candidates.values()]):
+            matrix[place] = values[rows]
+        return np.ascontiguousarray(matrix.T)
+
+    def _losses(self, forest: Any, matrix: Array, rows: Array) -> Array:
+        logits = forest.predict(matrix, raw_score=True, num_threads=_N_THREADS)
+        return np.logaddexp(0, logits) - self.rows.labels[rows] * logits
+
+    def _saving(self, savings: Array, rows: Array) -> tuple[float, float]:
+        """The mean and its standard error. The rows of one unit are one observation."""
+        part = self.rows[rows]
+        assert part.weights is not None
+        mean = Measurement.of_mean(savings * part.weights / part.weights.mean(), None)
+        return mean.value, mean.error_over(part.units)
+
+
+def survivors(names: Sequence[str], candidates: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: candidates[name] for name in [name for name in names if name in candidates][:_N_SURVIVORS]}

@@ -1,0 +1,195 @@
+"""The search for features: it proposes, chooses, and writes a field for each that is kept."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from autoctr.dataset.checks.leaks import Leaks
+from autoctr.dataset.facts import FoundFeature
+from autoctr.dataset.feature_search.events import propose_events, propose_showings
+from autoctr.dataset.feature_search.judged import Judged
+from autoctr.dataset.feature_search.proposals import Proposals
+from autoctr.dataset.feature_search.requests import (
+    add_counter_signals,
+    propose_size,
+    propose_standings,
+    request_column,
+)
+from autoctr.dataset.feature_search.rows import LogRows
+from autoctr.dataset.feature_search.selection import survivors
+from autoctr.dataset.feature_search.sets import Key, propose_sets
+from autoctr.dataset.feature_search.text import propose_from_text
+from autoctr.dataset.feature_search.times import propose_differences
+from autoctr.dataset.fitting import Predecessor
+from autoctr.dataset.many_tables import Describer, cadence_of, read_rows
+from autoctr.dataset.prepared import FieldWriter
+from autoctr.dataset.split.hold_out import HoldOut
+from autoctr.features.categories import Field
+from autoctr.features.encoder import Encoder, as_parsed
+from autoctr.features.graph import Graph
+from autoctr.features.many_table import Sweep, TableRows
+from autoctr.io.sources.source import Source
+from autoctr.rows import UNKNOWN_ID
+from autoctr.tasks.task import Array
+from autoctr.values.joins import as_option
+
+_N_RANKED = 8
+"""So many of the strongest numbers are ranked within requests."""
+
+
+def with_found_features(
+    encoder: Encoder,
+    writer: FieldWriter,
+    hold_out: HoldOut,
+    source: Source,
+    found: Sequence[FoundFeature] | None,
+) -> tuple[Encoder, Sequence[FoundFeature]]:
+    """The encoder with the features that help, or with those that were `found` for these rows before."""
+    rows = LogRows(encoder, writer, hold_out)
+    proposals = Proposals(rows, hold_out)
+    if encoder.schema.shown:
+        proposals.words.noun(encoder.schema.shown)  # It has first claim to its noun.
+    n_lookups = _propose_from_tables(proposals, source)
+    propose_showings(proposals)
+    propose_differences(proposals)
+    propose_from_text(proposals)
+    if request := request_column(proposals):
+        propose_size(proposals, request)
+    if found is None:
+        found = _chosen(proposals, request, n_lookups)
+    elif request:
+        numbers = [column.name for column in encoder.schema.with_role("number")]
+        propose_standings(
+            proposals, request, [*proposals.candidates, *numbers, *add_counter_signals(proposals)]
+        )
+    if proposals.candidates:
+        hold_out.notes.append(_describe_choice(len(proposals.candidates), len(found)))
+    if not found:
+        return encoder, ()
+    graph = proposals.graph_of([feature.name for feature in found])
+    everyone = np.arange(rows.n_rows)
+    events = {name: proposals.tables[name] for name, table in graph.tables.items() if table.time}
+    sweeps = {name: Sweep.of(one, everyone, rows.limits(one)) for name, one in events.items()}
+    graph, values = graph.fit(rows.outcomes, {**rows.inputs(graph.inputs), **sweeps})
+    for name, table in graph.tables.items():
+        if table.time:
+            graph.add_unlisted(
+                TableRows(table, events[name].values) if table.join else rows.training_showings(table)
+            )
+    _report_leaks(graph, values, rows, hold_out)
+    return _with_fields(encoder, graph, values, rows, writer), found
+
+
+def with_features_of(
+    predecessor: Predecessor, encoder: Encoder, writer: FieldWriter, hold_out: HoldOut
+) -> Encoder:
+    """For a refit: the old model's features. They keep their tables, and learn anew unless it is warm."""
+    graph = predecessor.encoder.graph
+    if graph is None:
+        return encoder
+    rows = LogRows(encoder, writer, hold_out)
+    inputs = rows.inputs(graph.inputs)
+    sweeps = graph.sweeps_for(inputs, is_backtest=True)
+    if table := graph.showings:
+        events = rows.showings(table)
+        # Links that reach into these rows may hold their own showings.
+        goes_on = predecessor.is_warm and graph.latest_of(table) <= events.times[0]
+        graph = graph.copy(table) if goes_on else graph.without_events(table)
+        sweeps[table.name] = Sweep.of(
+            events, np.arange(rows.n_rows), rows.limits(events), graph.links_of(table)
+        )
+    graph, values = graph.fit(None if predecessor.is_warm else rows.outcomes, {**inputs, **sweeps})
+    if table:
+        graph.add_unlisted(rows.training_showings(table))
+    return _with_fields(encoder, graph, values, rows, writer)
+
+
+def _propose_from_tables(proposals: Proposals, source: Source) -> float:
+    """Returns how many keys each row looks up. Sets go first, since events may be linked through them."""
+    rows = proposals.rows
+    describer = Describer(
+        proposals.schema, rows.log.clock.column if rows.log.clock else None, source.sides, rows.read
+    )
+    opened = sorted(source.many, key=describer.has_time)
+    described = [describer.describe(many, proposals.words.table(many.join)) for many in opened]
+    sets: list[Key] = []
+    n_lookups = 0.0
+    for one in described:
+        read = read_rows(one.table, one.opened.table, source.sides)
+        if one.table.time is None:
+            proposals.tables[one.table.name] = read
+            sets += propose_sets(proposals, one, read, describer.row_keys, sets)
+        else:
+            proposals.tables[one.table.name] = events = _without_strays(read, rows)
+            n_lookups += propose_events(proposals, one, events, describer.row_keys, sets)
+    return n_lookups
+
+
+def _without_strays(events: TableRows, rows: LogRows) -> TableRows:
+    """A few events far beyond all others, and after every row, have a mistyped year."""
+    table = events.table.replace(cadence=cadence_of(events))
+    n_seen = np.searchsorted(events.times, np.nanmax(rows.times(table)))
+    return TableRows(table, events.values)[: max(n_seen, table.cadence.in_step(events.times).stop)]
+
+
+def _chosen(proposals: Proposals, request: str | None, n_lookups: float) -> list[FoundFeature]:
+    judged = Judged.of(proposals, n_lookups) if proposals.candidates else None
+    if judged is None:
+        return []
+    selection = judged.selection
+    candidates = judged.values(proposals.candidates)
+    if request is None:
+        return selection.confirmed(survivors(selection.strongest(candidates), candidates))
+    columns = judged.numbers([column.name for column in proposals.schema.with_role("number")])
+    numbers = candidates | columns | judged.values(add_counter_signals(proposals))
+    strongest = selection.strongest(numbers)
+    candidates = survivors(strongest, candidates)
+    rankable = (name for name in strongest if judged.can_rank(name, numbers[name], request))
+    n_before = len(proposals.candidates)
+    propose_standings(proposals, request, list(islice(rankable, _N_RANKED)))
+    return selection.confirmed(candidates | judged.values(proposals.candidates[n_before:], known=numbers))
+
+
+def _describe_choice(n_candidates: int, n_kept: int) -> str:
+    if n_kept:
+        return f"Of {n_candidates:,} built features, {n_kept} help on later training rows, and are kept."
+    return f"Of {n_candidates:,} built features, none surely helps on later training rows."
+
+
+def _report_leaks(graph: Graph, values: Mapping[str, Array], rows: LogRows, hold_out: HoldOut) -> None:
+    """A table may hold the outcomes themselves: with no time, or with one that is too early."""
+    leaks = Leaks(hold_out.log.rows[: hold_out.log.sizes[0]])
+    doubted = {table.name for table in graph.tables.values() if table.join and not table.join.delay}
+    for name in graph.outputs:
+        tables = [table for table in graph.only([name]).tables.values() if table.name in doubted]
+        if not tables:
+            continue
+        n_before = len(leaks.found)
+        leaks.add_column("feature", as_parsed(values[name])[rows.expanded], [])
+        if any(leak.is_certain for leak in leaks.found[n_before:]):
+            table = max(tables, key=lambda table: table.time is not None)
+            assert table.join is not None
+            doubted.remove(table.name)
+            remedy = (
+                f"If its times are too early, give it a delay: {as_option(table.join)}@1d"
+                if table.time
+                else ("Give its rows the time at which each was known, or leave it out.")
+            )
+            hold_out.objections.append(
+                f"Leak: {name!r} alone predicts the label almost perfectly, so {table.title} may hold the "
+                f"outcomes.\n  {remedy}\n  If it is known when you predict, pass: {as_option(table.join)}@0"
+            )
+
+
+def _with_fields(
+    encoder: Encoder, graph: Graph, values: dict[str, Array], rows: LogRows, writer: FieldWriter
+) -> Encoder:
+    for name in graph.outputs:
+        parsed = as_parsed(values.pop(name))[rows.expanded]
+        field = Field(name=name, kind="number" if parsed.dtype.kind == "f" else "category", is_built=True)
+        feature, ids = writer.fit(field, parsed)
+        writer.add(feature, ids)
+        writer.keep_unseen(feature.keys(parsed[ids.ids == UNKNOWN_ID]))
+    return replace(encoder, fields=tuple(writer.encoders), graph=graph)
