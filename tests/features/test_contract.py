@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 
 import tests.plugin_features  # noqa: F401
+from autoctr.features.built import Built
 from autoctr.features.categories import Categorical, Field, Ids, Vocabulary
 from autoctr.features.counters import Counters
 from autoctr.features.feature import all_features
@@ -22,7 +23,9 @@ TIMELINE = Timeline.fit(Column(name="time", role="time"), TIMES[:N_TRAIN], TIMES
 KEYS = np.random.default_rng(0).integers(1, N_VALUES + 1, N_ROWS).astype(np.uint64)
 LABELS = (np.random.default_rng(1).random(N_ROWS) < 0.1 + 0.8 * (KEYS % 2)).astype(np.uint8)
 
-pytestmark = pytest.mark.parametrize("kind", sorted(all_features()))
+# Built features read tables and requests, and tests/dataset/feature_search holds them to the same.
+KINDS = sorted(kind for kind, feature in all_features().items() if not issubclass(feature, Built))
+pytestmark = pytest.mark.parametrize("kind", KINDS)
 
 
 def values_of(role, seed):

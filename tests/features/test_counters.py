@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.features import counters
+from autoctr.features import counters, tallies
 from autoctr.features.counters import Counters, Events
 from autoctr.features.target_encoding import Outcomes
 from autoctr.features.timeline import TimedParts, Timeline
@@ -172,7 +172,7 @@ def test_a_full_past_forgets_the_oldest_values_however_rows_arrive(monkeypatch, 
     events = Events.of(times, labels)
     whole = Counters(HALF_LIVES)
     expected = learn(timeline(1), whole, keys, events)
-    monkeypatch.setattr(counters, "_CHUNK_ROWS", chunk_rows)
+    monkeypatch.setattr(tallies, "_CHUNK_ROWS", chunk_rows)
     np.testing.assert_equal(learn(timeline(1), Counters(HALF_LIVES), keys, events), expected)
     assert 8 <= len(whole) <= 16
     assert whole.apply(keys[events.order[-4:]])[:, 0].all()
