@@ -10,11 +10,10 @@ import numpy as np
 
 from autoctr.dataset.newer_events import MAX_SECONDS_AHEAD, checked_rows, fitting_tables
 from autoctr.errors import InputError
-from autoctr.features.counters import Events
+from autoctr.features.counters import Events, fingerprints
 from autoctr.features.encoder import Encoder, Known, parse_labelled, timeline_of
 from autoctr.features.feature import LOCK
 from autoctr.features.graph import Graph
-from autoctr.features.ledger import fingerprints
 from autoctr.features.many_table import ManyTable, Sweep, TableRows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array

@@ -60,7 +60,12 @@ class Describer:
         read: Callable[[Column], Values],
     ) -> None:
         self._schema = schema
-        self._clock = clock
+        same = (
+            column
+            for column in schema.features
+            if clock and (column.name, column.role) == (clock.name, clock.role)
+        )
+        self._clock = next(same, clock)
         self._sides = sides
         self._read = read
         keys = (column for column in schema.columns if column.role in _KEY_ROLES and not column.is_built)

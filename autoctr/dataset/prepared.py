@@ -20,11 +20,10 @@ from autoctr.dataset.facts import FORMAT, DataFacts
 from autoctr.errors import InputError
 from autoctr.features.catalogue import Catalogue
 from autoctr.features.categories import Categorical, Field, Ids, Pair, Vocabulary
-from autoctr.features.counters import Counters
+from autoctr.features.counters import Counters, Ledger
 from autoctr.features.derived import Derivation
 from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.features.graph import Graph
-from autoctr.features.ledger import Ledger
 from autoctr.features.many_table import TableRows
 from autoctr.features.target_encoding import Outcomes
 from autoctr.features.timeline import TimedParts

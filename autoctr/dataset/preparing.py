@@ -79,9 +79,9 @@ def _vector_files(schema: Schema) -> list[tuple[str, Path]]:
 def data_key(source: Source, schema: Schema, seed: int) -> str:
     """Names prepared data by the files' content and by every setting that shapes it."""
     columns = schema.model_dump(exclude={"columns": {"__all__": {"reason", "basis"}}})
-    for name in ("derived", "joins_many", "shown", "whole_requests", "text_encoder"):
-        if not columns[name]:  # Stored searches have keys that were made without these.
-            del columns[name]
+    for name in ("derived", "joins_many", "shown", "shown_with", "whole_requests", "text_encoder"):
+        if not columns.get(name):  # Stored searches have keys that were made without these.
+            columns.pop(name, None)
     content = json.dumps([FORMAT, input_digests(source, schema), source.needs_test_split, columns, seed])
     return hashlib.sha256(content.encode()).hexdigest()[:16]
 

@@ -36,10 +36,9 @@ from autoctr.values.table import Table
 
 if TYPE_CHECKING:  # A model imports these only if it has them.
     from autoctr.features.catalogue import Catalogue
-    from autoctr.features.counters import Counters
+    from autoctr.features.counters import Counters, Ledger
     from autoctr.features.derived import Derivation
     from autoctr.features.graph import Graph
-    from autoctr.features.ledger import Ledger
     from autoctr.features.target_encoding import Outcomes, TargetEncoding
     from autoctr.features.timeline import Timeline
     from autoctr.values.joins import SideTable
@@ -463,8 +462,7 @@ class Encoder:
         return loaded
 
     def _with_stored_counters(self, description: Any, arrays: Mapping[str, Arrays]) -> Self:
-        from autoctr.features.counters import Counters
-        from autoctr.features.ledger import Ledger
+        from autoctr.features.counters import Counters, Ledger
         from autoctr.features.timeline import Timeline
 
         timeline = Timeline.model_validate(description)

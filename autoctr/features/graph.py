@@ -13,8 +13,8 @@ import numpy as np
 
 from autoctr.errors import InputError
 from autoctr.features.built import Built
+from autoctr.features.counters import Ledger, newest_rows
 from autoctr.features.feature import LOCK, Arrays
-from autoctr.features.ledger import Ledger, newest_rows
 from autoctr.features.links import Link
 from autoctr.features.many_table import ManyTable, Sweep, TableRows
 from autoctr.features.sets import SetFeature

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.features.ledger import fingerprints
+from autoctr.features.counters import fingerprints
 from autoctr.features.tallies import ReplayOrder
 from autoctr.features.timeline import Cadence
 from autoctr.schema import Column, ManyJoin

@@ -10,8 +10,7 @@ from typing import Self
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.features.counters import Events, Schedule
-from autoctr.features.ledger import newest_rows
+from autoctr.features.counters import Events, Schedule, newest_rows
 from autoctr.rows import N_HALF_LIVES, Rows
 from autoctr.schema import Column
 from autoctr.tasks.task import Array

@@ -15,9 +15,8 @@ from filelock import FileLock
 
 from autoctr.errors import InputError
 from autoctr.features.categories import Field
-from autoctr.features.counters import Counters
+from autoctr.features.counters import Counters, Ledger
 from autoctr.features.encoder import Encoder, FieldEncoder, timeline_of
-from autoctr.features.ledger import Ledger
 from autoctr.runtime.folder import OBSERVED_FILE, observed_aside, observed_path
 from autoctr.storage import Store
 from autoctr.tasks.task import Array

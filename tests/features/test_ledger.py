@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoctr.features.ledger import Ledger, fingerprints
+from autoctr.features.counters import Ledger, fingerprints
 
 ROW = st.tuples(st.integers(0, 3), st.integers(0, 2), st.integers(0, 1))
 
@@ -38,7 +38,7 @@ def test_a_batch_that_comes_again_adds_nothing_whichever_details_it_has(batches)
 
 
 def test_a_full_ledger_forgets_whole_times_and_still_counts_none_twice(monkeypatch):
-    monkeypatch.setattr("autoctr.features.ledger.MAX_ROWS", 100)
+    monkeypatch.setattr("autoctr.features.counters.MAX_ROWS", 100)
     rows = [(number // 30, number, 0) for number in range(1000)]
     ledger = Ledger(0)
     for start in range(0, 1000, 7):

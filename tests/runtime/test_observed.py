@@ -119,8 +119,8 @@ def test_a_feed_that_resumes_gets_in(prepared, size):
 def test_a_replay_passes_over_a_row_far_ahead(prepared):
     wrong = NEXT[:1].assign(time=pd.Timestamp("2026-12-01"))
     clean, spoiled = fed(prepared), fed(prepared)
-    expected = replay(clean, table_of(NEXT, clean))
-    for index, found in replay(spoiled, table_of(pd.concat([wrong, NEXT]), spoiled)).items():
+    expected = replay(clean, table_of(NEXT, clean)).past
+    for index, found in replay(spoiled, table_of(pd.concat([wrong, NEXT]), spoiled)).past.items():
         np.testing.assert_equal(found[1:], expected[index])
     assert_same_past(spoiled, clean)
 

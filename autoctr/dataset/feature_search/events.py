@@ -98,7 +98,12 @@ def propose_showings(proposals: Proposals) -> None:
     timeline = encoder.timeline
     if timeline is None or not encoder.is_live or encoder.schema.single("impressions"):
         return
-    columns = [column for column in encoder.counted_columns if column.role in ("category", "group")]
+    joined = proposals.rows.joined  # A newer side table changes these, and a showing must be known again.
+    columns = [
+        column
+        for column in encoder.columns
+        if column.role in ("category", "group") and column.name not in joined
+    ]
     sizes = {fitted.field.name: len(fitted.vocabulary) for fitted in encoder.fields}
     columns = sorted(columns, key=lambda column: -sizes[column.name])[:_N_SHOWN_KEYS]
     if not columns or timeline.column not in encoder.columns:

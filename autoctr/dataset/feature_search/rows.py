@@ -22,6 +22,7 @@ class LogRows:
     def __init__(self, encoder: Encoder, writer: FieldWriter, hold_out: HoldOut) -> None:
         self.encoder = encoder
         self.log = log = hold_out.log
+        self.joined = hold_out.joined
         self._writer = writer
         self._hold_out = hold_out
         self._columns: dict[str, Values] = {}

@@ -1,0 +1,124 @@
+"""Features of a row's request, and of the log's own showings."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import autoctr
+from autoctr.errors import InputError
+from autoctr.values import table
+from tests.grocer import SPACE, at
+from tests.support import command
+
+pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning", "ignore::autoctr.StaleWarning")
+
+
+def offers(n_requests=2500, seed=0):
+    """The cheapest offer of a request tends to win, whatever the level of its prices.
+
+    An item that its user was shown within the last three requests does not.
+    """
+    random = np.random.default_rng(seed)
+    sizes = random.integers(2, 6, n_requests)
+    requests = np.arange(n_requests).repeat(sizes)
+    log = pd.DataFrame(
+        {"request_id": requests, "shown_at": at(np.sort(random.uniform(0, 2, n_requests)))[requests]}
+    )
+    log["user_id"] = (np.arange(n_requests) // 4 % 200)[requests]
+    log["item_id"] = np.concatenate([random.choice(15, size, replace=False) for size in sizes])
+    log["price"] = (random.normal(0, 10, n_requests)[requests] + random.normal(100, 1, len(log))).round(3)
+    is_seen = log.duplicated(["user_id", "item_id"]) & log.assign(visit=requests // 4).duplicated(
+        ["visit", "item_id"]
+    )
+    is_cheapest = log["price"] == log.groupby("request_id")["price"].transform("min")
+    log["click"] = (random.random(len(log)) < (0.15 + 0.6 * is_cheapest) * ~is_seen) * 1
+    return log
+
+
+LOG = offers()
+OPTIONS = {"request": "request_id", "whole_requests": True, "feedback_delay": "1h"}
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    home = tmp_path_factory.mktemp("offers")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AUTOCTR_HOME", str(home))
+        return home, autoctr.search(LOG, name="offers", space=SPACE, budget=1, **OPTIONS)
+
+
+@pytest.fixture
+def model(searched, home):
+    shutil.copytree(searched[0], home)
+    return autoctr.load("offers")
+
+
+@pytest.fixture
+def test_rows(searched):
+    return LOG[-searched[1].rows.n_test :]
+
+
+def test_a_price_is_ranked_in_its_request_and_showings_count_before_their_outcomes(searched):
+    names = " | ".join(feature.name for feature in searched[1].rows.features[:4])
+    assert "rank in the request of price" in names or "price, less its mean in the request" in names
+    assert "showings to this user of this item" in names
+
+
+def test_a_replay_gives_the_searchs_test_score(searched, model, test_rows):
+    evaluation = autoctr.evaluate("offers", test_rows, replay=True)
+    assert evaluation.replayed.logloss == pytest.approx(searched[1].test.logloss, abs=1e-6)
+
+
+def test_a_request_is_scored_whole_however_its_rows_lie_among_batches(
+    model, test_rows, monkeypatch, tmp_path
+):
+    expected = pd.Series(model.predict(test_rows), test_rows.index)
+    scattered = test_rows.sample(frac=1, random_state=0)
+    monkeypatch.setattr(table, "BATCH_ROWS", 100)
+    np.testing.assert_allclose(model.predict(scattered), expected[scattered.index])
+    (tmp_path / "parts").mkdir()
+    for number, start in enumerate(range(0, len(scattered), 250)):
+        scattered[start : start + 250].to_parquet(tmp_path / "parts" / f"{number}.parquet", index=False)
+    np.testing.assert_allclose(model.predict(tmp_path / "parts"), expected[scattered.index])
+
+
+def test_rank_takes_its_candidates_as_one_request_and_predict_needs_the_column(model, test_rows):
+    request = test_rows[test_rows["request_id"] == test_rows["request_id"].iloc[0]]
+    ranked = model.rank(request[["shown_at", "user_id"]][:1], request[["item_id", "price"]])
+    np.testing.assert_allclose(ranked, model.predict(request))
+    with pytest.raises(InputError, match="has no column 'request_id'"):
+        model.predict(request.drop(columns="request_id"))
+
+
+def test_showings_are_observed_with_no_label_and_not_again_with_their_outcomes(model, test_rows, tmp_path):
+    fed, later = test_rows[:400], test_rows[400:420]
+    before, twin = model.predict(later), autoctr.load("offers")
+    model.observe(fed.drop(columns="click"))
+    assert model.latest_outcome == twin.latest_outcome
+    assert (model.predict(later) != before).any()
+    for one in (model, twin):
+        one.observe(fed)
+    np.testing.assert_allclose(model.predict(later), twin.predict(later))
+    for rows in (fed.drop(columns="click"), fed):
+        rows.to_csv(tmp_path / "fed.csv", index=False)
+        assert "has taken in 400 rows" in command("observe", "offers", tmp_path / "fed.csv")
+    np.testing.assert_allclose(autoctr.load("offers").predict(later), twin.predict(later))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_a_refit_keeps_them(searched, model, warm):
+    later = offers(1200, seed=1)
+    later = later.assign(
+        shown_at=later["shown_at"] + pd.Timedelta("2D"), request_id=later["request_id"] + 10_000
+    )
+    assert autoctr.refit("offers", later, warm=warm).test.auc > searched[1].test.auc - 0.05
+
+
+def test_requests_are_not_read_unless_asked_for_and_inspect_suggests_it():
+    facts = autoctr.inspect(LOG, request="request_id").facts
+    assert not facts.features
+    assert "pass --whole-requests" in " ".join(facts.notes)
+    with pytest.raises(InputError, match="name it with --request"):
+        autoctr.inspect(LOG[["item_id", "price", "click"]], whole_requests=True)
