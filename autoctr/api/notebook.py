@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from autoctr.tuning.record.summary import Summary, TrialSummary, ranked
 if TYPE_CHECKING:
     from autoctr.dataset.prepared import Prepared
 
+_TICK_SECONDS = 2
+
 
 @contextmanager
 def observing(given: Observer | None) -> Iterator[Observer]:
@@ -28,9 +31,8 @@ def observing(given: Observer | None) -> Iterator[Observer]:
         return
     observer = NotebookObserver(ipython.display.display({"text/plain": ""}, raw=True, display_id=True))
     try:
-        with logging_level(
-            "ray.widgets", logging.WARNING
-        ):  # Ray's import asks for widgets that we do not use.
+        # Ray's import asks for widgets that we do not use.
+        with logging_level("ray.widgets", logging.WARNING), observer.ticking():
             yield observer
     except BaseException:
         observer.end("Stopped")
@@ -46,6 +48,23 @@ class NotebookObserver(Observer):
         self._has_ended = False
         self._notes: list[str] = []
         self._summary: Summary | None = None
+
+    @contextmanager
+    def ticking(self, seconds: float = _TICK_SECONDS) -> Iterator[None]:
+        """Keep the clock going through stages that report nothing for long, as preparing does."""
+        is_over = threading.Event()
+
+        def tick() -> None:
+            while not is_over.wait(seconds):
+                self._draw()
+
+        thread = threading.Thread(target=tick, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            thread.join()
 
     def stage(self, text: str) -> None:
         super().stage(text)

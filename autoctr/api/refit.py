@@ -5,7 +5,7 @@ import shutil
 import time
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
@@ -34,28 +34,33 @@ from autoctr.api.services import Services
 from autoctr.api.show import show
 from autoctr.config import parse_duration
 from autoctr.dataset.fitting import Predecessor
-from autoctr.dataset.prepared import Prepared, can_extend, is_intact
+from autoctr.dataset.omission import Omission
+from autoctr.dataset.prepared import Prepared, can_extend, extended, is_intact
 from autoctr.dataset.preparing import labelled_tables, prepare
 from autoctr.errors import InputError
+from autoctr.features.encoder import Encoder
 from autoctr.host import leaving_host_alone
 from autoctr.io.sources.side_tables import Joins, named_tables, with_sides
 from autoctr.io.sources.source import Source, lasting_name
 from autoctr.monitoring.lineage import lineage_of, with_held_out
 from autoctr.rows import Ragged, Rows, map_array
 from autoctr.runtime.folder import OBSERVED_FILE, choices_in, observed_path
-from autoctr.runtime.observed import with_observed
+from autoctr.runtime.observed import Observed, with_observed
 from autoctr.runtime.plan import ScoringPlan
 from autoctr.schema import ParseOptions, Schema
-from autoctr.storage import staged
+from autoctr.storage import scratch_in, staged
 from autoctr.tasks.classes import Classes
 from autoctr.tasks.task import Array
-from autoctr.training.metrics import FinalScores, final_scores
+from autoctr.training.metrics import METRIC_TITLES, FinalScores, final_scores
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.retrain import on_all_rows, on_new_data
+from autoctr.tuning.finishing.retrain import Retrainer, on_all_rows, on_new_data, relearned
 from autoctr.tuning.model_writer import write_models
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 from autoctr.tuning.record.summary import REFIT_FILE, Refit
+from autoctr.tuning.workers import Workers
+from autoctr.values.joins import quoted
+from autoctr.values.parsing import column_positions, with_fields
 from autoctr.values.table import Frame, Table
 
 _MAX_SHARE_LEARNED_TWICE = 0.05
@@ -78,6 +83,7 @@ def refit(
     split_gap: str | None = None,
     trust_rate: bool = False,
     encoding: str | None = None,
+    drop: str | Sequence[str] = (),
     _observer: Observer | None = None,
 ) -> Refit:
     """Train a model's recipe on new data, which is split as for a search, and compare the two models.
@@ -87,7 +93,12 @@ def refit(
     `join` gives newer rows for the side tables that the model carries, and `join_many` newer events or sets.
     `negative_rate` and `split_gap` are as for `search`, and by default the model's own.
     A step in a label's rate from the model's is refused, unless `trust_rate` says that it is real.
+    `drop` leaves out these columns or built features, and all that reads them. With no `data`, the new model
+    then learns from the rows that the old one did, and the two are compared on the others.
     """
+    drop = [drop] if isinstance(drop, str) else list(map(str, drop or ()))
+    if drop and warm:
+        raise InputError("the old weights depend on every column, so --drop trains afresh; leave out --warm")
     if data is None and (named_tables(join) or named_tables(join_many)):
         raise InputError("the model's own rows are joined already; name the data to join newer tables to")
     if data is None and (negative_rate is not None or split_gap):
@@ -98,6 +109,8 @@ def refit(
         choice = choice or choices_in(folder)[0]
     schema = _with_options(old.encoder.schema, negative_rate, split_gap, trust_rate)
     parse_options = parse_options_of(encoding or old.encoder.schema.encoding, None, None)
+    clock = old.lineage.span.column if old.lineage.span else None
+    omission = Omission.of(drop, old.encoder, clock) if drop else None
     old = with_newer_tables(old, join, join_many, parse_options)
     with (
         explaining_full_disk(),
@@ -112,13 +125,15 @@ def refit(
             test=None,
             parent=str(model),
             warm=warm,
+            dropped=omission.asked if omission else (),
+            dropped_too=omission.going_along(old.encoder) if omission else (),
             metric=old.lineage.metric or "logloss",
             created_at=time.time(),
         )
-        job = _Job(old, folder, choice, begun, RunOptions(seed), observer)
+        job = _Job(old, folder, choice, begun, RunOptions(seed), observer, omission)
         observer.stage("Preparing the data")
         if data is None:
-            result = job.on_held_out_rows()
+            result = job.on_the_same_rows(omission) if omission else job.on_held_out_rows()
         else:
             schema = schema.replace(joins=old.encoder.schema.joins)
             result = job.on_new_rows(data, parse_options, schema, negative_rate)
@@ -143,6 +158,7 @@ class _Job:
     begun: Refit
     run_options: RunOptions
     observer: Observer
+    omission: Omission | None
 
     def on_new_rows(
         self, data: Frame | PathName, parse_options: ParseOptions, schema: Schema, negative_rate: float | None
@@ -151,16 +167,20 @@ class _Job:
         place, source = source_of(data, parse_options, self.observer)
         source = with_sides(source, old.encoder.sides, schema)
         schema = _with_new_classes(schema, source.splits["train"], is_warm)
+        encoder, kept = old.encoder, None
+        if omission := self.omission:
+            schema = omission.schema(schema)
+            encoder, kept = omission.encoder(old.encoder), omission.kept_fields(old.encoder)
         with new_entry(self.begun.id) as entry:
-            layout = Predecessor(old.encoder.sampled_at(schema.negative_rate), is_warm)
+            layout = Predecessor(encoder.sampled_at(schema.negative_rate), is_warm)
             prepared = prepare(source, schema, self.run_options.seed, entry / "data", layout)
             scored = self._scored_by_old(prepared, source)
             self._require_suited(prepared, scored, negative_rate)
-            prepared = prepared.with_crosses(old.encoder.crosses)
+            prepared = prepared.with_crosses(encoder.crosses)
             self.observer.prepared(prepared)
             for warning in prepared.facts.warnings:
                 self.observer.warn(warning)
-            new = on_new_data(old, prepared, is_warm, self.run_options, self.observer.stage)
+            new = on_new_data(old, prepared, is_warm, self.run_options, self.observer.stage, kept)
             new.lineage = lineage_of(prepared, self.begun.metric, parent=old.lineage if is_warm else None)
             self.observer.stage("Comparing it with the old model")
             result = self._measured(new, prepared, scored).replace(data=lasting_name(place))
@@ -176,55 +196,98 @@ class _Job:
             result = self.begun.replace(warm=self.begun.warm or prepared.earlier is not None)
             new = on_all_rows(self.old, prepared, n_learned, result.warm, scratch, self.run_options)
             new.lineage = with_held_out(self.old.lineage, prepared)
-            # The rows were prepared when the model held fewer events.
-            graph = new.encoder.graph
-            if graph and self.old.encoder.graph:
-                graph = graph.with_state(self.old.encoder.graph.state, graph.event_tables)
-                new = new.with_encoder(replace(new.encoder, graph=graph))
+            self._save(new.with_encoder(self._with_latest_events(new.encoder)), prepared, result)
+        return result
+
+    def on_the_same_rows(self, omission: Omission) -> Refit:
+        """The new model learns from the old one's rows, so only what is left out tells the two apart."""
+        old, parent = self.old, str(self.begun.parent)
+        with holding_rows_of(parent), new_entry(self.begun.id) as entry, scratch_in(entry) as scratch:
+            whole, n_learned = _held_rows(parent, old)
+            if whole.earlier:
+                raise InputError(
+                    f"{parent!r} is a warm refit, and has learned from more than its own rows; "
+                    "name all the data to train on"
+                )
+            whole = replace(whole, encoder=self._with_latest_events(whole.encoder))
+            prepared = learned = omission.prepared(whole, entry / "data")
+            kept = omission.kept_fields(old.encoder)
+            new = on_new_data(old, prepared, False, self.run_options, self.observer.stage, kept)
+            summary = show(parent)
+            result = self.begun.replace(
+                data=summary.data, rows=prepared.facts, valid=_scores(new, prepared.dataset.valid)
+            )
+            if summary.relearning:
+                self.observer.stage("Training on the validation rows too")
+                result = result.replace(relearning="warm" if summary.relearning == "warm" else "afresh")
+                whole = extended(whole, n_learned, scratch / "old")
+                learned = extended(prepared, n_learned, scratch / "new")
+                retrainer = Retrainer(prepared, learned, Workers(), self.run_options)
+                new = relearned(new, old, retrainer, is_warm=result.relearning == "warm")
+            new.lineage = lineage_of(prepared, self.begun.metric)
+            self.observer.stage("Comparing it with the old model")
+            held_out = _last_part(prepared)
+            rows = learned.rows[held_out]
+            logits = _first_logits(old, whole.rows[held_out]), _first_logits(new, rows)
+            result = result.replace(
+                test=_scores(new, rows) if prepared.facts.n_test else None,
+                comparison=self._head_to_head(prepared, rows, *logits),
+            )
             self._save(new, prepared, result)
         return result
 
-    def _scored_by_old(self, prepared: Prepared, source: Source) -> Scored:
-        """The old model's scores, for the rows in the order in which they are prepared."""
+    def _with_latest_events(self, encoder: Encoder) -> Encoder:
+        """The model's own rows were prepared when it held fewer events."""
+        graph, fed = encoder.graph, self.old.encoder.graph
+        return (
+            replace(encoder, graph=graph.with_state(fed.state, graph.event_tables))
+            if graph and fed
+            else encoder
+        )
+
+    def _scored_by_old(self, prepared: Prepared, source: Source) -> Scored | None:
+        """The old model's scores, for the rows as they are prepared. None if they lack what was dropped."""
         places = map_array(prepared.folder, "places")
         schema = prepared.encoder.schema
         tables = labelled_tables(source, schema).values()
         histories = _built_histories(prepared, places, tables)
+        if self.omission:
+            needed = {column.name for column in self.old.encoder.inputs} - histories.keys()
+            if not all(needed <= column_positions(with_fields(one, schema), schema).keys() for one in tables):
+                return None
         with warnings.catch_warnings(action="ignore"):  # New data is expected to have drifted.
             scored = Scored.of(
                 self.old, tables, replays=True, negative_rate=schema.negative_rate, histories=histories
             )
         return replace(scored, rows=replace(prepared.rows, fields=(), offsets=None), places=places)
 
-    def _require_suited(self, prepared: Prepared, scored: Scored, negative_rate: float | None) -> None:
-        if self.begun.warm and (share := scored.learned.share) > _MAX_SHARE_LEARNED_TWICE:
+    def _require_suited(self, prepared: Prepared, scored: Scored | None, negative_rate: float | None) -> None:
+        if self.begun.warm and scored and (share := scored.learned.share) > _MAX_SHARE_LEARNED_TWICE:
             raise InputError(
                 f"the model has learned from about {share:.0%} of these rows, and --warm would count them "
                 "twice. Give it only the new rows, or leave out --warm"
             )
         prepared.facts.require_settled()
         _require_classes_in_training(prepared, self.old)
-        rows = scored.rows[: prepared.facts.n_train + prepared.facts.n_valid]
+        rows = replace(prepared.rows, fields=(), offsets=None)[
+            : prepared.facts.n_train + prepared.facts.n_valid
+        ]
         if not prepared.encoder.schema.trust_rate:
             require_same_level(rows, self.old, negative_rate, prepared.is_split_by_time)
         _require_funnels(rows)
 
-    def _measured(self, new: ScoringPlan, prepared: Prepared, scored: Scored) -> Refit:
-        def scores_on(rows: Rows) -> FinalScores:
-            return final_scores(unsampled(rows, new.encoder.schema.negative_rate), new.corrected_logits(rows))
-
-        facts = prepared.facts
-        held_out = slice(facts.n_train + (facts.n_valid if facts.n_test else 0), None)
+    def _measured(self, new: ScoringPlan, prepared: Prepared, scored: Scored | None) -> Refit:
         return self.begun.replace(
-            valid=scores_on(prepared.dataset.valid),
-            test=scores_on(prepared.rows[held_out]) if facts.n_test else None,
-            rows=facts,
-            comparison=self._compared(new, prepared.rows[held_out], scored[held_out], facts.n_test > 0),
-            drift=tuple(scored.drift),
+            valid=_scores(new, prepared.dataset.valid),
+            test=_scores(new, prepared.test) if prepared.facts.n_test else None,
+            rows=prepared.facts,
+            comparison=self._compared(new, prepared, scored[_last_part(prepared)]) if scored else None,
+            drift=tuple(scored.drift if scored else ()),
         )
 
-    def _compared(self, new: ScoringPlan, held_out: Rows, scored: Scored, is_test: bool) -> HeadToHead | None:
+    def _compared(self, new: ScoringPlan, prepared: Prepared, scored: Scored) -> HeadToHead | None:
         """On the held-out rows that are new to the old model too, if there are enough."""
+        held_out = prepared.rows[_last_part(prepared)]
         is_new = scored.known.is_new
         scored = scored[is_new]
         if len(scored.rows) < min(len(held_out), MIN_NEW_ROWS) or not has_both_classes(scored.rows):
@@ -233,25 +296,42 @@ class _Job:
         old_task, task = self.old.outputs.tasks[0], held_out.task
         if isinstance(old_task, Classes) and isinstance(task, Classes):
             old_logits = widened(old_logits, old_task, task.names)
-        comparison = HeadToHead.of(
-            unsampled(scored.rows, new.encoder.schema.negative_rate),
-            n_impressions(scored.rows),
-            Contender(Path(str(self.begun.parent)).name, old_logits),
-            Contender(self.begun.name, new.outputs.served(new.corrected_logits(held_out))[0][is_new]),
-            self.begun.metric,
-        )
-        notes = list(comparison.notes)
+        notes = []
         if not is_new.all():
             notes.append(f"These are those of the {len(held_out):,} held-out rows that are new to both.")
-        if not is_test:
+        if self.omission:
+            notes.append("The two may differ by their training rows too. With no DATA, only --drop counts.")
+        return self._head_to_head(
+            prepared, scored.rows, old_logits, _first_logits(new, held_out)[is_new], notes
+        )
+
+    def _head_to_head(
+        self, prepared: Prepared, rows: Rows, old_logits: Array, new_logits: Array, notes: Sequence[str] = ()
+    ) -> HeadToHead:
+        comparison = HeadToHead.of(
+            unsampled(rows, prepared.encoder.schema.negative_rate),
+            n_impressions(rows),
+            Contender(Path(str(self.begun.parent)).name, old_logits),
+            Contender(self.begun.name, new_logits),
+            self.begun.metric,
+        )
+        notes = [*comparison.notes, *notes]
+        if not prepared.facts.n_test:
             notes.append("There are no test rows. These rows calibrated the new model, so they flatter it.")
+        if self.omission:
+            notes.insert(0, _describe_loss(comparison, self.omission))
         return comparison.replace(notes=tuple(notes))
 
     def _save(self, new: ScoringPlan, prepared: Prepared, result: Refit) -> None:
         with staged(Path(result.model)) as draft:
             write_models(draft, {self.choice: new}, prepared.examples)
             (draft / REFIT_FILE).write_text(result.model_dump_json(indent=1))
-            if self._has_observed_beyond(new):
+            if not self._has_observed_beyond(new):
+                return
+            if self.omission:
+                fed = with_observed(self.old.encoder, self.old_folder)
+                Observed(draft, self.omission.encoder(fed), ()).save()
+            else:
                 shutil.copy(observed_path(self.old_folder), draft / OBSERVED_FILE)
 
     def _has_observed_beyond(self, new: ScoringPlan) -> bool:
@@ -259,6 +339,28 @@ class _Job:
         latest = with_observed(old, self.old_folder).latest_outcome
         is_sampled_alike = old.schema.negative_rate == new.encoder.schema.negative_rate
         return is_sampled_alike and latest > max(old.latest_outcome, new.encoder.latest_outcome)
+
+
+def _describe_loss(comparison: HeadToHead, omission: Omission) -> str:
+    names, title = quoted(omission.asked), METRIC_TITLES[comparison.metric]
+    gain = comparison.gains[comparison.metric]
+    if comparison.verdict == "worse":
+        return f"Something is lost without {names}: {-gain.gain:.4f} of {title}."
+    bound = f": any loss is under {max(-gain.low, 1e-4):.4f} of {title}" if gain.verdict == "tie" else ""
+    return f"By these rows, {names} can go{bound}."
+
+
+def _last_part(prepared: Prepared) -> slice:
+    """The test rows, or else the validation rows."""
+    return slice(len(prepared.rows) - (prepared.facts.n_test or prepared.facts.n_valid), None)
+
+
+def _scores(model: ScoringPlan, rows: Rows) -> FinalScores:
+    return final_scores(unsampled(rows, model.encoder.schema.negative_rate), model.corrected_logits(rows))
+
+
+def _first_logits(model: ScoringPlan, rows: Rows) -> Array:
+    return model.outputs.served(model.corrected_logits(rows))[0]
 
 
 def _with_new_classes(schema: Schema, table: Table, is_warm: bool) -> Schema:
@@ -319,13 +421,15 @@ def _built_histories(prepared: Prepared, places: Array, tables: Iterable[Table])
 def _held_rows(name: str, model: ScoringPlan) -> tuple[Prepared, int]:
     """The rows of a search or a refit, and how many of the first of them its model has learned from."""
     if name in refit_names():
-        if show(name).rows is None:
+        summary = show(name)
+        if summary.rows is None:
             raise InputError(f"{name!r} has no held-out rows; name the data to train on")
         folder = refit_rows_folder(name)
         if folder is None or not is_intact(folder):
             raise InputError(f"the cache has no held-out rows of {name!r}; name the data to train on")
         prepared = Prepared.load(folder)
-        return prepared.with_crosses(model.encoder.crosses), prepared.facts.n_train
+        n_learned = prepared.facts.n_train + (prepared.facts.n_valid if summary.relearning else 0)
+        return prepared.with_crosses(model.encoder.crosses), n_learned
     if name not in search_names():
         raise InputError(
             f"{name!r} is not a search, and so has no rows of its own; name the data to train on"
@@ -338,7 +442,10 @@ def _held_rows(name: str, model: ScoringPlan) -> tuple[Prepared, int]:
         raise InputError(f"an earlier release prepared the rows of {name!r}; name the data to train on")
     n_learned = rows.facts.n_train + (rows.facts.n_valid if summary.relearning else 0)
     if n_learned == len(rows.rows):
-        raise InputError(f"the search {name!r} has no test rows, and its model has learned from all others")
+        raise InputError(
+            f"the search {name!r} has no test rows, and its model has learned from all others; "
+            "name the data to train on"
+        )
     return rows.with_crosses(model.encoder.crosses), n_learned
 
 

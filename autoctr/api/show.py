@@ -28,7 +28,7 @@ class Summary(stored.Summary):
         return self._winner.predict(rows)
 
     def frame(self, table: str = "leaderboard") -> "pd.DataFrame":
-        """The `leaderboard`, `importances`, `interactions`, `calibration` or `drift`, as a pandas frame."""
+        """The `leaderboard`, `features`, `importances`, `interactions`, `calibration` or `drift`."""
         if table not in notebook.TABLES:
             raise InputError(f"unknown table {table!r}; {suggest(table, notebook.TABLES)}")
         return notebook.TABLES[table](self)

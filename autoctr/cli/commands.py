@@ -13,7 +13,9 @@ from autoctr.errors import InputError
 
 app = typer.Typer()
 
-ShowAll = Annotated[bool, typer.Option("--all", help="Print all: the split, every trial, the interactions.")]
+ShowAll = Annotated[
+    bool, typer.Option("--all", help="Print all: the split, and every feature, trial and interaction.")
+]
 
 _STATUS_OF_VERDICT = {"better": 0, "tie": 3, "worse": 4}
 
@@ -256,6 +258,7 @@ def refit(
     model: options.Model,
     data: options.RefitData = None,
     warm: options.Warm = False,
+    drop: options.RefitDrop = None,
     join: options.NewerJoin = None,
     join_many: options.NewerJoinMany = None,
     name: options.RefitName = None,
@@ -276,6 +279,7 @@ def refit(
             model,
             data,
             warm=warm,
+            drop=drop or (),
             join=join,
             join_many=join_many,
             name=name,

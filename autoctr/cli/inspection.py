@@ -7,6 +7,7 @@ from autoctr.cli.tables import (
     console_on,
     describe_role,
     describe_rows,
+    print_features,
     print_line,
     print_remarks,
     print_section,
@@ -42,6 +43,7 @@ def print_inspection(inspection: "Inspection") -> None:
         )
     print_split(console, facts)
     print_remarks(console, facts)
+    print_features(console, facts.features)
     if facts.objections:
         for line in "\n".join([STOPS, *facts.objections]).splitlines():
             print_line(console, line, "red")

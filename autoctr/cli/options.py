@@ -124,6 +124,10 @@ Light = Annotated[bool, _option("--light", None, "Take the distilled net, which 
 Folder = Annotated[Path, _argument("DIR", "A new or empty folder.")]
 Format = Annotated[str, _option("--format", "FORMAT", "folder, onnx or mlflow.")]
 Warm = Annotated[bool, _option("--warm", None, "Go on from the old weights, and add the new values.")]
+RefitDrop = Annotated[
+    list[str] | None,
+    _option("--drop", "A,B", "Leave out these columns or built features, and say what is lost. Repeatable."),
+]
 RefitName = Annotated[str | None, _option("--name", "NAME", "The new model's; the default is MODEL-refit-1.")]
 ReportOutput = Annotated[
     Path | None, _option("-o --output", "FILE", "The default is in the search's folder.")

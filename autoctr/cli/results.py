@@ -10,6 +10,7 @@ from autoctr.cli.tables import (
     console_on,
     describe_rows,
     leaderboard,
+    print_features,
     print_line,
     print_section,
     print_split,
@@ -25,6 +26,7 @@ _N_RUNNING = 3
 _N_FAILURES = 2
 _N_MEMBERS = 3
 _N_INTERACTIONS = 5
+_N_FEATURES = 3
 
 
 def print_search(summary: Summary, show_all: bool = False) -> None:
@@ -54,6 +56,9 @@ def _print_one_screen(console: Console, summary: Summary) -> None:
         for note in tables.result_notes(summary):
             print_line(console, note)
         _print_other_labels(console, summary)
+    print_features(console, summary.features[:_N_FEATURES])
+    if n_left_out := len(summary.features[_N_FEATURES:]):
+        print_line(console, f"  and {n_left_out} more", "dim")
     trials = best_first(summary)
     running = [trial for trial in trials[_N_TRIALS:] if trial.state == "running"]
     if trials:
@@ -68,6 +73,7 @@ def _print_all(console: Console, summary: Summary) -> None:
     if summary.rows:
         print_line(console, describe_rows(summary.rows))
         print_split(console, summary.rows)
+    print_features(console, summary.features)
     _print_trials(console, summary)
     for title, traceback in failures(summary).items():
         console.print(f"\n{title}:", style="red")
@@ -146,6 +152,9 @@ def _print_damage(console: Console, summary: Summary) -> None:
 def print_result(summary: Summary) -> None:
     console = console_on(sys.stdout)
     _print_heading(console, summary)
+    if summary.features:
+        print_features(console, summary.features)
+        console.print()
     _print_winner(console, summary)
     _print_warnings(console, summary)
     _print_interactions(console, summary, _N_INTERACTIONS)

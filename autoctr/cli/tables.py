@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from autoctr.dataset.facts import DataFacts
+    from autoctr.dataset.facts import DataFacts, FoundFeature
     from autoctr.training.metrics import Metric
     from autoctr.tuning.record.summary import TrialSummary
 
@@ -65,6 +65,15 @@ def print_split(console: Console, facts: "DataFacts") -> None:
 
     if facts.parts:
         print_section(console, table(*split_table(facts)))
+
+
+def print_features(console: Console, features: "Sequence[FoundFeature]") -> None:
+    from autoctr.reporting.tables import (
+        feature_table,
+    )  # Imported here, so that `--help` does not wait for it.
+
+    if features:
+        print_section(console, table(*feature_table(features)))
 
 
 def print_remarks(console: Console, facts: "DataFacts") -> None:

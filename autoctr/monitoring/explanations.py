@@ -1,17 +1,19 @@
-"""What each column adds to a row's logit: its Shapley value, against typical rows that never happened."""
+"""What each input adds to a row's logit: its Shapley value, against typical rows that never happened."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from autoctr.errors import InputError
 from autoctr.features.encoder import FieldEncoder
+from autoctr.features.feature import LOCK
 from autoctr.monitoring.stability import column_counters, expected_of
-from autoctr.rows import N_HALF_LIVES, Ragged
+from autoctr.rows import N_HALF_LIVES, FieldRows, Ragged, Rows
 from autoctr.runtime.plan import ScoringPlan
 from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY
-from autoctr.values.parsing import Values, parse_table
+from autoctr.values.parsing import Values, joined_values, parse_batches
 from autoctr.values.table import Table
 
 BASE = "(base)"
@@ -20,12 +22,19 @@ _SCORED_ROWS = 1 << 15
 N_TYPICAL_ROWS = 16
 _UNSEEN_KEY = ~np.uint64(0)
 _WEEK = 7 * 86_400
+_ASPECTS = {
+    "count": slice(N_HALF_LIVES),
+    "click rate": slice(N_HALF_LIVES, 2 * N_HALF_LIVES),
+    "age": slice(2 * N_HALF_LIVES, None),
+}
+"""The signals of a field's counters, in their order. The age goes with the recency."""
 
 
 class Explainer:
-    """Turns a typical row into the row to explain, one column at a time, and credits each with its step.
+    """Turns a typical row into the row to explain, one input at a time, and credits each with its step.
 
-    Each order is also taken backwards, which shares out what two columns do together exactly.
+    The inputs are the columns, what each field's counters tell, and the built features. Each order is also
+    taken backwards, which shares out what two inputs do together exactly.
     """
 
     def __init__(self, plan: ScoringPlan) -> None:
@@ -39,58 +48,108 @@ class Explainer:
             raise InputError(
                 f"the model has {n_columns:,} columns, and the limit for explaining is {MAX_COLUMNS}"
             )
-        self.names = [BASE, *(column.name for column in encoder.columns)]
+        self._built = [fitted.field.name for fitted in encoder.fields if fitted.field.is_built]
+        self._sources = [*(column.name for column in encoder.columns), *self._built]
+        counted = [encoder.fields[index].field.name for index in encoder.counters]
+        self.names = [BASE, *self._sources, *(f"{name} ({what})" for name in counted for what in _ASPECTS)]
         self._encoder = encoder
         self._plan = plan
         self._typical = _TypicalRows(plan)
         self._starts = np.tile(np.arange(N_TYPICAL_ROWS), 2)
-        forwards = np.random.default_rng(0).random((N_TYPICAL_ROWS, n_columns)).argsort(axis=1)
-        self._steps = np.concatenate([forwards, n_columns - 1 - forwards])
-        """[paths, columns]: the step at which each column takes the row's own value."""
+        n_inputs = len(self.names) - 1
+        forwards = np.random.default_rng(0).random((N_TYPICAL_ROWS, n_inputs)).argsort(axis=1)
+        self._steps = np.concatenate([forwards, n_inputs - 1 - forwards]).T.copy()
+        """[inputs, paths]: the step at which each input takes the row's own value."""
 
     def batches(self, table: Table) -> Iterator[Array]:
         """For each of the table's batches, [rows, names]. A row's parts sum to its logit."""
-        n_at_once = max(1, _SCORED_ROWS // self._steps.size)
-        for parsed in parse_table(self._encoder.joined(table), self._encoder.schema, self._encoder.columns):
-            starts = range(0, len(parsed[self.names[1]]), n_at_once)
-            chunks = (
-                {name: cells[start : start + n_at_once] for name, cells in parsed.items()} for start in starts
-            )
-            yield np.concatenate(list(map(self._parts, chunks)))
-
-    def _parts(self, parsed: Mapping[str, Values]) -> Array:
-        n_rows = len(parsed[self.names[1]])
-        n_paths, n_columns = self._steps.shape
-        explained = np.arange(n_rows)[:, None, None]
-        typical_rows = n_rows + explained * N_TYPICAL_ROWS + self._starts[:, None]
-        typical = self._typical.beside(parsed, n_rows)
-        mixed = {}
-        for name, steps in zip(self.names[1:], self._steps.T, strict=True):
-            is_turned = steps[:, None] < np.arange(n_columns + 1)
-            mixed[name] = _joined(parsed[name], typical[name])[
-                np.where(is_turned, explained, typical_rows).ravel()
-            ]
-        n_mixed = n_rows * n_paths * (n_columns + 1)
-        past = self._past(mixed, self._typical.times(parsed, n_rows).repeat(n_mixed // n_rows))
-        all_logits = self._plan.corrected_logits(self._plan.encode_values(mixed, n_mixed, past))
-        logits = self._plan.outputs.served(all_logits)[0].reshape(n_rows, n_paths, n_columns + 1)
-        by_column = np.take_along_axis(np.diff(logits), self._steps[None], axis=2)
-        return np.concatenate([logits[:, :, :1], by_column], axis=2).mean(axis=1)
-
-    def _past(self, mixed: Mapping[str, Values], times: Array) -> dict[int, Array]:
-        """As of the explained rows' times, since a gap in the feed is no column's doing."""
         encoder = self._encoder
-        gaps = encoder.timeline.gaps(times, encoder.latest_outcome) if encoder.timeline else 0
-        pairs = encoder.counters.items()
-        return {index: counters.apply(encoder.keys(index, mixed), gaps) for index, counters in pairs}
+        table = encoder.joined(table)
+        built = encoder.built_values(encoder.read_inputs(table), {}) if encoder.graph else {}
+        n_at_once = max(1, _SCORED_ROWS // self._steps.size)
+        for raw, parsed in parse_batches(table, encoder.schema, encoder.inputs):
+            values = parsed | _rows_of(built, slice(len(raw)))
+            built = {name: rest[len(raw) :] for name, rest in built.items()}
+            starts = range(0, len(raw), n_at_once)
+            yield np.concatenate([self._parts(_rows_of(values, slice(n, n + n_at_once))) for n in starts])
+
+    def _parts(self, own: Mapping[str, Values]) -> Array:
+        n_rows = len(own[self._sources[0]])
+        n_inputs, n_paths = self._steps.shape
+        typical = self._typical.beside(own, n_rows)
+        values = {
+            one.name: joined_values([own[one.name], typical[one.name]], one) for one in self._encoder.columns
+        }
+        values |= {name: np.append(np.asarray(own[name]), np.asarray(typical[name])) for name in self._built}
+        past = self._past(values, own, n_rows)
+        fields = self._encoder.encode_fields(values, n_rows * (1 + N_TYPICAL_ROWS), past)
+        inputs = [values[name] for name in self._sources]
+        inputs += [signals[:, aspect] for signals in past.values() for aspect in _ASPECTS.values()]
+
+        # A step that changes no value needs no scoring, and most counts of pairs are zero on both sides.
+        starts = n_rows + np.arange(n_rows)[:, None] * N_TYPICAL_ROWS + self._starts
+        is_scored = np.ones((n_rows, n_paths, 1 + n_inputs), bool)
+        for one, steps in zip(inputs, self._steps, strict=True):
+            is_scored[:, np.arange(n_paths), 1 + steps] = _differs(one, starts)
+        rows, paths, n_turned = np.nonzero(is_scored)
+        typical_rows = starts[rows, paths]
+        places = [np.where(steps[paths] < n_turned, rows, typical_rows) for steps in self._steps]
+
+        mixed = Rows(self._mixed(values, fields, places), np.zeros(len(rows), np.uint8))
+        scored = self._plan.outputs.served(self._plan.corrected_logits(mixed))[0]
+        logits = scored[np.cumsum(is_scored) - 1].reshape(is_scored.shape)
+        by_input = np.take_along_axis(np.diff(logits), self._steps.T[None], axis=2)
+        return np.concatenate([logits[:, :, :1], by_input], axis=2).mean(axis=1)
+
+    def _past(self, values: Mapping[str, Values], own: Mapping[str, Values], n_rows: int) -> dict[int, Array]:
+        """As of the explained rows' times, since a gap in the feed is no input's doing."""
+        encoder = self._encoder
+        if encoder.timeline is None:
+            return {}
+        times = np.asarray(own.get(encoder.timeline.column.name, np.full(n_rows, np.nan)))
+        with LOCK:
+            gaps = encoder.timeline.gaps(
+                np.append(times, times.repeat(N_TYPICAL_ROWS)), encoder.latest_outcome
+            )
+            return {
+                n: counters.apply(encoder.keys(n, values), gaps) for n, counters in encoder.counters.items()
+            }
+
+    def _mixed(
+        self, values: Mapping[str, Values], fields: Sequence[FieldRows], places: Sequence[Array]
+    ) -> tuple[FieldRows, ...]:
+        """Rows that have each input from the row at its place. Only what joins inputs is encoded anew."""
+        of_source = dict(zip(self._sources, places, strict=False))
+        of_aspects = iter(places[len(self._sources) :])
+        mixed: list[FieldRows] = []
+        for fitted, rows in zip(self._encoder.fields, fields, strict=True):
+            if fitted.derived:
+                read = {name: values[name][of_source[name]] for name in fitted.derived.columns}
+                field = fitted.encode(fitted.values_in(read))
+            elif fitted.field.source:
+                field = replace(rows, past=None)[of_source[fitted.field.source]]
+            else:
+                field = fitted.encode(self._encoder.cross_keys(fitted.field, mixed))
+            if rows.past is not None:
+                aspects = [
+                    rows.past[:, aspect].take(next(of_aspects), axis=0) for aspect in _ASPECTS.values()
+                ]
+                field = replace(field, past=np.hstack(aspects))
+            mixed.append(field)
+        return tuple(mixed)
 
 
-def _joined(first: Values, second: Values) -> Values:
-    if isinstance(first, Ragged) and isinstance(second, Ragged):
-        return Ragged.from_lengths(
-            np.append(first.lengths, second.lengths), np.append(first.values, second.values)
-        )
-    return np.append(np.asarray(first), np.asarray(second))
+def _rows_of(columns: Mapping[str, Values], rows: slice) -> dict[str, Values]:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def _differs(values: Values, others: Array) -> Array:
+    """Whether each of the first rows has another value than the rows at its `others`."""
+    if type(values) is not np.ndarray:  # Lists and texts are not compared.
+        return np.ones(others.shape, bool)
+    cells = values.reshape(len(values), -1)
+    own, other = cells[: len(others), None], cells[others]
+    return ((own != other) & ~(np.isnan(own) & np.isnan(other))).any(axis=2)
 
 
 class _TypicalRows:
@@ -114,14 +173,11 @@ class _TypicalRows:
                 )
                 self._values[field.column], self._ages[field.column] = keys[drawn], ages[drawn]
 
-    def times(self, parsed: Mapping[str, Values], n_rows: int) -> Array:
-        return np.asarray(parsed.get(self._clock, np.full(n_rows, np.nan)))
-
     def beside(self, parsed: Mapping[str, Values], n_rows: int) -> dict[str, Values]:
         """`N_TYPICAL_ROWS` rows for each of these."""
         places = np.tile(np.arange(N_TYPICAL_ROWS), n_rows)
         typical = {name: values[places] for name, values in self._values.items()}
-        times = self.times(parsed, n_rows).repeat(N_TYPICAL_ROWS)
+        times = np.asarray(parsed.get(self._clock, np.full(n_rows, np.nan))).repeat(N_TYPICAL_ROWS)
         for name, ages in self._ages.items():
             # As much of the traffic is new since the latest outcome as was new in so long a time before it.
             is_new = ages[places] < times - self._latest

@@ -1,6 +1,7 @@
 """The report's charts and MLflow's heat map. Each is drawn as wide as it is shown, so text keeps its size."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ _ORANGE = "#ea580c"
 _CHOICE_MARKERS = {"winner": ("*", 150), "single": ("D", 36), "light": ("s", 36)}
 _MAX_FIELDS = 20
 _MAX_NAME_CHARACTERS = 28
+_LINE_CHARACTERS = 64
 
 
 def as_svg(figure: Figure) -> Markup:
@@ -203,16 +205,22 @@ def draw_interactions(findings: Findings, folder: Path) -> None:
 
 def _heat_map(pairs: PairSavings) -> Figure:
     side = 3.5 + 0.2 * len(pairs.names)
-    figure = Figure(figsize=(side + 1.5, side), layout="constrained")
+    # Built features' names begin alike, so long ones are numbered and written out once, on two lines.
+    are_long = any(len(name) > _MAX_NAME_CHARACTERS for name in pairs.names)
+    figure = Figure(figsize=(side + (5.5 if are_long else 1.5), side), layout="constrained")
     if not pairs.names:
         figure.text(0.5, 0.5, "No pair of fields surely helps", horizontalalignment="center")
         return figure
     axes = figure.subplots()
     cells = axes.pcolormesh(np.ma.masked_equal(pairs.savings, 0), cmap="Blues", vmin=0, edgecolors="#e2e8f0")
-    names = [name[:_MAX_NAME_CHARACTERS] for name in pairs.names]
-    centres = np.arange(len(names)) + 0.5
-    axes.set_xticks(centres, names, rotation=90, parse_math=False)
-    axes.set_yticks(centres, names, parse_math=False)
+    across = down = pairs.names
+    if are_long:
+        across = [str(number) for number in range(1, len(pairs.names) + 1)]
+        lines = (textwrap.fill(name, _LINE_CHARACTERS, max_lines=2) for name in pairs.names)
+        down = [f"{text}  {number}" for text, number in zip(lines, across, strict=True)]
+    centres = np.arange(len(pairs.names)) + 0.5
+    axes.set_xticks(centres, across, rotation=0 if are_long else 90, parse_math=False)
+    axes.set_yticks(centres, down, fontsize=9 if are_long else None, parse_math=False)
     axes.tick_params(length=0)
     axes.invert_yaxis()
     axes.set_aspect("equal")

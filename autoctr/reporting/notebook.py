@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _N_TRIALS = 5
+_N_FEATURES = 3
 
 
 def as_text(summary: Summary) -> str:
@@ -25,6 +26,13 @@ def as_text(summary: Summary) -> str:
         rows = "test" if summary.test else "validation"
         lines.append(f"On {rows} rows: {scores.text}.")
     lines += _verdict(summary)
+    if summary.features:
+        lines.append(
+            f'Built features: {len(summary.features)}, in `.frame("features")`. These save most log loss:'
+        )
+        lines += [
+            f"  {saved}  {name}" for name, saved in tables.feature_table(summary.features[:_N_FEATURES]).rows
+        ]
     if n_warnings := len(_warnings(summary)):
         lines.append(f"Warnings: {n_warnings}, in `.rows.warnings`.")
     return "\n".join(lines)
@@ -42,6 +50,9 @@ def as_html(summary: Summary) -> str:
         notes += summary.refit.comparison.notes
     parts += [f"<p>{escape(note)}</p>" for note in notes]
     parts += [f"<p><b>Warning:</b> {escape(warning)}</p>" for warning in _warnings(summary)]
+    if summary.features:
+        built = _table(tables.feature_table(summary.features))
+        parts.append(f"<details><summary>Built features: {len(summary.features)}</summary>{built}</details>")
     if summary.best:
         parts.append(
             _table(tables.trial_table(ranked(summary.trials, summary.metric)[:_N_TRIALS], summary.metric))
@@ -118,6 +129,11 @@ def leaderboard(summary: Summary) -> "pd.DataFrame":
     return frame_of([*shipped, *rows], columns).astype({"trial": "Int64", "weight_in_winner": float})
 
 
+def features(summary: Summary) -> "pd.DataFrame":
+    rows = ((found.name, found.loss_saved, found.standard_error) for found in summary.features)
+    return frame_of(rows, ["feature", "logloss_saved", "standard_error"])
+
+
 def importances(summary: Summary) -> "pd.DataFrame":
     return frame_of(_diagnostics(summary).importances.items(), ["column", "logloss_rise"])
 
@@ -141,7 +157,7 @@ def drift_frame(columns: Sequence[ColumnDrift]) -> "pd.DataFrame":
 
 
 TABLES: dict[str, Callable[[Summary], "pd.DataFrame"]] = {
-    table.__name__: table for table in (leaderboard, importances, interactions, calibration, drift)
+    table.__name__: table for table in (leaderboard, features, importances, interactions, calibration, drift)
 }
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autoctr.config import Value
-from autoctr.dataset.facts import ColumnDrift, DataFacts, PartFacts
+from autoctr.dataset.facts import ColumnDrift, DataFacts, FoundFeature, PartFacts
 from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
 from autoctr.tuning.record.comparison import Comparison, HeadToHead
 from autoctr.tuning.record.summary import Refit, Summary, TrialSummary, describe_state, model_name, ranked
@@ -18,6 +18,7 @@ _SCORE_TITLES = METRIC_TITLES | {
     "normalised_entropy": "norm. entropy",
     "predicted_over_observed": "predicted/observed",
 }
+_N_NAMES = 4
 _MEANS = {"binary": ("click rate", ".2%"), "amount": ("mean", ",.6g"), "class": ("commonest class", ".2%")}
 
 
@@ -123,6 +124,15 @@ def head_to_head_table(comparison: HeadToHead) -> TextTable:
     return TextTable([f"{comparison.rows:,} rows", *headings], rows)
 
 
+def feature_table(features: Sequence[FoundFeature]) -> TextTable:
+    rows = [[feature.name, _saving_text(feature.loss_saved)] for feature in features]
+    return TextTable(["built feature", ">log loss saved"], rows)
+
+
+def _saving_text(saving: float) -> str:
+    return f"{saving:.4f}" if round(saving, 4) else "<0.0001"
+
+
 def drift_table(columns: Sequence[ColumnDrift]) -> TextTable:
     def shares(found: float | None, trained: float | None) -> str:
         return "" if found is None else f"{found:.1%} ({trained:.1%})"
@@ -152,7 +162,15 @@ def describe_refit(refit: Refit) -> str:
         return f"It is {refit.parent} with its held-out rows taken in, so no row is left to score it."
     how = "went on from" if refit.warm else "has the recipe of"
     data = Path(refit.data or "").name
-    return f"It {how} {refit.parent}, and learned from {refit.rows.n_train:,} rows of {data}."
+    without = f" without {_listed(refit.dropped)}" if refit.dropped else ""
+    n_rows = refit.rows.n_train + (refit.rows.n_valid if refit.relearning else 0)
+    text = f"It {how} {refit.parent}{without}, and learned from {n_rows:,} rows of {data}."
+    return f"{text} It also does without {_listed(refit.dropped_too)}." if refit.dropped_too else text
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _N_NAMES} more" if len(names) > _N_NAMES else ""
+    return ", ".join(map(repr, names[:_N_NAMES])) + more
 
 
 def split_table(facts: DataFacts) -> TextTable:

@@ -151,6 +151,7 @@ class Mirror:
         tags = _search_tags(summary)
         scores = _winner_scores(summary) | _baseline_scores(summary)
         curves = _interaction_metrics(findings, self._manifest.created_at)
+        curves += _feature_metrics(summary, self._manifest.created_at)
         content = (tags, scores, len(curves))
         if self._parent.holds(_SCORES, content):
             return
@@ -207,7 +208,11 @@ def mirror_refit(client: MlflowClient, home: Path, refit: Refit) -> None:
         "data": Path(refit.data or "its held-out rows").name,
         "warm": refit.warm,
     }
-    tags = {"role": "a refit", "verdict": refit.comparison and refit.comparison.sentence}
+    tags = {
+        "role": "a refit",
+        "verdict": refit.comparison and refit.comparison.sentence,
+        "dropped": "; ".join(refit.dropped) or None,
+    }
     run.log(params, tags, _refit_metrics(refit))
     run.set_status("FINISHED")
     client.log_dict(run.id, refit.model_dump(mode="json"), "refit.json")
@@ -318,6 +323,15 @@ def _refit_metrics(refit: Refit) -> list[Metric]:
         scores |= {f"parent_{name}": value for name, value in refit.comparison.old_scores.items()}
         scores |= {f"gain_{name}": gain.gain for name, gain in refit.comparison.gains.items()}
     return [_metric_point(name, value, refit.created_at) for name, value in scores.items()]
+
+
+def _feature_metrics(summary: Summary, when: float) -> list[Metric]:
+    """Return the loss that each built feature saves. The rank tells apart names that are cut alike."""
+    names = (_allowed(re.sub("[,']", "", feature.name)) for feature in summary.features)
+    return [
+        _metric_point(f"features/{rank:02} {name}".strip(), feature.loss_saved, when)
+        for rank, (name, feature) in enumerate(zip(names, summary.features, strict=True), start=1)
+    ]
 
 
 def _interaction_metrics(findings: Findings, when: float) -> list[Metric]:

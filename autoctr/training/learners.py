@@ -80,6 +80,10 @@ class Learner(Config):
         """The learner, which was made for `data`, with the inputs and interactions that `trained` has."""
         return self
 
+    def with_fields_of(self, trained: Predictor, data: Dataset, kept: Sequence[int]) -> Self:
+        """As `shaped_like`, for `data` that has only these of the fields that `trained` knew."""
+        return self
+
     def repeating(self, trained: Predictor, validation: int) -> Self:
         """For a run that no rows judge, and that ends where `trained` did: at this validation."""
         return self
@@ -96,8 +100,9 @@ class Learner(Config):
         """The same function of the values, for an encoder of more rows, with `shift` added to its logits."""
         raise NotImplementedError
 
-    def outline(self, trained: Predictor, n_crosses: int) -> Outline:
-        return Outline([f"{trained.n_fields} fields"], [[[(trained.kind, "")]]])
+    def outline(self, trained: Predictor, fields: list[str]) -> Outline:
+        """`fields` says how many of each sort it reads."""
+        return Outline(fields, [[[(trained.kind, "")]]])
 
 
 class NetworkLearner(Learner):
@@ -145,6 +150,16 @@ class NetworkLearner(Learner):
         )
         return self.replace(spec=spec)
 
+    def with_fields_of(self, trained: Predictor, data: Dataset, kept: Sequence[int]) -> Self:
+        spec = self.shaped_like(trained, data).spec
+        tuples = [tuple(map(kept.index, fields)) for fields in spec.tuples if set(fields) <= set(kept)]
+        spec = spec.replace(
+            past=spec.past and self.spec.past,
+            history=spec.history if data.has_history else None,
+            unread=self.spec.unread,
+        )
+        return self.replace(spec=spec.with_tuples(tuples))
+
     def repeating(self, trained: Predictor, validation: int) -> Self:
         """A run that stops while its rate is high ends on a random swing, so its last quarter is averaged."""
         share = validation / N_VALIDATIONS
@@ -186,12 +201,10 @@ class NetworkLearner(Learner):
         lists = [values for field in fields if (values := field.feature.list_values) is not None]
         return [field.vocabulary for field in fields] + lists
 
-    def outline(self, trained: Predictor, n_crosses: int) -> Outline:
+    def outline(self, trained: Predictor, fields: list[str]) -> Outline:
         spec = _network_of(trained).spec
         heads = spec.heads
         inputs = {
-            f"{len(spec.fields) - n_crosses} fields": True,
-            f"{n_crosses} crosses": n_crosses,
             f"embeddings of {spec.embedding_size}": spec.embedding_size,
             "target encoding": spec.rates,
             "counts": spec.counts,
@@ -205,7 +218,7 @@ class NetworkLearner(Learner):
             f"{len(spec.triples)} triples": spec.triples,
         }
         towers = [[list(map(_described, stage)) for stage in tower.stages] for tower in spec.towers]
-        return Outline([text for text, is_used in inputs.items() if is_used], towers)
+        return Outline(fields + [text for text, is_used in inputs.items() if is_used], towers)
 
 
 def _network_of(predictor: Predictor) -> Network:

@@ -7,6 +7,7 @@ import numpy as np
 
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.prepared import Prepared, can_extend
+from autoctr.features.sources import sources_by_field
 from autoctr.monitoring.stability import Stability
 from autoctr.rows import Dataset, Rows, sample_of
 from autoctr.runtime.plan import ScoringPlan
@@ -14,15 +15,24 @@ from autoctr.tasks.task import Array
 from autoctr.training.metrics import first_label, loss
 from autoctr.tuning.finishing.retrain import learner_of
 from autoctr.tuning.record.summary import Diagram
+from autoctr.tuning.space.settings import TrialSettings
 
 _IMPORTANCE_CELLS = 200_000
 _N_BINS = 10
 
 
 def importances(model: ScoringPlan, rows: Rows) -> dict[str, float]:
-    """The rise in log loss when a column is shuffled, and the crosses that hold it are made anew."""
+    """The rise in log loss when a column is shuffled with the features that are built from it.
+
+    The crosses that hold any of those are made anew.
+    """
     encoder = model.encoder
-    columns = list(dict.fromkeys(field.field.source for field in encoder.fields if field.field.source))
+    shuffled_by = [
+        sources if fitted.field.is_built else {fitted.field.source}
+        for fitted, sources in zip(encoder.fields, sources_by_field(encoder), strict=True)
+    ]
+    names = [column.name for column in encoder.inputs] + [entry.name for entry in encoder.schema.derived]
+    columns = [name for name in names if any(name in sources for sources in shuffled_by)]
     rows = sample_of(rows, _IMPORTANCE_CELLS // len(columns))
     order = np.random.default_rng(0).permutation(len(rows))
     intact = loss(rows, model.logits(rows), "logloss")
@@ -30,7 +40,7 @@ def importances(model: ScoringPlan, rows: Rows) -> dict[str, float]:
     for column in columns:
         fields = list(rows.fields)
         for index, field in enumerate(encoder.fields):
-            if field.field.source == column:
+            if column in shuffled_by[index]:
                 fields[index] = fields[index][order]
             elif field.field.source is None and any(
                 fields[n] is not rows.fields[n] for n in field.field.parts
@@ -68,5 +78,12 @@ def calibration_bins(rows: Rows, logits: Array) -> list[tuple[float, float, floa
 
 def diagram(model: ScoringPlan, data: Dataset) -> Diagram:
     part = model.parts[0]
-    outline = learner_of(part, data).outline(part.predictor, len(model.encoder.crosses))
+    n_features = TrialSettings.from_parameters(part.parameters).n_features
+    counts = {
+        "fields": data.n_plain_fields - len(data.built),
+        "built features": len(data.built[:n_features]),
+        "crosses": len(model.encoder.crosses),
+    }
+    fields = [f"{count} {sort}" for sort, count in counts.items() if count]
+    outline = learner_of(part, data).outline(part.predictor, fields)
     return Diagram(inputs=outline.inputs, towers=outline.towers)

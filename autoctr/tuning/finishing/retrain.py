@@ -121,6 +121,15 @@ class Retrainer:
         )
         return [outcomes[order.index(place)] for place in range(len(tasks))]
 
+    def retrained(self, members: Sequence[Part], is_warm: bool) -> list[Part]:
+        outcomes = self.run(list(map(self.warm if is_warm else self.afresh, members)))
+        parts = [
+            outcome.as_part(member) for member, outcome in zip(members, outcomes, strict=True) if outcome
+        ]
+        if len(parts) < len(members):
+            raise TrainingError("training diverged on these rows; try another --seed")
+        return parts
+
     def model(self, parts: list[Part], like: ScoringPlan) -> ScoringPlan:
         return centred(parts, like, self._old, self.new)
 
@@ -140,11 +149,7 @@ def on_all_rows(
     after = extended(prepared, len(prepared.rows), scratch / "all")
     retrainer = Retrainer(before, after, Workers(), run_options)
     members = old.parts if is_warm else without_copies(old.parts)
-    outcomes = retrainer.run(list(map(retrainer.warm if is_warm else retrainer.afresh, members)))
-    parts = [outcome.as_part(member) for member, outcome in zip(members, outcomes, strict=True) if outcome]
-    if len(parts) < len(members):
-        raise TrainingError("training diverged on these rows; try another --seed")
-    return retrainer.model(parts, like=old)
+    return retrainer.model(retrainer.retrained(members, is_warm), like=old)
 
 
 def on_new_data(
@@ -153,15 +158,24 @@ def on_new_data(
     is_warm: bool,
     run_options: RunOptions,
     announce: Callable[[str], None],
+    kept: Sequence[int] | None = None,
 ) -> ScoringPlan:
-    """The model's members, with the weights that they had, trained and calibrated on other data."""
+    """The model's members, with the weights that they had, trained and calibrated on other data.
+
+    That may have only the `kept` ones of the model's fields.
+    """
     data = prepared.dataset
     encoder = prepared.encoder
     members = old.parts if is_warm else without_copies(old.parts)
     parts = []
     for number, part in enumerate(members, start=1):
         announce(f"Training model {number} of {len(members)}")
-        learner = learner_of(part, data)
+        if kept is None:
+            learner = learner_of(part, data)
+        else:
+            part = _with_fewer_fields(part, old.encoder, kept)
+            learner = TrialSettings.from_parameters(part.parameters).learner(data, Findings())
+            learner = learner.with_fields_of(part.predictor, data, kept)
         task = Retraining(learner)
         if is_warm:
             start = _start_of(part, learner, old.encoder, encoder)
@@ -170,7 +184,26 @@ def on_new_data(
         weight = _for_outputs(part.weight, old.outputs, encoder.outputs)
         parts.append(replace(part, weight=weight, predictor=run.predictor, validation=run.best.validation))
     calibration = calibration_for(data.valid, ScoringPlan(encoder, parts).logits(data.valid))
-    return ScoringPlan(encoder, parts, calibration, expected_shares(encoder, data.valid), old.importances)
+    read = {column.name for column in encoder.inputs} | {entry.name for entry in encoder.schema.derived}
+    importances = {name: rise for name, rise in old.importances.items() if name in read}
+    return ScoringPlan(encoder, parts, calibration, expected_shares(encoder, data.valid), importances)
+
+
+def relearned(model: ScoringPlan, like: ScoringPlan, retrainer: Retrainer, is_warm: bool) -> ScoringPlan:
+    """What `on_new_data` made of `like`, trained on the added rows too. Each copy of a member has its run."""
+    recipes = (str(part.parameters) for part in without_copies(like.parts))
+    trained = dict(zip(recipes, model.parts, strict=True))
+    members = [trained[str(part.parameters)].weighted(part.weight) for part in like.parts]
+    return retrainer.model(retrainer.retrained(members, is_warm), like=model)
+
+
+def _with_fewer_fields(part: Part, old: Encoder, kept: Sequence[int]) -> Part:
+    """Its parameters count only those of its built features and crosses that are kept."""
+    fields = list(enumerate(old.fields[: part.predictor.n_fields]))
+    counts = {"n_crosses": sum(n in kept for n, fitted in fields if fitted.feature.is_cross)}
+    if (n_read := TrialSettings.from_parameters(part.parameters).n_features) is not None:
+        counts["n_features"] = sum([n in kept for n, fitted in fields if fitted.field.is_built][:n_read])
+    return replace(part, parameters={**part.parameters, **counts})
 
 
 def without_copies(parts: Sequence[Part]) -> list[Part]:

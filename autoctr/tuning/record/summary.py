@@ -8,7 +8,7 @@ from optuna.trial import FrozenTrial, TrialState
 from pydantic import Field
 
 from autoctr.config import Config, Value
-from autoctr.dataset.facts import ColumnDrift, DataFacts
+from autoctr.dataset.facts import ColumnDrift, DataFacts, FoundFeature
 from autoctr.errors import DamagedFileError
 from autoctr.storage import Store
 from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Progress, Scores
@@ -33,6 +33,9 @@ _N_TRIALS = 20
 _SMALL_GAIN = 0.001
 """As a share of the score. Each trial gains a little by chance, since the same rows judge them all."""
 
+Relearning = Literal["folds", "afresh", "warm"]
+"""How the models learned from the validation rows, after all choices."""
+
 
 class Refit(Config):
     """A refitted model, with its scores and its comparison against the old one."""
@@ -48,6 +51,12 @@ class Refit(Config):
     """The model that was refitted. A refit of format 1 has only its name and its folder."""
     data: str | None = None
     warm: bool = False
+    dropped: tuple[str, ...] = ()
+    """The columns and features that it was asked to do without."""
+    dropped_too: tuple[str, ...] = ()
+    """Those that are joined on them or built from them."""
+    relearning: Relearning | None = None
+    """How it learned from the validation rows, if it did. Its `valid` scores are from before that."""
     metric: Metric = "logloss"
     rows: DataFacts | None = Field(None, repr=False)
     comparison: HeadToHead | None = None
@@ -73,10 +82,6 @@ class Refit(Config):
 def architecture_of(parameters: Mapping[str, Value]) -> str:
     beside = parameters.get("beside", NOTHING)
     return f"{parameters['model']}" + ("" if beside == NOTHING else f" + {beside}")
-
-
-Relearning = Literal["folds", "afresh", "warm"]
-"""How the models learned from the validation rows, after all choices."""
 
 
 class Blend(Config):
@@ -194,7 +199,8 @@ class Diagram(Config):
 
 class Diagnostics(Config):
     importances: dict[str, float]
-    """How much the best single model's validation log loss rises when a column is shuffled."""
+    """How much the best single model's validation log loss rises when a column is shuffled, with the features
+    that are built from it."""
     calibration: tuple[tuple[float, float, float], ...]
     """For each tenth of the winner's predictions: their mean, the click rate, and its standard error."""
     diagram: Diagram
@@ -264,12 +270,17 @@ class Summary(Config):
         return self.rows is not None and self.rows.task == "retrieval"
 
     @property
+    def features(self) -> tuple[FoundFeature, ...]:
+        return self.rows.features if self.rows else ()
+
+    @property
     def next_command(self) -> str:
         return f"autoctr {'recommend' if self.is_retrieval else 'predict'} {self.name} FILE -o out.csv"
 
     @classmethod
     def of_refit(cls, refit: Refit) -> Self:
-        shared = {name: getattr(refit, name) for name in ("metric", "rows", "valid", "test", "model")}
+        names = ("metric", "rows", "valid", "test", "relearning", "model")
+        shared = {name: getattr(refit, name) for name in names}
         blank = cls.unreadable(refit.name, "")
         return blank.replace(state="finished", damage=(), data=refit.data or "", refit=refit, **shared)
 
