@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: install demo docs lint test test-slow bench-quality bench-ablation bench-histories bench-serving
 .PHONY: bench-honesty bench-wide bench-speed bench-interactions bench-kills bench-scale bench-gpu bench-bars
 .PHONY: bench-portfolio bench-freshness bench-labels bench-retrieval bench-cluster
-.PHONY: bench-search-time bench-commands
+.PHONY: bench-search-time bench-commands bench-features
 
 install: .venv/installed
 
@@ -28,6 +28,15 @@ install: .venv/installed
 .venv/autogluon: .venv/installed
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet 'autogluon.tabular[lightgbm,catboost,xgboost,fastai,ray]==1.6.*'
+	touch $@
+
+# Featuretools needs an older pandas, and `pkg_resources`.
+.venv/featuretools: | .venv/installed
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet featuretools==1.31.0 'pandas<3' 'setuptools<81' pyarrow
+
+.venv/text-installed: .venv/installed
+	$(PIP) --editable '.[text]'
 	touch $@
 
 # The release that `bench-search-time` runs beside this code.
@@ -60,6 +69,9 @@ bench-labels: .venv/peers
 
 bench-search-time: .venv/8b1e31f
 	@$(BIN)/python -m benchmarks.search_time $(ARGS)
+
+bench-features: .venv/featuretools .venv/text-installed
+	@$(BIN)/python -m benchmarks.features $(ARGS)
 
 bench-speed: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.speed
