@@ -4,6 +4,8 @@ import json
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any, Unpack
@@ -16,6 +18,7 @@ from autoctr.api.data_options import DataOptions
 from autoctr.api.reading import read_data
 from autoctr.dataset import preparing
 from autoctr.dataset.feature_search import stage
+from autoctr.dataset.feature_search.selection import Selection
 from autoctr.tasks.task import Array
 from autoctr.tuning.observer import Observer
 from benchmarks.cache import ROOT
@@ -33,36 +36,54 @@ Cost = dict[str, Any]
 
 
 def stage_cost(data: Path | str, **options: Unpack[DataOptions]) -> Cost:
-    """The part of preparing that reads the tables of events, and proposes, chooses and builds features."""
-    cost: Cost = {}
+    """The seconds of the search for features: `choosing` among them, and `building`, which is all the rest.
 
-    def timed(*arguments: Any) -> Any:
-        started = time.perf_counter()
-        found = stage.with_found_features(*arguments)
-        cost["seconds"] = time.perf_counter() - started
-        return found
+    That is to read the tables, compute each candidate, compute the kept ones again, and write their fields.
+    """
+    seconds: defaultdict[str, float] = defaultdict(float)
+
+    def timing(owner: object, name: str) -> AbstractContextManager[object]:
+        function = getattr(owner, name)
+
+        def timed(*arguments: Any) -> Any:
+            started = time.perf_counter()
+            result = function(*arguments)
+            seconds[name] += time.perf_counter() - started
+            return result
+
+        return patch.object(owner, name, timed)
 
     reading = read_data(data, options, Observer())
     with (
         tempfile.TemporaryDirectory() as scratch,
-        patch.object(preparing, "with_found_features", timed),
+        timing(preparing, "with_found_features"),
+        timing(Selection, "strongest"),
+        timing(Selection, "confirmed"),
         patch.object(stage, "propose_differences", wraps=stage.propose_differences) as proposer,
     ):
         facts = preparing.prepare(reading.source, reading.schema, 0, Path(scratch, "data")).facts
+    whole, choosing = seconds["with_found_features"], seconds["strongest"] + seconds["confirmed"]
     (proposals,) = proposer.call_args.args
-    return cost | {"n_built": len(proposals.candidates), "n_kept": len(facts.features)}
+    return {
+        "seconds": whole,
+        "building": whole - choosing,
+        "choosing": choosing,
+        # With too few rows to choose by, none is computed.
+        "n_built": len(proposals.candidates) if choosing else 0,
+        "n_kept": len(facts.features),
+    }
 
 
 @cache
 def compile_kernels() -> None:
-    on_generated_events(n_events=50_000, n_rows=5000)
+    on_generated_events(n_events=200_000, n_rows=10_000)
 
 
 def on_generated_events(n_events: int, n_rows: int = N_ROWS) -> Cost:
     """The rows are the same for any number of events."""
     rows = _visits(n_rows, seed=0)
-    # Common users and items are clicked more, which their events tell.
-    chances = 0.5 / (1 + 0.1 * np.log1p(rows["user_id"])) / (1 + 0.1 * np.log1p(rows["item_id"]))
+    # Commoner users and items get more clicks, and the events tell which those are.
+    chances = np.where(rows["user_id"] * rows["item_id"] < _N_USERS, 0.3, 0.1)
     random = np.random.default_rng(1)
     rows["click"] = (random.random(n_rows) < chances).astype(int)
     with tempfile.TemporaryDirectory() as scratch:
@@ -87,7 +108,7 @@ def beside_featuretools(seconds: float, *, times_differ: bool) -> dict[str, Cost
     """The households' purchases, for as many of the groceries' training rows as it finishes in `seconds`.
 
     Its work grows with the distinct times, and those rows have only twelve unless `times_differ`.
-    Our seconds include choosing among the features, which needs a few held-out rows besides.
+    We get a few held-out rows besides, since preparing needs them.
     """
     columns = ["sent_at", "household_id", "redeemed"]
     train, *held_out = (

@@ -175,27 +175,30 @@ def timed(case: str, measure: Callable[[], Any]) -> Any:
     return measured(f"features-{case}", compiled_first)
 
 
+def describe(run: Cost) -> str:
+    return "{n_built} built in {building:.1f} s, and {n_kept} chosen in {choosing:.1f} s".format(**run)
+
+
 def scaling() -> Iterator[Figure]:
     few, many = (timed(f"events-{size}", partial(on_generated_events, size)) for size in N_EVENTS)
     beside = "; ".join(
-        f"{size:,} events: {run['seconds']:.1f} s, {run['n_kept']} of {run['n_built']} kept"
-        for size, run in zip(N_EVENTS, (few, many), strict=True)
+        f"{size:,} events: {describe(run)}" for size, run in zip(N_EVENTS, (few, many), strict=True)
     )
-    ratio = many["seconds"] / few["seconds"]
-    yield Figure("ten times the events: times as long", ratio, beside, most=12, form=".1f")
+    ratio = many["building"] / few["building"]
+    yield Figure("ten times the events: times as long to build", ratio, beside, most=12, form=".1f")
 
 
 def featuretools() -> Iterator[Figure]:
-    for times, times_differ in (("own", True), ("shared", False)):
+    for times, times_differ in (("distinct", True), ("shared", False)):
         measure = partial(beside_featuretools, FEATURETOOLS_SECONDS, times_differ=times_differ)
         sides = timed(f"featuretools-{times}", measure)
         theirs, ours = sides["theirs"], sides["ours"]
         beside = (
             f"{theirs['n_rows']:,} rows: its {theirs['n_built']} features in {theirs['seconds']:.1f} s, "
-            f"our {ours['n_built']} in {ours['seconds']:.1f} s"
+            f"our {describe(ours)}"
         )
-        name = f"times as fast as Featuretools, on rows with their {times} times"
-        yield Figure(name, theirs["seconds"] / ours["seconds"], beside, least=10, form=".1f")
+        name = f"rows with {times} times: times as fast as Featuretools"
+        yield Figure(name, theirs["seconds"] / ours["building"], beside, least=10, form=".1f")
 
 
 def flat_cost(table: str) -> Cost:
