@@ -7,19 +7,18 @@ import autoctr
 
 START = pd.Timestamp("2025-01-01")
 _N_USERS, _N_BRANDS, _DAY = 150, 12, 86_400
-_NET = {"model": "deepfm", "n_pairs": 2, "n_crosses": 1, "n_features": 3}
+_NET = {"model": "deepfm", "n_pairs": 2, "n_features": 3}
 SPACE = {
-    "interactions": {"autofis": {"order": 2}, "crosses": {"method": "greedy", "evaluations": 120}},
+    "interactions": {"autofis": {"order": 2}},
     "parameters": {
         "model": ["trees", "deepfm"],
         "n_pairs": [0, 2],
-        "n_crosses": [0, 1],
         "n_features": [3, 32],
         "mlp.width": 16,
         "learning_rate": 0.02,
         "trees.max_trees": 60,
     },
-    "start": [{"model": "trees", "n_crosses": 1, "n_features": 32}, _NET],
+    "start": [{"model": "trees", "n_features": 32}, _NET],
 }
 
 

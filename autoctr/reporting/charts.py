@@ -196,6 +196,11 @@ class PairSavings:
         savings = savings + savings.T
         return cls(fields[:max_fields], savings[:max_fields, :max_fields], len(fields[max_fields:]))
 
+    @property
+    def has_long_names(self) -> bool:
+        """Such names are numbered and written out once. Built features' begin alike, and so cannot be cut."""
+        return any(len(name) > _MAX_NAME_CHARACTERS for name in self.names)
+
 
 def draw_interactions(findings: Findings, folder: Path) -> None:
     if findings.autofis.n_pairs_searched or findings.crosses.n_evaluations:
@@ -205,8 +210,7 @@ def draw_interactions(findings: Findings, folder: Path) -> None:
 
 def _heat_map(pairs: PairSavings) -> Figure:
     side = 3.5 + 0.2 * len(pairs.names)
-    # Built features' names begin alike, so long ones are numbered and written out once, on two lines.
-    are_long = any(len(name) > _MAX_NAME_CHARACTERS for name in pairs.names)
+    are_long = pairs.has_long_names
     figure = Figure(figsize=(side + (5.5 if are_long else 1.5), side), layout="constrained")
     if not pairs.names:
         figure.text(0.5, 0.5, "No pair of fields surely helps", horizontalalignment="center")

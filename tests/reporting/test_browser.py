@@ -5,6 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from autoctr.dataset.facts import FoundFeature
 from autoctr.reporting.page import render_report
 from tests.stored import stored_search, with_many_trials, with_trial
 
@@ -27,6 +28,10 @@ def test_everything_can_be_read_and_opened_at_both_widths(tmp_path, monkeypatch)
     monkeypatch.setattr(record, "findings", lambda: findings.replace(field_names=long_names))
     summary = with_many_trials(record.summary())
     summary = with_trial(summary, 20, state="failed", reason="it broke", traceback="line 1\nKeyError: '<b>'")
+    built = FoundFeature(
+        name=f"total <b>{'value_' * 15}</b> of the purchases", loss_saved=0.01, standard_error=0
+    )
+    summary = summary.replace(rows=summary.rows.replace(features=(built,)))
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=browser_path)
@@ -38,6 +43,7 @@ def test_everything_can_be_read_and_opened_at_both_widths(tmp_path, monkeypatch)
             page.click("text=Trial 20 failed")
             assert page.inner_text("pre") == "line 1\nKeyError: '<b>'"
             assert page.evaluate(SMALLEST_CHART_TEXT) >= 12
+            assert page.inner_text(".sentences th") == built.name
             assert page.evaluate(CUT_NAMES) == []
             assert page.evaluate("document.documentElement.scrollWidth") == width
             assert f"a gain of {summary.comparison.auc.gain:+.4f}" in page.inner_text(".lead")

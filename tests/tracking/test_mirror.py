@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from autoctr.dataset.facts import FoundFeature
 from autoctr.errors import InputError
 from autoctr.tracking.client import connect, mlflow_settings
 from autoctr.tracking.experiments import experiment_name
@@ -84,6 +85,16 @@ def test_runs_sort_by_the_kept_checkpoint_and_say_what_became_of_them(summary, t
     assert [number for number, role in enumerate(roles) if "best trial" in role] == [best]
     members = {member.trial for member in summary.winner} - {None}
     assert {number for number, role in enumerate(roles) if "in the winner" in role} == members
+
+
+def test_each_built_feature_s_saving_is_a_metric_whatever_its_name(summary, track, home):
+    names = ["purchases of this coupon's products, last day", "../<b>%" * 40, "../<b>%" * 41, "点击"]
+    features = [FoundFeature(name=name, loss_saved=rank, standard_error=0) for rank, name in enumerate(names)]
+    assert track(summary.replace(rows=summary.rows.replace(features=tuple(features)))) == []
+    _, (parent,), _ = mlflow_runs(home, "finished")
+    saved = {key: value for key, value in parent.data.metrics.items() if key.startswith("features/")}
+    assert [saved[key] for key in sorted(saved)] == [0, 1, 2, 3]
+    assert min(saved) == "features/01 purchases of this coupons products last day"
 
 
 def test_a_later_result_replaces_the_marks_and_the_scores(summary, track, home):
