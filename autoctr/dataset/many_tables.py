@@ -11,7 +11,7 @@ from autoctr.dataset.roles.details import with_details
 from autoctr.dataset.roles.guessing import guess_column
 from autoctr.dataset.roles.names import exact_name, has_word, words_of
 from autoctr.dataset.roles.samples import sample_of
-from autoctr.dataset.split.time_column import is_named_counter, may_date_events
+from autoctr.dataset.split.time_column import is_named_counter, is_named_user, may_date_events
 from autoctr.errors import InputError
 from autoctr.features.many_table import ManyTable, TableRows
 from autoctr.features.timeline import Cadence
@@ -100,7 +100,14 @@ class Describer:
         sample = sample_of(view).rename_columns([respelled.get(name, name) for name in view.names])
         added = dict.fromkeys([*aliases, *view.names[len(table.names) :]])
         others = [self._guessed(name, sample, view) for name in added]
-        others = [column for column in others if column.role in ("category", "number")]
+        roots = self._roots(aliases)
+        # A sum of the user's own age over the user's events says nothing.
+        others = [
+            column
+            for column in others
+            if column.role == "category"
+            or (column.role == "number" and not is_named_user(roots[column.name]))
+        ]
         own, others = ([self._as_key(column, named) for column in columns] for columns in (own, others))
         description = ManyTable(
             name=name,
@@ -111,7 +118,7 @@ class Describer:
             time=time,
             clock=self._clock if time else None,
         )
-        return Described(description, opened, sample, named, self._roots(aliases))
+        return Described(description, opened, sample, named, roots)
 
     def _guessed(self, name: str, sample: pa.RecordBatch, table: Table) -> Column:
         """Anything but a number or a time is a category."""

@@ -61,7 +61,7 @@ def test_rows(searched):
 
 
 def test_a_price_is_ranked_in_its_request_and_showings_count_before_their_outcomes(searched):
-    names = " | ".join(feature.name for feature in searched[1].rows.features[:4])
+    names = " | ".join(feature.name for feature in searched[1].rows.features[:8])
     assert "rank in the request of price" in names or "price, less its mean in the request" in names
     assert "showings to this user of this item" in names
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from autoctr.dataset.facts import FoundFeature
+from autoctr.host import idle_cores
 from autoctr.rows import Rows
 from autoctr.tasks.task import Array, Measurement
 
@@ -15,7 +17,6 @@ _N_SURVIVORS = 48
 _SCREENED_ROWS = 40_000
 _SHUFFLED_ROWS = 30_000
 _SURE_ERRORS = 2.0
-_N_THREADS = 2
 _MAX_TREES = 300
 _PATIENCE = 20
 _FOREST = {
@@ -44,6 +45,10 @@ class Selection:
     """Their labels are shares of clicks."""
     n_earlier: int
     seed: int
+
+    @cached_property
+    def _n_threads(self) -> int:
+        return idle_cores()
 
     def strongest(self, candidates: Mapping[str, Array]) -> list[str]:
         """Those that one forest splits on, by its gain. No later row has a say, so those can judge them."""
@@ -109,7 +114,7 @@ class Selection:
         # With few columns, a small share would leave most trees none that matters.
         share = max(column_share, min(1, _MIN_COLUMNS / matrix.shape[1]))
         return lightgbm.train(
-            _FOREST | {"feature_fraction": share, "seed": self.seed % 2**31, "num_threads": _N_THREADS},
+            _FOREST | {"feature_fraction": share, "seed": self.seed % 2**31, "num_threads": self._n_threads},
             dataset(matrix, rows),
             n_trees,
             valid_sets=None if later is None else [dataset(later, slice(self.n_earlier, None))],
@@ -123,7 +128,7 @@ class Selection:
         return np.ascontiguousarray(matrix.T)
 
     def _losses(self, forest: Any, matrix: Array, rows: Array) -> Array:
-        logits = forest.predict(matrix, raw_score=True, num_threads=_N_THREADS)
+        logits = forest.predict(matrix, raw_score=True, num_threads=self._n_threads)
         return np.logaddexp(0, logits) - self.rows.labels[rows] * logits
 
     def _saving(self, savings: Array, rows: Array) -> tuple[float, float]:

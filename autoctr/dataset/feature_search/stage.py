@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -146,9 +147,17 @@ def _chosen(proposals: Proposals, request: str | None, n_lookups: float) -> list
     numbers = candidates | columns | judged.values(add_counter_signals(proposals))
     strongest = selection.strongest(numbers)
     candidates = survivors(strongest, candidates)
-    rankable = (name for name in strongest if judged.can_rank(name, numbers[name], request))
+
+    @cache
+    def strength(name: str) -> float:
+        return judged.strength_in_requests(name, numbers[name], request)
+
+    # A price or an age may say nothing until it is set beside the others of its request.
+    plain = [*columns, *(name for name in proposals.candidates if not proposals.graph_of([name]).tables)]
+    ranked = [*islice(filter(strength, strongest), _N_RANKED)]
+    ranked += sorted(filter(strength, plain), key=strength, reverse=True)[: _N_RANKED // 2]
     n_before = len(proposals.candidates)
-    propose_standings(proposals, request, list(islice(rankable, _N_RANKED)))
+    propose_standings(proposals, request, ranked)
     return selection.confirmed(candidates | judged.values(proposals.candidates[n_before:], known=numbers))
 
 
