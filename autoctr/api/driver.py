@@ -34,7 +34,9 @@ def drive(
     record.save(manifest)
     observer.opened(manifest.name, manifest.storage, observer.deadline(manifest.time_limit))
 
-    observer.stage("Preparing the data")
+    observer.stage(
+        "Preparing the data" + (", and building features" if manifest.problem.columns.joins_many else "")
+    )
     manifest = migrate(record, manifest, source, observer.note)
     with holding(manifest.data_key):
         prepared = _prepare(record, manifest, source, observer)

@@ -103,9 +103,9 @@ class TreeLearner(Learner):
             tokens.append((field, int(after.lookup(before.keys_of(np.array([token])))[0])))
         return TreesPredictor(trees.inputs.replace(tokens=tuple(tokens)), *forests)
 
-    def outline(self, trained: Predictor, n_crosses: int) -> Outline:
+    def outline(self, trained: Predictor, fields: list[str]) -> Outline:
         size = f"{sum(_trees(trained).n_trees)} of them"
-        return Outline([f"{trained.n_fields} fields"], [[[(trained.kind, size)]]])
+        return Outline(fields, [[[(trained.kind, size)]]])
 
 
 def _trees(predictor: Predictor) -> TreesPredictor:

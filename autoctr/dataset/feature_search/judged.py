@@ -17,7 +17,7 @@ from autoctr.models.trees import TreeInputs
 from autoctr.rows import Rows
 from autoctr.tasks.task import Array
 
-_MAX_ROWS = 150_000
+_MAX_ROWS = 120_000
 _MIN_ROWS = 10_000
 _MAX_CELLS = 60_000_000
 _MAX_LOOKUPS = 1_000_000_000

@@ -1,9 +1,9 @@
 """Chooses among candidate features: forests learn from earlier training rows, and later ones judge."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,14 +14,15 @@ from autoctr.tasks.task import Array, Measurement
 
 MAX_KEPT = 32
 _N_SURVIVORS = 48
+_N_BASE_COLUMNS = 32
 _SCREENED_ROWS = 40_000
-_SHUFFLED_ROWS = 30_000
+_SHUFFLED_ROWS = 20_000
 _SURE_ERRORS = 2.0
-_MAX_TREES = 300
-_PATIENCE = 20
+_MAX_TREES = 150
+_PATIENCE = 15
 _FOREST = {
     "objective": "cross_entropy",
-    "learning_rate": 0.1,
+    "learning_rate": 0.15,
     "num_leaves": 16,
     "min_data_in_leaf": 20,
     "lambda_l2": 20,
@@ -33,7 +34,7 @@ _FOREST = {
 }
 _COLUMN_SHARE = 0.3
 _MIN_COLUMNS = 8
-_SCREENING_TREES = 100
+_SCREENING_TREES = 70
 _SCREENING_SHARE = 0.15
 
 
@@ -50,16 +51,20 @@ class Selection:
     def _n_threads(self) -> int:
         return idle_cores()
 
-    def strongest(self, candidates: Mapping[str, Array]) -> list[str]:
-        """Those that one forest splits on, by its gain. No later row has a say, so those can judge them."""
+    def strongest(self, candidates: Mapping[str, Array]) -> tuple[Self, list[str]]:
+        """Those that one forest splits on, by its gain. No later row has a say, so those can judge them.
+
+        The selection that comes with them has only the base columns that matter, which is far quicker.
+        """
         clicks = self.rows.labels[: self.n_earlier] > 0
         # Clicks are few and say most, so a sample keeps them first.
         draws = np.random.default_rng(self.seed).random(self.n_earlier) * np.where(clicks, 0.2, 1)
         rows = np.sort(np.argsort(draws)[:_SCREENED_ROWS])
         forest = self._forest(self._matrix(candidates, rows), rows, _SCREENING_TREES, _SCREENING_SHARE)
-        gains = forest.feature_importance("gain")[len(self.base) :]
+        of_base, gains = np.split(forest.feature_importance("gain"), [len(self.base)])
         names = list(candidates)
-        return [names[place] for place in np.argsort(-gains, kind="stable") if gains[place] > 0]
+        narrowed = replace(self, base=self.base[np.argsort(-of_base, kind="stable")[:_N_BASE_COLUMNS]])
+        return narrowed, [names[place] for place in np.argsort(-gains, kind="stable") if gains[place] > 0]
 
     def confirmed(self, candidates: Mapping[str, Array]) -> list[FoundFeature]:
         """Those that help the later rows beside all the others, if together they surely do."""

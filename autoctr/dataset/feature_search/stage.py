@@ -139,13 +139,13 @@ def _chosen(proposals: Proposals, request: str | None, n_lookups: float) -> list
     judged = Judged.of(proposals, n_lookups) if proposals.candidates else None
     if judged is None:
         return []
-    selection = judged.selection
     candidates = judged.values(proposals.candidates)
     if request is None:
-        return selection.confirmed(survivors(selection.strongest(candidates), candidates))
+        selection, strongest = judged.selection.strongest(candidates)
+        return selection.confirmed(survivors(strongest, candidates))
     columns = judged.numbers([column.name for column in proposals.schema.with_role("number")])
     numbers = candidates | columns | judged.values(add_counter_signals(proposals))
-    strongest = selection.strongest(numbers)
+    selection, strongest = judged.selection.strongest(numbers)
     candidates = survivors(strongest, candidates)
 
     @cache
