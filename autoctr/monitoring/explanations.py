@@ -127,7 +127,7 @@ class Explainer:
                 read = {name: values[name][of_source[name]] for name in fitted.derived.columns}
                 field = fitted.encode(fitted.values_in(read))
             elif fitted.field.source:
-                field = replace(rows, past=None)[of_source[fitted.field.source]]
+                field = _taken(rows, of_source[fitted.field.source])
             else:
                 field = fitted.encode(self._encoder.cross_keys(fitted.field, mixed))
             if rows.past is not None:
@@ -141,6 +141,12 @@ class Explainer:
 
 def _rows_of(columns: Mapping[str, Values], rows: slice) -> dict[str, Values]:
     return {name: values[rows] for name, values in columns.items()}
+
+
+def _taken(rows: FieldRows, places: Array) -> FieldRows:
+    """Without their past. `take` is several times as fast as an index."""
+    tokens = None if rows.tokens is None else rows.tokens[places]
+    return FieldRows(rows.ids.take(places), rows.signals.take(places, axis=0), tokens, rows.vectors)
 
 
 def _differs(values: Values, others: Array) -> Array:
