@@ -36,6 +36,7 @@ Role = Literal[
     "time",
     "list",
     "history",
+    "text",
     "weight",
     "impressions",
     "position",
@@ -44,11 +45,15 @@ Role = Literal[
     "id",
     "ignored",
 ]
-"""A `group` is a category within which ranking is also scored. An `id` only tells rows apart."""
+"""A `group` is a category within which ranking is also scored, and a `text` one whose words are read too.
+
+An `id` only tells rows apart.
+"""
 SINGLE_ROLES: tuple[Role, ...] = ("weight", "impressions", "position", "request", "group")
 """A table has at most one column with each of these roles."""
-INPUT_ROLES: tuple[Role, ...] = ("category", "number", "time", "list", "history", "group")
+INPUT_ROLES: tuple[Role, ...] = ("category", "number", "time", "list", "history", "text", "group")
 NUMBER_ROLES: tuple[Role, ...] = ("number", "weight", "impressions")
+_ALSO_READ_AS: dict[Role, Role] = {"group": "category", "text": "category", "time": "number"}
 
 Basis = Literal["option", "long_tail", "scattered", "label_values", "screening"]
 _BASIS_OF_REASON: dict[str, Basis] = {
@@ -159,7 +164,7 @@ class Column(Config):
             raise ValueError("a history needs `of`, and to be built from earlier rows both `user` and `time`")
         if self.role not in ("history", "ignored") and (self.of or self.user or self.time):
             raise ValueError("`of`, `user` and `time` are for the role `history`")
-        if self.vectors and (self.role not in ("category", "group", "ignored") or self.hash_buckets):
+        if self.vectors and (self.role not in ("category", "group", "text", "ignored") or self.hash_buckets):
             raise ValueError("`vectors` are for a category with no `hash_buckets`")
         if self.task != "binary" and (self.positive or self.after):
             raise ValueError("`positive` and `after` are for a binary label")
@@ -184,8 +189,7 @@ class Column(Config):
         return self.role in NUMBER_ROLES or (self.role == "label" and self.task == "amount")
 
     def can_be_read_as(self, role: Role) -> bool:
-        """A group is a category too, and a time is a number."""
-        return role == self.role or (self.role, role) in (("group", "category"), ("time", "number"))
+        return role in (self.role, _ALSO_READ_AS.get(self.role))
 
     @property
     def is_built(self) -> bool:
@@ -440,6 +444,8 @@ class Schema(Config):
         ]
         joins = [join.replace(file=placed(join.file)) for join in schema.joins]
         many = [join.replace(file=placed(join.file)) for join in schema.joins_many]
+        if schema.text_encoder and Path(placed(schema.text_encoder)).is_dir():
+            schema = schema.replace(text_encoder=placed(schema.text_encoder))
         return schema.replace(columns=tuple(columns), joins=tuple(joins), joins_many=tuple(many))
 
 

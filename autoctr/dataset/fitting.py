@@ -69,11 +69,11 @@ class Fitter:
         """Fit and save the column's fields, and return the rows of those that are worth keeping."""
         writer, scratch = self._writer, self._log.spool.folder
         events = self._events_in_histories(column)
-        side = SideVectors.read(column, scratch / "vectors", self._log.schema) if column.vectors else None
+        given = SideVectors.read(column, scratch / "vectors", self._log.schema) if column.vectors else None
         is_needed = bool(self._predecessor or events or column.of) or self._log.schema.is_source(column)
         kept: list[FieldRows] = []
         for unfitted in features_of(column):
-            field = unfitted.field
+            field, side = unfitted.field, given if unfitted.is_category else None
             if self._predecessor:
                 if field.name not in self._old:
                     continue
@@ -83,7 +83,7 @@ class Fitter:
                 owner = [encoder.field.column for encoder in writer.encoders].index(column.of)
                 field = field.replace(parts=(owner,))
             feature, ids = writer.fit(field, values, also=[*events, side.values] if side else events)
-            if is_needed or len(feature.vocabulary) > 1:
+            if is_needed or len(feature.vocabulary) > 1 or (kept and feature.list_values):
                 path = scratch / f"vectors-{len(writer.encoders)}.npy"
                 kept.append(writer.add(feature, ids, side.by_id(feature.vocabulary, path) if side else None))
                 self._keep_unseen(feature, values, ids)
@@ -106,7 +106,7 @@ class Fitter:
 
     def _keep_unseen(self, feature: Categorical, values: Values, ids: Ids) -> None:
         keys = feature.keys(values[np.flatnonzero(ids.ids == UNKNOWN_ID)])
-        self._writer.keep_unseen(keys, values, ids.tokens)
+        self._writer.keep_unseen(keys, feature.lists(values), ids.tokens)
 
     def _load(self, column: Column) -> Values:
         log = self._log

@@ -20,13 +20,14 @@ from autoctr.tasks.task import Array
 from autoctr.values.keys import MISSING_KEY, cross_keys, row_keys
 from autoctr.values.parsing import MisfitError, Values, column_positions, with_fields
 from autoctr.values.table import Table
+from autoctr.values.texts import Texts
 
 if TYPE_CHECKING:
     from autoctr.dataset.split.time_column import Clock
 
 PARTS = ("train", "valid", "test")
 
-_KEY_ROLES = ("category", "group", "ignored")
+_KEY_ROLES = ("category", "group", "text", "ignored")
 _MAX_ROWS = 100_000
 _MAX_CELLS = 4_000_000
 _N_PAIRS = 300
@@ -47,12 +48,15 @@ class Spool:
         self.order: Array | None = None
         """The order in which rows are loaded, if not that in which they were read."""
         self._files: dict[tuple[str, str], tuple[Path, np.dtype[np.generic]]] = {}
+        self._distinct_texts: dict[str, dict[str, int]] = {}
 
     def __len__(self) -> int:
         return self.n_rows if self.order is None else len(self.order)
 
     def append(self, batch: dict[str, Values]) -> None:
         for name, values in batch.items():
+            if isinstance(values, Texts):
+                self._append(name, "codes", values.codes_in(self._distinct_texts.setdefault(name, {})))
             if isinstance(values, Ragged):
                 self._append(name, "values", values.values)
                 values = values.lengths
@@ -66,6 +70,8 @@ class Spool:
         self.order = None if is_as_read else order.astype(np.min_scalar_type(self.n_rows))
 
     def load(self, column: Column) -> Values:
+        if column.role == "text":
+            return self._texts(column)
         if not column.holds_lists:
             return self.array(column)
         lists = Ragged.from_lengths(
@@ -73,8 +79,8 @@ class Spool:
         )
         return lists if self.order is None else lists[self.order]
 
-    def array(self, column: Column) -> Array:
-        values = np.fromfile(*self._files[column.name, "rows"])
+    def array(self, column: Column, part: str = "rows") -> Array:
+        values = np.fromfile(*self._files[column.name, part])
         return values if self.order is None else values[self.order]
 
     def keys(self, column: Column) -> Array:
@@ -97,6 +103,9 @@ class Spool:
             return row_keys(self.load(column)[rows])
         values = np.memmap(*self._files[column.name, "rows"], mode="r")
         return np.asarray(values[rows if self.order is None else self.order[rows]])
+
+    def _texts(self, column: Column) -> Texts:
+        return Texts.of(self.array(column), self.array(column, "codes"), [*self._distinct_texts[column.name]])
 
     def _append(self, name: str, part: str, array: Array) -> None:
         path, _ = self._files.setdefault((name, part), (self.folder / str(len(self._files)), array.dtype))

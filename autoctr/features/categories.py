@@ -146,7 +146,14 @@ class Categorical(Feature):
 
     def keys(self, values: Any) -> Array:
         """They tell values apart even if training saw none of them."""
-        return values
+        return np.asarray(values)
+
+    def lists(self, values: Any) -> Ragged | None:
+        """The keys of its `tokens` in each row."""
+        return values if isinstance(values, Ragged) else None
+
+    def tokens_in(self, lists: Ragged) -> Vocabulary:
+        return Vocabulary.fit(lists.values)
 
     def apply(self, values: Any) -> Ids:
         return self._ids(self.keys(values), values)
@@ -158,8 +165,8 @@ class Categorical(Feature):
         keys = fitted.keys(values)
         found = Vocabulary.fit(keys[train], outcomes.rows.impressions)
         fitted = fitted.with_vocabulary(sum([*also, self.vocabulary], start=found))
-        if self.list_values is not None:
-            fitted = replace(fitted, tokens=Vocabulary.fit(values[train].values) + self.list_values)
+        if self.list_values is not None and (lists := self.lists(values[train])) is not None:
+            fitted = replace(fitted, tokens=self.tokens_in(lists) + self.list_values)
         return fitted, fitted._ids(keys, values)
 
     def look_up(self, keys: Array, lists: Ragged | None = None, sizes: Array | None = None) -> Ids:
@@ -168,7 +175,7 @@ class Categorical(Feature):
         return Ids(self.vocabulary.lookup(keys), lists, sizes)
 
     def _ids(self, keys: Array, values: Any) -> Ids:
-        return self.look_up(keys, values if isinstance(values, Ragged) else None)
+        return self.look_up(keys, self.lists(values))
 
     def with_scale(self, values: Any) -> Self:
         """The feature with whatever it needs to make keys, from these training values."""

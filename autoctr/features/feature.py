@@ -27,6 +27,10 @@ _KINDS_BY_FILE = {
     "categories": ("category", "list", "cross", "pair"),
     "numbers": ("number", "exact", "hour", "weekday", "span"),
     "histories": ("history",),
+    "words": ("words",),
+    "text_statistics": ("text_length", "word_overlap", "text_likeness"),
+    "text_score": ("text_score",),
+    "sentence_encoder": ("sentence_encoder", "sentence_vectors"),
     "counters": ("counters",),
     "links": ("link",),
     "event_statistics": tuple(

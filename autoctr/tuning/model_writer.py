@@ -148,6 +148,8 @@ def _cells(column: Column) -> pa.Array:
         return pa.array(_ROWS, pa.float64())
     if column.role == "time":
         return pa.array(_FIRST_TIME + np.array(_ROWS) * np.timedelta64(25, "h"))
+    if column.role == "text":
+        return pa.array(f"This is example number {row}" for row in _ROWS)
     n_values = 2 if column.holds_lists else 1
     return pa.array(
         column.separator.join(f"example{ascii_uppercase[row + n]}" for n in range(n_values)) for row in _ROWS

@@ -260,7 +260,7 @@ def row_keys(values: Array | Ragged) -> Array:
     if isinstance(values, Ragged):
         return _list_keys(values.offsets, values.values)
     if values.dtype == np.uint64:
-        return values
+        return np.asarray(values)
     return np.where(np.isnan(values), MISSING_KEY, scramble((values + 0.0).view(np.uint64) + np.uint64(1)))
 
 

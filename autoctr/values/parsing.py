@@ -55,11 +55,15 @@ def parse_cells(cells: pa.Array, column: Column, schema_format: int = FORMAT) ->
 
 
 def _parser_of(column: Column, schema_format: int) -> Parser:
-    """A role with no parser holds categories. Scoring seldom needs labels or format 1, so they load late."""
+    """A role with no parser holds categories. Labels, text and format 1 are seldom needed, and load late."""
     if column.role == "label":
         from autoctr.values.labels import to_labels
 
         return to_labels
+    if column.role == "text":
+        from autoctr.values.texts import to_texts
+
+        return to_texts
     parsers = _PARSERS
     if schema_format == 1:
         from autoctr.values import format_1
@@ -115,6 +119,10 @@ def parse_table(table: Table, schema: Schema, columns: Sequence[Column]) -> Iter
 def joined_values(batches: Sequence[Values], column: Column) -> Values:
     """A column's values in all of these batches, of which there may be none."""
     parts = list(batches) or [parse_cells(pa.array([], pa.string()), column)]
+    if column.role == "text":
+        from autoctr.values.texts import Texts
+
+        return Texts.joined([part for part in parts if not isinstance(part, Ragged)])
     lists = [part for part in parts if isinstance(part, Ragged)]
     if not lists:
         return np.concatenate([np.asarray(part) for part in parts])

@@ -23,6 +23,7 @@ from autoctr.dataset.roles.details import (
     unused_separator,
     with_details,
 )
+from autoctr.dataset.roles.free_text import is_free_text
 from autoctr.dataset.roles.names import (
     has_word,
     is_named_like_a_time,
@@ -65,7 +66,7 @@ _NAME_BONUS = 0.3
 _MIN_NUMBERED_VALUES = 50
 """Two short runs of codes, such as 1 to 20, are alike by chance."""
 _SUITABLE_ROLES: dict[str, tuple[Role, ...]] = {
-    "of": ("category", "group"),
+    "of": ("category", "group", "text"),
     "user": ("category", "group", "request", "id", "ignored"),
     "time": ("time", "number", "id", "ignored"),
 }
@@ -114,7 +115,10 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
         return Column(name=name, role="category", reason="flags")
     if are_delimited(cells):
         return Column(name=name, role="list", separator=unused_separator(cells), reason="lists in brackets")
-    return _guess_list(name, present) or _category(name, cells, "text")
+    listed = _guess_list(name, present)
+    if is_free_text(name, present, listed and listed.separator):
+        return Column(name=name, role="text", reason="phrases or sentences")
+    return listed or _category(name, cells, "text")
 
 
 def _month_format(name: str, present: pa.StringArray) -> str | None:
@@ -276,7 +280,7 @@ def as_history(column: Column, columns: Sequence[Column], cells: Mapping[str, pa
             likeness -= _NAME_BONUS
         return likeness
 
-    scores = {other.name: score(other) for other in columns if other.role == "category"}
+    scores = {other.name: score(other) for other in columns if other.role in ("category", "text")}
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or scores[best] < _MIN_LIKENESS:
         return column

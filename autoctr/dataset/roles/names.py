@@ -20,6 +20,11 @@ _WORDS: dict[NameKind, str] = {
 }
 _KIND_OF_WORD = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 _KIND_OF_WORD |= {f"{word}id": "id" for word in _WORDS["id"].split()}
+_TEXT_WORDS = {
+    *("text", "title", "subtitle", "headline", "heading", "subject", "caption", "snippet", "teaser", "copy"),
+    *("query", "term", "phrase", "question", "description", "desc", "abstract", "summary", "body"),
+    *("message", "comment", "review"),
+}
 _VERSION_WORDS = {"version", "ver", "build", "sdk", "osv"}
 _TIME_UNITS = {"ms", "millis", "msec", "sec", "secs", "seconds", "micros", "nanos", "ns"}
 
@@ -42,6 +47,11 @@ def is_named_like_a_time(name: str) -> bool:
 def is_named_like_a_version(name: str) -> bool:
     """Versions such as `14.2` and `1.2.10` pass for fractions and dates."""
     return not _VERSION_WORDS.isdisjoint(words_of(name)[-1:])
+
+
+def is_named_like_text(name: str) -> bool:
+    """The last word decides: `ad_title` is text, and `title_id` is not."""
+    return not _TEXT_WORDS.isdisjoint(word.removesuffix("s") for word in words_of(name)[-1:])
 
 
 def has_word(name: str, words: str) -> bool:

@@ -1,0 +1,35 @@
+"""The words and word pairs of a text, as a field. The text as a whole is a category beside it."""
+
+import numpy as np
+
+from autoctr.features.categories import NO_VALUES, Categorical, Vocabulary
+from autoctr.rows import Ragged
+from autoctr.tasks.task import Array
+from autoctr.values.keys import row_keys
+from autoctr.values.texts import Texts
+
+_MIN_TEXTS = 2
+
+
+class Words(Categorical, kind="words"):
+    """Its own key is the text's length, on a scale of logarithms."""
+
+    reads = ("text",)
+    is_ordered = True
+
+    def keys(self, values: Array) -> Array:
+        texts = Texts.cast(values)
+        return (2 * np.log2(texts.terms.lengths + 1)).astype(np.uint64)[texts.codes]
+
+    def lists(self, values: Array) -> Ragged:
+        texts = Texts.cast(values)
+        return texts.terms[texts.codes]
+
+    def tokens_in(self, lists: Ragged) -> Vocabulary:
+        """Counted by texts and not by rows, since a word of one text says no more than its category."""
+        found = Vocabulary.fit(lists[np.sort(np.unique(row_keys(lists), return_index=True)[1])].values)
+        return found.head(int(np.count_nonzero(found.counts >= _MIN_TEXTS)))
+
+    @property
+    def list_values(self) -> Vocabulary:
+        return self.tokens or NO_VALUES

@@ -1,0 +1,125 @@
+"""Reads free text: as a category's keys, which keep their cells, and as words.
+
+Saved models hold the keys of words: a change to how text is cut is a change of format.
+"""
+
+import unicodedata
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from autoctr.rows import Memo, Ragged
+from autoctr.schema import Column
+from autoctr.tasks.task import Array
+from autoctr.values.cells import to_text
+from autoctr.values.keys import LIST_LENGTH, MISSING_KEY, cross_keys, repaired, to_categories, to_keys
+
+MAX_CHARACTERS = 2000
+"""Only so much of a cell is read."""
+_MAX_WORDS = LIST_LENGTH // 2
+_GRAM = 3
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+_APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}\N{MODIFIER LETTER APOSTROPHE}"
+_TELLING_MARKS = "?!%"
+
+Known = TypeVar("Known")
+
+
+class Texts(np.ndarray[Any, Any]):
+    """To whatever reads categories, it is their keys. Indexing keeps the cells, and nothing else does."""
+
+    distinct: Sequence[str] = ()
+    """Each text once. A missing one is empty."""
+    codes: Array
+    """Each row's place in `distinct`."""
+    _memo: Memo
+
+    @classmethod
+    def of(cls, keys: Array, codes: Array, distinct: Sequence[str], memo: Memo | None = None) -> Self:
+        texts = keys.view(cls)
+        texts.codes, texts.distinct, texts._memo = codes, distinct, memo or Memo()
+        return texts
+
+    @classmethod
+    def cast(cls, keys: Array) -> "Texts":
+        """Plain keys, such as those of made-up rows, stand for texts with no words."""
+        if isinstance(keys, Texts) and keys.distinct:
+            return keys
+        return cls.of(np.asarray(keys), np.zeros(len(keys), np.intp), [""])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Array]) -> Self:
+        known: dict[str, int] = {}
+        codes = np.concatenate([cls.cast(part).codes_in(known) for part in parts])
+        return cls.of(np.concatenate(list(map(np.asarray, parts))), codes, list(known))
+
+    def codes_in(self, known: dict[str, int]) -> Array:
+        """Each row's place among the `known` texts, to which those of these rows are added."""
+        rows, used = pd.factorize(self.codes)
+        return np.array([known.setdefault(self.distinct[code], len(known)) for code in used], np.int32)[rows]
+
+    def __getitem__(self, rows: Any) -> Any:
+        keys = np.asarray(self)[rows]
+        if not self.distinct or np.ndim(keys) != 1:
+            return keys
+        return self.of(keys, self.codes[rows], self.distinct, self._memo)
+
+    def once(self, key: Hashable, work_out: Callable[[Sequence[str]], Known]) -> Known:
+        """Something of each distinct text, which all parts of these rows then share."""
+        return self._memo.recall(key, lambda: work_out(self.distinct))
+
+    @property
+    def terms(self) -> Ragged:
+        """The keys of each distinct text's words and word pairs."""
+        return self.once("terms", terms_of)
+
+
+def to_texts(cells: pa.Array, column: Column) -> Texts:
+    encoded = to_text(cells).fill_null("").dictionary_encode()
+    codes, keys = encoded.indices.to_numpy(), to_categories(encoded.dictionary, column)
+    present = pc.if_else(keys == MISSING_KEY, "", encoded.dictionary)
+    heads = pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(repaired(present)), 0, MAX_CHARACTERS)
+    return Texts.of(keys[codes], codes, [" ".join(head.split()) for head in heads.to_pylist()])
+
+
+def words_in(text: str) -> list[str]:
+    """In lower case. Where a script has no spaces, each character is a word, and so is a symbol."""
+    return "".join(map(_spaced, unicodedata.normalize("NFKC", text).casefold())).split()
+
+
+@cache
+def is_unspaced(character: str) -> bool:
+    return unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+
+
+@cache
+def _spaced(character: str) -> str:
+    kind = unicodedata.category(character)
+    if character in _APOSTROPHES or kind == "Cf":
+        return ""
+    if is_unspaced(character) or kind in ("Sc", "So") or character in _TELLING_MARKS:
+        return f" {character} "
+    return character if kind[0] in "LMN" else " "
+
+
+def terms_of(texts: Sequence[str]) -> Ragged:
+    """The keys of each text's words, and then of their pairs. A lone word has its trigrams instead."""
+    lists = [words_in(text)[:_MAX_WORDS] for text in texts]
+    is_lone = np.array([len(words) == 1 for words in lists], bool)
+    for place in np.flatnonzero(is_lone):
+        marked = f"<{lists[place][0][:_MAX_WORDS]}>"
+        lists[place] += [f"#{marked[start : start + _GRAM]}" for start in range(len(marked) - _GRAM + 1)]
+    # The mark keeps words such as `none` from being read as missing.
+    keys = to_keys(pa.array([f"_{word}" for words in lists for word in words], pa.string()))
+    owners = np.repeat(np.arange(len(lists)), np.array(list(map(len, lists)), np.intp))
+    firsts = np.flatnonzero((owners[1:] == owners[:-1]) & ~is_lone[owners[1:]])
+    keys = np.append(keys, cross_keys([keys[firsts], keys[firsts + 1]]))
+    owners = np.append(owners, owners[firsts])
+    return Ragged.from_lengths(
+        np.bincount(owners, minlength=len(lists)), keys[np.argsort(owners, kind="stable")]
+    )
