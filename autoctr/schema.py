@@ -321,6 +321,8 @@ class Schema(Config):
     """The tables with many rows a key, from which features are built."""
     shown: str | None = None
     """The column that lists a request's items, where a row of the files is a request."""
+    shown_with: tuple[str, ...] = ()
+    """The columns that list a value for each shown item, such as its position. By default they are found."""
     whole_requests: bool = False
     """Whether the model will score whole requests, so that a row may be set beside the others of its own."""
     text_encoder: str | None = None

@@ -20,6 +20,7 @@ from autoctr.dataset.preparing import data_key, prepare, prepared_folder
 from autoctr.dataset.roles.samples import RowSample
 from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
+from autoctr.reporting.tables import feature_table
 from autoctr.schema import Column, Schema
 from autoctr.storage import staged
 from autoctr.tasks.task import Array
@@ -80,7 +81,9 @@ class Inspection:
         warnings = [f"Warning: {warning}" for warning in self.facts.warnings]
         warnings += [STOPS, *self.facts.objections] if self.facts.objections else []
         columns = self.frame().drop(columns="values").set_index("column").round(3)
-        return "\n".join([self.facts.sentence, repr(columns), *self.facts.notes, *warnings])
+        built = [f"  {saved}  {name}" for name, saved in feature_table(self.facts.features).rows]
+        built = ["Built features, by the log loss that each saves:", *built] if built else []
+        return "\n".join([self.facts.sentence, repr(columns), *self.facts.notes, *built, *warnings])
 
 
 @leaving_host_alone()

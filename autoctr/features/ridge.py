@@ -67,7 +67,7 @@ def _groups(rows: Rows, codes: Array) -> Array:
 
 
 def _folds(outcomes: "Outcomes") -> Array:
-    """No unit is cut. If later rows are held out, folds are spans of time, so most new values are new to each."""
+    """No unit is cut. Under a split by time they are spans of time, each with new values of its own."""
     rows = outcomes.rows
     units = np.arange(len(rows)) if rows.units is None else pd.factorize(rows.units)[0]
     draws = np.random.default_rng(outcomes.seed).random(units.max() + 1)
@@ -92,7 +92,7 @@ class _Regression:
 
     def solve(self, penalty: float) -> Array:
         """It starts from the last solution."""
-        from scipy.sparse.linalg import LinearOperator, cg
+        from scipy.sparse.linalg import LinearOperator, cg  # Scoring needs no solver.
 
         def curved(weights: Array) -> Array:
             scores = self._centred(product(self._blocks, weights)[self._codes])

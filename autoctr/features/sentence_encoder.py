@@ -20,7 +20,7 @@ from autoctr.features.feature import Arrays
 from autoctr.tasks.task import Array
 from autoctr.values.texts import Texts
 
-PACKAGES = ("sentence-transformers", "tokenizers", "transformers")
+ENCODER_PACKAGES = ("sentence-transformers", "tokenizers", "transformers")
 """What a model with an encoder needs, beyond what all do."""
 MAX_CACHED_TEXTS = 50_000
 _MAX_LOADED = 2
@@ -132,9 +132,7 @@ def _opened(place: str) -> Any:
                 place, device="cpu", trust_remote_code=False, local_files_only=is_folder
             )
         return model.float()
-    except (
-        Exception
-    ) as error:  # The hub's client, the tokenizers and the models each have errors of their own.
+    except Exception as error:  # The hub, the tokenizers and the models each have errors of their own.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"cannot load the text encoder {place!r}; give the folder of a sentence-transformers model, or "

@@ -22,18 +22,18 @@ class TextLength(Built, kind="text_length"):
 
     def apply(self, values: Array) -> Array:
         texts = Texts.cast(values)
-        return np.array([len(text) or np.nan for text in texts.distinct], np.float32)[texts.codes]
+        return texts.lengths[texts.codes]
 
 
 class WordOverlap(Built, kind="word_overlap"):
-    """The share of the first text's words and word pairs that the second has too."""
+    """The share of the first text's words that the second has too."""
 
     def apply(self, first: Array, second: Array) -> Array:
         ours, theirs = Texts.cast(first), Texts.cast(second)
-        columns, keys = pd.factorize(np.append(ours.terms.values, theirs.terms.values))
+        columns, keys = pd.factorize(np.append(ours.words.values, theirs.words.values))
         left, right = (
-            presence(Ragged(texts.terms.offsets, part), len(keys))
-            for texts, part in zip((ours, theirs), np.split(columns, [len(ours.terms.values)]), strict=True)
+            presence(Ragged(texts.words.offsets, part), len(keys))
+            for texts, part in zip((ours, theirs), np.split(columns, [len(ours.words.values)]), strict=True)
         )
         return _products(left, ours.codes, right, theirs.codes) / left.sum(axis=1)[ours.codes]
 

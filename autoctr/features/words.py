@@ -8,8 +8,6 @@ from autoctr.tasks.task import Array
 from autoctr.values.keys import row_keys
 from autoctr.values.texts import Texts
 
-_MIN_TEXTS = 2
-
 
 class Words(Categorical, kind="words"):
     """Its own key is the text's length, on a scale of logarithms."""
@@ -19,17 +17,21 @@ class Words(Categorical, kind="words"):
 
     def keys(self, values: Array) -> Array:
         texts = Texts.cast(values)
-        return (2 * np.log2(texts.terms.lengths + 1)).astype(np.uint64)[texts.codes]
+        return (2 * np.log2(texts.words.lengths + 1)).astype(np.uint64)[texts.codes]
 
     def lists(self, values: Array) -> Ragged:
         texts = Texts.cast(values)
         return texts.terms[texts.codes]
 
     def tokens_in(self, lists: Ragged) -> Vocabulary:
-        """Counted by texts and not by rows, since a word of one text says no more than its category."""
-        found = Vocabulary.fit(lists[np.sort(np.unique(row_keys(lists), return_index=True)[1])].values)
-        return found.head(int(np.count_nonzero(found.counts >= _MIN_TEXTS)))
+        return shared_terms(lists[np.sort(np.unique(row_keys(lists), return_index=True)[1])])
 
     @property
     def list_values(self) -> Vocabulary:
         return self.tokens or NO_VALUES
+
+
+def shared_terms(texts: Ragged) -> Vocabulary:
+    """Of these distinct texts. A term that occurs once says no more than its text does as a category."""
+    found = Vocabulary.fit(texts.values)
+    return found.head(int(np.count_nonzero(found.counts > 1)))

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import autoctr
+from autoctr.features.sentence_encoder import ENCODER_PACKAGES, SentenceEncoder
 from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.tracking.client import mlflow_settings
 from autoctr.tuning.model_writer import stored_alone
@@ -26,6 +27,7 @@ NEEDED_TO_SCORE = (
     "pydantic",
     "pyyaml",
     "safetensors",
+    "scipy",
     "torch",
 )
 _N_EXAMPLES = 3
@@ -59,7 +61,7 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
             code_paths=_code_paths(plan),
             signature=mlflow.models.ModelSignature(inputs, outputs),
             input_example=examples.as_json_frame()[:_N_EXAMPLES],
-            pip_requirements=[_requirement(name) for name in NEEDED_TO_SCORE],
+            pip_requirements=[_requirement(name) for name in _packages(plan)],
         )
 
 
@@ -83,6 +85,12 @@ def _code_paths(plan: Plan) -> list[str]:
     packages = {plugin.partition(".")[0] for plugin in plugins}
     modules = [autoctr, *(sys.modules[name] for name in packages)]
     return [str(getattr(module, "__path__", [module.__file__])[0]) for module in modules]
+
+
+def _packages(plan: Plan) -> list[str]:
+    graph = plan.encoder.graph
+    has_encoder = graph and any(isinstance(one, SentenceEncoder) for one in graph.features.values())
+    return [*NEEDED_TO_SCORE, *(ENCODER_PACKAGES if has_encoder else ())]
 
 
 def _requirement(package: str) -> str:

@@ -13,7 +13,6 @@ from autoctr.schema import FORMAT, INPUT_ROLES, Column, Schema, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError, matches, plain, to_text, to_words
 from autoctr.values.keys import refuse_rounded_ids, to_categories, to_lists
-from autoctr.values.nested import FieldsTable, with_nested_columns
 from autoctr.values.numbers import (
     NotANumberError,
     fits_decimal_mark,
@@ -82,6 +81,10 @@ class MisfitError(InputError):
 
 def with_fields(table: Table, schema: Schema) -> Table:
     """The table with the columns that the schema makes of its vectors, structs and sparse rows."""
+    if not any("." in column.name or column.indices for column in schema.columns):
+        return table
+    from autoctr.values.nested import FieldsTable, with_nested_columns  # Most models are loaded without it.
+
     table = with_nested_columns(table, schema)
     fields = [column for column in schema.columns if column.indices]
     return FieldsTable(table, fields) if fields and not isinstance(table, FieldsTable) else table

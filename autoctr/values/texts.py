@@ -21,11 +21,10 @@ from autoctr.values.keys import LIST_LENGTH, MISSING_KEY, cross_keys, repaired, 
 
 MAX_CHARACTERS = 2000
 """Only so much of a cell is read."""
-_MAX_WORDS = LIST_LENGTH // 2
+_MAX_WORDS = LIST_LENGTH // 2 - 1
 _GRAM = 3
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}\N{MODIFIER LETTER APOSTROPHE}"
-_TELLING_MARKS = "?!%"
 
 Known = TypeVar("Known")
 
@@ -74,9 +73,19 @@ class Texts(np.ndarray[Any, Any]):
         return self._memo.recall(key, lambda: work_out(self.distinct))
 
     @property
+    def lengths(self) -> Array:
+        """Of each distinct text, in characters."""
+        return np.array(list(map(len, self.distinct)), np.float32)
+
+    @property
+    def words(self) -> Ragged:
+        """The keys of each distinct text's words."""
+        return self.once("words", _word_keys)
+
+    @property
     def terms(self) -> Ragged:
-        """The keys of each distinct text's words and word pairs."""
-        return self.once("terms", terms_of)
+        """Those and the keys of its word pairs."""
+        return self.once("terms", lambda _: _with_pairs(self.words))
 
 
 def to_texts(cells: pa.Array, column: Column) -> Texts:
@@ -88,7 +97,7 @@ def to_texts(cells: pa.Array, column: Column) -> Texts:
 
 
 def words_in(text: str) -> list[str]:
-    """In lower case. Where a script has no spaces, each character is a word, and so is a symbol."""
+    """In lower case. Where a script has no spaces, each character is a word, and so is any mark or symbol."""
     return "".join(map(_spaced, unicodedata.normalize("NFKC", text).casefold())).split()
 
 
@@ -102,24 +111,30 @@ def _spaced(character: str) -> str:
     kind = unicodedata.category(character)
     if character in _APOSTROPHES or kind == "Cf":
         return ""
-    if is_unspaced(character) or kind in ("Sc", "So") or character in _TELLING_MARKS:
+    if is_unspaced(character) or kind[0] in "PS":
         return f" {character} "
     return character if kind[0] in "LMN" else " "
 
 
-def terms_of(texts: Sequence[str]) -> Ragged:
-    """The keys of each text's words, and then of their pairs. A lone word has its trigrams instead."""
+def _word_keys(texts: Sequence[str]) -> Ragged:
+    """A text that is one run of letters, such as `redshoes`, has its character trigrams too."""
     lists = [words_in(text)[:_MAX_WORDS] for text in texts]
-    is_lone = np.array([len(words) == 1 for words in lists], bool)
-    for place in np.flatnonzero(is_lone):
-        marked = f"<{lists[place][0][:_MAX_WORDS]}>"
-        lists[place] += [f"#{marked[start : start + _GRAM]}" for start in range(len(marked) - _GRAM + 1)]
+    for words in (words for words in lists if len(words) == 1):
+        marked = f"<{words[0]}>"[:_MAX_WORDS]
+        words += [f"#{marked[start : start + _GRAM]}" for start in range(len(marked) - _GRAM + 1)]
     # The mark keeps words such as `none` from being read as missing.
     keys = to_keys(pa.array([f"_{word}" for words in lists for word in words], pa.string()))
-    owners = np.repeat(np.arange(len(lists)), np.array(list(map(len, lists)), np.intp))
-    firsts = np.flatnonzero((owners[1:] == owners[:-1]) & ~is_lone[owners[1:]])
-    keys = np.append(keys, cross_keys([keys[firsts], keys[firsts + 1]]))
-    owners = np.append(owners, owners[firsts])
+    return Ragged.from_lengths(np.array(list(map(len, lists)), np.int64), keys)
+
+
+def _with_pairs(words: Ragged) -> Ragged:
+    """A text's first word pairs with its start, and its last with its end."""
+    filled = np.flatnonzero(words.lengths)
+    before = np.insert(words.values, words.offsets[filled], MISSING_KEY)
+    after = np.insert(words.values, words.offsets[filled + 1], MISSING_KEY)
+    owners = np.repeat(np.arange(len(words)), words.lengths)
+    owners = np.append(owners, np.insert(owners, words.offsets[filled], filled))
+    keys = np.append(words.values, cross_keys([before, after]))
     return Ragged.from_lengths(
-        np.bincount(owners, minlength=len(lists)), keys[np.argsort(owners, kind="stable")]
+        np.bincount(owners, minlength=len(words)), keys[np.argsort(owners, kind="stable")]
     )

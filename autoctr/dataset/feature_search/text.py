@@ -19,7 +19,7 @@ def propose_from_text(proposals: Proposals) -> None:
     # The shorter of two is the likelier query, whose words are looked for in the other.
     columns = sorted(
         schema.with_role("text"),
-        key=lambda column: np.mean(Texts.cast(np.asanyarray(proposals.rows.read(column))).terms.lengths),
+        key=lambda column: np.mean(Texts.cast(np.asanyarray(proposals.rows.read(column))).words.lengths),
     )
     names = [column.name for column in columns]
     vectors = _add_vectors(proposals, names, schema.text_encoder) if schema.text_encoder else {}
