@@ -13,9 +13,10 @@ import numpy as np
 from autoctr.errors import InputError
 from autoctr.models.retrievers import TOP
 from autoctr.monitoring.drift import MIN_ROWS, DriftMonitor, checked_users
-from autoctr.runtime.plan import Plan, load_plan, lock_for
+from autoctr.runtime.plan import Batches, Plan, load_plan, lock_for
 from autoctr.runtime.retrieval import RetrievalPlan
 from autoctr.schema import name_key
+from autoctr.values.shown import with_shown
 from autoctr.values.table import ArrowTable, Frame, as_table
 
 _POOLED_ROWS = 200
@@ -47,7 +48,7 @@ class RequestScorer:
         scorer = plan.require_scorer()
         with lock_for(request):
             table = self._table(request)
-            probabilities = scorer.predict_batches(self._monitor.encode(table))
+            probabilities = scorer.predict_batches(self._encode(table))
             if len(probabilities) < MIN_ROWS:
                 self._pool(table)
             return scorer.presented(probabilities)
@@ -55,6 +56,9 @@ class RequestScorer:
     @cached_property
     def _monitor(self) -> DriftMonitor:
         return DriftMonitor(self._plan.require_scorer())
+
+    def _encode(self, table: ArrowTable) -> Batches:
+        return self._monitor.encode(with_shown(table, self._plan.encoder.schema))
 
     def _table(self, request: Frame) -> ArrowTable:
         table = as_table(request)
@@ -77,7 +81,7 @@ class RequestScorer:
             self._pooled.clear()
             # Requests that are each valid may clash as one table, which must not fail the last of them.
             with suppress(InputError):
-                list(self._monitor.encode(self._table(records)))
+                list(self._encode(self._table(records)))
 
 
 def _letters(name: str) -> str:

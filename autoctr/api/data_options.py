@@ -73,7 +73,7 @@ class DataOptions(TypedDict, total=False):
             list[str],
         ),
     ]
-    shown: Annotated[str | None, Flag("COLUMN", "A row is a request, and this column lists its items.")]
+    shown: Annotated[str | int | None, Flag("COLUMN", "A row is a request, and this column lists its items.")]
     whole_requests: Annotated[
         bool,
         Flag(

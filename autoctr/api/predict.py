@@ -12,13 +12,15 @@ from typing import BinaryIO, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from autoctr.api.home import data_folder
 from autoctr.api.load import ModelName, plan_of
-from autoctr.api.reading import opened_for
 from autoctr.dataset.feedback import Feedback, require_live
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder, Known
 from autoctr.io.prediction_files import as_type, column_types, output_format
 from autoctr.io.readers.compression import compressing
+from autoctr.io.readers.formats import open_rows
+from autoctr.io.sources.source import local_path
 from autoctr.monitoring.drift import DriftMonitor
 from autoctr.monitoring.explanations import Explainer
 from autoctr.runtime.plan import ScoringPlan
@@ -26,6 +28,7 @@ from autoctr.schema import ParseOptions, find_column, split_at_commas
 from autoctr.storage import staged
 from autoctr.values.joins import describe_unmatched, unmatched_shares
 from autoctr.values.parsing import column_names, with_fields
+from autoctr.values.shown import ShownTable
 from autoctr.values.table import Table
 from autoctr.values.times import describe_time
 
@@ -49,13 +52,14 @@ def predict_file(
     if explains and (replays or for_kaggle):
         raise InputError("--explain goes with neither --replay nor --kaggle")
     written_as = output_format(output)
-    table = opened_for(plan.encoder, file, parse_options, labelled=replays)
+    rows = open_rows(local_path(file, data_folder()), plan.encoder.schema, parse_options, labelled=replays)
+    table = plan.encoder.joined(rows)
     require_other_file(output, file)
     predicted = partial(
         _predictions, plan, table, typed=written_as.is_typed, replays=replays, explains=explains
     )
     if not for_kaggle:
-        batches = predicted(keep)
+        batches = predicted([*(rows.identifying_names if isinstance(rows, ShownTable) else ()), *keep])
     elif not plan.outputs.is_click:
         raise InputError("--kaggle needs a model of a single, binary label")
     elif len(keep) > 1:

@@ -9,11 +9,12 @@ from autoctr.api.home import data_folder
 from autoctr.config import describe_duration, parse_duration
 from autoctr.dataset.roles.inference import Roles, infer_schema
 from autoctr.dataset.roles.retrieval import infer_event_schema
+from autoctr.dataset.roles.shown import infer_shown
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows
 from autoctr.io.sources.many_tables import many_joins_of, open_many
-from autoctr.io.sources.side_tables import joins_of, with_joins
+from autoctr.io.sources.side_tables import joins_of, with_events_apart, with_joins
 from autoctr.io.sources.source import Source, find_source, local_path, store_frame, store_frames
 from autoctr.schema import Join, ManyJoin, ParseOptions, Retrieval, Schema, Split
 from autoctr.tuning.observer import Observer
@@ -42,7 +43,15 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
     place, source = source_of(_with_held_out(data, options), parse_options, observer)
     joins = joins_of(options["join"], data_folder()) or given.joins
     many = many_joins_of(options["join_many"], data_folder()) or given.joins_many
-    source = with_tables(source, joins, many, parse_options)
+    shown = given.shown if options["shown"] is None else str(options["shown"])
+    layout = Schema()
+    if shown and retrieval:
+        raise InputError("retrieval reads a row for each event, so leave out --shown")
+    if shown:
+        layout, roles = infer_shown(list(source.splits.values()), shown, roles)
+    if not retrieval:
+        joins, many = with_events_apart(joins, many, data_folder(), parse_options)
+    source = with_tables(source.with_shown(layout), joins, many, parse_options)
     if retrieval:
         if source.many:
             raise InputError("retrieval builds no features, so leave out --join-many")
@@ -52,6 +61,8 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
     schema = schema.replace(
         joins=tuple(side.join for side in source.sides),
         joins_many=tuple(join for join, _ in source.many),
+        shown=layout.shown,
+        shown_with=layout.shown_with,
         whole_requests=options["whole_requests"] or given.whole_requests,
         trust_rate=options["trust_rate"] or given.trust_rate,
     )

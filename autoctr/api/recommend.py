@@ -89,6 +89,9 @@ class _Reranker:
                 f"the ranking model does not read {recommender.columns.item!r}, so it cannot order items"
             )
         self._sources = {column.name: self._source(column) for column in needed if column.name not in joined}
+        if (request := schema.single("request")) in ranker.encoder.inputs:  # A user's candidates are one.
+            assert request is not None
+            self._sources[request.name] = lambda owners, ids: pa.array(owners)
 
     def batches(self, k: int) -> Iterator[pa.RecordBatch]:
         recommender = self._recommender

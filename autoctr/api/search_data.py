@@ -70,7 +70,7 @@ def unchanged_source(record: Record, manifest: Manifest) -> Source | None:
         schema = manifest.problem.columns
         parse_options = ParseOptions(encoding=schema.encoding)
         source = find_source(manifest.data, data_folder(), parse_options, may_download=False)
-        source = with_tables(source, schema.joins, schema.joins_many, parse_options)
+        source = with_tables(source.with_shown(schema), schema.joins, schema.joins_many, parse_options)
         digests = input_digests(source, schema)
     except InputError:
         return None

@@ -17,10 +17,10 @@ from autoctr.features.graph import Graph
 from autoctr.features.many_table import ManyTable, Sweep, TableRows
 from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
+from autoctr.values.event_lists import unnested
 from autoctr.values.keys import cross_keys
 from autoctr.values.parsing import column_positions, joined_values, parse_table
 from autoctr.values.table import Table
-from autoctr.values.unnested import unnested
 
 _DETAIL_ROLES = (("category", "group", "number", "time"), ("request", "position"))
 """Columns that tell apart rows of one time and the same counted values. Each set counts if it is whole."""

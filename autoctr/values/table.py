@@ -36,6 +36,8 @@ class Table(ABC):
     """Set for formats in which a column that no row has is a column of missing values."""
     likely_decimal: Literal[","] | None = None
     """Set for text with semicolons, whose numbers mostly have a decimal comma."""
+    requests: "Table | None" = None
+    """Where a row is a shown item: the table that has a row for each request."""
 
     @property
     @abstractmethod
@@ -54,6 +56,11 @@ class Table(ABC):
     def is_one_batch(self) -> bool:
         """Whether it is known to come in no more than one."""
         return False
+
+    @property
+    def made_request(self) -> str | None:
+        """The column of requests, if it only numbers the file's rows and is not the user's own."""
+        return None
 
     @property
     def declared_roles(self) -> Mapping[str, Role]:
@@ -111,6 +118,11 @@ class TableView(Table):
         self.is_in_memory = table.is_in_memory
         self.omits_empty_columns = table.omits_empty_columns
         self.likely_decimal = table.likely_decimal
+        self.requests = table.requests
+
+    @property
+    def made_request(self) -> str | None:
+        return self._table.made_request
 
     @property
     def digest(self) -> str:

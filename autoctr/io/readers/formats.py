@@ -17,6 +17,7 @@ from autoctr.io.readers.files import NO_MODEL, READERS, FileTable, ModelUse, Par
 from autoctr.io.readers.parquet import current_parts, delta_table_of
 from autoctr.io.readers.totals import without_totals
 from autoctr.schema import ParseOptions, Schema
+from autoctr.values.shown import with_shown
 from autoctr.values.table import PLAIN, ArrowTable, Frame, Table, as_table, is_path
 
 import_modules_of("autoctr.io.readers")
@@ -49,13 +50,14 @@ def open_rows(
     labelled: bool = False,
 ) -> Table:
     """Opens a frame or a file for the model with this schema. Rows to predict are never skipped."""
+    table: Table
     if is_path(rows):
-        return open_table(Path(rows), parse_options, ModelUse(schema, keeps_every_row=not labelled))
-    table = as_table(rows, schema)
-    if labelled:
-        batches = without_totals(table.batches())
-        return ArrowTable(pa.Table.from_batches(batches, table.content.schema))
-    return table
+        table = open_table(Path(rows), parse_options, ModelUse(schema, keeps_every_row=not labelled))
+    else:
+        table = as_table(rows, schema)
+        if labelled:
+            table = ArrowTable(pa.Table.from_batches(without_totals(table.batches()), table.content.schema))
+    return with_shown(table, schema, labelled=labelled)
 
 
 def open_table(place: str | Path, parse_options: ParseOptions = PLAIN, use: ModelUse = NO_MODEL) -> Table:

@@ -9,8 +9,8 @@ from autoctr.io.readers.formats import open_table
 from autoctr.io.sources.side_tables import Joins, named_tables
 from autoctr.io.sources.source import OpenMany, local_path, store_frame
 from autoctr.schema import ManyJoin, ParseOptions
+from autoctr.values.event_lists import unnested
 from autoctr.values.table import as_table, is_path
-from autoctr.values.unnested import unnested
 
 _DELAY = re.compile(r"(.*)@\s*(\d[\w. ]*)", re.DOTALL)
 

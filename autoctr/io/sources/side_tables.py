@@ -13,6 +13,7 @@ from autoctr.errors import InputError
 from autoctr.io.readers.formats import open_table
 from autoctr.io.sources.source import Source, lasting_name, local_path, store_frame
 from autoctr.schema import Join, ManyJoin, ParseOptions, Schema, find_column, name_key, split_at_commas
+from autoctr.values.event_lists import without_events
 from autoctr.values.joins import (
     NO_SCHEMA,
     RepeatedKeyError,
@@ -70,9 +71,9 @@ def with_joins(
     for join in joins:
         if not source.splits["train"].has_header:
             raise InputError(f"{source.splits['train'].title} has no header, so nothing can be joined to it")
-        table = open_table(local_path(join.file, data_folder), parse_options)
-        if join.is_frame:
-            table.title = join.title
+        table = _opened(join, data_folder, parse_options)
+        if any(many.file == join.file for many, _ in source.many):
+            table = without_events(table) or table
         if any(side.source and side.source.digest == table.digest and join.column is None for side in sides):
             option = as_option(join.replace(column="COLUMN", key="ITS_COLUMN"))
             raise InputError(f"{join.title} is joined twice; name each one's key, as in {option}")
@@ -84,6 +85,32 @@ def with_joins(
     return with_sides(source, sides)
 
 
+def with_events_apart(
+    joins: Sequence[Join], many: Sequence[ManyJoin], data_folder: Path, parse_options: ParseOptions
+) -> tuple[list[Join], list[ManyJoin]]:
+    """A side table's lists of times, and those beside them, are events: as columns they show the future.
+
+    It remains a side table only if it has more columns than those and a key.
+    """
+    sides, events = [], list(many)
+    for join in joins:
+        table = _opened(join, data_folder, parse_options)
+        rest = without_events(table) if table.has_header else None
+        if rest and all(other.file != join.file for other in many):
+            events.append(ManyJoin(**dict(join)))
+        n_keys = max(1, len(split_at_commas(join.side_columns, table.names)))
+        if rest is None or sum(not is_index(name) for name in rest.names) > n_keys:
+            sides.append(join)
+    return sides, events
+
+
+def _opened(join: Join, data_folder: Path, parse_options: ParseOptions) -> Table:
+    table = open_table(local_path(join.file, data_folder), parse_options)
+    if join.is_frame:
+        table.title = join.title
+    return table
+
+
 def _has_key(rows: Table, join: Join, side: Table) -> bool:
     names = {name_key(name) for name in rows.names if not is_index(name)}
     if join.column is None:
@@ -92,7 +119,7 @@ def _has_key(rows: Table, join: Join, side: Table) -> bool:
 
 
 def with_sides(source: Source, sides: Sequence[SideTable], schema: Schema = NO_SCHEMA) -> Source:
-    splits = {part: joined(table, sides, schema) for part, table in source.splits.items()}
+    splits = {part: joined(table, sides, schema) for part, table in source.with_shown(schema).splits.items()}
     return replace(source, splits=splits, sides=tuple(sides))
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,9 +17,10 @@ from autoctr.io.readers.formats import open_parts, open_table
 from autoctr.io.sources.catalog import KNOWN_SETS, download
 from autoctr.io.sources.demo import write_demo
 from autoctr.io.sources.remote import local_copy
-from autoctr.schema import ManyJoin, ParseOptions
+from autoctr.schema import ManyJoin, ParseOptions, Schema
 from autoctr.storage import Store
 from autoctr.values.joins import SideTable
+from autoctr.values.shown import PART_ROWS, with_shown
 from autoctr.values.table import PLAIN, Frame, Table, as_table
 
 DEMO = "demo"
@@ -49,6 +50,14 @@ class Source:
         sides = {f"side table {n}": side.source for n, side in enumerate(self.sides, start=1) if side.source}
         many = {f"table of many rows {n}": table for n, (_, table) in enumerate(self.many, start=1)}
         return {name: table.digest for name, table in (self.splits | sides | many).items()}
+
+    def with_shown(self, schema: Schema) -> "Source":
+        """With a row for each shown item, if the schema says that a row of the files is a request."""
+        splits = {
+            split: with_shown(table, schema, labelled=True, n_before=place * PART_ROWS)
+            for place, (split, table) in enumerate(self.splits.items())
+        }
+        return replace(self, splits=splits)
 
 
 def data_name(data: str) -> str:
