@@ -37,14 +37,19 @@ class Model:
         """Return the click probability of each row of a frame, an Arrow table, records or a file, in order.
 
         An amount gives an array too. A class, or several labels, give a pandas frame with a column for each.
+        Requests with lists of `shown` items give a series, whose index has each item and its request.
 
         Column order and extra columns do not matter. Unseen and missing values always score, and a
         `DriftWarning` names a column that has far more of them than expected. Threads may share a model.
         A live model raises a `StaleWarning` for rows that are long after its latest outcome.
         """
         with lock_for(rows):
-            batches = self._monitor.encode(_opened(rows, self.plan))
-            return self.plan.presented(self.plan.predict_batches(batches), rows)
+            table = _opened(rows, self.plan)
+            predictions = self.plan.predict_batches(self._monitor.encode(table))
+            if (index := _index_of_items(table)) is None:
+                return self.plan.presented(predictions, rows)
+            presented = self.plan.presented(predictions)
+            return pd.Series(presented, index) if predictions.ndim == 1 else presented.set_axis(index)
 
     def explain(self, rows: RawRows) -> pd.DataFrame:
         """Return what each column adds to each row's logit, beside a typical row's logit in `(base)`.
@@ -54,9 +59,12 @@ class Model:
         from autoctr.monitoring.explanations import Explainer
 
         explainer = Explainer(self.plan)
-        batches = explainer.batches(_opened(rows, self.plan))
-        parts = np.concatenate([np.zeros((0, len(explainer.names))), *batches])
-        return pd.DataFrame(parts, rows.index if isinstance(rows, pd.DataFrame) else None, explainer.names)
+        table = _opened(rows, self.plan)
+        parts = np.concatenate([np.zeros((0, len(explainer.names))), *explainer.batches(table)])
+        index = _index_of_items(table)
+        if index is None and isinstance(rows, pd.DataFrame):
+            index = rows.index
+        return pd.DataFrame(parts, index, explainer.names)
 
     def rank(self, context: Frame, candidates: Frame) -> Any:
         """Return each candidate's click probability, in their order, for the one row of `context`.
@@ -67,7 +75,8 @@ class Model:
 
         with lock_for(candidates):
             rows = encode_request(self.plan, context, candidates)
-            return self.plan.presented(self.plan.predictions(rows), candidates)
+            has_index = isinstance(candidates, pd.DataFrame) and len(candidates) == len(rows)
+            return self.plan.presented(self.plan.predictions(rows), candidates if has_index else None)
 
     def observe(self, rows: RawRows) -> None:
         """Take in the outcomes of labelled rows, without training. Other threads may go on predicting.
@@ -84,9 +93,10 @@ class Model:
 
     def onnx_inputs(self, frame: Frame) -> dict[str, Array]:
         """Turn raw rows into the inputs of the graph that `export` writes with the format `onnx`."""
+        from autoctr.runtime.candidates import as_items
         from autoctr.runtime.onnx_graph import onnx_inputs
 
-        return onnx_inputs(self.plan, as_table(frame))
+        return onnx_inputs(self.plan, as_items(as_table(frame), self.plan.encoder.schema))
 
     @cached_property
     def _monitor(self) -> "DriftMonitor":
@@ -126,8 +136,16 @@ class Recommender:
 
 
 def _opened(rows: RawRows, plan: Plan) -> Table:
-    if not is_path(rows):
+    if not (is_path(rows) or plan.encoder.schema.shown):
         return as_table(rows, plan.encoder.schema)
     from autoctr.io.readers.formats import open_rows
 
     return open_rows(rows, plan.encoder.schema)
+
+
+def _index_of_items(table: Table) -> pd.Index | None:
+    if table.requests is None:
+        return None
+    from autoctr.values.shown import index_of_items
+
+    return index_of_items(table)

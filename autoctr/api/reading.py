@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, cast
 
 from autoctr.api.data_options import DEFAULTS, DataOptions, PathName
@@ -55,6 +56,8 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
     if retrieval:
         if source.many:
             raise InputError("retrieval builds no features, so leave out --join-many")
+        if options["text_encoder"] or given.text_encoder:
+            raise InputError("retrieval builds no features, so leave out --text-encoder")
         schema = infer_event_schema(source.splits["train"], source.sides, retrieval, roles)
     else:
         schema = infer_schema(source.splits["train"], roles)
@@ -64,6 +67,7 @@ def read_data(data: Frame | PathName, options: DataOptions, observer: Observer) 
         shown=layout.shown,
         shown_with=layout.shown_with,
         whole_requests=options["whole_requests"] or given.whole_requests,
+        text_encoder=_encoder_place(options["text_encoder"]) or given.text_encoder,
         trust_rate=options["trust_rate"] or given.trust_rate,
     )
     return Reading(place, source, schema)
@@ -74,6 +78,14 @@ def with_tables(
 ) -> Source:
     source = replace(source, many=tuple(open_many(join, data_folder(), parse_options) for join in many))
     return with_joins(source, joins, data_folder(), parse_options)
+
+
+def _encoder_place(given: PathName | None) -> str | None:
+    """A folder by its whole path, so that a resume finds it. Anything else is a model's name."""
+    if given is None:
+        return None
+    path = Path(given).expanduser()
+    return str(path.resolve() if path.is_dir() else given)
 
 
 def _roles(options: DataOptions, tasks: list[str], given: Schema) -> Roles:

@@ -10,9 +10,10 @@ from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.rows import Rows
 from autoctr.runtime.plan import ScoringPlan
-from autoctr.schema import name_key
+from autoctr.schema import Schema, name_key
 from autoctr.values.joins import SideTable, joined
 from autoctr.values.parsing import Values, column_positions, parse_table
+from autoctr.values.shown import with_shown
 from autoctr.values.table import BATCH_ROWS, ArrowTable, Frame, Table, as_table
 
 _ANY_KEY = np.ones(1, np.uint64)
@@ -24,6 +25,7 @@ def encode_request(plan: ScoringPlan, context: Frame, candidates: Frame) -> Rows
         context = [dict(context.items())]
     one = _titled(context, "the context")
     many = _titled(candidates, "the candidates")
+    many = as_items(many, plan.encoder.schema)
     n_rows = len(many.content)
     if len(one.content) != 1:
         raise InputError(f"the context must be one row, and not {len(one.content):,}")
@@ -32,6 +34,15 @@ def encode_request(plan: ScoringPlan, context: Frame, candidates: Frame) -> Rows
     if not n_rows:
         return Rows((), np.zeros(0, np.uint8))
     return plan.encode_values(_parsed(plan.encoder, one, many), n_rows)
+
+
+def as_items(table: ArrowTable, schema: Schema) -> ArrowTable:
+    """The rows or, if they list shown items, a row for each of those."""
+    items = with_shown(table, schema)
+    if items is table:
+        return table
+    batches = list(items.batches())
+    return _titled(pa.Table.from_batches(batches) if batches else table.content[:0], table.title)
 
 
 def _has_only_columns(context: Mapping[str, object]) -> bool:

@@ -261,13 +261,10 @@ def _names_by_place(table: Table, schema: Schema) -> list[str]:
     )
 
 
-def with_item_index(predictions: Array | pd.DataFrame, table: Table) -> Array | pd.DataFrame | pd.Series:
-    """The predictions for a table of requests, with each row's request and item as their index."""
+def index_of_items(table: Table) -> pd.Index | None:
+    """Each row's request and item, unless the rows had one item each already."""
     if not (isinstance(table, ShownTable) and table.holds_lists):
-        return predictions
+        return None
     names = table.identifying_names
     frames = [batch.select(names).to_pandas() for batch in table.batches()]
-    index = pd.MultiIndex.from_frame(pd.concat(frames) if frames else pd.DataFrame(columns=names))
-    if isinstance(predictions, pd.DataFrame):
-        return predictions.set_axis(index)
-    return pd.Series(predictions, index)
+    return pd.MultiIndex.from_frame(pd.concat(frames) if frames else pd.DataFrame(columns=names))

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from autoctr.dataset.checks.chosen_items import columns_of_chosen_items
 from autoctr.dataset.log import Log, first_rows
 from autoctr.dataset.roles.names import has_word
 from autoctr.rows import SIGNALS, FieldRows, Ragged, Rows, rate_signals, sampled_rows
@@ -224,6 +225,7 @@ def find_label_means(log: Log) -> list[Leak]:
     """
     columns = [column for column in log.schema.features if column.role in ("number", "category")]
     causes = dict(_report_outcomes(log, columns)) if log.rows.impressions is not None else {}
+    causes |= columns_of_chosen_items(log)
     by_key: dict[Column, list[Column]] = {}
     for column in columns:
         # A number groups rows itself, which finds a mean whose key is absent, or is several columns.

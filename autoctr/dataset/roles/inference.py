@@ -11,6 +11,7 @@ from autoctr.dataset.roles.guessing import as_history, find_separator, guess_col
 from autoctr.dataset.roles.labels import require_suited, with_class_type, with_classes, with_guessed_task
 from autoctr.dataset.roles.names import exact_name
 from autoctr.dataset.roles.samples import sample_of, sample_size
+from autoctr.dataset.roles.shown_advice import refuse_requests
 from autoctr.errors import InputError, close_match, suggest
 from autoctr.io.inner_columns import find_fields, spread_nested
 from autoctr.io.sources.catalog import known_schema
@@ -154,6 +155,9 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
 
     built = [column for column in roles.given.columns if column.is_built]
     _refuse_taken_names(built, names)
+    says_of_label = roles.task or roles.positive or roles.impressions or roles.given.labels
+    if not (table.requests or known.columns or says_of_label or "label" in table.declared_roles.values()):
+        _refuse_requests(sample, roles)
     settled = _settled_columns(table, names, known, roles)
     labels = _labels(settled, cells, roles, table)
     settled |= {label.name: label for label in labels}
@@ -171,6 +175,13 @@ def infer_schema(table: Table, roles: Roles) -> Schema:
     )
     require_suited(schema)
     return schema
+
+
+def _refuse_requests(sample: pa.RecordBatch, roles: Roles) -> None:
+    names = sample.column_names
+    wanted = [name for name, role in roles.chosen if role == "label"]
+    wanted += [name for usual in LABEL_NAMES for name in names if name_key(name) in usual]
+    refuse_requests(sample, exact_name(wanted[0], names, "label column") if wanted else None)
 
 
 def _refuse_taken_names(built: Sequence[Column], names: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """Whether each label is binary, an amount or a class; an amount's unit; and the steps of a funnel."""
 
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -23,6 +24,8 @@ from autoctr.values.table import Table
 
 if TYPE_CHECKING:
     from autoctr.dataset.log import Log
+
+AFTERWARDS = "named like what is known only after the request"
 
 _FEW_VALUES = 10
 _MIN_ROWS_PER_CLASS = 5
@@ -192,6 +195,13 @@ def require_all_labels(log: "Log") -> None:
 def notes_on_labels(log: "Log") -> list[str]:
     notes = []
     labels = log.schema.labels
+    if log.schema.shown:
+        notes.append(f"A row is one of the items that a request lists in {log.schema.shown!r}.")
+    if later := [column.name for column in log.schema.with_role("ignored") if column.reason == AFTERWARDS]:
+        notes.append(
+            f"Left out, as {AFTERWARDS}: {', '.join(map(repr, later))}. "
+            f"To keep one that is known before, pass such as --role {shlex.quote(f'{later[0]}=number')}"
+        )
     if len(labels) > 1:
         notes.append(f"One model predicts {len(labels)} labels, and {labels[0].name!r} chooses the winner.")
     for place, label in enumerate(labels):

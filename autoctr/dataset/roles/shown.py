@@ -1,6 +1,7 @@
 """Finds how a log of requests is laid out: its shown items, its labels, its id and its lists for each item."""
 
 import re
+import shlex
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from autoctr.dataset.roles.guessing import ID_SHARE, guess_column
 from autoctr.dataset.roles.inference import LABEL_NAMES, Roles
+from autoctr.dataset.roles.labels import AFTERWARDS
 from autoctr.dataset.roles.names import exact_name, has_word, words_of
 from autoctr.dataset.roles.shown_advice import advice_on_label
 from autoctr.errors import InputError
@@ -27,8 +29,6 @@ from autoctr.values.lists import (
 from autoctr.values.parsing import locating_errors
 from autoctr.values.shown import ROW_NUMBER, SAMPLE_REQUESTS, end_in_outcomes, label_within
 from autoctr.values.table import Table
-
-AFTERWARDS = "named like what is known only after the request"
 
 _REQUEST_ID = re.compile(
     r"(request|req|impression|imp|query|search|srch|auction|page_?view|pv|slate)_?(id|key|uuid|no|token)"
@@ -64,6 +64,12 @@ def infer_shown(tables: Sequence[Table], wanted: str, roles: Roles) -> tuple[Sch
     if not are_bracketed(sample[name]) and lengths_of(lists).max() <= 1:
         raise InputError(f"{table.title} has one item a row in {name!r}, and no lists, so leave out --shown")
     labels = _labels(table, sample, name, lists, roles)
+    is_in_doubt = name not in said and label_within(name) not in labels and lengths_of(lists).any()
+    if is_in_doubt and matches(to_text(lists.flatten()), ".-[01]$").all():
+        raise InputError(
+            f"the items of {name!r} end in -1 or -0. If that is their outcome, pass --label "
+            f"{shlex.quote(name)}; if it is a part of their ids, --role {shlex.quote(f'{name}=category')}"
+        )
     others = [other for other in table.names if other not in (name, *labels)]
     per_item = [exact_name(other, table.names, "column of shown_with") for other in roles.given.shown_with]
     for other in others:
@@ -81,7 +87,7 @@ def infer_shown(tables: Sequence[Table], wanted: str, roles: Roles) -> tuple[Sch
     known |= {column.name: column for column in (*said.values(), *settled)}
     known |= {label: Column(name=label, role="label") for label in labels}
     layout = Schema(columns=tuple(known.values()), shown=name, shown_with=tuple(per_item))
-    taken = {name_key(column.name) for column in settled}
+    taken = {name_key(column.name) for column in settled} | ({ROW_NUMBER} - set(map(name_key, table.names)))
     given = [*settled, *(column for column in roles.given.columns if name_key(column.name) not in taken)]
     return layout, roles.replace(
         label=labels[0],
@@ -117,15 +123,11 @@ def _labels(table: Table, sample: pa.RecordBatch, shown: str, lists: pa.Array, r
         wanted = wanted or [name for name in table.names if name_key(name) in usual and name != shown]
     labels = [exact_name(name, [*table.names, within], "label column") for name in wanted] or [within]
     labels = list(dict.fromkeys(within if name == shown else name for name in labels))
-    has_outcomes = end_in_outcomes(lists.flatten())
-    if within in labels and not has_outcomes:
+    if within in labels and not end_in_outcomes(lists.flatten()):
         raise InputError(
             f"name the column of {table.title} that lists the clicked items with --label, since those of "
             f"{shown!r} do not end in -1 or -0{advice_on_label(sample, shown)}"
         )
-    if within not in labels and has_outcomes and matches(lists.flatten(), "-[01]$").all():
-        labels_too = f"--label {within}"
-        raise InputError(f"the items of {shown!r} end in their outcomes, -1 or -0; pass {labels_too}")
     return labels
 
 
