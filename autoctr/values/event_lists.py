@@ -173,9 +173,9 @@ def _separator_of_times(name: str, cells: pa.Array) -> str | None:
         return None
     for mark in marks:
         lists = as_ids(cells, mark)
-        if are_bracketed(cells) or lengths_of(lists).max() > 1:
-            if _are_dates(name, lists) or (is_counter and _numbers_in(lists) is not None):
-                return mark
+        are_lists = are_bracketed(cells) or lengths_of(lists).max() > 1
+        if are_lists and (_are_dates(name, lists) or (is_counter and _numbers_in(lists) is not None)):
+            return mark
     return None
 
 

@@ -1,4 +1,4 @@
-"""Finds how a log of requests is laid out: its shown items, its labels, its id and its lists for each item."""
+"""Finds how a log of requests is laid out: its shown items, labels and id, and its lists for each item."""
 
 import re
 import shlex
