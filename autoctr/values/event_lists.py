@@ -71,7 +71,8 @@ class _ListedRows(UnnestedTable):
         for name in self.lists[1:]:
             with locating_errors(self._table, name, n_rows_before):
                 lists = parallel_lists(batch[name], lengths)
-                require_parallel(lists, lengths, self._lead)
+                # Where the lead is missing there is no event, whatever the other lists hold.
+                require_parallel(lists, np.where(lengths > 0, lengths, lengths_of(lists)), self._lead)
             items[name] = aligned_items(lists, lengths)
         return lengths, items
 

@@ -85,7 +85,7 @@ def share_parallel(lists: pa.Array, lengths: Array) -> float:
     Nor does one item beside one, which any plain cell would pass for, unless there is nothing else.
     """
     found = lengths_of(lists)
-    is_counted = (found > 0) & (np.maximum(found, lengths) > 1)
+    is_counted = (found > 0) & ((found > 1) | (lengths != 1))
     return float(np.mean((found == lengths)[is_counted])) if is_counted.any() else float(found.any())
 
 

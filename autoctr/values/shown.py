@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from autoctr.errors import InputError
-from autoctr.schema import Role, Schema, name_key
+from autoctr.schema import Column, Role, Schema, name_key
 from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
 from autoctr.tasks.task import Array
 from autoctr.values.cells import CellError, is_list, matches, to_text
@@ -26,6 +26,7 @@ from autoctr.values.lists import (
     require_parallel,
     share_parallel,
 )
+from autoctr.values.nested import holds_objects
 from autoctr.values.parsing import locating_errors
 from autoctr.values.table import Table
 from autoctr.values.unnested import UnnestedTable, first_rows_of
@@ -54,6 +55,13 @@ def with_shown(table: Table, schema: Schema, *, labelled: bool = False, n_before
     if name_key(schema.shown) not in map(name_key, names):
         return table
     return ShownTable(table, names, schema, labelled=labelled, n_before=n_before)
+
+
+def shown_items(cells: pa.Array, column: Column) -> pa.Array:
+    lists = as_ids(cells, column.separator)
+    if pa.types.is_nested(lists.type.value_type) or holds_objects(cells):
+        raise CellError(0, "--shown needs lists of ids, and these hold objects or further lists")
+    return lists
 
 
 def label_within(shown: str) -> str:
@@ -150,10 +158,7 @@ class ShownTable(UnnestedTable):
         return lengths_of(self._shown_in(batch))
 
     def _shown_in(self, batch: pa.RecordBatch) -> pa.Array:
-        lists = as_ids(batch[self.shown], self._column.separator)
-        if pa.types.is_nested(lists.type.value_type):
-            raise CellError(0, "--shown needs lists of ids, and these hold objects or further lists")
-        return lists
+        return shown_items(batch[self.shown], self._column)
 
     def _items(self, batch: pa.RecordBatch, n_rows_before: int) -> tuple[Array, dict[str, pa.Array]]:
         with locating_errors(self._table, self.shown, n_rows_before):

@@ -20,14 +20,13 @@ from autoctr.values.cells import is_list, matches, to_text
 from autoctr.values.keys import MISSING_KEY, to_keys
 from autoctr.values.lists import (
     are_bracketed,
-    as_ids,
     lengths_of,
     parallel_lists,
     separator_of,
     share_parallel,
 )
 from autoctr.values.parsing import locating_errors
-from autoctr.values.shown import ROW_NUMBER, SAMPLE_REQUESTS, end_in_outcomes, label_within
+from autoctr.values.shown import ROW_NUMBER, SAMPLE_REQUESTS, end_in_outcomes, label_within, shown_items
 from autoctr.values.table import Table
 
 _REQUEST_ID = re.compile(
@@ -60,7 +59,7 @@ def infer_shown(tables: Sequence[Table], wanted: str, roles: Roles) -> tuple[Sch
     with locating_errors(table, name):
         if "separator" not in shown.model_fields_set:
             shown = shown.replace(separator=separator_of(sample[name]))
-        lists = as_ids(sample[name], shown.separator)
+        lists = shown_items(sample[name], shown)
     if not are_bracketed(sample[name]) and lengths_of(lists).max() <= 1:
         raise InputError(f"{table.title} has one item a row in {name!r}, and no lists, so leave out --shown")
     labels = _labels(table, sample, name, lists, roles)
