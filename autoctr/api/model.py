@@ -52,9 +52,10 @@ class Model:
             return pd.Series(presented, index) if predictions.ndim == 1 else presented.set_axis(index)
 
     def explain(self, rows: RawRows) -> pd.DataFrame:
-        """Return what each column adds to each row's logit, beside a typical row's logit in `(base)`.
+        """Return what each input adds to each row's logit, beside a typical row's logit in `(base)`.
 
-        A row's parts sum to its logit. Each row is scored some 32 times for each column.
+        The inputs are the columns, the built features, and the count, click rate and age of each field with
+        counters. A row's parts sum to its logit. Each row is scored up to 32 times for each.
         """
         from autoctr.monitoring.explanations import Explainer
 
