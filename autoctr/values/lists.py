@@ -31,6 +31,8 @@ def as_lists(cells: pa.Array, separator: str | None) -> pa.Array:
     if separator:
         parts = pc.split_pattern_regex(items, _ANY_MARK if separator == ANY_MARK else re.escape(separator))
         items, rows = pc.utf8_trim(parts.flatten(), _AROUND_ITEM), rows.repeat(lengths_of(parts))
+    if pc.ends_with(items, ".").true_count:  # NumPy prints the float 7 as `7.`.
+        items = pc.replace_substring_regex(items, r"^(-?\d+)\.$", r"\1")
     if (is_cut := pc.and_(pc.equal(items, "..."), _are_printed(cells).take(rows))).true_count:
         row = int(rows[np.flatnonzero(is_cut)[0]])
         raise CellError(

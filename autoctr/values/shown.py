@@ -14,7 +14,7 @@ from autoctr.errors import InputError
 from autoctr.schema import Column, Role, Schema, name_key
 from autoctr.tasks.binary import NEGATIVE_WORDS, POSITIVE_WORDS
 from autoctr.tasks.task import Array
-from autoctr.values.cells import CellError, is_list, matches, to_text
+from autoctr.values.cells import CellError, is_list, matches, to_text, to_words
 from autoctr.values.keys import MISSING_KEY, cross_keys, refuse_rounded_ids, to_keys
 from autoctr.values.labels import label_words
 from autoctr.values.lists import (
@@ -27,6 +27,7 @@ from autoctr.values.lists import (
     share_parallel,
 )
 from autoctr.values.nested import holds_objects
+from autoctr.values.numbers import PLACEHOLDERS
 from autoctr.values.parsing import locating_errors
 from autoctr.values.table import Table
 from autoctr.values.unnested import UnnestedTable, first_rows_of
@@ -38,6 +39,7 @@ PART_ROWS = 10**12
 """The made numbers of a validation file begin here, and those of a test file at twice this."""
 
 _OUTCOME = r"-[01]$"
+_NUMBERED = r"^-?\d+([.,]0*)?$"
 _NO_ITEM = pa.array(["0", "-1"])
 _BINARY = pa.array(POSITIVE_WORDS + NEGATIVE_WORDS)
 _MOST = 0.5
@@ -181,8 +183,10 @@ class ShownTable(UnnestedTable):
     def _cells_for_items(self, name: str, cells: pa.Array, shown: pa.Array) -> pa.Array:
         lengths = lengths_of(shown)
         if name in self._chosen:
-            refuse_rounded_ids(cells, name, is_key=True)
             chosen = as_ids(cells, self._column.separator)
+            if self._labelled:
+                refuse_rounded_ids(cells, name, is_key=True)
+                _require_ids_like(chosen, shown)
             return pa.array(are_among(shown, chosen, exact=self._column.exact).astype(np.int8))
         lists = parallel_lists(cells, lengths)
         if name in self._parallel or (self._labelled and name in self._labels):
@@ -240,12 +244,25 @@ class ShownTable(UnnestedTable):
         )
 
 
+def _require_ids_like(chosen: pa.Array, shown: pa.Array) -> None:
+    """Among numbered items, a cell such as `#REF!` would pass for a click on one that was not shown."""
+    words = to_words(chosen.flatten(), PLACEHOLDERS)
+    is_odd = matches(words, ".") & ~matches(words, _NUMBERED)
+    if is_odd.any() and matches(to_text(shown.flatten().drop_null()), _NUMBERED).all():
+        place = int(np.argmax(is_odd))
+        raise CellError(_row_of(place, chosen), f"{words[place].as_py()!r} is not the id of an item")
+
+
+def _row_of(place: int, lists: pa.Array) -> int:
+    return int(np.searchsorted(np.cumsum(lengths_of(lists)), place, "right"))
+
+
 def _cut_at_outcomes(shown: pa.Array) -> tuple[pa.Array, pa.Array]:
     items = to_text(shown.flatten())
     if not (has_outcome := matches(items, _OUTCOME)).all():
         place = int(np.argmin(has_outcome))
-        row = int(np.searchsorted(np.cumsum(lengths_of(shown)), place, "right"))
-        raise CellError(row, f"{items[place].as_py()!r} does not end in -1 or -0, as the other items do")
+        problem = f"{items[place].as_py()!r} does not end in -1 or -0, as the other items do"
+        raise CellError(_row_of(place, shown), problem)
     return pc.utf8_slice_codeunits(items, 0, -2), pc.ends_with(items, "1").cast(pa.int8())
 
 

@@ -129,6 +129,7 @@ def test_a_side_table_is_joined_to_each_item():
         ({"score": [*LOG.score[:-1], [0.5] * 9]}, "data row 300, column 'score': this list has 9 item"),
         ({"chosen": [*FLAGS[:-1], None]}, "data row 300, column 'chosen': the label is missing"),
         ({"chosen": np.arange(300) % 2}, "must list the clicked items of 'items'"),
+        ({"chosen": [*LOG.chosen[:-1], "#REF!"]}, "data row 300, column 'chosen': '#ref!' is not the id"),
         ({"items": 7}, "no lists, so leave out --shown"),
         ({"items": [[{"id": 1}]] * 300}, "needs lists of ids"),
     ],
@@ -158,6 +159,12 @@ def test_without_the_option_the_message_names_it(label, chosen, tmp_path):
     for data in (log, saved(log, tmp_path / "log.csv", joined_by(" "))):
         with pytest.raises(InputError, match=r"pass: --shown items --label chosen$"):
             autoctr.inspect(data, label=label)
+
+
+def test_phrases_that_share_words_are_no_lists_of_items():
+    phrases = np.resize(["not in universe"] * 9 + ["job loser"], 300)
+    states = np.where(np.arange(300) % 12, "not in universe", [f"s{n}" for n in range(300)])
+    assert read(pd.DataFrame({"reason": phrases, "state": states}), label="state")[1]["state"] == "label"
 
 
 def test_a_written_schema_reads_the_log_again(tmp_path):
@@ -262,6 +269,13 @@ class TestSearched:
         log = requests_log(400, seed=2, start=START + pd.Timedelta(days=8))
         refit = autoctr.refit("news", log, warm=True)
         assert refit.rows.n_train + refit.rows.n_valid + refit.rows.n_test == len(by_hand(log))
+
+    def test_a_newer_side_table_brings_its_events_and_its_columns(self, model):
+        newer = history_of(START + pd.Timedelta(days=7, hours=23), seed=1)
+        same_ages = newer.assign(age=np.arange(40) + 0.5)
+        scores = autoctr.load("news", join=same_ages).predict(self.LATER)
+        assert np.allclose(scores, autoctr.load("news", join_many=newer).predict(self.LATER))
+        assert not np.allclose(scores, model.predict(self.LATER))
 
     def test_a_resumed_search_reads_its_files_as_before(self, model):
         before = autoctr.show("news")

@@ -43,6 +43,10 @@ def test_a_missing_list_gives_missing_items():
     assert aligned_items(lists, np.array([2, 2, 1, 1])).to_pylist() == [1, 2, None, None, None, 3]
 
 
+def test_ids_that_became_floats_are_still_ids():
+    assert as_ids(pa.array([str(np.array([7.0, 12.0]))]), " ").to_pylist() == [["7", "12"]]
+
+
 def test_an_array_that_numpy_has_shortened_is_refused():
     with pytest.raises(CellError, match="lost items"):
         as_ids(pa.array([str(np.arange(2000))]), " ")

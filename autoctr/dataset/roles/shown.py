@@ -120,7 +120,8 @@ def _labels(table: Table, sample: pa.RecordBatch, shown: str, lists: pa.Array, r
     wanted = wanted or [label.name for label in roles.given.labels]
     for usual in LABEL_NAMES:
         wanted = wanted or [name for name in table.names if name_key(name) in usual and name != shown]
-    labels = [exact_name(name, [*table.names, within], "label column") for name in wanted] or [within]
+    labels = [name if name == within else exact_name(name, table.names, "label column") for name in wanted]
+    labels = labels or [within]
     labels = list(dict.fromkeys(within if name == shown else name for name in labels))
     if within in labels and not end_in_outcomes(lists.flatten()):
         raise InputError(

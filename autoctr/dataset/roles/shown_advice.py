@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from autoctr.dataset.roles.names import has_word
 from autoctr.errors import InputError
-from autoctr.values.cells import CellError, is_list, matches
+from autoctr.values.cells import CellError, is_list, matches, to_text
 from autoctr.values.lists import as_ids, lengths_of, parallel_lists, separator_of, share_parallel
 from autoctr.values.shown import are_among, are_binary, end_in_outcomes
 
@@ -37,7 +37,7 @@ def refuse_requests(sample: pa.RecordBatch, label: str | None) -> None:
             options += f" --label {shlex.quote(found)}"
         raise InputError(
             f"a row seems to be a request, and {shown!r} to list the items that it showed. "
-            f"To learn from each of those, pass: {options}"
+            f"If not, settle the label with --task. To learn from each item, pass: {options}"
         )
 
 
@@ -53,7 +53,9 @@ def _lists_in(sample: pa.RecordBatch) -> Iterator[tuple[str, pa.Array]]:
             with suppress(CellError):
                 lists = as_ids(cells, separator_of(cells))
                 is_flat = not pa.types.is_nested(lists.type.value_type)
-                if is_flat and lengths_of(lists).mean() > 1.5 and not are_binary(lists):
+                # The words of a category, such as `Not in universe`, come again and again.
+                is_varied = is_flat and 4 * len(to_text(cells).unique()) > len(cells)
+                if is_varied and lengths_of(lists).mean() > 1.5 and not are_binary(lists):
                     yield name, lists
 
 
