@@ -49,12 +49,12 @@ class _ListedRows(UnnestedTable):
         self._lead = lead
         self._separator = separator
         self.lists = [lead, *parallel]
-        self._left_out = left_out
+        self.left_out = list(left_out)
         self.roles: dict[str, Role] = {}
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self._table.names if name not in self._left_out]
+        return [name for name in self._table.names if name not in self.left_out]
 
     @property
     def declared_roles(self) -> Mapping[str, Role]:
@@ -134,6 +134,9 @@ def _events_of(table: Table, sample: pa.RecordBatch) -> _ListedRows | None:
         if dated or name_key(name).endswith("s"):
             events.roles = dict.fromkeys(dated or [name], "time")
         if dated or len(events.lists) > 1:
+            # A user's own date, such as that of signing up, must not pass for the events' time.
+            plain = (other for other in events.names if other not in events.lists)
+            events.left_out += [other for other in plain if _are_dates(other, as_lists(sample[other], None))]
             return events
     return None
 

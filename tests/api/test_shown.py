@@ -271,9 +271,8 @@ class TestSearched:
         assert refit.rows.n_train + refit.rows.n_valid + refit.rows.n_test == len(by_hand(log))
 
     def test_a_newer_side_table_brings_its_events_and_its_columns(self, model):
-        newer = history_of(START + pd.Timedelta(days=7, hours=23), seed=1)
-        same_ages = newer.assign(age=np.arange(40) + 0.5)
-        scores = autoctr.load("news", join=same_ages).predict(self.LATER)
+        newer = history_of(START + pd.Timedelta(days=7, hours=23), seed=1).assign(age=np.arange(40) + 0.5)
+        scores = autoctr.load("news", join=newer).predict(self.LATER)
         assert np.allclose(scores, autoctr.load("news", join_many=newer).predict(self.LATER))
         assert not np.allclose(scores, model.predict(self.LATER))
 

@@ -15,6 +15,7 @@ HISTORY = {
     "user": ["a", "b", "c", "d", "e"],
     "name": ["Ann Lee", "Bo", "Cy", "Di", "Ed de Wit"],
     "tags": [["x", "y", "z"], ["x"], ["y", "z"], ["x", "z"], []],
+    "joined": ["2020-01-01"] * 5,
     "items": [["1", "2"], [], None, ["3"], ["4", "5", "6"]],
     "seen": [TIMES[:2], [], None, TIMES[2:], TIMES],
     "seconds": [["7", "8"], [], None, ["9"], None],
@@ -40,7 +41,7 @@ def saved(columns, write, folder):
 def test_lists_beside_times_are_events_and_other_lists_are_not(write, tmp_path):
     table = saved(HISTORY, write, tmp_path) if write else as_table(HISTORY)
     assert unnested(table).head(100).to_pydict() == EVENTS
-    assert without_events(table).names == ["user", "name", "tags"]
+    assert without_events(table).names == ["user", "name", "tags", "joined"]
 
 
 @pytest.mark.parametrize("write", [" ".join, ",".join, str])
