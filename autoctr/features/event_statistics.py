@@ -98,6 +98,6 @@ class EventLift(Statistic, kind="event_lift"):
     """The pair's events over those that its two keys would have together by chance."""
 
     def apply(self, pair: Reading, first: Reading, second: Reading) -> Array:
-        total = second.totals[Sum(self.amount, self.half_life)] + _PRIOR_EVENTS
-        expected = (self._sum(first) + _PRIOR_EVENTS) * ((self._sum(second) + _PRIOR_EVENTS) / total)
-        return np.arcsinh(self._sum(pair) / expected)
+        sums = (self._sum(first), self._sum(second), second.totals[Sum(self.amount, self.half_life)])
+        of_first, of_second, total = (np.abs(one) + _PRIOR_EVENTS for one in sums)
+        return np.arcsinh(self._sum(pair) / (of_first * (of_second / total)))

@@ -1,27 +1,23 @@
-"""Proposes links between rows and events, by single keys and by pairs, and the numbers to read off each."""
+"""Proposes links between rows and events, by single keys and by pairs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
+from autoctr.dataset.feature_search.linker import Linker, Measure
 from autoctr.dataset.feature_search.proposals import Proposals
 from autoctr.dataset.feature_search.sets import Key
-from autoctr.dataset.feature_search.words import HALF_LIVES
 from autoctr.dataset.many_tables import Described
 from autoctr.dataset.split.time_column import is_named_user
 from autoctr.errors import InputError
-from autoctr.features import event_statistics as statistics
-from autoctr.features.links import Link
 from autoctr.features.many_table import COUNT, Amount, ManyTable, TableRows
 from autoctr.schema import Column
 from autoctr.values.cells import to_text
 from autoctr.values.joins import as_option, quoted
 from autoctr.values.keys import MISSING_KEY, to_categories
 
-_N_HALF_LIVES = 5
 _MAX_SINGLES = 10
 _MAX_PAIRS = 10
 _MAX_NUMBERS = 5
@@ -32,13 +28,6 @@ _RARE = 0.002
 _N_SHOWN_KEYS = 6
 _N_SHOWN_ANCHORS = 3
 _SAMPLE_ROWS = 200_000
-
-
-@dataclass(frozen=True)
-class _Measure:
-    amount: Amount
-    phrase: str
-    among: Amount = COUNT
 
 
 def propose_events(
@@ -72,7 +61,9 @@ def propose_events(
         if root(first) != root(second)
         and keys.index(first) < (keys.index(second) if second in anchors else len(keys))
     ]
-    links: list[tuple[Key, ...]] = [(key,) for key in keys[:_MAX_SINGLES]]
+    # The events of all users of one age say no more than the age does.
+    singles = [key for key in keys if key.column in own or not is_named_user(root(key))]
+    links: list[tuple[Key, ...]] = [(key,) for key in singles[:_MAX_SINGLES]]
     links += pairs[:_MAX_PAIRS]
     if (
         len(named := tuple(key for key in anchors if key.column in described.named)) > 1
@@ -80,7 +71,7 @@ def propose_events(
     ):
         links.append(named)
     linked = {key.column for key in keys} | set(table.aliases.values())
-    linker = _Linker(proposals, events, _measures(proposals, described, events, linked))
+    linker = Linker(proposals, events, _measures(proposals, described, events, linked))
     for link in links:
         linker.propose(link, is_own=all(key.column in own for key in link))
     late = f", known {table.join.delay} later" if table.join and table.join.seconds_late else ""
@@ -119,93 +110,15 @@ def propose_showings(proposals: Proposals) -> None:
     keys = [
         Key(column.name, column.name, words.this(column.name).replace("by ", "to ", 1)) for column in columns
     ]
-    linker = _Linker(proposals, events, [])
+    linker = Linker(proposals, events)
     pairs = [(first, second) for n, first in enumerate(keys[:_N_SHOWN_ANCHORS]) for second in keys[n + 1 :]]
     for link in [*((key,) for key in keys), *pairs[:_MAX_PAIRS]]:
         linker.propose(tuple(sorted(link, key=lambda key: not is_named_user(key.column))), is_own=True)
 
 
-class _Linker:
-    def __init__(self, proposals: Proposals, events: TableRows, measures: Sequence[_Measure]) -> None:
-        self._proposals = proposals
-        self._table = events.table
-        self._measures = measures
-        self._spans = _half_lives(events, proposals.rows.times(events.table)[: proposals.rows.n_train])
-
-    def propose(self, keys: Sequence[Key], *, is_own: bool) -> None:
-        """A link by the table's own columns gets more than one that goes through a side table."""
-        propose, spans = self._proposals.propose, self._spans
-        link, events = (self._link(keys),), self._phrase(keys)
-        lives = list(spans)
-        short, middle, longest = lives[min(1, len(lives) - 1)], lives[len(lives) // 2], lives[-1]
-        for life in lives if is_own else lives[1:] or lives:
-            propose(statistics.EventSum(name=f"{events}, {spans[life]}", of=link, half_life=life))
-        propose(
-            statistics.EventRecency(name=f"time since the last of the {events}", of=link, half_life=longest)
-        )
-        propose(statistics.EventAge(name=f"time since the first of the {events}", of=link, half_life=middle))
-        if short != longest:
-            name = f"{events}, {spans[short]} over {spans[longest]}"
-            propose(statistics.EventTrend(name=name, of=link, half_life=short, lasting=longest))
-        if keys[-1].is_set:
-            name = f"number {keys[-1].phrase} among the {self._phrase(keys[:-1])}"
-            propose(statistics.EventVariety(name=name, of=link, half_life=longest))
-        if len(keys) == 2:
-            first, second = (self._link([key]) for key in keys)
-            for life in dict.fromkeys((middle, longest)):
-                name = f"share {keys[1].phrase} in the {self._phrase(keys[:1])}, {spans[life]}"
-                propose(statistics.EventShare(name=name, of=(*link, first), half_life=life))
-            name = f"{events} over those that chance would give"
-            propose(statistics.EventLift(name=name, of=(*link, first, second), half_life=longest))
-        for measure in self._measures:
-            amount = measure.amount
-            total, mean = (
-                (f"{events} {measure.phrase}", f"share of the {events} {measure.phrase}")
-                if amount.test
-                else (f"total {measure.phrase} of the {events}", f"mean {measure.phrase} of the {events}")
-            )
-            for life in dict.fromkeys((middle, longest) if is_own else (longest,)):
-                propose(
-                    statistics.EventSum(
-                        name=f"{total}, {spans[life]}", of=link, half_life=life, amount=amount
-                    )
-                )
-            if is_own:
-                propose(
-                    statistics.EventMean(
-                        name=mean, of=link, half_life=longest, amount=amount, among=measure.among
-                    )
-                )
-
-    def _link(self, keys: Sequence[Key]) -> str:
-        of = (self._table.name, *(key.source for key in keys))
-        columns = tuple(key.column for key in keys)
-        return self._proposals.add(Link(name=f"the {self._phrase(keys)}", of=of, columns=columns))
-
-    def _phrase(self, keys: Sequence[Key]) -> str:
-        return " ".join([self._table.name, *(key.phrase for key in keys)])
-
-
-def _half_lives(events: TableRows, row_times: np.ndarray) -> dict[float, str]:
-    """Round ones, up to the first that spans all the events which training rows see."""
-    table = events.table
-    seen = events.times[: max(2, np.searchsorted(events.times, np.nanmax(row_times)))]
-    span = np.ptp(seen[table.cadence.in_step(seen)])
-    assert table.clock is not None
-    if table.clock.role == "time":
-        ladder = {
-            float(life): f"last {words}" for life, words in HALF_LIVES.items() if life >= table.cadence.step
-        }
-    else:
-        ladder = {4.0**power: f"last {4**power:,} of {table.clock.name}" for power in range(24)}
-    lives = list(ladder) or [span]
-    end = min(int(np.searchsorted(lives, span)), len(lives) - 1) + 1
-    return {life: ladder.get(life, "in all") for life in lives[max(0, end - _N_HALF_LIVES) : end]}
-
-
 def _measures(
     proposals: Proposals, described: Described, events: TableRows, linked: set[str]
-) -> list[_Measure]:
+) -> list[Measure]:
     """The numbers that are summed, and the conditions that are counted."""
     numbers, conditions = [], []
     for column in described.columns:
@@ -215,9 +128,9 @@ def _measures(
             continue
         if column.role == "number" and not np.isnan(values).all():
             among = Amount(column=name, test="present") if np.isnan(values).any() else COUNT
-            numbers.append(_Measure(Amount(column=name), name, among))
+            numbers.append(Measure(Amount(column=name), name, among))
             if is_own and _RARE < np.mean(np.nan_to_num(values) != 0) < 0.9:
-                conditions.append(_Measure(Amount(column=name, test="nonzero"), f"with a {name}"))
+                conditions.append(Measure(Amount(column=name, test="nonzero"), f"with a {name}"))
         elif column.role == "category" and 1 < len(kinds := pd.Series(values).value_counts()) <= _MAX_KINDS:
             cells = described.sample[name]
             keys = to_categories(cells, column)
@@ -225,7 +138,7 @@ def _measures(
                 if key != MISSING_KEY and (keys == key).any():
                     text = to_text(cells.slice(int(np.argmax(keys == key)), 1))[0].as_py().strip()
                     conditions.append(
-                        _Measure(Amount(column=name, test="equal", key=int(key)), f"with {name} {text}")
+                        Measure(Amount(column=name, test="equal", key=int(key)), f"with {name} {text}")
                     )
     return numbers[:_MAX_NUMBERS] + conditions[:_MAX_CONDITIONS]
 

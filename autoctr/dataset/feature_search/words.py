@@ -18,6 +18,7 @@ HALF_LIVES = {
     5 * 365 * _DAY: "5 years",
 }
 _FILLERS = {"fixed", "inview", "shown"}
+_NOT_OF_ROWS = {"data", "table", "log", "logs", "raw", "all", "history"}
 
 
 class Words:
@@ -36,19 +37,23 @@ class Words:
         return self._nouns[column]
 
     def plural(self, column: str) -> str:
-        noun = self.noun(column)
-        if noun.endswith("y") and noun[-2:-1] not in "aeiou":
-            return f"{noun[:-1]}ies"
-        return noun if noun.endswith("s") else f"{noun}s"
+        return _plural(self.noun(column))
 
     def this(self, column: str) -> str:
         return f"{'by' if is_named_user(column) else 'of'} this {self.noun(column)}"
 
     def table(self, join: ManyJoin | None) -> str:
-        """What its rows are, such as `purchases`."""
+        """What its rows are: `transactions` for customer_transaction_data.csv."""
         stem = "showings" if join is None else "events" if join.is_frame else join.title.partition(".")[0]
-        noun = " ".join(stem.replace("_", " ").split())
-        noun = noun if noun.endswith("s") else f"{noun} rows".strip()
+        words = [word for word in stem.replace("_", " ").split() if word.lower() not in _NOT_OF_ROWS]
+        words = [word for word in words if not is_named_user(word)]
+        noun = _plural(" ".join(words) or "earlier event")
         self._tables.append(noun)
         n_alike = self._tables.count(noun)
         return noun if n_alike == 1 else f"{noun} {n_alike}"
+
+
+def _plural(noun: str) -> str:
+    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
+        return f"{noun[:-1]}ies"
+    return noun if noun.endswith("s") else f"{noun}s"

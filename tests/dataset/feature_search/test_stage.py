@@ -17,7 +17,7 @@ SOME = [
     MATCH,
     "time since the last of the purchases by this household",
     "mean price of the purchases of this coupon's products",
-    "purchases by this household of this coupon's aisles over those that chance would give",
+    "purchases by this household of this coupon's aisles, against chance",
     "number of this coupon's products",
 ]
 
