@@ -56,7 +56,7 @@ def fitting_tables(graph: Graph | None, table: Table) -> list[ManyTable]:
 
 
 def with_newer_many(encoder: Encoder, opened: OpenMany) -> Encoder:
-    """New events are added, and a key that the table has gets a new set. All else stays."""
+    """A table of all the events replaces those held, and any other adds to them. A key gets its new set."""
     graph = encoder.graph
     known = _table_to_update(encoder, opened)
     if graph is None or known is None:
@@ -64,9 +64,13 @@ def with_newer_many(encoder: Encoder, opened: OpenMany) -> Encoder:
     rows = checked_rows(known, opened.table, encoder)
     if known.time is None:
         return replace(encoder, graph=graph.with_sets(rows))
-    newer = graph.copy(known)
-    added = newer.add(rows)
-    is_whole = rows.times[0] <= graph.first_of(known)
+    is_whole = rows.times[0] <= graph.first_of(known) and rows.times[-1] >= graph.latest_of(known)
+    if is_whole:
+        newer, added = graph.without_events(known), rows
+        newer.add_unlisted(rows[: known.cadence.in_step(rows.times).stop])
+    else:
+        newer = graph.copy(known)
+        added = newer.add(rows)
 
     def recall(table: ManyTable, earliest: float) -> Recalled:
         if table.name != known.name:
@@ -75,6 +79,8 @@ def with_newer_many(encoder: Encoder, opened: OpenMany) -> Encoder:
             return rows, {}
         if earliest > graph.latest_of(table):
             return added, graph.links_of(table)
+        if rows.times[0] <= graph.first_of(table):
+            return rows, {}
         older = graph.recall(table, earliest) if graph.recall else None
         if older is None or older[0].times[-1] < graph.latest_of(table):
             return older

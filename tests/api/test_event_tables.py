@@ -9,6 +9,7 @@ import pytest
 import autoctr
 from autoctr.errors import InputError
 from autoctr.tasks.ranking_metrics import auc
+from autoctr.values.table import as_table
 from tests.grocer import SPACE, at, grocer
 from tests.support import command
 
@@ -74,6 +75,16 @@ def test_a_newer_table_may_be_whole_or_only_the_new_events_and_no_row_sees_its_f
     early = LATER[LATER["sent_at"] <= at(185)]
     shorter = autoctr.load("shop", join_many=NEWER[NEWER["bought_at"] < at(185)])
     np.testing.assert_allclose(shorter.predict(early), whole.predict(early), atol=1e-6)
+
+
+def test_a_whole_table_replaces_the_events_held_so_that_old_ones_can_be_corrected(shop):
+    corrected = WHOLE.purchases.assign(household_id=WHOLE.purchases["household_id"].replace({7: 8, 8: 7}))
+    counts = []
+    for events, household in ((WHOLE.purchases, 7), (corrected, 8)):
+        encoder = autoctr.load("shop", join_many=events).plan.encoder
+        rows = as_table(TOMORROW.assign(household_id=household))
+        counts.append(encoder.built_values(encoder.read_inputs(rows), {}))
+    np.testing.assert_equal(*counts)
 
 
 def test_observed_events_count_once_and_last(shop, tmp_path):

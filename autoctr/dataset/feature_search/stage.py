@@ -36,6 +36,9 @@ from autoctr.rows import UNKNOWN_ID
 from autoctr.tasks.task import Array
 from autoctr.values.joins import as_option
 
+_MAX_CELLS = 300_000_000
+_MIN_KEPT = 4
+"""A large log keeps fewer features, since all their values are in memory at once."""
 _N_RANKED = 8
 """So many of the strongest numbers are ranked within requests."""
 
@@ -59,7 +62,7 @@ def with_found_features(
     if request := request_column(proposals):
         propose_size(proposals, request)
     if found is None:
-        found = _chosen(proposals, request, n_lookups)
+        found = _chosen(proposals, request, n_lookups)[: max(_MIN_KEPT, _MAX_CELLS // rows.n_rows)]
     elif request:
         numbers = [column.name for column in encoder.schema.with_role("number")]
         propose_standings(
