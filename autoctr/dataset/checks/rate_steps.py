@@ -87,7 +87,9 @@ class _Rates:
         cells = 2 * ages.astype(np.int32) + (rows.labels > 0)
         counts = np.bincount(cells, rows.weights, minlength=2 * int(untimed) + 2).reshape(-1, 2)[:-1]
         if rows.weights is not None:
-            counts = counts * rows.weights.sum(dtype=float) / np.square(rows.weights).sum(dtype=float)
+            # A part of a counted row is worth all of its impressions.
+            squares = np.square(rows.weights) / (1 if rows.impressions is None else rows.impressions)
+            counts = counts * rows.weights.sum(dtype=float) / squares.sum(dtype=float)
         filled = np.flatnonzero(counts.any(axis=1))[::-1]
         return cls(filled, counts[filled, 1], counts[filled].sum(axis=1))
 

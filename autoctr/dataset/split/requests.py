@@ -36,6 +36,7 @@ _REQUEST_NAME = (
     r"_?(id|key|uuid|no|token)$"
     r"|^(request|impression|qid|auction|slate|session)$"
 )
+_SAME_TIME = "rows that share a value share their time"
 _LASTING_WORDS = (
     "user userid uid customer member visitor account device cookie ip item itemid ad adid product sku movie "
     "video article campaign creative advertiser publisher site app shop store household"
@@ -81,6 +82,8 @@ class Units:
         if keys is None and log.rows.impressions is None:
             keys = self._found_requests()
             keys = self._implied_requests() if keys is None else keys
+        elif keys is None and log.schema.format > 2:
+            keys = self._found_requests()
         units = None if keys is None else units_of(keys)
         groups = log.read("group")
         if groups is None and log.read("request") is not None:
@@ -221,7 +224,10 @@ class _Sharing:
 def _find_requests(
     columns: Iterable[Column], spool: Spool, rows: Rows, clock: Clock | None
 ) -> _Requests | None:
-    """The likeliest of these columns: an id before a number or a list, and then the one with most values."""
+    """The likeliest of these columns: an id before a number or a list, and then the one with most values.
+
+    Among counted rows it is the one with fewest: an experiment, and not its variants.
+    """
     found: dict[tuple[bool, int], _Requests] = {}
     lasting_sizes: list[int] = []
     for column in sorted(columns, key=_is_named_lasting, reverse=True):
@@ -234,8 +240,10 @@ def _find_requests(
             lasting_sizes.append(sharing.n_values)
         # A column with as many values as there are users, say, is likely a trait of theirs.
         is_lasting = any(abs(sharing.n_values - size) <= 0.02 * size for size in lasting_sizes)
-        if reason := _evidence(column, sharing, is_lasting):
-            found.setdefault((_is_id(column), sharing.n_values), _Requests(column, reason))
+        is_counted = rows.impressions is not None
+        if reason := (_evidence_in_counts if is_counted else _evidence)(column, sharing, is_lasting):
+            rank = -sharing.n_values if is_counted else sharing.n_values
+            found.setdefault((_is_id(column), rank), _Requests(column, reason))
     return found[max(found)] if found else None
 
 
@@ -260,7 +268,7 @@ def doubt_of_lasting(column: Column, counts: Array, auc: float) -> tuple[str, bo
 
 def _is_id(column: Column) -> bool:
     """Whether its values only name things. A number or a list that marks requests is still worth learning."""
-    return column.role not in ("number", "time", "list", "history")
+    return column.role not in ("number", "time", "list", "history", "text")
 
 
 def _is_named_request(column: Column) -> bool:
@@ -274,12 +282,10 @@ def _is_named_lasting(column: Column) -> bool:
 
 def _evidence(column: Column, sharing: _Sharing, is_lasting: bool) -> str | None:
     """Why the rows that share a value must have been shown together, if they must."""
-    if sharing.seconds_apart is not None:
-        is_time_fine = sharing.chance_of_same_time < (0.002 if is_lasting else 0.2)
-        if is_time_fine and np.mean(sharing.seconds_apart <= ONE_MOMENT) >= _NEARLY_ALL:
-            return "rows that share a value share their time"
-        if np.mean(sharing.seconds_apart > 86_400) > 0.5:
-            return None
+    if _share_their_time(sharing, is_lasting):
+        return _SAME_TIME
+    if sharing.seconds_apart is not None and np.mean(sharing.seconds_apart > 86_400) > 0.5:
+        return None
     if _lacks_second_clicks(sharing):
         return "rows that share a value seldom get two clicks"
     if _is_named_request(column):
@@ -291,6 +297,22 @@ def _evidence(column: Column, sharing: _Sharing, is_lasting: bool) -> str | None
     if sharing.share_repeated >= _NEARLY_ALL and not np.ptp(sharing.sizes) and not np.ptp(sharing.clicks):
         return "every value has as many rows and clicks as the others"
     return None
+
+
+def _evidence_in_counts(column: Column, sharing: _Sharing, is_lasting: bool) -> str | None:
+    """A report is sorted and has clicks in every row, so only its times tell. A day's name is no request."""
+    is_finer_than_time = sharing.n_values * sharing.chance_of_same_time > 2
+    return (
+        _SAME_TIME
+        if _is_id(column) and is_finer_than_time and _share_their_time(sharing, is_lasting)
+        else None
+    )
+
+
+def _share_their_time(sharing: _Sharing, is_lasting: bool) -> bool:
+    if sharing.seconds_apart is None or sharing.chance_of_same_time >= (0.002 if is_lasting else 0.2):
+        return False
+    return bool(np.mean(sharing.seconds_apart <= ONE_MOMENT) >= _NEARLY_ALL)
 
 
 def _lacks_second_clicks(sharing: _Sharing) -> bool:
