@@ -1,4 +1,4 @@
-"""Ridge regression of clicks on what distinct values hold, within groups and out of fold."""
+"""Ridge regression of clicks on what distinct values hold, mostly within requests, and out of fold."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from autoctr.features.target_encoding import Outcomes
 
 _N_FOLDS = 5
+_N_SPANS = 10
+_SHARE_ACROSS_REQUESTS = 0.1
+"""Requests differ for many reasons but their values, so what lies between them counts this much."""
 _MAX_ROWS = 300_000
 _PENALTIES = 2.0 ** np.arange(10, -6, -1)
 """In units of the weight that a value has on average."""
@@ -37,11 +40,14 @@ def cross_fitted(blocks: Blocks, codes: Array, outcomes: "Outcomes") -> tuple[Ar
     The penalty is the one of a few under which those scores do best.
     """
     rows = outcomes.rows
-    groups, folds = _groups(rows, codes), _folds(outcomes)
+    requests, spans = _requests(rows, codes), _spans(outcomes)
+    folds = spans * _N_FOLDS // _N_SPANS
     sample = sampled_rows(rows, _MAX_ROWS, outcomes.seed) if len(rows) > _MAX_ROWS else np.arange(len(rows))
 
     def regression(places: Array) -> _Regression:
-        return _Regression(blocks, codes[places], rows[places], groups[places])
+        losses = [_Loss(rows[places], spans[places], 1 if requests is None else _SHARE_ACROSS_REQUESTS)]
+        losses += [] if requests is None else [_Loss(rows[places], requests[places], 1)]
+        return _Regression(blocks, codes[places], losses)
 
     whole = regression(sample)
     fits = [regression(sample[folds[sample] != fold]) for fold in range(_N_FOLDS)]
@@ -55,63 +61,72 @@ def cross_fitted(blocks: Blocks, codes: Array, outcomes: "Outcomes") -> tuple[Ar
     return whole.solve(best_penalty).astype(np.float32), best_scores
 
 
-def _groups(rows: Rows, codes: Array) -> Array:
-    """The requests or groups, if values differ within them. Their levels would hide what the values do."""
+def _requests(rows: Rows, codes: Array) -> Array | None:
+    """The requests, or else the groups, if values differ within them."""
     for keys in (rows.units, rows.groups):
         if keys is not None:
             groups = pd.factorize(keys)[0]
             n_values = pd.Series(codes).groupby(groups).nunique().to_numpy()
             if np.mean(n_values[groups] > 1) >= _MIN_VARYING_SHARE:
                 return groups
-    return np.zeros(len(rows), np.intp)
+    return None
 
 
-def _folds(outcomes: "Outcomes") -> Array:
-    """No unit is cut. Under a split by time they are spans of time, each with new values of its own."""
+def _spans(outcomes: "Outcomes") -> Array:
+    """Equal shares of the units: by time if later rows are held out, so that each has new values too."""
     rows = outcomes.rows
     units = np.arange(len(rows)) if rows.units is None else pd.factorize(rows.units)[0]
     draws = np.random.default_rng(outcomes.seed).random(units.max() + 1)
     starts = np.zeros(len(draws))
     if outcomes.periods is not None:
         starts[units] = outcomes.periods
-    return (np.argsort(np.lexsort((draws, starts))) * _N_FOLDS // len(draws))[units]
+    return (np.argsort(np.lexsort((draws, starts))) * _N_SPANS // len(draws))[units]
+
+
+class _Loss:
+    """The log loss to the second order, around each group's own click rate. A group's level is free."""
+
+    def __init__(self, rows: Rows, groups: Array, share: float) -> None:
+        self._groups = pd.factorize(groups)[0]
+        weights = share * (np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64))
+        rates = self._means(rows.labels, weights)
+        self.curvatures = weights * rates * (1 - rates)
+        self.slopes = weights * (rows.labels - rates)
+
+    def curved(self, scores: Array) -> Array:
+        """The Hessian times the scores."""
+        return self.curvatures * (scores - self._means(scores, self.curvatures))
+
+    def _means(self, values: Array, weights: Array) -> Array:
+        totals = np.maximum(np.bincount(self._groups, weights), 1e-30)
+        return (np.bincount(self._groups, weights * values) / totals)[self._groups]
 
 
 class _Regression:
-    """One Newton step of a logistic regression that has a level for each group, from those levels."""
-
-    def __init__(self, blocks: Blocks, codes: Array, rows: Rows, groups: Array) -> None:
-        self._blocks, self._codes, self._groups = blocks, codes, pd.factorize(groups)[0]
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
-        rates = self._group_means(rows.labels, weights)
-        self._curvatures = weights * rates * (1 - rates)
-        self._slopes = weights * (rows.labels - rates)
-        self._unit = self._curvatures.sum() / max(1, len(np.unique(codes[self._curvatures > 0])))
-        self._gradient = self._transposed(self._slopes)
-        self._weights = np.zeros(len(self._gradient))
+    def __init__(self, blocks: Blocks, codes: Array, losses: Sequence[_Loss]) -> None:
+        self._blocks, self._codes, self._losses = blocks, codes, losses
+        self._unit = sum(loss.curvatures.sum() for loss in losses) / max(1, len(np.unique(codes)))
+        self._slopes = np.sum([loss.slopes for loss in losses], axis=0)
+        self._target = self._transposed(self._slopes)
+        self._weights = np.zeros(len(self._target))
 
     def solve(self, penalty: float) -> Array:
-        """It starts from the last solution."""
+        """By conjugate gradients, from the last solution."""
         from scipy.sparse.linalg import LinearOperator, cg  # Scoring needs no solver.
 
         def curved(weights: Array) -> Array:
-            scores = self._centred(product(self._blocks, weights)[self._codes])
-            return self._transposed(self._curvatures * scores) + penalty * self._unit * weights
+            scores = product(self._blocks, weights)[self._codes]
+            return self._transposed(self._curved(scores)) + penalty * self._unit * weights
 
         hessian = LinearOperator((len(self._weights),) * 2, curved, dtype=np.float64)
-        self._weights = cg(hessian, self._gradient, self._weights, rtol=_TOLERANCE, maxiter=_MAX_STEPS)[0]
+        self._weights = cg(hessian, self._target, self._weights, rtol=_TOLERANCE, maxiter=_MAX_STEPS)[0]
         return self._weights
 
     def loss(self, scores: Array) -> float:
-        centred = self._centred(scores)
-        return float(self._curvatures @ centred**2 / 2 - self._slopes @ centred)
+        return float(scores @ (self._curved(scores) / 2 - self._slopes))
 
-    def _centred(self, scores: Array) -> Array:
-        return scores - self._group_means(scores, self._curvatures)
-
-    def _group_means(self, values: Array, weights: Array) -> Array:
-        totals = np.maximum(np.bincount(self._groups, weights), 1e-30)
-        return (np.bincount(self._groups, weights * values) / totals)[self._groups]
+    def _curved(self, scores: Array) -> Array:
+        return np.sum([loss.curved(scores) for loss in self._losses], axis=0)
 
     def _transposed(self, by_row: Array) -> Array:
         by_value = np.bincount(self._codes, by_row, self._blocks[0].shape[0]).astype(np.float32)

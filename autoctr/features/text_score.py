@@ -1,4 +1,4 @@
-"""A linear score of a text, from its words and word pairs, its length, and its vector if it has one."""
+"""A linear score of a text, from its words and word pairs, and its vector if it has one."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from autoctr.features.target_encoding import Outcomes
 
 _MAX_TERMS = 200_000
-_VECTOR_SCALE = 0.6
+_VECTOR_SCALE = 0.5
 """The length of a text's vector, where its words and word pairs together have 1."""
 
 
@@ -52,5 +52,4 @@ class TextScore(Built, kind="text_score"):
         ids = Ragged(texts.terms.offsets, self._terms.lookup(texts.terms.values))
         terms = presence(ids, len(self._terms) + 1)[:, UNKNOWN_ID + 1 :]
         terms = sparse.diags_array(np.maximum(terms.sum(axis=1), 1) ** -0.5) @ terms
-        lengths = np.log1p(texts.lengths)[:, None]
-        return [terms, lengths] if vectors is None else [terms, lengths, _VECTOR_SCALE * vectors.vectors]
+        return [terms] if vectors is None else [terms, _VECTOR_SCALE * vectors.vectors]

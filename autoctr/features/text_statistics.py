@@ -22,7 +22,7 @@ class TextLength(Built, kind="text_length"):
 
     def apply(self, values: Array) -> Array:
         texts = Texts.cast(values)
-        return texts.lengths[texts.codes]
+        return np.array(list(map(len, texts.distinct)), np.float32)[texts.codes]
 
 
 class WordOverlap(Built, kind="word_overlap"):

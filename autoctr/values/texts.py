@@ -25,6 +25,7 @@ _MAX_WORDS = LIST_LENGTH // 2 - 1
 _GRAM = 3
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}\N{MODIFIER LETTER APOSTROPHE}"
+_TELLING_MARKS = "?!%"
 
 Known = TypeVar("Known")
 
@@ -73,11 +74,6 @@ class Texts(np.ndarray[Any, Any]):
         return self._memo.recall(key, lambda: work_out(self.distinct))
 
     @property
-    def lengths(self) -> Array:
-        """Of each distinct text, in characters."""
-        return np.array(list(map(len, self.distinct)), np.float32)
-
-    @property
     def words(self) -> Ragged:
         """The keys of each distinct text's words."""
         return self.once("words", _word_keys)
@@ -97,7 +93,7 @@ def to_texts(cells: pa.Array, column: Column) -> Texts:
 
 
 def words_in(text: str) -> list[str]:
-    """In lower case. Where a script has no spaces, each character is a word, and so is any mark or symbol."""
+    """In lower case. Where a script has no spaces, each character is a word, and so is a symbol."""
     return "".join(map(_spaced, unicodedata.normalize("NFKC", text).casefold())).split()
 
 
@@ -111,7 +107,7 @@ def _spaced(character: str) -> str:
     kind = unicodedata.category(character)
     if character in _APOSTROPHES or kind == "Cf":
         return ""
-    if is_unspaced(character) or kind[0] in "PS":
+    if is_unspaced(character) or kind in ("Sc", "So") or character in _TELLING_MARKS:
         return f" {character} "
     return character if kind[0] in "LMN" else " "
 
