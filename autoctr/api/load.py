@@ -27,7 +27,7 @@ from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
 from autoctr.runtime.folder import MODEL_FILE
 from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
-from autoctr.schema import ParseOptions
+from autoctr.schema import ManyJoin, ParseOptions
 from autoctr.values.table import PLAIN, as_table, is_path
 
 if TYPE_CHECKING:
@@ -86,7 +86,9 @@ def with_newer_tables(
         from autoctr.io.readers.formats import open_table
         from autoctr.io.sources.many_tables import named_many, open_many
         from autoctr.io.sources.side_tables import named_tables
-        from autoctr.io.sources.source import local_path
+        from autoctr.io.sources.source import OpenMany, local_path
+        from autoctr.values.event_lists import unnested, without_events
+        from autoctr.values.joins import name_in
 
     for rows, asked in named_tables(join):
         if is_path(rows):
@@ -94,6 +96,11 @@ def with_newer_tables(
         else:
             table = as_table(rows)
             table.title = asked.title
+        if plan.encoder.schema.joins_many and (rest := without_events(table)):
+            events = OpenMany(ManyJoin(**dict(asked)), unnested(table))
+            plan, table = plan.with_encoder(with_newer_many(plan.encoder, events)), rest
+            if not any(name_in(table, name) for side in plan.encoder.sides for name in side.names):
+                continue
         plan = plan.with_encoder(with_newer_table(plan.encoder, table, asked))
     for rows, many in named_many(join_many):
         opened = open_many(many, data_folder(), parse_options, None if is_path(rows) else rows)

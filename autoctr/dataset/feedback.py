@@ -196,7 +196,8 @@ def _observe_outcomes(encoder: Encoder, table: Table) -> Intake:
 
 def _details_in(table: Table, encoder: Encoder) -> tuple[int, list[Column]]:
     """A bit for each set of `_DETAIL_ROLES` that the table has and one for ids, and their columns."""
-    present = column_positions(encoder.joined(table), encoder.schema)
+    # A request that only the reading has numbered tells no rows apart.
+    present = column_positions(encoder.joined(table), encoder.schema).keys() - {table.made_request}
     joined = {name for side in encoder.sides for name in side.names}  # A newer side table changes these.
     candidates = [c for c in encoder.schema.columns if not (c.name in joined or _is_row_number(c))]
     layout = 0

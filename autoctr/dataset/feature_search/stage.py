@@ -73,6 +73,11 @@ def with_found_features(
     if not found:
         return encoder, ()
     graph = proposals.graph_of([feature.name for feature in found])
+    if graph.showings:
+        hold_out.notes.append(
+            "Each row also knows all earlier showings, with no delay. Give a served model those as they "
+            "happen, by `observe` with no label."
+        )
     everyone = np.arange(rows.n_rows)
     events = {name: proposals.tables[name] for name, table in graph.tables.items() if table.time}
     sweeps = {name: Sweep.of(one, everyone, rows.limits(one)) for name, one in events.items()}
