@@ -11,6 +11,7 @@ import autoctr
 from autoctr.api.home import cache_folder
 from autoctr.api.reading import read_data
 from autoctr.dataset.feedback import observe
+from autoctr.dataset.preparing import prepare
 from autoctr.errors import InputError
 from autoctr.io.readers.formats import open_rows
 from autoctr.serving import RequestScorer
@@ -203,6 +204,17 @@ def test_a_side_table_with_lists_of_times_is_events():
     assert wider == roles | {"age": "number"}
 
 
+@pytest.mark.parametrize("ids", [{}, {"request_id": np.arange(300)}], ids=["numbered", "with ids"])
+def test_a_request_with_no_id_that_is_delivered_again_is_not_counted_again(ids, tmp_path):
+    _, _, reading = read(LOG.assign(**ids), **OPTIONS, feedback_delay="10m")
+    encoder = prepare(reading.source, reading.schema, 0, tmp_path / "data").encoder
+    later = requests_log(80, seed=1, start=START + pd.Timedelta(days=2))
+    first = observe(encoder, open_rows(later[:50], encoder.schema, labelled=True))
+    second = observe(encoder, open_rows(later[30:], encoder.schema, labelled=True))
+    assert (first.n_repeated, second.n_repeated) == (0, len(by_hand(later[30:50])))
+    assert first.n_new + second.n_new == len(by_hand(later))
+
+
 class TestSearched:
     LATER = requests_log(80, seed=1, start=START + pd.Timedelta(days=8))
 
@@ -257,13 +269,6 @@ class TestSearched:
         evaluation = autoctr.evaluate("news", later, replay=True, by="user")
         assert evaluation.auc == autoctr.evaluate("news", by_hand(self.LATER), replay=True).auc > 0.65
         assert autoctr.compare("live", "news", later).rows == evaluation.rows
-
-    def test_a_request_that_is_delivered_again_is_not_counted_again(self, model):
-        encoder = model.plan.encoder
-        first = observe(encoder, open_rows(self.LATER[:50], encoder.schema, labelled=True))
-        second = observe(encoder, open_rows(self.LATER[30:], encoder.schema, labelled=True))
-        assert (first.n_repeated, second.n_repeated) == (0, len(by_hand(self.LATER[30:50])))
-        assert first.n_new + second.n_new == len(by_hand(self.LATER))
 
     def test_a_refit_reads_requests(self, model):
         log = requests_log(400, seed=2, start=START + pd.Timedelta(days=8))
