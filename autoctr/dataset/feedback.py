@@ -22,7 +22,7 @@ from autoctr.values.keys import cross_keys
 from autoctr.values.parsing import column_positions, joined_values, parse_table
 from autoctr.values.table import Table
 
-_DETAIL_ROLES = (("category", "group", "number", "time"), ("request", "position"))
+_DETAIL_ROLES = (("category", "group", "text", "number", "time"), ("request", "position"))
 """Columns that tell apart rows of one time and the same counted values. Each set counts if it is whole."""
 _ROW_NUMBER = re.compile(r"(unnamed: ?|column|level_|__index_level_)\d+_*|index|row_?(num|number)?", re.I)
 """Such a column gives a row's place in its file, which another delivery need not keep."""

@@ -25,7 +25,7 @@ from autoctr.values.parsing import Values, locating_errors, parse_table
 from autoctr.values.table import Table, TableView
 
 MAX_ROWS = 100_000_000
-_KEY_ROLES = ("category", "group", "id", "request", "list", "history")
+_KEY_ROLES = ("category", "group", "id", "request", "list", "history", "text")
 """A dropped column may be unknown when a row is scored, so it is a key only if the user names it as one."""
 _ID_WORDS = "id ids uid uuid key code upc sku no number"
 _DAY = 86_400

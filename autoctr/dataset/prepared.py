@@ -428,7 +428,7 @@ def _extend_field(prepared: Prepared, index: int, keys: Array, writer: FieldWrit
     feature = writer.linked(old.feature.with_vocabulary(vocabulary))
     lists = None if old.tokens is None else prepared.lists(index)
     if lists is not None and feature.list_values is not None:
-        feature = replace(feature, tokens=feature.list_values + Vocabulary.fit(lists[added].values))
+        feature = replace(feature, tokens=feature.list_values + feature.tokens_in(lists[added]))
     vectors = old.vectors
     if vectors is not None:
         vectors = vectors[np.append(UNKNOWN_ID, old.vocabulary.lookup(vocabulary.keys))]

@@ -65,6 +65,9 @@ def input_digests(source: Source, schema: Schema) -> dict[str, str]:
         feature = checked_class(derived, schema)
         if derived.plugin:
             files[f"{derived.name} code"] = Path(inspect.getfile(feature))
+    if schema.text_encoder and (folder := Path(schema.text_encoder)).is_dir():
+        paths = sorted(path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
+        files |= {f"the text encoder's {path.relative_to(folder).as_posix()}": path for path in paths}
     return source.digests | {title: file_checksum(path) for title, path in files.items()}
 
 

@@ -27,6 +27,7 @@ from autoctr.values.cells import concatenated, to_text
 from autoctr.values.joins import SideTable
 from autoctr.values.keys import MISSING_KEY, cross_keys
 from autoctr.values.parsing import parse_cells, with_notation
+from autoctr.values.texts import Texts
 
 _SAMPLE_EVENTS = 200_000
 _MIN_STEPS = 50
@@ -220,6 +221,8 @@ def _traits_of(owners: Vocabulary, sides: Sequence[SideTable], schema: Schema) -
             with side.locating_errors(column.name):
                 values = parse_cells(cells, with_notation(side.source, column, cells), schema.format)
             of_value = owner_of_row
+            if isinstance(values, Texts):
+                values = values.words[values.codes]
             if isinstance(values, Ragged):
                 values = values.latest(slice(None), _LIST_VALUES)
                 of_value, found = np.repeat(of_value, values.lengths), values.values

@@ -93,7 +93,7 @@ def propose_showings(proposals: Proposals) -> None:
     columns = [
         column
         for column in encoder.columns
-        if column.role in ("category", "group") and column.name not in joined
+        if column.can_be_read_as("category") and column.name not in joined
     ]
     sizes = {fitted.field.name: len(fitted.vocabulary) for fitted in encoder.fields}
     columns = sorted(columns, key=lambda column: -sizes[column.name])[:_N_SHOWN_KEYS]

@@ -94,6 +94,25 @@ class Selection:
         found.sort(key=lambda feature: -feature.loss_saved)
         return [feature for feature in found if feature.loss_saved > 0][:MAX_KEPT]
 
+    def ordering(self, log_odds: Mapping[str, Array]) -> list[FoundFeature]:
+        """Those that by themselves order the later rows of each request.
+
+        Where requests differ far more than their rows do, a forest's loss is too noisy to show that.
+        """
+        later = np.arange(self.n_earlier, len(self.rows))
+        rows, found = self.rows[later], []
+        assert rows.weights is not None
+        requests = (
+            np.arange(len(rows)) if rows.units is None else np.unique(rows.units, return_inverse=True)[1]
+        )
+        for name, values in log_odds.items():
+            odds = np.exp(values[later], dtype=float)
+            means = np.bincount(requests, rows.weights * odds) / np.bincount(requests, rows.weights)
+            saving, error = self._saving(rows.labels * np.log(odds / means[requests]).round(12), later)
+            if saving > error:
+                found.append(FoundFeature(name=name, loss_saved=saving, standard_error=error))
+        return found
+
     def _judged_forest(self, candidates: Mapping[str, Array]) -> tuple[Any, Array]:
         """A forest of the earlier rows that stops where the later say, and the later rows' columns."""
         earlier, later = np.split(np.arange(len(self.rows)), [self.n_earlier])

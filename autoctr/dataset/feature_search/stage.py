@@ -148,6 +148,15 @@ def _chosen(proposals: Proposals, request: str | None, n_lookups: float) -> list
     if judged is None:
         return []
     candidates = judged.values(proposals.candidates)
+    scores = {name: values for name, values in candidates.items() if proposals.features[name].is_log_odds}
+    ordering = judged.selection.ordering(scores) if scores else []
+    found = {one.name: one for one in (*ordering, *_confirmed(proposals, judged, candidates, request))}
+    return sorted(found.values(), key=lambda feature: -feature.loss_saved)
+
+
+def _confirmed(
+    proposals: Proposals, judged: Judged, candidates: dict[str, Array], request: str | None
+) -> list[FoundFeature]:
     if request is None:
         selection, strongest = judged.selection.strongest(candidates)
         return selection.confirmed(survivors(strongest, candidates))

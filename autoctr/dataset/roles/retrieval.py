@@ -19,7 +19,7 @@ from autoctr.values.parsing import locating_errors
 from autoctr.values.table import Table
 
 _GUESSING_ROWS = 100_000
-_TRAIT_ROLES = ("category", "number", "time", "list", "ignored")
+_TRAIT_ROLES = ("category", "number", "time", "list", "text", "ignored")
 
 
 def infer_event_schema(table: Table, sides: Sequence[SideTable], asked: Retrieval, roles: Roles) -> Schema:
