@@ -7,14 +7,16 @@ from autoctr.api.home import home
 from autoctr.api.load import Loaded, ModelName, model_folder, plan_of, with_lineage
 from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
+from autoctr.monitoring.explanations import typical_values
 from autoctr.runtime.folder import MODEL_FILE, choices_in
 from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.runtime.retrieval import RetrievalPlan
 from autoctr.storage import staged
 from autoctr.tracking.registry import checked_registry_name, register
-from autoctr.tuning.model_writer import probe_rows, stored_alone, write_alone
+from autoctr.tuning.model_writer import stored_alone, write_alone
 
 _VECTORS_FILE = "item_vectors.parquet"
+_N_TEST_ROWS = 100
 _FORMATS = ("folder", "onnx", "mlflow")
 
 
@@ -77,12 +79,10 @@ def _write_checked(plan: Plan, choice: str, format: str, target: Path) -> None:
 
 
 def _write_graph(plan: ScoringPlan, folder: Path) -> None:
-    from autoctr.runtime.onnx_graph import check_onnx, write_onnx
+    from autoctr.runtime.onnx_graph import write_onnx, write_test_vectors
 
-    # Traced on other rows than it is checked on, so that a size baked into the graph shows.
-    assert plan.examples is not None
-    write_onnx(plan, plan.examples, folder)
-    check_onnx(plan, probe_rows(plan), folder)
+    write_onnx(plan, folder)
+    write_test_vectors(plan, typical_values(plan, _N_TEST_ROWS), folder)
 
 
 def _require_free(target: Path, *sources: Path) -> None:

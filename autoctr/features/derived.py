@@ -37,9 +37,12 @@ class Derivation:
         return replace(self, feature=feature), self._as_values(output, len(inputs[0]))
 
     def apply(self, parsed: Mapping[str, Values]) -> Values:
-        inputs = self._inputs(parsed)
+        return self._as_values(self.output(parsed), max(len(parsed[name]) for name in self.columns))
+
+    def output(self, parsed: Mapping[str, Values]) -> Any:
+        """As the feature gives it."""
         with np.errstate(all="ignore"):
-            return self._as_values(self.feature.apply(*inputs), len(inputs[0]))
+            return self.feature.apply(*self._inputs(parsed))
 
     def field_for(self, values: Values) -> Field:
         if isinstance(values, Ragged):

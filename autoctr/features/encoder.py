@@ -356,7 +356,7 @@ class Encoder:
             encoder = self.with_counters(counters) if counters else self
             return replace(encoder, graph=self.graph.copy()) if self.graph else encoder
 
-    def cross_keys(self, cross: Field, encoded: Sequence[FieldRows]) -> Array:
+    def cross_keys(self, cross: Field, encoded: Sequence[FieldRows] | Mapping[int, FieldRows]) -> Array:
         """Make a cross's keys from its parts' keys, since their ids change when a model is refitted."""
         return cross_keys([self.fields[part].vocabulary.keys_of(encoded[part].ids) for part in cross.parts])
 

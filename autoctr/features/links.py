@@ -91,17 +91,20 @@ class Link(Built, kind="link"):
             sets = sets._replace(ends=np.where(np.asarray(part) == MISSING_KEY, sets.starts, sets.ends))
         sums, totals = np.zeros((2, len(self.sums), n_rows), np.float32)
         since, n_keys = np.zeros((2, n_rows), np.float32), np.zeros(n_rows, np.float32)
-        lives = np.array([life for _, life in self.sums])
         for rows, found in self._found(sweep, prefixes, sets):
-            latest = np.nan_to_num(found.overall[:, [LAST]], neginf=0)
-            covered = np.maximum((latest - found.overall[:, [FIRST]]) / lives, _MIN_HALF_LIVES_COVERED)
-            scales = 1 - np.exp2(-covered)
+            latest, scales = self.scales_of(found.overall)
             sums[:, rows] = (found.lines[:, SUMS:] / scales).T
             totals[:, rows] = (found.overall[:, SUMS:] / scales).T
             since[:, rows] = np.abs(latest - found.lines[:, [FIRST, LAST]]).T
             n_keys[rows] = found.n_keys
         by_sum = (dict(zip(self.sums, arrays, strict=True)) for arrays in (sums, totals))
         return Reading(next(by_sum), next(by_sum), since[0], since[1], n_keys)
+
+    def scales_of(self, overall: Array) -> tuple[Array, Array]:
+        """For each line of all events: its latest time, and each sum's share of a past without end."""
+        latest = np.nan_to_num(overall[:, [LAST]], neginf=0)
+        covered = (latest - overall[:, [FIRST]]) / np.array([life for _, life in self.sums])
+        return latest, 1 - np.exp2(-np.maximum(covered, _MIN_HALF_LIVES_COVERED))
 
     def _found(self, sweep: Sweep | None, prefixes: Array, sets: Sets) -> Iterator[tuple[Array, Found]]:
         is_left = np.ones(len(prefixes), bool)

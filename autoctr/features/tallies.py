@@ -148,6 +148,12 @@ class Tallies:
             n_added += len(taken)
         self.add(events, order.taken[n_added:])
 
+    def standing(self, keys: Array) -> Found:
+        """What it holds of each of these keys."""
+        rows = np.arange(len(keys))
+        asked = (np.zeros_like(rows), np.zeros_like(keys), Sets(rows, rows + 1, keys))
+        return Found(slice(None), *self._add_and_read(NO_EVENTS, _NO_ROWS, *asked))
+
     def _add_and_read(
         self, events: Stream, taken: Array, n_known: Array, prefixes: Array, sets: Sets
     ) -> tuple[Array, Array, Array]:

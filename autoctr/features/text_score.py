@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from autoctr.features.target_encoding import Outcomes
 
 _MAX_TERMS = 200_000
-_VECTOR_SCALE = 0.5
+VECTOR_SCALE = 0.5
 """The length of a text's vector, where its words and word pairs together have 1."""
 
 
@@ -36,20 +36,21 @@ class TextScore(Built, kind="text_score"):
         terms = shared_terms(texts.terms[np.unique(codes)]).head(_MAX_TERMS).arrays("terms")
         blocks = self.with_arrays(terms)._blocks(*inputs)
         weights, out_of_fold = cross_fitted(blocks, codes, outcomes)
-        scores = np.append(out_of_fold, product(blocks, weights)[texts.codes[len(outcomes) :]])
-        return self.with_arrays({**terms, "weights": weights}), scores
+        fitted = self.with_arrays({**terms, "weights": weights})
+        return fitted, np.append(out_of_fold, fitted.apply(*inputs)[len(outcomes) :])
 
     def apply(self, values: Array, vectors: "TextVectors | None" = None) -> Array:
-        return product(self._blocks(values, vectors), self.arrays["weights"])[Texts.cast(values).codes]
+        blocks = self._blocks(values, vectors, np.float64)  # So that the order of a sum cannot show.
+        return product(blocks, self.arrays["weights"])[Texts.cast(values).codes]
 
     def with_arrays(self, arrays: Arrays) -> Self:
         fitted = super().with_arrays(arrays)
         fitted._terms = Vocabulary.from_arrays(arrays, "terms")
         return fitted
 
-    def _blocks(self, values: Array, vectors: "TextVectors | None" = None) -> Blocks:
+    def _blocks(self, values: Array, vectors: "TextVectors | None" = None, dtype: Any = np.float32) -> Blocks:
         texts = Texts.cast(values)
         ids = Ragged(texts.terms.offsets, self._terms.lookup(texts.terms.values))
-        terms = presence(ids, len(self._terms) + 1)[:, UNKNOWN_ID + 1 :]
+        terms = presence(ids, len(self._terms) + 1)[:, UNKNOWN_ID + 1 :].astype(dtype)
         terms = sparse.diags_array(np.maximum(terms.sum(axis=1), 1) ** -0.5) @ terms
-        return [terms] if vectors is None else [terms, _VECTOR_SCALE * vectors.vectors]
+        return [terms] if vectors is None else [terms, VECTOR_SCALE * vectors.vectors.astype(dtype)]

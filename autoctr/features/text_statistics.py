@@ -22,7 +22,7 @@ class TextLength(Built, kind="text_length"):
 
     def apply(self, values: Array) -> Array:
         texts = Texts.cast(values)
-        return np.array(list(map(len, texts.distinct)), np.float32)[texts.codes]
+        return texts.lengths[texts.codes]
 
 
 class WordOverlap(Built, kind="word_overlap"):
@@ -42,7 +42,7 @@ class TextLikeness(Built, kind="text_likeness"):
     """The cosine of two texts' vectors."""
 
     def apply(self, first: "TextVectors", second: "TextVectors") -> Array:
-        cosines = _products(*first, *second)
+        cosines = _products(first.vectors.astype(np.float64), first.codes, *second)
         return np.where(cosines == 0, np.nan, cosines)
 
 

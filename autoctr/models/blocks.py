@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from autoctr.config import Config
 from autoctr.models.block import Block, Features, Shape
-from autoctr.models.layers import Dense, LayerSettings, dense_type, runs_on_numba
+from autoctr.models.layers import Dense, LayerSettings, dense_type, runs_on_numba, weighted_sums
 from autoctr.models.products import CpuCrossLayers, CpuFm
 
 _DROPOUT = {"low": 0, "high": 0.5}
@@ -65,7 +65,7 @@ class Gates(Block, kind="gates"):
         if not len(self.gates):
             # Zeros that stay in the graph, so that a network of this block alone can be trained.
             return 0 * features.linear.unsqueeze(1)
-        return features.products.mv(self.gates).unsqueeze(1)
+        return weighted_sums(features.products, self.gates).unsqueeze(1)
 
 
 class DenseBlock(Block):

@@ -52,6 +52,11 @@ def dense(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return functional.linear(inputs, weight, bias)
 
 
+def weighted_sums(inputs: Tensor, weights: Tensor) -> Tensor:
+    """Of each row. ONNX Runtime multiplies by a column ten times as fast as by a vector."""
+    return (inputs @ weights.unsqueeze(1)).reshape(-1) if torch.jit.is_tracing() else inputs.mv(weights)
+
+
 class Dense(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
         return dense(inputs, self.weight, self.bias)

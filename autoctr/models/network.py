@@ -12,7 +12,7 @@ from autoctr.models.batch import Batch, Feed, lists_read
 from autoctr.models.block import Block, Features, Shape
 from autoctr.models.blocks import Gates
 from autoctr.models.embedding import CounterInputs, Embedding, Mask, Pieces
-from autoctr.models.layers import BatchNorm, Dropout, dense_type
+from autoctr.models.layers import BatchNorm, Dropout, dense_type, weighted_sums
 from autoctr.models.predictor import Predictor, text_in, text_tensor
 from autoctr.models.products import Products
 from autoctr.models.spec import CounterSpec, HeadsSpec, NetworkSpec, TowerSpec
@@ -160,10 +160,12 @@ class Network(TableNetwork):
             vectors, flat, loss = self.items(vectors, batch, self.embedding)
         if self._has_signals:
             flat.append(self._scaled(batch.signals.flatten(1)))
-            linear = linear + flat[-1].mv(self.signal_weights) if self._reads_linear else linear
+            linear = linear + weighted_sums(flat[-1], self.signal_weights) if self._reads_linear else linear
         if self.from_past and batch.past is not None:
             flat.append(self._scaled(batch.past))
-            linear = linear + flat[-1].mv(self.from_past.weights) if self._reads_linear else linear
+            linear = (
+                linear + weighted_sums(flat[-1], self.from_past.weights) if self._reads_linear else linear
+            )
         vectors, products = self.products(vectors, triple_vectors)
         if self._n_flat_products:
             flat.append(products)

@@ -26,7 +26,7 @@ _MODULES = {
 class Predictor(ABC):
     kind: ClassVar[str]
     scores_batches: ClassVar[bool] = False
-    """Whether `traced_logits` is also its fastest way, so that an ensemble's members can share a batch."""
+    """Whether it has `traced_logits`, so that an ensemble's members can share a batch."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         """Register the class under the name by which its files are known."""
@@ -64,11 +64,11 @@ class Predictor(ABC):
 
     @property
     def module(self) -> nn.Module:
-        """For ONNX: it holds the tensors that `traced_logits` reads."""
+        """It holds the weights."""
         raise NotImplementedError
 
     def traced_logits(self, batch: Batch) -> Tensor:
-        """Return the logits by operations that ONNX has. The batch has its own fields, with all signals."""
+        """Return the logits of a batch that has its own fields, with all signals."""
         raise NotImplementedError
 
     @abstractmethod

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from autoctr.config import Config
 from autoctr.jit import kernel
-from autoctr.models.batch import Batch
 from autoctr.models.predictor import Predictor, text_in, text_tensor
 from autoctr.models.spec import CounterSpec
 from autoctr.rows import SIGNALS, VALUE, FieldCounts, Rows
@@ -110,14 +109,6 @@ class Forest(nn.Module):
         later = other.state_dict() | {"lefts": other.lefts + n_nodes, "roots": other.roots + n_nodes}
         return Forest(**{name: torch.cat([first, later[name]]) for name, first in self.state_dict().items()})
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """Sum the trees for inputs of [rows, columns]."""
-        nodes = self.roots.long() + torch.zeros_like(inputs[:, :1], dtype=torch.long)
-        for _ in range(int(self.depths.max())):
-            found = inputs.gather(1, self.columns[nodes].long())
-            nodes = self.lefts[nodes].long() + (found > self.thresholds[nodes]).long()
-        return self.values[nodes].sum(dim=1)
-
 
 class TreesPredictor(Predictor, kind="trees"):
     """It has a forest for each logit."""
@@ -157,17 +148,6 @@ class TreesPredictor(Predictor, kind="trees"):
     @property
     def module(self) -> nn.Module:
         return self._module
-
-    def traced_logits(self, batch: Batch) -> Tensor:
-        places = [int(batch.signals.shape[2]) * field + signal for field, signal in self.inputs.signals]
-        columns = [batch.signals.flatten(1).index_select(1, torch.tensor(places, dtype=torch.long))]
-        for field, tokens in batch.tokens.items():
-            wanted = torch.tensor([token for owner, token in self.inputs.tokens if owner == field])
-            columns.append((tokens.unsqueeze(2) == wanted).float().sum(dim=1))
-        if batch.past is not None:
-            columns.append(batch.past)
-        logits = [forest(torch.cat(columns, dim=1)) for forest in self.forests]
-        return logits[0] if len(logits) == 1 else torch.stack(logits, dim=1)
 
     def to_tensors(self) -> dict[str, Tensor]:
         inputs = text_tensor(self.inputs.model_dump_json())

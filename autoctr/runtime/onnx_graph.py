@@ -1,78 +1,45 @@
-"""A whole model as one ONNX graph, and the files from which any language can make its inputs."""
+"""Writes a model's ONNX graph with its test vectors, and checks it against `predict`."""
 
 import json
-import warnings
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
-import torch
-from torch import Tensor, nn
 
 from autoctr.errors import AutoCTRError, InputError
-from autoctr.features.encoder import Encoder
-from autoctr.rows import COUNT, RATE, Rows, rate_signals
+from autoctr.runtime.compiler.layout import Input, Layout
 from autoctr.runtime.plan import ScoringPlan
-from autoctr.tasks.outputs import PROBABILITY
+from autoctr.schema import Column
 from autoctr.tasks.task import Array
-from autoctr.values.table import BATCH_ROWS, ArrowTable
+from autoctr.values.keys import to_keys
+from autoctr.values.parsing import Values, parse_cells
+from autoctr.values.table import Table
+from autoctr.values.texts import to_texts
 
 GRAPH_FILE = "model.onnx"
+LAYOUT_FILE = "inputs.json"
+VECTORS_FILE = "test_vectors.json"
 TOLERANCE = 1e-5
-_OPSET = 18
-_MAX_BYTES = 2e9
+
+_REQUEST_ROWS = 5
+_SPELLINGS = ("a", " Mobile ", "ÉCLAIR", "東京", "007", "00a", "0", "-12", "3.0", "2.5", "TRUE", "", "N/A")
+_SENTENCES = ("Don't miss these 10 shoes!", "Red shoes, for $5", "redshoes", "東京の天気", "")
 
 
-class _Graph(nn.Module):
-    def __init__(self, plan: ScoringPlan, names: list[str]) -> None:
-        super().__init__()
-        self._plan = plan
-        self._names = names
-        self.predictors = nn.ModuleList(predictor.module for predictor in plan.predictors)
-
-    def forward(self, *tensors: Tensor) -> Tensor:
-        widened = (tensor if tensor.is_floating_point() else tensor.long() for tensor in tensors)
-        predictions = self._plan.traced_predictions(dict(zip(self._names, widened, strict=True)))
-        # An input that nothing used would be left out of the graph, and so out of the documented layout.
-        zeros = 0 * torch.cat([tensor.flatten(1)[:, :1].float() for tensor in tensors], dim=1).sum(dim=1)
-        return predictions + (zeros if predictions.ndim == 1 else zeros.unsqueeze(1))
+def onnx_inputs(plan: ScoringPlan, table: Table) -> dict[str, Array]:
+    return plan.layout.read(table)
 
 
-def onnx_inputs(plan: ScoringPlan, table: ArrowTable) -> dict[str, Array]:
-    if not 0 < len(table.content) <= BATCH_ROWS:
-        raise InputError(f"ONNX inputs are made for 1 to {BATCH_ROWS:,} rows, not {len(table.content):,}")
-    [(_, rows)] = plan.encode(plan.encoder.joined(ArrowTable(table.content.combine_chunks())))
-    return _arrays_of(plan, rows)
-
-
-def write_onnx(plan: ScoringPlan, examples: ArrowTable, folder: Path) -> None:
+def write_onnx(plan: ScoringPlan, folder: Path) -> None:
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError("ONNX export needs onnx and onnxruntime: install autoctr with its extra, `.[onnx]`")
-    stores = [fitted.vectors.nbytes for fitted in plan.encoder.fields if fitted.vectors is not None]
-    n_bytes = sum(predictor.n_bytes for predictor in plan.predictors) + sum(stores)
-    if n_bytes > _MAX_BYTES:
-        raise InputError(f"the model has {n_bytes / 1e9:.1f} GB, and an ONNX file holds 2; try --single")
-    inputs = onnx_inputs(plan, examples)
-    output = PROBABILITY if plan.outputs.is_click else "predictions"
-    axes = {
-        name: {0: "rows"} | ({1: name + "_places"} if name.startswith("list") else {})
-        for name in [*inputs, output]
-    }
-    # The tracing exporter takes a second where the newer one takes a minute, and warns that it is the older.
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.export(
-            _Graph(plan, list(inputs)).eval(),
-            tuple(map(torch.from_numpy, inputs.values())),
-            folder / GRAPH_FILE,
-            input_names=list(inputs),
-            output_names=[output],
-            dynamic_axes=axes,
-            opset_version=_OPSET,
-            dynamo=False,
-        )
-    _write_layout(plan.encoder, inputs, folder)
+    from autoctr.runtime.compiler.graph import compile_plan
+
+    (folder / GRAPH_FILE).write_bytes(compile_plan(plan).SerializeToString())
+    (folder / LAYOUT_FILE).write_text(json.dumps(plan.layout.description(), indent=1))
 
 
 def run_onnx(folder: Path, inputs: dict[str, Array]) -> Array:
@@ -83,47 +50,58 @@ def run_onnx(folder: Path, inputs: dict[str, Array]) -> Array:
     return session.run(None, inputs)[0]
 
 
-def check_onnx(plan: ScoringPlan, rows: Rows, folder: Path) -> None:
-    found, expected = run_onnx(folder, _arrays_of(plan, rows)), plan.predictions(rows)
+def write_test_vectors(plan: ScoringPlan, typical: Mapping[str, Values], folder: Path) -> None:
+    """Write made-up inputs with what `predict` gives for them, if the folder's graph gives that too."""
+    layout, n_rows = plan.layout, len(next(iter(typical.values())))
+    given = _made_up(layout, typical, n_rows)
+    parsed = layout.parsed(given)
+    inputs, expected = layout.arrays(given, parsed), plan.predictions(plan.encode_values(parsed, n_rows))
     # An amount is the exponential of its logit, and so errs in proportion to its size.
-    gap = (np.abs(found - expected) / np.where(np.abs(expected) > 1, 10 * np.abs(expected), 1)).max(initial=0)
+    scales = np.where(np.abs(expected) > 1, 10 * np.abs(expected), 1)
+    gap = (np.abs(run_onnx(folder, inputs) - expected) / scales).max(initial=0)
     if np.isnan(gap) or gap > TOLERANCE:
         raise AutoCTRError(f"the ONNX graph differs from the search's fitted predictions by up to {gap:.2g}")
-
-
-def _arrays_of(plan: ScoringPlan, rows: Rows) -> dict[str, Array]:
-    return {name: tensor.numpy() for name, tensor in plan.inputs(rows).items()}
-
-
-def _write_layout(encoder: Encoder, inputs: dict[str, Array], folder: Path) -> None:
-    shapes = {
-        name: ["rows", "any" if name.startswith("list") else array.shape[1], *array.shape[2:]]
-        for name, array in inputs.items()
+    keys = {
+        name: _as_json(to_keys(pa.array(_SPELLINGS), exact=exact).view(np.int64))
+        for name, exact in (("key", False), ("exact_key", True))
     }
-    layout = {
-        "inputs": {name: {"type": array.dtype.name, "shape": shapes[name]} for name, array in inputs.items()},
-        "fields": [fitted.field.model_dump(exclude_defaults=True) for fitted in encoder.fields],
+    vectors: dict[str, Any] = {"keys": {"text": _SPELLINGS, **keys}}
+    if any(one.holds == "words" for one in layout.inputs):
+        texts = to_texts(pa.array(_SENTENCES), Column(name="text", role="text"))
+        words = [_as_json(texts.words[row : row + 1].values.view(np.int64)) for row in texts.codes]
+        vectors["words"] = {"text": _SENTENCES, "words": words, "length": texts.lengths[texts.codes].tolist()}
+    vectors |= {
+        "inputs": {name: _as_json(array) for name, array in inputs.items()},
+        "output": expected.tolist(),
     }
-    if not encoder.outputs.is_click:
-        layout["predictions"] = encoder.outputs.headings
-    if encoder.timeline:
-        layout["past"] = {"fields": list(encoder.counters), "half_lives": encoder.timeline.half_lives}
-    (folder / "inputs.json").write_text(json.dumps(layout, indent=1))
-    parts = []
-    for field, fitted in enumerate(encoder.fields):
-        lookups = [(False, fitted.vocabulary, fitted.signals_by_id[1:].astype(np.float32))]
-        if (tokens := fitted.feature.list_values) is not None:
-            lookups.append((True, tokens, np.zeros((len(tokens), fitted.signals_by_id.shape[1]), np.float32)))
-        for is_token, vocabulary, signals in lookups:
-            size = len(vocabulary)
-            columns = {
-                "field": np.full(size, field, np.int32),
-                "is_token": np.full(size, is_token),
-                "key": vocabulary.keys,
-                "id": np.arange(1, size + 1, dtype=np.int32),
-                "rate": signals[:, RATE],
-                "count": signals[:, COUNT],
-                **{f"signal_{place}": signals[:, place] for place in rate_signals(signals.shape[1])[1:]},
-            }
-            parts.append(pa.table(columns))
-    pyarrow.parquet.write_table(pa.concat_tables(parts), folder / "vocabulary.parquet")
+    (folder / VECTORS_FILE).write_text(json.dumps(vectors))
+
+
+def _made_up(layout: Layout, typical: Mapping[str, Values], n_rows: int) -> dict[str, Values]:
+    """The `typical` values of the columns that have fields, and some for all other inputs."""
+    encoder, rows = layout.encoder, np.arange(n_rows)
+    times = encoder.times_to_serve(n_rows)
+    given: dict[str, Values] = {}
+    for column in layout.columns:
+        values = typical.get(column.name)
+        if values is None or column.name in times:
+            cells = times.get(column.name, pa.array(rows // _REQUEST_ROWS))
+            values = parse_cells(cells, column, encoder.schema.format)
+        elif column.role == "number":  # Parsing rounds them.
+            values = parse_cells(pa.array(values), Column(name="x", role="number"), encoder.schema.format)
+        elif column.role == "text":
+            texts = to_texts(pa.array(np.resize(_SENTENCES, n_rows)), column)
+            values = texts.of(np.asarray(values), texts.codes, texts.distinct)
+        given[layout.input_of(column).name] = values
+    for side in layout.sides:
+        for _, source in layout.keys_of(side):
+            if isinstance(source, Input) and source in layout.only_for_joins:
+                given[source.name] = np.resize(side.table.keys, n_rows)
+    return given
+
+
+def _as_json(array: Array) -> Any:
+    """Keys are text, since JSON's readers round large numbers. NaN is null."""
+    if array.dtype.kind == "i":
+        return array.astype(str).tolist()
+    return np.where(np.isnan(array), np.array(None), array).tolist()

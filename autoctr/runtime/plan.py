@@ -5,12 +5,12 @@ import math
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,9 @@ from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array, Calibration
 from autoctr.values.parsing import TableParser, Values
 from autoctr.values.table import ArrowTable, Table, is_column
+
+if TYPE_CHECKING:
+    from autoctr.runtime.compiler.layout import Layout
 
 Weight: TypeAlias = float | Array
 """With several labels, a member has a weight for each logit."""
@@ -68,14 +71,11 @@ class Part:
 
 
 def blend(
-    weights: Iterable[Weight],
-    logits: Iterable[Any],
-    calibration: Calibration = _UNCALIBRATED,
-    constant: Callable[[Any], Any] = np.asarray,
-) -> Any:
-    """The calibrated, weighted sum of members' logits. They may be tensors, if `constant` makes tensors."""
-    total = sum(constant(weight) * term for weight, term in zip(weights, logits, strict=True))
-    return constant(calibration.scale) * total + constant(calibration.shift)
+    weights: Iterable[Weight], logits: Iterable[Array], calibration: Calibration = _UNCALIBRATED
+) -> Array:
+    """The calibrated, weighted sum of members' logits."""
+    total = sum(np.asarray(weight) * term for weight, term in zip(weights, logits, strict=True))
+    return np.asarray(calibration.scale) * total + np.asarray(calibration.shift)
 
 
 class Plan(ABC):
@@ -139,10 +139,20 @@ class ScoringPlan(Plan):
         self._networks = [predictor for predictor in self.predictors if predictor.scores_batches]
         self._parsers: dict[tuple[str, ...], TableParser] = {}
         """For the latest header that came in memory. A server's requests mostly share one."""
+        self._layout: Layout | None = None
 
     @property
     def outputs(self) -> Outputs:
         return self.encoder.outputs
+
+    @property
+    def layout(self) -> "Layout":
+        """The inputs of its ONNX graph."""
+        from autoctr.runtime.compiler.layout import Layout
+
+        if self._layout is None or self._layout.encoder is not self.encoder:
+            self._layout = Layout(self.encoder)
+        return self._layout
 
     @property
     def has_observed(self) -> bool:
@@ -201,14 +211,8 @@ class ScoringPlan(Plan):
         logits = (found[member] if member in found else member.logits(rows) for member in self.predictors)
         return blend(self.weights, logits, self.calibration)
 
-    def traced_predictions(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        """`predictions`, by operations that ONNX has."""
-        logits = (member.traced_logits(self._batch_for(member, inputs)) for member in self.predictors)
-        blended = blend(self.weights, logits, self.calibration, lambda numbers: torch.tensor(numbers).float())
-        return self.outputs.tensor_predictions(self._corrected(blended))
-
     def inputs(self, rows: Rows, span: slice = slice(None)) -> dict[str, Tensor]:
-        """All that the members read of these rows, stacked once. An ONNX graph takes the same."""
+        """All that the members read of these rows, stacked once."""
         fields = rows.fields[: len(self.encoder.fields)]
 
         def stacked(arrays: list[Array], dtype: torch.dtype) -> Tensor:

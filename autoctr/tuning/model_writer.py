@@ -18,7 +18,7 @@ from autoctr.models.predictor import Predictor
 from autoctr.monitoring.explanations import typical_values
 from autoctr.monitoring.lineage import Sketch, known_lineage
 from autoctr.monitoring.stability import expected_of
-from autoctr.rows import Ragged, Rows
+from autoctr.rows import Ragged
 from autoctr.runtime.folder import EXAMPLES_FILE, MODEL_FILE, PROBES_FILE, Contents, StoredModel, StoredPart
 from autoctr.runtime.plan import Plan, ScoringPlan
 from autoctr.schema import Column
@@ -79,11 +79,6 @@ def write_models(folder: Path, plans: Mapping[str, Plan], examples: ArrowTable) 
     models = {name: _stored(plan, files, examples, probes) for name, plan in plans.items()}
     checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
     (folder / MODEL_FILE).write_text(Contents(models=models, lineage=lineage, checksums=checksums).to_json())
-
-
-def probe_rows(plan: ScoringPlan) -> Rows:
-    """Rows that are made up, but of keys that the model knows."""
-    return plan.encode_values(typical_values(plan, _N_PROBES), _N_PROBES)
 
 
 def _stored(

@@ -101,7 +101,11 @@ def to_keys(cells: pa.Array, n_buckets: int | None = None, *, exact: bool = True
     if not exact and not is_ascii(text):
         text = pc.utf8_lower(repaired(text))
     keys = _text_keys(text, folds=not exact)
-    return keys if n_buckets is None else np.where(keys == MISSING_KEY, keys, scramble(keys) % n_buckets + 1)
+    return keys if n_buckets is None else in_buckets(keys, n_buckets)
+
+
+def in_buckets(keys: Array, n_buckets: int) -> Array:
+    return np.where(keys == MISSING_KEY, keys, scramble(keys) % n_buckets + 1)
 
 
 def needs_exact_keys(cells: pa.Array) -> bool:

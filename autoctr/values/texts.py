@@ -74,6 +74,11 @@ class Texts(np.ndarray[Any, Any]):
         return self._memo.recall(key, lambda: work_out(self.distinct))
 
     @property
+    def lengths(self) -> Array:
+        """Of each distinct text, in characters."""
+        return np.array(list(map(len, self.distinct)), np.float32)
+
+    @property
     def words(self) -> Ragged:
         """The keys of each distinct text's words."""
         return self.once("words", _word_keys)

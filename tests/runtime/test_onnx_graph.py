@@ -1,26 +1,34 @@
 import json
 
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
 
+import autoctr
 from autoctr.api.model import Model
+from autoctr.dataset.facts import FoundFeature
 from autoctr.models.batch import Feed
 from autoctr.models.network import Network, NetworkPredictor
 from autoctr.models.sequences import ENCODERS
 from autoctr.models.spec import MODELS
 from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
-from autoctr.runtime.onnx_graph import run_onnx, write_onnx
+from autoctr.monitoring.explanations import typical_values
+from autoctr.runtime.compiler.graph import compile_plan, live_state
+from autoctr.runtime.onnx_graph import run_onnx, write_onnx, write_test_vectors
 from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.schema import Schema
 from autoctr.tasks.task import Calibration
 from autoctr.training.boosting import Boosting, TreeRecipe
 from autoctr.training.run import RunOptions
-from autoctr.values.table import ArrowTable
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.space.settings import TrialSettings
+from tests.grocer import at, grocer, prepared_from
 from tests.support import click_log, prepare_data, shop_log, spec_and_recipe
 
-pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning", "ignore::autoctr.StaleWarning")
 
 
 def untrained_part(prepared, model, **parameters):
@@ -33,9 +41,21 @@ def untrained_part(prepared, model, **parameters):
     return Part(0.5, NetworkPredictor(network), {})
 
 
-def assert_onnx_agrees(plan, prepared, frame, folder):
+def trained_part(prepared, **parameters):
+    data = prepared.dataset
+    learner = TrialSettings.from_parameters({"model": "trees", "trees.max_trees": 30} | parameters).learner(
+        data, Findings()
+    )
+    run = learner.run_on(data.train, data.valid, RunOptions())
+    run.finish()
+    return Part(0.7, run.predictor, {})
+
+
+def assert_onnx_agrees(plan, frame, folder):
     model = Model(plan)
-    write_onnx(plan, ArrowTable(prepared.examples.content[:7]), folder)
+    write_onnx(plan, folder)
+    onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    write_test_vectors(plan, typical_values(plan, 20), folder)
     for rows in (frame, frame[:1]):
         np.testing.assert_allclose(run_onnx(folder, model.onnx_inputs(rows)), model.predict(rows), atol=1e-5)
     assert model.predict(frame).std() > 1e-3
@@ -47,7 +67,7 @@ def test_every_architecture(name, prepared, tmp_path):
     frame.loc[0], frame.loc[1, "tags"] = None, "a|b|c|d|e|f|new"
     part = untrained_part(crossed, name, n_crosses=1, numbers="piecewise", **{"mlp.norm": "batch"})
     assert_onnx_agrees(
-        ScoringPlan(crossed.encoder, [part], Calibration(scale=0.9, shift=0.1)), crossed, frame, tmp_path
+        ScoringPlan(crossed.encoder, [part], Calibration(scale=0.9, shift=0.1)), frame, tmp_path
     )
 
 
@@ -71,7 +91,7 @@ def test_every_encoder_with_side_vectors_in_an_ensemble(encoder, tmp_path):
         untrained_part(prepared, "fm"),
         untrained_part(prepared, "lr"),
     ]
-    assert_onnx_agrees(ScoringPlan(prepared.encoder, parts), prepared, frame, tmp_path)
+    assert_onnx_agrees(ScoringPlan(prepared.encoder, parts), frame, tmp_path)
 
 
 def test_trees_alone_keep_the_inputs_that_they_do_not_read(prepared, tmp_path):
@@ -81,26 +101,164 @@ def test_trees_alone_keep_the_inputs_that_they_do_not_read(prepared, tmp_path):
     run.finish()
     for trees in (run.predictor, TreesPredictor(inputs, Forest.constant(-1))):
         model = Model(ScoringPlan(prepared.encoder, [Part(1, trees, {})]))
-        write_onnx(model.plan, prepared.examples, tmp_path)
+        write_onnx(model.plan, tmp_path)
         found = run_onnx(tmp_path, model.onnx_inputs(frame))
         np.testing.assert_allclose(found, model.predict(frame), atol=1e-5)
 
 
-def test_the_documented_files_are_enough_to_make_the_inputs(prepared, tmp_path):
-    def key(text):
-        value = 0xCBF29CE484222325
-        for byte in text.encode():
-            value = (value ^ byte) * 0x100000001B3 % 2**64
-        return value
+def fnv(text):
+    key = 0xCBF29CE484222325
+    for byte in text.encode():
+        key = (key ^ byte) * 0x100000001B3 % 2**64
+    return key - (key >> 63 << 64)
 
-    model = Model(ScoringPlan(prepared.encoder, [untrained_part(prepared, "deepfm")]))
-    row = click_log(1).assign(tags="b")
-    write_onnx(model.plan, prepared.examples, tmp_path)
-    inputs, layout = model.onnx_inputs(row), json.loads((tmp_path / "inputs.json").read_text())
-    entries = pd.read_parquet(tmp_path / "vocabulary.parquet").set_index(["field", "is_token", "key"])
-    assert layout["inputs"].keys() == inputs.keys()
-    site = entries.loc[2, False, np.uint64(key(row["site"][0]))]
-    assert site.tolist() == [inputs["ids"][0, 2], *inputs["signals"][0, 2, :2]]
-    bucket = 1 + sum(edge <= row["price"][0] for edge in layout["fields"][3]["edges"][1:])
-    assert entries.loc[3, False, np.uint64(bucket)]["id"] == inputs["ids"][0, 3]
-    assert entries.loc[4, True, np.uint64(key("b"))]["id"] == inputs["list_4"].item()
+
+def test_a_hash_is_all_that_a_client_needs(prepared, tmp_path):
+    plan = ScoringPlan(prepared.encoder, [untrained_part(prepared, "deepfm"), trained_part(prepared)])
+    write_onnx(plan, tmp_path)
+    rows = click_log(3).assign(tags=["b", "a|c", None], site=["s1", "new", None], price=[0.7, np.nan, np.inf])
+    inputs = {name: np.array([fnv(str(cell)) for cell in rows[name]]) for name in ("user", "ad")}
+    inputs |= {"site": np.array([fnv("s1"), fnv("new"), 0]), "price": rows["price"].to_numpy()}
+    inputs["tags"] = np.array([[0, fnv("b"), 0], [fnv("a"), 0, fnv("c")], [0, 0, 0]])
+    np.testing.assert_allclose(run_onnx(tmp_path, inputs), Model(plan).predict(rows), atol=1e-5)
+    untagged = run_onnx(tmp_path, inputs | {"tags": np.zeros((3, 0), np.int64)})
+    np.testing.assert_allclose(untagged, Model(plan).predict(rows.assign(tags=None)), atol=1e-5)
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        run_onnx(tmp_path, inputs | {"ad": inputs["ad"][:1]})
+
+    graph = onnx.load(tmp_path / "model.onnx")
+    layout = json.loads((tmp_path / "inputs.json").read_text())
+    assert json.loads(graph.metadata_props[0].value) == layout
+    assert [one.name for one in graph.graph.input] == list(layout["inputs"]) == list(rows.columns[1:])
+    assert {node.domain for node in graph.graph.node} == {"", "ai.onnx.ml"}
+
+
+def test_hashed_exact_and_long_columns_and_one_that_is_named_like_the_output(tmp_path):
+    def log(seed):
+        frame = click_log(1500, seed).rename(columns={"ad": "probability"})
+        return frame.assign(user=frame["user"].mask(frame.index % 2 == 0, frame["user"].str.upper()))
+
+    columns = [
+        {"name": "site", "role": "category", "hash_buckets": 7},
+        {"name": "tags", "role": "list", "hash_buckets": 4, "max_length": 2},
+    ]
+    prepared = prepare_data(log(0), tmp_path, given=Schema(columns=columns))
+    plan = ScoringPlan(prepared.encoder, [untrained_part(prepared, "deepfm")])
+    assert_onnx_agrees(plan, log(1), tmp_path)
+    inputs = Model(plan).onnx_inputs(log(1)[:1].assign(user="U1", site="S1"))
+    assert (inputs["user"], inputs["site"]) == (fnv("U1"), fnv("s1"))
+
+
+BUILT = ("share of the words of query in title", "score of the words of title")
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """Items bring a brand, which brings a country. The stock is by item and store, and the days by a time."""
+    folder, random = tmp_path_factory.mktemp("shop"), np.random.default_rng(0)
+    words = ["red", "blue", "shoes", "hat", "cheap", "fine", "wool"]
+    items = pd.DataFrame({"item_id": range(40), "price": random.uniform(5, 30, 40).round(1)})
+    items["brand"], items["listed"] = random.choice(list("abcd"), 40), at(-random.integers(90, size=40))
+    items["tags"] = ["|".join(random.choice(list("uvwxyz"), random.integers(4))) for _ in range(40)]
+    items["title"] = [" ".join(random.choice(words, 5)) for _ in range(40)]
+    stock = pd.DataFrame([(n, store, random.random()) for n in range(40) for store in "xy"])
+    tables = {
+        "items": items,
+        "brands": pd.DataFrame({"brand": list("abc"), "country": ["fr", "de", "fr"]}),
+        "stock": stock.set_axis(["item_id", "store", "stock"], axis=1),
+        "days": pd.DataFrame({"day": at(range(9)), "weather": random.choice(["wet", "dry"], 9)}),
+    }
+    log = pd.DataFrame(
+        {"item_id": random.integers(44, size=2000), "store": random.choice([*"xyz", None], 2000)}
+    )
+    log["day"], log["query"] = (
+        at(random.integers(10, size=2000)),
+        np.char.add(random.choice(words, 2000), " please"),
+    )
+    log["click"] = (random.random(2000) < log["item_id"].map(items["price"]).fillna(9) / 40) * 1
+    for name, frame in (tables | {"log": log}).items():
+        frame.to_csv(folder / f"{name}.csv", index=False)
+    joins = [str(folder / f"{name}.csv") for name in tables]
+    overlap, score = (FoundFeature(name=name, loss_saved=1, standard_error=0) for name in BUILT)
+    roles = {"title": "text", "query": "text", "tags": "list"}
+    prepared = prepared_from(
+        folder / "log.csv", folder, join=joins, split_by="random", role=roles, found=[overlap, score]
+    )
+    names = [field.field.name for field in prepared.encoder.fields]
+    pairs = [("price", "brand"), ("brand", "store"), ("country", "store", "price")]
+    prepared = prepared.with_crosses([tuple(map(names.index, parts)) for parts in pairs])
+    settings = {"n_crosses": 3, "n_features": 32}
+    parts = [
+        untrained_part(prepared, "deepfm", numbers="ranks", **settings),
+        trained_part(prepared, **settings),
+    ]
+    return ScoringPlan(prepared.encoder, parts), log.drop(columns="click")[:300], items
+
+
+def test_side_tables_are_inside(shop, tmp_path):
+    plan, rows, _ = shop
+    assert plan.encoder.graph.outputs == BUILT
+    assert_onnx_agrees(plan, rows, tmp_path)
+    assert set(Model(plan).onnx_inputs(rows)) == {*rows, "day.key", "query.words", "query.length"}
+
+
+def test_a_row_may_repeat_a_side_tables_value_but_not_change_it(shop):
+    plan, rows, items = shop
+    joined = rows.merge(items, how="left")
+    np.testing.assert_equal(Model(plan).onnx_inputs(joined), Model(plan).onnx_inputs(rows))
+    with pytest.raises(autoctr.InputError, match=r"'price'.*from its copy of items\.csv"):
+        Model(plan).onnx_inputs(joined.assign(price=1.0))
+
+
+def assert_refreshed_by_observing(plan, observed, rows):
+    model, graph = Model(plan), compile_plan(plan, is_refreshable=True)
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    before = model.predict(rows)
+    np.testing.assert_allclose(session.run(None, model.onnx_inputs(rows))[0], before, atol=1e-5)
+    model.observe(observed)
+    assert np.abs(model.predict(rows) - before).max() > 1e-3
+    state = live_state(plan.encoder)
+    inputs = model.onnx_inputs(rows) | {
+        one.name: state[one.name] for one in session.get_overridable_initializers()
+    }
+    np.testing.assert_allclose(session.run(None, inputs)[0], model.predict(rows), atol=1e-5)
+
+
+def test_counters_are_as_of_the_export_or_of_the_state_that_is_given(tmp_path):
+    log = click_log(6000).assign(time=at(np.linspace(0, 6, 6000)))
+    log["site"] += "-" + log["time"].dt.day.astype(str)
+    log["request"] = log.index // 4
+    log[:5000].to_csv(tmp_path / "log.csv", index=False)
+    ranked = FoundFeature(name="XX", loss_saved=1, standard_error=0)
+    prepared = prepared_from(
+        tmp_path / "log.csv",
+        tmp_path,
+        feedback_delay="10m",
+        request="request",
+        whole_requests=True,
+        found=[ranked],
+    ).with_crosses([(0, 3)])
+    assert {"pair", "cross"} <= {prepared.encoder.fields[n].field.kind for n in prepared.encoder.counters}
+    settings = {"past": True, "n_crosses": 1}
+    plan = ScoringPlan(
+        prepared.encoder, [untrained_part(prepared, "deepfm", **settings), trained_part(prepared, **settings)]
+    )
+    rows = log[4000:].assign(time=log["time"].mask(log.index % 50 == 0))
+    assert_onnx_agrees(plan, rows, tmp_path)
+    assert_refreshed_by_observing(plan.copy(), log[3000:5500], rows)
+
+
+def test_events_are_as_of_the_export_or_of_the_state_that_is_given(tmp_path):
+    tables = grocer()
+    log, options = tables.write(tmp_path)
+    prepared = prepared_from(log, tmp_path, **options)
+    parts = [
+        untrained_part(prepared, "mlp", n_features=32, numbers="ranks"),
+        trained_part(prepared, n_features=32),
+    ]
+    plan, rows = ScoringPlan(prepared.encoder, parts), tables.log[:500].assign(sent_at=at(300))
+    assert_onnx_agrees(plan, rows, tmp_path)
+    with pytest.raises(autoctr.InputError, match="older than the model's latest event"):
+        Model(plan).onnx_inputs(tables.log[:5])
+    later = grocer(seed=1).purchases.assign(bought_at=at(np.linspace(200, 210, len(tables.purchases))))
+    assert_refreshed_by_observing(plan.copy(), later, rows)

@@ -1,0 +1,1 @@
+"""Compiles a `ScoringPlan` to one ONNX graph, whose inputs are the log's own columns."""

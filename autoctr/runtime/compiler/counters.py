@@ -1,0 +1,56 @@
+"""The graph form of counters. Only their ages depend on a row's time, so the rest is read off a table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from autoctr.features.encoder import Encoder
+from autoctr.features.tallies import FIRST, LAST
+from autoctr.rows import N_PAST_SIGNALS
+from autoctr.runtime.compiler.builder import Slot, Symbol, concat, slots_of, stack
+from autoctr.runtime.compiler.forms import form
+from autoctr.runtime.compiler.key_tables import UNSEEN, KeyTable, table_arrays, unscrambled
+from autoctr.tasks.task import Array
+
+_N_AGES = 2
+
+
+def counter_state(encoder: Encoder) -> dict[str, Array]:
+    """A section for each field that has counters."""
+    if not encoder.counters:
+        return {}
+    sections, signals, ages = [], [], []
+    for index, counters in encoder.counters.items():
+        keys, tallies = (array[1:] for array in counters.arrays.values())
+        sections.append(keys if encoder.fields[index].field.source else unscrambled(keys))
+        signals.append(counters.apply(np.append(np.int64(UNSEEN).view(np.uint64), keys)))
+        ages += [[[0, np.inf]], counters.latest - tallies[:, [FIRST, LAST]]]
+    arrays = {"signals": np.concatenate(signals), "latest": np.array([encoder.latest_outcome])}
+    arrays["since_first"], arrays["since_last"] = np.concatenate(ages).T.copy()
+    return table_arrays("counters", sections) | {f"counters.{name}": array for name, array in arrays.items()}
+
+
+@form("counters")
+def counters(encoder: Encoder, keys: Sequence[Slot], time: Slot | None) -> list[list[Slot]]:
+    """The signals of each field that has counters."""
+    timeline, builder = encoder.timeline, keys[0].matrix.builder
+    assert timeline is not None
+    table = KeyTable("counters", builder.state(counter_state(encoder)))
+    lines = table.find(stack(keys), range(len(keys)))
+    stored = slots_of(lines.pick(table["signals"]).op("Flatten").cast(np.float32), len(keys) * N_PAST_SIGNALS)
+    signals = [stored[start : start + N_PAST_SIGNALS] for start in range(0, len(stored), N_PAST_SIGNALS)]
+    if time is None or not timeline.max_gap:
+        return signals
+    behind = stack([time]) - timeline.wait - table["latest"]
+    gaps = (behind > 0).where(behind.at_most(timeline.max_gap), 0)
+    shortest, longest = timeline.half_lives[0], timeline.half_lives[-1]
+    ages = ((lines.pick(table["since_first"]) + gaps).at_most(longest / 2) / shortest + 1).op("Log") / 4
+    recencies = (
+        ((lines.pick(table["since_last"]) + gaps) / shortest + 1).op("Sqrt").op("Sqrt").op("Reciprocal")
+    )
+    timed = slots_of(_as_stored(concat([ages, recencies])), _N_AGES * len(keys))
+    return [[*some[:-_N_AGES], *timed[place :: len(keys)]] for place, some in enumerate(signals)]
+
+
+def _as_stored(signals: Symbol) -> Symbol:
+    return signals.cast(np.float32).cast(np.float16).cast(np.float32)
