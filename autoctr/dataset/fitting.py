@@ -17,11 +17,13 @@ from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.features.histories import build_history
 from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged
 from autoctr.schema import Column, Derived
-from autoctr.values.keys import units_of
+from autoctr.values.keys import MISSING_KEY, units_of
 from autoctr.values.parsing import Values
 
 _FINER_ROWS = 200_000
 _FINER_ERRORS = 4
+_MISSING = Vocabulary(np.array([MISSING_KEY]), np.zeros(1, np.int64))
+"""New texts are usual, so a missing one needs an id of its own to show as drift."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,10 @@ class Fitter:
             if column.of:
                 owner = [encoder.field.column for encoder in writer.encoders].index(column.of)
                 field = field.replace(parts=(owner,))
-            feature, ids = writer.fit(field, values, also=[*events, side.values] if side else events)
+            also = [*events, side.values] if side else events
+            if column.role == "text" and unfitted.is_category:
+                also = [*also, _MISSING]
+            feature, ids = writer.fit(field, values, also)
             if is_needed or len(feature.vocabulary) > 1 or (kept and feature.list_values):
                 path = scratch / f"vectors-{len(writer.encoders)}.npy"
                 kept.append(writer.add(feature, ids, side.by_id(feature.vocabulary, path) if side else None))

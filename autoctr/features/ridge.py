@@ -1,6 +1,7 @@
 """Ridge regression of clicks on what distinct values hold, mostly within requests, and out of fold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ _N_FOLDS = 5
 _N_SPANS = 10
 _SHARE_ACROSS_REQUESTS = 0.1
 """Requests differ for many reasons but their values, so what lies between them counts this much."""
-_MAX_ROWS = 300_000
+_MAX_ROWS = 200_000
 _PENALTIES = 2.0 ** np.arange(10, -6, -1)
 """In units of the weight that a value has on average."""
 _MIN_VARYING_SHARE = 0.2
@@ -35,30 +36,38 @@ def product(blocks: Blocks, weights: Array) -> Array:
 
 
 def cross_fitted(blocks: Blocks, codes: Array, outcomes: "Outcomes") -> tuple[Array, Array]:
-    """The weights from all rows, and each row's score from the other folds. `codes` are the rows' values.
-
-    The penalty is the one of a few under which those scores do best.
-    """
+    """The weights from all rows, and each row's score from the other folds. `codes` are the rows' values."""
     rows = outcomes.rows
     requests, spans = _requests(rows, codes), _spans(outcomes)
     folds = spans * _N_FOLDS // _N_SPANS
     sample = sampled_rows(rows, _MAX_ROWS, outcomes.seed) if len(rows) > _MAX_ROWS else np.arange(len(rows))
 
-    def regression(places: Array) -> _Regression:
+    def without(*left_out: int) -> _Regression:
+        places = sample[~np.isin(folds[sample], left_out)]
         losses = [_Loss(rows[places], spans[places], 1 if requests is None else _SHARE_ACROSS_REQUESTS)]
         losses += [] if requests is None else [_Loss(rows[places], requests[places], 1)]
-        return _Regression(blocks, codes[places], losses)
+        return _Regression(blocks, codes[places], folds[places], losses)
 
-    whole = regression(sample)
-    fits = [regression(sample[folds[sample] != fold]) for fold in range(_N_FOLDS)]
-    best_loss, best_penalty, best_scores = np.inf, _PENALTIES[0], np.zeros(len(rows), np.float32)
+    fits = [without(fold) for fold in range(_N_FOLDS)]
+    penalties = _penalties(fits, {pair: without(*pair) for pair in combinations(range(_N_FOLDS), 2)})
+    scores = np.stack([fit.scores(penalty) for fit, penalty in zip(fits, penalties, strict=True)])
+    return without().solve(float(np.median(penalties))).astype(np.float32), scores[folds, codes]
+
+
+def _penalties(fits: Sequence["_Regression"], inner: Mapping[tuple[int, int], "_Regression"]) -> Array:
+    """Each fold's is chosen among the other folds alone. The `inner` fits each leave out two."""
+    best, best_losses = np.full(_N_FOLDS, _PENALTIES[0]), np.full(_N_FOLDS, np.inf)
+    falling = set(range(_N_FOLDS))
     for penalty in _PENALTIES:
-        scores = np.stack([product(blocks, fit.solve(penalty)) for fit in fits])[folds, codes]
-        loss = whole.loss(scores[sample])
-        if loss >= best_loss:
-            break
-        best_loss, best_penalty, best_scores = loss, penalty, scores
-    return whole.solve(best_penalty).astype(np.float32), best_scores
+        scores = {frozenset(pair): fit.scores(penalty) for pair, fit in inner.items() if falling & set(pair)}
+        for fold in sorted(falling):
+            others = set(range(_N_FOLDS)) - {fold}
+            loss = fits[fold].loss({other: scores[frozenset((fold, other))] for other in others})
+            if loss < best_losses[fold]:
+                best[fold], best_losses[fold] = penalty, loss
+            else:
+                falling.remove(fold)
+    return best
 
 
 def _requests(rows: Rows, codes: Array) -> Array | None:
@@ -103,8 +112,8 @@ class _Loss:
 
 
 class _Regression:
-    def __init__(self, blocks: Blocks, codes: Array, losses: Sequence[_Loss]) -> None:
-        self._blocks, self._codes, self._losses = blocks, codes, losses
+    def __init__(self, blocks: Blocks, codes: Array, folds: Array, losses: Sequence[_Loss]) -> None:
+        self._blocks, self._codes, self._folds, self._losses = blocks, codes, folds, losses
         self._unit = sum(loss.curvatures.sum() for loss in losses) / max(1, len(np.unique(codes)))
         self._slopes = np.sum([loss.slopes for loss in losses], axis=0)
         self._target = self._transposed(self._slopes)
@@ -122,7 +131,14 @@ class _Regression:
         self._weights = cg(hessian, self._target, self._weights, rtol=_TOLERANCE, maxiter=_MAX_STEPS)[0]
         return self._weights
 
-    def loss(self, scores: Array) -> float:
+    def scores(self, penalty: float) -> Array:
+        """Of each distinct value."""
+        return product(self._blocks, self.solve(penalty))
+
+    def loss(self, scores_by_fold: Mapping[int, Array]) -> float:
+        scores = np.zeros(len(self._codes))
+        for fold, of_values in scores_by_fold.items():
+            scores[self._folds == fold] = of_values[self._codes[self._folds == fold]]
         return float(scores @ (self._curved(scores) / 2 - self._slopes))
 
     def _curved(self, scores: Array) -> Array:

@@ -33,11 +33,12 @@ Known = TypeVar("Known")
 class Texts(np.ndarray[Any, Any]):
     """To whatever reads categories, it is their keys. Indexing keeps the cells, and nothing else does."""
 
-    distinct: Sequence[str] = ()
+    distinct: Sequence[str]
     """Each text once. A missing one is empty."""
     codes: Array
     """Each row's place in `distinct`."""
-    _memo: Memo
+    _memo: Memo | None = None
+    """None in what NumPy computes from it, which has only the class."""
 
     @classmethod
     def of(cls, keys: Array, codes: Array, distinct: Sequence[str], memo: Memo | None = None) -> Self:
@@ -48,7 +49,7 @@ class Texts(np.ndarray[Any, Any]):
     @classmethod
     def cast(cls, keys: Array) -> "Texts":
         """Plain keys, such as those of made-up rows, stand for texts with no words."""
-        if isinstance(keys, Texts) and keys.distinct:
+        if isinstance(keys, Texts) and keys._memo:
             return keys
         return cls.of(np.asarray(keys), np.zeros(len(keys), np.intp), [""])
 
@@ -65,12 +66,13 @@ class Texts(np.ndarray[Any, Any]):
 
     def __getitem__(self, rows: Any) -> Any:
         keys = np.asarray(self)[rows]
-        if not self.distinct or np.ndim(keys) != 1:
+        if self._memo is None or np.ndim(keys) != 1:
             return keys
         return self.of(keys, self.codes[rows], self.distinct, self._memo)
 
     def once(self, key: Hashable, work_out: Callable[[Sequence[str]], Known]) -> Known:
         """Something of each distinct text, which all parts of these rows then share."""
+        assert self._memo is not None
         return self._memo.recall(key, lambda: work_out(self.distinct))
 
     @property

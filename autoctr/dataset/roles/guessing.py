@@ -116,7 +116,7 @@ def _guess_role(name: str, cells: pa.Array, table: Table, declared: Role | None)
     if are_delimited(cells):
         return Column(name=name, role="list", separator=unused_separator(cells), reason="lists in brackets")
     listed = _guess_list(name, present)
-    if is_free_text(name, present, listed and listed.separator):
+    if is_free_text(name, present, listed.separator if listed else None):
         return Column(name=name, role="text", reason="phrases or sentences")
     return listed or _category(name, cells, "text")
 
