@@ -19,7 +19,7 @@ def texts_of(cells):
 
 
 def sentences(n_rows, seed=0):
-    """Returns them, and what each adds to the log-odds: one word decides, which is a lure or as much the opposite."""
+    """Returns them, and what each adds to the log-odds: one word decides, by being a lure or not."""
     random = np.random.default_rng(seed)
     telling = random.integers(_N_TELLING, size=n_rows)
     others = (

@@ -15,7 +15,7 @@ from autoctr.features import sentence_encoder
 from autoctr.features.sentence_encoder import SentenceEncoder
 from autoctr.tasks.ranking_metrics import auc
 from tests.headlines import experiments, feed, sentences, write_encoder
-from tests.support import command, prepare_data
+from tests.support import assert_same_rows, command, prepare_data
 
 LOG, LATER = feed(), feed(600, seed=1)
 SPACE = {
@@ -140,6 +140,33 @@ def test_a_title_from_a_side_table_keeps_all_that_it_has_as_a_category(tmp_path)
     assert [counts.name for counts in as_text.dataset.counts[:3]] == ["item", "title", "title.words"]
     np.testing.assert_equal(as_text.rows.fields[1].ids, as_category.rows.fields[1].ids)
     np.testing.assert_equal(as_text.rows.fields[1].signals, as_category.rows.fields[1].signals)
+
+
+def test_a_spreadsheets_files_read_in_many_batches_give_the_same_rows(tmp_path):
+    expected = prepare_data(LOG, tmp_path / "frame")
+    (tmp_path / "parts").mkdir()
+    for start in range(0, len(LOG), 500):
+        part = LOG[start : start + 500].assign(headline=LOG["headline"] + "  ")
+        part.to_csv(tmp_path / "parts" / f"{start:04}.csv", index=False, sep=";", encoding="utf-8-sig")
+    assert_same_rows(prepare_data(tmp_path / "parts", tmp_path / "files").rows, expected.rows)
+
+
+def test_a_live_model_counts_a_titles_outcomes():
+    random = np.random.default_rng(7)
+    items = np.arange(4000) // 25 + random.integers(8, size=4000)
+    log = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=4000, freq="min")})
+    log["title"] = np.array(sentences(170)[0])[items]
+    log["click"] = (random.logistic(size=4000) < random.normal(0, 2, 170)[items]) * 1
+    model = autoctr.load(autoctr.search(log, space=SPACE, budget=1, feedback_delay="1m").name)
+    later = log[-30:].assign(at=log["at"][-30:] + pd.Timedelta("30min"), title="A wholly new story is here")
+    model.observe(
+        pd.concat([log[3200:], later.assign(click=1), later.assign(click=0, title="And so is this")])
+    )
+    rows = pd.DataFrame(
+        {"at": later["at"].max() + pd.Timedelta("2min"), "title": ["And so is this", later["title"].iloc[0]]}
+    )
+    unclicked, clicked = model.predict(rows)
+    assert clicked > unclicked + 0.2
 
 
 def test_a_query_is_looked_for_in_the_title(tmp_path):

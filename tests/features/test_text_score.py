@@ -52,10 +52,10 @@ def test_a_stored_score_gives_each_later_row_alone_what_fitting_did():
 
 
 def test_a_text_that_its_request_shares_is_scored_across_requests():
-    cells, appeals = sentences(300)
-    labels = (np.random.default_rng(7).logistic(size=N_TRAIN) < appeals[REQUESTS]).astype(np.float32)
-    scores = fit(labels, texts=texts_of(np.repeat(cells, 4).tolist()))[1]
-    assert auc(appeals.repeat(4)[N_TRAIN:] > 0, scores[N_TRAIN:]) > 0.85
+    (cells, appeals), requests = sentences(1000), np.arange(3200) // 4
+    labels = (np.random.default_rng(7).logistic(size=3200) < appeals[requests]).astype(np.float32)
+    scores = fit(labels, requests, texts=texts_of(np.repeat(cells, 4).tolist()))[1]
+    assert auc(appeals.repeat(4)[3200:] > 0, scores[3200:]) > 0.85
 
 
 @pytest.mark.parametrize("cells", [[None] * 4, ["a b", "c d", "e f", "g h"]])
