@@ -277,16 +277,18 @@ class Dataset:
         return any(counts.history_of is not None for counts in self.counts)
 
 
-def expand(counted: Rows) -> tuple[Array, Rows]:
+def expand(counted: Rows, n_shares: int | None = None) -> tuple[Array, Rows]:
     """Rows with one label each, and the counted row that each comes from.
 
     Up to `MAX_EXPANDED_ROWS`, they are the expanded log itself. Beyond it, each stands for several
     impressions and weighs as much, which leaves every loss and AUC as it was. The parts of one counted row
-    then form a unit, since its clicks would otherwise tell of its non-clicks.
+    then form a unit, since its clicks would otherwise tell of its non-clicks. No part is more than
+    one of `n_shares` equal shares of all impressions.
     """
     assert counted.impressions is not None
     counts = np.stack([counted.labels, counted.impressions - counted.labels], axis=1).ravel()
-    most_in_a_row = max(1.0, counts.sum(dtype=np.float64) / MAX_EXPANDED_ROWS)
+    total = counts.sum(dtype=np.float64)
+    most_in_a_row = 1.0 if total <= MAX_EXPANDED_ROWS else total / min(n_shares or total, MAX_EXPANDED_ROWS)
     n_parts = np.ceil(counts / most_in_a_row).astype(np.int64)
     sources, is_non_click = np.divmod(np.repeat(np.arange(len(counts)), n_parts), 2)
     rows = replace(counted[sources], labels=(is_non_click == 0).astype(np.uint8), impressions=None)

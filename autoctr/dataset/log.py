@@ -35,6 +35,7 @@ _MIN_PAIRS = 20
 _MIN_AGREEMENT = 0.98
 
 _MAX_DROPPED_READ = 64
+_MIN_SHARES = 20_000
 
 
 class Spool:
@@ -191,8 +192,12 @@ class Log:
         return Determinants(self.spooled, self.spool)
 
     def expand_counts(self) -> None:
-        """Give each row one label, where rows count clicks and impressions."""
-        sources, rows = expand(self.rows)
+        """Give each row one label, where rows count clicks and impressions.
+
+        Requests get few parts: each is one more pass in which a model learns their levels by heart.
+        """
+        has_requests = self.schema.format > 2 and self.schema.single("request")
+        sources, rows = expand(self.rows, max(len(self.rows), _MIN_SHARES) if has_requests else None)
         self.reorder(sources)
         self.rows = rows
 

@@ -180,12 +180,10 @@ def test_a_query_is_looked_for_in_the_title(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_counted_rows_find_their_experiments_and_keep_a_score_that_helps_only_within_them(
-    seed, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("autoctr.rows.MAX_EXPANDED_ROWS", 2000)
+def test_counted_rows_find_their_experiments_and_keep_a_score_that_helps_only_within_them(seed, tmp_path):
     prepared = prepare_data(experiments(seed=seed), tmp_path, impressions="impressions")
     assert prepared.encoder.schema.single("request").name == "experiment"
+    assert len(prepared.rows) < 25_000
     assert "score of the words of headline" in [feature.name for feature in prepared.facts.features]
 
 
