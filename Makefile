@@ -39,6 +39,13 @@ install: .venv/installed
 	$(PIP) --editable '.[text]'
 	touch $@
 
+# For the example client. Its install script would only fetch libraries for GPUs.
+.venv/node: examples/onnx_client/package.json | .venv/installed
+	mkdir -p $@
+	cp $< $@
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $@
+	touch $@
+
 # The release that `bench-search-time` runs beside this code.
 .venv/8b1e31f: | .venv/installed
 	$(PIP) --no-deps --target $@ git+file://$(CURDIR)@$(@F)
@@ -58,7 +65,7 @@ lint: .venv/dev-installed
 test: .venv/dev-installed
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadgroup
 
-test-slow: .venv/dev-installed
+test-slow: .venv/dev-installed .venv/node
 	$(BIN)/pytest -m slow --numprocesses 2 --dist loadgroup
 
 bench-quality: .venv/peers .venv/autogluon

@@ -15,7 +15,7 @@ from autoctr.api.report import report as write_report
 from autoctr.api.show import show
 from autoctr.dataset.prepared import Prepared
 from autoctr.dataset.preparing import prepared_folder
-from autoctr.runtime.onnx_graph import TOLERANCE
+from autoctr.runtime.onnx_graph import TOLERANCE, run_onnx
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.trials import TrialFiles
@@ -82,3 +82,9 @@ def test_the_first_command_goes_on_with_a_search_whose_cache_is_lost(stored):
     assert (after.state, [trial.state for trial in after.trials]) == ("finished", ["complete"] * 3)
     for old, new in zip(before, after.trials, strict=False):
         assert (new.params, (new.earlier_curve or new.curve)[: len(old.curve)]) == (old.params, old.curve)
+
+
+def test_an_onnx_export_predicts_what_the_model_does(stored):
+    rows, model = pd.read_parquet(stored / "exported" / "examples.parquet"), autoctr.load(stored / "exported")
+    folder = autoctr.export(model, stored / "onnx", format="onnx")
+    np.testing.assert_allclose(run_onnx(folder, model.onnx_inputs(rows)), model.predict(rows), atol=TOLERANCE)

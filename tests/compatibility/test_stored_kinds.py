@@ -13,6 +13,7 @@ from autoctr.api.home import cache_folder, search_folder
 from autoctr.dataset.prepared import Prepared
 from autoctr.dataset.preparing import prepared_folder
 from autoctr.io.readers.formats import open_rows
+from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.trials import TrialFiles
@@ -60,3 +61,12 @@ def test_each_search_goes_on():
         after = autoctr.resume(name, budget=before.budget + 1)
         assert (after.state, after.trials[:-1]) == ("finished", before.trials)
         assert after.trials[-1].state == "complete"
+
+
+@pytest.mark.parametrize("name", NAMES[:-1])
+def test_an_onnx_export_predicts_what_the_model_does(name, tmp_path):
+    folder = autoctr.export(name, tmp_path / "onnx", format="onnx")
+    model, rows = autoctr.load(name), pq.read_table(search_folder(name) / "model" / "examples.parquet")
+    rows = rows.drop_columns([name for side in model.plan.encoder.sides for name in side.names])
+    expected = model.plan.predict_table(open_rows(rows, model.plan.encoder.schema))
+    np.testing.assert_allclose(run_onnx(folder, model.onnx_inputs(rows)), expected, 1e-4, 1e-5)

@@ -182,7 +182,7 @@ def shop(tmp_path_factory):
     overlap, score = (FoundFeature(name=name, loss_saved=1, standard_error=0) for name in BUILT)
     roles = {"title": "text", "query": "text", "tags": "list"}
     prepared = prepared_from(
-        folder / "log.csv", folder, join=joins, split_by="random", role=roles, found=[overlap, score]
+        folder / "log.csv", folder, join=joins, split_by="random", roles=roles, found=[overlap, score]
     )
     names = [field.field.name for field in prepared.encoder.fields]
     pairs = [("price", "brand"), ("brand", "store"), ("country", "store", "price")]
@@ -229,7 +229,11 @@ def test_counters_are_as_of_the_export_or_of_the_state_that_is_given(tmp_path):
     log["site"] += "-" + log["time"].dt.day.astype(str)
     log["request"] = log.index // 4
     log[:5000].to_csv(tmp_path / "log.csv", index=False)
-    ranked = FoundFeature(name="XX", loss_saved=1, standard_error=0)
+    ranked = FoundFeature(
+        name="rank in the request of recency of the last outcome " + "of this site",
+        loss_saved=1,
+        standard_error=0,
+    )
     prepared = prepared_from(
         tmp_path / "log.csv",
         tmp_path,

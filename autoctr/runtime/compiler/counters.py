@@ -24,7 +24,7 @@ def counter_state(encoder: Encoder) -> dict[str, Array]:
         keys, tallies = (array[1:] for array in counters.arrays.values())
         sections.append(keys if encoder.fields[index].field.source else unscrambled(keys))
         signals.append(counters.apply(np.append(np.int64(UNSEEN).view(np.uint64), keys)))
-        ages += [[[0, np.inf]], counters.latest - tallies[:, [FIRST, LAST]]]
+        ages += [np.array([[0, np.inf]]), counters.latest - tallies[:, [FIRST, LAST]]]
     arrays = {"signals": np.concatenate(signals), "latest": np.array([encoder.latest_outcome])}
     arrays["since_first"], arrays["since_last"] = np.concatenate(ages).T.copy()
     return table_arrays("counters", sections) | {f"counters.{name}": array for name, array in arrays.items()}

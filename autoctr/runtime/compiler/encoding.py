@@ -152,7 +152,7 @@ class Encoding:
         by_order = defaultdict(list)
         for index in crosses:
             by_order[len(self.encoder.fields[index].field.parts)].append(index)
-        keys = {}
+        keys: dict[int, Slot] = {}
         for batch in by_order.values():
             features = [self.encoder.fields[index].feature for index in batch]
             parts = (

@@ -151,7 +151,9 @@ class _Mapped(nn.Module):
 def _fuse_norms(layers: Layers) -> None:
     """Fold each batch norm into the dense layer before it."""
     for place, (dense, norm) in enumerate(list(pairwise(layers))):
-        if isinstance(dense, nn.Linear) and isinstance(norm, BatchNorm) and norm.scale is not None:
+        if isinstance(dense, nn.Linear) and isinstance(norm, BatchNorm):
+            assert norm.scale is not None
+            assert norm.shift is not None
             factors = norm.scale * (norm.variance + norm.epsilon).rsqrt()
             dense.weight *= factors.unsqueeze(1)
             dense.bias = nn.Parameter(norm.shift - factors * norm.mean)
