@@ -12,7 +12,7 @@ from autoctr.cli.main import app
 from autoctr.schema import Schema
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Trainer
-from autoctr.tuning.space.space import Space
+from autoctr.tuning.space.space import STAGE_OF, Space
 from tests.manual import PAGES, ROOT, blocks_of
 
 EXAMPLES = {
@@ -63,5 +63,5 @@ def test_an_example_is_a_schema_a_trainer_or_a_space(name, tmp_path):
 )
 def test_a_child_that_leaves_a_stage_out_inherits_none_of_its_parameters(stages, kept, data):
     space = Space.read({"extends": "default", "interactions": stages})
-    assert {name for name in (*space.parameters, *space.large_data) if name.startswith("n_")} == kept
+    assert {name for name in (*space.parameters, *space.large_data) if name in STAGE_OF} == kept
     assert space.fitted(data, Findings()).start[0]["model"] == "trees"

@@ -74,6 +74,8 @@ def unchanged_source(record: Record, manifest: Manifest) -> Source | None:
         digests = input_digests(source, schema)
     except InputError:
         return None
+    if schema.text_encoder and not Path(schema.text_encoder).is_dir():  # The prepared rows carry it.
+        digests = manifest.problem.files | digests
     if digests != manifest.problem.files and not record.has_begun:
         raise InputError(f"{manifest.data} has changed before it was prepared; run `autoctr search` again")
     advice = f"Restore {manifest.data}, or move it away to go on with the rows as they were prepared."

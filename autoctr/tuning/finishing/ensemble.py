@@ -26,6 +26,8 @@ from autoctr.tuning.trials.footprints import Footprints, own_footprint
 
 _ROUNDS = 24
 _MIN_GAIN = 1e-7
+_LISTWISE_WEIGHT = 30
+_TINY = 1e-30
 
 Picks = tuple[int, ...]
 """Candidates' places. A member's weight is its share of the picks."""
@@ -176,6 +178,21 @@ def ensemble_weights(
     return [outputs.per_logit(of_member) for of_member in np.transpose(weights).tolist()]
 
 
+def _mix_loss(rows: Rows, logits: Array, metric: Metric) -> float:
+    """Counted requests, such as experiments, differ so much in level that the log loss hides their order.
+
+    So they add the listwise loss, which the true probabilities minimise too.
+    """
+    found = loss(rows, logits, metric)
+    if metric != "logloss" or rows.impressions is None or rows.groups is None or rows.weights is None:
+        return found
+    groups = rows.memo.recall("group numbers", lambda: np.asarray(rows.group_numbers))
+    logs = -np.logaddexp(0, -rows.with_position(logits))
+    totals = np.bincount(groups, rows.weights * np.exp(logs)) + _TINY
+    within = np.average(rows.labels * (np.log(totals)[groups] - logs), weights=rows.weights)
+    return found + _LISTWISE_WEIGHT * float(within)
+
+
 def _greedy_weights(
     logits: Sequence[Array], rows: Rows, metric: Metric, allows: Callable[[set[int]], bool]
 ) -> Array:
@@ -187,7 +204,7 @@ def _greedy_weights(
 
     picks = greedy_picks(
         len(candidates),
-        lambda picks: loss(rows, (total_of(picks[:-1]) + candidates[picks[-1]]) / len(picks), metric),
+        lambda picks: _mix_loss(rows, (total_of(picks[:-1]) + candidates[picks[-1]]) / len(picks), metric),
         lambda members: len(members) <= MAX_MEMBERS and allows(members),
         _ROUNDS,
         _MIN_GAIN,

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from autoctr.rows import Rows
+from autoctr.rows import Rows, expand
 from autoctr.tasks.task import Calibration
 from autoctr.training.loop import Training
 from autoctr.training.metrics import final_scores
@@ -159,3 +159,15 @@ def test_a_level_that_few_clicks_leave_in_doubt_is_not_called_off():
     rows = replace(rows, labels=(np.random.default_rng(1).logistic(size=150) < truth - 3).astype("u1"))
     assert final_scores(rows, truth - 2.75).predicted_over_observed > 1.2
     assert compare(rows, truth - 2.75, truth - 2.75, "logloss").verdict == "tie"
+
+
+def test_among_counted_requests_the_right_order_outweighs_luck_with_their_levels():
+    random = np.random.default_rng(0)
+    groups = np.arange(800) // 4
+    levels, effects = random.normal(-4, 0.6, 200)[groups], random.normal(0, 0.1, 800)
+    clicks = random.binomial(5000, 1 / (1 + np.exp(-levels - effects)))
+    counted = Rows((), clicks, groups=groups, units=groups, impressions=np.full(800, 5000))
+    sources, rows = expand(counted, 800)
+    ordering, lucky = (effects - 3.85)[sources], (0.1 * (levels + 4) - 3.85)[sources]
+    assert ensemble_weights([ordering, lucky], replace(rows, groups=None), "logloss")[0] < 0.5
+    assert ensemble_weights([ordering, lucky], rows, "logloss")[0] > 0.7
