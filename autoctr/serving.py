@@ -16,6 +16,7 @@ from autoctr.monitoring.drift import MIN_ROWS, DriftMonitor, checked_users
 from autoctr.runtime.plan import Batches, Plan, load_plan, lock_for
 from autoctr.runtime.retrieval import RetrievalPlan
 from autoctr.schema import name_key
+from autoctr.tasks.task import Array
 from autoctr.values.shown import with_shown
 from autoctr.values.table import ArrowTable, Frame, as_table
 
@@ -47,11 +48,19 @@ class RequestScorer:
             return plan.recommend(checked_users(plan, events), TOP)
         scorer = plan.require_scorer()
         with lock_for(request):
-            table = self._table(request)
-            probabilities = scorer.predict_batches(self._encode(table))
-            if len(probabilities) < MIN_ROWS:
-                self._pool(table)
-            return scorer.presented(probabilities)
+            return scorer.presented(self.predictions(self.checked_table(request)))
+
+    def predictions(self, table: ArrowTable) -> Array:
+        predictions = self._plan.require_scorer().predict_batches(self._encode(table))
+        if len(predictions) < MIN_ROWS:
+            self._pool(table)
+        return predictions
+
+    def checked_table(self, request: Frame) -> ArrowTable:
+        table = as_table(request)
+        table.title = "the request"
+        self._require_one_spelling(table)
+        return table
 
     @cached_property
     def _monitor(self) -> DriftMonitor:
@@ -59,12 +68,6 @@ class RequestScorer:
 
     def _encode(self, table: ArrowTable) -> Batches:
         return self._monitor.encode(with_shown(table, self._plan.encoder.schema))
-
-    def _table(self, request: Frame) -> ArrowTable:
-        table = as_table(request)
-        table.title = "the request"
-        self._require_one_spelling(table)
-        return table
 
     def _require_one_spelling(self, table: ArrowTable) -> None:
         """Records that misspell a key would pass for rows with a missing value, beside those that do not."""
@@ -81,7 +84,7 @@ class RequestScorer:
             self._pooled.clear()
             # Requests that are each valid may clash as one table, which must not fail the last of them.
             with suppress(InputError):
-                list(self._encode(self._table(records)))
+                list(self._encode(self.checked_table(records)))
 
 
 def _letters(name: str) -> str:

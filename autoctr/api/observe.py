@@ -1,7 +1,7 @@
 """Gives a stored model the outcomes or the events of a file, without training."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,10 +12,9 @@ from autoctr.api.reading import opened_for
 from autoctr.config import describe_age
 from autoctr.dataset.feedback import Intake, observe
 from autoctr.errors import InputError
-from autoctr.features.categories import Field
 from autoctr.features.encoder import Encoder, timeline_of
 from autoctr.rows import FieldTuple
-from autoctr.runtime.observed import LOCK_FILE, Observed
+from autoctr.runtime.observed import LOCK_FILE, Observed, unfollowed
 from autoctr.runtime.plan import load_encoder
 from autoctr.schema import ParseOptions
 from autoctr.storage import Store
@@ -35,7 +34,7 @@ def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> 
     if not (encoder.graph and encoder.graph.event_tables):
         timeline_of(encoder)  # Refuses before the file is opened.
     table = opened_for(encoder, file, parse_options, labelled=True)
-    intake, latest = observe_in_folder(folder, encoder, table, _found_crosses(folder.parent))
+    intake, latest = observe_in_folder(folder, encoder, table, found_crosses(folder.parent))
     others = {
         "Known already, and not counted again": intake.n_repeated,
         "Too old to tell from rows that it knows, and left out": intake.n_too_old,
@@ -64,8 +63,9 @@ def observe_in_folder(
 
     `encoder` is the folder's, as it was trained. A later winner may follow `crosses`, so they get them too.
     """
+    present = column_positions(encoder.joined(table), encoder.schema)
     with FileLock(folder / LOCK_FILE):
-        observed = Observed(folder, encoder, _unfollowed(crosses, encoder, table))
+        observed = Observed(folder, encoder, unfollowed(crosses, encoder, present))
         intake = observe(observed.encoder, table)
         if intake.n_new:
             observed.save()
@@ -74,17 +74,6 @@ def observe_in_folder(
     return intake, max(observed.encoder.counters[index].latest for index in encoder.counters)
 
 
-def _unfollowed(crosses: Sequence[FieldTuple], encoder: Encoder, table: Table) -> Iterator[Field]:
-    """The crosses that could have counters and have none, if the table holds their columns."""
-    present = column_positions(encoder.joined(table), encoder.schema)
-    followed = {frozenset(encoder.fields[index].field.parts) for index in encoder.counters}
-    for parts in crosses[: encoder.timeline.n_crosses if encoder.timeline else 0]:
-        fields = [encoder.fields[part] for part in parts]
-        can_count = all(not part.feature.is_history and part.field.column in present for part in fields)
-        if can_count and frozenset(parts) not in followed:
-            yield encoder.cross_field(parts)
-
-
-def _found_crosses(search: Path) -> list[FieldTuple]:
+def found_crosses(search: Path) -> list[FieldTuple]:
     findings = read_document(Store(search), CrossFindings) if search.name in search_names() else None
     return findings.offered if findings else []

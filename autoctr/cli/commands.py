@@ -233,6 +233,21 @@ def observe(
     print(observe_and_describe(model, file, parse_options_of(encoding, date_order, decimal)))
 
 
+@app.command(epilog="Example: autoctr serve avazu-model --workers 4")
+def serve(
+    model: options.Model,
+    host: options.Host = "127.0.0.1",
+    port: options.ServedPort = 8000,
+    workers: options.Workers = 1,
+    single: options.Single = False,
+    light: options.Light = False,
+) -> None:
+    """Answer HTTP requests with a model, and take up each new export of it."""
+    from autoctr.api.serve import serve as run_server
+
+    run_server(model, _choice(single, light), host, port, workers)
+
+
 @app.command(epilog="Example: autoctr export avazu avazu-model --single --format onnx")
 def export(
     model: options.Model,

@@ -118,6 +118,11 @@ Verdict = Annotated[
     str | None, _option("--metric", "METRIC", "What decides; by default, the metric that chose NEW.")
 ]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")]
+Host = Annotated[
+    str, _option("--host", "ADDRESS", "Where to listen. Off loopback, observing needs AUTOCTR_TOKEN.")
+]
+ServedPort = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free one.")]
+Workers = Annotated[int, typer.Option(min=1, max=128, metavar="N", help="Processes that score, a core each.")]
 Kaggle = Annotated[bool, _option("--kaggle", None, "Write a submission, with the columns id and click.")]
 Single = Annotated[bool, _option("--single", None, "Take the best single model, not the ensemble.")]
 Light = Annotated[bool, _option("--light", None, "Take the distilled net, which is the fastest.")]

@@ -85,19 +85,19 @@ class Counters(Feature, kind="counters"):
         self, half_lives: Sequence[float], keys: Array | None = None, tallies: Array | None = None
     ) -> None:
         self._half_lives = np.array(half_lives, np.float64)
-        self._tallies = Tallies(half_lives, _SUMS, MAX_VALUES, keys, tallies)
+        self.tallies = Tallies(half_lives, _SUMS, MAX_VALUES, keys, tallies)
 
     def __len__(self) -> int:
-        return len(self._tallies)
+        return len(self.tallies)
 
     @property
     def latest(self) -> float:
         """The time of the latest outcome, or minus infinity."""
-        return self._tallies.latest
+        return self.tallies.latest
 
     @property
     def arrays(self) -> Arrays:
-        return self._tallies.arrays
+        return self.tallies.arrays
 
     def with_arrays(self, arrays: Arrays) -> "Counters":
         return Counters(self._half_lives.tolist(), **arrays)
@@ -134,7 +134,7 @@ class Counters(Feature, kind="counters"):
 
     def add(self, keys: Array, events: Events) -> None:
         """Take in outcomes. Those that come late count as if they had come in order."""
-        self._tallies.add(events.keyed(keys), events.order)
+        self.tallies.add(events.keyed(keys), events.order)
 
     def replay(self, keys: Array, events: Events, schedule: Schedule) -> Array:
         """Take in the outcomes as they fall due, and give each row its signals."""
@@ -142,7 +142,7 @@ class Counters(Feature, kind="counters"):
         # Each row asks for its own key, as the prefix of a set that all share.
         once = np.broadcast_to(_ONE, len(keys))
         sets = Sets(np.broadcast_to(_ZERO, len(keys)), once, _ZERO.view(np.uint64))
-        for found in self._tallies.replay(events.keyed(keys), schedule, keys, sets):
+        for found in self.tallies.replay(events.keyed(keys), schedule, keys, sets):
             gaps = np.array(schedule.gaps[found.places], np.float64)
             signals[schedule.asked[found.places]] = _signals(
                 found.lines, found.overall, self._half_lives, gaps
@@ -154,10 +154,10 @@ class Counters(Feature, kind="counters"):
         keys, lines = np.unique(
             np.append(self.arrays["keys"][1:], other.arrays["keys"][1:]), return_inverse=True
         )
-        both = np.stack([self._tallies.blank(len(keys) + 1)] * 2)
+        both = np.stack([self.tallies.blank(len(keys) + 1)] * 2)
         for tallies, part, places in zip(both, (self, other), np.split(1 + lines, [len(self)]), strict=True):
             tallies[np.append(OVERALL, places)] = part.arrays["tallies"]
-        total = self._tallies.blank(len(keys) + 1)
+        total = self.tallies.blank(len(keys) + 1)
         total[:, FIRST] = both[:, :, FIRST].min(axis=0)
         total[:, LAST] = both[:, :, LAST].max(axis=0)
         decays = np.exp2((both[:, :, LAST] - total[:, LAST])[:, :, None] / np.tile(self._half_lives, 2))

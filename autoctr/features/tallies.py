@@ -119,6 +119,16 @@ class Tallies:
     def arrays(self) -> Arrays:
         return {"keys": self._keys[: len(self) + 1], "tallies": self._lines[: len(self) + 1]}
 
+    @property
+    def table(self) -> Arrays:
+        """Its arrays with their hash table, which another process can `adopt`."""
+        return {**self.arrays, "slots": self._slots}
+
+    def adopt(self, table: Arrays) -> None:
+        """Take these arrays for its own, without a copy."""
+        self._keys, self._lines, self._slots = table["keys"], table["tallies"], table["slots"]
+        self._n_keys = len(self._keys) - 1
+
     def with_arrays(self, arrays: Arrays) -> Self:
         return type(self)(self._half_lives.tolist(), self._sums.tolist(), self._max_keys, **arrays)
 

@@ -17,7 +17,7 @@ from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged, Rows
 from autoctr.runtime.folder import Shares
 from autoctr.runtime.plan import Batches, ScoringPlan
 from autoctr.schema import Schema
-from autoctr.values.cells import is_list
+from autoctr.values.cells import each_once, is_list
 from autoctr.values.joins import describe_unmatched, unmatched_shares
 from autoctr.values.keys import MISSING_KEY, are_rounded
 from autoctr.values.parsing import column_positions, parse_cells, with_notation
@@ -182,7 +182,7 @@ class _DriftCheck:
             return None  # The model knows such values by their counters alone.
         if counts.n_rows <= _MAX_REQUEST_ROWS:
             vocabulary = encoder.vocabulary if encoder.tokens is None else encoder.tokens
-            if counts.n_rows < MIN_ROWS or len(cells.unique()) < min(_MIN_NEW_VALUES, len(vocabulary) / 2):
+            if counts.n_rows < MIN_ROWS or len(each_once(cells)) < min(_MIN_NEW_VALUES, len(vocabulary) / 2):
                 return None
         is_far_more = _has_risen(counts.n_unseen, counts.n_values, expected, max(_LARGE_RISE, lost), _SURE)
         return _NO_KNOWN_CAUSE if is_far_more else None

@@ -4,7 +4,7 @@ The file names counters by their field, so it suits any winner of the same searc
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,7 @@ from autoctr.errors import InputError
 from autoctr.features.categories import Field
 from autoctr.features.counters import Counters, Ledger
 from autoctr.features.encoder import Encoder, FieldEncoder, timeline_of
+from autoctr.rows import FieldTuple
 from autoctr.runtime.folder import OBSERVED_FILE, observed_aside, observed_path
 from autoctr.storage import Store
 from autoctr.tasks.task import Array
@@ -25,6 +26,7 @@ LOCK_FILE = "observed.lock"
 _WHOLE = "past:"
 _ADDED = "added:"
 """Such counters lack the outcomes of training, since no model counted their field when they began."""
+_NOTE = "server.note"
 
 
 def with_observed(encoder: Encoder, folder: Path, *, only_tables: bool = False) -> Encoder:
@@ -51,8 +53,17 @@ class Observed:
         self._fields |= spares
         self.encoder = replace(encoder, fields=(*encoder.fields, *spares.values()))
         """What is given the outcomes."""
+        self.note: Sequence[int] = np.asarray(self._arrays.get(_NOTE, ())).tolist()
+        """A server's, of how much of its journal they hold. Others who save them keep it."""
 
     def save(self) -> None:
+        self.write(self.to_bytes())
+
+    def write(self, content: bytes) -> None:
+        path = observed_path(self._folder)
+        Store(path.parent).write(path.name, content)
+
+    def to_bytes(self) -> bytes:
         ledger, graph = self.encoder.ledger, self.encoder.graph
         arrays = self._arrays | (ledger.arrays if ledger and self._fields else {})
         for prefix, field in self._fields.items():
@@ -60,8 +71,20 @@ class Observed:
             arrays |= {f"{prefix}.{name}": array for name, array in field.counters.arrays.items()}
         kept = {name: array for name, array in arrays.items() if name.startswith((_WHOLE, _ADDED, "ledger."))}
         kept |= graph.state if graph else {}
-        path = observed_path(self._folder)
-        Store(path.parent).write(path.name, safetensors.numpy.save(kept | {"checksum": _checksum(kept)}))
+        kept |= {_NOTE: np.array(self.note, np.int64)} if self.note else {}
+        return safetensors.numpy.save(kept | {"checksum": _checksum(kept)})
+
+
+def unfollowed(
+    crosses: Sequence[FieldTuple], encoder: Encoder, present: Container[str | None]
+) -> Iterator[Field]:
+    """The crosses that could have counters and have none, if their columns are `present`."""
+    followed = {frozenset(encoder.fields[index].field.parts) for index in encoder.counters}
+    for parts in crosses[: encoder.timeline.n_crosses if encoder.timeline else 0]:
+        fields = [encoder.fields[part] for part in parts]
+        can_count = all(not part.feature.is_history and part.field.column in present for part in fields)
+        if can_count and frozenset(parts) not in followed:
+            yield encoder.cross_field(parts)
 
 
 @contextmanager

@@ -1,0 +1,45 @@
+"""Serves the model that a user names over HTTP."""
+
+import logging
+import os
+from pathlib import Path
+
+from autoctr.api.home import home, refit_names
+from autoctr.api.load import stored_folder
+from autoctr.errors import InputError
+from autoctr.server.plan_model import PlanModel
+from autoctr.server.publisher import Source
+from autoctr.server.supervisor import Supervisor, bind
+
+
+def serve(model: str, choice: str | None, host: str, port: int, n_workers: int) -> None:
+    """Runs until a signal stops it. It takes over the process: its signals, its logging and its threads."""
+    source = source_of(model, choice)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("autoctr.server").setLevel(logging.INFO)
+    with bind(host, port) as listener:
+        Supervisor(source, listener, n_workers).run()
+
+
+def source_of(model: str, choice: str | None = None) -> Source:
+    folder = stored_folder(model)
+    if folder is None:
+        raise InputError(f"the search {model!r} has not finished, so it has no stored model yet")
+    # Links are not followed, since one may be pointed at a later export.
+    folder, named = (Path(os.path.abspath(path)) for path in (folder, Path(model).expanduser()))  # noqa: PTH100
+    root = named if folder in (named, named / "artifacts" / "model") else folder
+    # Neither is ever replaced. What lies beside a volume would go with its container, and outlast a refit.
+    is_fixed = (root.is_mount() and not root.is_symlink()) or (root != named and model in refit_names())
+    journal = root / "journal" if is_fixed else root.with_name(f"{root.name}.journal")
+    is_export = not any(
+        folder.resolve().is_relative_to(home().resolve() / one) for one in ("searches", "models")
+    )
+    return Source(
+        PlanModel if is_export else _with_found_crosses, named.name, folder, journal, choice, is_export
+    )
+
+
+def _with_found_crosses(folder: Path, choice: str | None) -> PlanModel:
+    from autoctr.api.observe import found_crosses  # An export is served without the search's libraries.
+
+    return PlanModel(folder, choice, found_crosses(folder.parent))

@@ -1,0 +1,187 @@
+"""A stored model's plan, behind the server's contract."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from filelock import FileLock, Timeout
+
+from autoctr.dataset.feedback import observe
+from autoctr.features.encoder import Encoder
+from autoctr.features.tallies import Tallies
+from autoctr.monitoring.drift import checked_users
+from autoctr.rows import FieldTuple
+from autoctr.runtime.candidates import as_items, encode_request
+from autoctr.runtime.folder import observed_path
+from autoctr.runtime.observed import LOCK_FILE, Observed, unfollowed
+from autoctr.runtime.plan import Plan, load_encoder, load_plan
+from autoctr.runtime.retrieval import RetrievalPlan
+from autoctr.server.contract import (
+    ColumnInfo,
+    Columns,
+    Description,
+    Intake,
+    Position,
+    Record,
+    Rows,
+    Saved,
+    ServedModel,
+    State,
+)
+from autoctr.server.limits import MAX_RECOMMENDATIONS, MAX_ROWS, require_at_most
+from autoctr.server.stamps import Stamp, model_stamp, stamp_of
+from autoctr.serving import RequestScorer
+from autoctr.values.shown import with_shown
+from autoctr.values.table import ArrowTable
+
+_NO_CONTEXT = {"": None}
+"""A table needs a column to have a row."""
+
+
+class PlanModel(ServedModel):
+    _observed: Observed
+    _saved: Stamp
+
+    def __init__(self, folder: Path, choice: str | None, crosses: Sequence[FieldTuple] = ()) -> None:
+        """A later winner of the same search may have the `crosses`, so they are counted too."""
+        torch.set_num_threads(1)
+        self._folder = folder
+        self._stamp = model_stamp(folder)
+        plan = load_plan(folder, choice, as_trained=True)
+        self._plan = plan.with_encoder(_in_memory(plan.encoder))
+        self._scorer = RequestScorer(self._plan)
+        self.description = _description(self._plan)
+        if self.description.observes:
+            # The folder's other models may count more fields, and they share what is observed.
+            self._trained = _in_memory(load_encoder(folder))
+            counted = {column.name for column in self._trained.counted_columns}
+            self._spares = list(unfollowed(crosses, self._trained, counted))
+
+    def predict(self, rows: Rows) -> Columns:
+        plan = self._plan.require_scorer()
+        return _listed(plan.outputs.columns(self._scorer.predictions(self._items(rows))))
+
+    def rank(self, context: Record, candidates: Rows) -> Columns:
+        plan = self._plan.require_scorer()
+        rows = encode_request(plan, [context or _NO_CONTEXT], self._items(candidates).content)
+        return _listed(plan.outputs.columns(plan.predictions(rows)))
+
+    def recommend(self, events: Rows, k: int, keep_seen: bool | None) -> Columns:
+        plan = self._plan
+        assert isinstance(plan, RetrievalPlan)
+        users = checked_users(plan, self._scorer.checked_table(events), keep_seen)
+        require_at_most(len(users.rows) * k, MAX_RECOMMENDATIONS, "items to recommend")
+        return pa.Table.from_batches(list(plan.batches(users, k))).to_pydict()
+
+    def observe(self, rows: Rows) -> Intake:
+        encoder = self._observed.encoder
+        intake = observe(encoder, with_shown(self._scorer.checked_table(rows), encoder.schema, labelled=True))
+        return Intake(intake.n_new, intake.n_repeated, intake.n_too_old, intake.n_ahead)
+
+    def state(self) -> State:
+        written = dict(_tallies_of(self._observed.encoder))
+        return {
+            f"{name} {part}": array
+            for name, _ in _tallies_of(self._plan.encoder)
+            for part, array in written[name].table.items()
+        }
+
+    def follow(self, state: State) -> None:
+        for name, tallies in _tallies_of(self._plan.encoder):
+            tallies.adopt({part: state[f"{name} {part}"] for part in tallies.table})
+
+    def latest(self) -> dict[str, float]:
+        encoder = self._plan.encoder
+        times = {"outcomes": encoder.latest_outcome}
+        if graph := encoder.graph:
+            times |= {table.title: graph.latest_of(table) for table in graph.event_tables}
+            times |= {"showings": graph.latest_of(graph.showings)} if graph.showings else {}
+        return {feed: time for feed, time in times.items() if np.isfinite(time)}
+
+    def restore(self) -> Saved:
+        self._saved = stamp_of(observed_path(self._folder))
+        self._observed = Observed(self._folder, self._trained.copy(), self._spares)
+        version, *position = self._observed.note or [0]
+        return Saved(Position(*position), version)
+
+    def discard(self) -> None:
+        observed_path(self._folder).unlink(missing_ok=True)
+
+    def is_superseded(self) -> bool:
+        return stamp_of(observed_path(self._folder)) != self._saved and self._has_its_folder()
+
+    def save(self, note: Saved) -> bool:
+        if not self._has_its_folder():
+            return False
+        try:
+            with FileLock(self._folder / LOCK_FILE, timeout=0):
+                self._observed.note = [note.version, *note.position]
+                content = self._observed.to_bytes()  # It may take long, so the folder is checked after it.
+                if self.is_superseded() or not self._has_its_folder():
+                    return False
+                self._observed.write(content)
+                self._saved = stamp_of(observed_path(self._folder))
+        except Timeout:
+            return False
+        return True
+
+    def _has_its_folder(self) -> bool:
+        return model_stamp(self._folder) == self._stamp
+
+    def _items(self, rows: Rows) -> ArrowTable:
+        table = as_items(self._scorer.checked_table(rows), self._plan.encoder.schema)
+        require_at_most(len(table.content), MAX_ROWS, "items")
+        return table
+
+
+def _in_memory(encoder: Encoder) -> Encoder:
+    """Side tables and vectors are mapped from their files, which a copy over the folder would rewrite."""
+    sides = (
+        replace(side, keys=side.keys.copy(), cells=side.cells.take(np.arange(len(side.cells))))
+        for side in encoder.sides
+    )
+    fields = (
+        one if one.vectors is None else replace(one, vectors=one.vectors.copy()) for one in encoder.fields
+    )
+    return replace(encoder, sides=tuple(sides), fields=tuple(fields))
+
+
+def _tallies_of(encoder: Encoder) -> Iterator[tuple[str, Tallies]]:
+    for index, counters in encoder.counters.items():
+        yield f"field {index}", counters.tallies
+    if graph := encoder.graph:
+        for table in graph.tables.values():
+            yield from ((f"link {name}", link.tallies) for name, link in graph.links_of(table).items())
+
+
+def _listed(columns: State) -> Columns:
+    return {name: array.tolist() for name, array in columns.items()}
+
+
+def _description(plan: Plan) -> Description:
+    encoder = plan.encoder
+    assert plan.examples is not None
+    example = plan.examples.as_json_frame().iloc[0].to_dict()
+    if isinstance(plan, RetrievalPlan):
+        example = {name: example[name] for name in (plan.columns.user, plan.columns.item)}
+        if order := plan.columns.order:
+            example[order] = "2026-01-01" if encoder.schema.named(order).role == "time" else 1.0
+        listed = {"user": "", "rank": 1, "item": "", "score": 1.0}
+        return Description(_columns_like(example), _columns_like(listed), example, True, False)
+    joined = {name for side in encoder.sides for name in side.names}
+    example |= {name: "exampleA" for join in encoder.schema.joins_of_rows for name in join.columns}
+    example = {name: cell for name, cell in example.items() if name not in joined}
+    outputs = encoder.outputs
+    row = np.zeros((1, *outputs.blank(0).shape[1:]))
+    predicted = {name: cells[0] for name, cells in _listed(outputs.columns(row)).items()}
+    observes = next(_tallies_of(encoder), None) is not None
+    return Description(_columns_like(example), _columns_like(predicted), example, False, observes)
+
+
+def _columns_like(row: Record) -> tuple[ColumnInfo, ...]:
+    kinds: dict[type, Any] = {float: "number", int: "integer"}
+    return tuple(ColumnInfo(name, kinds.get(type(cell), "text")) for name, cell in row.items())
