@@ -105,7 +105,7 @@ async function main(folder, flag) {
     if (lacking >= 0) throw new Error(`row ${lacking + 1} has no ${input.column}; give null for a missing value`);
     return rows.map((row) => READERS[input.holds](row[input.column], input));
   });
-  const width = layout.columns.length;
+  const width = layout.predictions.length;
   rows.forEach((_, row) => console.log(found.slice(row * width, (row + 1) * width).join(",")));
 }
 

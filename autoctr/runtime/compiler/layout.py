@@ -146,7 +146,7 @@ class Layout:
         if "keys" in rules:
             rules["key"] = _RULES["key"]
         headings = self.encoder.outputs.headings
-        return {"inputs": inputs, "output": self.output, "columns": headings, "rules": rules}
+        return {"inputs": inputs, "output": self.output, "predictions": headings, "rules": rules}
 
     @property
     def only_for_joins(self) -> list[Input]:
