@@ -1,5 +1,7 @@
 """Every kind of feature has a graph form, which gives what its `apply` gives, to the last bit."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -18,14 +20,16 @@ from autoctr.features.many_table import Amount, ManyTable, TableRows
 from autoctr.features.sentence_encoder import SentenceEncoder
 from autoctr.features.target_encoding import Outcomes
 from autoctr.rows import VALUE, Rows
-from autoctr.runtime.compiler.builder import Builder, stack
+from autoctr.runtime.compiler.builder import Builder, slots_of, stack
 from autoctr.runtime.compiler.encoding import Encoding
 from autoctr.runtime.compiler.fields import bits_of
+from autoctr.runtime.compiler.forests import search_tree, sums_of
 from autoctr.runtime.compiler.forms import all_forms, form_of
 from autoctr.runtime.compiler.key_tables import KeyTable, crossed, unscrambled
 from autoctr.runtime.compiler.layout import Layout
 from autoctr.runtime.compiler.scope import Scope
-from autoctr.schema import Column, Schema
+from autoctr.schema import Column, Join, Schema
+from autoctr.values.joins import SideTable
 from autoctr.values.keys import cross_keys, scramble, to_keys
 from autoctr.values.parsing import parse_table
 from autoctr.values.table import as_table
@@ -173,14 +177,28 @@ def all_built_features():
     return graph.fit(OUTCOMES, PARSED)[0]
 
 
-def test_built_features_have_the_same_values():
+def with_side_table(encoder, names):
+    """The encoder that takes these columns from a table of items, and the rows without them."""
+    join, keys = Join(file="items.csv", column="item"), pa.array(f"v{n}" for n in range(1, 60))
+    cells = TABLE.content.select(names)[: len(keys)].append_column("item", keys).combine_chunks()
+    side = SideTable.of(as_table(cells), cells.to_batches()[0], join, exact=False).only(names)
+    joined = replace(encoder, schema=SCHEMA.replace(joins=(join,)), sides=(side,))
+    return joined, as_table(TABLE.content.drop_columns(names))
+
+
+@pytest.mark.parametrize(
+    "joined", [[], ["title", "tags", "price", "listed"], ["title", "query", "listed", "shown"]]
+)
+def test_built_features_have_the_same_values(joined):
     graph = all_built_features()
     kinds = {kind for kind, one in KINDS.items() if issubclass(one, Built)}
     assert {feature.kind for feature in graph.features.values()} == kinds - WITH_COUNTERS
-    builder, layout = Builder(), Layout(Encoder(SCHEMA, (), graph=graph))
+    encoder = Encoder(SCHEMA, (), graph=graph)
+    encoder, rows = with_side_table(encoder, joined) if joined else (encoder, TABLE)
+    builder, layout = Builder(), Layout(encoder)
     scope = Scope(builder, layout)
     scope.add_built(graph.outputs)
-    for table in (TABLE, as_table(TABLE.content[:1]), as_table(pd.DataFrame([dict.fromkeys(PARSED)]))):
+    for table in (rows, as_table(rows.content[:1]), as_table([dict.fromkeys(rows.names)])):
         inputs = layout.read(table)
         expected = layout.encoder.built_values(layout.encoder.read_inputs(table), {})
         for kind in "fu":
@@ -189,7 +207,15 @@ def test_built_features_have_the_same_values():
                 names, run(builder, stack([scope[name] for name in names]), inputs).T, strict=True
             ):
                 np.testing.assert_array_equal(found.astype(expected[name].dtype), expected[name], name)
-                assert table is not TABLE or len(np.unique(found)) > 1
+                assert table is not rows or len(np.unique(found)) > 1
+
+
+def test_a_search_tree_counts_the_edges_up_to_a_number():
+    for n_edges in range(1, 10):
+        builder, edges, numbers = Builder(), np.arange(n_edges) / 2, np.append(np.arange(-2, 20) / 4, np.nan)
+        [slot] = slots_of(builder.input("numbers", np.float64, ["rows", 1]), 1)
+        found = run(builder, sums_of([search_tree(slot, edges, 0, 0)], 1), {"numbers": numbers[:, None]})
+        np.testing.assert_array_equal(found[:, 0], np.searchsorted(edges, numbers, side="right"))
 
 
 KEYS = st.lists(st.integers(0, 2**64 - 2) | st.integers(0, 9), unique=True).map(

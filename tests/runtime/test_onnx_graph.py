@@ -180,9 +180,26 @@ def shop(tmp_path_factory):
         frame.to_csv(folder / f"{name}.csv", index=False)
     joins = [str(folder / f"{name}.csv") for name in tables]
     overlap, score = (FoundFeature(name=name, loss_saved=1, standard_error=0) for name in BUILT)
+    derived = {
+        "dear": ("above_median", ["price"]),
+        "cover": ("ratio", ["stock", "price"]),
+        "full": ("above_median", ["day"]),
+    }
+    schema = {
+        "derived": [
+            {"name": name, "kind": kind, "of": of, "plugin": "tests.plugin_features"}
+            for name, (kind, of) in derived.items()
+        ]
+    }
     roles = {"title": "text", "query": "text", "tags": "list"}
     prepared = prepared_from(
-        folder / "log.csv", folder, join=joins, split_by="random", roles=roles, found=[overlap, score]
+        folder / "log.csv",
+        folder,
+        join=joins,
+        split_by="random",
+        roles=roles,
+        schema=schema,
+        found=[overlap, score],
     )
     names = [field.field.name for field in prepared.encoder.fields]
     pairs = [("price", "brand"), ("brand", "store"), ("country", "store", "price")]
@@ -199,7 +216,14 @@ def test_side_tables_are_inside(shop, tmp_path):
     plan, rows, _ = shop
     assert plan.encoder.graph.outputs == BUILT
     assert_onnx_agrees(plan, rows, tmp_path)
-    assert set(Model(plan).onnx_inputs(rows)) == {*rows, "day.key", "query.words", "query.length"}
+    assert set(Model(plan).onnx_inputs(rows)) == {
+        *rows,
+        "day.key",
+        "cover",
+        "full",
+        "query.words",
+        "query.length",
+    }
 
 
 def test_a_row_may_repeat_a_side_tables_value_but_not_change_it(shop):

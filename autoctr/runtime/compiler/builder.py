@@ -111,13 +111,11 @@ class Symbol:
         """The table's rows at these places."""
         if isinstance(table, Symbol):
             return table.op("Gather", self)
-        if table.ndim > 1:
-            return self.pick(self.builder.constant(table))
-        return self.reshape(-1).pick_flat(self.builder.constant(table)).shaped_like(self)
+        return (self.pick if table.ndim > 1 else self.pick_numbers)(self.builder.constant(table))
 
-    def pick_flat(self, table: "Symbol") -> "Symbol":
-        """For two vectors. `Gather` takes four times as long over single numbers."""
-        return table.op("GatherElements", self)
+    def pick_numbers(self, table: "Symbol") -> "Symbol":
+        """From a vector. `Gather` takes four times as long over single numbers."""
+        return table.op("GatherElements", self.reshape(-1)).shaped_like(self)
 
     def shaped_like(self, other: "Symbol") -> "Symbol":
         return self.op("Reshape", other.shape(), allowzero=1)

@@ -44,9 +44,14 @@ def counters(encoder: Encoder, keys: Sequence[Slot], time: Slot | None) -> list[
     behind = stack([time]) - timeline.wait - table["latest"]
     gaps = (behind > 0).where(behind.at_most(timeline.max_gap), 0)
     shortest, longest = timeline.half_lives[0], timeline.half_lives[-1]
-    ages = ((lines.pick(table["since_first"]) + gaps).at_most(longest / 2) / shortest + 1).op("Log") / 4
+    ages = ((lines.pick_numbers(table["since_first"]) + gaps).at_most(longest / 2) / shortest + 1).op(
+        "Log"
+    ) / 4
     recencies = (
-        ((lines.pick(table["since_last"]) + gaps) / shortest + 1).op("Sqrt").op("Sqrt").op("Reciprocal")
+        ((lines.pick_numbers(table["since_last"]) + gaps) / shortest + 1)
+        .op("Sqrt")
+        .op("Sqrt")
+        .op("Reciprocal")
     )
     timed = slots_of(_as_stored(concat([ages, recencies])), _N_AGES * len(keys))
     return [[*some[:-_N_AGES], *timed[place :: len(keys)]] for place, some in enumerate(signals)]

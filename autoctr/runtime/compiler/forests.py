@@ -33,7 +33,15 @@ def sums_of(forests: Sequence[Trees], n_targets: int) -> Symbol:
     moved = list(zip(forests, sizes.cumsum() - sizes, strict=True))
     lefts = np.concatenate([trees.lefts + start for trees, start in moved])
     is_leaf = lefts == np.arange(len(lefts))
-    numbers = np.where(is_leaf, is_leaf.cumsum(), (~is_leaf).cumsum()) - 1
+    # No leaf has the number of a split, or ONNX Runtime 1.23 may take their root for a leaf.
+    numbers = np.where(is_leaf, len(reads) + is_leaf.cumsum(), (~is_leaf).cumsum()) - 1
+    targets, values = (
+        np.pad(column[is_leaf], (len(reads), 0))
+        for column in (
+            np.repeat([trees.target for trees in forests], sizes),
+            np.concatenate([trees.values for trees in forests]),
+        )
+    )
     below, above = lefts[~is_leaf], lefts[~is_leaf] + 1
     return inputs.op(
         "TreeEnsemble",
@@ -46,8 +54,8 @@ def sums_of(forests: Sequence[Trees], n_targets: int) -> Symbol:
         nodes_trueleafs=is_leaf[below].astype(int).tolist(),
         nodes_falsenodeids=numbers[above].tolist(),
         nodes_falseleafs=is_leaf[above].astype(int).tolist(),
-        leaf_targetids=np.repeat([trees.target for trees in forests], sizes)[is_leaf].tolist(),
-        leaf_weights=np.concatenate([trees.values for trees in forests])[is_leaf].astype(inputs.dtype),
+        leaf_targetids=targets.tolist(),
+        leaf_weights=values.astype(inputs.dtype),
     )
 
 

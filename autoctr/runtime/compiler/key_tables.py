@@ -104,15 +104,15 @@ class KeyTable:
         """The line of each key, as int32. `sections` go with the keys' last axis."""
         keys = keys + salts_of(sections) if any(sections) else keys
         flat = keys.reshape(-1)
-        pilots = (flat % self["n_pilots"]).pick_flat(self["pilots"])
-        lines = ((flat ^ pilots) % self["n_slots"]).pick_flat(self["lines"])
-        is_found = lines.pick_flat(self["keys"]).equals(flat)
+        pilots = self["pilots"].op("GatherElements", flat % self["n_pilots"])
+        lines = self["lines"].op("GatherElements", (flat ^ pilots) % self["n_slots"])
+        is_found = self["keys"].op("GatherElements", lines).equals(flat)
         # An unseen key gets line 0, which is before the start of every section.
         lines = (lines * is_found.cast(np.int32)).shaped_like(keys)
         return lines.at_least(self.starts(sections)) if any(sections) else lines
 
     def keys_at(self, lines: Symbol, sections: Sequence[int]) -> Symbol:
-        return lines.pick(self["keys"]) - salts_of(sections)
+        return lines.pick_numbers(self["keys"]) - salts_of(sections)
 
 
 @kernel(nogil=True)

@@ -1,6 +1,7 @@
 """The graph forms of links and of the numbers that are read off them, which they give to the last bit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ from autoctr.features.tallies import FIRST, LAST, SUMS
 from autoctr.runtime.compiler.builder import Slot, Symbol, concat, slots_of, stack
 from autoctr.runtime.compiler.forms import Text, form, key_of
 from autoctr.runtime.compiler.key_tables import UNSEEN, KeyTable, any_missing, crossed, table_arrays
-from autoctr.runtime.compiler.sets import Sets, added_up, members_of
+from autoctr.runtime.compiler.sets import Sets, members_of
 from autoctr.tasks.task import Array
 
 _N_TIMES = 2
+
+Keys = Slot | Text | Symbol | Sets
 
 
 class Reading(NamedTuple):
@@ -62,74 +65,67 @@ def link_state(encoder: Encoder) -> dict[str, Array]:
 
 
 @form("link")
-def links(
-    features: Sequence[Link], tables: Sequence[LinkTable], *keys: Sequence[Slot | Text | Symbol | Sets]
-) -> list[Reading]:
-    table = tables[0].table
-    sections = [tables[0].sections[link.name] for link in features]
-    widths = [_N_TIMES + 1 + len(link.sums) for link in features]
-    cells: dict[int, list[Slot]] = {}
-    if plain := [place for place, last in enumerate(keys[-1]) if isinstance(last, Slot | Text)]:
-        parts = [_stacked_keys([part[place] for place in plain]) for part in keys]
-        asked = (
-            any_missing(parts).where(UNSEEN, crossed(parts[:-1]) + parts[-1]) if len(parts) > 1 else parts[0]
-        )
-        asked = asked if len(parts) > 1 else asked.equals(0).where(UNSEEN, asked)
-        their_widths = [widths[place] for place in plain]
-        found = _cells(table, asked, [sections[place] for place in plain], their_widths).cast(np.float32)
-        slots = iter(slots_of(found, sum(their_widths)))
-        cells = {place: [next(slots) for _ in range(widths[place])] for place in plain}
+def links(features: Sequence[Link], tables: Sequence[LinkTable], *keys: Sequence[Keys]) -> list[Reading]:
+    table, sections = tables[0]
+    asked = dict(zip(features, zip(*keys, strict=True), strict=True))
+    plain = {link: parts for link, parts in asked.items() if isinstance(parts[-1], Slot | Text)}
+    cells = _of_keys(tables[0], plain) if plain else {}
     readings = []
-    for place, (link, section, width) in enumerate(zip(features, sections, widths, strict=True)):
-        *firsts, last = (part[place] for part in keys)
-        slots_ = cells.get(place) or slots_of(_of_sets(table, firsts, last, section, width), width)
-        totals = {read: table[f"totals.{section}"].cut(n, n + 1, axis=0) for n, read in enumerate(link.sums)}
-        since_first, since_last, n_keys, *sums = slots_
+    for link, parts in asked.items():
+        since_first, since_last, n_keys, *sums = cells.get(link) or _of_sets(tables[0], link, parts)
+        totals = table[f"totals.{sections[link.name]}"]
+        by_sum = {read: totals.cut(place, place + 1, axis=0) for place, read in enumerate(link.sums)}
         readings.append(
-            Reading(since_first, since_last, n_keys, dict(zip(link.sums, sums, strict=True)), totals)
+            Reading(since_first, since_last, n_keys, dict(zip(link.sums, sums, strict=True)), by_sum)
         )
     return readings
 
 
-def _stacked_keys(values: Sequence[Slot | Text | Symbol | Sets]) -> Symbol:
-    return stack([key_of(value) for value in values if isinstance(value, Slot | Text)])
+def _width(link: Link) -> int:
+    return _N_TIMES + 1 + len(link.sums)
 
 
-def _cells(table: KeyTable, keys: Symbol, sections: Sequence[int], widths: Sequence[int]) -> Symbol:
-    """For keys of [rows, sections]: all cells of their lines, side by side."""
-    owners = np.arange(len(widths)).repeat(widths)
-    origins = table["origins"].op("Gather", np.array(sections)[owners]) + np.concatenate(
+def _stacked(keys: Sequence[Keys]) -> Symbol:
+    return stack([key_of(one) for one in keys if isinstance(one, Slot | Text)])
+
+
+def _of_keys(tables: LinkTable, asked: Mapping[Link, Sequence[Keys]]) -> dict[Link, list[Slot]]:
+    """The cells of the links in which each row has one line."""
+    table, sections = tables.table, [tables.sections[link.name] for link in asked]
+    *firsts, last = parts = list(map(_stacked, zip(*asked.values(), strict=True)))
+    lines = table.find(any_missing(parts).where(UNSEEN, crossed(firsts) + last if firsts else last), sections)
+    widths = list(map(_width, asked))
+    starts = lines.cast(np.int64) * widths + table["origins"].op("Gather", sections)
+    places = starts.columns(np.arange(len(widths)).repeat(widths)) + np.concatenate(
         list(map(np.arange, widths))
     )
-    starts = table.find(keys, sections).cast(np.int64) * widths
-    return ((starts if len(widths) == 1 else starts.columns(owners)) + origins).pick(table["cells"])
+    slots = iter(slots_of(places.pick_numbers(table["cells"]).cast(np.float32), sum(widths)))
+    return {link: list(islice(slots, _width(link))) for link in asked}
 
 
-def _of_sets(
-    table: KeyTable,
-    firsts: Sequence[Slot | Text | Symbol | Sets],
-    last: Slot | Text | Symbol | Sets,
-    section: int,
-    width: int,
-) -> Symbol:
+def _of_sets(tables: LinkTable, link: Link, parts: Sequence[Keys]) -> list[Slot]:
     """The cells of each row's set: the least of its members' times, and the sums of the rest."""
+    table, section, last = tables.table, [tables.sections[link.name]], parts[-1]
     assert isinstance(last, Symbol | Sets)
     keys, rows = members_of(last)
-    if parts := [_stacked_keys([first]).reshape(-1) for first in firsts]:
-        keys = rows.pick(any_missing(parts)).where(UNSEEN, rows.pick(crossed(parts)) + keys)
-    # Most members have had no event, and need no adding up.
-    is_known = table.find(keys, [section]) > table.starts([section])
-    keys, rows = (some.op("Compress", is_known).unsqueeze(1) for some in (keys, rows))
-    cells, n_rows = (
-        _cells(table, keys, [section], [width]),
-        (last.lines if isinstance(last, Sets) else last).size(0),
-    )
-    found = []
-    for start, end, blank, reduction in ((0, _N_TIMES, np.inf, "min"), (_N_TIMES, width, 0, "add")):
-        part = cells.cut(start, end)
-        blanks = concat([n_rows, n_rows.like([end - start])], axis=0).full(blank, np.float64)
-        found.append(added_up(part, rows.op("Expand", part.shape()), blanks, reduction))
-    return concat(found).cast(np.float32)
+    if firsts := [_stacked([first]).reshape(-1) for first in parts[:-1]]:
+        keys = rows.pick_numbers(any_missing(firsts)).where(UNSEEN, rows.pick_numbers(crossed(firsts)) + keys)
+    lines = table.find(keys, section)
+    is_known = lines > table.starts(section)  # Most members have had no event, and need no adding up.
+    lines, rows = (some.op("Compress", is_known) for some in (lines, rows))
+    starts = (lines.cast(np.int64) * _width(link) + table["origins"].op("Gather", section)).unsqueeze(0)
+    n_rows, slots = (last.lines if isinstance(last, Sets) else last).size(0), []
+    for cells, blank, reduction in (
+        (range(_N_TIMES), np.inf, "min"),
+        (range(_N_TIMES, _width(link)), 0, "add"),
+    ):
+        # The members lie along the last axis, where operators are fastest.
+        places = starts + np.array(cells)[:, None]
+        blanks = concat([n_rows.like([len(cells)]), n_rows], axis=0).full(blank, np.float64)
+        found = (rows.op("Expand", places.shape()), places.pick_numbers(table["cells"]))
+        totals = blanks.op("ScatterElements", *found, axis=1, reduction=reduction)
+        slots += slots_of(totals.cast(np.float32).op("Transpose"), len(cells))
+    return slots
 
 
 def _sums(features: Sequence[Statistic], readings: Sequence[Reading], read: Callable[..., Sum]) -> Symbol:

@@ -43,9 +43,9 @@ def members_of(values: Slot | Text | Symbol | Sets) -> Members:
     return Members(places.pick(np.append(values.keys, MISSING_KEY).view(np.int64)), rows)
 
 
-def added_up(values: Symbol, rows: Symbol, start: Symbol, reduction: str = "add") -> Symbol:
+def added_up(values: Symbol, rows: Symbol, start: Symbol) -> Symbol:
     """`start`, with each of the values added to its row. `rows` has the shape of the values."""
-    return start.op("ScatterElements", rows, values, reduction=reduction)
+    return start.op("ScatterElements", rows, values, reduction="add")
 
 
 def _lines(feature: SetFeature, columns: Sequence[Slot | Text]) -> Symbol:
