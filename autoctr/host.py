@@ -223,3 +223,8 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, _MAX_KEPT_BYTES)
         libc.mallopt(_M_MMAP_THRESHOLD, _MAX_KEPT_BLOCK)
+
+
+def return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -75,11 +75,12 @@ class Server:
         draft.replace(self._link)
 
     def megabytes(self) -> float:
-        """Over all its processes, with each shared page counted once."""
+        """Over all its processes, with each shared page counted once. Libraries' files are left out."""
         total = 0
         for process in (self.process, *self.process.children()):
-            with suppress(psutil.NoSuchProcess):
-                total += process.memory_full_info().pss
+            with suppress(OSError):
+                sizes = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+                total += 1024 * sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", sizes)))
         return round(total / 1e6, 1)
 
 

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from autoctr.errors import AutoCTRError, InputError
+from autoctr.host import return_freed_memory
 from autoctr.server.access import TOKEN_VARIABLE, Access, is_loopback
 from autoctr.server.board import Board
 from autoctr.server.contract import Intake, Record
@@ -170,6 +171,7 @@ class Supervisor:
         self._publisher.close()
         self._publisher = newer
         gc.collect()
+        return_freed_memory()  # Or each worker would copy the pages of it that it uses.
         retiring = list(self._children)
         for _ in range(self._n_workers):
             self._start_worker()
