@@ -15,7 +15,7 @@ install: .venv/installed
 	touch $@
 
 .venv/dev-installed: .venv/installed
-	$(PIP) --editable '.[dev,delta,onnx]'
+	$(PIP) --editable '.[dev,delta,onnx,text]'
 	touch $@
 
 # Peers are not dependencies, so they live apart. Of FuxiCTR, only the layers are imported.
