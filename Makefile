@@ -35,10 +35,6 @@ install: .venv/installed
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet featuretools==1.31.0 'pandas<3' 'setuptools<81' pyarrow
 
-.venv/text-installed: .venv/installed
-	$(PIP) --editable '.[text]'
-	touch $@
-
 # The release that `bench-search-time` runs beside this code.
 .venv/8b1e31f: | .venv/installed
 	$(PIP) --no-deps --target $@ git+file://$(CURDIR)@$(@F)
@@ -70,7 +66,7 @@ bench-labels: .venv/peers
 bench-search-time: .venv/8b1e31f
 	@$(BIN)/python -m benchmarks.search_time $(ARGS)
 
-bench-features: .venv/featuretools .venv/text-installed
+bench-features: .venv/featuretools .venv/dev-installed
 	@$(BIN)/python -m benchmarks.features $(ARGS)
 
 bench-speed: .venv/peers

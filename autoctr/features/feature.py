@@ -37,7 +37,7 @@ _KINDS_BY_FILE = {
         f"event_{name}" for name in ("sum", "mean", "trend", "age", "recency", "variety", "share", "lift")
     ),
     "sets": ("members", "set_size", "set_mean", "set_mode", "overlap"),
-    "requests": ("request_size", "request_rank", "request_distance", "counter_signal"),
+    "requests": ("request_size", "request_rank", "request_distance", "counter_signal", "counter_clicks"),
     "differences": ("time_difference",),
 }
 """So that a model imports only its own kinds. One that is not listed is found by importing all files."""

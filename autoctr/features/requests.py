@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoctr.features.built import Built
+from autoctr.features.target_encoding import count_of_signal
+from autoctr.rows import N_HALF_LIVES
 from autoctr.tasks.task import Array
 from autoctr.values.keys import units_of
 
@@ -51,3 +53,15 @@ class CounterSignal(Built, kind="counter_signal"):
 
     def apply(self, signals: Array) -> Array:
         return signals[:, self.signal].astype(np.float32)
+
+
+@dataclass(kw_only=True, eq=False)
+class CounterClicks(Built, kind="counter_clicks"):
+    """A field's recent clicks, on a scale of logarithms: its count times its odds against the overall."""
+
+    half_life: int
+    """Which of the counters' own."""
+
+    def apply(self, signals: Array) -> Array:
+        count, rate = (signals[:, start + self.half_life].astype(np.float32) for start in (0, N_HALF_LIVES))
+        return np.log1p(count_of_signal(count) * np.exp(rate))

@@ -10,7 +10,6 @@ import pandas as pd
 from autoctr.dataset.feature_search.proposals import Proposals
 from autoctr.dataset.feature_search.selection import Selection
 from autoctr.features.many_table import Sweep
-from autoctr.features.requests import RequestDistance
 from autoctr.features.target_encoding import Outcomes
 from autoctr.models.spec import CounterSpec
 from autoctr.models.trees import TreeInputs
@@ -23,7 +22,6 @@ _MAX_CELLS = 60_000_000
 _MAX_LOOKUPS = 1_000_000_000
 _EARLIER_SHARE = 0.7
 _MIN_CLASS_ROWS = 5
-_MIN_SHARE_UNEQUAL = 0.05
 
 
 class Judged:
@@ -100,20 +98,8 @@ class Judged:
             for name, values in self._proposals.rows.inputs(names, self._places).items()
         }
 
-    def strength_in_requests(self, name: str, values: Array, request: str) -> float:
-        """How well a number's side of its request's mean goes with clicks, in the earlier rows.
-
-        It is 0 for a category, and for a number that the rows of a request share.
-        """
-        earlier = slice(self._n_earlier)
-        requests = self.numbers([request])[request][earlier]
-        distance = RequestDistance(name=name, of=())
-        with np.errstate(all="ignore"):
-            distances = np.nan_to_num(distance.apply(requests, values[earlier]))
-        sides = np.sign(distances) * (np.abs(distances) > 1e-6 * np.abs(values[earlier]))
-        if name in self._categories or np.mean(sides != 0) < _MIN_SHARE_UNEQUAL:
-            return 0
-        return float(abs(sides @ distance.apply(requests, self._outcomes.rows.labels[earlier]))) + 1e-9
+    def is_number(self, name: str) -> bool:
+        return name not in self._categories
 
     def _rates(self, keys: Array) -> Array:
         """A category is judged by its target encoding."""

@@ -1,11 +1,11 @@
 """Proposes a request's size, and the standing of a row's strongest numbers within it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from autoctr.config import describe_age
 from autoctr.dataset.feature_search.proposals import Proposals
 from autoctr.errors import InputError
-from autoctr.features.requests import CounterSignal, RequestDistance, RequestRank, RequestSize
+from autoctr.features.requests import CounterClicks, CounterSignal, RequestDistance, RequestRank, RequestSize
 
 
 def request_column(proposals: Proposals) -> str | None:
@@ -26,22 +26,37 @@ def propose_size(proposals: Proposals, request: str) -> None:
     proposals.propose(RequestSize(name="size of the request", of=(request,)))
 
 
+def propose_clicks(proposals: Proposals) -> None:
+    """Counters have a count and a rate, whose product trees and networks are slow to find."""
+    for counters, whose, spans in _live_counters(proposals):
+        for place, span in enumerate(spans):
+            proposals.propose(
+                CounterClicks(name=f"clicks {whose}, last {span}", of=(counters,), half_life=place)
+            )
+
+
 def add_counter_signals(proposals: Proposals) -> list[str]:
-    """Returns their names. Frozen counters change when a model learns from more rows, and so have none."""
-    encoder = proposals.rows.encoder
-    if encoder.timeline is None or not encoder.is_live:
-        return []
-    spans = [describe_age(half_life) for half_life in encoder.timeline.half_lives]
+    """Returns their names."""
     names = []
-    for index in encoder.counters:
-        field = encoder.fields[index].field
-        parts = [encoder.fields[part].field.name for part in field.parts] or [field.name]
-        whose = " ".join(map(proposals.words.this, parts))
+    for counters, whose, spans in _live_counters(proposals):
         phrases = [f"{what} {whose}, last {span}" for what in ("outcomes", "click rate") for span in spans]
         phrases += [f"time since the first outcome {whose}", f"recency of the last outcome {whose}"]
         for signal, phrase in enumerate(phrases):
-            names.append(proposals.add(CounterSignal(name=phrase, of=(field.counters_name,), signal=signal)))
+            names.append(proposals.add(CounterSignal(name=phrase, of=(counters,), signal=signal)))
     return list(dict.fromkeys(names))
+
+
+def _live_counters(proposals: Proposals) -> Iterator[tuple[str, str, list[str]]]:
+    """Each one's name, and the words for its key and its half-lives.
+
+    Frozen counters change when a model learns from more rows, and built values do not.
+    """
+    encoder = proposals.rows.encoder
+    if encoder.timeline and encoder.is_live:
+        spans = [describe_age(half_life) for half_life in encoder.timeline.half_lives]
+        for field in (encoder.fields[index].field for index in encoder.counters):
+            parts = [encoder.fields[part].field.name for part in field.parts] or [field.name]
+            yield field.counters_name, " ".join(map(proposals.words.this, parts)), spans
 
 
 def propose_standings(proposals: Proposals, request: str, numbers: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from autoctr.dataset.facts import FoundFeature
+from autoctr.features.requests import RequestDistance, RequestRank
 from autoctr.host import idle_cores
 from autoctr.rows import Rows
 from autoctr.tasks.task import Array, Measurement
@@ -15,6 +16,9 @@ from autoctr.tasks.task import Array, Measurement
 MAX_KEPT = 32
 _N_SURVIVORS = 48
 _N_BASE_COLUMNS = 32
+_N_RANKED = 10
+_RIDGE = 1e-4
+_MIN_CHI_SQUARE = 12
 _SCREENED_ROWS = 40_000
 _SHUFFLED_ROWS = 20_000
 _SURE_ERRORS = 2.0
@@ -65,6 +69,29 @@ class Selection:
         names = list(candidates)
         narrowed = replace(self, base=self.base[np.argsort(-of_base, kind="stable")[:_N_BASE_COLUMNS]])
         return narrowed, [names[place] for place in np.argsort(-gains, kind="stable") if gains[place] > 0]
+
+    def worth_ranking(self, numbers: Mapping[str, Array], requests: Array) -> list[str]:
+        """Those whose ranks within requests explain most of which row is clicked, each beside those before.
+
+        It is forward selection by least squares, on earlier rows. A price may say nothing until it is ranked.
+        """
+        rows = slice(max(0, self.n_earlier - _SCREENED_ROWS), self.n_earlier)
+        rank, distance = RequestRank(name="rank", of=()), RequestDistance(name="distance", of=())
+        with np.errstate(invalid="ignore"):
+            columns = [rank.apply(requests[rows], values[rows]) - 0.5 for values in numbers.values()]
+        centred = np.nan_to_num(
+            np.array([*columns, distance.apply(requests[rows], self.rows.labels[rows])], np.float32)
+        )
+        products, n_rows = (centred @ centred.T).astype(float), centred.shape[1]
+        names, chosen = list(numbers), list[str]()
+        while len(chosen) < _N_RANKED:
+            gains = products[-1, :-1] ** 2 / (np.diag(products)[:-1] + _RIDGE * n_rows)
+            best = int(gains.argmax())
+            if n_rows * gains[best] <= _MIN_CHI_SQUARE * products[-1, -1]:
+                break
+            chosen.append(names[best])
+            products -= np.outer(products[best], products[best]) / products[best, best]
+        return chosen
 
     def confirmed(self, candidates: Mapping[str, Array]) -> list[FoundFeature]:
         """Those that help the later rows beside all the others, if together they surely do."""

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from itertools import islice
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from autoctr.dataset.feature_search.judged import Judged
 from autoctr.dataset.feature_search.proposals import Proposals
 from autoctr.dataset.feature_search.requests import (
     add_counter_signals,
+    propose_clicks,
     propose_size,
     propose_standings,
     request_column,
@@ -39,8 +38,6 @@ from autoctr.values.joins import as_option
 _MAX_CELLS = 300_000_000
 _MIN_KEPT = 4
 """A large log keeps fewer features, since all their values are in memory at once."""
-_N_RANKED = 8
-"""So many of the strongest numbers are ranked within requests."""
 
 
 def with_found_features(
@@ -57,6 +54,7 @@ def with_found_features(
         proposals.words.noun(encoder.schema.shown)  # It has first claim to its noun.
     n_lookups = _propose_from_tables(proposals, source)
     propose_showings(proposals)
+    propose_clicks(proposals)
     propose_differences(proposals)
     propose_from_text(proposals)
     if request := request_column(proposals):
@@ -157,25 +155,18 @@ def _chosen(proposals: Proposals, request: str | None, n_lookups: float) -> list
 def _confirmed(
     proposals: Proposals, judged: Judged, candidates: dict[str, Array], request: str | None
 ) -> list[FoundFeature]:
-    if request is None:
-        selection, strongest = judged.selection.strongest(candidates)
-        return selection.confirmed(survivors(strongest, candidates))
-    columns = judged.numbers([column.name for column in proposals.schema.with_role("number")])
-    numbers = candidates | columns | judged.values(add_counter_signals(proposals))
-    selection, strongest = judged.selection.strongest(numbers)
-    candidates = survivors(strongest, candidates)
-
-    @cache
-    def strength(name: str) -> float:
-        return judged.strength_in_requests(name, numbers[name], request)
-
-    # A price or an age may say nothing until it is set beside the others of its request.
-    plain = [*columns, *(name for name in proposals.candidates if not proposals.graph_of([name]).tables)]
-    ranked = [*islice(filter(strength, strongest), _N_RANKED)]
-    ranked += sorted(filter(strength, plain), key=strength, reverse=True)[: _N_RANKED // 2]
-    n_before = len(proposals.candidates)
-    propose_standings(proposals, request, ranked)
-    return selection.confirmed(candidates | judged.values(proposals.candidates[n_before:], known=numbers))
+    selection, strongest = judged.selection.strongest(candidates)
+    kept = survivors(strongest, candidates)
+    if request:
+        columns = judged.numbers([column.name for column in proposals.schema.with_role("number")])
+        numbers = candidates | columns | judged.values(add_counter_signals(proposals))
+        numbers = {name: values for name, values in numbers.items() if judged.is_number(name)}
+        n_before = len(proposals.candidates)
+        propose_standings(
+            proposals, request, selection.worth_ranking(numbers, judged.numbers([request])[request])
+        )
+        kept |= judged.values(proposals.candidates[n_before:], known=numbers)
+    return selection.confirmed(kept)
 
 
 def _describe_choice(n_candidates: int, n_kept: int) -> str:
