@@ -15,7 +15,7 @@ install: .venv/installed
 	touch $@
 
 .venv/dev-installed: .venv/installed
-	$(PIP) --editable '.[dev,delta,onnx]'
+	$(PIP) --editable '.[dev,delta,onnx,text]'
 	touch $@
 
 # Peers are not dependencies, so they live apart. Of FuxiCTR, only the layers are imported.
@@ -34,10 +34,6 @@ install: .venv/installed
 .venv/featuretools: | .venv/installed
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet featuretools==1.31.0 'pandas<3' 'setuptools<81' pyarrow
-
-.venv/text-installed: .venv/installed
-	$(PIP) --editable '.[text]'
-	touch $@
 
 # For the example client. Its install script would only fetch libraries for GPUs.
 .venv/node: examples/onnx_client/package.json | .venv/installed
@@ -77,7 +73,7 @@ bench-labels: .venv/peers
 bench-search-time: .venv/8b1e31f
 	@$(BIN)/python -m benchmarks.search_time $(ARGS)
 
-bench-features: .venv/featuretools .venv/text-installed
+bench-features: .venv/featuretools .venv/dev-installed
 	@$(BIN)/python -m benchmarks.features $(ARGS)
 
 bench-speed: .venv/peers

@@ -36,7 +36,8 @@ from autoctr.values.table import as_table
 
 KINDS = {kind: one for kind, one in all_features().items() if one.__module__.startswith("autoctr.")}
 GIVEN_AS_INPUTS = {"sentence_encoder", "sentence_vectors"}
-WITH_COUNTERS = {"counters", "pair", "cross", "counter_signal"}
+OF_COUNTERS = {"counter_signal": {"signal": 7}, "counter_clicks": {"half_life": 2}}
+WITH_COUNTERS = {"counters", "pair", "cross"}
 """These are tested on a live model, in test_onnx_graph.py."""
 
 N_ROWS, DAY = 1024, 86_400.0
@@ -192,7 +193,7 @@ def with_side_table(encoder, names):
 def test_built_features_have_the_same_values(joined):
     graph = all_built_features()
     kinds = {kind for kind, one in KINDS.items() if issubclass(one, Built)}
-    assert {feature.kind for feature in graph.features.values()} == kinds - WITH_COUNTERS
+    assert {feature.kind for feature in graph.features.values()} == kinds - OF_COUNTERS.keys()
     encoder = Encoder(SCHEMA, (), graph=graph)
     encoder, rows = with_side_table(encoder, joined) if joined else (encoder, TABLE)
     builder, layout = Builder(), Layout(encoder)
@@ -208,6 +209,19 @@ def test_built_features_have_the_same_values(joined):
             ):
                 np.testing.assert_array_equal(found.astype(expected[name].dtype), expected[name], name)
                 assert table is not rows or len(np.unique(found)) > 1
+
+
+@pytest.mark.parametrize("kind", OF_COUNTERS)
+def test_numbers_of_counters_have_the_same_values(kind):
+    random, builder = np.random.default_rng(0), Builder()
+    signals = (random.normal(size=(N_ROWS, 12)) * 10 ** random.uniform(-8, 0.3, (N_ROWS, 12))).astype(
+        np.float16
+    )
+    signals[:, :5] = np.abs(signals[:, :5])
+    feature = feature_class(kind)(name=kind, of=("counters",), **OF_COUNTERS[kind])
+    values = form_of(kind)([feature], [slots_of(builder.input("signals", np.float32, ["rows", 12]), 12)])
+    found = run(builder, stack(values).cast(np.float32), {"signals": signals.astype(np.float32)})
+    np.testing.assert_array_equal(found[:, 0], feature.apply(signals).astype(np.float32))
 
 
 def test_a_search_tree_counts_the_edges_up_to_a_number():

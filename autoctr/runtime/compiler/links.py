@@ -14,6 +14,7 @@ from autoctr.features.tallies import FIRST, LAST, SUMS
 from autoctr.runtime.compiler.builder import Slot, Symbol, concat, slots_of, stack
 from autoctr.runtime.compiler.forms import Text, form, key_of
 from autoctr.runtime.compiler.key_tables import UNSEEN, KeyTable, any_missing, crossed, table_arrays
+from autoctr.runtime.compiler.logarithms import arcsinh, log1p
 from autoctr.runtime.compiler.sets import Sets, members_of
 from autoctr.tasks.task import Array
 
@@ -141,22 +142,9 @@ def _unfaded(features: Sequence[Statistic], readings: Sequence[Reading]) -> Symb
     return (abs(sums) < FADED).where(0, sums)
 
 
-def _log1p(numbers: Symbol) -> Symbol:
-    """By Kahan's formula, which keeps the digits of a small number."""
-    numbers = numbers.cast(np.float64)
-    sums = numbers + 1
-    return sums.equals(1).where(numbers, sums.op("Log") * numbers / (sums - 1))
-
-
-def _arcsinh(numbers: Symbol) -> Symbol:
-    numbers = numbers.cast(np.float64)
-    squares = numbers * numbers
-    return numbers.op("Sign") * _log1p(abs(numbers) + squares / ((squares + 1).op("Sqrt") + 1))
-
-
 @form("event_sum")
 def sums(features: Sequence[Statistic], readings: Sequence[Reading]) -> list[Slot]:
-    return slots_of(_arcsinh(_unfaded(features, readings)), len(features))
+    return slots_of(arcsinh(_unfaded(features, readings)), len(features))
 
 
 @form("event_mean")
@@ -169,26 +157,26 @@ def means(features: Sequence[EventMean], readings: Sequence[Reading]) -> list[Sl
 def trends(features: Sequence[EventTrend], readings: Sequence[Reading]) -> list[Slot]:
     lasting = _sums(features, readings, lambda feature: Sum(COUNT, feature.lasting)) + PRIOR_EVENTS
     ratios = [feature.lasting / feature.half_life for feature in features]
-    return slots_of(_arcsinh(_unfaded(features, readings) / lasting * ratios), len(features))
+    return slots_of(arcsinh(_unfaded(features, readings) / lasting * ratios), len(features))
 
 
 @form("event_age")
 def ages(features: Sequence[Statistic], readings: Sequence[Reading]) -> list[Slot]:
     since = abs(stack([reading.since_first for reading in readings]))
-    found = _log1p(since.at_most([feature.half_life for feature in features]))
+    found = log1p(since.at_most([feature.half_life for feature in features]))
     return slots_of((since < np.inf).where(found, -1), len(features))
 
 
 @form("event_recency")
 def recencies(features: Sequence[Statistic], readings: Sequence[Reading]) -> list[Slot]:
     since = stack([reading.since_last for reading in readings])
-    return slots_of(_log1p(since.at_most([2 * feature.half_life for feature in features])), len(features))
+    return slots_of(log1p(since.at_most([2 * feature.half_life for feature in features])), len(features))
 
 
 @form("event_variety")
 def varieties(features: Sequence[Statistic], readings: Sequence[Reading]) -> list[Slot]:
     counts = stack([reading.n_keys for reading in readings])
-    return slots_of(_arcsinh((counts < FADED).where(0, counts)), len(features))
+    return slots_of(arcsinh((counts < FADED).where(0, counts)), len(features))
 
 
 @form("event_share")
@@ -208,4 +196,4 @@ def lifts(
     totals = [second.totals[_own(feature)] for feature, second in zip(features, seconds, strict=True)]
     shares = (_unfaded(features, seconds) + PRIOR_EVENTS) / (concat(totals, axis=0) + PRIOR_EVENTS)
     expected = (_unfaded(features, firsts) + PRIOR_EVENTS) * shares
-    return slots_of(_arcsinh(_unfaded(features, pairs) / expected), len(features))
+    return slots_of(arcsinh(_unfaded(features, pairs) / expected), len(features))

@@ -1,13 +1,15 @@
-"""The graph forms of a row's standing in its request, and of the time between two of its times."""
+"""The graph forms of a row's standing in its request, of its counters' numbers, and of time differences."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from autoctr.features.built import Built
-from autoctr.features.requests import CounterSignal
+from autoctr.features.requests import CounterClicks, CounterSignal
+from autoctr.rows import N_HALF_LIVES
 from autoctr.runtime.compiler.builder import Slot, Symbol, concat, slots_of, stack
 from autoctr.runtime.compiler.forms import form
+from autoctr.runtime.compiler.logarithms import expm1, log1p
 from autoctr.runtime.compiler.sets import added_up
 
 
@@ -57,6 +59,15 @@ def distances(features: Sequence[Built], requests: Sequence[Slot], numbers: Sequ
 def counter_signals(features: Sequence[CounterSignal], signals: Sequence[Sequence[Slot]]) -> list[Slot]:
     chosen = [some[feature.signal] for feature, some in zip(features, signals, strict=True)]
     return slots_of(stack(chosen), len(features))
+
+
+@form("counter_clicks")
+def counter_clicks(features: Sequence[CounterClicks], signals: Sequence[Sequence[Slot]]) -> list[Slot]:
+    counts, rates = (
+        stack([some[start + feature.half_life] for feature, some in zip(features, signals, strict=True)])
+        for start in (0, N_HALF_LIVES)
+    )
+    return slots_of(log1p(expm1(counts * 4) * rates.cast(np.float64).op("Exp")), len(features))
 
 
 @form("time_difference")
