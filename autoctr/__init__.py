@@ -16,10 +16,9 @@ if TYPE_CHECKING:
     from autoctr.api.report import report
     from autoctr.api.search import resume, search
     from autoctr.api.show import Summary, list_searches, show
-    from autoctr.errors import AutoCTRError, InputError
+    from autoctr.errors import AutoCTRError, DriftWarning, InputError, StaleWarning
     from autoctr.features.feature import Feature
     from autoctr.models.block import Block, Features, Shape
-    from autoctr.monitoring.drift import DriftWarning, StaleWarning
     from autoctr.tuning.record.summary import Refit
 
 __version__ = "0.1.0"
@@ -54,7 +53,7 @@ _MODULES = {
     "AutoCTRClassifier": "autoctr.api.estimator",
     "AutoCTRError": "autoctr.errors",
     "Block": "autoctr.models.block",
-    "DriftWarning": "autoctr.monitoring.drift",
+    "DriftWarning": "autoctr.errors",
     "Feature": "autoctr.features.feature",
     "Features": "autoctr.models.block",
     "InputError": "autoctr.errors",
@@ -63,7 +62,7 @@ _MODULES = {
     "Refit": "autoctr.tuning.record.summary",
     "Shape": "autoctr.models.block",
     "Summary": "autoctr.api.show",
-    "StaleWarning": "autoctr.monitoring.drift",
+    "StaleWarning": "autoctr.errors",
     "compare": "autoctr.api.compare",
     "evaluate": "autoctr.api.evaluate",
     "export": "autoctr.api.export",

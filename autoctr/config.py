@@ -10,6 +10,7 @@ from importlib import import_module, resources
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -161,6 +162,18 @@ def describe_age(seconds: float) -> str:
     units = {"days": 86_400, "hours": 3600, "minutes": 60}
     name, unit = next(((name, unit) for name, unit in units.items() if seconds >= 2 * unit), ("seconds", 1))
     return f"{seconds / unit:,.0f} {name}"
+
+
+def describe_time(seconds: float) -> str:
+    moment = np.datetime_as_string(np.datetime64(int(seconds), "s"), unit="m")
+    return moment.replace("T", " ").removesuffix(" 00:00")
+
+
+def describe_staleness(latest_outcome: float, age: float) -> str:
+    return (
+        f"The model's latest outcome is from {describe_time(latest_outcome)}, "
+        f"{describe_age(age)} before these rows. It ranks better once it has observed those since."
+    )
 
 
 def as_clock(seconds: float) -> str:

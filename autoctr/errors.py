@@ -1,6 +1,8 @@
 """The errors that users see without a traceback."""
 
 import errno
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Self
@@ -36,6 +38,22 @@ class StorageError(AutoCTRError):
 
 class WorkerError(AutoCTRError):
     """A search's workers died. It stops, and can be resumed."""
+
+
+class DriftWarning(UserWarning):
+    """A column no longer looks as it did in training, so the probabilities may be poor."""
+
+
+class StaleWarning(UserWarning):
+    """A live model scores rows that are long after its latest outcome."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """The warning points at the line that called autoctr."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("autoctr."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def close_match(wrong: str, known: Iterable[str]) -> str | None:

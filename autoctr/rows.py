@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.outputs import Outputs
@@ -344,6 +343,8 @@ def save_array(folder: Path, name: str, array: Array) -> None:
 
 def map_array(folder: Path, name: str) -> Array:
     """A read-only view of the file. NumPy's own maps each hold a file open, and fields may be thousands."""
+    import pyarrow as pa  # A stored graph is scored without it.
+
     with pa.memory_map(str(folder / f"{name}.npy")) as file:
         np.lib.format.read_magic(file)
         shape, _, dtype = np.lib.format.read_array_header_1_0(file)

@@ -28,7 +28,7 @@ from autoctr.values.cells import CellError
 from autoctr.values.numbers import to_numbers
 from autoctr.values.parsing import column_names, locating_errors, with_notation
 from autoctr.values.table import Table
-from autoctr.values.times import describe_time
+from autoctr.config import describe_time
 
 _SMALLEST_PROBABILITY = 1e-15
 

@@ -29,7 +29,7 @@ from autoctr.values.cells import to_text
 from autoctr.values.keys import MISSING_KEY
 from autoctr.values.parsing import column_names, parse_table, with_fields
 from autoctr.values.table import Table
-from autoctr.values.times import describe_time
+from autoctr.config import describe_time
 
 MAX_SEGMENTS = 30
 _MISSING = "(missing)"

@@ -30,7 +30,8 @@ from autoctr.values.keys import MISSING_KEY, list_items, to_categories
 from autoctr.values.numbers import to_model_numbers
 from autoctr.values.parsing import with_notation
 from autoctr.values.table import Frame
-from autoctr.values.times import describe_time, to_model_times
+from autoctr.config import describe_time
+from autoctr.values.times import to_model_times
 
 _N_EXAMPLES = 3
 _EXAMPLES_WIDTH = 30

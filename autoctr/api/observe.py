@@ -22,7 +22,7 @@ from autoctr.tuning.record.findings import CrossFindings
 from autoctr.tuning.record.record import read_document
 from autoctr.values.parsing import column_positions
 from autoctr.values.table import Table
-from autoctr.values.times import describe_time
+from autoctr.config import describe_time
 
 
 def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> str:

@@ -30,7 +30,7 @@ from autoctr.values.joins import describe_unmatched, unmatched_shares
 from autoctr.values.parsing import column_names, with_fields
 from autoctr.values.shown import ShownTable
 from autoctr.values.table import Table
-from autoctr.values.times import describe_time
+from autoctr.config import describe_time
 
 Item = TypeVar("Item")
 _MAX_SHARE_OF_LATE_ROWS = 0.01

@@ -25,7 +25,7 @@ from autoctr.values.keys import MISSING_KEY, units_of
 from autoctr.values.labels import label_words
 from autoctr.values.parsing import column_positions, parse_cells, parse_table, with_fields
 from autoctr.values.table import Table
-from autoctr.values.times import describe_time
+from autoctr.config import describe_time
 
 MIN_NEW_ROWS = 30
 """Fewer than this, among rows that a model has learned from, are no test of it."""

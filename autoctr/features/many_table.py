@@ -14,7 +14,7 @@ from autoctr.features.timeline import Cadence
 from autoctr.schema import Column, ManyJoin
 from autoctr.tasks.task import Array
 from autoctr.values.keys import row_keys
-from autoctr.values.times import describe_time
+from autoctr.config import describe_time
 
 if TYPE_CHECKING:
     from autoctr.features.links import Link

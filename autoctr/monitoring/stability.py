@@ -50,6 +50,7 @@ class ColumnCounter:
     def __init__(self, index: int, encoder: FieldEncoder) -> None:
         self.index = index
         self.encoder = encoder
+        self.vocabulary = encoder.vocabulary if encoder.tokens is None else encoder.tokens
         self.missing_id = int(encoder.vocabulary.lookup(np.array([MISSING_KEY]))[0])
 
     def count(self, rows: FieldRows) -> Counts:
@@ -70,7 +71,7 @@ class ColumnCounter:
         """Estimate the shares from training counts. Unseen values are as common as those seen once (Good)."""
         rows_by_id = self.encoder.tallies[:, 0]
         missing = rows_by_id[self.missing_id] / max(1, rows_by_id.sum(dtype=np.float64))
-        values = self.encoder.vocabulary if self.encoder.tokens is None else self.encoder.tokens
+        values = self.vocabulary
         present = values.counts[values.keys != MISSING_KEY]
         return Shares(unseen=np.count_nonzero(present == 1) / max(1, present.sum()), missing=float(missing))
 

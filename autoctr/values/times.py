@@ -95,11 +95,6 @@ def is_time(cells: pa.Array) -> bool:
     return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
 
 
-def describe_time(seconds: float) -> str:
-    moment = np.datetime_as_string(np.datetime64(int(seconds), "s"), unit="m")
-    return moment.replace("T", " ").removesuffix(" 00:00")
-
-
 def to_times(cells: pa.Array, column: Column) -> Array:
     """The cells as float64, to the microsecond, with NaN for missing values. A time with no zone is UTC."""
     seconds = to_model_times(cells, column)

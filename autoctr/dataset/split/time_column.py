@@ -19,7 +19,7 @@ from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.keys import cross_keys, row_keys, units_of
 from autoctr.values.parsing import Values
-from autoctr.values.times import describe_time
+from autoctr.config import describe_time
 
 ONE_MOMENT = 60
 """Seconds within which rows count as simultaneous."""

@@ -2,14 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import NamedTuple
-
-import pyarrow as pa
-
-from autoctr.values.cells import to_text
-from autoctr.values.keys import reread_as_utf8
 
 _CASE = "They are known in another letter case."
 _UNICODE = "They are known in another Unicode form; normalise them as in training (NFC or NFD)."
@@ -30,27 +25,37 @@ class Cause(NamedTuple):
     """The share of the unknown values that it explains."""
 
 
-def likeliest_rewriting(cells: pa.Array, count_unknown: Callable[[pa.StringArray], int]) -> Cause:
-    """Return the way of writing these cells under which most of their unknown values are known."""
-    texts = to_text(cells).drop_null().to_pylist()
-    n_unknown = count_unknown(pa.array(texts, pa.string()))
+def likeliest_rewriting(
+    texts: list[str], count_unknown: Callable[[list[str]], int], reread: Callable[[str], str] = str
+) -> Cause:
+    """The way of writing these under which most of their unknown values are known.
+
+    `reread` mends a mistaken encoding.
+    """
+    n_unknown = count_unknown(texts)
     best = Cause("", 0.0)
-    for sentence, rewrite in _rewritings(texts):
+    for sentence, rewrite in _rewritings(texts, reread):
         rewritten = [rewrite(text) for text in texts]
         if n_unknown and rewritten != texts:
-            share = 1 - count_unknown(pa.array(rewritten, pa.string())) / n_unknown
+            share = 1 - count_unknown(rewritten) / n_unknown
             if share > best.share:
                 best = Cause(sentence, share)
     return best
 
 
-def _rewritings(texts: list[str]) -> Iterator[tuple[str, Callable[[str], str]]]:
+def variants_of(texts: Collection[str]) -> list[str]:
+    return list({variant for _, rewrite in _rewritings(texts, str) for variant in map(rewrite, texts)})
+
+
+def _rewritings(
+    texts: Collection[str], reread: Callable[[str], str]
+) -> Iterator[tuple[str, Callable[[str], str]]]:
     for change_case in (str.lower, str.upper, str.capitalize, str.title):
         yield _CASE, change_case
     if not all(text.isascii() for text in texts):
         for form in ("NFC", "NFD", "NFKC"):
             yield _UNICODE, partial(unicodedata.normalize, form)
-        yield _ENCODING, reread_as_utf8
+        yield _ENCODING, reread
     yield _FLAGS, lambda text: _OTHER_FLAG.get(text.lower(), text)
     yield _PREFIX, partial(_BEFORE_DIGITS.sub, "")
     if all(text.isdecimal() for text in texts):
