@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from autoctr.api.cache import holding_rows_of, new_entry, scratch_entry
 from autoctr.api.catalog import refit_rows_folder
 from autoctr.api.data_options import PathName
-from autoctr.api.home import explaining_full_disk, refit_folder, refit_names, search_names
+from autoctr.api.home import data_folder, explaining_full_disk, refit_folder, refit_names, search_names
 from autoctr.api.levels import checked_negative_rate, require_same_level, unsampled
 from autoctr.api.load import model_folder, open_plan, prepared_rows_of, with_lineage, with_newer_tables
 from autoctr.api.notebook import observing
@@ -34,6 +34,7 @@ from autoctr.api.services import Services
 from autoctr.api.show import show
 from autoctr.config import parse_duration
 from autoctr.dataset.fitting import Predecessor
+from autoctr.dataset.newer_events import with_grown_files
 from autoctr.dataset.omission import Omission
 from autoctr.dataset.prepared import Prepared, can_extend, extended, is_intact
 from autoctr.dataset.preparing import labelled_tables, prepare
@@ -111,6 +112,8 @@ def refit(
     parse_options = parse_options_of(encoding or old.encoder.schema.encoding, None, None)
     clock = old.lineage.span.column if old.lineage.span else None
     omission = Omission.of(drop, old.encoder, clock) if drop else None
+    if data is not None and not named_tables(join_many):
+        old = old.with_encoder(with_grown_files(old.encoder, data_folder()))
     old = with_newer_tables(old, join, join_many, parse_options)
     with (
         explaining_full_disk(),

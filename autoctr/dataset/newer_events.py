@@ -44,6 +44,15 @@ def from_files(encoder: Encoder, data_folder: Callable[[], Path]) -> Recall:
     return lambda table, earliest: read(table.name)
 
 
+def with_grown_files(encoder: Encoder, data_folder: Path) -> Encoder:
+    """With the events that have been added to the files which training read."""
+    parse_options = ParseOptions(encoding=encoder.schema.encoding)
+    for table in encoder.graph.event_tables if encoder.graph else ():
+        if table.join and not table.join.is_frame and Path(table.join.file).exists():
+            encoder = with_newer_many(encoder, open_many(table.join, data_folder, parse_options))
+    return encoder
+
+
 def fitting_tables(graph: Graph | None, table: Table) -> list[ManyTable]:
     """The model's tables of many rows a key whose columns this one has."""
     names = set(map(name_key, table.names))

@@ -152,6 +152,18 @@ class Graph:
                 sweeps[table.name] = Sweep.of(events, old[is_reached], limits[old[is_reached]], start)
         return sweeps
 
+    def describe_staleness(self, times: Array) -> str | None:
+        """Whether rows of these times lack far more of a table's events than those of the search did."""
+        for table in self.event_tables:
+            latest = self.latest_of(table)
+            shortest = min(half_life for link in self.links_of(table).values() for _, half_life in link.sums)
+            if (times - table.wait - latest > table.max_gap + max(table.cadence.lull, shortest)).any():
+                return (
+                    f"The model's latest event from {table.title} is of {table.describe_time(latest)}, long "
+                    "before these rows. Give it those since, by `observe` or --join-many."
+                )
+        return None
+
     # Taking in rows.
 
     def with_sets(self, rows: TableRows) -> Self:

@@ -59,6 +59,8 @@ class ManyTable(Config):
     clock: Column | None = None
     """The time of the data's rows."""
     cadence: Cadence = Cadence()
+    max_gap: float = 0
+    """How long after its last event the search's rows went on."""
 
     @property
     def title(self) -> str:

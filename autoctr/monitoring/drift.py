@@ -53,7 +53,7 @@ class DriftWarning(UserWarning):
 
 
 class StaleWarning(UserWarning):
-    """A live model scores rows that are long after its latest outcome."""
+    """A model scores rows that are long after its latest outcome or event."""
 
 
 class DriftMonitor:
@@ -235,16 +235,22 @@ def _has_risen(count: int, total: int, expected: float, rise: float, evidence: f
 
 def _describe_staleness(encoder: Encoder, table: Table, raw: pa.RecordBatch) -> str | None:
     """`raw` is the table's last batch."""
-    timeline = encoder.timeline
-    if timeline is None or not encoder.is_live:
+    timeline, graph = encoder.timeline, encoder.graph
+    clock = graph.event_tables[0].clock if graph and graph.event_tables else None
+    clock = timeline.column if timeline and encoder.is_live else clock
+    if clock is None:
         return None
-    column = encoder.schema.named(timeline.column.name)
+    column = encoder.schema.named(clock.name)
     position = column_positions(table, encoder.schema).get(column.name)
-    if position is None or column.role != "time":
+    if position is None or column.role != clock.role:
         return None
     cells = raw.column(position)
     column = table.with_parse_options(column) if table.is_in_memory else with_notation(table, column, cells)
     times = np.asarray(parse_cells(cells, column, encoder.schema.format))
+    if graph and (staleness := graph.describe_staleness(times)):
+        return staleness
+    if timeline is None or not encoder.is_live:
+        return None
     age = np.nanmax(times - encoder.latest_outcome, initial=0)
     if age <= timeline.wait + timeline.cadence.lull:
         return None

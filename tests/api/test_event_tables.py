@@ -13,7 +13,7 @@ from autoctr.values.table import as_table
 from tests.grocer import SPACE, at, grocer
 from tests.support import command
 
-pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning", "ignore::autoctr.StaleWarning")
 WHOLE = grocer(n_rows=5000)
 CUT = at(170)
 LATER = WHOLE.log[WHOLE.log["sent_at"] >= CUT]
@@ -122,6 +122,24 @@ def test_a_refit_builds_the_same_features_from_newer_events(shop, warm):
     assert (result.valid.auc + result.test.auc) / 2 > 0.7
     graph = autoctr.load(result.name).plan.encoder.graph
     assert graph.outputs == shop.plan.encoder.graph.outputs
+    assert graph.latest_of(graph.event_tables[0]) == NEWER["bought_at"].max().timestamp()
+
+
+def test_rows_long_after_the_latest_event_get_a_warning(shop):
+    with pytest.warns(autoctr.StaleWarning, match="latest event from purchases.csv"):
+        shop.predict(LATER.assign(sent_at=at(600)))
+    late = LATER.assign(sent_at=LATER["sent_at"] + pd.Timedelta("400D"))
+    assert "latest event from purchases.csv" in " ".join(autoctr.refit("shop", late).rows.warnings)
+
+
+def test_a_refit_reads_what_has_been_added_to_the_file_of_events(searched, shop):
+    file = searched[0] / "tables" / "purchases.csv"
+    before = file.read_bytes()
+    try:
+        WHOLE.purchases.to_csv(file, index=False)
+        graph = autoctr.load(autoctr.refit("shop", WHOLE.log).name).plan.encoder.graph
+    finally:
+        file.write_bytes(before)
     assert graph.latest_of(graph.event_tables[0]) == NEWER["bought_at"].max().timestamp()
 
 

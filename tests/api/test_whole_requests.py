@@ -9,36 +9,14 @@ import pytest
 import autoctr
 from autoctr.errors import InputError
 from autoctr.values import table
-from tests.grocer import SPACE, at
+from tests.grocer import SPACE
+from tests.offers import WHOLE_REQUESTS, offers
 from tests.support import command
 
 pytestmark = pytest.mark.filterwarnings("ignore::autoctr.DriftWarning", "ignore::autoctr.StaleWarning")
 
 
-def offers(n_requests=2500, seed=0):
-    """The cheapest offer of a request tends to win, whatever the level of its prices.
-
-    An item that its user was shown within the last three requests does not.
-    """
-    random = np.random.default_rng(seed)
-    sizes = random.integers(2, 6, n_requests)
-    requests = np.arange(n_requests).repeat(sizes)
-    log = pd.DataFrame(
-        {"request_id": requests, "shown_at": at(np.sort(random.uniform(0, 2, n_requests)))[requests]}
-    )
-    log["user_id"] = (np.arange(n_requests) // 4 % 200)[requests]
-    log["item_id"] = np.concatenate([random.choice(15, size, replace=False) for size in sizes])
-    log["price"] = (random.normal(0, 10, n_requests)[requests] + random.normal(100, 1, len(log))).round(3)
-    is_seen = log.duplicated(["user_id", "item_id"]) & log.assign(visit=requests // 4).duplicated(
-        ["visit", "item_id"]
-    )
-    is_cheapest = log["price"] == log.groupby("request_id")["price"].transform("min")
-    log["click"] = (random.random(len(log)) < (0.15 + 0.6 * is_cheapest) * ~is_seen) * 1
-    return log
-
-
 LOG = offers()
-OPTIONS = {"request": "request_id", "whole_requests": True, "feedback_delay": "1h"}
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +24,7 @@ def searched(tmp_path_factory):
     home = tmp_path_factory.mktemp("offers")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTOCTR_HOME", str(home))
-        return home, autoctr.search(LOG, name="offers", space=SPACE, budget=1, **OPTIONS)
+        return home, autoctr.search(LOG, name="offers", space=SPACE, budget=1, **WHOLE_REQUESTS)
 
 
 @pytest.fixture

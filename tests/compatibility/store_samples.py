@@ -1,7 +1,7 @@
 """Stores the samples of a new format: `python -m tests.compatibility.store_samples`.
 
-`format-N.zip` holds every kind of field, block and history encoder, and `kinds-N.zip` every other kind of
-search. A released zip is never made again.
+`format-N.zip` holds every kind of field, block and history encoder, `kinds-N.zip` every other kind of
+search, and `features-N.zip` built features. A released zip is never made again.
 """
 
 import os
@@ -17,8 +17,11 @@ import yaml
 import autoctr
 from autoctr.cluster.session import ray_session
 from autoctr.tuning.record.manifest import FORMAT
+from tests.grocer import grocer
+from tests.offers import WHOLE_REQUESTS, offers
 from tests.processes import Command
 from tests.retrieval import ITEMS, OPTIONS, event_log
+from tests.services import IN_PROCESS
 from tests.support import click_log, is_mid_trial, outcome_log, shop_log
 
 N_ROWS = 1500
@@ -105,6 +108,33 @@ def store_kinds():
         search("retrieval", event_log(), families, brief, **OPTIONS, order="step", join=ITEMS)
 
 
+def store_features():
+    """Each search has the rows that it scored, and no table of events is left."""
+    tables = grocer(n_rows=2500, n_events=6000)
+    random = np.random.default_rng(0)
+    n_rows = len(tables.log)
+    days_left = random.uniform(0, 9, n_rows) + 4 * tables.log["redeemed"]
+    tables.log["expires_at"] = (tables.log["sent_at"] + pd.to_timedelta(days_left, unit="D")).dt.floor("s")
+    data, options = tables.write(Path("tables").resolve())
+    requests = offers(700)
+    words = random.choice([f"word{number}" for number in range(40)], (len(requests), 7))
+    words[:, 0] = np.where(random.random(len(requests)) < 0.2 + 0.5 * requests["click"], "free", "paid")
+    requests["title"] = list(map(" ".join, words))
+    space = space_of({"model": "deepfm"}, {"model": "trees"}, **{"mlp.width": 8, "trees.max_trees": 20})
+    with IN_PROCESS.in_use():
+        autoctr.search(data, name="events", space=space, budget=2, **options)
+        autoctr.search(
+            requests, name="requests", space=space, budget=2, roles={"title": "text"}, **WHOLE_REQUESTS
+        )
+    shutil.rmtree("tables")
+    shift = pd.Timedelta("20D")
+    later = tables.log[-100:].assign(
+        sent_at=lambda rows: rows["sent_at"] + shift, expires_at=lambda rows: rows["expires_at"] + shift
+    )
+    for name, rows in {"events": later, "requests": requests[-100:]}.items():
+        rows.assign(expected=autoctr.load(name).predict(rows)).to_parquet(f"{name}.parquet", index=False)
+
+
 def store(target, write):
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
@@ -118,6 +148,6 @@ def store(target, write):
 
 if __name__ == "__main__":
     folder = Path(__file__).parent.resolve()
-    for kind, write in {"format": store_searches, "kinds": store_kinds}.items():
+    for kind, write in {"format": store_searches, "kinds": store_kinds, "features": store_features}.items():
         if not (target := folder / f"{kind}-{FORMAT}.zip").exists():
             store(target, write)

@@ -17,6 +17,9 @@ from autoctr.values.table import as_table
 
 MAX_MODULES = 45
 SAMPLES = sorted((Path(__file__).parents[1] / "compatibility").glob("*.zip"))
+SAMPLES = [
+    sample for sample in SAMPLES if not sample.name.startswith("features")
+]  # These load their own too.
 LARGEST = ["format-1/exported", "kinds-3/*/searches/live/model", "kinds-3/*/searches/retrieval/model"]
 LOAD_EACH = """
 import json, os, sys

@@ -99,6 +99,8 @@ def with_features_of(
     rows = LogRows(encoder, writer, hold_out)
     inputs = rows.inputs(graph.inputs)
     sweeps = graph.sweeps_for(inputs, is_backtest=True)
+    if graph.event_tables and (staleness := graph.describe_staleness(rows.times(graph.event_tables[0]))):
+        hold_out.warnings.append(staleness)
     if table := graph.showings:
         events = rows.showings(table)
         # Links that reach into these rows may hold their own showings.
@@ -136,9 +138,10 @@ def _propose_from_tables(proposals: Proposals, source: Source) -> float:
 
 def _without_strays(events: TableRows, rows: LogRows) -> TableRows:
     """A few events far beyond all others, and after every row, have a mistyped year."""
-    table = events.table.replace(cadence=cadence_of(events))
-    n_seen = np.searchsorted(events.times, np.nanmax(rows.times(table)))
-    return TableRows(table, events.values)[: max(n_seen, table.cadence.in_step(events.times).stop)]
+    cadence, end = cadence_of(events), np.nanmax(rows.times(events.table))
+    events = events[: max(np.searchsorted(events.times, end), cadence.in_step(events.times).stop)]
+    table = events.table.replace(cadence=cadence, max_gap=max(0.0, float(end - events.times[-1])))
+    return TableRows(table, events.values)
 
 
 def _chosen(proposals: Proposals, request: str | None, n_lookups: float) -> list[FoundFeature]:
