@@ -169,11 +169,16 @@ def describe_time(seconds: float) -> str:
     return moment.replace("T", " ").removesuffix(" 00:00")
 
 
-def describe_staleness(latest_outcome: float, age: float) -> str:
+def describe_staleness(latest_outcome: float) -> str:
+    """It takes the age by `with_age`."""
     return (
         f"The model's latest outcome is from {describe_time(latest_outcome)}, "
-        f"{describe_age(age)} before these rows. It ranks better once it has observed those since."
+        "{age} before these rows. It ranks better once it has observed those since."
     )
+
+
+def with_age(message: str, seconds: float) -> str:
+    return message.replace("{age}", describe_age(seconds))
 
 
 def as_clock(seconds: float) -> str:

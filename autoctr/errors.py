@@ -40,12 +40,16 @@ class WorkerError(AutoCTRError):
     """A search's workers died. It stops, and can be resumed."""
 
 
+class Unsure(Exception):
+    """The engine cannot tell what the full parser or the encoder would make of some rows."""
+
+
 class DriftWarning(UserWarning):
     """A column no longer looks as it did in training, so the probabilities may be poor."""
 
 
 class StaleWarning(UserWarning):
-    """A live model scores rows that are long after its latest outcome."""
+    """A model scores rows that are long after its latest outcome or event."""
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -4,91 +4,123 @@ An exported MLflow model holds a script that imports from here, so these names m
 """
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autoctr.dispatcher import Dispatcher
+from autoctr.engine.drift import MIN_ROWS
+from autoctr.engine.requests import Request, letters_of
 from autoctr.errors import InputError
-from autoctr.models.retrievers import TOP
-from autoctr.monitoring.drift import MIN_ROWS, DriftMonitor, checked_users
-from autoctr.runtime.plan import Batches, Plan, load_plan, lock_for
-from autoctr.runtime.retrieval import RetrievalPlan
 from autoctr.schema import name_key
 from autoctr.tasks.task import Array
-from autoctr.values.shown import with_shown
-from autoctr.values.table import ArrowTable, Frame, as_table
+
+if TYPE_CHECKING:
+    from autoctr.runtime.plan import Plan
+    from autoctr.values.table import ArrowTable, Frame, Table
 
 _POOLED_ROWS = 200
 
-load_model = load_plan
 # The scripts in earlier releases' exports know this module by two other names.
 sys.modules[f"{__name__}.folder"] = sys.modules[f"{__name__}.requests"] = sys.modules[__name__]
+
+
+def load_model(path: Path) -> "Plan | Dispatcher":
+    """With its plan loaded, so that no request waits for that."""
+    from autoctr.runtime.plan import load_plan
+
+    if dispatcher := Dispatcher.of_folder(path, None, load_plan):
+        dispatcher.plan  # noqa: B018
+    return dispatcher or load_plan(path)
 
 
 class RequestScorer:
     """Refuses a request that lacks a column, and watches for drift across small requests."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        schema = plan.encoder.schema
+    dispatcher: Dispatcher
+
+    def __init__(self, model: "Plan | Dispatcher") -> None:
+        self._retriever: Any = None
+        if isinstance(model, Dispatcher):
+            self.dispatcher, schema = model, model.schema
+        elif (schema := model.encoder.schema).retrieval:
+            self._retriever = model
+        else:
+            self.dispatcher = Dispatcher(model.require_scorer())
+        self._schema = schema
         self._keys = {name_key(column.name) for column in schema.columns}
-        read = [
-            *(column.name for column in plan.encoder.inputs or schema.features),
-            *(c for join in schema.joins_of_rows for c in join.columns),
-        ]
-        self._by_letters = {_letters(name): name for name in read}
         self._pooled: list[dict[str, Any]] = []
 
-    def predict(self, request: Frame) -> Any:
-        plan, request = self._plan, _without_scalar_arrays(request)
-        if isinstance(plan, RetrievalPlan):
-            events = as_table(request, plan.encoder.schema)
-            return plan.recommend(checked_users(plan, events), TOP)
-        scorer = plan.require_scorer()
-        with lock_for(request):
-            return scorer.presented(self.predictions(self.checked_table(request)))
+    def predict(self, request: "Frame") -> Any:
+        request = _without_scalar_arrays(request)
+        if plan := self._retriever:
+            from autoctr.models.retrievers import TOP
+            from autoctr.monitoring.drift import checked_users
+            from autoctr.values.table import as_table
 
-    def predictions(self, table: ArrowTable) -> Array:
-        predictions = self._plan.require_scorer().predict_batches(self._encode(table))
-        if len(predictions) < MIN_ROWS:
-            self._pool(table)
+            return plan.recommend(checked_users(plan, as_table(request, self._schema)), TOP)
+        return self.dispatcher.presented(self.predictions(request))
+
+    def predictions(self, request: "Frame", max_items: Callable[[int], None] | None = None) -> Array:
+        """`max_items` is told how many rows the request has once its shown items are spread out."""
+        tables: list[ArrowTable] = []
+
+        def opened(rows: "Frame") -> "Table":
+            tables.append(self.items(rows))
+            if max_items:
+                max_items(len(tables[0].content))
+            return tables[0]
+
+        predictions = self.dispatcher.predictions(request, opened, self._pool_request)
+        if tables and len(predictions) < MIN_ROWS:
+            content = tables[0].content
+            self._pool(content.rename_columns(list(map(name_key, content.column_names))).to_pylist())
         return predictions
 
-    def checked_table(self, request: Frame) -> ArrowTable:
+    def items(self, request: "Frame") -> "ArrowTable":
+        from autoctr.runtime.candidates import as_items
+
+        return as_items(self.checked_table(request), self._schema)
+
+    def checked_table(self, request: "Frame") -> "ArrowTable":
+        """Records that misspell a key would pass for rows with a missing value, beside those that do not."""
+        from autoctr.values.table import as_table
+
         table = as_table(request)
         table.title = "the request"
-        self._require_one_spelling(table)
+        for name in table.names:
+            if name_key(name) not in self._keys and (meant := self._by_letters.get(letters_of(name))):
+                raise InputError(f"the request has the unknown column {name!r}; did you mean {meant!r}?")
         return table
 
     @cached_property
-    def _monitor(self) -> DriftMonitor:
-        return DriftMonitor(self._plan.require_scorer())
+    def _by_letters(self) -> dict[str, str]:
+        encoder, schema = (self._retriever or self.dispatcher.plan).encoder, self._schema
+        read = [
+            *(column.name for column in encoder.inputs or schema.features),
+            *(name for join in schema.joins_of_rows for name in join.columns),
+        ]
+        return {letters_of(name): name for name in read}
 
-    def _encode(self, table: ArrowTable) -> Batches:
-        return self._monitor.encode(with_shown(table, self._plan.encoder.schema))
+    def _pool_request(self, request: Request) -> None:
+        if request.n_rows < MIN_ROWS:
+            names = list(map(name_key, request.cells))
+            self._pool(
+                [dict(zip(names, row, strict=True)) for row in zip(*request.cells.values(), strict=True)]
+            )
 
-    def _require_one_spelling(self, table: ArrowTable) -> None:
-        """Records that misspell a key would pass for rows with a missing value, beside those that do not."""
-        for name in table.names:
-            meant = self._by_letters.get(_letters(name))
-            if meant and name_key(name) not in self._keys:
-                raise InputError(f"the request has the unknown column {name!r}; did you mean {meant!r}?")
-
-    def _pool(self, table: ArrowTable) -> None:
+    def _pool(self, records: list[dict[str, Any]]) -> None:
         """Check the rows of small requests together, since each alone is too little to judge by."""
-        self._pooled.extend(table.content.rename_columns(list(map(name_key, table.names))).to_pylist())
+        self._pooled.extend(records)
         if len(self._pooled) >= _POOLED_ROWS:
-            records = list(self._pooled)
-            self._pooled.clear()
+            records, self._pooled = self._pooled, []
             # Requests that are each valid may clash as one table, which must not fail the last of them.
             with suppress(InputError):
-                list(self._encode(self.checked_table(records)))
-
-
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name.casefold()))
+                self.dispatcher.predictions(records, self.items)
 
 
 def _without_scalar_arrays(value: Any) -> Any:

@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from os import PathLike
 from typing import get_args
 
 import numpy as np
 
 from autoctr.api.home import known_names
 from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
-from autoctr.api.load import Loaded, ModelName, is_model, model_folder, open_plan, plan_of, with_lineage
+from autoctr.api.load import ModelName, is_model, model_folder, open_plan, plan_of, with_lineage
 from autoctr.api.model import RawRows
 from autoctr.api.reading import opened_for, parse_options_of
 from autoctr.api.scoring import Scored, codes_among, n_impressions, share_known, times_in, united, widened
+from autoctr.config import describe_time
 from autoctr.errors import InputError, suggest
 from autoctr.features.encoder import Encoder
 from autoctr.monitoring.lineage import NEGLIGIBLE_SHARE
@@ -27,8 +29,7 @@ from autoctr.tuning.record.comparison import Contender, HeadToHead
 from autoctr.values.cells import CellError
 from autoctr.values.numbers import to_numbers
 from autoctr.values.parsing import column_names, locating_errors, with_notation
-from autoctr.values.table import Table
-from autoctr.config import describe_time
+from autoctr.values.table import Table, is_path
 
 _SMALLEST_PROBABILITY = 1e-15
 
@@ -53,9 +54,7 @@ def compare(
     """
     parse_options = parse_options_of(encoding, date_order, decimal)
     sides = (old, new)
-    states = {
-        n: _states_of(side) for n, side in enumerate(sides) if isinstance(side, Loaded) or is_model(side)
-    }
+    states = {n: _states_of(side) for n, side in enumerate(sides) if not is_path(side) or is_model(side)}
     if not states:
         raise InputError(f"neither {old!r} nor {new!r} is a model; {suggest(str(new), known_names())}")
     lead = max(states)
@@ -68,7 +67,7 @@ def compare(
     }
     columns = column_names(tables[lead], schema)
     titles = [
-        title if isinstance(side, Loaded) else str(side)
+        str(side) if is_path(side) else title
         for side, title in ((old, "the first model"), (new, "the second"))
     ]
     for side, title in zip(sides, titles, strict=True):
@@ -98,7 +97,7 @@ def compare(
 
 def _states_of(side: ModelName) -> list[ScoringPlan]:
     """The model as it was trained, if that is stored. A live one also comes with what it has observed."""
-    if isinstance(side, Loaded):
+    if not isinstance(side, str | PathLike):
         return [with_lineage(plan_of(side).require_scorer().copy(), side)]
     with model_folder(side) as folder:
         model = with_lineage(open_plan(folder, as_trained=True), side).require_scorer()
@@ -116,7 +115,7 @@ def _checked_metric(metric: str) -> Metric:
 
 
 def _require_one_meaning(side: ModelName, title: str, columns: Sequence[str]) -> None:
-    if isinstance(side, Loaded):
+    if not isinstance(side, str | PathLike):
         return
     is_column = name_key(title) in map(name_key, columns)
     if is_column and is_model(side):

@@ -13,12 +13,11 @@ from autoctr.api.load import ModelName, plan_of, with_lineage
 from autoctr.api.model import RawRows
 from autoctr.api.reading import opened_for, parse_options_of
 from autoctr.api.scoring import MIN_NEW_ROWS, Scored, has_both_classes, n_impressions, with_classes_of
-from autoctr.config import Config
+from autoctr.config import Config, describe_time
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.feedback import require_live
 from autoctr.dataset.roles.guessing import guess_column
-from autoctr.errors import InputError
-from autoctr.monitoring.drift import DriftWarning, StaleWarning
+from autoctr.errors import DriftWarning, InputError, StaleWarning
 from autoctr.reporting.notebook import drift_frame
 from autoctr.reporting.tables import METRICS
 from autoctr.rows import Rows
@@ -29,7 +28,6 @@ from autoctr.values.cells import to_text
 from autoctr.values.keys import MISSING_KEY
 from autoctr.values.parsing import column_names, parse_table, with_fields
 from autoctr.values.table import Table
-from autoctr.config import describe_time
 
 MAX_SEGMENTS = 30
 _MISSING = "(missing)"

@@ -15,6 +15,7 @@ from autoctr.api.data_options import DEFAULTS, DataOptions, PathName
 from autoctr.api.home import cache_folder
 from autoctr.api.notebook import observing
 from autoctr.api.reading import read_data
+from autoctr.config import describe_time
 from autoctr.dataset.facts import STOPS, DataFacts
 from autoctr.dataset.preparing import data_key, prepare, prepared_folder
 from autoctr.dataset.roles.samples import RowSample
@@ -30,7 +31,6 @@ from autoctr.values.keys import MISSING_KEY, list_items, to_categories
 from autoctr.values.numbers import to_model_numbers
 from autoctr.values.parsing import with_notation
 from autoctr.values.table import Frame
-from autoctr.config import describe_time
 from autoctr.values.times import to_model_times
 
 _N_EXAMPLES = 3

@@ -8,9 +8,10 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
 
 from autoctr.api.home import (
     cache_folder,
@@ -23,20 +24,20 @@ from autoctr.api.home import (
     search_names,
 )
 from autoctr.api.model import Model, Recommender
+from autoctr.dispatcher import Dispatcher, require_full_install
 from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
 from autoctr.runtime.folder import MODEL_FILE
-from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.schema import ManyJoin, ParseOptions
-from autoctr.values.table import PLAIN, as_table, is_path
 
 if TYPE_CHECKING:
     from autoctr.dataset.prepared import Prepared
     from autoctr.io.sources.side_tables import Joins
+    from autoctr.runtime.plan import Plan
 
-Loaded: TypeAlias = Model | Recommender | Plan
-ModelName: TypeAlias = Loaded | str | PathLike[str]
-AnyPlan = TypeVar("AnyPlan", bound=Plan)
+ModelName: TypeAlias = Union[Model, Recommender, "Plan", str, PathLike[str]]
+AnyPlan = TypeVar("AnyPlan", bound="Plan")
+_PLAIN = ParseOptions()
 
 
 def load(
@@ -51,19 +52,28 @@ def load(
     A search that has not finished gives its best model so far, with a warning.
     """
     with model_folder(model, choice) as folder:
+        is_as_stored = join is None and join_many is None
+        if is_as_stored and (
+            stored := Dispatcher.of_folder(folder, choice, partial(open_plan, choice=choice))
+        ):
+            return Model(stored)
         plan: Any = with_newer_tables(open_plan(folder, choice), join, join_many)
-    return Model(plan) if isinstance(plan, ScoringPlan) else Recommender(plan)
+    return Recommender(plan) if plan.encoder.schema.retrieval else Model(plan)
 
 
-def plan_of(model: ModelName, choice: str | None = None) -> Plan:
-    if isinstance(model, Loaded):
-        return model if isinstance(model, Plan) else model.plan
+def plan_of(model: ModelName, choice: str | None = None) -> "Plan":
+    if not isinstance(model, str | PathLike):
+        return model.plan if isinstance(model, Model | Recommender) else model
     with model_folder(model, choice) as folder:
         return open_plan(folder, choice)
 
 
-def open_plan(folder: Path, choice: str | None = None, *, as_trained: bool = False) -> Plan:
+def open_plan(folder: Path, choice: str | None = None, *, as_trained: bool = False) -> "Plan":
     """As `load_plan`. Rows from before a table's latest event are scored from that table's file."""
+    require_full_install(f"the model in {folder} needs more than a graph")
+    with leaving_host_alone():  # Libraries add warning filters as they load.
+        from autoctr.runtime.plan import load_plan
+
     plan = load_plan(folder, choice, as_trained=as_trained)
     graph = plan.encoder.graph
     if graph is None or not graph.event_tables:
@@ -76,7 +86,7 @@ def open_plan(folder: Path, choice: str | None = None, *, as_trained: bool = Fal
 
 
 def with_newer_tables(
-    plan: AnyPlan, join: "Joins", join_many: "Joins" = None, parse_options: ParseOptions = PLAIN
+    plan: AnyPlan, join: "Joins", join_many: "Joins" = None, parse_options: ParseOptions = _PLAIN
 ) -> AnyPlan:
     if join is None and join_many is None:
         return plan
@@ -89,6 +99,7 @@ def with_newer_tables(
         from autoctr.io.sources.source import OpenMany, local_path
         from autoctr.values.event_lists import unnested, without_events
         from autoctr.values.joins import name_in
+        from autoctr.values.table import as_table, is_path
 
     for rows, asked in named_tables(join):
         if is_path(rows):
@@ -116,6 +127,8 @@ def with_lineage(plan: AnyPlan, name: ModelName) -> AnyPlan:
     from autoctr.dataset.prepared import Prepared, is_intact
     from autoctr.monitoring.lineage import known_lineage, lineage_of
     from autoctr.monitoring.stability import expected_of
+    from autoctr.runtime.plan import ScoringPlan
+    from autoctr.values.table import is_path
 
     plan.lineage = known_lineage(plan)
     if isinstance(plan, ScoringPlan):

@@ -1,21 +1,21 @@
-"""What `autoctr.load` gives. File readers and monitoring are imported when a method first needs them."""
+"""What `autoctr.load` gives. All but a stored graph is imported when a method first needs it."""
 
-from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
-import pandas as pd
 
-from autoctr.runtime.plan import Plan, ScoringPlan, lock_for
+from autoctr.dispatcher import Dispatcher, opened
 from autoctr.tasks.task import Array
-from autoctr.values.table import Frame, Table, as_table, is_path
 
 if TYPE_CHECKING:
-    from autoctr.monitoring.drift import DriftMonitor
-    from autoctr.runtime.retrieval import RetrievalPlan
+    import pandas as pd
 
-RawRows: TypeAlias = Frame | str | PathLike[str]
+    from autoctr.runtime.plan import ScoringPlan
+    from autoctr.runtime.retrieval import RetrievalPlan
+    from autoctr.values.table import Frame
+
+RawRows: TypeAlias = Union["Frame", str, PathLike[str]]
 
 
 class Model:
@@ -24,13 +24,19 @@ class Model:
     `predict`, `explain`, `rank`, `observe`, `latest_outcome` and `onnx_inputs` are public.
     """
 
-    def __init__(self, plan: ScoringPlan) -> None:
-        self.plan = plan
+    def __init__(self, model: "ScoringPlan | Dispatcher") -> None:
+        self._dispatcher = model if isinstance(model, Dispatcher) else Dispatcher(model)
 
     @property
-    def latest_outcome(self) -> pd.Timestamp | None:
+    def plan(self) -> "ScoringPlan":
+        return self._dispatcher.plan
+
+    @property
+    def latest_outcome(self) -> "pd.Timestamp | None":
         """The time, in UTC, of the latest outcome that the model knows. None if it reads none."""
         encoder = self.plan.encoder
+        import pandas as pd
+
         return pd.Timestamp(round(encoder.latest_outcome), unit="s") if encoder.counters else None
 
     def predict(self, rows: RawRows) -> Any:
@@ -43,41 +49,34 @@ class Model:
         `DriftWarning` names a column that has far more of them than expected. Threads may share a model.
         A live model raises a `StaleWarning` for rows that are long after its latest outcome.
         """
-        with lock_for(rows):
-            table = _opened(rows, self.plan)
-            predictions = self.plan.predict_batches(self._monitor.encode(table))
-            if (index := _index_of_items(table)) is None:
-                return self.plan.presented(predictions, rows)
-            presented = self.plan.presented(predictions)
-            return pd.Series(presented, index) if predictions.ndim == 1 else presented.set_axis(index)
+        return self._dispatcher.predict(rows)
 
-    def explain(self, rows: RawRows) -> pd.DataFrame:
+    def explain(self, rows: RawRows) -> "pd.DataFrame":
         """Return what each input adds to each row's logit, beside a typical row's logit in `(base)`.
 
         The inputs are the columns, the built features, and the count, click rate and age of each field with
         counters. A row's parts sum to its logit. Each row is scored up to 32 times for each.
         """
-        from autoctr.monitoring.explanations import Explainer
+        plan = self.plan
+        import pandas as pd
 
-        explainer = Explainer(self.plan)
-        table = _opened(rows, self.plan)
+        from autoctr.monitoring.explanations import Explainer
+        from autoctr.values.shown import index_of_items
+
+        explainer = Explainer(plan)
+        table = opened(rows, plan.encoder.schema)
         parts = np.concatenate([np.zeros((0, len(explainer.names))), *explainer.batches(table)])
-        index = _index_of_items(table)
+        index = None if table.requests is None else index_of_items(table)
         if index is None and isinstance(rows, pd.DataFrame):
             index = rows.index
         return pd.DataFrame(parts, index, explainer.names)
 
-    def rank(self, context: Frame, candidates: Frame) -> Any:
+    def rank(self, context: "Frame", candidates: "Frame") -> Any:
         """Return each candidate's click probability, in their order, for the one row of `context`.
 
         It gives what `predict` would for the two together, but reads the context once and checks no drift.
         """
-        from autoctr.runtime.candidates import encode_request
-
-        with lock_for(candidates):
-            rows = encode_request(self.plan, context, candidates)
-            has_index = isinstance(candidates, pd.DataFrame) and len(candidates) == len(rows)
-            return self.plan.presented(self.plan.predictions(rows), candidates if has_index else None)
+        return self._dispatcher.rank(context, candidates)
 
     def observe(self, rows: RawRows) -> None:
         """Take in the outcomes of labelled rows, without training. Other threads may go on predicting.
@@ -87,23 +86,21 @@ class Model:
         Later predictions know them. They stay in memory, unless the model is given to `autoctr.export`.
         A row that it has taken in before is not counted again.
         """
+        encoder = self.plan.encoder
         from autoctr.dataset.feedback import observe
         from autoctr.io.readers.formats import open_rows
 
-        observe(self.plan.encoder, open_rows(rows, self.plan.encoder.schema, labelled=True))
+        observe(encoder, open_rows(rows, encoder.schema, labelled=True))
+        self._dispatcher.note_change()
 
-    def onnx_inputs(self, frame: Frame) -> dict[str, Array]:
+    def onnx_inputs(self, frame: "Frame") -> dict[str, Array]:
         """Turn raw rows into the inputs of the graph that `export` writes with the format `onnx`."""
+        plan = self.plan
         from autoctr.runtime.candidates import as_items
         from autoctr.runtime.onnx_graph import onnx_inputs
+        from autoctr.values.table import as_table
 
-        return onnx_inputs(self.plan, as_items(as_table(frame), self.plan.encoder.schema))
-
-    @cached_property
-    def _monitor(self) -> "DriftMonitor":
-        from autoctr.monitoring.drift import DriftMonitor
-
-        return DriftMonitor(self.plan)
+        return onnx_inputs(plan, as_items(as_table(frame), plan.encoder.schema))
 
 
 class Recommender:
@@ -115,7 +112,7 @@ class Recommender:
     def __init__(self, plan: "RetrievalPlan") -> None:
         self.plan = plan
 
-    def recommend(self, events: RawRows, k: int = 10, *, keep_seen: bool | None = None) -> pd.DataFrame:
+    def recommend(self, events: RawRows, k: int = 10, *, keep_seen: bool | None = None) -> "pd.DataFrame":
         """Return `user`, `rank`, `item` and `score` for the `k` best items of each user in `events`.
 
         A user's own items are left out, unless `keep_seen` is set here or was in the search.
@@ -123,30 +120,16 @@ class Recommender:
         """
         from autoctr.monitoring.drift import checked_users
 
-        return self.plan.recommend(checked_users(self.plan, _opened(events, self.plan), keep_seen), k)
+        return self.plan.recommend(
+            checked_users(self.plan, opened(events, self.plan.encoder.schema), keep_seen), k
+        )
 
-    def item_vectors(self) -> pd.DataFrame:
+    def item_vectors(self) -> "pd.DataFrame":
         """Each `item` with its `vector`, from the heaviest network. It scores by a user's vector."""
         return self.plan.item_vectors()
 
-    def user_vectors(self, events: RawRows) -> pd.DataFrame:
+    def user_vectors(self, events: RawRows) -> "pd.DataFrame":
         """Each `user` of `events` with a `vector`, by which to query an index of `item_vectors`."""
         from autoctr.monitoring.drift import checked_users
 
-        return self.plan.user_vectors(checked_users(self.plan, _opened(events, self.plan)))
-
-
-def _opened(rows: RawRows, plan: Plan) -> Table:
-    if not (is_path(rows) or plan.encoder.schema.shown):
-        return as_table(rows, plan.encoder.schema)
-    from autoctr.io.readers.formats import open_rows
-
-    return open_rows(rows, plan.encoder.schema)
-
-
-def _index_of_items(table: Table) -> pd.Index | None:
-    if table.requests is None:
-        return None
-    from autoctr.values.shown import index_of_items
-
-    return index_of_items(table)
+        return self.plan.user_vectors(checked_users(self.plan, opened(events, self.plan.encoder.schema)))

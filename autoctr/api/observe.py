@@ -9,7 +9,7 @@ from filelock import FileLock
 from autoctr.api.home import search_names
 from autoctr.api.load import stored_folder
 from autoctr.api.reading import opened_for
-from autoctr.config import describe_age
+from autoctr.config import describe_age, describe_time
 from autoctr.dataset.feedback import Intake, observe
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder, timeline_of
@@ -22,7 +22,6 @@ from autoctr.tuning.record.findings import CrossFindings
 from autoctr.tuning.record.record import read_document
 from autoctr.values.parsing import column_positions
 from autoctr.values.table import Table
-from autoctr.config import describe_time
 
 
 def observe_and_describe(model: str, file: str, parse_options: ParseOptions) -> str:

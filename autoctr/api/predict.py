@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from autoctr.api.home import data_folder
 from autoctr.api.load import ModelName, plan_of
+from autoctr.config import describe_time
 from autoctr.dataset.feedback import Feedback, require_live
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder, Known
@@ -30,7 +31,6 @@ from autoctr.values.joins import describe_unmatched, unmatched_shares
 from autoctr.values.parsing import column_names, with_fields
 from autoctr.values.shown import ShownTable
 from autoctr.values.table import Table
-from autoctr.config import describe_time
 
 Item = TypeVar("Item")
 _MAX_SHARE_OF_LATE_ROWS = 0.01

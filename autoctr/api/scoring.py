@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from autoctr.config import describe_time
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.dataset.feedback import replay
 from autoctr.dataset.roles.labels import with_classes
@@ -25,7 +26,6 @@ from autoctr.values.keys import MISSING_KEY, units_of
 from autoctr.values.labels import label_words
 from autoctr.values.parsing import column_positions, parse_cells, parse_table, with_fields
 from autoctr.values.table import Table
-from autoctr.config import describe_time
 
 MIN_NEW_ROWS = 30
 """Fewer than this, among rows that a model has learned from, are no test of it."""

@@ -2,12 +2,15 @@
 
 import logging
 import os
+from functools import partial
 from pathlib import Path
 
 from autoctr.api.home import home, refit_names
 from autoctr.api.load import stored_folder
+from autoctr.dispatcher import has_full_install
 from autoctr.errors import InputError
-from autoctr.server.plan_model import PlanModel
+from autoctr.server.contract import ServedModel
+from autoctr.server.graph_model import GraphModel
 from autoctr.server.publisher import Source
 from autoctr.server.supervisor import Supervisor, bind
 
@@ -34,12 +37,15 @@ def source_of(model: str, choice: str | None = None) -> Source:
     is_export = not any(
         folder.resolve().is_relative_to(home().resolve() / one) for one in ("searches", "models")
     )
-    return Source(
-        PlanModel if is_export else _with_found_crosses, named.name, folder, journal, choice, is_export
-    )
+    load = partial(_with_plan, is_export=is_export) if has_full_install() else GraphModel
+    return Source(load, named.name, folder, journal, choice, is_export)
 
 
-def _with_found_crosses(folder: Path, choice: str | None) -> PlanModel:
+def _with_plan(folder: Path, choice: str | None, *, is_export: bool) -> ServedModel:
+    from autoctr.server.plan_model import PlanModel
+
+    if is_export:
+        return PlanModel(folder, choice)
     from autoctr.api.observe import found_crosses  # An export is served without the search's libraries.
 
     return PlanModel(folder, choice, found_crosses(folder.parent))

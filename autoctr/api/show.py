@@ -43,10 +43,11 @@ class Summary(stored.Summary):
 
     @cached_property
     def _winner(self) -> "Model":
-        from autoctr.api.load import plan_of  # `show` needs no torch.
+        from autoctr.api.load import load  # `show` needs no model.
         from autoctr.api.model import Model
 
-        return Model(plan_of(self.model or self.name).require_scorer())
+        model = load(self.model or self.name)
+        return model if isinstance(model, Model) else Model(model.plan.require_scorer())
 
 
 def show(name: str) -> Summary:

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from autoctr.dataset.log import PARTS
+from autoctr.engine.rewritings import likeliest_rewriting
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.schema import Column, Join, Schema, name_key, split_at_commas
-from autoctr.values.cells import CellError, concatenated
+from autoctr.values.cells import CellError, concatenated, to_text
 from autoctr.values.joins import (
     SideTable,
     are_blank,
@@ -25,9 +26,9 @@ from autoctr.values.joins import (
     unmatched_shares,
     whole,
 )
+from autoctr.values.keys import reread_as_utf8
 from autoctr.values.nested import source_name
 from autoctr.values.parsing import describe_misfit, first_misfit, parse_cells, with_notation
-from autoctr.values.rewritings import likeliest_rewriting
 from autoctr.values.table import Table
 
 _N_EXAMINED_KEYS = 200
@@ -122,11 +123,11 @@ def _refuse_respelled_keys(old: SideTable, new: SideTable, content: pa.RecordBat
     columns = {name: content[name].take(rows) for name in new.join.side_columns}
     for name, cells in columns.items():
 
-        def count_unknown(text: pa.StringArray, name: str = name) -> int:
-            keys = join_keys(list((columns | {name: text}).values()), exact=old.exact)
+        def count_unknown(texts: list[str], name: str = name) -> int:
+            keys = join_keys(list((columns | {name: pa.array(texts, pa.string())}).values()), exact=old.exact)
             return int(np.count_nonzero(~np.isin(keys, lacking)))
 
-        cause = likeliest_rewriting(cells, count_unknown)
+        cause = likeliest_rewriting(to_text(cells).drop_null().to_pylist(), count_unknown, reread_as_utf8)
         if cause.share > _MOST:
             raise InputError(
                 f"{new.join.title} writes the values of {name!r} otherwise than in training. {cause.sentence}"

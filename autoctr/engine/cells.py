@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from autoctr.errors import Unsure
+
 Array = NDArray[Any]
 
 _MAX_KEPT = 20_000
@@ -41,10 +43,6 @@ _MICROSECOND = timedelta(microseconds=1)
 _UNIX_SECONDS = (6.3e8, 2.9e9)
 _LIKE_HOURS = (1990e6, 2060e6)
 """Such a number may be a date with its hour."""
-
-
-class Unsure(Exception):  # noqa: N818
-    """Only the full parser, or the encoder, knows what to make of the rows. It says why, and holds no cell."""
 
 
 @dataclass(frozen=True)

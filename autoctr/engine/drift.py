@@ -11,6 +11,7 @@ SMALL_RISE = 0.05
 """A share must rise by this much where the cause is proven."""
 MIN_ROWS = 20
 N_EXAMINED_CELLS = 200
+NEWER_TABLE = "Give a newer table with --join."
 _LARGE_RISE = 0.2
 _LOST_TO_MISSING = 0.2
 _LOST_TO_UNSEEN = 0.4
@@ -59,7 +60,7 @@ class Evidence(ABC):
 def describe_drift(
     name: str, counts: tuple[int, int, int, int], expected: Expected, evidence: Evidence
 ) -> str | None:
-    """`counts` are of rows, of those with no value, of values, and of unseen ones. No cell is in the message."""
+    """`counts` are of rows, of those with no value, of values, and of unseen ones."""
     n_rows, n_missing, n_values, n_unseen = counts
     if _has_risen(n_unseen, n_values, expected.unseen, SMALL_RISE, _SUSPICIOUS):
         unseen = evidence.unseen(name)
@@ -82,7 +83,9 @@ def describe_drift(
     )
 
 
-def _cause_of_unseen(n_rows: int, n_values: int, n_unseen: int, expected: Expected, unseen: Unseen) -> str | None:
+def _cause_of_unseen(
+    n_rows: int, n_values: int, n_unseen: int, expected: Expected, unseen: Unseen
+) -> str | None:
     """A sentence about the likely cause, or nothing if the values may be ordinary new ones."""
     found = n_unseen / n_values
     if unseen.rewriting.share * found >= max(SMALL_RISE, (found - expected.unseen) / 3):

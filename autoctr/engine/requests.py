@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autoctr.engine.cells import Array, Reader, Rule, Unsure
-from autoctr.errors import likely_hint
+from autoctr.engine.cells import Array, Reader, Rule
+from autoctr.errors import Unsure, likely_hint
 
 MAX_ROWS = 10_000
 """Arrow reads more rows sooner than Python does."""
@@ -45,7 +44,7 @@ class Request(NamedTuple):
     n_rows: int
     inputs: dict[str, Array]
     cells: dict[str, Cells]
-    """What each input was read from, where that is known."""
+    """By their columns, if the engine has read them."""
 
 
 class _Columns(NamedTuple):
@@ -57,8 +56,8 @@ class _Columns(NamedTuple):
 
 
 class _Header(NamedTuple):
-    groups: list[tuple[Reader, list[str], list[int]]]
-    """The inputs that are read together, and their columns' places."""
+    groups: list[tuple[Reader, list[str], list[str], list[int]]]
+    """The inputs that are read together, their columns, and the places of those."""
     listed: list[int]
 
 
@@ -110,7 +109,7 @@ class RequestReader:
             if not (is_one or type(cell) is int):
                 raise Unsure("lists of shown items")
         request = Request(n_rows, {}, {})
-        for reader, names, places in header.groups:
+        for reader, names, titles, places in header.groups:
             if columns.narrow and reader.rule.holds != "number" and set(places) & set(columns.narrow):
                 raise Unsure("a column of float32 that holds no numbers")
             cells = [columns.cells[place] for place in places]
@@ -119,7 +118,7 @@ class RequestReader:
             except Unsure:
                 raise _located(reader, [columns.names[place] for place in places], cells) from None
             request.inputs.update(zip(names, values.reshape(-1, n_rows, *values.shape[1:]), strict=True))
-            request.cells.update(zip(names, cells, strict=True))
+            request.cells.update(zip(titles, cells, strict=True))
         return request
 
     def _read_header(self, names: tuple[Any, ...]) -> _Header:
@@ -135,17 +134,14 @@ class RequestReader:
             if key not in form.known and letters_of(key) in self._letters:
                 meant = likely_hint(key, [column for column, _ in form.inputs.values()])
                 raise Unsure(f"the unknown column {names[place]!r}{meant}")
-        groups = defaultdict(list)
+        groups: dict[Rule, Any] = {}
         for name, (column, rule) in form.inputs.items():
             if self._name_key(column) in places:
-                groups[rule].append(name)
-        return _Header(
-            [
-                (self.readers[some[0]], some, [places[self._name_key(form.inputs[n][0])] for n in some])
-                for some in groups.values()
-            ],
-            [places[key] for key in form.listed if key in places],
-        )
+                _, inputs, columns, found = groups.setdefault(rule, (self.readers[name], [], [], []))
+                inputs.append(name)
+                columns.append(column)
+                found.append(places[self._name_key(column)])
+        return _Header(list(groups.values()), [places[key] for key in form.listed if key in places])
 
 
 def letters_of(name: str) -> str:

@@ -9,14 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from autoctr.engine.cells import Array, Rule, Unsure
+from autoctr.engine.cells import Array, Rule
 from autoctr.engine.drift import Expected
 from autoctr.engine.requests import Form, Request, RequestReader
 from autoctr.engine.session import Session
 from autoctr.engine.watch import Watch, Watched, WatchedTable
+from autoctr.errors import Unsure
 
-TIMES = "times"
-"""In a state: the latest outcome's time, and then for each event table the latest that is too old for a row."""
+FEEDS = "feeds"
+"""In a state, they are the bytes of their JSON."""
 _PROBE = "probe."
 _LOADING_TOLERANCE = 5e-4
 """Of a logit, since another machine rounds otherwise."""
@@ -24,13 +25,16 @@ _MAX_ODD_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Clocks:
-    """The inputs that say when a row is."""
+class Feed:
+    """The outcomes, or a table's events, as far as the graph knows them."""
 
-    of_tables: Sequence[str]
-    of_outcomes: str | None
-    patience: float
-    """How long after its latest outcome a live model is not yet stale."""
+    clock: str
+    """The input that says when a row is."""
+    latest: float
+    too_old: float
+    """Rows up to this time would see their future."""
+    stale_after: float
+    warning: str
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,23 @@ class Scorer:
     reader: RequestReader | None
     """None if some input needs the full parser, whatever its cells are."""
     watch: Watch
-    clocks: Clocks
+    feeds: Sequence[Feed]
     compares_rows: bool
-    times: Sequence[float]
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it serves plain rows with no help, and has no state for an encoder to keep up."""
+        has_keys = all(table.input for table in self.watch.tables)
+        return (
+            self.reader is not None
+            and not self.reader.form.listed
+            and has_keys
+            and not self.session.has_state
+        )
 
     def with_state(self, arrays: Mapping[str, Array]) -> Self:
-        return replace(self, session=self.session.with_state(arrays), times=arrays[TIMES].tolist())
+        feeds = [Feed(**feed) for feed in json.loads(arrays[FEEDS].tobytes())]
+        return replace(self, session=self.session.with_state(arrays), feeds=feeds)
 
     def read(self, rows: object) -> Request:
         return self._quick_reader().rows(rows)
@@ -53,21 +68,22 @@ class Scorer:
         return self._quick_reader().ranking(context, candidates)
 
     def logits(self, request: Request) -> Array:
-        for name, too_old in zip(self.clocks.of_tables, self.times[1:], strict=True):
-            if (request.inputs[name] <= too_old).any():
+        for feed in self.feeds:
+            if feed.too_old > -math.inf and (request.inputs[feed.clock] <= feed.too_old).any():
                 raise Unsure("times from before the model's latest event")
         logits = self.session.run(request.inputs, request.n_rows, is_whole=self.compares_rows)
         return logits.astype(np.float64)
 
     def drift(self, request: Request) -> list[str]:
-        return self.watch.messages(request, self.reader.readers if self.reader else {})
+        readers = self.reader.readers if self.reader else {}
+        return self.watch.messages(request, readers) + self.watch.table_messages(request)
 
-    def staleness(self, request: Request) -> float:
-        """The seconds from the latest outcome to these rows, or 0 if that is not long."""
-        if self.clocks.of_outcomes is None:
-            return 0
-        age = float(np.fmax.reduce(request.inputs[self.clocks.of_outcomes])) - self.times[0]
-        return age if math.isfinite(age) and age > self.clocks.patience else 0
+    def staleness(self, request: Request) -> tuple[str, float] | None:
+        """The warning of a feed that is far behind these rows, and how far."""
+        for feed in self.feeds:
+            if (time := float(np.fmax.reduce(request.inputs[feed.clock]))) > feed.stale_after:
+                return feed.warning, time - feed.latest
+        return None
 
     def _quick_reader(self) -> RequestReader:
         if self.reader is None:
@@ -80,14 +96,14 @@ class Scorer:
             "form": self.reader and asdict(self.reader.form),
             "columns": {name: asdict(column) for name, column in self.watch.columns.items()},
             "tables": list(map(asdict, self.watch.tables)),
-            "clocks": asdict(self.clocks),
+            "feeds": list(map(asdict, self.feeds)),
             "compares_rows": self.compares_rows,
             "probes": list(probes),
         }
         arrays: dict[str, Any] = {f"{_PROBE}{place}": values for place, values in enumerate(probes.values())}
         arrays |= {"settings": np.frombuffer(json.dumps(settings).encode(), np.uint8), "logits": logits}
         file = io.BytesIO()
-        np.savez(file, **arrays, **self.watch.arrays, times=np.array(self.times))
+        np.savez(file, **arrays, **self.watch.arrays)
         return file.getvalue()
 
     @classmethod
@@ -95,7 +111,7 @@ class Scorer:
         arrays = dict(np.load(io.BytesIO(content)))
         settings = json.loads(arrays.pop("settings").tobytes())
         probes = {name: arrays.pop(f"{_PROBE}{place}") for place, name in enumerate(settings["probes"])}
-        session, expected, times = Session(graph), arrays.pop("logits"), arrays.pop(TIMES).tolist()
+        session, expected = Session(graph), arrays.pop("logits")
         require_close(session.run(probes, len(expected), is_whole=True), expected)
         reader = None
         if form := settings["form"]:
@@ -106,11 +122,13 @@ class Scorer:
             for name, one in settings["columns"].items()
         }
         tables = [
-            WatchedTable(table["input"], {name: Expected(**one) for name, one in table["columns"].items()})
+            WatchedTable(
+                **table | {"columns": {name: Expected(**one) for name, one in table["columns"].items()}}
+            )
             for table in settings["tables"]
         ]
-        watch = Watch(columns, tables, arrays)
-        return cls(session, reader, watch, Clocks(**settings["clocks"]), settings["compares_rows"], times)
+        feeds = [Feed(**feed) for feed in settings["feeds"]]
+        return cls(session, reader, Watch(columns, tables, arrays), feeds, settings["compares_rows"])
 
 
 def require_close(found: Array, expected: Array) -> None:

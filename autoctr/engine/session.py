@@ -1,10 +1,9 @@
 """A graph in ONNX Runtime. It runs in the caller's thread, so threads run side by side and a fork is safe."""
 
-import copy
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -22,24 +21,31 @@ _running: set[int] = set()
 
 class Session:
     def __init__(self, graph: bytes) -> None:
-        self.graph = graph
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = _ONLY_ERRORS
         options.enable_mem_pattern = False  # It would keep a pattern for each shape that ever came.
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session = _inside_runtime(
+            onnxruntime.InferenceSession, graph, options, ["CPUExecutionProvider"]
+        )
+        self._graph = graph
+        self._stateful = [one.name for one in self._session.get_overridable_initializers()]
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._state: dict[str, Array] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.graph,), {"_state": self._state}
+        return type(self), (self._graph,), {"_state": self._state}
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self._stateful)
 
     def with_state(self, arrays: Mapping[str, Array]) -> Self:
         """The same graph, which reads these counters and links in place of its own. They are not copied."""
         twin = object.__new__(type(self))
-        twin.__dict__ = copy.copy(self.__dict__)
-        twin._state = {one.name: arrays[one.name] for one in self._session.get_overridable_initializers()}
+        twin.__dict__ = dict(self.__dict__)
+        twin._state = {name: arrays[name] for name in self._stateful}
         return twin
 
     def run(self, inputs: Mapping[str, Array], n_rows: int, *, is_whole: bool) -> Array:
@@ -51,13 +57,17 @@ class Session:
         return np.concatenate([self._run(chunk | self._state) for chunk in chunks])
 
     def _run(self, inputs: dict[str, Array]) -> Array:
-        thread = threading.get_ident()
-        try:
-            with _entrance:
-                _running.add(thread)
-            return self._session.run(self._outputs, inputs)[0]
-        finally:
-            _running.discard(thread)
+        return _inside_runtime(self._session.run, self._outputs, inputs)[0]
+
+
+def _inside_runtime(function: Callable[..., Any], *arguments: Any) -> Any:
+    thread = threading.get_ident()
+    try:
+        with _entrance:
+            _running.add(thread)
+        return function(*arguments)
+    finally:
+        _running.discard(thread)
 
 
 def _wait_for_runs() -> None:

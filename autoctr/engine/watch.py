@@ -7,10 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from autoctr.engine.cells import Array, Reader, Unsure
-from autoctr.engine.drift import MIN_ROWS, N_EXAMINED_CELLS, Evidence, Expected, Unseen, describe_drift
+from autoctr.engine.cells import Array, Reader
+from autoctr.engine.drift import (
+    MIN_ROWS,
+    N_EXAMINED_CELLS,
+    NEWER_TABLE,
+    SMALL_RISE,
+    Evidence,
+    Expected,
+    Unseen,
+    describe_drift,
+)
 from autoctr.engine.requests import Request
 from autoctr.engine.rewritings import likeliest_rewriting, variants_of
+from autoctr.errors import Unsure
 
 _SALT = 0x9E3779B97F4A7C15
 
@@ -33,6 +43,8 @@ class WatchedTable:
     input: str | None
     """None if it is joined by several columns, or by another table's."""
     columns: Mapping[str, Expected]
+    unmatched: str
+    """What is said after the share of rows that have no match in it."""
 
 
 class Watch:
@@ -72,15 +84,20 @@ class Watch:
             keys, kinds, counts = (self.arrays[f"{place}.{part}"] for part in ("keys", "kinds", "counts"))
             asked = request.inputs[table.input]
             lines = keys.searchsorted(asked) % len(keys)
-            by_row = counts[kinds[np.where(keys[lines] == asked, lines + 1, 0)]]
-            totals = by_row.sum(axis=0).tolist()
+            is_matched = keys[lines] == asked
+            by_row = kinds[np.where(is_matched, lines + 1, 0)]
+            present, n_each = np.unique(by_row, return_counts=True)
+            totals = (n_each @ counts[present].reshape(len(present), -1)).reshape(-1, 3).tolist()
+            problems = []
             for index, (name, expected) in enumerate(table.columns.items()):
-                n_missing, n_values, n_unseen = totals[index]
-                if n_missing or n_unseen:
-                    evidence = _Lines(self, request, asked[by_row[:, index, 2] > 0])
-                    found = (request.n_rows, n_missing, n_values, n_unseen)
-                    messages.append(describe_drift(name, found, expected, evidence))
-        return list(filter(None, messages))
+                if totals[index][0] or totals[index][2]:
+                    evidence = _Lines(self, request, asked, by_row, counts[:, index, 2])
+                    if problem := describe_drift(name, (request.n_rows, *totals[index]), expected, evidence):
+                        problems.append(problem)
+            if problems and (share := 1 - is_matched.mean()) >= SMALL_RISE:
+                problems = [f"{share:.1%} {table.unmatched} {NEWER_TABLE}"]
+            messages += problems
+        return messages
 
     def is_unseen(self, name: str, keys: Array) -> Array:
         return self._is_unknown(keys + self._salts[name])
@@ -128,9 +145,9 @@ class _Inputs(Evidence):
 
     def unseen(self, name: str) -> Unseen:
         source = self._watch.columns[name].input
-        if source not in self._request.cells:
+        keys, cells = self._request.inputs[source], self._request.cells.get(name)
+        if cells is None:
             raise Unsure("unseen values")
-        keys, cells = self._request.inputs[source], self._request.cells[source]
         is_unseen = self._watch.is_unseen(name, keys)
         rows = np.flatnonzero((is_unseen & (keys != 0)).reshape(len(keys), -1).any(axis=1))
         share_missing = 1 - len(rows) / np.count_nonzero(is_unseen) if keys.ndim == 1 else 0
@@ -157,14 +174,16 @@ class _Inputs(Evidence):
         return np.array(list(filter(None, keys)), np.int64)
 
 
+@dataclass
 class _Lines(Evidence):
-    def __init__(self, watch: Watch, request: Request, keys_of_unseen: Array) -> None:
-        self._watch = watch
-        self._request = request
-        self._keys = keys_of_unseen
+    _watch: Watch
+    _request: Request
+    _keys: Array
+    _kinds: Array
+    _n_unseen_by_kind: Array
 
     def unseen(self, name: str) -> Unseen:
-        return Unseen(0, len(set(self._keys.tolist())))
+        return Unseen(0, len(np.unique(self._keys[self._n_unseen_by_kind[self._kinds] > 0])))
 
     def is_one_request(self, name: str) -> bool:
         return self._watch.is_one_request(self._request)

@@ -152,6 +152,20 @@ class Graph:
                 sweeps[table.name] = Sweep.of(events, old[is_reached], limits[old[is_reached]], start)
         return sweeps
 
+    def describe_staleness(self, times: Array) -> str | None:
+        """Whether rows of these times lack far more of a table's events than those of the search did."""
+        limits = map(self.staleness_of, self.event_tables)
+        return next((message for after, message in limits if (times > after).any()), None)
+
+    def staleness_of(self, table: ManyTable) -> tuple[float, str]:
+        """The time after which rows lack too many of its events, and the warning for those."""
+        latest = self.latest_of(table)
+        shortest = min(half_life for link in self.links_of(table).values() for _, half_life in link.sums)
+        return latest + table.wait + table.max_gap + max(table.cadence.lull, shortest), (
+            f"The model's latest event from {table.title} is of {table.describe_time(latest)}, long "
+            "before these rows. Give it those since, by `observe` or --join-many."
+        )
+
     # Taking in rows.
 
     def with_sets(self, rows: TableRows) -> Self:

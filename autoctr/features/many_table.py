@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
-from autoctr.config import Config
+from autoctr.config import Config, describe_time
 from autoctr.features.counters import fingerprints
 from autoctr.features.tallies import ReplayOrder
 from autoctr.features.timeline import Cadence
 from autoctr.schema import Column, ManyJoin
 from autoctr.tasks.task import Array
 from autoctr.values.keys import row_keys
-from autoctr.config import describe_time
 
 if TYPE_CHECKING:
     from autoctr.features.links import Link
@@ -59,6 +58,8 @@ class ManyTable(Config):
     clock: Column | None = None
     """The time of the data's rows."""
     cadence: Cadence = Cadence()
+    max_gap: float = 0
+    """How long after its last event the search's rows went on."""
 
     @property
     def title(self) -> str:

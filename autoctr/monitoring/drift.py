@@ -9,8 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from autoctr.config import describe_staleness
-from autoctr.engine.drift import N_EXAMINED_CELLS, SMALL_RISE, Evidence, Expected, Unseen, describe_drift
+from autoctr.config import describe_staleness, with_age
+from autoctr.engine.drift import (
+    N_EXAMINED_CELLS,
+    NEWER_TABLE,
+    SMALL_RISE,
+    Evidence,
+    Expected,
+    Unseen,
+    describe_drift,
+)
+from autoctr.engine.rewritings import likeliest_rewriting
 from autoctr.errors import DriftWarning, StaleWarning, warn
 from autoctr.features.encoder import NOTHING_KNOWN, Encoder, Known
 from autoctr.monitoring.stability import ColumnCounter, Counts, column_counters, expected_of
@@ -21,7 +30,6 @@ from autoctr.values.cells import each_once, is_list, to_text
 from autoctr.values.joins import describe_unmatched, unmatched_shares
 from autoctr.values.keys import MISSING_KEY, are_rounded, reread_as_utf8
 from autoctr.values.parsing import column_positions, parse_cells, with_notation
-from autoctr.engine.rewritings import likeliest_rewriting
 from autoctr.values.table import Table
 
 if TYPE_CHECKING:
@@ -107,7 +115,7 @@ class _DriftCheck(Evidence):
         messages = []
         for side, share in unmatched_shares(self._table).items():
             if share >= SMALL_RISE and not problems.keys().isdisjoint(side.names):
-                messages.append(f"{describe_unmatched(side.join, share)} Give a newer table with --join.")
+                messages.append(f"{describe_unmatched(side.join, share)} {NEWER_TABLE}")
                 problems = {name: problem for name, problem in problems.items() if name not in side.names}
         return [*problems.values(), *messages]
 
@@ -168,17 +176,23 @@ def _rows_with_unseen_values(rows: FieldRows) -> np.ndarray:
 
 def _describe_staleness(encoder: Encoder, table: Table, raw: pa.RecordBatch) -> str | None:
     """`raw` is the table's last batch."""
-    timeline = encoder.timeline
-    if timeline is None or not encoder.is_live:
+    timeline, graph = encoder.timeline, encoder.graph
+    clock = graph.event_tables[0].clock if graph and graph.event_tables else None
+    clock = timeline.column if timeline and encoder.is_live else clock
+    if clock is None:
         return None
-    column = encoder.schema.named(timeline.column.name)
+    column = encoder.schema.named(clock.name)
     position = column_positions(table, encoder.schema).get(column.name)
-    if position is None or column.role != "time":
+    if position is None or column.role != clock.role:
         return None
     cells = raw.column(position)
     column = table.with_parse_options(column) if table.is_in_memory else with_notation(table, column, cells)
     times = np.asarray(parse_cells(cells, column, encoder.schema.format))
+    if graph and (staleness := graph.describe_staleness(times)):
+        return staleness
+    if timeline is None or not encoder.is_live:
+        return None
     age = np.nanmax(times - encoder.latest_outcome, initial=0)
     if age <= timeline.wait + timeline.cadence.lull:
         return None
-    return describe_staleness(encoder.latest_outcome, age)
+    return with_age(describe_staleness(encoder.latest_outcome), age)

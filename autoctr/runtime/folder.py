@@ -1,21 +1,19 @@
 """The folder that holds a model: JSON, safetensors, NumPy, Arrow and Parquet, with no pickle.
 
-Reading and checking it needs no torch.
+Reading and checking it needs neither torch nor Arrow.
 """
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet
 import safetensors.numpy
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from safetensors import SafetensorError
 
 from autoctr.config import Config, Value, check_format, file_checksum
@@ -23,6 +21,9 @@ from autoctr.errors import DamagedFileError, InputError, suggest
 from autoctr.rows import Ragged
 from autoctr.schema import Column
 from autoctr.tasks.task import Array, Calibration
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 FORMAT = 3
 MODEL_FILE = "model.json"
@@ -54,15 +55,13 @@ class Span(Config):
 class Lineage(Config):
     """What a model has learned from, and what it was chosen by. Formats 1 and 2 did not record it."""
 
-    model_config = ConfigDict(arbitrary_types_allowed=True)
-
     metric: str | None = None
     span: Span | None = None
     n_rows: float = 0
     rates: dict[str, float] = {}  # noqa: RUF012
     """The mean of each binary label and amount over the `n_rows` of its latest training, as sampled."""
-    sketches: tuple[pa.Table, ...] = Field((), exclude=True)
-    """Of the rows' hashes. Each is a file of its own."""
+    sketches: tuple[Any, ...] = Field((), exclude=True)
+    """Arrow tables of the rows' hashes. Each is a file of its own."""
 
 
 class StoredPart(Config):
@@ -115,13 +114,34 @@ class ModelFolder:
             raise InputError(f"{self.path} holds no {choice!r} model; {suggest(choice, models)}")
         return models[choice or next(iter(models))]
 
+    def scorer_files(self, choice: str | None) -> list[Path]:
+        """The files of the model's graph, if it was stored with one."""
+        names = scorer_names(choice or next(iter(self._json["models"])))
+        return [self.path / name for name in names if name in self._json["checksums"]]
+
+    def plan_files(self, choice: str | None) -> list[str]:
+        """The names of all that the model's plan is loaded from."""
+        members = {part.file for stored in self.contents.models.values() for part in stored.parts}
+        others = members - {part.file for part in self.model(choice).parts}
+        others.update(name for model in self.contents.models for name in scorer_names(model))
+        return [MODEL_FILE, *(name for name in self.contents.checksums if name not in others)]
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """For a copy that has just these of the files."""
+        checksums = {name: checksum for name, checksum in self.contents.checksums.items() if name in names}
+        (self.path / MODEL_FILE).write_text(self.contents.replace(checksums=checksums).to_json())
+
     def lineage(self) -> Lineage | None:
+        import pyarrow.parquet
+
         if self.contents.lineage is None:
             return None
         files = [self.path / name for name in self.contents.checksums if name.startswith("sketch-")]
         return self.contents.lineage.replace(sketches=tuple(map(pyarrow.parquet.read_table, files)))
 
-    def examples(self) -> pa.Table:
+    def examples(self) -> "pa.Table":
+        import pyarrow.parquet
+
         return pyarrow.parquet.read_table(self.path / EXAMPLES_FILE)
 
     def probes(self) -> dict[str, Array | Ragged]:
@@ -132,6 +152,10 @@ class ModelFolder:
             values, offsets = arrays[f"values.{name}"], arrays.get(f"offsets.{name}")
             probes[name] = values if offsets is None else Ragged(offsets, values)
         return probes
+
+
+def scorer_names(choice: str) -> tuple[str, str]:
+    return f"scorer-{choice}.onnx", f"scorer-{choice}.npz"
 
 
 def choices_in(path: Path) -> list[str]:

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from autoctr.errors import AutoCTRError, InputError
+from autoctr.errors import AutoCTRError
 from autoctr.runtime.compiler.layout import Input, Layout
 from autoctr.runtime.plan import ScoringPlan
 from autoctr.schema import Column
@@ -34,8 +33,6 @@ def onnx_inputs(plan: ScoringPlan, table: Table) -> dict[str, Array]:
 
 
 def write_onnx(plan: ScoringPlan, folder: Path) -> None:
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise InputError("ONNX export needs onnx and onnxruntime: install autoctr with its extra, `.[onnx]`")
     from autoctr.runtime.compiler.graph import compile_plan
 
     (folder / GRAPH_FILE).write_bytes(compile_plan(plan).SerializeToString())
@@ -53,9 +50,8 @@ def run_onnx(folder: Path, inputs: dict[str, Array]) -> Array:
 def write_test_vectors(plan: ScoringPlan, typical: Mapping[str, Values], folder: Path) -> None:
     """Write made-up inputs with what `predict` gives for them, if the folder's graph gives that too."""
     layout, n_rows = plan.layout, len(next(iter(typical.values())))
-    given = _made_up(layout, typical, n_rows)
-    parsed = layout.parsed(given)
-    inputs, expected = layout.arrays(given, parsed), plan.predictions(plan.encode_values(parsed, n_rows))
+    inputs, parsed = made_up_inputs(layout, typical)
+    expected = plan.predictions(plan.encode_values(parsed, n_rows))
     # An amount is the exponential of its logit, and so errs in proportion to its size.
     scales = np.where(np.abs(expected) > 1, 10 * np.abs(expected), 1)
     gap = (np.abs(run_onnx(folder, inputs) - expected) / scales).max(initial=0)
@@ -75,6 +71,15 @@ def write_test_vectors(plan: ScoringPlan, typical: Mapping[str, Values], folder:
         "output": expected.tolist(),
     }
     (folder / VECTORS_FILE).write_text(json.dumps(vectors))
+
+
+def made_up_inputs(
+    layout: Layout, typical: Mapping[str, Values]
+) -> tuple[dict[str, Array], dict[str, Values]]:
+    """The same rows for the graph and for the encoder."""
+    given = _made_up(layout, typical, len(next(iter(typical.values()))))
+    parsed = layout.parsed(given)
+    return layout.arrays(given, parsed), parsed
 
 
 def _made_up(layout: Layout, typical: Mapping[str, Values], n_rows: int) -> dict[str, Values]:

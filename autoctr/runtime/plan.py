@@ -3,17 +3,14 @@
 import copy
 import math
 import os
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -37,7 +34,7 @@ from autoctr.runtime.folder import (
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array, Calibration
 from autoctr.values.parsing import TableParser, Values
-from autoctr.values.table import ArrowTable, Table, is_column
+from autoctr.values.table import ArrowTable, Table
 
 if TYPE_CHECKING:
     from autoctr.runtime.compiler.layout import Layout
@@ -47,10 +44,7 @@ Weight: TypeAlias = float | Array
 Batches: TypeAlias = Iterator[tuple[pa.RecordBatch, Rows]]
 """A table's raw batches, each with its encoded rows."""
 
-_SMALL_BATCH_ROWS = 2048
-"""Up to here most of a call is spent in Python, which runs one thread at a time."""
 _UNCALIBRATED = Calibration()
-_small_batch_lock = threading.Lock()
 
 
 def first_weight(weight: Weight) -> float:
@@ -115,6 +109,13 @@ class Plan(ABC):
         return [part.predictor for part in self.parts]
 
     @property
+    def plugins(self) -> set[str]:
+        """The modules of the user's own blocks and features."""
+        return {
+            name for predictor in self.predictors for name in predictor.plugins
+        } | self.encoder.schema.plugins
+
+    @property
     def n_bytes(self) -> int:
         return self.encoder.n_bytes + sum(predictor.n_bytes for predictor in self.predictors)
 
@@ -174,13 +175,6 @@ class ScoringPlan(Plan):
         for _, rows in batches:
             logits.append(self.corrected_logits(rows))
         return self.outputs.predictions(np.concatenate(logits))
-
-    def presented(self, predictions: Array, rows: object = None) -> Any:
-        """What a user gets: an array, or a frame with the index of `rows` if there are several columns."""
-        if predictions.ndim == 1:
-            return predictions
-        index = rows.index if isinstance(rows, pd.DataFrame) else None
-        return pd.DataFrame(self.outputs.columns(predictions), index)
 
     def encode(self, table: Table, *, labelled: bool = False, known: Known = NOTHING_KNOWN) -> Batches:
         """The table must have its side tables joined."""
@@ -328,18 +322,6 @@ def _checked_plan(folder: ModelFolder, encoder: Encoder, choice: str | None) -> 
     return plan
 
 
-def lock_for(rows: object) -> AbstractContextManager[object]:
-    """Return the lock under which small batches are scored, or one that does nothing for other input.
-
-    Threads that score small batches side by side pass the GIL to and fro at every array operation, which
-    costs more than they gain.
-    """
-    if isinstance(rows, Mapping) and rows and all(map(is_column, rows.values())):
-        rows = next(iter(rows.values()))  # A dict's own length counts its columns.
-    is_small = isinstance(rows, Sized) and not isinstance(rows, str) and len(rows) <= _SMALL_BATCH_ROWS
-    return _small_batch_lock if is_small else nullcontext()
-
-
 @cache
 def _prepare_for_forks() -> None:
     """Make a forked process score on one thread: it would wait forever for its parent's OpenMP threads."""
@@ -350,6 +332,4 @@ def _prepare_for_forks() -> None:
 
 
 def _start_child() -> None:
-    global _small_batch_lock
-    _small_batch_lock = threading.Lock()  # A thread of the parent may have held the old one.
     torch.set_num_threads(1)

@@ -3,25 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from filelock import FileLock, Timeout
 
+from autoctr.compiling import state_of
 from autoctr.dataset.feedback import observe
+from autoctr.dispatcher import Dispatcher
 from autoctr.features.encoder import Encoder
 from autoctr.features.tallies import Tallies
 from autoctr.monitoring.drift import checked_users
 from autoctr.rows import FieldTuple
-from autoctr.runtime.candidates import as_items, encode_request
-from autoctr.runtime.folder import observed_path
+from autoctr.runtime.folder import ModelFolder, observed_path
 from autoctr.runtime.observed import LOCK_FILE, Observed, unfollowed
-from autoctr.runtime.plan import Plan, load_encoder, load_plan
+from autoctr.runtime.plan import Plan, ScoringPlan, load_encoder, load_plan
 from autoctr.runtime.retrieval import RetrievalPlan
+from autoctr.runtime.stored_graph import stored_scorer
 from autoctr.server.contract import (
-    ColumnInfo,
     Columns,
     Description,
     Intake,
@@ -32,13 +32,14 @@ from autoctr.server.contract import (
     ServedModel,
     State,
 )
+from autoctr.server.graph_model import columns_like, listed, scoring_description
 from autoctr.server.limits import MAX_RECOMMENDATIONS, MAX_ROWS, require_at_most
 from autoctr.server.stamps import Stamp, model_stamp, stamp_of
 from autoctr.serving import RequestScorer
 from autoctr.values.shown import with_shown
-from autoctr.values.table import ArrowTable
 
-_NO_CONTEXT = {"": None}
+_GRAPH = "graph "
+_NO_CONTEXT = {"no context": None}
 """A table needs a column to have a row."""
 
 
@@ -53,7 +54,11 @@ class PlanModel(ServedModel):
         self._stamp = model_stamp(folder)
         plan = load_plan(folder, choice, as_trained=True)
         self._plan = plan.with_encoder(_in_memory(plan.encoder))
-        self._scorer = RequestScorer(self._plan)
+        self._dispatcher, self._has_graph = None, False
+        if isinstance(self._plan, ScoringPlan):
+            self._dispatcher = Dispatcher(self._plan, stored_scorer(ModelFolder(folder), choice))
+            self._has_graph = self._dispatcher.scorer() is not None  # The workers share what it compiles.
+        self._scorer = RequestScorer(self._dispatcher or self._plan)
         self.description = _description(self._plan)
         if self.description.observes:
             # The folder's other models may count more fields, and they share what is observed.
@@ -63,12 +68,12 @@ class PlanModel(ServedModel):
 
     def predict(self, rows: Rows) -> Columns:
         plan = self._plan.require_scorer()
-        return _listed(plan.outputs.columns(self._scorer.predictions(self._items(rows))))
+        return listed(plan.outputs.columns(self._scorer.predictions(rows, _require_few_items)))
 
     def rank(self, context: Record, candidates: Rows) -> Columns:
         plan = self._plan.require_scorer()
-        rows = encode_request(plan, [context or _NO_CONTEXT], self._items(candidates).content)
-        return _listed(plan.outputs.columns(plan.predictions(rows)))
+        predictions = self._scorer.dispatcher.ranking([context or _NO_CONTEXT], candidates, self._items)
+        return listed(plan.outputs.columns(predictions))
 
     def recommend(self, events: Rows, k: int, keep_seen: bool | None) -> Columns:
         plan = self._plan
@@ -84,15 +89,20 @@ class PlanModel(ServedModel):
 
     def state(self) -> State:
         written = dict(_tallies_of(self._observed.encoder))
-        return {
+        state = {
             f"{name} {part}": array
             for name, _ in _tallies_of(self._plan.encoder)
             for part, array in written[name].table.items()
         }
+        if self._has_graph:
+            _adopt(encoder := self._plan.encoder.copy(), state)
+            state |= {_GRAPH + name: array for name, array in state_of(encoder).items()}
+        return state
 
     def follow(self, state: State) -> None:
-        for name, tallies in _tallies_of(self._plan.encoder):
-            tallies.adopt({part: state[f"{name} {part}"] for part in tallies.table})
+        _adopt(self._plan.encoder, state)
+        if self._dispatcher:
+            self._dispatcher.follow({name.removeprefix(_GRAPH): array for name, array in state.items()})
 
     def latest(self) -> dict[str, float]:
         encoder = self._plan.encoder
@@ -132,10 +142,19 @@ class PlanModel(ServedModel):
     def _has_its_folder(self) -> bool:
         return model_stamp(self._folder) == self._stamp
 
-    def _items(self, rows: Rows) -> ArrowTable:
-        table = as_items(self._scorer.checked_table(rows), self._plan.encoder.schema)
-        require_at_most(len(table.content), MAX_ROWS, "items")
-        return table
+    def _items(self, rows: Rows) -> pa.Table:
+        content = self._scorer.items(rows).content
+        _require_few_items(len(content))
+        return content
+
+
+def _require_few_items(n_items: int) -> None:
+    require_at_most(n_items, MAX_ROWS, "items")
+
+
+def _adopt(encoder: Encoder, state: State) -> None:
+    for name, tallies in _tallies_of(encoder):
+        tallies.adopt({part: state[f"{name} {part}"] for part in tallies.table})
 
 
 def _in_memory(encoder: Encoder) -> Encoder:
@@ -158,10 +177,6 @@ def _tallies_of(encoder: Encoder) -> Iterator[tuple[str, Tallies]]:
             yield from ((f"link {name}", link.tallies) for name, link in graph.links_of(table).items())
 
 
-def _listed(columns: State) -> Columns:
-    return {name: array.tolist() for name, array in columns.items()}
-
-
 def _description(plan: Plan) -> Description:
     encoder = plan.encoder
     assert plan.examples is not None
@@ -170,18 +185,9 @@ def _description(plan: Plan) -> Description:
         example = {name: example[name] for name in (plan.columns.user, plan.columns.item)}
         if order := plan.columns.order:
             example[order] = "2026-01-01" if encoder.schema.named(order).role == "time" else 1.0
-        listed = {"user": "", "rank": 1, "item": "", "score": 1.0}
-        return Description(_columns_like(example), _columns_like(listed), example, True, False)
+        found = {"user": "", "rank": 1, "item": "", "score": 1.0}
+        return Description(columns_like(example), columns_like(found), example, True, False)
     joined = {name for side in encoder.sides for name in side.names}
     example |= {name: "exampleA" for join in encoder.schema.joins_of_rows for name in join.columns}
     example = {name: cell for name, cell in example.items() if name not in joined}
-    outputs = encoder.outputs
-    row = np.zeros((1, *outputs.blank(0).shape[1:]))
-    predicted = {name: cells[0] for name, cells in _listed(outputs.columns(row)).items()}
-    observes = next(_tallies_of(encoder), None) is not None
-    return Description(_columns_like(example), _columns_like(predicted), example, False, observes)
-
-
-def _columns_like(row: Record) -> tuple[ColumnInfo, ...]:
-    kinds: dict[type, Any] = {float: "number", int: "integer"}
-    return tuple(ColumnInfo(name, kinds.get(type(cell), "text")) for name, cell in row.items())
+    return scoring_description(example, encoder.outputs, observes=any(True for _ in _tallies_of(encoder)))

@@ -21,6 +21,8 @@ NEEDED_TO_SCORE = (
     "mlflow",
     "numba",
     "numpy",
+    "onnx",
+    "onnxruntime",
     "pandas",
     "protobuf",
     "pyarrow",
@@ -80,9 +82,7 @@ def winner_alone(folder: Path) -> AbstractContextManager[Path]:
 
 def _code_paths(plan: Plan) -> list[str]:
     """Return where autoctr is, and where the user's own blocks and features are."""
-    plugins = [plugin for predictor in plan.predictors for plugin in predictor.plugins]
-    plugins += plan.encoder.schema.plugins
-    packages = {plugin.partition(".")[0] for plugin in plugins}
+    packages = {plugin.partition(".")[0] for plugin in plan.plugins}
     modules = [autoctr, *(sys.modules[name] for name in packages)]
     return [str(getattr(module, "__path__", [module.__file__])[0]) for module in modules]
 

@@ -19,7 +19,15 @@ from autoctr.monitoring.explanations import typical_values
 from autoctr.monitoring.lineage import Sketch, known_lineage
 from autoctr.monitoring.stability import expected_of
 from autoctr.rows import Ragged
-from autoctr.runtime.folder import EXAMPLES_FILE, MODEL_FILE, PROBES_FILE, Contents, StoredModel, StoredPart
+from autoctr.runtime.folder import (
+    EXAMPLES_FILE,
+    MODEL_FILE,
+    PROBES_FILE,
+    Contents,
+    StoredModel,
+    StoredPart,
+    scorer_names,
+)
 from autoctr.runtime.plan import Plan, ScoringPlan
 from autoctr.schema import Column
 from autoctr.storage import staged
@@ -77,8 +85,21 @@ def write_models(folder: Path, plans: Mapping[str, Plan], examples: ArrowTable) 
     for predictor, name in files.items():
         (folder / name).write_bytes(predictor.to_bytes())
     models = {name: _stored(plan, files, examples, probes) for name, plan in plans.items()}
+    for name, plan in plans.items():
+        if (
+            isinstance(plan, ScoringPlan) and not plan.plugins
+        ):  # Loading is to import those, and so needs torch.
+            _save_scorer(plan, name, folder)
     checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
     (folder / MODEL_FILE).write_text(Contents(models=models, lineage=lineage, checksums=checksums).to_json())
+
+
+def _save_scorer(plan: ScoringPlan, choice: str, folder: Path) -> None:
+    from autoctr.compiling import compiled
+
+    if found := compiled(plan):
+        for name, content in zip(scorer_names(choice), (found.graph, found.settings), strict=True):
+            (folder / name).write_bytes(content)
 
 
 def _stored(

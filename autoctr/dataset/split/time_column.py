@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from autoctr.config import describe_duration, parse_duration
+from autoctr.config import describe_duration, describe_time, parse_duration
 from autoctr.dataset.log import Log
 from autoctr.dataset.roles.names import has_word, words_of
 from autoctr.errors import InputError
@@ -19,7 +19,6 @@ from autoctr.schema import Column, name_key
 from autoctr.tasks.task import Array
 from autoctr.values.keys import cross_keys, row_keys, units_of
 from autoctr.values.parsing import Values
-from autoctr.config import describe_time
 
 ONE_MOMENT = 60
 """Seconds within which rows count as simultaneous."""

@@ -42,6 +42,13 @@ def compile_plan(plan: ScoringPlan, *, is_refreshable: bool = False) -> onnx.Mod
     return model
 
 
+def compile_logits(plan: ScoringPlan) -> onnx.ModelProto:
+    """A refreshable graph that ends before the link, which in single precision would blur rare outcomes."""
+    builder = Builder()
+    shape = ["rows", *plan.outputs.blank(0).shape[1:]]
+    return builder.model(_logits(plan, plan.layout, builder), "autoctr/logits", shape, is_refreshable=True)
+
+
 def live_state(encoder: Encoder) -> dict[str, Array]:
     """All that changes as a model observes outcomes and events, by the names of the graph's initializers."""
 

@@ -1,0 +1,178 @@
+"""Makes the engine's `Scorer` of a plan."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autoctr.config import describe_staleness
+from autoctr.engine.cells import Rule
+from autoctr.engine.drift import Expected
+from autoctr.engine.requests import Form, RequestReader
+from autoctr.engine.scorer import FEEDS, Feed, Scorer, require_close
+from autoctr.engine.session import Session
+from autoctr.engine.watch import Watch, Watched, WatchedTable, salt
+from autoctr.features.encoder import Encoder
+from autoctr.features.feature import LOCK
+from autoctr.host import leaving_host_alone
+from autoctr.monitoring.drift import expectations
+from autoctr.monitoring.explanations import typical_values
+from autoctr.monitoring.stability import ColumnCounter, column_counters
+from autoctr.rows import UNKNOWN_ID, Ragged
+from autoctr.runtime.compiler.graph import compile_logits, live_state
+from autoctr.runtime.compiler.layout import Input, Layout
+from autoctr.runtime.compiler.sides import Side
+from autoctr.runtime.onnx_graph import made_up_inputs
+from autoctr.runtime.plan import ScoringPlan
+from autoctr.schema import name_key
+from autoctr.tasks.task import Array
+from autoctr.values.joins import describe_unmatched
+from autoctr.values.keys import MISSING_KEY
+
+_N_PROBES = 100
+_QUICKLY_READ = ("key", "keys", "number", "seconds")
+
+_log = logging.getLogger(__name__)
+
+
+class Compiled(NamedTuple):
+    scorer: Scorer
+    graph: bytes
+    settings: bytes
+
+
+def compiled(plan: ScoringPlan) -> Compiled | None:
+    """None if no graph gives the plan's scores, as with over 2 GB, or a block that has no ONNX form."""
+    plan = plan.copy()  # Another thread may be observing.
+    layout = plan.layout
+    with leaving_host_alone():
+        try:
+            with LOCK:  # torch's exporter keeps global state.
+                graph = compile_logits(plan).SerializeToString()
+            session = Session(graph)
+            probes, parsed = made_up_inputs(layout, typical_values(plan, _N_PROBES))
+            logits = plan.corrected_logits(plan.encode_values(parsed, _N_PROBES))
+            require_close(session.run(probes, _N_PROBES, is_whole=True), logits)
+        except Exception:  # The exporter and the runtime have many kinds, and a user's block may raise any.
+            _log.info("the model has no graph, so its encoder and members score", exc_info=True)
+            return None
+    form = _form(layout)
+    compares_rows = any(one.column == name for one in layout.inputs if (name := _request_of(plan.encoder)))
+    reader = form and RequestReader(form, name_key)
+    scorer = Scorer(session, reader, _watch(plan), _feeds(layout), compares_rows)
+    return Compiled(scorer, graph, scorer.to_bytes(probes, logits))
+
+
+def state_of(encoder: Encoder) -> dict[str, Array]:
+    """All that a scorer needs anew once the encoder has observed rows."""
+    encoder = encoder.copy()
+    feeds = json.dumps(list(map(asdict, _feeds(Layout(encoder)))))
+    return live_state(encoder) | {FEEDS: np.frombuffer(feeds.encode(), np.uint8)}
+
+
+def _request_of(encoder: Encoder) -> str | None:
+    column = encoder.schema.single("request")
+    return column.name if column else None
+
+
+def _form(layout: Layout) -> Form | None:
+    schema, inputs = layout.encoder.schema, {}
+    if schema.format < 2 or any(column.indices for column in schema.columns):
+        return None
+    for one in layout.inputs:
+        if one.holds not in _QUICKLY_READ or one.column is None or one.value_type in ("time", "duration"):
+            return None
+        column = next((column for column in layout.columns if layout.input_of(column) == one), None)
+        if column and column.duration_unit:
+            return None
+        rule = Rule(
+            one.holds,
+            bool(one.exact),
+            one.value_type,
+            any(one == source for side in layout.sides for _, source in layout.keys_of(side)),
+            one.separator or "|",
+            one.max_length or 0,
+            column.time_format if column and one.holds == "seconds" else None,
+            bool(column and column.thousands),
+        )
+        inputs[one.name] = (one.column, rule)
+    request = next((one for one in layout.columns if one.role == "request"), None)
+    return Form(
+        inputs,
+        [name_key(column.name) for column in schema.columns],
+        [name_key(name) for side in layout.encoder.sides for name in side.names],
+        [name_key(name) for name in (schema.shown, *schema.shown_with) if name],
+        layout.input_of(request).name if request else None,
+    )
+
+
+def _feeds(layout: Layout) -> list[Feed]:
+    encoder, feeds = layout.encoder, []
+    inputs = {column.name: layout.input_of(column) for column in layout.columns}
+    if graph := encoder.graph:
+        for table in graph.event_tables:
+            assert table.clock is not None
+            latest, name = graph.latest_of(table), inputs[table.clock.name].name
+            feeds.append(Feed(name, latest, latest + table.wait, *graph.staleness_of(table)))
+    timeline, latest = encoder.timeline, encoder.latest_outcome
+    clock = inputs.get(timeline.column.name) if timeline and encoder.is_live else None
+    if timeline and clock and clock.holds == "seconds" and np.isfinite(latest):
+        stale_after = latest + timeline.wait + timeline.cadence.lull
+        feeds.append(Feed(clock.name, latest, -np.inf, stale_after, describe_staleness(latest)))
+    return feeds
+
+
+def _watch(plan: ScoringPlan) -> Watch:
+    layout, expected, counters = plan.layout, expectations(plan), column_counters(plan.encoder)
+    columns: dict[str, Watched] = {}
+    known = [np.zeros(1, np.int64)]
+    for column in (column for column in layout.columns if column.name in counters):
+        one = layout.input_of(column)
+        if one.holds in ("key", "keys") and not column.hash_buckets:
+            known.append(counters[column.name].vocabulary.keys.view(np.int64) + salt(len(columns)))
+        columns[column.name] = Watched(one.name, one.holds, expected[column.name], bool(column.hash_buckets))
+    tables: list[WatchedTable] = []
+    arrays = {"known": np.sort(np.concatenate(known))}
+    for side in layout.sides:
+        if of_side := {
+            column.name: counters[column.name] for column in side.columns if column.name in counters
+        }:
+            arrays |= {f"{len(tables)}.{part}": array for part, array in _lines(side, of_side).items()}
+            tables.append(_watched_table(layout, side, {name: expected[name] for name in of_side}))
+    return Watch(columns, tables, arrays)
+
+
+def _watched_table(layout: Layout, side: Side, expected: Mapping[str, Expected]) -> WatchedTable:
+    (_, source), *others = layout.keys_of(side)
+    key = source.name if isinstance(source, Input) and not others else None
+    _, _, after_share = describe_unmatched(side.table.join, 1).partition(" ")
+    return WatchedTable(key, expected, after_share)
+
+
+def _lines(side: Side, counters: Mapping[str, ColumnCounter]) -> dict[str, Any]:
+    """Lines that count alike are of one kind. The first is for rows that have no match."""
+    counts = []
+    for name, counter in counters.items():
+        rows, values = side.rows(counter.index), side.value(name)
+        if rows.tokens is not None:
+            is_unseen = (rows.tokens.values == UNKNOWN_ID).astype(np.uint64)
+            counts += [rows.tokens.lengths == 0, rows.tokens.lengths, rows.tokens.sums(is_unseen)]
+        elif counter.encoder.feature.is_number:
+            counts += [np.isnan(values), *np.zeros((2, len(values)))]
+        else:
+            assert not isinstance(values, Ragged)
+            is_held = np.asarray(values) != MISSING_KEY
+            counts += [~is_held, is_held, is_held & (rows.ids == UNKNOWN_ID)]
+    by_line = np.column_stack([column.astype(np.uint16) for column in counts])
+    as_bytes = by_line.view(f"V{by_line[0].nbytes}").ravel()
+    _, firsts, kinds = np.unique(as_bytes, return_index=True, return_inverse=True)
+    keys = side.table.keys.view(np.int64)
+    order = np.argsort(keys)
+    return {
+        "keys": keys[order],
+        "kinds": kinds[np.append(0, order + 1)].astype(np.int32),
+        "counts": by_line[firsts].reshape(len(firsts), -1, 3).astype(np.int64),
+    }
