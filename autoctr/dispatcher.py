@@ -64,7 +64,7 @@ class Dispatcher:
     """Threads may share it. A plan that comes with no scorer is compiled when one is first needed."""
 
     _open_plan: Callable[[Path], "Plan"]
-    _stored: "StoredGraph"
+    _stored: "StoredGraph | None" = None
 
     def __init__(self, plan: "ScoringPlan", scorer: "Scorer | None" = None) -> None:
         self.__dict__["plan"] = plan
@@ -89,18 +89,23 @@ class Dispatcher:
             from autoctr.runtime.stored_graph import StoredGraph
 
         self = cls.__new__(cls)
-        self._stored, self._open_plan = StoredGraph(folder, choice), open_plan
-        self._begin(self._stored.schema, self._stored.scorer)
-        if self._stored.has_observed or self._stored.scorer.reader is None:
-            self._n_changes, self._n_calls_since = int(self._stored.has_observed), _CALLS_BEFORE_REFRESH
+        self._stored = stored = StoredGraph(folder, choice)
+        self._open_plan = open_plan
+        self._begin(stored.schema, stored.scorer)
+        if stored.has_observed or stored.scorer.reader is None:
+            self._n_changes, self._n_calls_since = int(stored.has_observed), _CALLS_BEFORE_REFRESH
             self.plan  # noqa: B018
         return self
 
     @cached_property
     def plan(self) -> "ScoringPlan":
         require_full_install("files, large batches and all else but scoring need the model's encoder")
-        with leaving_host_alone(), self._stored.folder() as folder:
-            return self.__dict__.setdefault("plan", self._open_plan(folder).require_scorer())
+        if stored := self._stored:
+            with leaving_host_alone(), stored.folder() as folder:
+                # Of threads that race, the first sets the plan, and only then are the files let go.
+                self.__dict__.setdefault("plan", self._open_plan(folder).require_scorer())
+            self._stored = None
+        return self.__dict__["plan"]
 
     def scorer(self) -> "Scorer | None":
         """None if the model has no graph, or has observed rows so lately that its graph is behind."""

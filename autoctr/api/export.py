@@ -8,9 +8,11 @@ from autoctr.api.load import ModelName, model_folder, plan_of, with_lineage
 from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
 from autoctr.monitoring.explanations import typical_values
-from autoctr.runtime.folder import MODEL_FILE, choices_in
+from autoctr.runtime.folder import MODEL_FILE, ModelFolder, choices_in
 from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
+from autoctr.runtime.requirements import FOR_THE_GRAPH, packages_of, write_runtime
 from autoctr.runtime.retrieval import RetrievalPlan
+from autoctr.runtime.stored_graph import stored_scorer
 from autoctr.storage import staged
 from autoctr.tracking.registry import checked_registry_name, register
 from autoctr.tuning.model_writer import stored_alone, write_alone
@@ -71,7 +73,10 @@ def _write_checked(plan: Plan, choice: str, format: str, target: Path) -> None:
         else:
             write_alone(draft, plan, choice)
             written = draft
-        loaded = load_plan(written)  # This checks it against the predictions that `plan` gave.
+        loaded = load_plan(written)  # These check it against the predictions that `plan` gave.
+        scorer = stored_scorer(ModelFolder(written), None)
+        if format != "mlflow":
+            write_runtime(draft, FOR_THE_GRAPH if scorer and scorer.stands_alone else packages_of(loaded))
         if isinstance(loaded, RetrievalPlan) and loaded.has_vectors:
             loaded.item_vectors().to_parquet(draft / _VECTORS_FILE, index=False)
         if format == "onnx":

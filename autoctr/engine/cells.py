@@ -31,7 +31,8 @@ _MORE_FLAGS = _FLAGS | {"yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n"
 _WHOLE = re.compile(r"(-?\d+)(?:\.0+|,(?!000$)0+)", re.ASCII)
 _AS_SPELLED = re.compile(r"\d+|-?[1-9]\d*(\.0+)?|0\.0+|(?=.{3,11}$)-?(0|[1-9]\d*)\.\d*[1-9]", re.ASCII)
 _MAYBE_ROUNDED = re.compile(r"\d[.,]\d+[eE]|\d{17}[.,]")
-_MAYBE_MISREAD = re.compile(r"[\xc2-\xf4][^\x00-\x7f]")
+_AFTER_LEAD_BYTE = bytes(range(0x80, 0xC0)).decode("cp1252", "ignore")
+_MAYBE_MISREAD = re.compile(f"[\xc2-\xf4][\x80-\x9f{_AFTER_LEAD_BYTE}]")
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d")
 _AROUND_ITEM = "[]{}'\" \t\r\n"
 _NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
@@ -117,6 +118,8 @@ class Keys(Reader):
         text = cell.strip(_SPACES)
         if ("." in text or "," in text) and _MAYBE_ROUNDED.search(text):
             raise Unsure("an id that may have lost digits")
+        if not text.isascii() and _MAYBE_MISREAD.search(text):
+            raise Unsure("text that may be in a mistaken encoding")
         if self.rule.is_join_key and _CLOCK.search(text):
             raise Unsure("a time as a table's key")
         return self._of_text(self._respelled(text) if value_type else text)
@@ -137,7 +140,7 @@ class Keys(Reader):
         flags = _MORE_FLAGS if self.rule.value_type == "flag" else _FLAGS
         if word in flags:
             return flags[word]
-        is_word = text.isascii() and text.isalpha() and word != "nat"
+        is_word = text.isascii() and text[:1].isalpha() and word != "nat"
         if is_word or word in _MISSING_WORDS or _AS_SPELLED.fullmatch(text):
             return text
         raise Unsure("a number that is not written plainly")
@@ -257,8 +260,8 @@ def _lowered(text: str) -> str:
     """Letter by letter, as Arrow does. Its Unicode may be later than Python's, and know more letters."""
     lowered = "".join(map(str.lower, text))
     is_plain = unicodedata.is_normalized("NFC", text) and "Cn" not in map(unicodedata.category, text)
-    if not is_plain or len(lowered) != len(text) or _MAYBE_MISREAD.search(text):
-        raise Unsure("text that is not in NFC, or may be in a mistaken encoding")
+    if not is_plain or len(lowered) != len(text):
+        raise Unsure("text that is not in NFC, or has rare letters")
     return lowered
 
 

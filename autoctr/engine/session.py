@@ -7,9 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
-import onnxruntime
 
 from autoctr.engine.cells import Array
+from autoctr.host import environment
+
+with environment({"ORT_DISABLE_TELEMETRY": "1"}):  # Or its import starts a thread that reports to its makers.
+    import onnxruntime
 
 _CHUNK_ROWS = 512
 """More would only take more memory, and leave the processor's cache."""

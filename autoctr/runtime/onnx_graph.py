@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from autoctr.engine.session import Session
 from autoctr.errors import AutoCTRError
 from autoctr.runtime.compiler.layout import Input, Layout
 from autoctr.runtime.plan import ScoringPlan
@@ -40,11 +41,7 @@ def write_onnx(plan: ScoringPlan, folder: Path) -> None:
 
 
 def run_onnx(folder: Path, inputs: dict[str, Array]) -> Array:
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(folder / GRAPH_FILE, providers=["CPUExecutionProvider"])
-    return session.run(None, inputs)[0]
+    return Session((folder / GRAPH_FILE).read_bytes()).run(inputs, 0, is_whole=True)
 
 
 def write_test_vectors(plan: ScoringPlan, typical: Mapping[str, Values], folder: Path) -> None:

@@ -5,33 +5,14 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from importlib.metadata import version
 from pathlib import Path
 
 import autoctr
-from autoctr.features.sentence_encoder import ENCODER_PACKAGES, SentenceEncoder
 from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
+from autoctr.runtime.requirements import packages_of, pinned
 from autoctr.tracking.client import mlflow_settings
 from autoctr.tuning.model_writer import stored_alone
 
-NEEDED_TO_SCORE = (
-    "filelock",
-    "google-crc32c",
-    "llvmlite",
-    "mlflow",
-    "numba",
-    "numpy",
-    "onnx",
-    "onnxruntime",
-    "pandas",
-    "protobuf",
-    "pyarrow",
-    "pydantic",
-    "pyyaml",
-    "safetensors",
-    "scipy",
-    "torch",
-)
 _N_EXAMPLES = 3
 _TYPES = {"f": "double", "i": "long", "b": "boolean"}
 
@@ -63,7 +44,7 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
             code_paths=_code_paths(plan),
             signature=mlflow.models.ModelSignature(inputs, outputs),
             input_example=examples.as_json_frame()[:_N_EXAMPLES],
-            pip_requirements=[_requirement(name) for name in _packages(plan)],
+            pip_requirements=pinned(["mlflow", *packages_of(plan)]),
         )
 
 
@@ -85,17 +66,6 @@ def _code_paths(plan: Plan) -> list[str]:
     packages = {plugin.partition(".")[0] for plugin in plan.plugins}
     modules = [autoctr, *(sys.modules[name] for name in packages)]
     return [str(getattr(module, "__path__", [module.__file__])[0]) for module in modules]
-
-
-def _packages(plan: Plan) -> list[str]:
-    graph = plan.encoder.graph
-    has_encoder = graph and any(isinstance(one, SentenceEncoder) for one in graph.features.values())
-    return [*NEEDED_TO_SCORE, *(ENCODER_PACKAGES if has_encoder else ())]
-
-
-def _requirement(package: str) -> str:
-    """Pin the installed version, without a local part such as `+cpu`, which PyPI does not have."""
-    return f"{package}=={version(package).partition('+')[0]}"
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def ads(searched, monkeypatch):
 
 
 def files_of(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
 
 
 def load_with_mlflow(uri, home):
@@ -70,10 +70,9 @@ def test_an_export_holds_only_its_model_and_has_the_size_that_was_stated(choice,
         autoctr.load(folder).predict(NEW_ROWS), autoctr.load("ads", choice).predict(NEW_ROWS)
     )
     assert len(list(folder.glob("network-*"))) == len(ads.choices[choice].members)
-    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors", ".parquet"}
-    assert sum(map(len, files_of(folder).values())) / 1e6 == pytest.approx(
-        ads.choices[choice].size_mb, abs=0.06
-    )
+    of_plan = {name: content for name, content in files_of(folder).items() if not name.startswith("scorer-")}
+    assert {Path(name).suffix for name in of_plan} == {".json", ".safetensors", ".parquet", ".txt", ""}
+    assert sum(map(len, of_plan.values())) / 1e6 == pytest.approx(ads.choices[choice].size_mb, abs=0.06)
     assert ads.choices[choice].test.auc > ads.baseline.test.auc
 
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import autoctr
+from autoctr.engine.session import Session
 from autoctr.errors import DamagedFileError
 from autoctr.runtime.folder import check_model
 from tests.support import click_log
@@ -96,6 +97,13 @@ def test_a_model_that_has_no_checksum_is_held_to_its_examples(stored):
 
 def test_loading_notices_when_known_values_score_otherwise(private, monkeypatch):
     monkeypatch.setattr("autoctr.features.categories.Vocabulary.lookup", lookup_of_few)
+    with pytest.raises(autoctr.InputError, match="from those that it gave when it was stored"):
+        autoctr.load(private).explain(private_log()[:1])
+
+
+def test_loading_notices_when_the_graph_scores_otherwise(private, monkeypatch):
+    run = Session.run
+    monkeypatch.setattr(Session, "run", lambda *given, **options: run(*given, **options) + 0.01)
     with pytest.raises(autoctr.InputError, match="from those that it gave when it was stored"):
         autoctr.load(private)
 

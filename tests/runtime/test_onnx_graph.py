@@ -25,6 +25,7 @@ from autoctr.training.boosting import Boosting, TreeRecipe
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.values.table import as_table
 from tests.grocer import at, grocer, prepared_from
 from tests.support import click_log, prepare_data, shop_log, spec_and_recipe
 
@@ -51,14 +52,20 @@ def trained_part(prepared, **parameters):
     return Part(0.7, run.predictor, {})
 
 
+def by_encoder(plan, rows):
+    return plan.predict_table(as_table(rows))
+
+
 def assert_onnx_agrees(plan, frame, folder):
     model = Model(plan)
     write_onnx(plan, folder)
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     write_test_vectors(plan, typical_values(plan, 20), folder)
     for rows in (frame, frame[:1]):
-        np.testing.assert_allclose(run_onnx(folder, model.onnx_inputs(rows)), model.predict(rows), atol=1e-5)
-    assert model.predict(frame).std() > 1e-3
+        np.testing.assert_allclose(
+            run_onnx(folder, model.onnx_inputs(rows)), by_encoder(model.plan, rows), atol=1e-5
+        )
+    assert by_encoder(plan, frame).std() > 1e-3
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -103,7 +110,7 @@ def test_trees_alone_keep_the_inputs_that_they_do_not_read(prepared, tmp_path):
         model = Model(ScoringPlan(prepared.encoder, [Part(1, trees, {})]))
         write_onnx(model.plan, tmp_path)
         found = run_onnx(tmp_path, model.onnx_inputs(frame))
-        np.testing.assert_allclose(found, model.predict(frame), atol=1e-5)
+        np.testing.assert_allclose(found, by_encoder(model.plan, frame), atol=1e-5)
 
 
 def fnv(text):
@@ -120,9 +127,9 @@ def test_a_hash_is_all_that_a_client_needs(prepared, tmp_path):
     inputs = {name: np.array([fnv(str(cell)) for cell in rows[name]]) for name in ("user", "ad")}
     inputs |= {"site": np.array([fnv("s1"), fnv("new"), 0]), "price": rows["price"].to_numpy()}
     inputs["tags"] = np.array([[0, fnv("b"), 0], [fnv("a"), 0, fnv("c")], [0, 0, 0]])
-    np.testing.assert_allclose(run_onnx(tmp_path, inputs), Model(plan).predict(rows), atol=1e-5)
+    np.testing.assert_allclose(run_onnx(tmp_path, inputs), by_encoder(plan, rows), atol=1e-5)
     untagged = run_onnx(tmp_path, inputs | {"tags": np.zeros((3, 0), np.int64)})
-    np.testing.assert_allclose(untagged, Model(plan).predict(rows.assign(tags=None)), atol=1e-5)
+    np.testing.assert_allclose(untagged, by_encoder(plan, rows.assign(tags=None)), atol=1e-5)
     with pytest.raises(Exception, match="cannot be reshaped"):
         run_onnx(tmp_path, inputs | {"ad": inputs["ad"][:1]})
 
@@ -237,15 +244,15 @@ def test_a_row_may_repeat_a_side_tables_value_but_not_change_it(shop):
 def assert_refreshed_by_observing(plan, observed, rows):
     model, graph = Model(plan), compile_plan(plan, is_refreshable=True)
     session = onnxruntime.InferenceSession(graph.SerializeToString())
-    before = model.predict(rows)
+    before = by_encoder(model.plan, rows)
     np.testing.assert_allclose(session.run(None, model.onnx_inputs(rows))[0], before, atol=1e-5)
     model.observe(observed)
-    assert np.abs(model.predict(rows) - before).max() > 1e-3
+    assert np.abs(by_encoder(model.plan, rows) - before).max() > 1e-3
     state = live_state(plan.encoder)
     inputs = model.onnx_inputs(rows) | {
         one.name: state[one.name] for one in session.get_overridable_initializers()
     }
-    np.testing.assert_allclose(session.run(None, inputs)[0], model.predict(rows), atol=1e-5)
+    np.testing.assert_allclose(session.run(None, inputs)[0], by_encoder(model.plan, rows), atol=1e-5)
 
 
 def test_counters_are_as_of_the_export_or_of_the_state_that_is_given(tmp_path):

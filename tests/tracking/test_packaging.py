@@ -9,7 +9,8 @@ import pytest
 from autoctr.api.model import Model
 from autoctr.models.network import Network, NetworkPredictor
 from autoctr.runtime.plan import Part, ScoringPlan
-from autoctr.tracking.packaging import NEEDED_TO_SCORE, save_mlflow_model
+from autoctr.runtime.requirements import FOR_THE_PLAN
+from autoctr.tracking.packaging import save_mlflow_model
 from autoctr.tuning.model_writer import save_models
 from tests.processes import run
 from tests.stored import stored_search
@@ -20,7 +21,8 @@ import sys, pandas, pathlib
 import autoctr, autoctr.serving
 
 folder = pathlib.Path(sys.argv[1])
-autoctr.load(folder).predict(pandas.read_parquet(folder / "examples.parquet"))
+autoctr.load(folder).predict(folder / "examples.parquet")
+import autoctr.compiling
 for name, module in list(sys.modules.items()):
     if name.startswith("autoctr"):
         print(module.__file__)
@@ -59,6 +61,4 @@ def test_the_requirements_hold_every_package_that_scoring_imports(tmp_path):
         imported |= set(re.findall(r"^(?:from|import) (\w+)", Path(file).read_text(), re.MULTILINE))
     distributions = packages_distributions()
     for module in imported - sys.stdlib_module_names - {"autoctr"}:
-        assert {name.lower().replace("_", "-") for name in distributions[module]} & set(NEEDED_TO_SCORE), (
-            module
-        )
+        assert {name.lower().replace("_", "-") for name in distributions[module]} & set(FOR_THE_PLAN), module

@@ -1,0 +1,1 @@
+from tests.visits import model, model_folder, visits  # noqa: F401
