@@ -6,7 +6,9 @@ import re
 import sys
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import cache
 from importlib import import_module, resources
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +28,7 @@ _UNITS = {
 }
 """A stored search may hold `hs` or `ds`, since it keeps its split's gap as it was typed."""
 _SECONDS_BY_UNIT = {unit: seconds for seconds, units in _UNITS.items() for unit in units}
+_FULL_INSTALL = ("numba", "pandas", "pyarrow", "scipy", "torch")
 _NUMBER = r"\d+(?:\.\d+)?"
 _PART = rf"({_NUMBER})([a-z]+)"
 
@@ -185,6 +188,18 @@ def as_clock(seconds: float) -> str:
     minutes, seconds = divmod(round(max(0, seconds)), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+@cache
+def has_full_install() -> bool:
+    return all(map(find_spec, _FULL_INSTALL))
+
+
+def require_full_install(cause: str) -> None:
+    if not has_full_install():
+        raise InputError(
+            f"{cause}. An export's own requirements do not cover that, and autoctr's full install does"
+        )
 
 
 def import_modules_of(package: str) -> None:

@@ -11,12 +11,12 @@ The last two need the plan, and so torch and Arrow. They are imported when rows 
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from autoctr.config import with_age
+from autoctr.config import require_full_install, with_age
 from autoctr.errors import DriftWarning, InputError, StaleWarning, Unsure, warn
 from autoctr.host import leaving_host_alone
 from autoctr.runtime.folder import ModelFolder, naming_damage
@@ -35,19 +35,6 @@ _CALLS_BEFORE_REFRESH = 50
 """A graph's state is made whole, at the cost of dozens of calls to the encoder, which is never behind."""
 _MAX_ROWS = 10_000
 """Arrow and torch are quicker for more."""
-_FULL_INSTALL = ("numba", "pandas", "pyarrow", "scipy", "torch")
-
-
-@cache
-def has_full_install() -> bool:
-    return all(map(find_spec, _FULL_INSTALL))
-
-
-def require_full_install(cause: str) -> None:
-    if not has_full_install():
-        raise InputError(
-            f"{cause}. An export's own requirements do not cover that, and autoctr's full install does"
-        )
 
 
 def opened(rows: Any, schema: "Schema") -> "Table":

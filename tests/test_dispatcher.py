@@ -70,7 +70,7 @@ def assert_as_encoder(loaded, plan, rows):
 @pytest.fixture
 def graph_only(monkeypatch):
     """Loads a model that cannot turn to its plan."""
-    monkeypatch.setattr(dispatcher, "has_full_install", lambda: False)
+    monkeypatch.setattr("autoctr.config.has_full_install", lambda: False)
     return autoctr.load
 
 

@@ -24,10 +24,10 @@ from autoctr.api.home import (
     search_names,
 )
 from autoctr.api.model import Model, Recommender
-from autoctr.dispatcher import Dispatcher, require_full_install
+from autoctr.config import require_full_install
 from autoctr.errors import InputError, suggest
 from autoctr.host import leaving_host_alone
-from autoctr.runtime.folder import MODEL_FILE
+from autoctr.runtime.folder import MODEL_FILE, scorer_names
 from autoctr.schema import ManyJoin, ParseOptions
 
 if TYPE_CHECKING:
@@ -52,11 +52,11 @@ def load(
     A search that has not finished gives its best model so far, with a warning.
     """
     with model_folder(model, choice) as folder:
-        is_as_stored = join is None and join_many is None
-        if is_as_stored and (
-            stored := Dispatcher.of_folder(folder, choice, partial(open_plan, choice=choice))
-        ):
-            return Model(stored)
+        if join is None and join_many is None and any(folder.glob(scorer_names("*")[0])):
+            from autoctr.dispatcher import Dispatcher
+
+            if stored := Dispatcher.of_folder(folder, choice, partial(open_plan, choice=choice)):
+                return Model(stored)
         plan: Any = with_newer_tables(open_plan(folder, choice), join, join_many)
     return Recommender(plan) if plan.encoder.schema.retrieval else Model(plan)
 

@@ -1,19 +1,20 @@
 """What `autoctr.load` gives. All but a stored graph is imported when a method first needs it."""
 
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
-from autoctr.dispatcher import Dispatcher, opened
 from autoctr.tasks.task import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from autoctr.runtime.plan import ScoringPlan
+    from autoctr.dispatcher import Dispatcher
+    from autoctr.runtime.plan import Plan, ScoringPlan
     from autoctr.runtime.retrieval import RetrievalPlan
-    from autoctr.values.table import Frame
+    from autoctr.values.table import Frame, Table
 
 RawRows: TypeAlias = Union["Frame", str, PathLike[str]]
 
@@ -25,7 +26,14 @@ class Model:
     """
 
     def __init__(self, model: "ScoringPlan | Dispatcher") -> None:
-        self._dispatcher = model if isinstance(model, Dispatcher) else Dispatcher(model)
+        self._given = model
+
+    @cached_property
+    def _dispatcher(self) -> "Dispatcher":
+        from autoctr.dispatcher import Dispatcher
+
+        made = self._given if isinstance(self._given, Dispatcher) else Dispatcher(self._given)
+        return self.__dict__.setdefault("_dispatcher", made)  # Threads that race must get the same one.
 
     @property
     def plan(self) -> "ScoringPlan":
@@ -64,7 +72,7 @@ class Model:
         from autoctr.values.shown import index_of_items
 
         explainer = Explainer(plan)
-        table = opened(rows, plan.encoder.schema)
+        table = _opened(rows, plan)
         parts = np.concatenate([np.zeros((0, len(explainer.names))), *explainer.batches(table)])
         index = None if table.requests is None else index_of_items(table)
         if index is None and isinstance(rows, pd.DataFrame):
@@ -120,9 +128,7 @@ class Recommender:
         """
         from autoctr.monitoring.drift import checked_users
 
-        return self.plan.recommend(
-            checked_users(self.plan, opened(events, self.plan.encoder.schema), keep_seen), k
-        )
+        return self.plan.recommend(checked_users(self.plan, _opened(events, self.plan), keep_seen), k)
 
     def item_vectors(self) -> "pd.DataFrame":
         """Each `item` with its `vector`, from the heaviest network. It scores by a user's vector."""
@@ -132,4 +138,10 @@ class Recommender:
         """Each `user` of `events` with a `vector`, by which to query an index of `item_vectors`."""
         from autoctr.monitoring.drift import checked_users
 
-        return self.plan.user_vectors(checked_users(self.plan, opened(events, self.plan.encoder.schema)))
+        return self.plan.user_vectors(checked_users(self.plan, _opened(events, self.plan)))
+
+
+def _opened(rows: RawRows, plan: "Plan") -> "Table":
+    from autoctr.dispatcher import opened
+
+    return opened(rows, plan.encoder.schema)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from autoctr.api.home import home, refit_names
 from autoctr.api.load import stored_folder
-from autoctr.dispatcher import has_full_install
+from autoctr.config import has_full_install
 from autoctr.errors import InputError
 from autoctr.server.contract import ServedModel
 from autoctr.server.graph_model import GraphModel

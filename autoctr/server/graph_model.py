@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from autoctr.dispatcher import Dispatcher, require_full_install
+from autoctr.config import require_full_install
+from autoctr.dispatcher import Dispatcher
 from autoctr.engine.cells import Rule
 from autoctr.errors import InputError
 from autoctr.server.contract import ColumnInfo, Columns, Description, Record, Rows, ServedModel, State

@@ -27,7 +27,7 @@ def listed_in(folder):
 def test_the_graph_alone_answers_as_the_whole_model_does(model_folder, visits, monkeypatch):
     whole, rows = InProcess(model_folder), records(visits(30, seed=1))
     monkeypatch.setattr(serve, "has_full_install", lambda: False)
-    monkeypatch.setattr("autoctr.dispatcher.has_full_install", lambda: False)
+    monkeypatch.setattr("autoctr.config.has_full_install", lambda: False)
     small = InProcess(model_folder)
     assert isinstance(small.publisher.served.model, GraphModel)
     ranking = {"context": rows[0], "candidates": {"city": ["oslo", "rome"]}}
@@ -42,7 +42,7 @@ def test_the_graph_alone_answers_as_the_whole_model_does(model_folder, visits, m
 
 def test_a_live_model_lists_what_observing_needs_and_is_not_served_without(live, tmp_path, monkeypatch):
     assert {"torch", "numba", "uvicorn"} <= listed_in(autoctr.export(live, tmp_path / "out"))
-    monkeypatch.setattr("autoctr.dispatcher.has_full_install", lambda: False)
+    monkeypatch.setattr("autoctr.config.has_full_install", lambda: False)
     with pytest.raises(autoctr.InputError, match="needs more than its graph"):
         GraphModel(live, None)
 
