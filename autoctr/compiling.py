@@ -61,7 +61,7 @@ def compiled(plan: ScoringPlan) -> Compiled | None:
             return None
     form = _form(layout)
     compares_rows = any(one.column == name for one in layout.inputs if (name := _request_of(plan.encoder)))
-    reader = form and RequestReader(form, name_key)
+    reader = RequestReader(form, name_key) if form else None
     scorer = Scorer(session, reader, _watch(plan), _feeds(layout), compares_rows)
     return Compiled(scorer, graph, scorer.to_bytes(probes, logits))
 

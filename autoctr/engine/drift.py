@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ class Evidence(ABC):
 
 
 def describe_drift(
-    name: str, counts: tuple[int, int, int, int], expected: Expected, evidence: Evidence
+    name: str, counts: Sequence[int], expected: Expected, evidence: Evidence
 ) -> str | None:
     """`counts` are of rows, of those with no value, of values, and of unseen ones."""
     n_rows, n_missing, n_values, n_unseen = counts

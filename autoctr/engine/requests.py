@@ -89,9 +89,9 @@ class RequestReader:
         for name, values in self._read(one).inputs.items():
             if name not in request.inputs:
                 request.inputs[name] = values.repeat(many.n_rows, axis=0)
-        if name := self.form.request:
-            first = request.inputs[name][0] if name in request.inputs else 0
-            request.inputs[name] = np.full(many.n_rows, first or 1, np.int64)
+        if unit := self.form.request:
+            first = request.inputs[unit][0] if unit in request.inputs else 0
+            request.inputs[unit] = np.full(many.n_rows, first or 1, np.int64)
         return self._whole(request, one.names + many.names)
 
     def _whole(self, request: Request, names: Sequence[str]) -> Request:

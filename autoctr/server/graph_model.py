@@ -38,7 +38,7 @@ class GraphModel(ServedModel):
     def latest(self) -> dict[str, float]:
         return {}
 
-    def _has_no_use(self, *arguments: Any) -> NoReturn:
+    def _has_no_use(self, *arguments: Any, **options: Any) -> NoReturn:
         _refuse()
 
     recommend = observe = state = follow = restore = discard = is_superseded = save = _has_no_use

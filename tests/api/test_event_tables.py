@@ -158,7 +158,6 @@ def test_a_search_goes_on_with_its_features_once_its_rows_are_gone(searched, sho
 
 
 def test_the_onnx_graph_takes_built_features(shop, tmp_path):
-    onnxruntime = pytest.importorskip("onnxruntime")
     session = onnxruntime.InferenceSession(
         autoctr.export("shop", tmp_path / "graph", format="onnx") / "model.onnx"
     )

@@ -99,7 +99,6 @@ def test_a_search_goes_on(searched, model):
 
 
 def test_the_onnx_graph_takes_the_words_and_the_score(model, tmp_path):
-    onnxruntime = pytest.importorskip("onnxruntime")
     graph = autoctr.export("feed", tmp_path / "graph", format="onnx") / "model.onnx"
     found = onnxruntime.InferenceSession(graph).run(None, model.onnx_inputs(LATER))[0]
     np.testing.assert_allclose(found, model.predict(LATER), atol=1e-5)
