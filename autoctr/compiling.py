@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autoctr.config import describe_staleness
-from autoctr.engine.cells import Rule
+from autoctr.engine.cells import READERS, Rule
 from autoctr.engine.drift import Expected
 from autoctr.engine.requests import Form, RequestReader
 from autoctr.engine.scorer import FEEDS, Feed, Scorer, require_close
@@ -33,7 +33,6 @@ from autoctr.values.joins import describe_unmatched
 from autoctr.values.keys import MISSING_KEY
 
 _N_PROBES = 100
-_QUICKLY_READ = ("key", "keys", "number", "seconds")
 
 _log = logging.getLogger(__name__)
 
@@ -83,7 +82,7 @@ def _form(layout: Layout) -> Form | None:
     if schema.format < 2 or any(column.indices for column in schema.columns):
         return None
     for one in layout.inputs:
-        if one.holds not in _QUICKLY_READ or one.column is None or one.value_type in ("time", "duration"):
+        if one.holds not in READERS or one.column is None or one.value_type in ("time", "duration"):
             return None
         column = next((column for column in layout.columns if layout.input_of(column) == one), None)
         if column and column.duration_unit:

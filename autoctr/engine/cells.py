@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from autoctr.engine.words import MAX_CHARACTERS, marked_words
 from autoctr.errors import Unsure
 
 Array = NDArray[Any]
@@ -60,7 +61,7 @@ class Rule:
     groups_thousands: bool = False
 
     def reader(self) -> "Reader":
-        return _READERS[self.holds](self)
+        return READERS[self.holds](self)
 
 
 class Reader(dict[Any, Any], ABC):
@@ -115,6 +116,8 @@ class Keys(Reader):
             return self._of_float(cell)
         if kind is not str:
             raise _odd_type(cell)
+        if not value_type and len(cell) > 5 and cell.isascii() and cell.isalnum() and not cell.isdecimal():
+            return fnv(cell if self.rule.exact else cell.lower())  # Most new cells are such ids.
         text = cell.strip(_SPACES)
         if ("." in text or "," in text) and _MAYBE_ROUNDED.search(text):
             raise Unsure("an id that may have lost digits")
@@ -187,6 +190,18 @@ class Lists(Reader):
         return list(filter(None, keys))[-self.rule.max_length :]
 
 
+class Words(Lists):
+    def _read(self, cell: Any) -> list[int]:
+        return list(map(fnv, marked_words(_sentence(cell))))
+
+
+class Lengths(Reader):
+    missing = 0
+
+    def _read(self, cell: Any) -> int:
+        return len(_sentence(cell))
+
+
 class Numbers(Reader):
     """The graph rounds them, and takes an infinite one as missing."""
 
@@ -242,7 +257,14 @@ class Times(Reader):
         raise ValueError
 
 
-_READERS: dict[str, type[Reader]] = {"key": Keys, "keys": Lists, "number": Numbers, "seconds": Times}
+READERS: dict[str, type[Reader]] = {
+    "key": Keys,
+    "keys": Lists,
+    "words": Words,
+    "length": Lengths,
+    "number": Numbers,
+    "seconds": Times,
+}
 
 
 def fnv(text: str) -> int:
@@ -254,6 +276,18 @@ def fnv(text: str) -> int:
     except UnicodeError:
         raise Unsure("half of a surrogate pair") from None
     return key - (key >> 63 << 64)
+
+
+def _sentence(cell: Any) -> str:
+    if type(cell) is not str:
+        raise _odd_type(cell)
+    if cell.strip(_SPACES).lower() in _MISSING_WORDS:
+        return ""
+    if not cell.isascii() and (_MAYBE_MISREAD.search(cell) or not unicodedata.is_normalized("NFC", cell)):
+        raise Unsure("text that is not in NFC, or may be in a mistaken encoding")
+    if len(cell) > MAX_CHARACTERS and cell[0].isspace():
+        raise Unsure("a long text that starts with a space")
+    return " ".join(cell[:MAX_CHARACTERS].split())
 
 
 def _lowered(text: str) -> str:

@@ -58,9 +58,7 @@ class Evidence(ABC):
         """Whether the batch has a single value in some category that usually has many."""
 
 
-def describe_drift(
-    name: str, counts: Sequence[int], expected: Expected, evidence: Evidence
-) -> str | None:
+def describe_drift(name: str, counts: Sequence[int], expected: Expected, evidence: Evidence) -> str | None:
     """`counts` are of rows, of those with no value, of values, and of unseen ones."""
     n_rows, n_missing, n_values, n_unseen = counts
     if _has_risen(n_unseen, n_values, expected.unseen, SMALL_RISE, _SUSPICIOUS):

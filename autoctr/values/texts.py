@@ -3,9 +3,7 @@
 Saved models hold the keys of words: a change to how text is cut is a change of format.
 """
 
-import unicodedata
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -13,19 +11,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from autoctr.engine.words import MAX_CHARACTERS, marked_words
 from autoctr.rows import Memo, Ragged
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
 from autoctr.values.cells import to_text
-from autoctr.values.keys import LIST_LENGTH, MISSING_KEY, cross_keys, repaired, to_categories, to_keys
-
-MAX_CHARACTERS = 2000
-"""Only so much of a cell is read."""
-_MAX_WORDS = LIST_LENGTH // 2 - 1
-_GRAM = 3
-_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
-_APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}\N{MODIFIER LETTER APOSTROPHE}"
-_TELLING_MARKS = "?!%"
+from autoctr.values.keys import MISSING_KEY, cross_keys, repaired, to_categories, to_keys
 
 Known = TypeVar("Known")
 
@@ -99,34 +90,9 @@ def to_texts(cells: pa.Array, column: Column) -> Texts:
     return Texts.of(keys[codes], codes, [" ".join(head.split()) for head in heads.to_pylist()])
 
 
-def words_in(text: str) -> list[str]:
-    """In lower case. Where a script has no spaces, each character is a word, and so is a symbol."""
-    return "".join(map(_spaced, unicodedata.normalize("NFKC", text).casefold())).split()
-
-
-@cache
-def is_unspaced(character: str) -> bool:
-    return unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
-
-
-@cache
-def _spaced(character: str) -> str:
-    kind = unicodedata.category(character)
-    if character in _APOSTROPHES or kind == "Cf":
-        return ""
-    if is_unspaced(character) or kind in ("Sc", "So") or character in _TELLING_MARKS:
-        return f" {character} "
-    return character if kind[0] in "LMN" else " "
-
-
 def _word_keys(texts: Sequence[str]) -> Ragged:
-    """A text that is one run of letters, such as `redshoes`, has its character trigrams too."""
-    lists = [words_in(text)[:_MAX_WORDS] for text in texts]
-    for words in (words for words in lists if len(words) == 1):
-        marked = f"<{words[0]}>"[:_MAX_WORDS]
-        words += [f"#{marked[start : start + _GRAM]}" for start in range(len(marked) - _GRAM + 1)]
-    # The mark keeps words such as `none` from being read as missing.
-    keys = to_keys(pa.array([f"_{word}" for words in lists for word in words], pa.string()))
+    lists = list(map(marked_words, texts))
+    keys = to_keys(pa.array([word for words in lists for word in words], pa.string()))
     return Ragged.from_lengths(np.array(list(map(len, lists)), np.int64), keys)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import autoctr
 from autoctr.errors import InputError
+from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.tasks.ranking_metrics import auc
 from autoctr.values.table import as_table
 from tests.grocer import SPACE, at, grocer
@@ -158,12 +159,11 @@ def test_a_search_goes_on_with_its_features_once_its_rows_are_gone(searched, sho
 
 
 def test_the_onnx_graph_takes_built_features(shop, tmp_path):
-    session = onnxruntime.InferenceSession(
-        autoctr.export("shop", tmp_path / "graph", format="onnx") / "model.onnx"
-    )
-    np.testing.assert_allclose(
-        session.run(None, shop.onnx_inputs(TOMORROW))[0], shop.predict(TOMORROW), atol=1e-5
-    )
+    folder = autoctr.export("shop", tmp_path / "graph", format="onnx")
+    expected = shop.plan.predict_table(as_table(TOMORROW))
+    np.testing.assert_allclose(run_onnx(folder, shop.onnx_inputs(TOMORROW)), expected, atol=1e-5)
+    np.testing.assert_allclose(shop.predict(TOMORROW), expected, atol=1e-5)
+    assert (folder / "scorer-winner.onnx").exists()
 
 
 def test_on_noise_the_verdict_is_that_nothing_was_learned(tmp_path):

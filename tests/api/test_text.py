@@ -13,7 +13,9 @@ from autoctr.dataset.prepared import Prepared
 from autoctr.errors import InputError
 from autoctr.features import sentence_encoder
 from autoctr.features.sentence_encoder import SentenceEncoder
+from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.tasks.ranking_metrics import auc
+from autoctr.values.table import as_table
 from tests.headlines import experiments, feed, sentences, write_encoder
 from tests.support import assert_same_rows, command, prepare_data
 
@@ -99,9 +101,11 @@ def test_a_search_goes_on(searched, model):
 
 
 def test_the_onnx_graph_takes_the_words_and_the_score(model, tmp_path):
-    graph = autoctr.export("feed", tmp_path / "graph", format="onnx") / "model.onnx"
-    found = onnxruntime.InferenceSession(graph).run(None, model.onnx_inputs(LATER))[0]
-    np.testing.assert_allclose(found, model.predict(LATER), atol=1e-5)
+    folder = autoctr.export("feed", tmp_path / "graph", format="onnx")
+    expected = model.plan.predict_table(as_table(LATER))
+    np.testing.assert_allclose(run_onnx(folder, model.onnx_inputs(LATER)), expected, atol=1e-5)
+    np.testing.assert_allclose(model.predict(LATER), expected, atol=1e-5)
+    assert (folder / "scorer-winner.onnx").exists()
 
 
 @pytest.mark.slow

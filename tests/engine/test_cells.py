@@ -138,6 +138,19 @@ def test_a_cell_is_read_as_the_full_parser_reads_it(rule, column, makers):
         assert [cell for cell, row in zip(some, same, strict=True) if not row.all()] == []
 
 
+def test_a_text_has_the_words_and_the_length_that_the_full_parser_finds():
+    def any_sentence(draw):
+        return " ".join(any_text(draw) for _ in range(draw.choice([1, 1, 3]))) * draw.choice([1] * 30 + [400])
+
+    words, lengths = Rule("words").reader(), Rule("length").reader()
+    cells = list(sure_cells(words, [any_sentence], random.Random(2), 1000))
+    texts = parse_cells(
+        cells_of([None if pd.isna(cell) else cell for cell in cells]), Column(name="x", role="text")
+    )
+    np.testing.assert_array_equal(words.array(cells), padded_keys(texts.words[texts.codes]).view(np.int64))
+    np.testing.assert_array_equal(lengths.array(cells), texts.lengths[texts.codes])
+
+
 @pytest.mark.parametrize("exact", [False, True])
 def test_a_key_is_read_as_its_table_reads_it(exact):
     reader = Rule("key", exact, is_join_key=True).reader()

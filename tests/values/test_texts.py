@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from autoctr.engine.words import words_in
 from autoctr.schema import Column
 from autoctr.values.keys import LIST_LENGTH
 from autoctr.values.parsing import joined_values, parse_cells
-from autoctr.values.texts import words_in
 from tests.headlines import texts_of
 
 CELLS = st.lists(st.none() | st.text(max_size=30) | st.sampled_from(["a b", "A b", "null", "b"]), max_size=8)

@@ -6,7 +6,7 @@ from collections import Counter
 import pyarrow as pa
 
 from autoctr.dataset.roles.names import is_named_like_text
-from autoctr.values.texts import MAX_CHARACTERS, is_unspaced, words_in
+from autoctr.engine.words import MAX_CHARACTERS, is_unspaced, words_in
 
 _N_JUDGED = 500
 _MIN_TEXTS, _MIN_NAMED_TEXTS = 100, 20
