@@ -33,7 +33,7 @@ _WHOLE = re.compile(r"(-?\d+)(?:\.0+|,(?!000$)0+)", re.ASCII)
 _AS_SPELLED = re.compile(r"\d+|-?[1-9]\d*(\.0+)?|0\.0+|(?=.{3,11}$)-?(0|[1-9]\d*)\.\d*[1-9]", re.ASCII)
 _MAYBE_ROUNDED = re.compile(r"\d[.,]\d+[eE]|\d{17}[.,]")
 _AFTER_LEAD_BYTE = bytes(range(0x80, 0xC0)).decode("cp1252", "ignore")
-_MAYBE_MISREAD = re.compile(f"[\xc2-\xf4][\x80-\x9f{_AFTER_LEAD_BYTE}]")
+_MAYBE_MISREAD = re.compile(f"[\xc2-\xf4][\x80-\x9f{_AFTER_LEAD_BYTE}]|[\ud800-\udfff]")
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d")
 _AROUND_ITEM = "[]{}'\" \t\r\n"
 _NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
@@ -270,11 +270,8 @@ READERS: dict[str, type[Reader]] = {
 def fnv(text: str) -> int:
     """The 64-bit FNV-1a of the text, as a signed number."""
     key = 0xCBF29CE484222325
-    try:
-        for byte in text.encode():
-            key = (key ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
-    except UnicodeError:
-        raise Unsure("half of a surrogate pair") from None
+    for byte in text.encode():
+        key = (key ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
     return key - (key >> 63 << 64)
 
 

@@ -77,8 +77,10 @@ class RequestReader:
         columns = _columns_of(rows)
         return self._whole(self._read(columns), columns.names)
 
-    def ranking(self, context: object, candidates: object) -> Request:
+    def ranking(self, context: Any, candidates: object) -> Request:
         """The context is read once. A column that both have is the candidates', and they are one request."""
+        if _is_pandas(context, "Series"):
+            context = dict(context.items())
         is_record = type(context) is dict and not all(
             type(cells) is list and len(cells) == 1 for cells in context.values()
         )
@@ -169,9 +171,14 @@ def _columns_of(rows: Any) -> _Columns:
         _require_few(len(rows))
         if set(map(type, rows)) == {dict}:
             return _of_records(rows)
-    elif (pandas := sys.modules.get("pandas")) and isinstance(rows, getattr(pandas, "DataFrame", ())):
+    elif _is_pandas(rows, "DataFrame"):
         return _of_frame(rows)
     raise Unsure(f"the form of a {type(rows).__name__}")
+
+
+def _is_pandas(value: object, kind: str) -> bool:
+    """Whoever has made such a value has imported pandas."""
+    return isinstance(value, getattr(sys.modules.get("pandas"), kind, ()))
 
 
 def _require_few(n_rows: int) -> None:

@@ -103,7 +103,8 @@ class Scorer:
         arrays: dict[str, Any] = {f"{_PROBE}{place}": values for place, values in enumerate(probes.values())}
         arrays |= {"settings": np.frombuffer(json.dumps(settings).encode(), np.uint8), "logits": logits}
         file = io.BytesIO()
-        np.savez(file, **arrays | dict(self.watch.arrays))
+        arrays.update(self.watch.arrays)
+        np.savez(file, **arrays)
         return file.getvalue()
 
     @classmethod

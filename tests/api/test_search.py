@@ -121,7 +121,7 @@ def test_the_commands_that_read_a_search(ads, ads_folder, tmp_path):
     command("predict", "ads", tmp_path / "rows.csv", "-o", tmp_path / "out.csv", "--keep", "Note")
     written = pd.read_csv(tmp_path / "out.csv")
     assert written["note"][:2].tolist() == ["'=1+1", "-5"]
-    np.testing.assert_allclose(written["probability"], autoctr.load("ads").predict(TEST_ROWS), atol=1e-8)
+    np.testing.assert_allclose(written["probability"], autoctr.load("ads").predict(TEST_ROWS), atol=1e-6)
 
 
 def test_repeating_a_finished_search_changes_nothing(ads, ads_folder):

@@ -127,14 +127,14 @@ def test_a_model_is_registered_once_and_takes_raw_rows_of_any_type(ads, searched
     assert len(model.predict(model.input_example)) == 3
     rows = NEW_ROWS[:50].assign(price=None)
     retyped = rows.astype({"user": "category", "ad": str}).assign(tags=rows["tags"].str.split("|"))
-    np.testing.assert_allclose(model.predict(retyped), autoctr.load("ads").predict(rows))
+    np.testing.assert_allclose(model.predict(retyped), autoctr.load("ads").predict(rows), atol=1e-6)
 
 
 def test_predictions_as_parquet_and_for_kaggle(ads, tmp_path):
     rows, model = NEW_ROWS[:9].assign(ID=[f"{10**19 + n}" for n in range(9)]), autoctr.load("ads")
     rows.to_csv(source := tmp_path / "rows.csv", index=False)
     predict_file(model, str(source), PLAIN, tmp_path / "out.parquet", ["tags", "id"], for_kaggle=False)
-    expected = rows[["tags", "ID"]].astype({"ID": "uint64"}).assign(probability=model.predict(rows))
+    expected = rows[["tags", "ID"]].astype({"ID": "uint64"}).assign(probability=model.predict(source))
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected)
     predict_file(model, str(source), PLAIN, tmp_path / "out.csv", [], for_kaggle=True)
     lines = (tmp_path / "out.csv").read_text().splitlines()

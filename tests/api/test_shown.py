@@ -257,7 +257,7 @@ class TestSearched:
         assert np.allclose(
             RequestScorer(model.plan).predict(request | {"time": str(request["time"])}), scores
         )
-        assert len(model.onnx_inputs([request])["ids"]) == len(scores)
+        assert len(model.onnx_inputs([request])["items"]) == len(scores)
         logits = model.explain([request]).sum(axis=1)
         pd.testing.assert_series_equal(1 / (1 + np.exp(-logits)), scores, atol=1e-4)
 

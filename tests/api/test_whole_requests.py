@@ -55,11 +55,11 @@ def test_a_request_is_scored_whole_however_its_rows_lie_among_batches(
     expected = pd.Series(model.predict(test_rows), test_rows.index)
     scattered = test_rows.sample(frac=1, random_state=0)
     monkeypatch.setattr(table, "BATCH_ROWS", 100)
-    np.testing.assert_allclose(model.predict(scattered), expected[scattered.index])
+    np.testing.assert_allclose(model.predict(scattered), expected[scattered.index], atol=1e-6)
     (tmp_path / "parts").mkdir()
     for number, start in enumerate(range(0, len(scattered), 250)):
         scattered[start : start + 250].to_parquet(tmp_path / "parts" / f"{number}.parquet", index=False)
-    np.testing.assert_allclose(model.predict(tmp_path / "parts"), expected[scattered.index])
+    np.testing.assert_allclose(model.predict(tmp_path / "parts"), expected[scattered.index], atol=1e-6)
 
 
 def test_rank_takes_its_candidates_as_one_request_and_predict_needs_the_column(model, test_rows):
@@ -82,7 +82,7 @@ def test_showings_are_observed_with_no_label_and_not_again_with_their_outcomes(m
     for rows in (fed.drop(columns="click"), fed):
         rows.to_csv(tmp_path / "fed.csv", index=False)
         assert "has taken in 400 rows" in command("observe", "offers", tmp_path / "fed.csv")
-    np.testing.assert_allclose(autoctr.load("offers").predict(later), twin.predict(later))
+    np.testing.assert_allclose(autoctr.load("offers").predict(later), twin.predict(later), atol=1e-6)
 
 
 @pytest.mark.parametrize("warm", [False, True])

@@ -19,6 +19,7 @@ from autoctr.runtime.onnx_graph import TOLERANCE, run_onnx
 from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.trials import TrialFiles
+from autoctr.values.table import as_table
 from tests.stored import move_inputs
 from tests.support import mlflow_runs
 
@@ -87,4 +88,6 @@ def test_the_first_command_goes_on_with_a_search_whose_cache_is_lost(stored):
 def test_an_onnx_export_predicts_what_the_model_does(stored):
     rows, model = pd.read_parquet(stored / "exported" / "examples.parquet"), autoctr.load(stored / "exported")
     folder = autoctr.export(model, stored / "onnx", format="onnx")
-    np.testing.assert_allclose(run_onnx(folder, model.onnx_inputs(rows)), model.predict(rows), atol=TOLERANCE)
+    np.testing.assert_allclose(
+        run_onnx(folder, model.onnx_inputs(rows)), model.plan.predict_table(as_table(rows)), atol=TOLERANCE
+    )

@@ -22,7 +22,7 @@ from autoctr.features.target_encoding import Outcomes
 from autoctr.rows import VALUE, Rows
 from autoctr.runtime.compiler.builder import Builder, slots_of, stack
 from autoctr.runtime.compiler.encoding import Encoding
-from autoctr.runtime.compiler.fields import bits_of
+from autoctr.runtime.compiler.fields import _in_half_precision, bits_of
 from autoctr.runtime.compiler.forests import search_tree, sums_of
 from autoctr.runtime.compiler.forms import all_forms, form_of
 from autoctr.runtime.compiler.key_tables import KeyTable, crossed, unscrambled
@@ -222,6 +222,12 @@ def test_numbers_of_counters_have_the_same_values(kind):
     values = form_of(kind)([feature], [slots_of(builder.input("signals", np.float32, ["rows", 12]), 12)])
     found = run(builder, stack(values).cast(np.float32), {"signals": signals.astype(np.float32)})
     np.testing.assert_array_equal(found[:, 0], feature.apply(signals).astype(np.float32))
+
+
+def test_a_numbers_size_is_rounded_to_half_precision_however_small():
+    builder, sizes = Builder(), np.geomspace(1e-18, 2, 2000) * np.resize([1, -1], 2000)
+    found = run(builder, _in_half_precision(builder.input("sizes", np.float64, ["rows"])), {"sizes": sizes})
+    np.testing.assert_array_equal(found, sizes.astype(np.float16))
 
 
 def test_a_search_tree_counts_the_edges_up_to_a_number():

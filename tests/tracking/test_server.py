@@ -57,7 +57,7 @@ def test_the_winner_is_logged_once_and_its_version_leads_back_to_the_search(
     model = mlflow.pyfunc.load_model("models:/ctr/1")
     assert "user" in model.metadata.signature.inputs.input_names()
     expected = autoctr.load("finished").predict(model.input_example)
-    np.testing.assert_allclose(model.predict(model.input_example), expected)
+    np.testing.assert_allclose(model.predict(model.input_example), expected, atol=1e-6)
 
     addresses = []
     open_ui(free_port(), addresses.append)

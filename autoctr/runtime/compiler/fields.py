@@ -18,6 +18,8 @@ _CLOCKS = {"hour": (3600, 24, 1), "weekday": (86_400, 7, 1), "span": (600, 2**62
 _FRACTION_BITS = 52
 _EXPONENTS = np.arange(-1022, 1024)
 _HALF_SPLITTER = 2.0**42 + 1
+_HALF_NORMAL, _HALF_STEP = 2.0**-14, 2.0**-24
+"""Below the first, half precision has only multiples of the second. A tree may well split at 0."""
 
 
 @form("category")
@@ -77,7 +79,8 @@ def _pieces(number: Categorical) -> tuple[Array, Array, Array, Array]:
 def _in_half_precision(doubles: Symbol) -> Symbol:
     """By Veltkamp's splitting. A cast would go through single precision, and so round twice."""
     spread = doubles * _HALF_SPLITTER
-    return (spread - (spread - doubles)).cast(np.float32)
+    in_steps = (doubles / _HALF_STEP).op("Round") * _HALF_STEP
+    return (abs(doubles) < _HALF_NORMAL).where(in_steps, spread - (spread - doubles)).cast(np.float32)
 
 
 @form(*_CLOCKS)

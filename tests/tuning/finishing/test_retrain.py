@@ -38,6 +38,7 @@ from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import run_trial
 from autoctr.tuning.workers import Workers
+from autoctr.values.table import as_table
 from tests.services import QUICK_GRID
 from tests.support import (
     click_log,
@@ -222,7 +223,9 @@ def test_a_winner_with_copies_and_trees_is_refitted_and_exported(warm, tmp_path)
     assert gap_between_new_sites(model, search.test) > 0.2
     folder = autoctr.export(refit.name, tmp_path / "onnx", format="onnx")
     rows = search.test.assign(tags=["a|a|new", None] * 250)
-    np.testing.assert_allclose(run_onnx(folder, model.onnx_inputs(rows)), model.predict(rows), atol=1e-5)
+    np.testing.assert_allclose(
+        run_onnx(folder, model.onnx_inputs(rows)), model.plan.predict_table(as_table(rows)), atol=1e-5
+    )
 
 
 def test_an_unfinished_search_gives_its_best_so_far(tmp_path):
