@@ -26,6 +26,8 @@ class Built(Feature):
     is_derivable = False
     reads_other_rows: ClassVar[bool] = False
     """Whether it must be given all of a table's rows at once."""
+    is_trait: ClassVar[bool] = False
+    """Whether it describes a campaign or an item in a way that holds for new ones."""
     is_log_odds: ClassVar[bool] = False
     """Whether its value can be added to a logit as it is."""
 

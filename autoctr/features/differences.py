@@ -5,5 +5,7 @@ from autoctr.tasks.task import Array
 
 
 class TimeDifference(Built, kind="time_difference"):
+    is_trait = True
+
     def apply(self, start: Array, end: Array) -> Array:
         return end - start

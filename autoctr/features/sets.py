@@ -74,6 +74,8 @@ class Members(SetFeature, kind="members"):
 class SetSize(SetFeature, kind="set_size"):
     """How many distinct values each key's rows have."""
 
+    is_trait = True
+
     def _held(self, frame: pd.DataFrame) -> pd.DataFrame:
         present = frame[frame["value"] != MISSING_KEY] if frame["value"].dtype == np.uint64 else frame
         return np.arcsinh(present.groupby("key")["value"].nunique()).reset_index()

@@ -1,6 +1,6 @@
 """Chooses among candidate features: forests learn from earlier training rows, and later ones judge."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -93,8 +93,11 @@ class Selection:
             products -= np.outer(products[best], products[best]) / products[best, best]
         return chosen
 
-    def confirmed(self, candidates: Mapping[str, Array]) -> list[FoundFeature]:
-        """Those that help the later rows beside all the others, if together they surely do."""
+    def confirmed(self, candidates: Mapping[str, Array], traits: Collection[str] = ()) -> list[FoundFeature]:
+        """Those that help the later rows beside all the others, if together they surely do.
+
+        `traits` need only be used, since they tell of new campaigns or items, and later rows may have none.
+        """
         if not candidates:
             return []
         later = np.arange(self.n_earlier, len(self.rows))
@@ -109,17 +112,24 @@ class Selection:
         places = np.sort(random.permutation(len(later))[:_SHUFFLED_ROWS])
         matrix, rows, order = matrix[places], later[places], random.permutation(len(places))
         intact = self._losses(forest, matrix, rows)
-        n_splits = forest.feature_importance("split")
+        gains = dict(zip(candidates, forest.feature_importance("gain")[len(self.base) :], strict=True))
         found = []
         for column, name in enumerate(candidates, start=len(self.base)):
-            if n_splits[column]:
+            if gains[name]:
                 values = matrix[:, column].copy()
                 matrix[:, column] = values[order]
                 saving, error = self._saving(self._losses(forest, matrix, rows) - intact, rows)
                 matrix[:, column] = values
                 found.append(FoundFeature(name=name, loss_saved=saving, standard_error=error))
-        found.sort(key=lambda feature: -feature.loss_saved)
-        return [feature for feature in found if feature.loss_saved > 0][:MAX_KEPT]
+        # A saving is noisy where clicks are few, so the forest's own gain has an equal say.
+        all_saved, all_gains = sum(max(0, one.loss_saved) for one in found) or 1, sum(gains.values())
+        found.sort(
+            key=lambda one: (
+                one.name not in traits,
+                -one.loss_saved / all_saved - gains[one.name] / all_gains,
+            )
+        )
+        return [one for one in found if one.loss_saved > 0 or one.name in traits][:MAX_KEPT]
 
     def ordering(self, log_odds: Mapping[str, Array]) -> list[FoundFeature]:
         """Those that by themselves order the later rows of each request.

@@ -35,6 +35,7 @@ from autoctr.rows import UNKNOWN_ID
 from autoctr.tasks.task import Array
 from autoctr.values.joins import as_option
 
+_N_TRAITS = 4
 _MAX_CELLS = 300_000_000
 _MIN_KEPT = 4
 """A large log keeps fewer features, since all their values are in memory at once."""
@@ -159,7 +160,8 @@ def _confirmed(
     proposals: Proposals, judged: Judged, candidates: dict[str, Array], request: str | None
 ) -> list[FoundFeature]:
     selection, strongest = judged.selection.strongest(candidates)
-    kept = survivors(strongest, candidates)
+    traits = [name for name in strongest if proposals.features[name].is_trait][:_N_TRAITS]
+    kept = survivors([*traits, *strongest], candidates)
     if request:
         columns = judged.numbers([column.name for column in proposals.schema.with_role("number")])
         numbers = candidates | columns | judged.values(add_counter_signals(proposals))
@@ -169,7 +171,7 @@ def _confirmed(
             proposals, request, selection.worth_ranking(numbers, judged.numbers([request])[request])
         )
         kept |= judged.values(proposals.candidates[n_before:], known=numbers)
-    return selection.confirmed(kept)
+    return selection.confirmed(kept, traits)
 
 
 def _describe_choice(n_candidates: int, n_kept: int) -> str:
