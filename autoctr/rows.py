@@ -22,6 +22,8 @@ Known = TypeVar("Known")
 
 MAX_LIST_LENGTH = 4096
 MAX_EXPANDED_ROWS = 300_000
+COUNTED_LISTWISE = 30
+"""The weight of the listwise loss where rows are counted requests."""
 _MEMO_SIZE = 6
 UNKNOWN_ID = 0
 """The id of every value that training rows did not hold."""
@@ -217,6 +219,11 @@ class Rows:
     def arrays(self) -> dict[str, Array]:
         """The labels and whichever other arrays are set, by name."""
         return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
+
+    @property
+    def are_counted_requests(self) -> bool:
+        """Such requests, as experiments are, differ so much in level that the log loss hides their order."""
+        return self.impressions is not None and self.groups is not None and self.weights is not None
 
     @property
     def group_numbers(self) -> Array | None:

@@ -11,7 +11,7 @@ from autoctr.config import Value
 from autoctr.dataset.prepared import Prepared
 from autoctr.errors import InputError
 from autoctr.monitoring.stability import expected_shares
-from autoctr.rows import Rows
+from autoctr.rows import COUNTED_LISTWISE, Rows
 from autoctr.runtime.plan import Part, ScoringPlan, Weight, blend, first_weight
 from autoctr.storage import Store
 from autoctr.tasks.task import Array
@@ -26,7 +26,6 @@ from autoctr.tuning.trials.footprints import Footprints, own_footprint
 
 _ROUNDS = 24
 _MIN_GAIN = 1e-7
-_LISTWISE_WEIGHT = 30
 _TINY = 1e-30
 
 Picks = tuple[int, ...]
@@ -179,18 +178,15 @@ def ensemble_weights(
 
 
 def _mix_loss(rows: Rows, logits: Array, metric: Metric) -> float:
-    """Counted requests, such as experiments, differ so much in level that the log loss hides their order.
-
-    So they add the listwise loss, which the true probabilities minimise too.
-    """
+    """Counted requests add the listwise loss, which the true probabilities minimise too."""
     found = loss(rows, logits, metric)
-    if metric != "logloss" or rows.impressions is None or rows.groups is None or rows.weights is None:
+    if metric != "logloss" or rows.weights is None or not rows.are_counted_requests:
         return found
     groups = rows.memo.recall("group numbers", lambda: np.asarray(rows.group_numbers))
     logs = -np.logaddexp(0, -rows.with_position(logits))
     totals = np.bincount(groups, rows.weights * np.exp(logs)) + _TINY
     within = np.average(rows.labels * (np.log(totals)[groups] - logs), weights=rows.weights)
-    return found + _LISTWISE_WEIGHT * float(within)
+    return found + COUNTED_LISTWISE * float(within)
 
 
 def _greedy_weights(

@@ -27,7 +27,7 @@ from autoctr.errors import InputError, suggest
 from autoctr.models.block import BLOCKS
 from autoctr.models.blocks import PairBlock
 from autoctr.models.spec import FieldSize, NetworkSpec, towers_of
-from autoctr.rows import Dataset
+from autoctr.rows import COUNTED_LISTWISE, Dataset
 from autoctr.training.learners import Learner, work_of
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import Findings
@@ -241,6 +241,12 @@ class Space(Config):
         parameters = {name: entry for name, entry in parameters.items() if suits(name, data)}
         if data.is_live and "past" in parameters and parameters["past"].allows(True):
             parameters["past"] = parameters["past"].replace(choices=(True,))
+        if (
+            data.train.are_counted_requests
+            and "listwise" in parameters
+            and parameters["listwise"].choices[1:]
+        ):
+            parameters["listwise"] = parameters["listwise"].replace(choices=(float(COUNTED_LISTWISE),))
         for name in _ARCHITECTURE:
             if name in parameters and self.strategy.max_cost:
                 choices = _affordable(list(map(str, parameters[name].choices)), data, self.strategy.max_cost)

@@ -191,3 +191,13 @@ def test_the_advice_on_gates_beside_inherited_pairs_works():
         Space.read({"extends": "default", "parameters": gates})
     space = Space.read({"extends": "default", "parameters": gates | {"n_pairs": None, "n_triples": None}})
     assert "gates.order" in space.parameters
+
+
+def test_counted_requests_train_listwise_unless_the_space_fixes_that(data):
+    ones = np.ones(len(data.train), np.float32)
+    counted = replace(
+        data, train=replace(data.train, impressions=ones, weights=ones, groups=np.arange(len(ones)) // 4)
+    )
+    fixed = Space.read({"extends": "default", "parameters": {"listwise": 0}})
+    assert Space.read("default").fitted(counted, Findings()).parameters["listwise"].choices == (30,)
+    assert fixed.fitted(counted, Findings()).parameters["listwise"].choices == (0,)
