@@ -66,7 +66,8 @@ def write_models(folder: Path, plans: Mapping[str, Plan], examples: ArrowTable) 
     Of the raw `examples` only the column names are kept. Those of retrieval are made up already.
     """
     folder.mkdir()
-    plans = {name: plan.copy() for name, plan in plans.items()}  # Another thread may be observing.
+    copies = {plan: plan.copy() for plan in plans.values()}  # Another thread may be observing.
+    plans = {name: copies[plan] for name, plan in plans.items()}
     encoders = sorted((plan.encoder for plan in plans.values()), key=lambda encoder: len(encoder.fields))
     counted = max(encoders, key=lambda encoder: len(encoder.counters))
     replace(encoders[-1], timeline=counted.timeline).with_counters(counted.counters).save(folder)
@@ -85,21 +86,20 @@ def write_models(folder: Path, plans: Mapping[str, Plan], examples: ArrowTable) 
     for predictor, name in files.items():
         (folder / name).write_bytes(predictor.to_bytes())
     models = {name: _stored(plan, files, examples, probes) for name, plan in plans.items()}
-    for name, plan in plans.items():
-        if (
-            isinstance(plan, ScoringPlan) and not plan.plugins
-        ):  # Loading is to import those, and so needs torch.
-            _save_scorer(plan, name, folder)
+    for plan in copies.values():
+        _save_scorer(plan, [name for name in plans if plans[name] is plan], folder)
     checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
     (folder / MODEL_FILE).write_text(Contents(models=models, lineage=lineage, checksums=checksums).to_json())
 
 
-def _save_scorer(plan: ScoringPlan, choice: str, folder: Path) -> None:
+def _save_scorer(plan: Plan, choices: Sequence[str], folder: Path) -> None:
+    """A model with plug-ins gets none, since loading it is to import those, and so torch."""
     from autoctr.compiling import compiled
 
-    if found := compiled(plan):
-        for name, content in zip(scorer_names(choice), (found.graph, found.settings), strict=True):
-            (folder / name).write_bytes(content)
+    if isinstance(plan, ScoringPlan) and not plan.plugins and (found := compiled(plan)):
+        for graph, settings in map(scorer_names, choices):
+            (folder / graph).write_bytes(found.graph)
+            (folder / settings).write_bytes(found.settings)
 
 
 def _stored(
