@@ -22,6 +22,7 @@ _MAX_KEPT_LENGTH = 80
 _KEPT_TYPES = {str, int, type(None)}
 """Cells of other types may equal these, as `True` and `1.0` equal `1`, and yet be read otherwise."""
 _NUMBER_TYPES = {int, float, bool, type(None)}
+_LIKE_PYTHONS = (np.integer, np.float64, np.bool_, np.str_)
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType")
 _MISSING_WORDS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"}
 _SPACES = "".join(map(chr, range(33)))
@@ -87,16 +88,18 @@ class Reader(dict[Any, Any], ABC):
         return np.array([self[c] if type(c) in _KEPT_TYPES else self.read(c) for c in cells], self.dtype)
 
     def read(self, cell: Any) -> Any:
-        if isinstance(cell, np.integer | np.float64 | np.bool_ | np.str_):
-            cell = cell.item()
         kind = type(cell)
-        if (kind is float and math.isnan(cell)) or kind.__name__ in _MISSING_TYPES:
-            return self.missing
-        if kind is int and abs(cell) >= 1 << 64:
-            raise Unsure("a whole number of over 64 bits")
-        if kind is str and len(cell) < 5 and cell.lower() in _MISSING_WORDS:
-            return self.missing
-        return self._read(cell)
+        if kind is str:
+            return self.missing if len(cell) < 5 and cell.lower() in _MISSING_WORDS else self._read(cell)
+        if kind is float:
+            return self.missing if math.isnan(cell) else self._read(cell)
+        if kind is int:
+            if abs(cell) >> 64:
+                raise Unsure("a whole number of over 64 bits")
+            return self._read(cell)
+        if isinstance(cell, _LIKE_PYTHONS) and kind is not np.timedelta64:
+            return self.read(cell.item())
+        return self.missing if kind.__name__ in _MISSING_TYPES else self._read(cell)
 
     @abstractmethod
     def _read(self, cell: Any) -> Any: ...
@@ -227,6 +230,8 @@ class Times(Reader):
     def _read(self, cell: Any) -> float:
         kind, time_format = type(cell), self.rule.time_format
         try:
+            if kind in (int, float) and time_format in (None, "%s"):
+                return self._of_unix_time(float(cell))
             if kind is date:
                 return _seconds(datetime(cell.year, cell.month, cell.day))
             if kind is datetime:
