@@ -44,6 +44,14 @@ def _in_process():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _light_is_offered():
+    """Models this small take about equally long, so chance would decide."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("autoctr.tuning.finishing.clicks._LIGHT_TIME_SHARE", float("inf"))
+        yield
+
+
 @pytest.fixture
 def with_mlflow():
     with WITH_MLFLOW.in_use():

@@ -125,7 +125,9 @@ ServedPort = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 
 Workers = Annotated[int, typer.Option(min=1, max=128, metavar="N", help="Processes that score, a core each.")]
 Kaggle = Annotated[bool, _option("--kaggle", None, "Write a submission, with the columns id and click.")]
 Single = Annotated[bool, _option("--single", None, "Take the best single model, not the ensemble.")]
-Light = Annotated[bool, _option("--light", None, "Take the distilled net, which is the fastest.")]
+Light = Annotated[
+    bool, _option("--light", None, "Take the distilled net, or the single model if that is faster.")
+]
 Folder = Annotated[Path, _argument("DIR", "A new or empty folder.")]
 Format = Annotated[str, _option("--format", "FORMAT", "folder, onnx or mlflow.")]
 Warm = Annotated[bool, _option("--warm", None, "Go on from the old weights, and add the new values.")]

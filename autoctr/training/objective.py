@@ -16,7 +16,7 @@ from autoctr.rows import Rows, sample_of
 from autoctr.tasks.task import Task
 from autoctr.training.recipe import Recipe
 
-DISTILLATION_WEIGHT = 0.3
+DISTILLATION_WEIGHT = 3
 """Rocket Launching: the weight of the squared gap to a better model's logits."""
 _USUAL_LOSS = 0.5
 _SAMPLE_ROWS = 200_000

@@ -9,7 +9,7 @@ from autoctr.api.data_options import DataOptions
 from autoctr.api.model import Model
 from autoctr.api.reading import read_data
 from autoctr.dataset.preparing import prepare
-from autoctr.monitoring.drift import DriftWarning
+from autoctr.errors import DriftWarning
 from autoctr.monitoring.stability import expected_of
 from autoctr.runtime.plan import ScoringPlan
 from autoctr.tuning.observer import Observer

@@ -23,8 +23,8 @@ from autoctr.server.plan_model import PlanModel
 from autoctr.server.snapshot import map_snapshot, write_snapshot
 from autoctr.server.stamps import FolderWatch, model_stamp
 from autoctr.values.table import as_table
-from tests.api.test_whole_requests import offers
 from tests.grocer import SPACE, at, grocer
+from tests.offers import offers
 from tests.server.serving import ASKED, COUNTING, LOG, NEXT, InProcess, records, scores_after
 from tests.support import command
 from tests.trained import stored_model

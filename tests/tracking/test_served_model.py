@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import autoctr
-from autoctr.monitoring.drift import DriftWarning
+from autoctr.errors import DriftWarning
 
 
 @pytest.fixture(scope="module")

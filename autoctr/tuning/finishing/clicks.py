@@ -19,7 +19,7 @@ from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.cross_validation import CrossValidation
 from autoctr.tuning.finishing.diagnostics import calibration_bins, diagram, drift, importances
-from autoctr.tuning.finishing.distilled import distilled_parameters, train_distilled
+from autoctr.tuning.finishing.distilled import Distiller, distilled_parameters
 from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix, valid_logits_of
 from autoctr.tuning.finishing.retrain import Retrainer
 from autoctr.tuning.finishing.scoreboard import Scoreboard
@@ -46,6 +46,9 @@ from autoctr.tuning.workers import Workers
 _BASELINE = "baseline"
 _DISTILLED = "light"
 """The name by which users choose the distilled net."""
+_LIGHT_TIME_SHARE = 0.98
+"""Of the single model's time. Timings differ by chance too."""
+_NO_LIGHT_NOTE = "The distilled net was no faster than the single model, so `light` is the single model."
 _RELEARNING_NOTES: dict[Relearning | None, str] = {
     "folds": "The models learned from the validation rows too. The ensemble was weighed by cross-validation.",
     "afresh": "After all choices, the models were trained again with the validation rows too.",
@@ -82,7 +85,7 @@ def finish(
     chooser = Chooser(prepared, manifest.problem)
     mixes = {"winner": chooser.ensemble(candidates), "single": chooser.single(candidates)}
     observer.stage("Distilling the winner")
-    mixes[_DISTILLED] = {_distilled(data, chooser, mixes, run_options): 1.0}
+    mixes[_DISTILLED] = {_distilled(data, chooser, mixes, baseline, run_options): 1.0}
     # The baseline gets the winner's rows and calibration, so that neither passes for a gain.
     mixes[_BASELINE] = {baseline: 1.0}
     to_cross_validate = cross_validation.finalists(prepared, chooser, candidates, manifest.budget)
@@ -107,7 +110,8 @@ def finish(
             calibration = shipped.model.calibration
             valid_logits = calibration(valid_logits_of(shipped.mix))
             is_calibrated = calibration != Calibration()
-            board.add(name, shipped.mix, shipped.footprint, valid_logits, shipped.model.logits, is_calibrated)
+            footprint = shipment.footprints[name]
+            board.add(name, shipped.mix, footprint, valid_logits, shipped.model.logits, is_calibrated)
         logits = board.logits["winner"]
         latest = prepared.valid if len(prepared.test) else data.train
         comparison = Comparison.of(board.rows, board.part, logits, board.logits[_BASELINE], metric, latest)
@@ -115,6 +119,7 @@ def finish(
     comparison = comparison.with_notes(
         *_caveats(prepared, is_baseline=list(shipment.models["winner"].mix) == [baseline]),
         _RELEARNING_NOTES[shipment.relearning],
+        _NO_LIGHT_NOTE if models[_DISTILLED] is models["single"] else None,
         describe_plateau(trials, metric),
     )
     result = board.result(manifest.budget, len(trials), _BASELINE, comparison, shipment.relearning)
@@ -153,13 +158,15 @@ def models_so_far(
     return models
 
 
-def _distilled(data: Dataset, chooser: Chooser, mixes: dict[str, Mix], run_options: RunOptions) -> Candidate:
+def _distilled(
+    data: Dataset, chooser: Chooser, mixes: dict[str, Mix], baseline: Candidate, run_options: RunOptions
+) -> Candidate:
     [single] = mixes["single"]
     members = [member.parameters for member in mixes["winner"]]
     parameters = distilled_parameters(data, single.parameters, members)
-    on_cpu = replace(run_options, runtime=Runtime(device="cpu"))
-    net = train_distilled(data, parameters, chooser.model(mixes["winner"]), on_cpu)
-    return Candidate(None, architecture_of(parameters), Part(1, net, parameters), net.logits(data.valid))
+    distiller = Distiller(data, chooser.model(mixes["winner"]), run_options)
+    part = distiller.distilled(parameters, baseline.part.predictor)
+    return Candidate(None, architecture_of(parameters), part, part.predictor.logits(data.valid))
 
 
 def _caveats(prepared: Prepared, is_baseline: bool) -> list[str]:
@@ -185,12 +192,12 @@ class _Shipped:
     mix: Mix
     """The candidates that the model was made from. Their logits give its validation scores."""
     model: ScoringPlan
-    footprint: Footprint
 
 
 @dataclass(frozen=True)
 class _Shipment:
     models: dict[str, _Shipped]
+    footprints: dict[str, Footprint]
     test: Rows
     """The test rows, as these models' encoder reads them."""
     relearning: Relearning | None
@@ -210,16 +217,23 @@ class _Shipper:
 
     def ship(self, mixes: dict[str, Mix], scratch: Path) -> _Shipment:
         """`scratch` takes the rows as they are encoded anew, and must outlast the shipment."""
-        chosen = {
-            name: _Shipped(mix, self.chooser.model(mix), self.chooser.footprint(list(mix)))
-            for name, mix in mixes.items()
-        }
+        chosen = {name: _Shipped(mix, self.chooser.model(mix)) for name, mix in mixes.items()}
         how = self._how(mixes)
         if how and (shipment := self._retrained(chosen, how, self._retrainer(mixes, how, scratch))):
-            limited = (shipment.models[name].footprint for name in ("winner", "single"))
+            limited = (shipment.footprints[name] for name in ("winner", "single"))
             if all(map(self.chooser.footprints.allows, limited)):
                 return shipment
-        return _Shipment(chosen, self.prepared.test, None)
+        return self._shipment(chosen, self.prepared.test, None)
+
+    def _shipment(self, models: dict[str, _Shipped], test: Rows, how: Relearning | None) -> _Shipment:
+        """The single model takes the place of a distilled net that is no faster."""
+        names = [name for name in models if name != _BASELINE]
+        timed = self.chooser.footprints.of_models([models[name].model for name in names])
+        footprints = dict(zip(names, timed, strict=True)) | {_BASELINE: Footprint(latency_ms=0, size_mb=0)}
+        if footprints[_DISTILLED].latency_ms >= _LIGHT_TIME_SHARE * footprints["single"].latency_ms:
+            models = models | {_DISTILLED: models["single"]}
+            footprints[_DISTILLED] = footprints["single"]
+        return _Shipment(models, footprints, test, how)
 
     def _how(self, mixes: dict[str, Mix]) -> Relearning | None:
         """The best way that suits the data, and for which there is time."""
@@ -265,6 +279,7 @@ class _Shipper:
             winner = mixes["winner"]
             heavy = [member for member in winner if first_weight(winner[member]) >= _HEAVY_WEIGHT]
         self.observer.stage("Training the winner on the validation rows too")
+        [light] = mixes.pop(_DISTILLED)
         if not (trained := _trained(mixes, heavy, how, retrainer)):
             return None
         models = {}
@@ -277,22 +292,20 @@ class _Shipper:
                 model = ScoringPlan(retrainer.new.encoder, parts, calibration, self.chooser.expected)
             else:
                 model = retrainer.model(parts, like=chosen[name].model)
-            # A member takes as long to score as its trial did.
-            footprint = self.chooser.footprint([member for member, seeds in runs.items() for _ in seeds])
-            models[name] = _Shipped(mix, model, footprint.replace(size_mb=round(model.n_bytes / 1e6, 3)))
-        return _Shipment(models, retrainer.new.test, how)
+            models[name] = _Shipped(mix, model)
+        new = retrainer.new
+        distiller = Distiller(new.dataset, models["winner"].model, self.run_options)
+        part = distiller.relearned(light.part, self.prepared.encoder, new.encoder)
+        models[_DISTILLED] = _Shipped({light: 1.0}, retrainer.model([part], like=chosen[_DISTILLED].model))
+        return self._shipment(models, new.test, how)
 
 
 def _trained(
     mixes: dict[str, Mix], twice: Sequence[Candidate], how: Relearning, retrainer: Retrainer
 ) -> dict[Candidate, list[Part]] | None:
     """Each member's new runs, or None if any member has none."""
-    # To start afresh, the distilled net would need its teacher.
-    tasks = {
-        member: (retrainer.warm if how == "warm" or name == _DISTILLED else retrainer.afresh)(member.part)
-        for name, mix in mixes.items()
-        for member in mix
-    }
+    task_of = retrainer.warm if how == "warm" else retrainer.afresh
+    tasks = {member: task_of(member.part) for mix in mixes.values() for member in mix}
     members = [*tasks, *twice]
     trained: dict[Candidate, list[Part]] = {member: [] for member in tasks}
     outcomes = retrainer.run([tasks[member] for member in members], [member.seconds for member in members])

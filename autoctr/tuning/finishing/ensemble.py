@@ -22,7 +22,7 @@ from autoctr.tuning.record.manifest import Terms
 from autoctr.tuning.record.summary import Baseline, Footprint, TrialSummary
 from autoctr.tuning.record.trials import TrialFiles
 from autoctr.tuning.sizing import BASELINE_MODEL, MAX_MEMBERS, max_members
-from autoctr.tuning.trials.footprints import Footprints, own_footprint
+from autoctr.tuning.trials.footprints import Footprints
 
 _ROUNDS = 24
 _MIN_GAIN = 1e-7
@@ -85,7 +85,7 @@ class Chooser:
         self._metric = terms.metric
         self._valid = prepared.dataset.valid
         self._growth = 1 + prepared.facts.n_valid / prepared.facts.n_train
-        self._footprint_alone = cache(lambda member: own_footprint(member.part.predictor, self._valid))
+        self._footprint_alone = cache(lambda member: self.footprints.of_member(member.part.predictor))
         self.footprints = Footprints(prepared, terms.limits)
         self.expected = expected_shares(prepared.encoder, self._valid)
 

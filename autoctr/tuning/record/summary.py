@@ -178,7 +178,7 @@ class Member(Config):
 
 class Footprint(Config):
     latency_ms: float
-    """CPU time on one core to score 100 raw rows, encoding included."""
+    """CPU time on one core for `predict` to score 100 raw records."""
     size_mb: float
 
 
@@ -254,7 +254,7 @@ class Summary(Config):
     comparison: Comparison | None = None
     """The winner against the baseline, on the test rows if there are any."""
     choices: dict[str, Choice] = {}  # noqa: RUF012
-    """The `winner`, the best `single` model and the `light` net."""
+    """The `winner`, the best `single` model and the `light` net, or `single` again if that is faster."""
     relearning: Relearning | None = None
     """How those models learned from the validation rows. Their `valid` scores are from before that."""
     model: str | None = None

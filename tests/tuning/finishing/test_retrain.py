@@ -144,6 +144,16 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
     assert not list(search.record.folder.glob("*scratch"))
 
 
+def test_light_is_the_single_model_where_the_distilled_net_is_no_faster(tmp_path, monkeypatch):
+    monkeypatch.setattr("autoctr.tuning.finishing.clicks._LIGHT_TIME_SHARE", 0)
+    search = Search(log_with_news(), tmp_path)
+    summary = search.finish()
+    assert summary.choices["light"] == summary.choices["single"]
+    assert "so `light` is the single model" in " ".join(summary.comparison.notes)
+    light, single = (autoctr.load("clicks", name).predict(search.test) for name in ("light", "single"))
+    np.testing.assert_equal(light, single)
+
+
 @pytest.mark.parametrize(("n_rows", "n_folds"), [(100, 4), (26_000, 4), (30_000, 3), (40_000, 2), (10**6, 2)])
 def test_folds_are_trained_until_enough_rows_have_been_held_out(n_rows, n_folds):
     assert CrossValidation().n_folds(n_rows) == n_folds
