@@ -42,7 +42,7 @@ install: .venv/installed
 	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $@
 	touch $@
 
-# The release that `bench-search-time` runs beside this code.
+# The release that `bench-search-time` and `bench-serving` run beside this code.
 .venv/8b1e31f: | .venv/installed
 	$(PIP) --no-deps --target $@ git+file://$(CURDIR)@$(@F)
 
@@ -76,9 +76,12 @@ bench-search-time: .venv/8b1e31f
 bench-features: .venv/featuretools .venv/dev-installed
 	@$(BIN)/python -m benchmarks.features $(ARGS)
 
+bench-serving: .venv/8b1e31f .venv/peers
+	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.serving $(ARGS)
+
 bench-speed: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.speed
 
-bench-honesty bench-wide bench-ablation bench-histories bench-serving bench-interactions bench-kills bench-scale \
+bench-honesty bench-wide bench-ablation bench-histories bench-interactions bench-kills bench-scale \
 bench-gpu bench-bars bench-portfolio bench-freshness bench-retrieval bench-cluster bench-commands: install
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)

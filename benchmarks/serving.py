@@ -1,186 +1,193 @@
-"""How fast a model scores raw rows, and what the light net gives up for its speed."""
+"""Scoring and serving, beside an earlier release, CatBoost and the targets. Name parts to run only those."""
 
-import os
-import statistics
+import json
+import math
+import pickle
+import shutil
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-import autoctr
-from autoctr.api.home import search_folder
-from autoctr.api.model import Model
-from autoctr.config import Value
-from autoctr.dataset.prepared import Prepared
-from autoctr.runtime.plan import Part, ScoringPlan
-from autoctr.training.loop import Training
-from autoctr.training.metrics import scores
-from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.clicks import models_so_far
-from autoctr.tuning.finishing.distilled import train_distilled
-from autoctr.tuning.model_writer import save_models
-from autoctr.tuning.observer import Observer
-from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.record.manifest import Manifest
+from autoctr.runtime.folder import ModelFolder
 from autoctr.tuning.record.record import Record
-from autoctr.tuning.space.settings import TrialSettings
-from autoctr.tuning.trials.footprints import milliseconds as least_milliseconds
-from benchmarks.cache import OUT, measured, print_table
-from benchmarks.scale import cost, log_of
-from benchmarks.tables import known, place_of, source_and_schema
+from benchmarks import http_load
+from benchmarks.cache import ROOT, measured, print_table
+from benchmarks.features import Figure
+from benchmarks.run_scorer import N_CALLS, SIZES
+from benchmarks.search_time import RELEASE
+from benchmarks.serving_logs import (
+    BUDGET,
+    FOLDER,
+    KUAIRAND,
+    LOGS,
+    MAX_TREES,
+    RELEASED_CODE,
+    SAMPLE_ROWS,
+    Log,
+    run_python,
+)
 
-CROSSES = [("site_id", "C17"), ("app_id", "C17"), ("site_domain", "device_model"), ("device_ip", "C14")]
-DEEPFM: dict[str, Value] = {
-    "model": "deepfm",
-    "mlp.width": 128,
-    "min_count": 1,
-    "n_crosses": len(CROSSES),
-    "batch_size": 4096,
-}
-N_ROWS = 2_000_000
-SEEDS = range(3)
-
-
-def deepfm(table: str) -> Model:
-    """Train a DeepFM briefly, since its time does not depend on its weights."""
-    prepared = known(table)
-    names = [counts.name for counts in prepared.dataset.counts]
-    prepared = prepared.with_crosses([tuple(map(names.index, cross)) for cross in CROSSES])
-    data = prepared.dataset
-    settings = TrialSettings.from_parameters(DEEPFM | {"epochs": 0.05})
-    training = Training(
-        settings.network(data, Findings()), settings.recipe, data.train, data.valid[:2000], RunOptions()
-    )
-    training.finish()
-    plan = ScoringPlan(prepared.encoder, [Part(1, training.predictor, {})])
-    save_models(OUT / "deepfm", {"winner": plan}, prepared.examples)
-    return Model(plan)
+FILE_ROWS = 500_000
+RANKING_SECONDS = 20
+N_REQUESTS = 100_000
+N_RELOADS = 4
+_SPEED_UPS = {1: 15, 200: 3}
+_SCRIPT = Path(__file__).with_name("run_scorer.py")
 
 
-def milliseconds(model: Model, frame: pd.DataFrame, n_rows: int = 100) -> float:
-    """Return the median CPU time from a frame to probabilities, on other rows each time."""
-    times = []
-    for start in range(0, len(frame) - n_rows + 1, n_rows):
-        rows = frame[start : start + n_rows]
-        started = time.thread_time()
-        model.predict(rows)
-        times.append(time.thread_time() - started)
-    return 1000 * statistics.median(times)
+def timed(log: Log, title: str, code: Path, *model: object) -> dict[str, Any]:
+    """Peers are timed anew with each change of our code too, since a machine's speed drifts."""
+
+    def measure() -> Any:
+        rows = log.rows("test").drop(columns=log.label)[: N_CALLS * max(SIZES)]
+        records = rows.astype(object).where(rows.notna(), None).to_dict("records")
+        for record in records:  # As Python's own, so that reading them imports no pandas.
+            record |= {k: v.to_pydatetime() for k, v in record.items() if isinstance(v, pd.Timestamp)}
+        (path := FOLDER / "records.pickle").write_bytes(pickle.dumps(records))
+        return json.loads(run_python(code, _SCRIPT, path, *model))
+
+    return measured(f"serving/{log.name}-{title}", measure)
 
 
-def rows_per_second(model: Model, frame: pd.DataFrame, n_rows: int, n_threads: int) -> float:
-    """Return the wall-clock rate at which threads that share the model score batches of this size."""
-    batches = [frame[start : start + n_rows] for start in range(0, len(frame) - n_rows + 1, n_rows)]
+def released(log: Log) -> dict[str, Any]:
+    return timed(log, RELEASE, RELEASED_CODE, log.released_model())
 
-    def score_all(_: int) -> None:
-        for batch in batches:
-            model.predict(batch)
 
+def catboost(log: Log) -> dict[str, Any]:
+    return timed(log, "catboost", ROOT / ".venv" / "peers", log.catboost_model())
+
+
+def exported(model: Path, name: str) -> Path:
+    """The winner alone, as this code stores it."""
+    folder = FOLDER / "exports" / name
+    folder.parent.mkdir(exist_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    run_python(ROOT, "-m", "autoctr", "export", model, folder)
+    return folder
+
+
+def same_model(log: Log) -> Path:
+    export = partial(exported, log.released_model(), log.name)
+    return Path(measured(f"serving/{log.name}-export", lambda: str(export())))
+
+
+def describe(times: dict[str, Any], size: int) -> str:
+    return f"{times[str(size)]:.3f} ms ({times[f'{size} form']})"
+
+
+def rows_text(size: int) -> str:
+    return "1 row" if size == 1 else f"{size} rows"
+
+
+def winner() -> Iterator[Figure]:
+    """One model in both releases: the earlier one's winner."""
+    for log in LOGS:
+        model = same_model(log)
+        old, new = released(log), timed(log, "same", ROOT, model)
+        contents = ModelFolder(model)
+        n_members = len(contents.model(None).parts)
+        for size, least in _SPEED_UPS.items():
+            beside = f"{describe(new, size)}, from {describe(old, size)}; {n_members} members"
+            name = f"{log.name}, winner, {rows_text(size)}: times as fast as {RELEASE}"
+            yield Figure(name, old[str(size)] / new[str(size)], beside, least, form=".1f")
+        size_mb = sum(path.stat().st_size for path in log.released_model().iterdir()) / 1e6
+        beside = f"the model has {size_mb:.0f} MB; {RELEASE} takes {old['megabytes'] - size_mb:.0f} more"
+        name = f"{log.name}, winner: MB of memory beyond the model"
+        yield Figure(name, new["megabytes"] - size_mb, beside, most=200, form=".0f")
+
+
+def light() -> Iterator[Figure]:
+    for log in LOGS:
+        search = log.search()
+        summary = Record(search).summary()
+        assert summary.baseline is not None
+        assert summary.baseline.test is not None
+        losses = {name: choice.test.logloss for name, choice in summary.choices.items() if choice.test}
+        baseline = summary.baseline.test.logloss
+        beside = ", ".join(f"{name} {loss:.4f}" for name, loss in (losses | {"baseline": baseline}).items())
+        if summary.choices["light"] == summary.choices["single"]:
+            beside += "; light is the single model"
+        share = (baseline - losses["light"]) / (baseline - losses["winner"])
+        beside = f"test log loss after {len(summary.trials)} trials: {beside}"
+        yield Figure(f"{log.name}, light: share of the winner's gain", share, beside, 0.9, form=".0%")
+        ours = {choice: timed(log, choice, ROOT, search / "model", choice) for choice in losses}
+        theirs = catboost(log)
+        for size in SIZES:
+            beside = ", ".join(
+                f"{name} {times[str(size)]:.3f}" for name, times in (ours | {"CatBoost": theirs}).items()
+            )
+            name = f"{log.name}, light, {rows_text(size)}: times as fast as CatBoost"
+            yield Figure(name, theirs[str(size)] / ours["light"][str(size)], f"ms: {beside}", 2, form=".1f")
+
+
+def served(case: str, run: Any, *amounts: float) -> Any:
+    def measure() -> Any:
+        model = exported(KUAIRAND.search() / "model", "served")
+        rows = KUAIRAND.rows("test")[: http_load.N_ROWS].to_dict("records")
+        return run(model, rows, list(KUAIRAND.context), *amounts)
+
+    return measured(f"serving/{case}", measure)
+
+
+def http() -> Iterator[Figure]:
+    run = served("http", http_load.latency, 100, RANKING_SECONDS)
+    beside = "{requests:,} requests at {rate} a second, {errors} errors, median {p50_ms} ms".format(**run)
+    name = f"kuairand, winner: ms to rank {http_load.N_CANDIDATES} over HTTP, 99th percentile"
+    yield Figure(name, math.inf if run["errors"] else run["p99_ms"], beside, most=10, form=".1f")
+
+
+def soak() -> Iterator[Figure]:
+    run = served("soak", http_load.soak, N_REQUESTS, N_RELOADS)
+    beside = "{requests:,} mixed requests, {reloads} reloads".format(**run)
+    yield Figure("kuairand, winner: errors", sum(run["errors"].values()), beside, most=0, form=".0f")
+    # The first round has no reload, and fills the caches.
+    growth = run["megabytes"][-1] / run["megabytes"][1] - 1
+    beside = f"MB after each round: {run['megabytes']}; 2% is taken as none"
+    yield Figure("kuairand, winner: growth in memory", growth, beside, most=0.02, form=".1%")
+
+
+def file_seconds(log: Log, code: Path, model: Path) -> float:
+    path = FOLDER / f"{log.name}-{FILE_ROWS}.parquet"
+    if not path.exists():
+        rows = log.rows("test")
+        rows.iloc[np.arange(FILE_ROWS) % len(rows)].to_parquet(path, index=False)
     started = time.perf_counter()
-    with ThreadPoolExecutor(n_threads) as pool:
-        list(pool.map(score_all, range(n_threads)))
-    return n_threads * len(batches) * n_rows / (time.perf_counter() - started)
+    run_python(code, "-m", "autoctr", "predict", model, path, "-o", FOLDER / "predictions.parquet")
+    return time.perf_counter() - started
 
 
-def threads() -> dict[int, list[float]]:
-    """Return the median rate of one thread and of two for each batch size. They take turns."""
-    model = deepfm("avazu")
-    frame = raw_rows("avazu")
-    return {
-        n_rows: np.median(
-            [[rows_per_second(model, frame, n_rows, n) for n in (1, 2)] for _ in range(7)], axis=0
-        ).tolist()
-        for n_rows in (100, 1000, 3000, 10_000)
-    }
+def files() -> Iterator[Figure]:
+    for log in LOGS:
+        in_release = partial(file_seconds, log, RELEASED_CODE, log.released_model())
+        old = measured(f"serving/{log.name}-file-{RELEASE}", in_release)
+        new = measured(f"serving/{log.name}-file", partial(file_seconds, log, ROOT, same_model(log)))
+        beside = f"{FILE_ROWS:,} rows in {new:.1f} s, from {old:.1f} s, with start-up"
+        name = f"{log.name}, winner, Parquet to Parquet: times as fast as {RELEASE}"
+        yield Figure(name, old / new, beside, 3, form=".1f")
 
 
-def raw_rows(table: str) -> pd.DataFrame:
-    """Return the first training rows as pandas reads them."""
-    return pd.read_csv(source_and_schema(table)[0].splits["train"].title, nrows=30_000)
+PARTS = {part.__name__: part for part in (winner, files, light, http, soak)}
 
 
-def latency(table: str) -> dict[str, float]:
-    model = deepfm(table)
-    return {
-        "ids": len(model.plan.parts[0].predictor.network.embedding.table),
-        "ms": milliseconds(model, raw_rows(table)),
-    }
-
-
-def light_net() -> dict[str, Any]:
-    class Keeper(Observer):
-        def prepared(self, data: Prepared) -> None:
-            self.data = data
-
-    os.environ["AUTOCTR_HOME"] = str(OUT / "serving-home")
-    keeper = Keeper()
-    summary = autoctr.search(place_of("avazu"), budget=12, _observer=keeper)
-    record = Record(search_folder("avazu"))
-    manifest = record.read(Manifest)
-    # The light net's teacher is the winner from before the validation rows were learned.
-    winner = models_so_far(record, summary, manifest, keeper.data)["winner"]
-    parameters = autoctr.load("avazu", "light").plan.parts[0].parameters
-    frame = raw_rows("avazu")
-    prepared = keeper.data.with_crosses(record.findings().crosses.offered)
-    torch.set_num_threads(1)
-
-    def test_loss(model: ScoringPlan) -> float:
-        return scores(prepared.test, model.logits(prepared.test)).logloss
-
-    def trained(teacher: ScoringPlan | None, seed: int) -> ScoringPlan:
-        predictor = train_distilled(prepared.dataset, parameters, teacher, RunOptions(seed))
-        return ScoringPlan(prepared.encoder, [Part(1, predictor, {})])
-
-    def timed(model: ScoringPlan) -> list[float]:
-        encoded = prepared.rows[:100]
-        return [
-            *(milliseconds(Model(model), frame[: 20 * n], n) for n in (100, 1000)),
-            least_milliseconds(lambda: model.logits(encoded)),
-        ]
-
-    lights = [trained(winner, seed) for seed in SEEDS]
-    # In turns, since a machine's speed drifts.
-    turns = np.min([[timed(winner), timed(lights[0])] for _ in range(5)], axis=0).tolist()
-    times = dict(zip(("winner", "light"), turns, strict=True))
-    return {
-        f"ensemble of {len(winner.parts)}": [*times["winner"], [test_loss(winner)]],
-        "light net": [*times["light"], list(map(test_loss, lights))],
-        "the same net, trained alone": [*times["light"], [test_loss(trained(None, seed)) for seed in SEEDS]],
-    }
-
-
-def main() -> None:
-    torch.set_num_threads(1)
-    log = log_of(N_ROWS)
-    tables = {"Avazu's sample": "avazu", "generated": str(log)}
-    times = {
-        title: measured(f"latency-{place}", partial(latency, table))
-        for place, (title, table) in enumerate(tables.items())
-    }
-    print_table(
-        "100 raw rows on one core",
-        ["log", "ids", "ms"],
-        [[title, f"{t['ids']:,}", f"{t['ms']:.1f}"] for title, t in times.items()],
-    )
-    rates = [
-        [n_rows, *(f"{rate:,.0f}" for rate in pair)] for n_rows, pair in measured("threads", threads).items()
-    ]
-    print_table("Rows a second from one shared model", ["rows in a call", "one thread", "two threads"], rates)
-    predict = partial(cost, "-m", "autoctr", "predict", OUT / "deepfm", log, "-o", OUT / "probabilities.csv")
-    seconds = measured("predict-deepfm", predict)["seconds"]
-    print(f"\n`predict`: {N_ROWS / seconds:,.0f} rows a second, start-up included")
-    rows = [
-        [name, *(f"{ms:.2f}" for ms in spans), " ".join(f"{loss:.4f}" for loss in losses)]
-        for name, (*spans, losses) in measured("light-net", light_net).items()
-    ]
-    print_table(
-        "The light net", ["model", "ms for 100 rows", "for 1,000", "for 100 encoded", "test log loss"], rows
+def main(names: Sequence[str]) -> None:
+    if unknown := set(names) - PARTS.keys():
+        raise SystemExit(f"unknown part {min(unknown)!r}; choose from {', '.join(PARTS)}")
+    for name, part in PARTS.items():
+        if name in names or not names:
+            print_table(name, ["", "autoctr", "target", "met", "beside"], [one.cells for one in part()])
+    print(
+        f"\nSearches have {BUDGET} trials unless stated. `winner` and `files` score the winner that "
+        f"{RELEASE} finds on {SAMPLE_ROWS:,} rows. CatBoost grows up to {MAX_TREES} trees on as many, with "
+        "no counters. `light`, `http` and `soak` score this code's searches of the whole logs. "
+        "Calls are timed on one core, with the form of rows that is quickest for each model."
     )
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
