@@ -27,6 +27,7 @@ FOR_THE_PLAN = (
         "torch",
     ),
 )
+_TO_FIND_TABLES = ("pooch", "requests")
 
 _DOCKERFILE = """\
 FROM python:{python}-slim
@@ -44,7 +45,8 @@ ENTRYPOINT ["python", "-m", "autoctr", "serve", "model", "--host", "0.0.0.0"]
 def packages_of(plan: Plan) -> list[str]:
     graph = plan.encoder.graph
     has_encoder = graph and any(isinstance(one, SentenceEncoder) for one in graph.features.values())
-    return [*FOR_THE_PLAN, *(ENCODER_PACKAGES if has_encoder else ())]
+    for_events = _TO_FIND_TABLES if graph and graph.event_tables else ()
+    return [*FOR_THE_PLAN, *for_events, *(ENCODER_PACKAGES if has_encoder else ())]
 
 
 def pinned(packages: Iterable[str]) -> list[str]:
