@@ -14,7 +14,7 @@ from tests.support import LONG_SPACE, QUICK_SPACE, click_log, prepare_data, tast
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
-os.environ.update(LOCAL_ONLY, AWS_EC2_METADATA_DISABLED="true")
+os.environ.update(LOCAL_ONLY, AWS_EC2_METADATA_DISABLED="true", ORT_DISABLE_TELEMETRY="1")
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Or any other busy process starves the trials.
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)

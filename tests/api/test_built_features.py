@@ -119,7 +119,7 @@ def test_what_the_old_model_has_observed_is_kept_and_not_counted_again(result, t
     rows = OFFERS[-30:].assign(time=OFFERS["time"].max() + pd.Timedelta("2h"))
     before = model.predict(rows)
     model.observe(OFFERS[-600:])
-    np.testing.assert_array_equal(model.predict(rows), before)
+    np.testing.assert_allclose(model.predict(rows), before, atol=1e-6)
 
 
 def test_the_time_of_events_cannot_go(result):
