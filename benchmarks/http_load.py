@@ -66,6 +66,8 @@ class Server:
         return json.loads(self.send(path)[1])
 
     def n_reloads(self) -> int:
+        """On a new connection, since the server closes one that has been idle for a round."""
+        vars(self._connections).pop("own", None)
         return int(re.findall(rb"\nautoctr_reloads_total (\d+)", self.send("/metrics")[1])[0])
 
     def swap(self) -> None:
