@@ -91,11 +91,9 @@ class Column(Config):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     name: str
-    """The column's name in the data."""
     role: Role
-    """What the column is used for."""
     reason: str = ""
-    """Why the role was chosen. It is shown to the user and changes nothing."""
+    """Why the role was chosen. It changes nothing."""
     basis: Basis | None = None
     """What the role or the task rests on, where a later step depends on that."""
     guessed: bool = False
@@ -103,9 +101,8 @@ class Column(Config):
     positive: tuple[str, ...] = ()
     """The label's positive values, where they are not 1, true or yes. All others are then negative."""
     task: Kind = "binary"
-    """What kind of label it is."""
     classes: tuple[str, ...] = Field((), max_length=MAX_CLASSES)
-    """A class's values, the commonest first. Without them, they are taken from the data."""
+    """A class's values, the commonest first; by default the data's."""
     after: str | None = None
     """For a step of a funnel: the label without which this one never occurs."""
     unit: PositiveFloat | None = None
@@ -115,13 +112,13 @@ class Column(Config):
     hash_buckets: PositiveInt | None = None
     """Folds a category's or a list's values into this many, which bounds its vocabulary."""
     value_type: Literal["number", "flag", "time", "duration"] | None = None
-    """What a category's or a list's values are, if not text. Each then has one key for all its spellings."""
+    """What a category or a list holds, if not text. All spellings of a value then match."""
     exact: bool = False
-    """Whether letter case and leading zeros tell a category's values apart. Set where the data shows it."""
+    """Whether letter case and leading zeros tell values apart."""
     duration_unit: Literal["s", "ms", "us", "ns"] | None = None
-    """Marks a number as a duration, and gives the unit of cells that are plain numbers."""
+    """Marks a duration, and gives the unit of plain numbers."""
     has_text: bool = False
-    """Whether training met text among a number's or a time's cells. Such a cell is a missing value."""
+    """Whether text among numbers or times counts as missing."""
     separator: str = Field("|", min_length=1)
     """What stands between the values of a list."""
     max_length: int | None = Field(None, ge=1, le=MAX_LIST_LENGTH)
@@ -129,15 +126,15 @@ class Column(Config):
     of: str | None = None
     """The category whose values a history holds."""
     user: str | None = None
-    """Builds a history that the files do not have, from the earlier rows of each value of this column."""
+    """Builds a history from the earlier rows of each value of this column."""
     time: str | None = None
     """The column that orders the rows of a built history."""
     events: Literal["clicks", "all"] = "clicks"
     """Which earlier rows a built history holds."""
     vectors: str | None = None
-    """A file with a frozen vector for each value of a category."""
+    """A file with a pretrained vector for each value of a category."""
     time_format: str | None = None
-    """A `strptime` format, for times that cannot be recognised, such as `%y%m%d%H`. `%s` is Unix time."""
+    """A `strptime` format, such as `%y%m%d%H`. `%s` is Unix time."""
     day_first: bool | None = None
     """Settles dates such as 01/02/2024."""
     decimal: Literal[".", ","] | None = None
@@ -145,7 +142,7 @@ class Column(Config):
     thousands: Literal["."] | None = None
     """Settles numbers such as 1.234."""
     indices: tuple[tuple[int, int], ...] = ()
-    """For a field of sparse rows: the first and last index of each range that it holds."""
+    """For sparse rows: the first and last index of each of the field's ranges."""
 
     @field_validator("positive", "classes", mode="before")
     @classmethod
@@ -228,11 +225,11 @@ class Join(Config):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     file: str
-    """The side table, by a path from the schema file."""
+    """A path from the schema file."""
     column: str | tuple[str, ...] | None = None
-    """The data's column, or columns. Without it, those that both tables have."""
+    """The data's column, or a list; by default those that both tables have."""
     key: str | tuple[str, ...] | None = None
-    """The side table's column, or columns, if their names are others."""
+    """The side table's, if their names differ."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -260,7 +257,7 @@ class ManyJoin(Join):
     """A table with many rows a key. With a time they are events, and without one each key's set."""
 
     delay: str | None = None
-    """A duration. An event is known this long after its time. Any, 0 too, vouches for the table."""
+    """An event is known this long after its time."""
 
     @field_validator("delay", mode="before")
     @classmethod
@@ -296,13 +293,13 @@ class Derived(Config):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     name: str
-    """What reports call it. No column may have this name."""
+    """No column may have it."""
     kind: str
     """The kind of a subclass of `Feature`."""
     of: tuple[str, ...] = Field(min_length=1)
-    """The columns that it reads, in the order in which it takes them."""
+    """The columns that it reads, in order."""
     plugin: str | None = None
-    """The module that defines it, if that is not autoctr's."""
+    """The module that defines it."""
 
 
 class Schema(Config):
@@ -313,19 +310,17 @@ class Schema(Config):
     derived: tuple[Derived, ...] = ()
     """Features that are computed from the columns."""
     label_order: tuple[str, ...] = ()
-    """Several labels, the one that chooses the winner first. By default they are in the columns' order."""
+    """The first chooses the winner. By default, the columns' order."""
     retrieval: Retrieval | None = None
-    """Makes the search one for each user's next items."""
     split: Split = Split()
-    """How validation and test rows are held out."""
     joins: tuple[Join, ...] = ()
     """The side tables."""
     joins_many: tuple[ManyJoin, ...] = ()
-    """The tables with many rows a key, from which features are built."""
+    """The tables of events or sets."""
     shown: str | None = None
     """The column that lists a request's items, where a row of the files is a request."""
     shown_with: tuple[str, ...] = ()
-    """The columns that list a value for each shown item, such as its position. By default they are found."""
+    """The columns that list a value for each shown item. By default they are found."""
     whole_requests: bool = False
     """Whether the model will score whole requests, so that a row may be set beside the others of its own."""
     text_encoder: str | None = None

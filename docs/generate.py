@@ -6,14 +6,15 @@ import json
 import textwrap
 import types
 import typing
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
 import typer
 
 import autoctr
+from autoctr.api.data_options import FLAGS
 from autoctr.cli.main import app
 from autoctr.config import Config
 from autoctr.models.block import BLOCKS
@@ -31,17 +32,27 @@ PUBLIC_METHODS = {
     "AutoCTRClassifier": ("__init__", "fit", "predict", "predict_proba"),
 }
 _NOT_WRITTEN_BY_USERS = {"format", "basis", "guessed", "unit", "may_be_missing", "blocks"}
-_TYPE_NAMES = {bool: "true or false", int: "integer", float: "number", str: "text", types.NoneType: "null"}
+_PLACEHOLDERS = {bool: "BOOLEAN", int: "INTEGER", float: "NUMBER", str: "TEXT"}
 _SPACE_FILE_KEYS = [
-    ["`extends`", "text", "", "A built-in space or a file, whose keys this one inherits."],
-    ["`block_spaces`", "true or false", "`false`", "Whether blocks' settings are searched as they suggest."],
+    ("`extends: TEXT`", "A built-in space or a file, whose keys this one inherits."),
+    ("`block_spaces: false`", "Whether blocks' settings are searched as they suggest."),
 ]
-_KEY_HEADINGS = ("Key", "Type", "Default", "Meaning")
+
+Entry = tuple[str, str]
+"""A name, and what it means."""
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+def _listed(entries: Iterable[Entry]) -> str:
+    """One line for each meaning. Neighbours that share theirs, or have none, share the line."""
+    lines = []
+    for meaning, alike in groupby(entries, key=lambda entry: entry[1]):
+        names = ", ".join(name for name, _ in alike)
+        lines.append(f"- {names}: {meaning}" if meaning else f"- {names}")
+    return "\n".join(lines)
+
+
+def _sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
 
 
 def _meanings(config: type[Config]) -> dict[str, str]:
@@ -55,109 +66,180 @@ def _meanings(config: type[Config]) -> dict[str, str]:
     return found
 
 
-def _configs_in(annotation: Any) -> Iterator[type[Config]]:
-    if inspect.isclass(annotation) and issubclass(annotation, Config):
-        yield annotation
+def _parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
     for part in typing.get_args(annotation):
-        yield from _configs_in(part)
+        yield from _parts(part)
 
 
-def _type_name(annotation: Any, *, links: bool) -> str:
+def _configs_in(annotation: Any) -> list[type[Config]]:
+    return [part for part in _parts(annotation) if inspect.isclass(part) and issubclass(part, Config)]
+
+
+def _words_in(annotation: Any) -> list[Any]:
+    literals = (part for part in _parts(annotation) if typing.get_origin(part) is typing.Literal)
+    return [word for literal in literals for word in typing.get_args(literal)]
+
+
+def _quoted(words: Iterable[Any]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def _placeholder(annotation: Any) -> str:
+    """What stands for a value of this type: `[TEXT]` for a list of text, and `{...}` for keys."""
     origin = typing.get_origin(annotation)
-    parts = typing.get_args(annotation)
+    parts = [part for part in typing.get_args(annotation) if part is not type(None)]
     if origin is typing.Literal:
-        return ", ".join(f"`{word}`" for word in parts)
-    if origin is typing.Annotated:
-        return _type_name(parts[0], links=links)
-    if origin in (typing.Union, types.UnionType):
-        return " or ".join(_type_name(part, links=links) for part in parts)
+        return "TEXT"
     if origin is tuple:
-        return f"list of {_type_name(parts[0], links=links)}"
-    if origin in (dict, Mapping):
-        return f"mapping to {_type_name(parts[1], links=links)}"
-    if annotation in _TYPE_NAMES:
-        return _TYPE_NAMES[annotation]
-    return f"[{annotation.__name__}](#{annotation.__name__.lower()})" if links else "keys"
+        return f"[{_placeholder(parts[0])}]"
+    if origin is typing.Annotated or len(parts) == 1:
+        return _placeholder(parts[0])
+    if origin in (typing.Union, types.UnionType):
+        return "NUMBER" if set(parts) == {int, float} else "VALUE"
+    return _PLACEHOLDERS.get(annotation, "{...}")
 
 
-def _yaml_keys(config: type[Config], prefix: str = "", defaults: Config | None = None) -> Iterator[list[str]]:
+def _yaml_key(name: str, annotation: Any, default: Any, meaning: str) -> Entry:
+    words = _words_in(annotation)
+    others = [word for word in words if word != default]
+    choices = f"{'Or' if default in words else 'One of'} {_quoted(others)}." if others else ""
+    if isinstance(default, str) and default.isalnum():
+        value = default
+    elif isinstance(default, int | float | str) and default != "":
+        value = json.dumps(default)
+    else:
+        value = _placeholder(annotation)
+    return f"`{name}: {value}`", _sentences(choices, meaning)
+
+
+def _yaml_keys(config: type[Config], prefix: str = "", defaults: Config | None = None) -> Iterator[Entry]:
     meanings = _meanings(config)
     for name, field in config.model_fields.items():
         if name in _NOT_WRITTEN_BY_USERS:
             continue
         default = field.default if defaults is None else getattr(defaults, name)
-        shown = f"`{json.dumps(default)}`" if isinstance(default, int | float | str) and default != "" else ""
-        kind = _type_name(field.annotation, links=False).removesuffix(" or null")
-        yield [
-            f"`{prefix}{name}`",
-            kind,
-            "required" if field.is_required() else shown,
-            meanings.get(name, ""),
-        ]
-        for inner in _configs_in(field.annotation):
-            if inner is not Parameter:
-                yield from _yaml_keys(
-                    inner, f"{prefix}{name}.", default if isinstance(default, inner) else None
-                )
+        meaning = meanings.get(name, "")
+        if (prefix + name).removeprefix("retrieval.").replace(".", "_") in FLAGS:
+            meaning = "As on the command line."
+        required = "Required." if field.is_required() else ""
+        nested = [inner for inner in _configs_in(field.annotation) if inner is not Parameter]
+        if meaning or not nested or typing.get_origin(field.annotation) is tuple:
+            yield _yaml_key(prefix + name, field.annotation, default, _sentences(required, meaning))
+        for inner in nested:
+            yield from _yaml_keys(inner, f"{prefix}{name}.", default if isinstance(default, inner) else None)
+
+
+def _once(entries: Iterable[Entry], first: dict[str, str]) -> Iterator[Entry]:
+    """Point to the `first` key with the same meaning, if the two differ only in their prefixes."""
+    for key, meaning in entries:
+        name = key.strip("`").partition(":")[0]
+        earlier = first.setdefault(meaning, name)
+        repeats = meaning and earlier != name and earlier.split(".")[-1] == name.split(".")[-1]
+        yield key, f"As `{earlier}`." if repeats else meaning
 
 
 def yaml_page() -> Iterator[str]:
+    first: dict[str, str] = {}
     yield "# YAML keys"
-    yield "A dot stands for nesting: `split.by` is written `split: {by: user_id}`."
-    yield "## Schema\n\nFor `--schema`. [Columns](columns.md#the-schema-file) has an example."
-    yield _table(_KEY_HEADINGS, _yaml_keys(Schema))
-    yield "## Trainer\n\nFor `--trainer`. [Run on a cluster](../how-to/run-on-a-cluster.md) has examples."
-    yield _table(_KEY_HEADINGS, _yaml_keys(Trainer))
-    yield "## Space\n\nFor `--space`. [Search spaces](search-spaces.md#writing-one) has an example."
-    yield _table(_KEY_HEADINGS, [*_SPACE_FILE_KEYS, *_yaml_keys(Space)])
-    yield "An entry of `parameters` is a value, a list of choices, or these keys:"
-    yield _table(_KEY_HEADINGS, _yaml_keys(Parameter))
-    yield "## Parameters\n\nA space names these with their dots. One that it leaves out has its default."
-    yield _table(_KEY_HEADINGS, _yaml_keys(TrialSettings))
-    yield "## Blocks' settings\n\nThese are parameters too. See [the blocks](search-spaces.md#models)."
-    built_in = {kind: block for kind, block in BLOCKS.items() if block.__module__.startswith("autoctr.")}
-    yield _table(
-        _KEY_HEADINGS,
-        (row for kind in sorted(built_in) for row in _yaml_keys(built_in[kind].Settings, f"{kind}.")),
+    yield (
+        "Each key is shown with its default or, if it has none, its type. "
+        "A dot stands for nesting: `split.by` is written `split: {by: user_id}`."
     )
+    yield "## Schema\n\nFor `--schema`."
+    yield _listed(_once(_yaml_keys(Schema), first))
+    yield "## Trainer\n\nFor `--trainer`."
+    yield _listed(_yaml_keys(Trainer))
+    yield "## Space\n\nFor `--space`."
+    yield _listed(_once([*_SPACE_FILE_KEYS, *_yaml_keys(Space)], first))
+    yield "An entry of `parameters` is a value, a list of choices, or these keys:"
+    yield _listed(_yaml_keys(Parameter))
+    yield "## Parameters\n\nA space names these with their dots."
+    yield _listed(_once(_yaml_keys(TrialSettings), first))
+    yield "## Blocks' settings\n\nThese are parameters too."
+    built_in = sorted(kind for kind, block in BLOCKS.items() if block.__module__.startswith("autoctr."))
+    settings = (key for kind in built_in for key in _yaml_keys(BLOCKS[kind].Settings, f"{kind}."))
+    yield _listed(_once(settings, first))
+
+
+def _link(config: type[Config]) -> str:
+    return f"[{config.__name__}](#{config.__name__.lower()})"
+
+
+def _shape(annotation: Any) -> str:
+    """The object that a key holds, if it does. Plain values show their types themselves."""
+    origins = {typing.get_origin(part) for part in _parts(annotation)}
+    before = "List of " if tuple in origins else "Mapping to " if origins & {dict, Mapping} else ""
+    return "".join(f"{before}{_link(config)}." for config in _configs_in(annotation))
 
 
 def json_page() -> Iterator[str]:
     yield "# What `show --json` prints"
-    yield "It prints a [Summary](#summary), which `autoctr.search` and `autoctr.show` return as an object."
+    yield "It prints a Summary, as `autoctr.search` returns one. What does not apply is null."
     configs: list[type[Config]] = [autoctr.Summary]
     for config in configs:  # The list grows by what each one holds.
-        meanings = _meanings(config)
-        rows = []
-        for name, field in config.model_fields.items():
-            rows.append([f"`{name}`", _type_name(field.annotation, links=True), meanings.get(name, "")])
+        for field in config.model_fields.values():
             configs += [inner for inner in _configs_in(field.annotation) if inner not in configs]
+    described: dict[tuple[str, str], type[Config]] = {}
+    for config in configs:
         yield f"## {config.__name__}"
-        yield _table(("Key", "Type", "Meaning"), rows)
+        inherited = {}
+        for base in filter(configs.__contains__, config.__bases__):
+            yield f"The keys of {_link(base)}, and:"
+            inherited |= base.model_fields
+        meanings = _meanings(config)
+        entries = []
+        for name, field in config.model_fields.items():
+            if name in inherited:
+                continue
+            words = _quoted(_words_in(field.annotation))
+            if words and (first := described.setdefault((name, words), config)) is not config:
+                words = f"As in {_link(first)}"
+            meaning = _sentences(_shape(field.annotation), words and f"{words}.", meanings.get(name, ""))
+            entries.append((f"`{name}`", meaning))
+        yield _listed(sorted(entries, key=lambda entry: bool(entry[1])))
+
+
+def _argument(part: Any) -> Entry:
+    flags = ", ".join(flag for flag in part.opts if flag.startswith("-"))
+    default = f"Default: `{part.default}`." if part.default else ""
+    return f"`{_sentences(flags, part.metavar)}`", _sentences(part.help, default)
 
 
 def commands_page() -> Iterator[str]:
     yield "# Commands"
-    yield "The exit status is 0 when done, 2 for bad input, 130 when interrupted, and 1 otherwise."
-    described: dict[tuple[str, ...], str] = {}
-    for name, command in typing.cast(Any, typer.main.get_command(app)).commands.items():
-        rows = []
-        shared: dict[str, list[str]] = {}
+    yield (
+        "The exit status is 0 when done, 2 for bad input, 130 when interrupted, and 1 otherwise. "
+        "Each argument is described where it first occurs."
+    )
+    commands = typing.cast(Any, typer.main.get_command(app)).commands
+    data_options = [_argument(part) for part in commands["search"].params if part.name in FLAGS]
+    described: dict[Entry, str] = {}
+    for name, command in commands.items():
         arguments = [part.metavar for part in command.params if part.param_type_name == "argument"]
+        takes_data_options = set(data_options) <= set(map(_argument, command.params))
+        own = []
+        shared: dict[str, list[str]] = {}
         for part in command.params:
-            flags = [flag for flag in part.opts if flag.startswith("-")]
-            usage = "`" + " ".join(filter(None, [", ".join(flags), part.metavar])) + "`"
-            row = (usage, f"`{part.default}`" if part.default else "", part.help)
-            if flags and (first := described.setdefault(row, name)) != name:
-                shared.setdefault(first, []).append(f"`{flags[-1]}`")
-            else:
-                rows.append(row)
+            entry = _argument(part)
+            first = described.setdefault(entry, name)
+            if takes_data_options and entry in data_options:
+                continue
+            if first == name:
+                own.append(entry)
+            elif part.param_type_name != "argument":
+                shared.setdefault(first, []).append(part.opts[-1])
         yield f"## {name}"
-        yield f"`{' '.join(['autoctr', name, *arguments])}`. {command.help}"
-        if rows:
-            yield _table(("Argument", "Default", "Meaning"), rows)
-        for first, flags in shared.items():
-            yield f"As for [`{first}`](#{first}): {', '.join(flags)}."
+        yield _sentences(
+            f"`{_sentences('autoctr', name, *arguments)}`. {command.help}",
+            "It takes the [data options](#data-options)." if takes_data_options else "",
+            *(f"As for [`{first}`](#{first}): {_quoted(flags)}." for first, flags in shared.items()),
+        )
+        if own:
+            yield _listed(own)
+        if name == "search":
+            yield "### Data options"
+            yield _listed(data_options)
 
 
 def _signature(name: str, function: Any) -> str:
@@ -171,7 +253,7 @@ def _signature(name: str, function: Any) -> str:
 
 def python_page() -> Iterator[str]:
     yield "# Python API"
-    yield "These are the names in `autoctr`. [Use it from Python](../how-to/use-python.md) has examples."
+    yield "These are the names in `autoctr`. An argument means what [the flag](commands.md) of its name does."
     for name in sorted(autoctr.__all__, key=lambda name: (name[0].isupper(), name)):
         value = getattr(autoctr, name)
         yield f"## {name}"
@@ -180,14 +262,14 @@ def python_page() -> Iterator[str]:
         yield inspect.cleandoc(value.__doc__)
         for method in PUBLIC_METHODS.get(name, ()):
             function = getattr(value, method)
-            yield _signature(f"{name}.{method}".removesuffix(".__init__"), function)
+            yield "**" + _signature(f"{name}.{method}".removesuffix(".__init__"), function) + "**"
             if function.__doc__:
-                yield textwrap.indent(inspect.cleandoc(function.__doc__), "> ", lambda _: True)
+                yield inspect.cleandoc(function.__doc__)
 
 
 def pages() -> dict[Path, str]:
     parts = {"commands": commands_page(), "python": python_page(), "yaml": yaml_page(), "json": json_page()}
-    notice = "<!-- Written by `make docs`. Change the code's help and docstrings, not this page. -->"
+    notice = "<!-- Written by `make docs`, from help texts and docstrings. -->"
     return {FOLDER / f"{name}.md": "\n\n".join([notice, *page]) + "\n" for name, page in parts.items()}
 
 

@@ -45,12 +45,9 @@ def compare(
     date_order: str | None = None,
     decimal: str | None = None,
 ) -> HeadToHead:
-    """Compare two models on a labelled frame or file. The verdict is on `new`: better, tie or worse.
+    """Compare two models on labelled rows. The `verdict` is on `new`: better, tie or worse.
 
     Each is a model, a name that `load` finds, or a column of `data` that holds production's scores.
-    Rows that either has learned from are refused. Both get the same outcomes, whatever they have observed.
-    By default, the metric is the one that chose `new`, or else `old`.
-    `negative_rate` is the share of non-clicks that `data` kept.
     """
     parse_options = parse_options_of(encoding, date_order, decimal)
     sides = (old, new)

@@ -24,10 +24,10 @@ _WEIGHT = "(weight)"
 
 
 class AutoCTRClassifier(ClassifierMixin, BaseEstimator):
-    """A binary classifier whose `fit` is a search. It takes raw columns: text, missing values and dates too.
+    """A scikit-learn binary classifier whose `fit` is a search. It takes text, dates and missing values.
 
-    `options` are further arguments of `autoctr.search`. After `fit`, `result_` is the search's result
-    and `model_` its winner. No test rows are held out, since scikit-learn's tools keep their own.
+    `options` are further arguments of `search`. After `fit`, `result_` is its summary and `model_` its
+    winner. No test rows are held out. The same fit again finds its search, which is named by a checksum.
     """
 
     def __init__(

@@ -92,12 +92,9 @@ def evaluate(
     date_order: str | None = None,
     decimal: str | None = None,
 ) -> Evaluation:
-    """Score a model, or the one that `load` finds by this name, on a labelled frame or file.
+    """Score a model, or a name that `load` finds, on labelled rows that it has not learned from.
 
-    `by` adds the scores for each value of a column, for each tenth of a number, or for each day of a time.
-    The scores are those of `predict`. With `replay`, a live model is fed the rows' outcomes as they fall due.
-    Rows that the model has learned from are left out or, if they cannot be told from the others, refused.
-    `negative_rate` is the share of non-clicks that `data` kept.
+    The result's `frame("segments")` has the scores for each value of `by`, and `frame("drift")` the drift.
     """
     parse_options = parse_options_of(encoding, date_order, decimal)
     loaded = with_lineage(plan_of(model).require_scorer(), model)

@@ -31,10 +31,9 @@ def export(
     choice: str | None = None,
     format: str = "folder",
 ) -> Path:
-    """Write a model to a folder that can be moved, and check that it predicts as the search did.
+    """Write a model to a folder that can be moved, with any outcomes that it has observed.
 
-    `choice` is `winner`, `single` or `light`. `format` is `folder`, `onnx` or `mlflow`.
-    A loaded model is written with the outcomes that it has observed.
+    `choice` is as for `load`, and `format` is `folder`, `onnx` or `mlflow`.
     """
     target = Path(folder).expanduser().resolve()
     format = format.lower()

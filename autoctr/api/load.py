@@ -42,13 +42,9 @@ AnyPlan = TypeVar("AnyPlan", bound="Plan")
 def load(
     model: str | PathLike[str], choice: str | None = None, *, join: "Joins" = None, join_many: "Joins" = None
 ) -> Any:
-    """Load the winner of the search with this name, a refitted model, or the model in this folder.
+    """Load a search's, a refit's or a folder's `Model` or, for retrieval, `Recommender`.
 
-    It is a `Model` or, for retrieval, a `Recommender`.
-    `choice` picks a search's best `single` model or its `light` net instead.
-    `join` gives newer side tables. A key that one lacks keeps the row that the model carries.
-    `join_many` gives newer events or sets.
-    A search that has not finished gives its best model so far, with a warning.
+    `choice` is `winner`, `single` or `light`. `join` and `join_many` give newer tables.
     """
     with model_folder(model, choice) as folder:
         if join is None and join_many is None and not has_full_install():

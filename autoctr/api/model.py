@@ -50,20 +50,17 @@ class Model:
     def predict(self, rows: RawRows) -> Any:
         """Return the click probability of each row of a frame, an Arrow table, records or a file, in order.
 
-        An amount gives an array too. A class, or several labels, give a pandas frame with a column for each.
-        Requests with lists of `shown` items give a series, whose index has each item and its request.
-
-        Column order and extra columns do not matter. Unseen and missing values always score, and a
-        `DriftWarning` names a column that has far more of them than expected. Threads may share a model.
-        A live model raises a `StaleWarning` for rows that are long after its latest outcome.
+        A class, or several labels, give a frame with a column for each. Requests with `shown` items give
+        a series, indexed by request and item. Column order and extra columns do not matter.
         """
         return self.dispatcher.predict(rows)
 
     def explain(self, rows: RawRows) -> "pd.DataFrame":
-        """Return what each input adds to each row's logit, beside a typical row's logit in `(base)`.
+        """Return what each column, built feature and counter adds to each row's logit.
 
-        The inputs are the columns, the built features, and the count, click rate and age of each field with
-        counters. A row's parts sum to its logit. Each row is scored up to 32 times for each.
+        A row's parts sum to its logit, and `(base)` is a typical row's. They are Shapley values, estimated
+        against 16 made-up rows that are typical at the row's time. Each part takes up to 32 predictions,
+        so explain thousands of rows and not millions. The limit is 500 columns.
         """
         plan = self.plan
         import pandas as pd
@@ -87,12 +84,9 @@ class Model:
         return self.dispatcher.rank(context, candidates)
 
     def observe(self, rows: RawRows) -> None:
-        """Take in the outcomes of labelled rows, without training. Other threads may go on predicting.
+        """Take in outcomes, unlabelled impressions or a `join_many` table's events, without training.
 
-        Rows with no label are showings, and rows with the columns of a `join_many` table are its events.
-
-        Later predictions know them. They stay in memory, unless the model is given to `autoctr.export`.
-        A row that it has taken in before is not counted again.
+        They stay in memory, unless the model is given to `export`. Other threads may go on predicting.
         """
         encoder = self.plan.encoder
         from autoctr.dataset.feedback import observe

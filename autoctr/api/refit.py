@@ -100,16 +100,10 @@ def refit(
     trainer: Settings | None = None,
     _observer: Observer | None = None,
 ) -> Refit:
-    """Train a model's recipe on new data, which is split as for a search, and compare the two models.
+    """Train a model again on `data`, with no search, and compare the new model with the old.
 
-    With no `data`, the model of a search or a refit takes in the rows that were held out from it.
-    With `warm`, training goes on from the old weights and click counts, and adds the new values.
-    `join` gives newer rows for the side tables that the model carries, and `join_many` newer events or sets.
-    `negative_rate` and `split_gap` are as for `search`, and by default the model's own.
-    A step in a label's rate from the model's is refused, unless `trust_rate` says that it is real.
-    `drop` leaves out these columns or built features, and all that reads them. With no `data`, the new model
-    then learns from the rows that the old one did, and the two are compared on the others.
-    `trainer` is as for `search`, and by default that of the model's search. A refit runs in this process.
+    With no `data`, it takes in the rows that were held out from it.
+    `negative_rate`, `split_gap` and `trainer` are by default the old model's.
     """
     require_training_platform()
     profile = _inherited_trainer(str(model)) if trainer is None else Trainer.read(trainer)

@@ -62,14 +62,10 @@ def search(
 ) -> Summary:
     """Search for the best model of `data`, or go on with the search of this name.
 
-    `data` is a frame, a file, a pattern, a folder with `train.*`, or a known name such as `avazu`.
-    With frames as `valid` or `test`, `data` holds the training rows.
-    `join` adds side tables: a frame or a file, a list of them, or a dict from each key column to its table.
-    `space`, `schema` and `trainer` are each a name, a YAML file, or its content as a dict.
-    `budget` counts trials (50 for a new search), and `time` (`"90m"`, or seconds) covers the whole call.
-    `label` may be a list, whose first chooses the winner, and `task` gives their kinds in that order.
+    `data` is a frame, or what the command takes. With frames as `valid` or `test`, it is the training rows.
+    `join` is a frame or a file, a list of them, or a dict from each key column to its table.
+    `space`, `schema` and `trainer` may be dicts, `label` and `task` lists, and `time` seconds.
     `roles` maps columns to roles, and `split_at` is one time or two.
-    The other arguments are the options of `autoctr search`. `autoctr.load(result.name)` gives the model.
     """
     require_training_platform()
     time_limit = None if time is None else parse_duration(time, "the time limit")

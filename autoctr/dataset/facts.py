@@ -23,7 +23,7 @@ class PartFacts(Config):
     first_time: str | None = None
     last_time: str | None = None
     unseen_share: float | None = None
-    """The share of the rows that hold an id which no training row has."""
+    """The share of rows with an id that no training row has."""
     most_unseen: str | None = None
     """The column with the most of those ids."""
 
@@ -34,13 +34,13 @@ class ColumnDrift(Config):
     column: str
     unseen: float | None
     unseen_in_training: float | None
-    """The share of unseen values that more rows like the training rows would have. Numbers have neither."""
+    """The share of unseen values to expect of rows like the training rows."""
     missing: float
     missing_in_training: float
     psi: float | None
-    """The population stability index: under 0.1 is usually called stable, and over 0.25 a large shift."""
+    """The population stability index. Over 0.25 is a large shift."""
     importance: float | None
-    """The column's share of what the model needs from all columns."""
+    """As a share of all columns'."""
 
     @property
     def weighted(self) -> float | None:
@@ -51,9 +51,8 @@ class FoundFeature(Config):
     """A feature that the search has built."""
 
     name: str
-    """What it is, in plain words."""
     loss_saved: float
-    """How much the log loss on later training rows rises when it alone is shuffled."""
+    """The rise in log loss when it alone is shuffled."""
     standard_error: float
 
 
@@ -63,26 +62,26 @@ class DataFacts(Config):
     n_valid: int
     n_test: int
     click_rate: float
-    """Of the first label. For an amount it is the mean, and for a class the share of the commonest."""
+    """Of the first label: an amount's mean, or the commonest class's share."""
     task: Kind | Literal["retrieval"] = "binary"
     split: str
-    """How the rows were split, as words that follow "split": as given, by time, by a column or at random."""
+    """In words that follow "split"."""
     split_kind: SplitKind | None = None
-    """The same in one word. Formats 1 and 2 did not record it."""
+    """Formats 1 and 2 did not record it."""
     seed: int
     parts: tuple[PartFacts, ...] = ()
     ranked_within: str | None = None
-    """The request or group column, within whose values ranking is scored."""
+    """The column within whose values ranking is scored."""
     column_aucs: dict[str, float] = {}  # noqa: RUF012
-    """The AUC that each input column reaches alone, on training rows."""
+    """Each column's AUC alone, on training rows."""
     features: tuple[FoundFeature, ...] = ()
-    """The features that were built and kept, strongest first."""
+    """Strongest first."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     objections: tuple[str, ...] = ()
-    """What only the user can settle, each with its flags. No search or refit begins while there is one."""
+    """What stops a search or a refit until the user settles it."""
     leaks: tuple[str, ...] = ()
-    """The columns that are objected to as leaks."""
+    """The columns that look like leaks."""
 
     def require_settled(self) -> None:
         if self.objections:

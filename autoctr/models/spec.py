@@ -199,7 +199,7 @@ class RetrievalSettings(Config):
     tree: Literal["learned", "random"] = "learned"
     """TDM's first tree: from the item vectors of a short run of two towers, or by chance."""
     reclusterings: NonNegativeInt = 1
-    """How often TDM's tree is then built anew, from its own leaves."""
+    """How often that tree is built again from its own leaves."""
     beam: PositiveInt = 128
     """How many nodes of each level TDM keeps when it looks for a user's items."""
     level_negatives: PositiveInt = 8

@@ -43,17 +43,16 @@ class TreeRecipe(Config):
     leaves: int = Field(16, ge=2, le=1024)
     """The leaves of one tree, which is at most 10 deep."""
     learning_rate: PositiveFloat = 0.06
-    """The factor by which each tree is shrunk."""
     min_rows: PositiveInt = 50
     """The fewest rows in a leaf. Small data lowers it to a fiftieth of its rows."""
     column_share: float = Field(0.4, gt=0, le=1)
-    """The share of the columns that each tree may split on."""
+    """For each tree."""
     l2: NonNegativeFloat = 20
     """The penalty on leaves' values."""
     random_splits: bool = False
-    """Whether a split tries one random threshold of each column, as in extremely randomised trees."""
+    """As in extremely randomised trees."""
     max_trees: PositiveInt = 1000
-    """The most trees. Growing stops sooner once the validation score no longer improves."""
+    """Growing stops sooner once the validation score no longer improves."""
 
 
 class TreeLearner(Learner):

@@ -42,17 +42,16 @@ class Scores(Config):
     auc: float | None = None
     logloss: float | None = None
     group_auc: float | None = None
-    """This, `mrr` and `ndcg` are means over the requests or groups with both a click and a non-click."""
     mrr: float | None = None
     ndcg: float | None = None
     accuracy: float | None = None
     rmse: float | None = None
     deviance: float | None = None
-    """The mean Tweedie deviance, at a power of 1.5."""
+    """Tweedie's, at a power of 1.5."""
     recall: float | None = None
-    """For retrieval: how often the next item is in the top ten. `ndcg` is then of those ten too."""
+    """How often the next item is in the top ten. `ndcg` is then of those ten too."""
     labels: Mapping[str, "Scores"] = {}
-    """The scores of the other labels, by name."""
+    """For the other labels."""
 
     @property
     def by_metric(self) -> dict[str, float]:
@@ -79,18 +78,18 @@ class FinalScores(Scores):
     normalised_entropy: float | None = None
     """The loss over that of the best constant for these rows."""
     predicted_over_observed: float | None = None
-    """Expected clicks or amounts over real ones. For a class, the model's confidence over its accuracy."""
+    """For a class, the model's confidence over its accuracy."""
     gini: float | None = None
-    """How well an amount's rows are ranked: 0 is chance, and 1 is by the amounts themselves."""
+    """How well amounts are ranked, from 0 for chance to 1."""
     macro_f1: float | None = None
     coverage: float | None = None
-    """For retrieval: the share of the items that are in some user's top ten."""
+    """The share of the items that are in some user's top ten."""
     intervals: dict[str, tuple[float, float]] = {}  # noqa: RUF012
-    """Each score's 95% interval, over whole requests and groups."""
+    """Each score's 95% interval."""
     n_groups: int | None = None
     """How many groups the ranking scores are from."""
     with_position: Scores | None = None
-    """The scores when each row's logged position is counted too."""
+    """With each row's logged position counted."""
     labels: Mapping[str, "FinalScores"] = {}
 
 
@@ -191,7 +190,7 @@ class Progress(Config):
     """What a training run says about itself at each validation."""
 
     validation: int
-    """Validations count from 1 to `N_VALIDATIONS`."""
+    """Counts from 1."""
     rows_seen: int
     seconds: float
     """Time spent training so far, without validation."""
@@ -200,7 +199,7 @@ class Progress(Config):
     """The mean training loss since the validation before."""
     scores: Scores
     precision: Literal["fp32", "bf16"] = "fp32"
-    """That in which the dense layers trained. A run that goes on elsewhere may change it."""
+    """Of the dense layers."""
 
     @property
     def busy_seconds(self) -> float:

@@ -17,33 +17,32 @@ _GRACE = 0.05
 
 class Recipe(Config):
     optimiser: Literal["adam", "adagrad", "ftrl", "sgd", "rmsprop", "lamb"] = "adam"
-    """Of the embedding table and the dense layers alike. `sgd` has momentum."""
+    """`sgd` has momentum."""
     learning_rate: PositiveFloat = 3e-3
-    """Adam's rate, reached after a twentieth of the steps. Other optimisers multiply it by a fixed factor."""
+    """Adam's, reached after a twentieth of the steps. Other optimisers scale it."""
     batch_size: int = Field(512, ge=2)
     """The rows of one step, over all workers."""
     epochs: PositiveFloat = 4
-    """The passes over the training rows. It may be a fraction, but a run has at least 48 steps."""
+    """It may be a fraction, but a run has at least 48 steps."""
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
-    """How the rate falls to zero after its warm-up, if it does."""
     averaging: float = Field(0, ge=0, le=1)
     """The last share of the run, over which the weights are averaged."""
     clip: PositiveFloat = 10
     """The largest norm of a gradient."""
     l2: NonNegativeFloat = 0
-    """Adds `l2 / 2` times the whole table's squared norm to the loss, so each step updates all of it."""
+    """A penalty of `l2 / 2` times the embedding table's squared norm. Each step then updates all of it."""
     row_decay: NonNegativeFloat = 0
-    """Used where `l2` is 0: each step shrinks every row by `rate * row_decay`, paid when it is next used."""
+    """Where `l2` is 0, each step shrinks every embedding, lazily, by `rate * row_decay`."""
     weight_decay: NonNegativeFloat = 0
-    """Each step shrinks the dense layers' matrices by `rate * weight_decay`, as AdamW does."""
+    """As AdamW's, on the dense layers' matrices."""
     l1: NonNegativeFloat = 0
     """Under FTRL, a weight is exactly zero until its gradients add up to more than this."""
     unknown_rate: float = Field(0.01, gt=0, lt=1)
-    """The share of ids hidden at random, which trains the embedding that unseen values get."""
+    """The share of ids hidden at random, to train the embedding of unseen values."""
     listwise: NonNegativeFloat = 0
     """The weight of a loss for the order within each request or group, beside the log loss."""
     amount_loss: Literal["tweedie", "ziln", "squared"] = "tweedie"
-    """What an amount trains on: Tweedie deviance, a zero-inflated log-normal, or squared error."""
+    """`ziln` is a zero-inflated log-normal."""
     side_weight: PositiveFloat = 0.5
     """The weight of each label but the first."""
 
@@ -52,21 +51,21 @@ class Runtime(Config):
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """With `auto`, trials get a GPU if the cluster has one."""
     tables: Literal["device", "cpu", "sharded"] = "device"
-    """Where the embedding table and its optimiser live. Each worker holds a part of a sharded one."""
+    """Where the embedding table and its optimiser live."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """That of dense layers in training. `auto` is bf16 where the hardware has it and it pays."""
+    """Of dense layers in training."""
     accumulate: PositiveInt = 1
-    """A step's rows pass through the network, and its batch norms, in this many parts to save memory."""
+    """A batch passes through the network, and its batch norms, in this many parts."""
     strategy: Literal["sync", "local", "async", "half-async"] = "sync"
-    """Whether several workers step together, alone between averages, or through parameter servers."""
+    """How several workers share their updates."""
     average_every: PositiveInt = 16
-    """With `strategy: local`, the steps that workers take on their own between averages."""
+    """For `local`: the steps between averages."""
     max_lead: PositiveInt = 4
-    """With `strategy: half-async`, the most steps by which a worker may be ahead of the slowest."""
+    """For `half-async`: the most steps ahead of the slowest worker."""
     stages: PositiveInt = 1
-    """With more than one, each worker runs one stage of the network, on `accumulate` parts in turn."""
+    """Pipeline stages, one for each worker."""
     capture: Literal["auto"] | bool = "auto"
-    """Whether a step is replayed as one CUDA graph. `auto` is on a GPU, wherever the step allows it."""
+    """Whether a step is replayed as one CUDA graph: `true`, `false`, or where it can be."""
 
     @property
     def uses_servers(self) -> bool:

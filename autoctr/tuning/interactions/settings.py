@@ -18,19 +18,15 @@ class AutoFisSettings(Config):
 
 class CrossSettings(Config):
     method: Annotated[str, key_of(PROPOSERS)] = "rl"
-    """What proposes crosses: `rl`, `greedy` or `random`."""
+    """Or `greedy`, `random`."""
     evaluator: Literal["lr", "pin"] = "lr"
     """What scores a proposal."""
     max_crosses: PositiveInt = 12
-    """The most crosses that are kept."""
     max_fields: int = Field(4, ge=2, le=4)
-    """The most fields in one cross."""
     evaluations: PositiveInt | None = None
-    """How many candidates are scored; by default it follows from the numbers of rows and fields."""
+    """How many candidates are scored; by default, as the data's size allows."""
 
 
 class InteractionSettings(Config):
     autofis: AutoFisSettings | None = None
-    """Finds pairs and triples of fields with AutoFIS."""
     crosses: CrossSettings | None = None
-    """Finds crosses of two to four fields."""

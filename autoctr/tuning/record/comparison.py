@@ -59,7 +59,6 @@ class Interval(Config):
 
 class Comparison(Config):
     verdict: Literal["better", "tie", "worse", "nothing learned", "loses to a constant", "off in level"]
-    """Against the baseline and by the search's metric, unless the winner has one of the last three faults."""
     rows: Literal["test", "validation"]
     auc: Interval | None = None
     logloss: Interval | None = None
@@ -72,9 +71,8 @@ class Comparison(Config):
     deviance: Interval | None = None
     recall: Interval | None = None
     labels: dict[str, "Comparison"] = {}  # noqa: RUF012
-    """The same for each other label, by its own loss."""
+    """For the other labels."""
     notes: tuple[str, ...] = ()
-    """What a reader must know beside the verdict, in whole sentences."""
 
     @classmethod
     def of(
@@ -165,7 +163,7 @@ class HeadToHead(Config):
     """A new model against the one that it would replace."""
 
     verdict: Literal["better", "tie", "worse"]
-    """The verdict on the new model."""
+    """On the new model."""
     metric: Metric
     rows: int
     old: str

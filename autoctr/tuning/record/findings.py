@@ -42,7 +42,7 @@ class StageOutcome(Config):
 
     was_cut_short: bool = False
     seconds_allowed: float | None = None
-    """The time that the search had, if this stage was cut short."""
+    """The search's time, if this stage was cut short."""
 
     def made_within(self, seconds_allowed: float) -> Self:
         return self.replace(seconds_allowed=seconds_allowed) if self.was_cut_short else self

@@ -20,7 +20,7 @@ class Trainer(Runtime):
     """A trainer profile: how each trial runs. Unlike the space, it may change between runs of a search."""
 
     workers: PositiveInt = 1
-    """With more than one, a trial runs under Ray Train."""
+    """The processes of one trial."""
     cpus: PositiveInt = 1
     """The cores of each worker."""
     gpus: float | None = Field(None, gt=0, le=1)
@@ -28,7 +28,7 @@ class Trainer(Runtime):
     max_concurrent: PositiveInt | None = None
     """The most trials at once; by default, as many as the cluster holds."""
     wait: str = "15m"
-    """How long to wait for a free card, or for a cluster to add a node that a trial fits on."""
+    """How long to wait for a free card, or for a node that a trial fits on."""
 
     @property
     def card_share(self) -> float:

@@ -41,30 +41,26 @@ class Refit(Config):
     """A refitted model, with its scores and its comparison against the old one."""
 
     name: str
-    """The name by which `load`, `predict` and `export` know the new model."""
     model: str
     """The new model's folder."""
     valid: FinalScores | None
     test: FinalScores | None
-    """A model that has learned from all rows has no scores."""
     parent: str | None = None
-    """The model that was refitted. A refit of format 1 has only its name and its folder."""
+    """The model that was refitted."""
     data: str | None = None
     warm: bool = False
     dropped: tuple[str, ...] = ()
-    """The columns and features that it was asked to do without."""
     dropped_too: tuple[str, ...] = ()
-    """Those that are joined on them or built from them."""
+    """What is joined on or built from the `dropped` columns."""
     relearning: Relearning | None = None
-    """How it learned from the validation rows, if it did. Its `valid` scores are from before that."""
     metric: Metric = "logloss"
     rows: DataFacts | None = Field(None, repr=False)
     comparison: HeadToHead | None = None
-    """The new model against its parent, on the held-out rows that are new to both. None if too few are."""
+    """Against the parent, if enough held-out rows are new to both."""
     parent_lacks_columns: bool = False
-    """Whether there is no comparison since the new rows lack dropped columns, which the parent needs."""
+    """Whether the new rows lack columns that the parent needs."""
     drift: tuple[ColumnDrift, ...] = Field((), repr=False)
-    """The new rows beside those that the parent learned from."""
+    """The new rows beside the parent's."""
     created_at: float = 0
     id: str = ""
     """Tells refits of the same name apart in MLflow."""
@@ -97,12 +93,11 @@ class Blend(Config):
 class TrialSummary(Config):
     number: int
     state: Literal["running", "complete", "pruned", "failed", "outdated"]
-    """An outdated trial ran on rows that an earlier release prepared otherwise, and has no scores."""
+    """An outdated trial ran on rows that an earlier release prepared otherwise."""
     params: dict[str, Value]
     metrics: dict[str, float]
-    """`auc` and `logloss` at the best validation, `rows_per_second`, `latency_ms`, `size_mb`, and so on."""
+    """The best validation's scores, speed, latency and size."""
     curve: tuple[Progress, ...]
-    """The scores at each validation."""
     reason: str | None
     """Why the trial failed, or ended early."""
     started_at: float
@@ -113,11 +108,10 @@ class TrialSummary(Config):
     promoted_from: int | None = None
     """The trial on a sample that this one repeats on all rows."""
     traceback: str | None = None
-    """Python's account of the error that failed the trial."""
     blend: Blend | None = None
-    """The running ensemble when the trial was complete. It holds the trial if that added to the others."""
+    """The running ensemble when the trial ended."""
     earlier_curve: tuple[Progress, ...] = ()
-    """The curve from before the search was migrated. It cannot be compared with the others."""
+    """From before a migration, and not comparable."""
 
     @classmethod
     def of(cls, trial: FrozenTrial, metric: Metric) -> Self:
@@ -160,7 +154,7 @@ class Baseline(StageOutcome):
     """Logistic regression on the values alone, with its penalty and rate tuned on validation rows."""
 
     model: str = "tuned LR"
-    """For retrieval it is the better of `popularity` and `co-occurrence`, which have no penalty or rate."""
+    """For retrieval, the better of `popularity` and `co-occurrence`."""
     l2: float
     learning_rate: float
     settings: dict[str, float] = {}  # noqa: RUF012
@@ -173,14 +167,14 @@ class Baseline(StageOutcome):
 
 class Member(Config):
     trial: int | None
-    """The trial's number, or None for the baseline and the distilled net."""
+    """None for the baseline and the distilled net."""
     model: str
     weight: float
 
 
 class Footprint(Config):
     latency_ms: float
-    """CPU time on one core for `predict` to score 100 raw records."""
+    """For 100 raw rows, on one core."""
     size_mb: float
 
 
@@ -206,7 +200,7 @@ class Diagnostics(Config):
     calibration: tuple[tuple[float, float, float], ...]
     """For each tenth of the winner's predictions: their mean, the click rate, and its standard error."""
     diagram: Diagram
-    """The blocks of the best single model."""
+    """Of the best single model."""
     drift: tuple[ColumnDrift, ...] = ()
     """The last held-out part beside the training rows."""
 
@@ -233,39 +227,32 @@ class Summary(Config):
     name: str
     state: Literal["running", "interrupted", "finished", "damaged"]
     data: str
-    """The data, as it was named."""
     metric: Metric
-    """The score by which trials are compared."""
     budget: int
-    """The number of trials that was asked for."""
     rows: DataFacts | None
-    """The split, with any notes and warnings."""
     trials: tuple[TrialSummary, ...]
     best: TrialSummary | None
     """The best single trial, by validation rows."""
     baseline: Baseline | None
-    """The simple model that the winner has to beat."""
     interactions: tuple[Interaction, ...]
-    """The pairs, triples and crosses that surely help, strongest first."""
+    """Those that surely help, strongest first."""
     winner: tuple[Member, ...] = ()
-    """The trials whose logits the final model averages."""
     valid: FinalScores | None = None
-    """The winner's scores on the validation rows; None until the search has finished."""
+    """The winner's, once the search has finished."""
     test: FinalScores | None = None
-    """The winner's scores on the test rows, if there are any."""
     comparison: Comparison | None = None
-    """The winner against the baseline, on the test rows if there are any."""
+    """The winner against the baseline."""
     choices: dict[str, Choice] = {}  # noqa: RUF012
-    """The `winner`, the best `single` model and the `light` net, or `single` again if that is faster."""
+    """Under `winner`, `single` and `light`."""
     relearning: Relearning | None = None
-    """How those models learned from the validation rows. Their `valid` scores are from before that."""
+    """How those learned from the validation rows, after their `valid` scores were taken."""
     model: str | None = None
     """The winner's folder."""
     damage: tuple[str, ...] = ()
-    """A sentence for each damaged file, which names it. `resume` repairs them."""
+    """A sentence for each damaged file."""
     diagnostics: Diagnostics | None = None
     refit: Refit | None = None
-    """Set if this is no search but a refitted model, which has no trials."""
+    """Set for a refit, which has no trials."""
 
     @property
     def is_retrieval(self) -> bool:

@@ -14,15 +14,11 @@ _ZERO_BELOW = 1e-4
 
 class Parameter(Config):
     choices: tuple[Value, ...] = ()
-    """The values to choose from."""
     low: int | float | None = None
-    """The bottom of a range."""
     high: int | float | None = None
-    """The top of a range."""
     log: bool = False
-    """Whether the range is drawn from on a logarithmic scale."""
     when: dict[str, tuple[Value, ...]] = {}  # noqa: RUF012
-    """It is drawn only if each of these earlier parameters has one of the listed values."""
+    """It is drawn only if these earlier parameters have the listed values."""
 
     @classmethod
     def long_form(cls, entry: Any) -> Any:

@@ -70,27 +70,26 @@ class TrialSettings(Recipe):
     beside: str = NOTHING
     """More blocks, set side by side with the model's."""
     embedding_size: int = Field(8, ge=1, le=1024)
-    """The length of each value's embedding."""
     min_count: PositiveInt = 2
     """A value seen fewer times shares the embedding of unseen values."""
     rates: bool = True
-    """Whether each value's click rate is an input."""
+    """Whether each value's target encoding is an input."""
     counts: bool = True
     """Whether each value's count is an input."""
     numbers: Literal["buckets", "ranks", "piecewise"] = "ranks"
     """A number is its bucket; `ranks` adds its rank; `piecewise` also embeds a piecewise-linear code."""
     side_vectors: bool = True
-    """Whether the schema's side vectors are read."""
+    """Whether the schema's pretrained `vectors` are read."""
     cooccurrence: bool = False
     """Whether a value's embedding also learns from which other values it shares rows with."""
     past: bool | None = None
-    """Whether values' recent outcomes are read. Unless it is set, they are if there is a feedback delay."""
+    """Whether counters are read; by default, if there is a feedback delay."""
     signal_scale: PositiveFloat = 1
     """Multiplies rates, counts, ranks and counters. At 1 they can drown embeddings that `l2` keeps small."""
     input_dropout: float = Field(0, ge=0, lt=1)
-    """Dropout on the flat input. It helps where labels are noisy and fields many."""
+    """It helps where labels are noisy and fields many."""
     n_features: NonNegativeInt | None = None
-    """How many of the built features are read, from the strongest on. Without it, all are."""
+    """How many built features are read, strongest first; by default all."""
     n_crosses: NonNegativeInt = 0
     """How many of the found crosses become fields."""
     n_pairs: NonNegativeInt | None = None
@@ -108,11 +107,8 @@ class TrialSettings(Recipe):
     gates: AutoFisSettings = AutoFisSettings(order=2)
     """The gate search that an Auto model runs for itself when `n_pairs` is not set."""
     history: HistorySpec = HistorySpec()
-    """How a history of events becomes one vector."""
     trees: TreeRecipe = TreeRecipe()
-    """For `model: trees`."""
     retrieval: RetrievalSettings = RetrievalSettings()
-    """For the retrieval models."""
     blocks: dict[str, dict[str, Any]] = {}  # noqa: RUF012
 
     @field_validator("model", "beside")

@@ -53,24 +53,22 @@ _MAX_PAIRED_FIELDS = 100
 
 class Strategy(Config):
     sampler: Annotated[str, key_of(SAMPLERS)] = "local"
-    """What proposes trials: `local`, `tpe` or `random`."""
+    """Or `tpe`, `random`."""
     prune: bool = True
     """Whether trials that lag behind are stopped early."""
     max_cost: PositiveFloat | None = None
     """A limit in multiples of a DeepFM's work. Costlier blocks are left out, and long trials redrawn."""
     range_test: bool = False
-    """Whether a sweep of the learning rate, before the trials, moves the range in which it is searched."""
+    """Whether a sweep of the learning rate first moves the range that is searched."""
 
 
 class Space(Config):
     plugins: tuple[str, ...] = ()
     """Modules that define blocks."""
     strategy: Strategy = Strategy()
-    """How trials are proposed and stopped."""
     interactions: InteractionSettings = InteractionSettings()
-    """The searches for interactions that run before the trials. With `{}`, none does."""
+    """The searches that run before the trials. With `{}`, none does."""
     parameters: dict[str, Parameter]
-    """Each trial parameter's fixed value, list of choices or range."""
     with_history: dict[str, Parameter] = {}  # noqa: RUF012
     """Replaces entries of `parameters` where the data has a history."""
     large_data: dict[str, Parameter] = {}  # noqa: RUF012

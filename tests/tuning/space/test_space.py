@@ -166,7 +166,7 @@ def test_the_manuals_example_is_a_valid_space_and_its_table_has_every_parameter(
         for name in parameter_names()
         if "plugin" not in BLOCKS.get(name.partition(".")[0], Space).__module__
     ]
-    assert [name for name in built_in if f"`{name}`" not in page] == []
+    assert [name for name in built_in if f"`{name}: " not in page] == []
 
 
 def test_blocks_for_every_pair_are_left_out_of_a_wide_table_without_being_built(data):
