@@ -1,7 +1,10 @@
 """Writes a generated log with the columns, cell widths and long tails of Avazu's, or a side table."""
 
 import sys
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,31 +20,61 @@ NUMBERED |= {"C16": 9, "C17": 435, "C18": 4, "C19": 68, "C20": 172, "C21": 60}
 HEXADECIMAL = {"site_id": 4700, "site_domain": 7700, "site_category": 26, "app_id": 8500, "app_domain": 560}
 HEXADECIMAL |= {"app_category": 36, "device_id": 3_500_000, "device_ip": 25_000_000, "device_model": 8200}
 PAIRS = [("site_category", "C18"), ("app_category", "banner_pos"), ("C21", "device_conn_type")]
+TASTES = [("site_id", "C14"), ("app_id", "C17"), ("device_model", "C19"), ("device_id", "app_category")]
+"""Each of these pairs has a latent factor model's effect."""
+WANDERING = ["C14", "site_id"]
+"""Their effects change over the days."""
+_N_FACTORS = 4
 _CHUNK_ROWS = 500_000
 _N_HOURS = 240
 
 
+class Chunk(NamedTuple):
+    rows: Array
+    hours: Array
+    ranks: dict[str, Array]
+    logits: Array
+    """The truth."""
+    clicks: Array
+
+
+def chunks(n_rows: int, first_row: int = 0) -> Iterator[Chunk]:
+    """From the chunk that holds `first_row` on."""
+    for start in range(first_row - first_row % _CHUNK_ROWS, n_rows, _CHUNK_ROWS):
+        random = np.random.default_rng(start)
+        rows = np.arange(start, min(n_rows, start + _CHUNK_ROWS))
+        hours = rows * _N_HOURS // n_rows
+        sizes = NUMBERED | HEXADECIMAL
+        ranks = {name: ((n + 1) ** random.random(len(rows))).astype(np.int64) for name, n in sizes.items()}
+        logits = _true_logits(ranks, hours)
+        yield Chunk(rows, hours, ranks, logits, (random.logistic(size=len(rows)) < logits).astype(np.int8))
+
+
+def _true_logits(ranks: dict[str, Array], hours: Array) -> Array:
+    logits = 0.15 * np.sin(2 * np.pi * hours / 24) - 2.1
+    for place, values in enumerate(ranks.values()):
+        logits += 0.2 * _effect(place, values)
+    for first, second in PAIRS:
+        logits += 0.3 * _effect(0, ranks[first], ranks[second])
+    for (place, (first, second)), factor in product(enumerate(TASTES), range(_N_FACTORS)):
+        salt = 100 + 2 * (_N_FACTORS * place + factor)
+        logits += 0.2 * _effect(salt, ranks[first]) * _effect(salt + 1, ranks[second])
+    for place, name in enumerate(WANDERING):
+        logits += 0.3 * np.sin(2 * np.pi * hours / _N_HOURS + np.pi * _effect(200 + place, ranks[name]))
+    return logits
+
+
 def write_log(path: Path, n_rows: int) -> None:
-    random = np.random.default_rng(0)
     with staged(path) as draft, draft.open("wb") as file:
-        for start in range(0, n_rows, _CHUNK_ROWS):
-            rows = np.arange(start, min(n_rows, start + _CHUNK_ROWS))
-            hours = rows * _N_HOURS // n_rows
-            sizes = NUMBERED | HEXADECIMAL
-            ranks = {
-                name: ((size + 1) ** random.random(len(rows))).astype(np.int64)
-                for name, size in sizes.items()
-            }
-            effects = [0.2 * _effect(place, values) for place, values in enumerate(ranks.values())]
-            effects += [0.5 * _effect(0, ranks[first], ranks[second]) for first, second in PAIRS]
+        for rows, hours, ranks, _, clicks in chunks(n_rows):
             columns = {
                 "id": cross_keys([rows]),
-                "click": (random.logistic(size=len(rows)) < sum(effects) - 1.8).astype(np.int8),
+                "click": clicks,
                 "hour": 14102100 + hours // 24 * 100 + hours % 24,
                 **{name: 1000 + ranks[name] for name in NUMBERED},
                 **{name: _hexadecimal(ranks[name]) for name in HEXADECIMAL},
             }
-            options = pyarrow.csv.WriteOptions(include_header=not start, quoting_style="none")
+            options = pyarrow.csv.WriteOptions(include_header=not rows[0], quoting_style="none")
             pyarrow.csv.write_csv(pa.table(columns), file, options)
 
 
