@@ -1,4 +1,7 @@
-"""Categories, lists and crosses, and what all fields share: values become keys, and keys become ids."""
+"""Categories, lists and crosses, and what all fields share: values become keys, and keys become ids.
+
+Saved models hold the keys of every kind of field: a change to how one is made is a change of format.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
