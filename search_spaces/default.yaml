@@ -54,17 +54,21 @@ with_history:
   embedding_size: [16, 32, 64]
   epochs: {low: 1.5, high: 6, log: true}
 
-large_data:
-  history.encoder: [recent, mean, sum, din]
-  min_count: [2, 5, 20]
-  n_crosses: {low: 0, high: 4}
-  learning_rate: {low: 0.0005, high: 0.005, log: true}
-  batch_size: [2048, 4096]
-  epochs: {low: 1, high: 2}
-  signal_scale: 1
-  l2: 0
-  weight_decay: 0
-  row_decay: {low: 0.001, high: 1, log: true}
+# A promoted trial is wider and has more ids. Its passes are fewer, though they see more rows in all.
+growth:
+  epochs: {power: -0.5, limit: 1}
+  batch_size: {power: 0.3, limit: 8192}
+  min_count: {power: 0.5, limit: 100}
+  mlp.width: {power: 0.25, limit: 1024}
+  mask.width: {power: 0.25, limit: 512}
+  streams.width: {power: 0.25, limit: 512}
+  trees.leaves: {power: 0.25, limit: 512}
+
+# The penalties that suit a small table would keep a large one from learning.
+data_growth:
+  l2: {power: -3, limit: 0.00001}
+  weight_decay: {power: -0.5, limit: 0.1}
+  batch_size: {power: 0.5, limit: 2048}
 
 # `make bench-portfolio` chose these, in this order. The first three need not wait for the interactions.
 start:

@@ -15,8 +15,10 @@ parameters:
 large_data:
   embedding_size: [32, 64]
   history.encoder: [recent, mean]
-  batch_size: 2048
-  epochs: {low: 1, high: 3}
+
+growth:
+  epochs: {power: -0.5, limit: 1}
+  batch_size: {power: 0.3, limit: 2048}
 
 start:
   - &towers

@@ -32,7 +32,8 @@ def drive(
     if not record.has_begun:
         executor.require_room(manifest.trainer)
     record.save(manifest)
-    observer.opened(manifest.name, manifest.storage, observer.deadline(manifest.time_limit))
+    deadline = observer.deadline(manifest.time_limit)
+    observer.opened(manifest.name, manifest.storage, deadline, manifest.is_budget_open)
 
     observer.stage("Preparing the data")
     manifest = migrate(record, manifest, source, observer.note)
@@ -73,7 +74,7 @@ def _prepare(record: Record, manifest: Manifest, source: Source | None, observer
 
 def _with_budget_for_its_trials(record: Record, manifest: Manifest, observer: Observer) -> Manifest:
     n_trials = len(record.summary().trials)
-    if manifest.budget < n_trials:
+    if manifest.budget < n_trials and not manifest.is_budget_open:
         observer.note(f"The search already has {n_trials} trials, so that is its budget.")
         manifest = manifest.replace(budget=n_trials)
         record.save(manifest)

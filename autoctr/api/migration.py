@@ -29,7 +29,6 @@ from autoctr.tuning.record.manifest import FORMAT, Manifest
 from autoctr.tuning.record.record import MODEL, DataRecord, Record
 from autoctr.tuning.record.summary import Baseline, Result, TrialSummary
 from autoctr.tuning.record.trials import TrialFiles
-from autoctr.tuning.sizing import is_large
 from autoctr.tuning.trials.finalists import finalists
 
 EARLIER_MODEL = "earlier-model"
@@ -150,7 +149,7 @@ def _begin_anew(record: Record, manifest: Manifest, prepared: Prepared, note: Ca
     journal = Journal(record.local)
     trials = journal.study().get_trials()
     summaries = [TrialSummary.of(trial, metric) for trial in trials]
-    to_repeat = {trial.number for trial in finalists(summaries, metric, is_large(prepared.dataset))}
+    to_repeat = {trial.number for trial in finalists(summaries, metric)}
     to_repeat |= {trial.number for trial in summaries if trial.state == "running"}
     study = journal.begin_anew()
     for trial, summary in zip(trials, summaries, strict=True):

@@ -100,6 +100,7 @@ def search(
                 data_key=data_key(reading.source, reading.schema, seed),
                 problem=terms,
                 budget=options.budget or DEFAULT_BUDGET,
+                is_budget_open=options.budget is None,
                 time_limit=time_limit,
                 trainer=profile,
                 storage=storage_address,
@@ -108,6 +109,7 @@ def search(
             if earlier := record.read(Manifest):
                 manifest = _continuing(record, earlier, manifest, observer.warn).replace(
                     budget=options.budget or earlier.budget,
+                    is_budget_open=earlier.is_budget_open and options.budget is None,
                     trainer=earlier.trainer if trainer is None else profile,
                 )
             return Summary.of(drive(record, manifest, reading.source, observer, address, register))
@@ -148,6 +150,7 @@ def resume(
             raise InputError(f"no search named {name!r} in {storage}")
         manifest = earlier.replace(
             budget=options.budget or earlier.budget,
+            is_budget_open=earlier.is_budget_open and options.budget is None,
             time_limit=time_limit or earlier.time_limit,
             trainer=profile or earlier.trainer,
             storage=storage_address,

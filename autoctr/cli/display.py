@@ -33,6 +33,7 @@ from autoctr.tuning.observer import Observer
 
 if TYPE_CHECKING:
     from autoctr.dataset.prepared import Prepared
+    from autoctr.tuning.forecast import Forecast
     from autoctr.tuning.record.summary import Summary, TrialSummary
 
 _LEADERBOARD_ROWS = 5
@@ -48,6 +49,8 @@ class Display(Observer):
         self._progress: tuple[int, int] | None = None
         self._printed_at = self.started_at
         self._deadline = math.inf
+        self._fills_time = False
+        self._foreseen_end: float | None = None
         self._summary: Summary | None = None
         self._trials_began_at = self.started_at
         self._ended_before = 0
@@ -77,8 +80,9 @@ class Display(Observer):
     def warn(self, text: str) -> None:
         self._console.print(f"warning: {text}", style="yellow", soft_wrap=True)
 
-    def opened(self, name: str, storage: str | None, deadline: float) -> None:
+    def opened(self, name: str, storage: str | None, deadline: float, is_budget_open: bool) -> None:
         self._deadline = deadline
+        self._fills_time = is_budget_open and math.isfinite(deadline)
         interrupts.post_witness(
             shlex.join(["autoctr", "resume", name, *(["--storage", storage] if storage else [])])
         )
@@ -95,6 +99,10 @@ class Display(Observer):
         for note in data.facts.notes:
             self.note(printable(note))
 
+    def foresaw(self, forecast: "Forecast", n_free_bytes: int) -> None:
+        super().foresaw(forecast, n_free_bytes)
+        self._foreseen_end = time.time() + forecast.seconds
+
     def searched(self, summary: "Summary") -> None:
         if summary.baseline and not (self._summary and self._summary.baseline):
             self.note(f"Baseline ({summary.baseline.model}): validation {summary.baseline.valid.text}")
@@ -103,7 +111,7 @@ class Display(Observer):
         self._ended_before = len(_ended(summary))
 
     def trials(self, trials: "tuple[TrialSummary, ...]") -> None:
-        from autoctr.tuning.record.summary import model_name
+        from autoctr.tuning.record.summary import describe_state, model_name
 
         assert self._summary is not None
         known = {trial.number for trial in _ended(self._summary)}
@@ -117,10 +125,13 @@ class Display(Observer):
             ):
                 self._line(f"A first model is ready: validation {trial.scores.text}")
             if trial.number not in known and not self._console.is_terminal:
-                outcome = f"{model_name(trial)} {trial.state}"
+                outcome = f"{model_name(trial)} {describe_state(trial.replace(reason=None))}"
                 if trial.metrics:
                     outcome += f", {trial.scores.text}"
-                self._line(f"{len(ended)}/{self._summary.budget}  trial {trial.number}: {outcome}")
+                self._line(f"{self._count(self._summary)}  trial {trial.number}: {outcome}")
+
+    def _count(self, summary: "Summary") -> str:
+        return f"{len(_ended(summary))}" + ("" if self._fills_time else f"/{summary.budget}")
 
     def __rich__(self) -> RenderableType:
         self._spinner.update(text=Text(f"{self._stage}  {as_clock(time.time() - self.started_at)}"))
@@ -134,10 +145,10 @@ class Display(Observer):
         if (summary := self._summary) and summary.trials:
             from autoctr.tuning.record.summary import ranked
 
-            n_ended = len(_ended(summary))
-            parts.append(
-                _bar(n_ended, summary.budget, f"{n_ended}/{summary.budget}{self._time_left(summary)}")
-            )
+            done, total = len(_ended(summary)), summary.budget
+            if self._fills_time:
+                done, total = (round(at - self.started_at) for at in (time.time(), self._deadline))
+            parts.append(_bar(done, total, self._count(summary) + self._time_left(summary)))
             running = [trial for trial in summary.trials if trial.state == "running"]
             best = ranked(summary.trials, summary.metric)
             parts.append(leaderboard(best[:_LEADERBOARD_ROWS] + running[:_LEADERBOARD_ROWS], summary.metric))
@@ -147,10 +158,12 @@ class Display(Observer):
         n_ended = len(_ended(summary))
         now = time.time()
         left = self._deadline - now
-        if n_ended > self._ended_before:
+        if self._foreseen_end:  # Later trials have more rows, so the pace so far says little.
+            left = min(left, self._foreseen_end - now)
+        elif n_ended > self._ended_before and not self._fills_time:
             pace = (now - self._trials_began_at) / (n_ended - self._ended_before)
             left = min(left, pace * (summary.budget - n_ended))
-        return f", about {as_clock(left)} left" if math.isfinite(left) else ""
+        return f", about {as_clock(left)} left" if 0 < left < math.inf else ""
 
     def _line(self, text: str) -> None:
         self.note(f"[{as_clock(time.time() - self.started_at)}] {text}")

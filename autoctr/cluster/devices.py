@@ -10,7 +10,7 @@ from autoctr.cluster.resources import fit_trainer, live_nodes
 from autoctr.rows import Dataset
 from autoctr.training.card import on_cores_instead
 from autoctr.tuning.record.manifest import Manifest, Trainer
-from autoctr.tuning.trials.promotion import card_bytes, trial_bytes
+from autoctr.tuning.sizing import card_bytes, trial_bytes
 from autoctr.tuning.workers import MOST_TASKS
 
 _WAITING_SHARE = 0.25

@@ -38,7 +38,7 @@ from autoctr.tuning.executor import TrialWorkers
 from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.record import DATA, Record
 from autoctr.tuning.record.tracebacks import describe_error
-from autoctr.tuning.trials.promotion import trial_bytes
+from autoctr.tuning.sizing import trial_bytes
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.workers import MOST_TASKS, Item, OnProgress, Result, Tasks, always, no_progress
 

@@ -67,6 +67,10 @@ class TreeLearner(Learner):
     def n_fields(self) -> int:
         return self.inputs.n_fields
 
+    @property
+    def most_rows(self) -> float:
+        return _MAX_CELLS // self.inputs.n_columns
+
     def run_on(self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None) -> Run:
         inputs, forests = (_trees(start).inputs, _trees(start).forests) if start else (self.inputs, ())
         return Boosting(inputs, self.recipe, train, valid, options, forests, self.listwise, self.n_trees)

@@ -1,5 +1,6 @@
 """The contract of a family of models, and the family of networks that score rows."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Self, cast
@@ -15,6 +16,7 @@ from autoctr.models.batch import Batch
 from autoctr.models.network import Network, NetworkPredictor
 from autoctr.models.predictor import Predictor
 from autoctr.models.spec import BlockSpec, FieldSize, NetworkSpec
+from autoctr.models.widening import widened
 from autoctr.rows import Dataset, FieldTuple, Rows
 from autoctr.training.loop import Training
 from autoctr.training.metrics import N_VALIDATIONS
@@ -76,6 +78,17 @@ class Learner(Config):
     def with_tuples(self, select: Callable[[NetworkSpec], Sequence[FieldTuple]]) -> Self:
         """The learner with the tuples that `select` finds for its network, if it can use any."""
         return self
+
+    # What a promotion asks.
+
+    @property
+    def most_rows(self) -> float:
+        """It has no use for more training rows than this."""
+        return math.inf
+
+    def grown_from(self, smaller: Predictor, data: Dataset, seed: int) -> tuple[Self, Predictor | None]:
+        """The learner and its start, to go on from a smaller model. Without a start, it learns anew."""
+        return self, None
 
     # What training again asks.
 
@@ -142,6 +155,13 @@ class NetworkLearner(Learner):
 
     def with_tuples(self, select: Callable[[NetworkSpec], Sequence[FieldTuple]]) -> Self:
         return self.replace(spec=self.spec.with_tuples(sorted(select(self.spec))))
+
+    def grown_from(self, smaller: Predictor, data: Dataset, seed: int) -> tuple[Self, Predictor | None]:
+        """It keeps the tuples. The table already holds what co-occurrence taught."""
+        old = _network_of(smaller)
+        spec = self.spec.with_tuples(old.spec.tuples).replace(cooccurring=())
+        torch.manual_seed(seed)
+        return self.replace(spec=spec), NetworkPredictor(widened(old, Network(spec)))
 
     def shaped_like(self, trained: Predictor, data: Dataset) -> Self:
         spec = _network_of(trained).spec

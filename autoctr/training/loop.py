@@ -317,8 +317,11 @@ def _initial_network(
     if is_divided:
         _shard_of(options).fill(network.embedding, options.seed)
     if start:
-        assert not is_divided
-        network.load_state_dict(start.state_dict())
+        weights = start.state_dict()
+        if is_divided:
+            _shard_of(options).copy(network.embedding.table.data, weights["embedding.table"], Shard())
+            weights["embedding.table"] = network.embedding.table.data
+        network.load_state_dict(weights)
     return network
 
 

@@ -13,7 +13,7 @@ from autoctr.training.recipe import MIN_STEPS, Recipe
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import Baseline
 from autoctr.tuning.record.trials import TrialFiles
-from autoctr.tuning.sizing import BASELINE_MODEL, baseline_network, is_large
+from autoctr.tuning.sizing import BASELINE_MODEL, baseline_min_count, baseline_network
 from autoctr.tuning.workers import Workers
 
 BASELINE_FILES = "baseline"
@@ -32,8 +32,6 @@ class BaselineGrid(Config):
     """Each is divided by the number of rows, so that one list serves data of any size."""
     rates: tuple[float, ...] = (0.015, 0.1)
     n_steps: int = _N_STEPS
-    for_large_data: tuple[tuple[float, float], ...] = ((1, 0.05), (10, 0.05))
-    """The only penalties and rates that large data gets."""
     decays: tuple[float, ...] = (0.5, 0.75)
     dampings: tuple[float, ...] = (0.1, 0.3, 0.5)
     """These two are of retrieval's co-occurrence."""
@@ -74,7 +72,7 @@ def baseline_parameters(baseline: Baseline, data: Dataset) -> dict[str, Value]:
     recipe = baseline_recipe(baseline, len(data.train))
     inputs: dict[str, Value] = {
         "model": BASELINE_MODEL,
-        "min_count": 2 if is_large(data) else 1,
+        "min_count": baseline_min_count(data),
         "rates": False,
         "counts": False,
         "past": False,
@@ -97,7 +95,7 @@ def tune_baseline(
     run_options = replace(run_options, min_steps=MIN_STEPS)  # It ships if there is no time for a trial.
     fits: dict[Setting, _Fit] = {}
     found: dict[Setting, Baseline] = {}
-    untried = list(grid.for_large_data) if is_large(data) else grid.coarse()
+    untried = grid.coarse()
     while untried:
         for penalty, rate in untried:
             recipe = _recipe(penalty / n_rows, rate, n_rows, grid.n_steps)
@@ -105,7 +103,7 @@ def tune_baseline(
         outcomes = workers.map(_fit, shared, [fits[setting] for setting in untried], trains=True)
         found.update(zip(untried, outcomes, strict=True))
         chosen = min(found, key=lambda setting: found[setting].valid.loss(run_options.metric))
-        untried = [] if is_large(data) else [other for other in grid.around(chosen) if other not in found]
+        untried = [other for other in grid.around(chosen) if other not in found]
     baseline, best = found[chosen], fits[chosen]
     TrialFiles(trials, BASELINE_FILES).save(best.files.predictor(), best.files.valid_logits())
     trials.delete("grid")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autoctr.dataset.prepared import Prepared
+    from autoctr.tuning.forecast import Forecast
     from autoctr.tuning.record.summary import Summary, TrialSummary
-    from autoctr.tuning.trials.promotion import Estimate
 
 _logger = logging.getLogger("autoctr")
 
@@ -39,22 +39,24 @@ class Observer:
     def warn(self, text: str) -> None:
         _logger.warning(text)
 
-    def opened(self, name: str, storage: str | None, deadline: float) -> None:
+    def opened(self, name: str, storage: str | None, deadline: float, is_budget_open: bool) -> None:
         """From now on the search can be resumed."""
 
     def prepared(self, data: "Prepared") -> None:
         """The columns and the split are settled."""
 
-    def estimated(self, forecast: "Estimate", n_free_bytes: int) -> None:
-        hours = forecast.seconds / 3600
-        gigabytes = forecast.n_bytes / 1e9
+    def foresaw(self, forecast: "Forecast", n_free_bytes: int) -> None:
+        rungs = ", ".join(f"{rung.n_rows:,}" for rung in forecast.rungs if rung.n_trials)
+        minutes = (time.time() - self.started_at + forecast.seconds) / 60
+        duration = f"{minutes:,.0f} minutes in all, " if math.isfinite(minutes) else ""
         self.note(
-            f"Trials start on a sample of the rows, and the best {forecast.n_promoted} then get all.\n"
-            f"Estimate: about {hours:.1f} hours of trials on CPU cores unless --time is shorter, "
-            f"and {gigabytes:.1f} GB more of disk."
+            f"The most promising trials go on with more rows: {rungs}.\n"
+            f"Forecast: about {duration}{forecast.memory_bytes / 1e9:.1f} GB of memory "
+            f"and {forecast.disk_bytes / 1e9:.1f} GB of disk."
         )
-        if forecast.n_bytes > n_free_bytes:
-            self.warn(f"Only {n_free_bytes / 1e9:.1f} GB of disk is free.")
+        if forecast.more_disk_bytes > n_free_bytes:
+            needed = forecast.more_disk_bytes / 1e9
+            self.warn(f"Only {n_free_bytes / 1e9:.1f} GB of disk is free, and {needed:.1f} more are needed.")
 
     def searched(self, summary: "Summary") -> None:
         """A stage has been committed."""

@@ -19,12 +19,12 @@ from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Baseline, Summary
 from autoctr.tuning.record.trials import Trials
 from autoctr.tuning.space.space import Space
-from autoctr.tuning.trials.promotion import Estimate, estimate
 from autoctr.tuning.workers import Workers
 
 
 class Problem(ABC):
     default_space: str
+    has_forecast = False
 
     @staticmethod
     def of(schema: Schema) -> "Problem":
@@ -36,10 +36,6 @@ class Problem(ABC):
 
     def require_trainable(self, trainer: Trainer) -> None:  # noqa: B027
         """Refuse a way of training that its models cannot take."""
-
-    def estimate(self, prepared: Prepared, budget: int, concurrency: int) -> Estimate | None:
-        """The trials' time and disk, if they can be forecast."""
-        return None
 
     def interactions(self, space: Space) -> InteractionSettings:
         """The searches for interactions that come before the trials."""
@@ -75,12 +71,10 @@ class ClickProblem(Problem):
     """One or several labels of any kind."""
 
     default_space = "default"
+    has_forecast = True
 
     def require_suited(self, space: Space, limits: Limits) -> None:
         space.require_suited(is_retrieval=False)
-
-    def estimate(self, prepared: Prepared, budget: int, concurrency: int) -> Estimate | None:
-        return estimate(prepared, budget, concurrency)
 
     def interactions(self, space: Space) -> InteractionSettings:
         return space.interactions

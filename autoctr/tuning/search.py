@@ -10,6 +10,8 @@ from autoctr.host import idle_cores, torch_threads
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BASELINE_FILES, BaselineGrid
 from autoctr.tuning.executor import Executor, TrialWorkers
+from autoctr.tuning.finishing.duration import closing_seconds, relearning_seconds
+from autoctr.tuning.forecast import MIN_FORECAST_ROWS, forecast
 from autoctr.tuning.interactions.stage import finding_interactions
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.problem import Problem
@@ -25,10 +27,10 @@ from autoctr.tuning.record.manifest import Manifest, Trainer
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import TREES, Baseline, Result, Summary, describe_plateau
 from autoctr.tuning.record.trials import TrialFiles, Trials
-from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.space import Space
 from autoctr.tuning.timing import Timing
 from autoctr.tuning.trials.range_test import find_rate
+from autoctr.tuning.trials.schedule import rungs_of
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.upkeep import (
@@ -69,7 +71,7 @@ class Search:
         self._observer = observer
         self._baseline_grid = baseline_grid
         self._problem = Problem.of(manifest.problem.columns)
-        self._timing = Timing.until(observer.deadline(manifest.time_limit), prepared.facts)
+        self._timing = Timing.until(observer.deadline(manifest.time_limit), closing_seconds(prepared))
         self._driver = TrialWorkers(Trainer(device="cpu"))
         """This process, for the trials that need not wait for the executor."""
         self._has_told_of_plateau = False
@@ -111,8 +113,11 @@ class Search:
                 self._run_opening_trial()
 
     def _forecast(self, workers: TrialWorkers) -> None:
-        if forecast := self._problem.estimate(self._prepared, self._manifest.budget, workers.concurrency):
-            self._observer.estimated(forecast, shutil.disk_usage(self._record.folder).free)
+        if self._problem.has_forecast and self._prepared.facts.n_train >= MIN_FORECAST_ROWS:
+            trials = self._record.trial_summaries(self._manifest.problem.metric)
+            options = self._run_options(workers, self._timing.trials_end_at)
+            found = forecast(self._opening_setup, trials, workers, options)
+            self._observer.foresaw(found, shutil.disk_usage(self._record.folder).free)
 
     def _tune_baseline(self, workers: TrialWorkers) -> Baseline:
         record = self._record
@@ -144,7 +149,6 @@ class Search:
 
     def _find_interactions(self, workers: TrialWorkers, baseline: Baseline) -> None:
         trainer = self._manifest.trainer
-        trials_fit_driver = trainer.workers == 1 and not is_large(self._prepared.dataset)
         with finding_interactions(
             self._problem.interactions(self._space),
             self._prepared.dataset,
@@ -156,7 +160,9 @@ class Search:
             self._timing.seconds_allowed,
         ) as autofis:
             # AutoFIS keeps only one worker busy.
-            while trials_fit_driver and autofis.leave_core_idle() and self._next_opening_trial() is not None:
+            while (
+                trainer.workers == 1 and autofis.leave_core_idle() and self._next_opening_trial() is not None
+            ):
                 with torch_threads(trainer.cpus):
                     self._run_opening_trial()
 
@@ -171,7 +177,12 @@ class Search:
     def _run_trials(self, workers: TrialWorkers, setup: SearchSetup) -> Trials:
         self._observer.stage("Running trials")
         options = self._run_options(workers, self._timing.trials_end_at)
-        study = Study(self._record, setup, options.deadline, workers.concurrency, self._show_trials)
+
+        def kept_seconds(trials: Trials) -> float:
+            needed = relearning_seconds(setup.prepared, trials, workers.n_trainers)
+            return min(needed, self._timing.most_relearning_seconds)
+
+        study = Study(self._record, setup, options.deadline, self._show_trials, kept_seconds)
         shared = workers.share_rows(setup.prepared)
         damaged = plans_of_damaged_finalists(study.files, study.trials, setup, self._observer.warn)
         workers.map(
@@ -208,7 +219,9 @@ class Search:
 
     def _next_opening_trial(self) -> int | None:
         """Its number, if one is left and there is time for it."""
-        n_opening = min(self._space.n_opening_trials(self._prepared.dataset), self._manifest.budget)
+        data = self._prepared.dataset
+        first_rung = rungs_of(len(data.train), self._manifest.budget)[0]
+        n_opening = min(self._space.n_opening_trials(data), first_rung.n_trials)
         trials = self._record.trial_summaries(self._manifest.problem.metric)
         number = next((trial.number for trial in trials if trial.state == "running"), len(trials))
         is_left = number < n_opening and len(trials) <= n_opening

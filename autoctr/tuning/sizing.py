@@ -1,4 +1,4 @@
-"""Sizes a network for the data at hand."""
+"""Sizes a network, and the memory that it needs, for the data at hand."""
 
 import numpy as np
 
@@ -8,10 +8,15 @@ from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array
 
 BASELINE_MODEL = "lr"
-_MAX_SMALL_IDS = 300_000
-MAX_SMALL_ROWS = 2_000_000
+FIRST_RUNG_ROWS = 250_000
+"""A space's parameters are for a table of up to this many rows, and so is the work of a first trial."""
 MAX_MEMBERS = 8
-_MAX_LARGE_MEMBERS = 3
+_PROCESS_BYTES = 0.8e9
+_ROW_BYTES = 4 * 17
+_TABLE_COPIES = 10
+"""Weights, two moments, a gradient and the best weights, and as much again while a checkpoint is written."""
+_CELL_BYTES = 10
+_MAX_ROWS_ON_CARD = 2_000_000
 
 
 def field_sizes(data: Dataset, min_count: int, n_crosses: int = 0) -> tuple[FieldSize, ...]:
@@ -30,15 +35,29 @@ def field_sizes(data: Dataset, min_count: int, n_crosses: int = 0) -> tuple[Fiel
     )
 
 
-def is_large(data: Dataset) -> bool:
-    """Whether many epochs, each step of which updates the whole table, would cost too much."""
-    n_ids = sum(field.ids + field.tokens for field in field_sizes(data, min_count=2))
-    return n_ids > _MAX_SMALL_IDS or len(data.train) > MAX_SMALL_ROWS
+def scale_of(n_rows: int) -> float:
+    """How many times the first rung's rows these are, or 1."""
+    return max(1, n_rows / FIRST_RUNG_ROWS)
 
 
-def max_members(data: Dataset) -> int:
-    """The size of an ensemble. Large models are few, since each costs much wherever it is served."""
-    return _MAX_LARGE_MEMBERS if is_large(data) else MAX_MEMBERS
+def n_ids(data: Dataset, min_count: int) -> int:
+    return sum(field.ids + field.tokens for field in field_sizes(data, min_count))
+
+
+def table_bytes(data: Dataset) -> int:
+    """About the largest embedding table of the default space, whose minimum counts grow with the rows."""
+    return _ROW_BYTES * n_ids(data, round(scale_of(len(data.train)) ** 0.5))
+
+
+def trial_bytes(data: Dataset) -> float:
+    """About how much memory a worker needs. The rows are mapped from files, and so are shared."""
+    return _PROCESS_BYTES + _TABLE_COPIES * table_bytes(data)
+
+
+def card_bytes(data: Dataset, holds_table: bool) -> float:
+    """About how much of a card a network needs. CUDA's own part is as large as a process is on the host."""
+    n_cells = min(len(data.train) + len(data.valid), _MAX_ROWS_ON_CARD) * len(data.counts)
+    return (trial_bytes(data) if holds_table else _PROCESS_BYTES) + _CELL_BYTES * n_cells
 
 
 def heads_for(outputs: Outputs, amount_loss: str = "tweedie") -> HeadsSpec | None:
@@ -47,9 +66,13 @@ def heads_for(outputs: Outputs, amount_loss: str = "tweedie") -> HeadsSpec | Non
     return heads if heads.n_outputs > 1 else None
 
 
+def baseline_min_count(data: Dataset) -> int:
+    return round(scale_of(len(data.train)) ** 0.25)
+
+
 def baseline_network(data: Dataset) -> NetworkSpec:
     return NetworkSpec(
-        fields=field_sizes(data, min_count=2 if is_large(data) else 1),
+        fields=field_sizes(data, baseline_min_count(data)),
         towers=towers_of(BASELINE_MODEL),
         embedding_size=0,
         heads=heads_for(data.train.outputs),

@@ -4,16 +4,11 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-from autoctr.dataset.facts import DataFacts
-
-_FINISHING_SECONDS = 20
-_SCORING_ROWS_PER_SECOND = 30_000
-"""For a whole ensemble; on the slow side, since it sets the time kept for finishing."""
-_RELEARNING_SHARE = 0.1
-"""This share of the time is kept for learning from the validation rows."""
-_BASELINE_SHARE = 0.15
-_INTERACTIONS_SHARE = 0.3
+_BASELINE_SHARE = 0.1
+_INTERACTIONS_SHARE = 0.2
 """Each stage may take this share of the time that is left when it starts."""
+_RELEARNING_SHARE = 0.25
+"""At most this share of the time is kept for learning from the validation rows."""
 _NEGLIGIBLE_SECONDS = 10
 """Ray alone takes about this long to start."""
 
@@ -23,19 +18,22 @@ class Timing:
     seconds_allowed: float
     """The time for the stages before finishing. A hurried stage runs again when there is much more of it."""
     trials_end_at: float
+    """At the latest. A study ends sooner by what its ensemble needs for learning from the validation rows."""
     training_ends_at: float
     """Finishing trains until then."""
 
     @classmethod
-    def until(cls, deadline: float, facts: DataFacts) -> Self:
-        reserve = _FINISHING_SECONDS + facts.n_test / _SCORING_ROWS_PER_SECOND
-        now = time.time()
-        seconds = deadline - reserve - now
+    def until(cls, deadline: float, closing_seconds: float) -> Self:
+        """`closing_seconds` is what finishing takes apart from that."""
         return cls(
-            seconds_allowed=max(_NEGLIGIBLE_SECONDS, seconds),
-            trials_end_at=now + (1 - _RELEARNING_SHARE) * seconds,
-            training_ends_at=deadline - reserve / 2,
+            seconds_allowed=max(_NEGLIGIBLE_SECONDS, deadline - closing_seconds - time.time()),
+            trials_end_at=deadline - closing_seconds,
+            training_ends_at=deadline - closing_seconds / 3,
         )
+
+    @property
+    def most_relearning_seconds(self) -> float:
+        return _RELEARNING_SHARE * self.seconds_allowed
 
     def baseline_deadline(self) -> float:
         return self._after(_BASELINE_SHARE)

@@ -38,7 +38,7 @@ from autoctr.tuning.record.summary import (
     architecture_of,
     describe_plateau,
 )
-from autoctr.tuning.sizing import is_large
+from autoctr.tuning.sizing import scale_of
 from autoctr.tuning.trials.finalists import finalists
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.workers import Workers
@@ -77,8 +77,8 @@ def finish(
     data = prepared.dataset
     tuned = record.read(Baseline)
     assert tuned is not None
-    best = finalists(trials, metric, is_large(data))
-    candidates = [Candidate.of_trial(trial, record.trials, metric) for trial in best]
+    best = finalists(trials, metric)
+    candidates = [Candidate.of_trial(trial, record.trials, metric, prepared) for trial in best]
     baseline = Candidate.of_baseline(tuned, record.trials, prepared)
     candidates.append(baseline)
 
@@ -88,7 +88,7 @@ def finish(
     mixes[_DISTILLED] = {_distilled(prepared, chooser, mixes, baseline, run_options): 1.0}
     # The baseline gets the winner's rows and calibration, so that neither passes for a gain.
     mixes[_BASELINE] = {baseline: 1.0}
-    to_cross_validate = cross_validation.finalists(prepared, chooser, candidates, manifest.budget)
+    to_cross_validate = cross_validation.finalists(prepared, chooser, candidates, len(trials))
     shipper = _Shipper(prepared, chooser, cross_validation, to_cross_validate, workers, run_options, observer)
     single = chooser.model(mixes["single"])
     with torch_threads(1):  # The workers are starting on the other cores.
@@ -139,9 +139,9 @@ def models_so_far(
     """
     problem = manifest.problem
     candidates = []
-    for trial in finalists(summary.trials, problem.metric, is_large(prepared.dataset)):
+    for trial in finalists(summary.trials, problem.metric):
         with suppress(DamagedFileError):  # The driver deletes a trial's files once better ones have ended.
-            candidates.append(Candidate.of_trial(trial, record.trials, problem.metric))
+            candidates.append(Candidate.of_trial(trial, record.trials, problem.metric, prepared))
     if summary.baseline:
         with suppress(DamagedFileError):
             candidates.append(Candidate.of_baseline(summary.baseline, record.trials, prepared))
@@ -248,7 +248,8 @@ class _Shipper:
             longest = max(sum(seconds) / self.workers.n_trainers, *seconds)
             return _WORKER_START_SECONDS + _SLOWDOWN * longest < seconds_left
 
-        if is_large(prepared.dataset) or not fits(list(mixes["winner"])):
+        # A promoted trial holds all that its forerunners learned, which no single run repeats.
+        if scale_of(prepared.facts.n_train) > 1 or not fits(list(mixes["winner"])):
             return "warm"
         n_folds = self.cross_validation.n_folds(prepared.facts.n_train + prepared.facts.n_valid)
         runs = (n_folds + 2) * list(self.to_cross_validate)  # Up to two seeds follow, on all rows.
@@ -258,7 +259,8 @@ class _Shipper:
         old = self.prepared
         new = extended(old, old.facts.n_train + old.facts.n_valid, scratch / "data")
         seconds = sum(member.seconds for member in mixes["winner"])
-        if how == "folds" or is_large(old.dataset) or (how == "afresh" and seconds > _WORKER_START_SECONDS):
+        is_long = scale_of(old.facts.n_train) > 1 or (how == "afresh" and seconds > _WORKER_START_SECONDS)
+        if how == "folds" or is_long:
             return Retrainer(old, new, self.workers, self.run_options, self.observer.progress)
         # The driver is done before a worker would have started.
         on_cpu = replace(self.run_options, runtime=Runtime(device="cpu"))

@@ -30,13 +30,17 @@ class CrossValidation(Config):
         self, prepared: Prepared, chooser: Chooser, candidates: Sequence[Candidate], budget: int
     ) -> list[Candidate]:
         """The best small ensemble, filled up with the first other candidates; none, if no folds suit."""
+        size = self.n_finalists(prepared, budget)
+        if not size or chooser.footprints.has_limits:
+            return []
+        return list(dict.fromkeys([*chooser.ensemble(candidates, size), *candidates]))[:size]
+
+    def n_finalists(self, prepared: Prepared, budget: int) -> int:
         size = min(self.max_finalists, budget // self.trials_per_finalist)
         is_small = prepared.facts.n_train + prepared.facts.n_valid <= self.max_rows
         # Folds would mix earlier rows with later ones, and a history holds other rows' labels.
         is_ordered = prepared.is_split_by_time or prepared.dataset.has_history
-        if size < 2 or not is_small or is_ordered or chooser.footprints.has_limits:
-            return []
-        return list(dict.fromkeys([*chooser.ensemble(candidates, size), *candidates]))[:size]
+        return size if size > 1 and is_small and not is_ordered else 0
 
     def n_folds(self, n_rows: int) -> int:
         """At least two, since a recipe's runs differ by chance."""

@@ -29,7 +29,6 @@ from autoctr.tuning.finishing.pruning import Pruned, pruned
 from autoctr.tuning.finishing.retrain import learner_of
 from autoctr.tuning.finishing.transfer import transfer_rows, weights_of
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.sizing import is_large
 from autoctr.tuning.space.settings import TrialSettings
 
 _MAX_ROWS = 300_000
@@ -81,7 +80,7 @@ def distilled_parameters(
         "learning_rate": 0.01,
         "batch_size": min(512, max(32, n_rows // 32)),
         "epochs": min(_MAX_EPOCHS, _ROWS_SEEN / n_rows),
-        "l2": 0 if is_large(data) else 30 / n_rows,
+        "l2": 30 / n_rows,
         "weight_decay": 0.1,
     }
 

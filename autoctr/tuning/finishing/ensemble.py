@@ -21,8 +21,9 @@ from autoctr.tuning.finishing.calibration import calibration_for
 from autoctr.tuning.record.manifest import Terms
 from autoctr.tuning.record.summary import Baseline, Footprint, TrialSummary
 from autoctr.tuning.record.trials import TrialFiles
-from autoctr.tuning.sizing import BASELINE_MODEL, MAX_MEMBERS, max_members
+from autoctr.tuning.sizing import BASELINE_MODEL, MAX_MEMBERS
 from autoctr.tuning.trials.footprints import Footprints
+from autoctr.tuning.trials.setup import parameters_of
 
 _ROUNDS = 24
 _MIN_GAIN = 1e-7
@@ -49,10 +50,10 @@ class Candidate:
         return self.part.parameters
 
     @classmethod
-    def of_trial(cls, trial: TrialSummary, store: Store, metric: Metric) -> Self:
+    def of_trial(cls, trial: TrialSummary, store: Store, metric: Metric, prepared: Prepared) -> Self:
         files = TrialFiles(store, trial.number)
         kept = min(trial.curve, key=lambda progress: progress.scores.loss(metric))
-        part = Part(1, files.predictor(), trial.params, kept.validation)
+        part = Part(1, files.predictor(), parameters_of(trial, prepared.dataset), kept.validation)
         return cls(trial.number, trial.architecture, part, files.valid_logits(), kept.seconds)
 
     @classmethod
@@ -97,9 +98,8 @@ class Chooser:
         allowed = self._allowed(candidates)
         return {min(allowed, key=lambda member: loss(self._valid, member.valid_logits, self._metric)): 1.0}
 
-    def ensemble(self, candidates: Sequence[Candidate], size: int | None = None) -> Mix:
+    def ensemble(self, candidates: Sequence[Candidate], size: int = MAX_MEMBERS) -> Mix:
         allowed = self._allowed(candidates)
-        size = size or max_members(self._prepared.dataset)
         weights = ensemble_weights(
             [candidate.valid_logits for candidate in allowed],
             self._valid,

@@ -35,7 +35,6 @@ from autoctr.tuning.record.summary import (
     TrialSummary,
 )
 from autoctr.tuning.record.trials import TrialFiles
-from autoctr.tuning.sizing import is_large
 from autoctr.tuning.trials.finalists import contenders
 from autoctr.tuning.trials.footprints import milliseconds
 from autoctr.tuning.workers import Workers
@@ -115,12 +114,12 @@ def _networks(
     record: Record, trials: Sequence[TrialSummary], metric: Metric, prepared: Prepared, valid: Rows
 ) -> list[Candidate]:
     """The best trials, and the best of each family."""
-    kept = contenders(trials, metric, is_large(prepared.dataset))
+    kept = contenders(trials, metric)
     firsts = {trial.architecture: trial for trial in reversed(kept)}.values()
     candidates = []
     for place, trial in enumerate(kept):
         if place < _N_BEST or trial in firsts:
-            candidate = Candidate.of_trial(trial, record.trials, metric)
+            candidate = Candidate.of_trial(trial, record.trials, metric, prepared)
             lists = _lists_to_fuse(candidate.part.predictor, valid)
             seconds = (trial.finished_at or 0) - trial.started_at
             candidates.append(replace(candidate, valid_logits=lists, seconds=seconds))

@@ -19,11 +19,12 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.interactions.sample import Sample
 from autoctr.tuning.interactions.settings import AutoFisSettings
 from autoctr.tuning.record.findings import AutoFisFindings, FoundTuple, GateCurve, Saving
-from autoctr.tuning.sizing import field_sizes, is_large
+from autoctr.tuning.sizing import field_sizes, scale_of
 
 MAX_FIELDS = {2: 100, 3: 40}
 """The most fields that are combined, by order: 4,950 pairs and 9,880 triples."""
 _ROWS_SEEN = 300_000
+_MOST_ROWS_SEEN = 2_000_000
 _MIN_COUNT = 10
 """Rarer values would hold a gate open by memorising their own labels."""
 HELD_OUT_FOLD = 0
@@ -55,7 +56,8 @@ def search_gates(
     max_fields: Mapping[int, int] = MAX_FIELDS,
 ) -> tuple[list[GateSearch], Training | None]:
     """Search all pairs; then, at order 3, the open pairs beside all triples. Also returns the last run."""
-    spec = spec.replace(fields=field_sizes(data, _MIN_COUNT, len(spec.fields) - data.n_plain_fields))
+    min_count = round(_MIN_COUNT * scale_of(len(data.train)))
+    spec = spec.replace(fields=field_sizes(data, min_count, len(spec.fields) - data.n_plain_fields))
     fields = _fields_by_strength(data.train, data.n_plain_fields)
     recipe = _search_recipe(data)
     searches: list[GateSearch] = []
@@ -83,9 +85,8 @@ def _fields_by_strength(rows: Rows, n_fields: int) -> list[int]:
 
 def _search_recipe(data: Dataset) -> Recipe:
     """Gates move only where products have some variance, so the search has a high rate and little decay."""
-    if is_large(data):
-        return Recipe(learning_rate=0.003, epochs=1, batch_size=2048)
-    return Recipe(learning_rate=0.01, epochs=max(1, min(6, _ROWS_SEEN / len(data.train))), l2=1e-4)
+    epochs = min(max(1, min(6, _ROWS_SEEN / len(data.train))), _MOST_ROWS_SEEN / len(data.train))
+    return Recipe(learning_rate=0.01, epochs=epochs, l2=1e-4)
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,8 @@ class Manifest(Config):
     data_key: str
     problem: Terms
     budget: int
+    is_budget_open: bool = False
+    """Set if none was given: trials then go on beyond it, for as long as a time limit lets them."""
     time_limit: float | None
     trainer: Trainer
     storage: str | None

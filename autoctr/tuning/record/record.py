@@ -173,7 +173,7 @@ class Record:
             state="running" if self.is_running else "interrupted",
             data=manifest.data,
             metric=metric,
-            budget=manifest.budget,
+            budget=max(manifest.budget, len(trials)),
             rows=data.facts if data else None,
             trials=trials,
             best=next(iter(ranked(trials, metric)), None),

@@ -104,9 +104,9 @@ class TrialSummary(Config):
     """In seconds since 1970."""
     finished_at: float | None
     sample_rows: int | None = None
-    """The size of the sample, if the trial trains on a sample of a large set."""
+    """If it has fewer rows than all: it does the work of a table of this many."""
     promoted_from: int | None = None
-    """The trial on a sample that this one repeats on all rows."""
+    """The trial that this one goes on from."""
     traceback: str | None = None
     blend: Blend | None = None
     """The running ensemble when the trial ended."""
@@ -330,10 +330,11 @@ def member_name(member: Member, trials: Sequence[TrialSummary]) -> str:
 def describe_state(trial: TrialSummary) -> str:
     """Return the trial's state, with the rows that it trained on and why it ended, where those matter."""
     text: str = trial.state
+    rows = f"{trial.sample_rows:,}" if trial.sample_rows else "all"
     if trial.promoted_from is not None:
-        text += f", trial {trial.promoted_from} on all rows"
+        text += f", trial {trial.promoted_from} on {rows} rows"
     elif trial.sample_rows:
-        text += ", on a sample"
+        text += f", on {rows} rows"
     return f"{text}: {trial.reason}" if trial.reason else text
 
 

@@ -32,7 +32,8 @@ from autoctr.training.learners import Learner, work_of
 from autoctr.tuning.interactions.settings import InteractionSettings
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import NOTHING, RETRIEVAL_MODELS, TREES
-from autoctr.tuning.sizing import is_large
+from autoctr.tuning.sizing import n_ids, scale_of
+from autoctr.tuning.space.growth import Growth, grown
 from autoctr.tuning.space.parameter import Parameter
 from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings, applies, kinds_of, parameter_names, suits
@@ -42,6 +43,7 @@ _ARCHITECTURE = ("model", "beside")
 _DECIDING = (*_ARCHITECTURE, "optimiser", "history.encoder", "sharing")
 _BUILT_IN = "autoctr.search_spaces"
 _SECTIONS = ("parameters", "with_history", "large_data")
+_GROWTHS = ("growth", "data_growth")
 STAGE_OF = {"n_pairs": "autofis", "n_triples": "autofis", "n_crosses": "crosses"}
 FILE_KEYS = ("extends", "block_spaces")
 """These are spent in reading the file, and are no part of the space."""
@@ -49,6 +51,8 @@ _TRIFLING_WORK = 2e9
 """A pass over the rows with less work than this takes under a second."""
 _AFFORDABLE_EPOCHS = 15
 _MAX_PAIRED_FIELDS = 100
+_LARGE_ROWS = 2_000_000
+_LARGE_IDS = 300_000
 
 
 class Strategy(Config):
@@ -72,11 +76,15 @@ class Space(Config):
     with_history: dict[str, Parameter] = {}  # noqa: RUF012
     """Replaces entries of `parameters` where the data has a history."""
     large_data: dict[str, Parameter] = {}  # noqa: RUF012
-    """Replaces entries of `parameters` where the data is large."""
+    """Replaces entries of `parameters` above 2 million training rows, or 300,000 ids that occur twice."""
+    growth: dict[str, Growth] = {}  # noqa: RUF012
+    """How parameters change when a trial is promoted to more rows."""
     start: tuple[dict[str, Value], ...] = ()
     """The first trials. What they leave out, or set outside the space, is drawn as usual."""
     start_with_history: tuple[dict[str, Value], ...] = ()
     """Replaces `start` where the data has a history."""
+    data_growth: dict[str, Growth] = {}  # noqa: RUF012
+    """How the first trials, and lists of choices, change for data of more than 250,000 training rows."""
 
     @classmethod
     def read(cls, source: str | PathLike[str] | Mapping[str, Any]) -> Self:
@@ -138,6 +146,14 @@ class Space(Config):
             if isinstance(typed[name].low, bool):
                 raise ValueError(f"{name} takes choices, such as [true, false], and not a range")
         return typed
+
+    @field_validator(*_GROWTHS)
+    @classmethod
+    def _reachable_limits(cls, growth: dict[str, Growth]) -> dict[str, Growth]:
+        for name, entry in growth.items():
+            if isinstance(_typed(name, entry.limit), bool | str):
+                raise ValueError(f"{name} is no number, and cannot grow")
+        return growth
 
     @field_validator("start", "start_with_history")
     @classmethod
@@ -205,7 +221,9 @@ class Space(Config):
             start = [
                 trial | {_RATE: factor * float(trial[_RATE])} if _RATE in trial else trial for trial in start
             ]
-        return Space.model_construct(strategy=self.strategy, parameters=parameters, start=tuple(start))
+        return Space.model_construct(
+            strategy=self.strategy, parameters=parameters, growth=self.growth, start=tuple(start)
+        )
 
     def usual_rate(self, data: Dataset) -> float | None:
         """The middle of the learning rates that are searched, if any are."""
@@ -235,7 +253,8 @@ class Space(Config):
     def _suited(self, data: Dataset) -> tuple[dict[str, Parameter], tuple[dict[str, Value], ...]]:
         """The parameters and the first trials for data of this kind."""
         parameters = self.parameters | (self.with_history if data.has_history else {})
-        parameters |= self.large_data if is_large(data) else {}
+        if self.large_data and (len(data.train) > _LARGE_ROWS or n_ids(data, min_count=2) > _LARGE_IDS):
+            parameters |= self.large_data
         parameters = {name: entry for name, entry in parameters.items() if suits(name, data)}
         if data.is_live and "past" in parameters and parameters["past"].allows(True):
             parameters["past"] = parameters["past"].replace(choices=(True,))
@@ -252,7 +271,11 @@ class Space(Config):
         first_trials = self.start_with_history if data.has_history and self.start_with_history else self.start
         if "model" not in parameters or not parameters["model"].allows(TREES):
             first_trials = tuple(trial for trial in first_trials if trial.get("model") != TREES)
-        return parameters, first_trials
+        scale = scale_of(len(data.train))
+        for name, growth in self.data_growth.items():
+            if name in parameters and parameters[name].choices:
+                parameters[name] = parameters[name].convert(partial(growth.applied, ratio=scale))
+        return parameters, tuple(grown(trial, self.data_growth, scale) for trial in first_trials)
 
     def left_out(self, fitted: "Space") -> list[str]:
         """Return the models and blocks that would cost too much."""
@@ -315,7 +338,7 @@ def _read_with_parents(
     if "extends" not in content:
         return content
     parent = _read_with_parents(str(content.pop("extends")), check, children)
-    if not all(isinstance(content.get(section, {}), dict) for section in (*_SECTIONS, "strategy")):
+    if not all(isinstance(content.get(section, {}), dict) for section in (*_SECTIONS, *_GROWTHS, "strategy")):
         return content
     if "model" in content.get("parameters", {}):
         # Whoever names models means those, with nothing of the parent's beside them.
@@ -326,22 +349,26 @@ def _read_with_parents(
         name for name, stage in STAGE_OF.items() if isinstance(stages, dict) and stages.get(stage) is None
     ]
     merged["strategy"] = parent.get("strategy", {}) | content.get("strategy", {})
-    for section in _SECTIONS:
+    if "start" in content:
+        merged["start_with_history"] = content.get("start_with_history", [])
+        parent.pop("data_growth", None)
+    for section in (*_SECTIONS, *_GROWTHS):
         # A child that leaves a stage out leaves out the parameters that choose from its findings.
         inherited = {name: entry for name, entry in parent.get(section, {}).items() if name not in unfed}
         if section != "parameters":  # A child's parameter holds for data of any kind.
-            of_child = content.get("parameters", {})
+            of_child = [*content.get("parameters", {})]
+            of_child += [
+                name for other in _SECTIONS if section in _GROWTHS for name in content.get(other, {})
+            ]
             inherited = {name: entry for name, entry in inherited.items() if name not in of_child}
         merged[section] = inherited | content.get(section, {})
-    if "start" in content:
-        merged["start_with_history"] = content.get("start_with_history", [])
     return merged
 
 
 def _without_removed(content: dict[str, Any]) -> dict[str, Any]:
     """Drop the entries that are `null`, by which a space removes a parent's entry or a block's own."""
     kept = dict(content)
-    for section in _SECTIONS:
+    for section in (*_SECTIONS, *_GROWTHS):
         if isinstance(content.get(section), dict):
             kept[section] = {name: entry for name, entry in content[section].items() if entry is not None}
     return kept

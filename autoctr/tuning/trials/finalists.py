@@ -12,26 +12,30 @@ from autoctr.tuning.record.summary import Blend, TrialSummary, blended, latest_b
 
 N_BEST = 12
 N_DIFFERENT = 8
-N_LARGE = 3
+_N_ALWAYS_KEPT = 3
+_MAX_KEPT_MB = 2000
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 3 / 4)
 
 
-def finalists(trials: Sequence[TrialSummary], metric: Metric, is_large: bool) -> list[TrialSummary]:
+def finalists(trials: Sequence[TrialSummary], metric: Metric) -> list[TrialSummary]:
     """The contenders, best first, but only a few of those that are merely different."""
-    first = contenders(trials, metric, is_large)[: N_BEST + N_DIFFERENT]
+    first = contenders(trials, metric)[: N_BEST + N_DIFFERENT]
     return first + [trial for trial in blended(trials) if trial not in first]
 
 
-def contenders(trials: Sequence[TrialSummary], metric: Metric, is_large: bool) -> list[TrialSummary]:
+def contenders(trials: Sequence[TrialSummary], metric: Metric) -> list[TrialSummary]:
     """The best trials, those that add to the others, and the best of each other architecture.
 
     A weak model may err where no other does. Of large models, which cost much disk, fewer are kept.
     A trial that has dropped out of these never comes back, so its weights can go.
     """
     best = ranked(trials, metric)
-    kept = {trial.number for trial in (*best[: N_LARGE if is_large else N_BEST], *blended(trials))}
-    if not is_large:
-        kept.update({trial.architecture: trial.number for trial in reversed(best)}.values())
+    firsts = {trial.architecture: trial.number for trial in reversed(best)}.values()
+    kept = {trial.number for trial in (*best[:_N_ALWAYS_KEPT], *blended(trials))}
+    for place, trial in enumerate(best):
+        is_small = place * trial.metrics.get("size_mb", 0) <= _MAX_KEPT_MB
+        if is_small and (place < N_BEST or trial.number in firsts):
+            kept.add(trial.number)
     return [trial for trial in best if trial.number in kept]
 
 

@@ -11,8 +11,11 @@ from optuna.samplers import RandomSampler
 from autoctr.config import Value
 from autoctr.errors import InputError
 from autoctr.training.learners import Learner
+from autoctr.training.recipe import Recipe
 from autoctr.tuning.record.journal import quiet_optuna
 from autoctr.tuning.record.summary import Footprint, TrialSummary
+from autoctr.tuning.sizing import scale_of
+from autoctr.tuning.space.growth import grown
 from autoctr.tuning.space.samplers import SAMPLERS, Sampler
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.space.space import Space, expense_of
@@ -23,6 +26,8 @@ Draw = dict[str, Value]
 
 _N_GUIDED_DRAWS = 10
 _N_DRAWS = 300
+_LEAST_GROWTH = 1.5
+"""In rows, for a promotion to be worth a trial where a learner can take only so many."""
 _MARGIN = 1.1
 """A trained model must still be within the limits when it is timed again."""
 
@@ -41,18 +46,43 @@ class TrialProposer:
         return trial.distributions
 
     def ask(
-        self, study: optuna.Study, trials: Sequence[TrialSummary], repeated: TrialSummary | None
+        self, study: optuna.Study, trials: Sequence[TrialSummary], n_rows: int, parent: TrialSummary | None
     ) -> tuple[optuna.Trial, Draw]:
-        """A new trial of the study and its parameters, which are those of `repeated` if there is one."""
+        """A new trial of the study, and its parameters for this many rows: its parent's, if it has one."""
         sampler = SAMPLERS[self._space.strategy.sampler](self._setup.seed_of(len(trials)))
         study.sampler = sampler.for_optuna()
         with quiet_optuna():
-            given = self._within_space(repeated.params) if repeated else self._given(study, trials, sampler)
+            given = self._within_space(parent.params) if parent else self._given(study, trials, sampler)
             if given:
                 study.enqueue_trial(self._space.as_drawn(given))
             trial = study.ask()
             drawn = self._space.draw(trial)
-        return trial, repeated.params if repeated else drawn
+        if parent:
+            return trial, self._grown(parent.params, n_rows / self._rows_of(parent))
+        return trial, self._grown(drawn, scale_of(n_rows))
+
+    def cost(self, trial: TrialSummary, n_rows: int) -> float:
+        """The trial's work, were it promoted to this many rows."""
+        had = self._rows_of(trial)
+        settings = TrialSettings.from_parameters(grown(trial.params, self._space.growth, n_rows / had))
+        learner = self._setup.learner_of(settings)
+        if n_rows > had > learner.most_rows / _LEAST_GROWTH:
+            return math.inf
+        return min(n_rows, learner.most_rows) * (learner.work() or settings.epochs)
+
+    def _rows_of(self, trial: TrialSummary) -> int:
+        return trial.sample_rows or len(self._setup.data.train)
+
+    def _grown(self, parameters: Draw, ratio: float) -> Draw:
+        """A model that would outgrow the limits keeps its size."""
+        larger = grown(parameters, self._space.growth, ratio)
+        footprints = self._setup.footprints
+        if larger == parameters or not footprints.has_limits:
+            return larger
+        footprint = self._footprint_of(larger)
+        if footprints.allows(footprint.replace(latency_ms=_MARGIN * footprint.latency_ms)):
+            return larger
+        return parameters | {name: value for name, value in larger.items() if name in Recipe.model_fields}
 
     def _given(self, study: optuna.Study, trials: Sequence[TrialSummary], sampler: Sampler) -> Draw:
         """The parameters that are settled before the trial is asked for. Optuna draws the rest."""

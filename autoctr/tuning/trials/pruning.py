@@ -1,6 +1,6 @@
 """Stops a trial early, but only where this search's own trials show that early scores foretell final ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from autoctr.tuning.record.summary import TREES, TrialSummary
 MIN_AGREEMENT = 0.7
 _MIN_TRIALS = 8
 _FIRST_VALIDATION = 2
+_GAIN_TO_COME = 0.25
+"""Of what a run gained in its second half."""
 
 
 def agreement(trials: Sequence[TrialSummary], validation: int, metric: Metric) -> float | None:
@@ -22,7 +24,10 @@ def agreement(trials: Sequence[TrialSummary], validation: int, metric: Metric) -
 
 
 def is_hopeless(curve: Sequence[Progress], trials: Sequence[TrialSummary], metric: Metric) -> bool:
-    """Whether it lags behind the median trial at this point, and behind all that ended in the top third."""
+    """Whether it lags behind the median trial at this point, and behind all that ended in the top third.
+
+    It must do so both where it is and where it is heading.
+    """
     point = len(curve)
     if (
         not _FIRST_VALIDATION <= point < N_VALIDATIONS
@@ -30,8 +35,18 @@ def is_hopeless(curve: Sequence[Progress], trials: Sequence[TrialSummary], metri
     ):
         return False
     by_result = sorted(_complete_curves(trials), key=lambda other: _best(other, metric))
-    early = [_best(other[:point], metric) for other in by_result]
-    return _best(curve, metric) > max(float(np.median(early)), *early[: len(early) // 3])
+
+    def lags_in(judge: Callable[[Sequence[Progress], Metric], float]) -> bool:
+        early = [judge(other[:point], metric) for other in by_result]
+        return judge(curve, metric) > max(float(np.median(early)), *early[: len(early) // 3])
+
+    return lags_in(_best) and lags_in(heading)
+
+
+def heading(curve: Sequence[Progress], metric: Metric) -> float:
+    """The best loss so far, less a part of what it has lately gained."""
+    best = _best(curve, metric)
+    return best - _GAIN_TO_COME * (_best(curve[: max(1, len(curve) // 2)], metric) - best)
 
 
 def is_comparable(trial: TrialSummary) -> bool:

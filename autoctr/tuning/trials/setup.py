@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
+from autoctr.config import Value
 from autoctr.dataset.prepared import Prepared
 from autoctr.rows import Dataset
 from autoctr.training.learners import Learner
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.summary import TrialSummary
+from autoctr.tuning.record.summary import TREES, TrialSummary
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.footprints import Footprints
@@ -59,15 +60,26 @@ class SearchSetup:
 
     def plan_of(self, trial: TrialSummary) -> TrialPlan:
         """What a worker needs to run this trial. It is the same whenever it is made."""
-        settings = TrialSettings.from_parameters(trial.params)
-        if trial.sample_rows:
-            # Counts are of all rows, and a value needs its minimum count within the sample.
-            min_count = settings.min_count * len(self.data.train) // trial.sample_rows
-            settings = settings.replace(min_count=min_count)
+        settings = TrialSettings.from_parameters(parameters_of(trial, self.data))
         return TrialPlan(
             number=trial.number,
             seed=self.seed_of(trial.number),
             learner=self.learner_of(settings),
             gate_search=settings.gates if settings.searches_gates else None,
-            sample_rows=trial.sample_rows,
+            sample_rows=trial.sample_rows if trial.architecture == TREES else None,
+            parent=trial.promoted_from,
         )
+
+
+def parameters_of(trial: TrialSummary, data: Dataset) -> dict[str, Value]:
+    """A network does the work of its sample, but draws from all rows: new ones teach more than repeats.
+
+    Counts are of all rows too, and a value needs its minimum count within a sample.
+    """
+    if trial.sample_rows is None or trial.architecture == TREES:
+        return trial.params
+    settings = TrialSettings.from_parameters(trial.params)
+    return trial.params | {
+        "epochs": settings.epochs * trial.sample_rows / len(data.train),
+        "min_count": settings.min_count * len(data.train) // trial.sample_rows,
+    }

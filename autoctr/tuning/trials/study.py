@@ -8,13 +8,13 @@ from collections.abc import Callable
 from autoctr.errors import AutoCTRError, DamagedFileError, StorageError
 from autoctr.training.metrics import Progress
 from autoctr.tuning.record.record import Record
-from autoctr.tuning.record.summary import TREES
+from autoctr.tuning.record.summary import TREES, TrialSummary
 from autoctr.tuning.record.trials import TrialFiles, TrialLog, Trials
-from autoctr.tuning.sizing import max_members
+from autoctr.tuning.sizing import MAX_MEMBERS
 from autoctr.tuning.trials.finalists import RunningEnsemble
-from autoctr.tuning.trials.promotion import Promotion
 from autoctr.tuning.trials.proposer import TrialProposer
 from autoctr.tuning.trials.pruning import is_comparable, is_hopeless
+from autoctr.tuning.trials.schedule import Schedule, Step
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.trial import Completed, Event, Failed, TrialPlan
 from autoctr.tuning.trials.upkeep import delete_needless_files
@@ -31,26 +31,34 @@ class Study:
         record: Record,
         setup: SearchSetup,
         deadline: float = math.inf,
-        concurrency: int = 1,
         on_change: Callable[[Trials], None] = lambda trials: None,
+        kept_seconds: Callable[[Trials], float] = lambda trials: 0,
     ) -> None:
+        """`kept_seconds` is the time before the deadline that it would take to finish with these trials."""
         self.setup = setup
         self.files = record.trials
         self._budget = setup.manifest.budget
-        self._deadline = deadline
+        self._fills_time = setup.manifest.is_budget_open and math.isfinite(deadline)
+        self._latest_end = deadline
+        self._kept_seconds = kept_seconds
         self._proposer = TrialProposer(setup)
-        self._promotion = Promotion(len(setup.data.train), self._budget, setup.metric, deadline, concurrency)
+        self._schedule = Schedule(
+            len(setup.data.train),
+            None if self._fills_time else self._budget,
+            setup.metric,
+            self._proposer.cost,
+        )
         self._log = TrialLog(record, setup.metric, self._proposer.distributions(), on_change)
         self._ensemble = RunningEnsemble(
             setup.data.valid,
             setup.metric,
-            max_members(setup.data),
+            MAX_MEMBERS,
             lambda number: TrialFiles(self.files, number).valid_logits(),
         )
         self._to_reissue = [trial.number for trial in self.trials if trial.state == "running"]
         self._failures: Counter[str] = Counter()
         self._network_faults: Counter[str] = Counter()
-        delete_needless_files(self.files, self.trials, setup)
+        self._tidy_up()
 
     @property
     def trials(self) -> Trials:
@@ -58,7 +66,8 @@ class Study:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._to_reissue) or (len(self.trials) < self._budget and time.time() < self._deadline)
+        has_budget = self._fills_time or len(self.trials) < self._budget
+        return bool(self._to_reissue) or (has_budget and time.time() < self._deadline)
 
     @property
     def most_at_once(self) -> int:
@@ -69,11 +78,11 @@ class Study:
         return max(2, len(space.start), math.ceil(self._budget / _MIN_WAVES))
 
     def next_plan(self) -> TrialPlan | None:
-        """The next trial, or None once budget or time is spent. Those left running earlier come first."""
-        if not self.has_work:
-            return None
-        number = self._to_reissue.pop(0) if self._to_reissue else self._start_trial()
-        return self.setup.plan_of(self.trials[number])
+        """None once budget or time is spent, or while a promotion waits. Those left running come first."""
+        if self._to_reissue:
+            return self.setup.plan_of(self.trials[self._to_reissue.pop(0)]).replace(deadline=self._deadline)
+        step = self._schedule.next_step(self.trials, self._deadline) if self.has_work else None
+        return step and self.setup.plan_of(self._started(step)).replace(deadline=step.deadline)
 
     def on_trial_event(self, number: int, event: Event) -> bool:
         """Record what a trial says. Returns whether it should go on."""
@@ -93,20 +102,25 @@ class Study:
                     self._network_faults[event.reason] += 1
         if self.trials[number].state == "running":
             return True
-        delete_needless_files(self.files, self.trials, self.setup)
+        self._tidy_up()
         self._stop_if_all_fail_alike()
         return False
 
-    def _start_trial(self) -> int:
-        promoted = self._promotion.take_due(self.trials)
-        trial, parameters = self._proposer.ask(self._log.study, self.trials, repeated=promoted)
+    def _started(self, step: Step) -> TrialSummary:
+        trial, parameters = self._proposer.ask(self._log.study, self.trials, step.n_rows, step.parent)
         self._log.start(
             trial,
             params=parameters,
-            promoted_from=promoted.number if promoted else None,
-            sample_rows=None if promoted else self._promotion.sample_rows(self.trials),
+            promoted_from=step.parent.number if step.parent else None,
+            sample_rows=step.n_rows if step.n_rows < len(self.setup.data.train) else None,
         )
-        return trial.number
+        return self.trials[trial.number]
+
+    def _tidy_up(self) -> None:
+        """What follows from the trials that have ended."""
+        self._deadline = self._latest_end - self._kept_seconds(self.trials)
+        waiting = self._schedule.waiting(self.trials)
+        delete_needless_files(self.files, self.trials, self.setup.metric, waiting)
 
     def _on_progress(self, number: int, progress: Progress) -> None:
         trial = self.trials[number]
@@ -115,7 +129,8 @@ class Study:
         space = self.setup.space
         # A first trial may be there for what it adds to the others, however it scores alone.
         may_prune = space.strategy.prune and is_comparable(trial) and number >= len(space.start)
-        is_pruned = may_prune and is_hopeless((*trial.curve, progress), self.trials, self.setup.metric)
+        peers = [other for other in self.trials if other.sample_rows == trial.sample_rows]
+        is_pruned = may_prune and is_hopeless((*trial.curve, progress), peers, self.setup.metric)
         self._log.report(number, progress, is_pruned)
 
     def _on_completed(self, number: int, event: Completed) -> None:

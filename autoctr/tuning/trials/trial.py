@@ -1,13 +1,16 @@
 """One trial, as a worker runs it. It knows nothing of what schedules it."""
 
+import math
 import traceback
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from autoctr.config import Config
-from autoctr.errors import AutoCTRError, StorageError, TrainingError
+from autoctr.errors import AutoCTRError, DamagedFileError, StorageError, TrainingError
+from autoctr.models.predictor import Predictor
 from autoctr.models.spec import NetworkSpec
 from autoctr.rows import Dataset, FieldTuple, sample_of
 from autoctr.storage import Store
@@ -30,6 +33,9 @@ class TrialPlan(Config):
     learner: Learner
     gate_search: AutoFisSettings | None = None
     sample_rows: int | None = None
+    parent: int | None = None
+    """The trial whose weights it goes on from."""
+    deadline: float = math.inf
 
 
 class Completed(Config):
@@ -67,13 +73,17 @@ Events = Generator[Event, None, None]
 def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOptions) -> Events:
     """Yields each validation, then `Completed` or `Failed`. Closing it early is how a trial is pruned."""
     files = TrialFiles(trials, plan.number)
-    run_options = replace(run_options, seed=plan.seed, checkpoints=files.checkpoints)
+    deadline = min(run_options.deadline, plan.deadline)
+    run_options = replace(run_options, seed=plan.seed, checkpoints=files.checkpoints, deadline=deadline)
     if plan.sample_rows:
         # The same rows for every trial, so that their scores can be compared.
         data = replace(data, train=sample_of(data.train, plan.sample_rows))
     try:
-        learner = _with_selected_tuples(plan, data, run_options)
-        training = learner.run_on(data.train, data.valid, run_options)
+        if parent := _parent_of(plan, trials):
+            learner, start = plan.learner.grown_from(parent, data, plan.seed)
+        else:
+            learner, start = _with_selected_tuples(plan, data, run_options), None
+        training = learner.run_on(data.train, data.valid, run_options, start)
         yield from training.run()
         logits = training.valid_logits()
         if np.ptp(logits, axis=0).max() < 1e-6:
@@ -91,6 +101,13 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
         fallback=training.fallback,
         footprint=own_footprint(predictor, data.valid) if is_first else Footprint(latency_ms=0, size_mb=0),
     )
+
+
+def _parent_of(plan: TrialPlan, trials: Store) -> Predictor | None:
+    """A trial whose parent's weights are gone starts from nothing."""
+    with suppress(DamagedFileError):
+        return None if plan.parent is None else TrialFiles(trials, plan.parent).predictor()
+    return None
 
 
 def _with_selected_tuples(plan: TrialPlan, data: Dataset, run_options: RunOptions) -> Learner:

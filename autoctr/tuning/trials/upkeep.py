@@ -8,18 +8,21 @@ from dataclasses import dataclass
 from autoctr.errors import AutoCTRError, DamagedFileError
 from autoctr.rows import Dataset
 from autoctr.storage import Store
+from autoctr.training.metrics import Metric
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import TrialSummary
 from autoctr.tuning.record.trials import CHECKPOINTS, TrialFiles
-from autoctr.tuning.sizing import is_large
 from autoctr.tuning.trials.finalists import contenders, finalists
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.trial import Failed, TrialPlan, run_trial
 
 
-def delete_needless_files(store: Store, trials: Sequence[TrialSummary], setup: SearchSetup) -> None:
-    """Only running trials keep checkpoints, and only those that may join the winner keep weights."""
-    kept = {trial.number for trial in contenders(trials, setup.metric, is_large(setup.data))}
+def delete_needless_files(
+    store: Store, trials: Sequence[TrialSummary], metric: Metric, waiting: Sequence[TrialSummary]
+) -> None:
+    """Only running trials keep checkpoints, and only those that may join the winner or go on keep weights."""
+    kept: set[int | None] = {trial.number for trial in (*contenders(trials, metric), *waiting)}
+    kept.update(trial.promoted_from for trial in trials if trial.state == "running")
     names = store.names()
     for trial in trials:
         if trial.state != "running":
@@ -58,7 +61,7 @@ def plans_of_damaged_finalists(
     store: Store, trials: Sequence[TrialSummary], setup: SearchSetup, warn: Callable[[str], None]
 ) -> list[TrialPlan]:
     plans = []
-    for trial in finalists(trials, setup.metric, is_large(setup.data)):
+    for trial in finalists(trials, setup.metric):
         try:
             TrialFiles(store, trial.number).check()
         except DamagedFileError as error:

@@ -118,8 +118,8 @@ def test_a_finalists_weights_were_never_up_for_deletion(results):
     ]
     kept = set()
     for count in range(1, len(trials) + 1):
-        kept = (kept | {count - 1}) & {trial.number for trial in contenders(trials[:count], "logloss", False)}
-        assert {trial.number for trial in finalists(trials[:count], "logloss", False)} <= kept
+        kept = (kept | {count - 1}) & {trial.number for trial in contenders(trials[:count], "logloss")}
+        assert {trial.number for trial in finalists(trials[:count], "logloss")} <= kept
 
 
 def test_a_gain_that_prints_as_zero_is_a_tie_and_scores_that_disagree_are_named():

@@ -23,16 +23,15 @@ def played(logits, labels, max_members=8):
     return trials
 
 
-@pytest.mark.parametrize("is_large", [False, True])
-def test_a_weak_trial_that_knows_something_else_stays_while_better_copies_go(is_large):
+def test_a_weak_trial_that_knows_something_else_stays_while_better_copies_go():
     random = np.random.default_rng(0)
     main, other = random.normal(size=(2, 20_000))
     labels = (random.logistic(size=20_000) < 2 * main + other).astype(np.uint8)
     copies = [1.7 * main + 0.001 * random.normal(size=20_000) for _ in range(2 * N_BEST)]
     trials = played([copies[0], main + 2 * other, *copies[1:]], labels)
     assert trials[1] == max(trials, key=lambda trial: trial.scores.logloss)
-    assert trials[1] in finalists(trials, "logloss", is_large)
-    assert len(contenders(trials, "logloss", is_large)) < len(trials)
+    assert trials[1] in finalists(trials, "logloss")
+    assert len(contenders(trials, "logloss")) < len(trials)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -57,3 +56,10 @@ def test_a_plateau_is_named_only_after_many_trials_with_next_to_no_gain():
     assert sentence([0.4] * 20) is None
     assert sentence([0.4] * 20 + [0.39]) is None
     assert "the last 20 improved the validation log loss by 0.0002" in sentence([0.5] + [0.4] * 20 + [0.3998])
+
+
+def test_of_large_models_fewer_are_kept():
+    trials = [ended(number, 0.1 * number, None) for number in range(N_BEST)]
+    for size_mb, n_kept in ((1, N_BEST), (400, 6), (5000, 3)):
+        sized = [trial.replace(metrics=trial.metrics | {"size_mb": size_mb}) for trial in trials]
+        assert contenders(sized, "logloss") == sized[:n_kept]

@@ -1,0 +1,117 @@
+"""The time, memory and disk that a long search will take, from a brief rehearsal of its trials."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from autoctr.rows import Dataset
+from autoctr.training.learners import NetworkLearner
+from autoctr.training.metrics import N_VALIDATIONS
+from autoctr.training.run import RunOptions
+from autoctr.tuning.finishing.duration import closing_seconds
+from autoctr.tuning.record.summary import TREES, TrialSummary
+from autoctr.tuning.sizing import MAX_MEMBERS, scale_of, table_bytes, trial_bytes
+from autoctr.tuning.space.growth import grown
+from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.trials.schedule import Rung, rungs_of
+from autoctr.tuning.trials.setup import SearchSetup
+from autoctr.tuning.workers import Workers
+
+MIN_FORECAST_ROWS = 1_000_000
+"""Of fewer rows, the display's own forecast comes soon enough."""
+_REHEARSED_VALID_ROWS = 1000
+_WARM_UP_VALIDATIONS = 2
+_SCORING_SHARE = 0.27
+"""Scoring a row takes this share of the time of training on it."""
+_WITH_CROSSES = 1.3
+"""Trials take this much longer than a rehearsal, which has no crosses and writes no checkpoint."""
+_OPENING_SECONDS = 30
+"""The search for interactions, whose work is bounded."""
+_BASELINE_PASSES = 1.0
+"""Tuning the baseline takes about as long as this many passes of a first rung's network."""
+_DRIVER_BYTES = 1.5e9
+"""With Ray's own processes."""
+_TABLES_ON_DISK = 12
+"""The finalists' weights, the checkpoints of running trials, and the winner."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    seconds: float
+    """From now to the end. It is infinite if a time limit will decide."""
+    memory_bytes: float
+    """At the peak, without the pages of mapped files, which the system may drop."""
+    disk_bytes: float
+    """At the peak, with the prepared data."""
+    more_disk_bytes: float
+    """The part of that which is yet to be written."""
+    rungs: tuple[Rung, ...]
+
+
+def forecast(
+    setup: SearchSetup, trials: Sequence[TrialSummary], workers: Workers, options: RunOptions
+) -> Forecast:
+    prepared, data = setup.prepared, setup.data
+    rungs = rungs_of(len(data.train), setup.manifest.budget)
+    stored = sum(path.stat().st_size for path in prepared.folder.iterdir() if path.is_file())
+    more = _TABLES_ON_DISK * table_bytes(data)
+    is_limited = math.isfinite(options.deadline)
+    return Forecast(
+        seconds=math.inf if is_limited else _seconds(setup, rungs, trials, workers, options),
+        memory_bytes=_DRIVER_BYTES + 2 * prepared.encoder.n_bytes + workers.n_trainers * trial_bytes(data),
+        disk_bytes=stored + more,
+        more_disk_bytes=more,
+        rungs=tuple(rungs),
+    )
+
+
+def _seconds(
+    setup: SearchSetup,
+    rungs: Sequence[Rung],
+    trials: Sequence[TrialSummary],
+    workers: Workers,
+    options: RunOptions,
+) -> float:
+    data, n_trainers = setup.data, workers.n_trainers
+    typical = [_typical_settings(setup, rung.n_rows) for rung in rungs]
+    learners = [
+        NetworkLearner(spec=settings.network(data, setup.findings), recipe=settings.recipe)
+        for settings in typical
+    ]
+    tasks = [(learner, options) for learner in learners]
+    paces = workers.map(_seconds_per_row, workers.share_rows(setup.prepared), tasks, trains=True)
+    total = _OPENING_SECONDS + closing_seconds(setup.prepared)
+    total += _BASELINE_PASSES * paces[0] * len(data.train) / n_trainers
+    n_done = sum(trial.state != "running" for trial in trials)
+    for rung, settings, pace in zip(rungs, typical, paces, strict=True):
+        n_left, n_done = max(0, rung.n_trials - n_done), max(0, n_done - rung.n_trials)
+        n_rows = settings.epochs * rung.n_rows + _SCORING_SHARE * N_VALIDATIONS * len(data.valid)
+        total += _WITH_CROSSES * pace * n_rows * math.ceil(n_left / n_trainers)
+    n_members = min(MAX_MEMBERS, sum(rung.n_trials for rung in rungs[-2:]))
+    return total + paces[-1] * setup.prepared.facts.n_valid * math.ceil(n_members / n_trainers)
+
+
+def _typical_settings(setup: SearchSetup, n_rows: int) -> TrialSettings:
+    """The starting network of median work, as it would be on a rung of this many rows."""
+    usual = {
+        name: parameter.choices[0]
+        for name, parameter in setup.space.parameters.items()
+        if parameter.choices and parameter.choices[0] != TREES
+    }
+    starts = [usual | trial for trial in setup.space.start if trial.get("model") != TREES] or [usual]
+    settings = [
+        TrialSettings.from_parameters(grown(trial, setup.space.growth, scale_of(n_rows))) for trial in starts
+    ]
+    settings.sort(key=lambda one: setup.learner_of(one).work())
+    median = settings[len(settings) // 2]
+    return median.replace(min_count=median.min_count * len(setup.data.train) // n_rows)
+
+
+def _seconds_per_row(data: Dataset, task: tuple[NetworkLearner, RunOptions]) -> float:
+    """Of the fewest steps that a run takes, less the first, which are slow."""
+    learner, options = task
+    brief = learner.replace(recipe=learner.recipe.replace(epochs=1 / len(data.train)))
+    run = brief.run_on(data.train, data.valid[:_REHEARSED_VALID_ROWS], replace(options, checkpoints=None))
+    run.finish()
+    first, last = run.history[_WARM_UP_VALIDATIONS - 1], run.history[-1]
+    return (last.seconds - first.seconds) / (last.rows_seen - first.rows_seen)

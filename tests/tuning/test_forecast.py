@@ -1,0 +1,35 @@
+import math
+
+import pytest
+
+from autoctr.training.run import RunOptions
+from autoctr.tuning.forecast import forecast
+from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.trials.setup import SearchSetup
+from autoctr.tuning.workers import Workers
+from tests.support import manifest_for
+
+
+@pytest.fixture
+def forecast_for(prepared, monkeypatch):
+    monkeypatch.setattr("autoctr.tuning.sizing.FIRST_RUNG_ROWS", 400)
+
+    def found(budget=50, n_trainers=1, deadline=math.inf):
+        workers = Workers()
+        workers.n_trainers = n_trainers
+        setup = SearchSetup.of(manifest_for(prepared, {"extends": "default"}, budget), prepared, Findings())
+        return forecast(setup, (), workers, RunOptions(deadline=deadline))
+
+    return found
+
+
+def test_the_time_follows_the_budget_and_the_workers(forecast_for, monkeypatch):
+    monkeypatch.setattr("autoctr.tuning.forecast._seconds_per_row", lambda data, task: 1.0)
+    alone, two = forecast_for(), forecast_for(n_trainers=2)
+    assert two.seconds == pytest.approx(alone.seconds / 2, rel=0.01)
+    assert forecast_for(budget=100).seconds == pytest.approx(2 * alone.seconds, rel=0.05)
+    assert two.memory_bytes > alone.memory_bytes
+
+
+def test_a_rehearsal_gives_a_time_unless_a_limit_does(forecast_for):
+    assert 0 < forecast_for().seconds < forecast_for(deadline=2e9).seconds == math.inf
