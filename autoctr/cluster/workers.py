@@ -86,10 +86,6 @@ class RayWorkers(TrialWorkers):
         self._n_on_cores = fair_concurrency(self.on_cores, trial_bytes(prepared.dataset))
         self.n_trainers = pool.size if pool else self._n_on_cores
 
-    @property
-    def concurrency(self) -> int:
-        return self.pool.size if self.pool and self.trainer.workers == 1 else fair_concurrency(self.trainer)
-
     def warm_up(self) -> None:
         if self.pool:
             self.pool.look()

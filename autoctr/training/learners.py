@@ -159,7 +159,7 @@ class NetworkLearner(Learner):
     def grown_from(self, smaller: Predictor, data: Dataset, seed: int) -> tuple[Self, Predictor | None]:
         """It keeps the tuples. The table already holds what co-occurrence taught."""
         old = _network_of(smaller)
-        spec = self.spec.with_tuples(old.spec.tuples).replace(cooccurring=())
+        spec = self.spec.with_tuples(list(old.spec.tuples)).replace(cooccurring=())
         torch.manual_seed(seed)
         return self.replace(spec=spec), NetworkPredictor(widened(old, Network(spec)))
 

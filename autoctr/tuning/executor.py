@@ -22,11 +22,6 @@ class TrialWorkers(Workers):
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
 
-    @property
-    def concurrency(self) -> int:
-        """How many trials can run at once just now."""
-        return 1
-
     def run_trials(self, study: Study, shared: Any, run_options: RunOptions) -> None:
         """Run all that the study has left. `shared` is the handle to its rows."""
         with torch_threads(self.trainer.cpus):

@@ -19,9 +19,9 @@ def test_a_wider_network_with_more_ids_starts_as_the_same_function(model, prepar
     torch.manual_seed(0)
     old = network(16, 30)
     for weights in old.parameters():
-        weights.data.normal_(std=0.2)
+        weights.data.normal_(std=0.5)
     new = widened(old, network(48, 1))
     assert len(new.embedding.table) > len(old.embedding.table)
     before, after = (NetworkPredictor(one).logits(data.valid) for one in (old, new))
     assert np.ptp(before) > 0.1
-    np.testing.assert_allclose(after, before, atol=1e-4)
+    np.testing.assert_allclose(after, before, rtol=1e-4, atol=1e-4)

@@ -5,9 +5,12 @@ import pytest
 from autoctr.training.run import RunOptions
 from autoctr.tuning.forecast import forecast
 from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.workers import Workers
 from tests.support import manifest_for
+
+SPACE = Space.read("default").model_dump(mode="json", exclude_defaults=True)
 
 
 @pytest.fixture
@@ -17,7 +20,7 @@ def forecast_for(prepared, monkeypatch):
     def found(budget=50, n_trainers=1, deadline=math.inf):
         workers = Workers()
         workers.n_trainers = n_trainers
-        setup = SearchSetup.of(manifest_for(prepared, {"extends": "default"}, budget), prepared, Findings())
+        setup = SearchSetup.of(manifest_for(prepared, SPACE, budget), prepared, Findings())
         return forecast(setup, (), workers, RunOptions(deadline=deadline))
 
     return found

@@ -18,11 +18,11 @@ class Growth(Config):
     def applied(self, value: float, ratio: float) -> float:
         """A whole number stays whole, and a width stays a multiple of 16."""
         low, high = (value, max(value, self.limit)) if self.power > 0 else (min(value, self.limit), value)
-        exact = min(max(value * ratio**self.power, low), high)
-        if not isinstance(value, int):
-            return float(f"{exact:.3g}") if exact != value else value
-        step = 1 if value % _LANES else _LANES
-        return max(min(value, step), step * round(exact / step))
+        exact = value * ratio**self.power
+        if isinstance(value, int):
+            step = 1 if value % _LANES else _LANES
+            return int(min(max(step * round(exact / step), low), high))
+        return min(max(exact, low), high)
 
 
 def grown(parameters: Mapping[str, Value], growth: Mapping[str, Growth], ratio: float) -> dict[str, Value]:

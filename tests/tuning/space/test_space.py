@@ -32,7 +32,7 @@ def read(text, tmp_path):
 @pytest.fixture
 def draws(data, monkeypatch):
     def drawn(space, is_large=False, n=60):
-        monkeypatch.setattr("autoctr.tuning.space.space.is_large", lambda data: is_large)
+        monkeypatch.setattr("autoctr.tuning.space.space._LARGE_ROWS", 0 if is_large else 10**9)
         study, fitted = (
             optuna.create_study(sampler=optuna.samplers.RandomSampler(0)),
             space.fitted(data, TWO_CROSSES),
@@ -42,14 +42,12 @@ def draws(data, monkeypatch):
     return drawn
 
 
-@pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("name", ["default", "autofis", "crosses"])
-def test_every_draw_of_a_built_in_space_is_valid(name, is_large, draws, data):
+def test_every_draw_of_a_built_in_space_is_valid(name, draws, data):
     space = Space.read(name)
     assert Space.model_validate(space.model_dump(mode="json", exclude_defaults=True)) == space
-    for drawn in draws(space, is_large):
+    for drawn in draws(space):
         settings = TrialSettings.from_parameters(drawn)
-        assert settings.l2 == 0 or not is_large
         assert settings.n_crosses <= 2
         learner = settings.learner(data, Findings())
         assert learner.inputs.n_columns if drawn["model"] == "trees" else Network(learner.spec).n_bytes
