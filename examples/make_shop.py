@@ -10,15 +10,35 @@ N_USERS = 1200
 N_ITEMS = 400
 N_SHOWN = 4
 N_DAYS = 35
+N_EARLIER_DAYS = 30
+START = np.datetime64("2026-03-02")
+
+
+def page_views(
+    n_views: int, favourites: np.ndarray, shelves: np.ndarray, random: np.random.Generator
+) -> pd.DataFrame:
+    """Half of a user's views are of their favourite shelf. They begin a month before the log."""
+    seconds = np.sort(random.integers(-N_EARLIER_DAYS * 86_400, N_DAYS * 86_400, size=n_views))
+    user = random.integers(N_USERS, size=n_views)
+    item = random.integers(N_ITEMS, size=n_views)
+    is_loyal = random.random(n_views) < 0.5
+    for shelf in range(len(SHELVES)):
+        chosen = is_loyal & (favourites[user] == shelf)
+        item[chosen] = random.choice(np.flatnonzero(shelves == shelf), size=chosen.sum())
+    return pd.DataFrame({"time": START + seconds.astype("timedelta64[s]"), "user_id": user, "item_id": item})
 
 
 def shop(n_requests: int) -> dict[str, pd.DataFrame]:
-    """Each age group likes two shelves, and phones favour cheap items. Higher slots get more clicks."""
+    """Each age group likes two shelves, and phones favour cheap items. Higher slots get more clicks.
+
+    Each user has a favourite shelf too, which no table names.
+    """
     random = np.random.default_rng(0)
     ages = random.integers(4, size=N_USERS)
     shelves = random.integers(len(SHELVES), size=N_ITEMS)
     prices = random.lognormal(3, 0.7, N_ITEMS).round(2)
     quality = random.normal(0, 0.5, N_ITEMS)
+    favourites = random.integers(len(SHELVES), size=N_USERS)
 
     def per_row(of_request: np.ndarray) -> np.ndarray:
         return np.repeat(of_request, N_SHOWN)
@@ -30,12 +50,13 @@ def shop(n_requests: int) -> dict[str, pd.DataFrame]:
     slot = 1 + np.arange(len(user)) % N_SHOWN
     cheapness = 3 - np.log(prices[item])
     appeal = quality[item] + 1.8 * (shelves[item] // 2 == ages[user]) + (is_phone - 0.5) * 1.5 * cheapness
-    click = random.logistic(size=len(user)) < appeal - 0.25 * slot - 1.6
+    appeal += 1.5 * (shelves[item] == favourites[user])
+    click = random.logistic(size=len(user)) < appeal - 0.25 * slot - 1.8
     bought = click & (random.logistic(size=len(user)) < cheapness + quality[item] - 1.8)
 
     log = pd.DataFrame(
         {
-            "time": np.datetime64("2026-03-02") + seconds.astype("timedelta64[s]"),
+            "time": START + seconds.astype("timedelta64[s]"),
             "request_id": per_row(np.arange(n_requests)),
             "user_id": user,
             "item_id": item,
@@ -57,6 +78,7 @@ def shop(n_requests: int) -> dict[str, pd.DataFrame]:
             {"user_id": range(N_USERS), "age_group": np.array(["18-24", "25-39", "40-59", "60+"])[ages]}
         ),
         "items": pd.DataFrame({"item_id": range(N_ITEMS), "shelf": SHELVES[shelves], "price": prices}),
+        "views": page_views(2 * n_requests, favourites, shelves, random),
     }
 
 

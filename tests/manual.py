@@ -17,7 +17,8 @@ class Block(NamedTuple):
 def blocks_of(page):
     """A comment `<!-- not run: WHY -->` above a block excuses it from being run."""
     pattern = r"(?:<!-- not run: ([^\n]*) -->\n)?```(\w*)\n(.*?)```"
-    return [Block(*found) for found in re.findall(pattern, page.read_text(), re.DOTALL)]
+    text = page.read_text().replace("\\\n", "")  # Joins a shell's continued lines.
+    return [Block(*found) for found in re.findall(pattern, text, re.DOTALL)]
 
 
 def copy_examples(folder):

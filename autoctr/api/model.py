@@ -84,7 +84,7 @@ class Model:
         return self.dispatcher.rank(context, candidates)
 
     def observe(self, rows: RawRows) -> None:
-        """Take in outcomes, unlabelled impressions or a `join_many` table's events, without training.
+        """Take in outcomes, showings (rows with no label) or a `join_many` table's events, without training.
 
         They stay in memory, unless the model is given to `export`. Other threads may go on predicting.
         """

@@ -238,7 +238,7 @@ def observe(
     date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
 ) -> None:
-    """Give a stored model the outcomes, impressions or events in a file, without training."""
+    """Give a stored model the outcomes, showings or events in a file, without training."""
     from autoctr.api.observe import observe_and_describe
     from autoctr.api.reading import parse_options_of
 

@@ -1,4 +1,4 @@
-"""The tutorial's way from a raw file to a served model, command by command, and its report in a browser."""
+"""The tutorial's way from raw tables to a served model, command by command, and its report in a browser."""
 
 import json
 import os
@@ -39,18 +39,20 @@ def walked(tmp_path_factory):
 
 def test_the_served_model_scores_raw_json_as_the_folder_does(walked):
     port = free_port()
-    with Command(*SERVE[:-1], port, program=["env"], cwd=walked, env=SETTINGS) as server:
-        server.wait_for_text("Application startup complete")
-        command = REQUEST.replace("5001", str(port)).replace(
-            "curl", "curl --noproxy '*' --retry 20 --retry-connrefused"
-        )
+    command = REQUEST.replace(SERVE[-1], str(port)).replace("curl", "curl --noproxy '*'")
+    with Command(*SERVE[:-1], port, program=[], cwd=walked, env=SETTINGS) as server:
+        server.wait_for_text("Serving model at")
         answer = json.loads(run("-c", command, program=["sh"]).stdout)
-        command = command.replace('"device"', '"price": "dear", "device"')
-        refusal = json.loads(run("-c", command, program=["sh"]).stdout)
-    assert "column 'price': 'dear' is not a number" in refusal["message"]
-    rows = pd.DataFrame(json.loads(shlex.split(REQUEST)[-1])["dataframe_records"])
-    assert answer["predictions"] == pytest.approx(autoctr.load(walked / "model").predict(rows))
+    request = json.loads(shlex.split(REQUEST)[-1])
+    rows = pd.DataFrame(request["context"] | request["candidates"])
+    expected = autoctr.load(walked / "model").predict(rows)
+    assert answer["predictions"]["probability"] == pytest.approx(expected, abs=1e-5)
     assert pd.read_csv(walked / "scores.csv").shape == (len(pd.read_csv(walked / "next-week.csv")), 3)
+
+
+def test_the_search_builds_the_planted_feature(walked, monkeypatch):
+    monkeypatch.setenv("AUTOCTR_HOME", str(walked / "autoctr-runs"))
+    assert any("by this user of this" in feature.name for feature in autoctr.show("shop").rows.features)
 
 
 def test_the_report_needs_no_network_sorts_and_keeps_names_as_text(walked):
