@@ -9,19 +9,18 @@ SHELVES = np.array(["books", "games", "garden", "kitchen", "music", "shoes", "to
 N_USERS = 1200
 N_ITEMS = 400
 N_SHOWN = 4
+N_VIEWS = 30_000
 N_DAYS = 35
 N_EARLIER_DAYS = 30
 START = np.datetime64("2026-03-02")
 
 
-def page_views(
-    n_views: int, favourites: np.ndarray, shelves: np.ndarray, random: np.random.Generator
-) -> pd.DataFrame:
+def page_views(favourites: np.ndarray, shelves: np.ndarray, random: np.random.Generator) -> pd.DataFrame:
     """Half of a user's views are of their favourite shelf. They begin a month before the log."""
-    seconds = np.sort(random.integers(-N_EARLIER_DAYS * 86_400, N_DAYS * 86_400, size=n_views))
-    user = random.integers(N_USERS, size=n_views)
-    item = random.integers(N_ITEMS, size=n_views)
-    is_loyal = random.random(n_views) < 0.5
+    seconds = np.sort(random.integers(-N_EARLIER_DAYS * 86_400, N_DAYS * 86_400, size=N_VIEWS))
+    user = random.integers(N_USERS, size=N_VIEWS)
+    item = random.integers(N_ITEMS, size=N_VIEWS)
+    is_loyal = random.random(N_VIEWS) < 0.5
     for shelf in range(len(SHELVES)):
         chosen = is_loyal & (favourites[user] == shelf)
         item[chosen] = random.choice(np.flatnonzero(shelves == shelf), size=chosen.sum())
@@ -78,7 +77,7 @@ def shop(n_requests: int) -> dict[str, pd.DataFrame]:
             {"user_id": range(N_USERS), "age_group": np.array(["18-24", "25-39", "40-59", "60+"])[ages]}
         ),
         "items": pd.DataFrame({"item_id": range(N_ITEMS), "shelf": SHELVES[shelves], "price": prices}),
-        "views": page_views(2 * n_requests, favourites, shelves, random),
+        "views": page_views(favourites, shelves, random),
     }
 
 

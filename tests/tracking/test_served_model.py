@@ -1,6 +1,7 @@
 """Requests go through the function that MLflow's scoring server calls for each one."""
 
 import json
+import os
 import shutil
 import sys
 import zipfile
@@ -12,6 +13,7 @@ import pytest
 
 import autoctr
 from autoctr.errors import DriftWarning
+from tests.processes import Command, free_port, run
 
 
 @pytest.fixture(scope="module")
@@ -128,3 +130,20 @@ def test_the_signature_lets_spark_find_the_columns_and_give_a_number(send, folde
     assert {"user", "price"} <= set(signature.inputs.input_names())
     assert not signature.inputs.optional_input_names()
     assert signature.outputs.to_dict() == [{"type": "double", "required": True}]
+
+
+@pytest.mark.slow
+def test_mlflows_own_server_scores_and_refuses(send, rows, folder):
+    port, record = free_port(), json.loads(rows[:1].to_json(orient="records"))[0]
+    serve = ["models", "serve", "-m", folder / "mlflow", "--env-manager", "local", "--port", port]
+    env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "MLFLOW_DISABLE_TELEMETRY": "true"}
+
+    def post(row):
+        curl = ["curl", "--noproxy", "*", "--retry", 20, "--retry-connrefused"]
+        body = ["-H", "Content-Type: application/json", "-d", json.dumps({"dataframe_records": [row]})]
+        return json.loads(run(*body, f"http://127.0.0.1:{port}/invocations", program=curl).stdout)
+
+    with Command(*serve, program=["mlflow"], env=env) as server:
+        server.wait_for_text("Application startup complete")
+        assert post(record)["predictions"] == pytest.approx(send({"dataframe_records": [record]}))
+        assert "column 'price': 'dear' is not a number" in post(record | {"price": "dear"})["message"]
