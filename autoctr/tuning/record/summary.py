@@ -96,7 +96,7 @@ class TrialSummary(Config):
     """An outdated trial ran on rows that an earlier release prepared otherwise."""
     params: dict[str, Value]
     metrics: dict[str, float]
-    """The best validation's scores, speed, latency and size."""
+    """The best validation's scores, `rows_per_second`, `latency_ms` and `size_mb`."""
     curve: tuple[Progress, ...]
     reason: str | None
     """Why the trial failed, or ended early."""
