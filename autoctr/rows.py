@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from autoctr.host import IS_WINDOWS
 from autoctr.tasks.binary import BINARY
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import Array, Task
+
+if TYPE_CHECKING:  # A model scores plain arrays.
+    from autoctr.packed import Stored
 
 FieldTuple = tuple[int, ...]
 Known = TypeVar("Known")
@@ -113,8 +116,11 @@ def row_keys(values: Array | Ragged) -> Array:
 def cross_keys(parts: Sequence[Array]) -> Array:
     """One key for each combination of the parts' keys, however many combinations there could be."""
     keys = np.full(len(parts[0]), FNV_START)
-    for part in parts:
-        keys = scramble(keys + part.astype(np.uint64, copy=False))
+    parts = [part if len(part) == len(keys) else np.broadcast_to(part, len(keys)) for part in parts]
+    for start in range(0, len(keys), _BLOCK_ROWS):  # A block's steps stay within the processor's cache.
+        block = slice(start, start + _BLOCK_ROWS)
+        for part in parts:
+            keys[block] = scramble(keys[block] + part[block].astype(np.uint64, copy=False))
     return keys
 
 
@@ -129,23 +135,47 @@ def in_buckets(keys: Array, n_buckets: int) -> Array:
     return np.where(keys == MISSING_KEY, keys, scramble(keys) % n_buckets + 1)
 
 
+class _Unpacking(Generic[Known]):
+    """An attribute that may be given packed, and is then unpacked whenever it is read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, rows: object, array: "Known | Stored") -> None:
+        vars(rows)[self._name] = array
+
+    def __get__(self, rows: object, owner: type) -> Known:
+        array = None if rows is None else vars(rows)[self._name]
+        return cast(Known, None if array is None else np.asarray(array))
+
+
 @dataclass(frozen=True)
 class FieldRows:
-    ids: Array
+    """Prepared rows are packed. A slice of them costs nothing, so cut them before reading an array."""
+
+    ids: _Unpacking[Array] = _Unpacking()
     """Ids are int32 and run from 1 in order of falling count, so a minimum count is one comparison."""
-    signals: Array
+    signals: _Unpacking[Array] = _Unpacking()
     """Signals are float16, with one column for each of `SIGNALS`."""
     tokens: Ragged | None = None
     """The ids of a list's own values, or of a history's events."""
     vectors: Array | None = None
     """The side vector of each id, not of each row."""
-    past: Array | None = None
+    past: _Unpacking[Array | None] = _Unpacking()
     """What each row knew of its value's earlier outcomes, as float16, if the field has counters."""
 
     def __getitem__(self, rows: Array | slice) -> "FieldRows":
         tokens = None if self.tokens is None else self.tokens[rows]
-        past = None if self.past is None else self.past[rows]
-        return FieldRows(self.ids[rows], self.signals[rows], tokens, self.vectors, past)
+        past = self.stored("past")[rows] if self.has_past else None
+        return FieldRows(self.stored("ids")[rows], self.stored("signals")[rows], tokens, self.vectors, past)
+
+    def stored(self, name: Literal["ids", "signals", "past"]) -> "Stored":
+        """The array as it was given, and so perhaps packed."""
+        return vars(self)[name]
+
+    @property
+    def has_past(self) -> bool:
+        return vars(self)["past"] is not None
 
 
 ITEM, HISTORY, SEEN, USER_TRAITS = range(4)
@@ -314,7 +344,7 @@ class Dataset:
 
     @property
     def n_signals(self) -> int:
-        return self.train.fields[0].signals.shape[1]
+        return self.train.fields[0][:0].signals.shape[1]
 
     @property
     def has_past(self) -> bool:

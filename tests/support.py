@@ -87,6 +87,16 @@ def shop_log(n_rows=4000, seed=0):
     )
 
 
+def timed_log(n_rows, seed=0):
+    """Ten days by the hour. Users and sites have click rates of their own, and pages do not."""
+    random = np.random.default_rng(seed)
+    users, sites, pages = (random.integers(size, size=n_rows) for size in (n_rows // 60, 6, 40))
+    logits = 1.5 * random.normal(size=n_rows // 60)[users] + np.linspace(-1.5, 1, 6)[sites]
+    frame = pd.DataFrame({"user": users, "site": sites, "page": pages}).astype(str).radd("v")
+    times = pd.Timestamp("2026-01-01") + pd.to_timedelta(np.arange(n_rows) * 240 // n_rows, "h")
+    return frame.assign(time=times, click=(random.logistic(size=n_rows) < logits).astype(int))
+
+
 def outcome_log(n_rows=4000, seed=0):
     """`click_log` with a label of each other kind. Nothing is bought without a click."""
     random = np.random.default_rng([seed, 1])

@@ -109,7 +109,7 @@ def with_newer_tables(
         if plan.encoder.schema.joins_many and (rest := without_events(table)):
             events = OpenMany(ManyJoin(**dict(asked)), unnested(table))
             plan, table = plan.with_encoder(with_newer_many(plan.encoder, events)), rest
-            if not any(name_in(table, name) for side in plan.encoder.sides for name in side.names):
+            if not any(name_in(table, name) for name in plan.encoder.side_columns):
                 continue
         plan = plan.with_encoder(with_newer_table(plan.encoder, table, asked))
     for rows, many in named_many(join_many):

@@ -82,7 +82,7 @@ class _Reranker:
         self._users = users
         self.notes: list[str] = []
         schema = ranker.encoder.schema
-        joined = {name for side in ranker.encoder.sides for name in side.names}
+        joined = ranker.encoder.side_columns
         needed = [*schema.features, *(schema.named(name) for join in schema.joins for name in join.columns)]
         if not any(self._is_item(column.name) for column in needed):
             raise InputError(

@@ -1,6 +1,6 @@
 """Chooses the fields and pairs that get counters: those whose past says most about a click."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
@@ -12,32 +12,31 @@ from autoctr.dataset.log import Log
 from autoctr.dataset.prepared import FieldWriter, load_fields, restored_keys
 from autoctr.dataset.split.hold_out import HoldOut
 from autoctr.errors import InputError
-from autoctr.features.categories import Field
-from autoctr.features.counters import Counters, Events
+from autoctr.features.categories import Field, Vocabulary
+from autoctr.features.counters import Counters
 from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.features.timeline import TimedParts, Timeline
-from autoctr.rows import N_PAST_SIGNALS, FieldRows, FieldTuple, cross_keys, save_array
+from autoctr.packed import Coded, Narrowed
+from autoctr.rows import N_PAST_SIGNALS, UNKNOWN_ID, FieldRows, FieldTuple, cross_keys, save_array
 from autoctr.tasks.task import Array
 
 _MAX_CANDIDATES = 32
-_REPLAYED_ROWS = 200_000
+_MAX_COUNTED = 8
+"""Of the columns. Half as many pairs and crosses may have counters too."""
 _N_PAIRED = (3, 14)
-_MAX_CELLS = 50_000_000
-_MAX_FROZEN_ROWS = 10_000_000
-"""Counters would double the memory that a larger log needs, which only live ones repay."""
 
+_MIN_RECENT_ROWS = 200_000
+_N_PERIODS = 3
+"""The recent rows span this many periods at least. However busy a log is, most of them then have a past."""
+_REPLAYED_ROWS = 400_000
 _JUDGED_ROWS = 80_000
-_N_THREADS = 4
+_JUDGED_SHARE = 0.4
+_N_THREADS = 2
 _MIN_CHI_SQUARE = 40
 """Signals that explain nothing reach this once in some 10,000 tries."""
 
 _MIN_TURNOVER = 0.2
 _MIN_VALID_ROWS = 100
-
-
-def _max_counted(n_rows: int) -> int:
-    """How many columns may have counters. Each takes 24 bytes a row on disk, so a large log gets few."""
-    return int(np.clip(_MAX_CELLS // n_rows, 2, 8))
 
 
 def fit_timeline(log: Log) -> Timeline | None:
@@ -54,7 +53,7 @@ def fit_timeline(log: Log) -> Timeline | None:
     else:
         delay = parse_duration(text, "the feedback delay") if text else None
         train, valid, _ = np.split(clock.times, [n_train, n_train + n_valid])
-        return Timeline.fit(clock.column, train, valid, delay, _max_counted(len(log.rows)) // 2)
+        return Timeline.fit(clock.column, train, valid, delay, _MAX_COUNTED // 2)
     if text:
         raise InputError(f"--feedback-delay needs {problem}")
     return None
@@ -70,22 +69,20 @@ def with_counters(
     turnover = {} if old else _turnover(encoder, fields, slice(n_train, n_train + n_valid))
     if turnover and not timeline.delay:
         hold_out.notes.append(_suggest_feedback(encoder, turnover))
-    if not (old or timeline.delay) and len(log.rows) > _MAX_FROZEN_ROWS:
-        return encoder
     times = np.asarray(hold_out.read(timeline.column))
     save_array(writer.folder, "times", times)
     timed = TimedParts.of(timeline.with_gaps(), times, log.rows, log.sizes)
 
     def keys_of(index: int) -> Array:
         vocabulary = encoder.fields[index].vocabulary
-        return restored_keys(writer.folder, f"{index}.unseen", vocabulary, fields[index].ids)
+        return restored_keys(writer.folder, f"{index}.unseen", vocabulary, fields[index].stored("ids"))
 
     if old:
         plain = [fitted.field for fitted in old.fields if not fitted.feature.is_cross]
         chosen = [field.parts or (n,) for n, field in enumerate(plain) if n in old.counters]
         short_lived = [n for n, field in enumerate(plain) if field.is_short_lived and field.source]
     else:
-        chosen = _best(encoder, timed, keys_of, list(turnover))
+        chosen = _best(encoder, timed, fields, list(turnover))
         short_lived = [*turnover, *_dates(encoder, timed)]
     if not chosen:
         return encoder
@@ -107,13 +104,13 @@ def with_counters(
 
 def _add_pair(writer: FieldWriter, field: Field, keys: Array, timed: TimedParts) -> None:
     pair = FieldEncoder.of_pair(field, like=writer.encoders[0])
-    writer.append(pair, pair.encode(keys))
-    writer.keep_unseen(keys)
+    ids = Narrowed(np.full(len(keys), UNKNOWN_ID, np.uint8))
+    writer.append(pair, FieldRows(ids, Coded(ids, pair.signals_by_id)))
     writer.add_counters(len(writer.encoders) - 1, keys, timed)
 
 
 def _best(
-    encoder: Encoder, timed: TimedParts, keys_of: Callable[[int], Array], short_lived: list[int]
+    encoder: Encoder, timed: TimedParts, fields: Sequence[FieldRows], short_lived: list[int]
 ) -> list[FieldTuple]:
     timeline = timed.timeline
     categories = _categories_by_size(encoder)
@@ -121,13 +118,10 @@ def _best(
         raise InputError("--feedback-delay follows the values of categories, and the data has none")
     needed = short_lived[:1] or (categories[:1] if timeline.delay else [])
     candidates = categories[:_MAX_CANDIDATES]
-    limit = _max_counted(sum(map(len, timed.parts)))
-    rows = timed.schedules[0].taken[-_REPLAYED_ROWS:]
-    keys = {index: keys_of(index)[rows] for index in {*needed, *candidates}}
-    selection = _ForwardSelection(timeline, timed.parts[0][rows], keys)
-    chosen = selection.extend([(n,) for n in needed], [(n,) for n in candidates], limit)
+    selection = _ForwardSelection(timed, fields)
+    chosen = selection.extend([(n,) for n in needed], [(n,) for n in candidates], _MAX_COUNTED)
     if timeline.delay:
-        chosen = selection.extend(chosen, _likely_pairs(categories), len(chosen) + limit // 2)
+        chosen = selection.extend(chosen, _likely_pairs(categories), len(chosen) + _MAX_COUNTED // 2)
     return chosen
 
 
@@ -156,16 +150,20 @@ def _describe_feedback(encoder: Encoder) -> str:
 
 
 class _ForwardSelection:
-    """Judges counters by least squares."""
+    """Judges counters by least squares, on a sample of the recent training rows."""
 
-    def __init__(self, timeline: Timeline, events: Events, keys: Mapping[int, Array]) -> None:
-        """The events are in order of time, and `keys` has each candidate field's."""
-        self._timeline = timeline
-        self._events = events
-        self._keys = keys
-        self._schedule = timeline.training(events)
+    def __init__(self, timed: TimedParts, fields: Sequence[FieldRows]) -> None:
+        self._timeline = timed.timeline
+        self._events = timed.parts[0]
+        self._fields = fields
+        taken = timed.schedules[0].taken
+        start = timed.span[1] - _N_PERIODS * self._timeline.period
+        self._rows = taken[-max(_MIN_RECENT_ROWS, int(np.count_nonzero(self._events.times > start))) :]
+        n_rows = len(self._rows)
         # The first rows know too little to judge by.
-        self._judged = slice(max(len(events) // 4, len(events) - _JUDGED_ROWS), None)
+        n_late = min(n_rows - n_rows // 4, max(_JUDGED_ROWS, int(_JUDGED_SHARE * n_rows)))
+        self._judged = np.linspace(n_rows - n_late, n_rows - 1, min(n_late, _JUDGED_ROWS)).round().astype(int)
+        self._draws = np.random.default_rng(0).random(n_rows, np.float32)
 
     def extend(
         self, chosen: Sequence[FieldTuple], candidates: Sequence[FieldTuple], limit: int
@@ -173,7 +171,7 @@ class _ForwardSelection:
         """Add the candidate that explains most of what is left, for as long as that is beyond chance."""
         chosen = list(chosen)
         everything = list(dict.fromkeys([*chosen, *candidates]))
-        labels = self._events.clicks[self._judged] > 0
+        labels = self._events.clicks[self._rows[self._judged]] > 0
         with ThreadPoolExecutor(_N_THREADS) as pool:
             columns = np.column_stack([*pool.map(self._signals, everything), labels]).astype(np.float64)
         columns -= columns.mean(axis=0)
@@ -195,8 +193,30 @@ class _ForwardSelection:
         return chosen
 
     def _signals(self, parts: FieldTuple) -> Array:
-        keys = cross_keys([self._keys[part] for part in parts])
-        return Counters(self._timeline.half_lives).replay(keys, self._events, self._schedule)[self._judged]
+        keys = np.zeros(len(self._rows), np.uint64)
+        for part in parts:  # All values of training rows have ids, and a pair's two fit in one key.
+            keys <<= np.uint64(32)
+            keys |= np.asarray(self._fields[part].stored("ids")[self._rows]).view(np.uint32)
+        places = self._replayed(keys)
+        events = self._events[self._rows[places]]
+        counters = Counters(self._timeline.half_lives)
+        signals = counters.replay(keys[places], events, self._timeline.training(events))
+        return signals[places.searchsorted(self._judged)]
+
+    def _replayed(self, keys: Array) -> Array:
+        """Of too many rows, those with a judged row's value. Only the common values are thinned out."""
+        if len(keys) <= _REPLAYED_ROWS:
+            return np.arange(len(keys))
+        ids = Vocabulary.fit(keys[self._judged]).lookup(keys)
+        counts = np.bincount(ids)
+        counts[UNKNOWN_ID] = 0
+        ordered = np.sort(counts)
+        # What each value may keep, if all rarer ones keep every row.
+        shares = (_REPLAYED_ROWS - np.cumsum(ordered) + ordered) / np.arange(len(ordered), 0, -1)
+        chances = shares.max() / np.maximum(counts, 1) * (counts > 0)
+        is_kept = self._draws < chances.astype(np.float32)[ids]
+        is_kept[self._judged] = True
+        return np.flatnonzero(is_kept)
 
 
 def _turnover(encoder: Encoder, fields: Sequence[FieldRows], valid: slice) -> dict[int, float]:
@@ -207,7 +227,7 @@ def _turnover(encoder: Encoder, fields: Sequence[FieldRows], valid: slice) -> di
     found = {}
     for index in _categories_by_size(encoder):
         counts = encoder.fields[index].tallies[:, 0]
-        is_unseen = counts[fields[index].ids[valid]] == 0
+        is_unseen = counts[fields[index][valid].ids] == 0
         # Rows that were drawn at random would have about as many unseen values as training saw once (Good).
         by_chance = np.count_nonzero(counts == 1) / counts.sum(dtype=float)
         if len(is_unseen) >= _MIN_VALID_ROWS and is_unseen.mean() - by_chance >= _MIN_TURNOVER:

@@ -24,7 +24,7 @@ class TableDelivery(Delivery):
         self._encoder = encoder
         self._table = table
         self.title, self.names, self.made_request = table.title, table.names, table.made_request
-        self.carried = {name for side in encoder.sides for name in side.names}
+        self.carried = encoder.side_columns
 
     @property
     def present(self) -> Collection[str]:

@@ -135,7 +135,7 @@ class Fitter:
             # The rows of one request agree for reasons that no other request will share.
             shuffled = np.random.default_rng(0).permutation(rows)
             rows = shuffled[np.unique(train.units[shuffled], return_index=True)[1]]
-        frame = pd.DataFrame({"bucket": buckets.ids[rows], "key": finer.keys(values[rows])})
+        frame = pd.DataFrame({"bucket": buckets[rows].ids, "key": finer.keys(values[rows])})
         labels = pd.Series(train.clicks[rows], dtype=float)
         residuals = labels - labels.groupby(frame["bucket"]).transform("mean")
         groups = residuals.groupby([frame["bucket"], frame["key"]])

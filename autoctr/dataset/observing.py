@@ -88,7 +88,7 @@ def columns_observed(encoder: Encoder) -> list[Column]:
     if encoder.timeline:
         roles = ("id", *(role for roles in _DETAIL_ROLES for role in roles))
         columns += [*encoder.counted_columns, encoder.timeline.column, schema.label]
-        carried = {name for side in encoder.sides for name in side.names}
+        carried = encoder.side_columns
         columns += [one for one in schema.columns if one.role in roles and one.name not in carried]
         columns += schema.with_role("impressions")
     return columns

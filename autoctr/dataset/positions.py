@@ -26,7 +26,7 @@ def position_offsets(positions: Array, fields: Sequence[FieldRows], train: Rows)
 
     rows = sampled_rows(train, min(_MAX_ROWS, _MAX_CELLS // len(fields)))
     codes, distinct = pd.factorize(positions[rows])
-    ids = np.stack([codes, *(field.ids[rows] for field in fields)], axis=1)
+    ids = np.stack([codes, *(field[rows].ids for field in fields)], axis=1)
     indicators = OneHotEncoder().fit_transform(ids)
     indicators.data[indicators.indices < len(distinct)] = _POSITION_SCALE
     weights = None if train.weights is None else train.weights[rows]

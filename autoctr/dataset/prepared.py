@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +15,9 @@ from filelock import FileLock
 from safetensors import SafetensorError
 
 from autoctr.config import check_format
+from autoctr.dataset.extension import load_extension, write_extension
 from autoctr.dataset.facts import FORMAT, DataFacts
+from autoctr.dataset.field_files import load_field, save_field, save_past
 from autoctr.errors import InputError
 from autoctr.features.catalogue import Catalogue
 from autoctr.features.categories import Categorical, Field, Ids, Pair, Vocabulary
@@ -27,9 +28,9 @@ from autoctr.features.graph import Graph
 from autoctr.features.many_table import TableRows
 from autoctr.features.target_encoding import Outcomes
 from autoctr.features.timeline import TimedParts
+from autoctr.packed import Stored
 from autoctr.rows import (
     UNKNOWN_ID,
-    VALUE,
     Dataset,
     FieldCounts,
     FieldRows,
@@ -57,6 +58,7 @@ MAX_VALID_ROWS = 200_000
 """Trials validate often, so of more rows they use a sample."""
 MAX_VALID_USERS = 8000
 """The same for retrieval, which scores all items for each."""
+_BLOCK_ROWS = 1 << 16
 _SIZES_FILE = "sizes.json"
 _ROW_ARRAYS = ("weights", "groups", "units", "offsets", "impressions", "all_labels")
 
@@ -69,6 +71,8 @@ class Prepared:
     facts: DataFacts
     encoder: Encoder
     rows: Rows
+    extension: "Extension | None" = None
+    """Set if more of the rows train than `folder` has it."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -138,7 +142,8 @@ class Prepared:
     @property
     def reference(self) -> "Reference":
         """Unpickles as `dataset`, mapped from the same files: for processes that share this disk."""
-        return Reference(self.folder, self.encoder.crosses, self.facts)
+        extension = self.extension.folder if self.extension else None
+        return Reference(self.folder, self.encoder.crosses, self.facts, extension)
 
     @cached_property
     def times(self) -> Array | None:
@@ -164,13 +169,20 @@ class Prepared:
         """For a warm refit: the encoder whose counts and clicks this one adds to."""
         return Encoder.load(self.folder / EARLIER) if (self.folder / EARLIER).exists() else None
 
-    def keys(self, index: int) -> Array:
-        """Each row's key in a field. Unlike its id, that tells unseen values apart."""
-        vocabulary = self.encoder.fields[index].vocabulary
-        return restored_keys(self.folder, f"{index}.unseen", vocabulary, self.rows.fields[index].ids)
+    def keys(self, index: int, first_row: int = 0) -> Array:
+        """Each row's key in a field, from this row on. Unlike its id, that tells unseen values apart."""
+        if self.extension:
+            return self.extension.base.keys(index, first_row)
+        fitted = self.encoder.fields[index]
+        if fitted.field.source is None:
+            return cross_keys([self.keys(part, first_row) for part in fitted.field.parts])
+        ids = self.rows.fields[index].stored("ids")[first_row:]
+        return restored_keys(self.folder, f"{index}.unseen", fitted.vocabulary, ids)
 
     def lists(self, index: int) -> Ragged:
         """The keys in each row's list or history."""
+        if self.extension:
+            return self.extension.base.lists(index)
         vocabulary = self.encoder.fields[index].tokens
         lists = self.rows.fields[index].tokens
         assert vocabulary is not None
@@ -183,8 +195,8 @@ class Prepared:
         """The same data with a field for each cross. They are stored apart, so nothing is copied."""
         if not crosses:
             return self
-        key = hashlib.sha256(json.dumps(crosses).encode()).hexdigest()[:16]
-        folder = self.folder.with_name(f"{self.folder.name}-crosses-{key}")
+        assert self.extension is None
+        folder = self._folder_for("crosses", crosses)
         with FileLock(f"{folder}.lock"):
             if not _has_whole_fields(folder):
                 with staged(folder) as draft:
@@ -195,6 +207,29 @@ class Prepared:
             encoder=replace(self.encoder, fields=self.encoder.fields + added.fields),
             rows=replace(self.rows, fields=self.rows.fields + load_fields(folder, added)),
         )
+
+    def with_training_rows(self, n_train: int, folder: Path | None = None) -> Self:
+        """The same rows, with this many for training and the rest for tests. See `extended`."""
+        assert self.extension is None
+        folder = folder or self._folder_for("extension", [n_train, self.encoder.crosses])
+        with FileLock(f"{folder}.lock"):
+            if not _succeeds(lambda: _check_sizes(folder)):
+                with staged(folder) as draft:
+                    draft.mkdir()
+                    write_extension(self, n_train, draft)
+                    list_sizes(draft)
+        encoder, fields = load_extension(self, folder)
+        return replace(
+            self,
+            facts=self.facts.replace(n_train=n_train, n_valid=0, n_test=len(self.rows) - n_train),
+            encoder=encoder,
+            rows=replace(self.rows, fields=fields),
+            extension=Extension(self, folder),
+        )
+
+    def _folder_for(self, addition: str, settings: object) -> Path:
+        key = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]
+        return self.folder.with_name(f"{self.folder.name}-{addition}-{key}")
 
     def _write_crosses(self, crosses: Sequence[FieldTuple], folder: Path) -> None:
         folder.mkdir()
@@ -216,6 +251,13 @@ class Prepared:
         list_sizes(folder)
 
 
+@dataclass(frozen=True)
+class Extension:
+    base: Prepared
+    folder: Path
+    """Holds what differs from the base."""
+
+
 class FieldWriter:
     """Gives fields their rates and counters, and writes their rows. Every prepared field goes through one."""
 
@@ -224,7 +266,7 @@ class FieldWriter:
         self.folder = folder
         self.outcomes = outcomes
         self.encoders: list[FieldEncoder] = []
-        self._earlier = {(old.field.name, old.field.kind): old for old in earlier.fields} if earlier else {}
+        self._earlier = earlier.by_name_and_kind if earlier else {}
         self._newest_keys: dict[int, Array] = {}
 
     def fit(self, field: Field, values: Values, also: Sequence[Vocabulary] = ()) -> tuple[Categorical, Ids]:
@@ -244,12 +286,8 @@ class FieldWriter:
         return rows
 
     def append(self, encoder: FieldEncoder, rows: FieldRows) -> None:
+        save_field(self.folder, len(self.encoders), rows)
         self.encoders.append(encoder)
-        self._save("ids", rows.ids)
-        self._save("signals", rows.signals)
-        if rows.tokens is not None:
-            self._save("offsets", rows.tokens.offsets)
-            self._save("tokens", rows.tokens.values)
 
     def keep_unseen(self, keys: Array, values: Values | None = None, tokens: Ragged | None = None) -> None:
         """Keep the last field's keys that have no id. With the vocabulary's, they give back every row's."""
@@ -262,7 +300,7 @@ class FieldWriter:
         earlier = self._earlier.get((encoder.field.name, encoder.field.kind))
         start = (earlier.counters if earlier else None) or Counters(timed.timeline.half_lives)
         counters, signals = start.fit(replace(self.outcomes, timed=timed), keys)
-        save_array(self.folder, f"{index}.past", signals)
+        save_past(self.folder, index, signals)
         self.encoders[index] = encoder.with_counters(counters)
         self._newest_keys[index] = keys[timed.newest]
 
@@ -298,13 +336,20 @@ class Reference:
     folder: Path
     crosses: list[FieldTuple]
     facts: DataFacts
+    extension: Path | None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return load_dataset, (self.folder, self.crosses, self.facts)
+        return load_dataset, (self.folder, self.crosses, self.facts, self.extension)
 
 
-def load_dataset(folder: Path, crosses: list[FieldTuple], facts: DataFacts) -> Dataset:
-    return replace(Prepared.load(folder), facts=facts).with_crosses(crosses).dataset
+def load_dataset(
+    folder: Path, crosses: list[FieldTuple], facts: DataFacts, extension: Path | None = None
+) -> Dataset:
+    """A node that has only a copy of the folder works out the crosses and any extension for itself."""
+    prepared = Prepared.load(folder).with_crosses(crosses)
+    if facts.n_train > prepared.facts.n_train and not prepared.encoder.catalogue:
+        return prepared.with_training_rows(facts.n_train, extension).dataset
+    return replace(prepared, facts=facts).dataset
 
 
 def list_sizes(folder: Path) -> None:
@@ -322,11 +367,15 @@ def _has_whole_fields(folder: Path) -> bool:
     def read() -> None:
         load_fields(folder, Encoder.load(folder))
         if (folder / _SIZES_FILE).exists():  # Format 1 has none.
-            for name, size in json.loads((folder / _SIZES_FILE).read_text(encoding="utf-8")).items():
-                if (folder / name).stat().st_size != size:
-                    raise ValueError(name)
+            _check_sizes(folder)
 
     return _succeeds(read)
+
+
+def _check_sizes(folder: Path) -> None:
+    for name, size in json.loads((folder / _SIZES_FILE).read_text(encoding="utf-8")).items():
+        if (folder / name).stat().st_size != size:
+            raise ValueError(name)
 
 
 def _succeeds(read: Callable[[], object]) -> bool:
@@ -340,24 +389,18 @@ def _succeeds(read: Callable[[], object]) -> bool:
 
 
 def load_fields(folder: Path, encoder: Encoder) -> tuple[FieldRows, ...]:
-    return tuple(
-        FieldRows(
-            map_array(folder, f"{index}.ids"),
-            map_array(folder, f"{index}.signals"),
-            Ragged(map_array(folder, f"{index}.offsets"), map_array(folder, f"{index}.tokens"))
-            if field.tokens is not None
-            else None,
-            field.vectors,
-            None if field.counters is None else map_array(folder, f"{index}.past"),
-        )
-        for index, field in enumerate(encoder.fields)
-    )
+    return tuple(load_field(folder, index, fitted) for index, fitted in enumerate(encoder.fields))
 
 
-def restored_keys(folder: Path, unseen: str, vocabulary: Vocabulary, ids: Array) -> Array:
-    """The key of each id, with those from the file `unseen` where there is no id."""
-    keys = vocabulary.keys_of(ids)
-    keys[ids == UNKNOWN_ID] = map_array(folder, unseen)
+def restored_keys(folder: Path, unseen: str, vocabulary: Vocabulary, ids: Stored) -> Array:
+    """The key of each of the last rows' ids, with those from the file `unseen` where there is no id."""
+    keys = np.empty(len(ids), np.uint64)
+    left = map_array(folder, unseen)
+    for start in reversed(range(0, len(ids), _BLOCK_ROWS)):
+        block = np.asarray(ids[start : start + _BLOCK_ROWS])
+        keys[start : start + len(block)] = vocabulary.keys_of(block)
+        rows = start + np.flatnonzero(block == UNKNOWN_ID)
+        left, keys[rows] = np.split(left, [len(left) - len(rows)])
     return keys
 
 
@@ -367,30 +410,12 @@ def can_extend(prepared: Prepared) -> bool:
 
 
 def extended(prepared: Prepared, n_train: int, folder: Path) -> Prepared:
-    """Write the same rows, with this many for training and the rest for tests, from the arrays alone.
+    """The same rows, with this many for training and the rest for tests, from the arrays alone.
 
-    Numbers keep their buckets, and derived features their values.
+    What differs is written to `folder`, which must last as long as the result is used.
     """
-    folder.mkdir()
-    facts = prepared.facts.replace(n_train=n_train, n_valid=0, n_test=len(prepared.rows) - n_train)
-    writer = FieldWriter(folder, prepared.outcomes_of_first(n_train), prepared.earlier)
-    timed = prepared.timed_parts(facts.sizes)
-    for index in range(prepared.dataset.n_plain_fields):
-        keys = prepared.keys(index)
-        _extend_field(prepared, index, keys, writer)
-        if timed and index in prepared.encoder.counters:
-            writer.add_counters(index, keys, timed)
-    ledger = writer.ledger(timed) if timed else None
-    graph = _with_showings(prepared, n_train)
-    replace(prepared.encoder, fields=tuple(writer.encoders), ledger=ledger, graph=graph).save(folder)
-    by_time = {name: map_if_saved(prepared.folder, name) for name in ("periods", "times")}
-    for name, array in (prepared.rows.arrays | by_time).items():
-        if array is not None:
-            save_array(folder, name, array)
-    if prepared.earlier:
-        shutil.copytree(prepared.folder / EARLIER, folder / EARLIER)
-    (folder / FACTS_FILE).write_text(facts.model_dump_json(), encoding="utf-8")
-    return Prepared.load(folder).with_crosses(prepared.encoder.crosses)
+    longer = prepared.with_training_rows(n_train, folder)
+    return replace(longer, encoder=replace(longer.encoder, graph=_with_showings(prepared, n_train)))
 
 
 def _with_showings(prepared: Prepared, n_train: int) -> Graph | None:
@@ -401,37 +426,10 @@ def _with_showings(prepared: Prepared, n_train: int) -> Graph | None:
     table, added = graph.showings, slice(prepared.facts.n_train, n_train)
     places = {fitted.field.name: index for index, fitted in enumerate(prepared.encoder.fields)}
     keys = {
-        column.name: prepared.keys(places[column.name])
+        column.name: prepared.keys(places[column.name], added.start)[: n_train - added.start]
         for column in table.columns
         if column.name != table.time
     }
     graph = graph.copy(table)
-    graph.add_unlisted(
-        TableRows.of(
-            table,
-            {name: values[added] for name, values in (keys | {str(table.time): prepared.times}).items()},
-        )
-    )
+    graph.add_unlisted(TableRows.of(table, keys | {str(table.time): prepared.times[added]}))
     return graph
-
-
-def _extend_field(prepared: Prepared, index: int, keys: Array, writer: FieldWriter) -> None:
-    """The values of the rows that become training rows get ids too."""
-    added = slice(prepared.facts.n_train, len(writer.outcomes))
-    old = prepared.encoder.fields[index]
-    impressions = prepared.rows.impressions
-    found = Vocabulary.fit(keys[added], None if impressions is None else impressions[added])
-    vocabulary = old.vocabulary + found
-    for history, other in enumerate(prepared.encoder.fields):
-        if other.feature.is_history and other.field.parts == (index,):
-            vocabulary += Vocabulary.fit(prepared.lists(history)[added].values)
-    feature = writer.linked(old.feature.with_vocabulary(vocabulary))
-    lists = None if old.tokens is None else prepared.lists(index)
-    if lists is not None and feature.list_values is not None:
-        feature = replace(feature, tokens=feature.list_values + feature.tokens_in(lists[added]))
-    vectors = old.vectors
-    if vectors is not None:
-        vectors = vectors[np.append(UNKNOWN_ID, old.vocabulary.lookup(vocabulary.keys))]
-    ids = feature.look_up(keys, lists, sizes=prepared.rows.fields[index].signals[:, VALUE])
-    writer.add(feature, ids, vectors, old.derived)
-    writer.keep_unseen(keys[ids.ids == UNKNOWN_ID])

@@ -62,7 +62,7 @@ class Vocabulary:
         return type(self)(self.keys[:size], self.counts[:size])
 
     def lookup(self, keys: Array) -> Array:
-        return _find(self._slots, self._keys_by_id, np.require(keys, np.uint64, ["C", "W"]))
+        return ids_in(self._slots, self._keys_by_id, keys)
 
     def keys_of(self, ids: Array) -> Array:
         """All unseen values have one key."""
@@ -267,6 +267,10 @@ def slots_for(keys_by_id: Array, capacity: int) -> Array:
         is_left = slots[places] != ids
         ids, places = ids[is_left], places[is_left] + 1
     return slots
+
+
+def ids_in(slots: Array, keys_by_id: Array, keys: Array) -> Array:
+    return _find(slots, keys_by_id, np.require(keys, np.uint64, ["C", "W"]))
 
 
 @loop(inline="always")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from autoctr.features.tallies import FIRST, LAST, OVERALL, SUMS, Found, ReplayOr
 from autoctr.features.target_encoding import Outcomes
 from autoctr.rows import N_HALF_LIVES, N_PAST_SIGNALS, cross_keys
 from autoctr.tasks.task import Array
+
+if TYPE_CHECKING:
+    from autoctr.packed import Stored
 
 MAX_VALUES = 500_000
 """A field that has this many values forgets the half that was seen longest ago."""
@@ -48,7 +51,9 @@ class Events:
     @classmethod
     def of(cls, times: Array, labels: Array, impressions: Array | None = None) -> Self:
         """Each row has one label, and stands for this many impressions."""
-        shown = np.float32(1) if impressions is None else impressions.astype(np.float32)
+        if impressions is None:
+            return cls(times, labels, 1 - labels)
+        shown = impressions.astype(np.float32)
         return cls(times, shown * labels, shown * (1 - labels))
 
     def __len__(self) -> int:
@@ -60,7 +65,8 @@ class Events:
     @cached_property
     def order(self) -> Array:
         """The rows from the earliest on, without those that have no time."""
-        return np.argsort(self.times, kind="stable")[: np.count_nonzero(~np.isnan(self.times))]
+        order = np.argsort(self.times, kind="stable")[: np.count_nonzero(~np.isnan(self.times))]
+        return order.astype(np.min_scalar_type(len(self)))
 
     def keyed(self, keys: Array) -> Stream:
         return Stream(keys, self.times, (self.clicks, self.others))
@@ -70,6 +76,11 @@ class Events:
 class Schedule(ReplayOrder):
     gaps: Array
     """For each of `asked`, the seconds by which the feed is behind."""
+
+    @cached_property
+    def turns(self) -> Array:
+        """Where among `asked` each run of rows that know the same outcomes begins."""
+        return np.flatnonzero(np.append(len(self.asked) > 0, self.n_known[1:] != self.n_known[:-1]))
 
 
 class Counters(Feature, kind="counters"):
@@ -120,25 +131,29 @@ class Counters(Feature, kind="counters"):
         rows = np.arange(len(keys))
         return self.replay(keys, _NO_EVENTS, Schedule(rows[:0], rows, np.zeros_like(rows), gaps))
 
-    def fit(self, outcomes: Outcomes, keys: Array) -> tuple["Counters", Array]:
+    def fit(self, outcomes: Outcomes, keys: Array) -> tuple["Counters", "Stored"]:
         """The counters at the end of training. Held-out rows know what a served model would."""
+        from autoctr.features.past import Past  # A model only applies them.
+
         timed = outcomes.timed
         assert timed is not None
-        split_keys = np.split(keys, np.cumsum([len(part) for part in timed.parts[:-1]]))
-        train, *held_out = zip(split_keys, timed.parts, timed.schedules, strict=True)
         # Counters that reach into these rows may hold their own outcomes.
         fitted = self.copy() if self.latest <= timed.span[0] else self.with_arrays({})
-        signals = [fitted.replay(*train)]
+        past = Past(keys, timed.schedules)
+        train, *held_out = zip(timed.parts, timed.schedules, strict=True)
+        past.replay(fitted, *train)
         served = fitted.copy()
-        return fitted, np.concatenate([*signals, *(served.replay(*part) for part in held_out)])
+        for part in held_out:
+            past.replay(served, *part)
+        return fitted, past.signals
 
     def add(self, keys: Array, events: Events) -> None:
         """Take in outcomes. Those that come late count as if they had come in order."""
         self.tallies.add(events.keyed(keys), events.order)
 
-    def replay(self, keys: Array, events: Events, schedule: Schedule) -> Array:
+    def replay(self, keys: Array, events: Events, schedule: Schedule, out: Array | None = None) -> Array:
         """Take in the outcomes as they fall due, and give each row its signals."""
-        signals = np.empty((len(keys), N_PAST_SIGNALS), np.float16)
+        signals = np.empty((len(keys), N_PAST_SIGNALS), np.float16) if out is None else out
         # Each row asks for its own key, as the prefix of a set that all share.
         once = np.broadcast_to(_ONE, len(keys))
         sets = Sets(np.broadcast_to(_ZERO, len(keys)), once, _ZERO.view(np.uint64))

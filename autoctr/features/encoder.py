@@ -91,7 +91,12 @@ class FieldEncoder:
     def fit(
         cls, feature: Categorical, ids: Ids, outcomes: Outcomes, earlier: Self | None = None
     ) -> tuple[Self, FieldRows]:
-        """Give a fitted feature's rows their counts and rates, on top of an `earlier` encoder's."""
+        """Give a fitted feature's rows their counts and rates, on top of an `earlier` encoder's.
+
+        The rows come packed.
+        """
+        from autoctr.packed import Coded, Narrowed, Spliced
+
         n_values = len(feature.vocabulary)
         if earlier:
             start = earlier.target_encoding.renumbered(
@@ -102,8 +107,12 @@ class FieldEncoder:
 
             start = TargetEncoding.blank(n_values, len(outcomes.targets))
         target_encoding, signals = start.fit(outcomes, ids.ids)
-        encoder = cls(feature, target_encoding)
-        return encoder, encoder._rows(ids, signals)
+        codes = Narrowed.of(ids.ids)
+        parts = []
+        for part, rows in zip(signals.parts, (slice(len(outcomes)), slice(len(outcomes), None)), strict=True):
+            sizes = {} if ids.sizes is None else {VALUE: ids.sizes[rows]}
+            parts.append(Coded(codes[rows], part.table, {**part.own, **sizes}))
+        return cls(feature, target_encoding), FieldRows(codes, Spliced(tuple(parts)), ids.tokens)
 
     @classmethod
     def of_pair(cls, field: Field, like: Self) -> Self:
@@ -116,9 +125,7 @@ class FieldEncoder:
 
     def encode(self, values: Values) -> FieldRows:
         ids = self.feature.apply(values)
-        return self._rows(ids, self.target_encoding.apply(ids.ids))
-
-    def _rows(self, ids: Ids, signals: Array) -> FieldRows:
+        signals = self.target_encoding.apply(ids.ids)
         if ids.sizes is not None:
             signals[:, VALUE] = ids.sizes
         return FieldRows(ids.ids, signals, ids.tokens, self.vectors)
@@ -341,6 +348,16 @@ class Encoder:
     @cached_property
     def counters(self) -> dict[int, Counters]:
         return {n: field.counters for n, field in enumerate(self.fields) if field.counters is not None}
+
+    @cached_property
+    def by_name_and_kind(self) -> dict[tuple[str, str], FieldEncoder]:
+        """How a warm start finds the field that it adds to."""
+        return {(fitted.field.name, fitted.field.kind): fitted for fitted in self.fields}
+
+    @cached_property
+    def side_columns(self) -> frozenset[str]:
+        """The names of the columns that its side tables hold."""
+        return frozenset(name for side in self.sides for name in side.names)
 
     @property
     def counted_columns(self) -> list[Column]:

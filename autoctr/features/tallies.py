@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from autoctr.features.categories import slot_of, slots_for
+from autoctr.features.categories import ids_in, slot_of, slots_for
 from autoctr.features.feature import Arrays, loop
 from autoctr.rows import MISSING_KEY, UNKNOWN_ID, Ragged
 from autoctr.tasks.task import Array
@@ -135,6 +135,10 @@ class Tallies:
         lines[:, FIRST] = np.inf
         lines[:, LAST] = -np.inf
         return lines
+
+    def lines_of(self, keys: Array) -> Array:
+        """Each key's line until more events come, or `OVERALL` if it has none."""
+        return ids_in(self._slots, self._keys, keys)
 
     def add(self, events: Stream, order: Array) -> None:
         """Take in these of the events. Those that come late count as if they had come in order."""

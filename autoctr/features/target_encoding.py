@@ -12,6 +12,7 @@ from autoctr.tasks.task import Array
 
 if TYPE_CHECKING:
     from autoctr.features.timeline import TimedParts
+    from autoctr.packed import Coded, Spliced
 
 _N_RATE_FOLDS = 10
 _N_PERIODS = 10_000
@@ -99,7 +100,7 @@ class Outcomes:
             by_fold = np.zeros((len(tallies), _N_RATE_FOLDS, 2), precision)
             by_row = _from_other_folds(ids, tallies, by_fold, labels, self._weights, self._folds)
         else:
-            by_row = _from_earlier_periods(ids, tallies, labels, self._weights, self.periods, self._by_time)
+            by_row = _from_earlier_periods(ids, tallies, labels, self._weights, *self._by_time)
         return _signals(tallies), by_row
 
     @cached_property
@@ -127,9 +128,10 @@ class Outcomes:
         return random.integers(_N_RATE_FOLDS, size=units.max() + 1, dtype=np.int8)[units]
 
     @cached_property
-    def _by_time(self) -> Array:
+    def _by_time(self) -> tuple[Array, Array]:
+        """The rows from the earliest period on, and where each period ends among them."""
         assert self.periods is not None
-        return np.argsort(self.periods, kind="stable").astype(np.uint32)
+        return np.argsort(self.periods, kind="stable").astype(np.uint32), np.bincount(self.periods).cumsum()
 
 
 @dataclass(frozen=True)
@@ -160,12 +162,14 @@ class TargetEncoding(Feature, kind="target_encoding"):
     def apply(self, ids: Array) -> Array:
         return self.signals_by_id.take(ids, axis=0)
 
-    def fit(self, outcomes: Outcomes, ids: Array) -> tuple[Self, Array]:
-        """The training rows are added to the tallies that it has."""
-        train = slice(len(outcomes))
+    def fit(self, outcomes: Outcomes, ids: Array) -> "tuple[Self, Spliced[Coded]]":
+        """The training rows are added to the tallies that it has. They are the first part of the signals."""
+        from autoctr.packed import Coded, Spliced  # A model only applies it.
+
+        train, held_out = np.split(ids, [len(outcomes)])
         targets = outcomes.targets
         tallies = self.tallies.astype(np.float64)
-        tallies[:, 0] += np.bincount(ids[train], outcomes.rows.impressions, len(tallies))
+        tallies[:, 0] += np.bincount(train, outcomes.rows.impressions, len(tallies))
         tallies[UNKNOWN_ID, 0] = 0
         found = [target.rates(ids, tallies[:, 1 + 2 * n : 3 + 2 * n]) for n, target in enumerate(targets)]
         for earlier, (by_id, by_row) in zip(self.rates.reshape(len(tallies), -1).T, found, strict=True):
@@ -174,15 +178,15 @@ class TargetEncoding(Feature, kind="target_encoding"):
                 by_id[:] = by_row[:] = 0
         rates = np.column_stack([by_id for by_id, _ in found]).reshape(self.rates.shape)
         fitted = replace(self, tallies=tallies.astype(np.float32), rates=rates.astype(np.float16))
-        signals = fitted.apply(ids)
-        for signal, (_, by_row) in zip(rate_signals(signals.shape[1]), found, strict=True):
-            signals[train, signal] = by_row
+        in_training = fitted.signals_by_id.copy()
+        signals = zip(rate_signals(in_training.shape[1]), found, strict=True)
+        own = {signal: by_row.astype(np.float16) for signal, (_, by_row) in signals}
         # A training row does not count itself, so that a lone value looks as an unseen one will.
         if outcomes.unit_impressions is None:
-            signals[train, COUNT] = count_signal(tallies[:, 0] - 1).astype(np.float16)[ids[train]]
+            in_training[:, COUNT] = count_signal(tallies[:, 0] - 1)
         else:
-            signals[train, COUNT] = count_signal(tallies[ids[train], 0] - outcomes.unit_impressions)
-        return fitted, signals
+            own[COUNT] = count_signal(tallies[train, 0] - outcomes.unit_impressions).astype(np.float16)
+        return fitted, Spliced((Coded(train, in_training, own), Coded(held_out, fitted.signals_by_id)))
 
     @cached_property
     def signals_by_id(self) -> Array:
@@ -266,18 +270,22 @@ def _from_other_folds(
 
 @loop()
 def _from_earlier_periods(
-    ids: Array, tallies: Array, labels: Array, weights: Array, periods: Array, by_time: Array
+    ids: Array, tallies: Array, labels: Array, weights: Array, by_time: Array, ends: Array
 ) -> Array:
     by_row = np.zeros(len(ids), np.float32)
+    by_id = np.zeros(len(tallies), np.float32)
     overall = tallies.sum(axis=0)
     start = 0
-    while start < len(ids):
-        end = start
-        while end < len(ids) and periods[by_time[end]] == periods[by_time[start]]:
-            row = by_time[end]
-            end += 1
-            if ids[row] != UNKNOWN_ID:
-                by_row[row] = _signal(tallies[ids[row], 0], tallies[ids[row], 1], overall)
+    for end in ends:
+        if len(tallies) < end - start:  # A logarithm for each value is then less work than one for each row.
+            for value in range(UNKNOWN_ID + 1, len(tallies)):
+                by_id[value] = _signal(tallies[value, 0], tallies[value, 1], overall)
+            for row in by_time[start:end]:
+                by_row[row] = by_id[ids[row]]
+        else:
+            for row in by_time[start:end]:
+                if ids[row] != UNKNOWN_ID:
+                    by_row[row] = _signal(tallies[ids[row], 0], tallies[ids[row], 1], overall)
         for row in by_time[start:end]:
             weight = weights[row] if len(weights) else 1.0
             clicks = weight * labels[row]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -34,6 +34,7 @@ _STALE_SHARE = 0.2
 _MAX_SHARE_MISSED = 0.8
 """A stale row misses at most this share of the time since the log began, as a stale model knows much."""
 _SURE_SHARE_OF_STEP = 0.95
+_BLOCK_ROWS = 1 << 16
 
 
 def is_far_ahead(times: Array, latest: float) -> Array:
@@ -146,13 +147,21 @@ class Timeline(Config):
     def training(self, events: Events, units: Array | None = None) -> Schedule:
         """The schedule of training rows. Given each row's unit, some units find that the feed has stopped."""
         times = events.times
-        taken = self._in_step(events)
+        taken = self.in_step(events)
         if not self.delay:
             end = times[taken].max(initial=0)
-            starts = end - self.period * (1 + (end - times) // self.period)
-            return self._schedule(times, taken, np.nextafter(np.minimum(starts, times), -np.inf))
-        lags = 0 if units is None else self.lags(times, units, times[taken[0]])
-        return self._schedule(times, taken, times - self.wait - lags)
+
+            def before_period(rows: slice) -> Array:
+                starts = end - self.period * (1 + (end - times[rows]) // self.period)
+                return np.nextafter(np.minimum(starts, times[rows]), -np.inf)
+
+            return self._schedule(times, taken, before_period)
+
+        def before_lag(rows: slice) -> Array:
+            lags = 0 if units is None else self.lags(times[rows], units[rows], times[taken[0]])
+            return times[rows] - self.wait - lags
+
+        return self._schedule(times, taken, before_lag)
 
     def lags(self, times: Array, units: Array, start: float) -> Array:
         """How long before each training row the feed has stopped. For most units it has not."""
@@ -167,22 +176,29 @@ class Timeline(Config):
 
     def serving(self, events: Events, latest: float) -> Schedule:
         """The schedule of later rows. With a delay, counters take in those from their `latest` outcome on."""
-        taken = self._in_step(events)
+        taken = self.in_step(events)
         taken = taken[events.times[taken] >= latest] if self.delay else taken[:0]
-        return self._schedule(events.times, taken, events.times - self.wait, latest)
+        return self._schedule(events.times, taken, lambda rows: events.times[rows] - self.wait, latest)
 
-    def _in_step(self, events: Events) -> Array:
+    def in_step(self, events: Events) -> Array:
         """The rows from the earliest on. One mistyped year would make all other outcomes look ancient."""
         return events.order[self.cadence.in_step(events.times[events.order])]
 
-    def _schedule(self, times: Array, taken: Array, known_until: Array, latest: float = -np.inf) -> Schedule:
+    def _schedule(
+        self, times: Array, taken: Array, known_until: Callable[[slice], Array], latest: float = -np.inf
+    ) -> Schedule:
+        """Some rows at a time, since a column of times may fill much of the memory."""
         outcome_times = np.append(latest, times[taken])
-        n_known = np.searchsorted(outcome_times[1:], known_until, side="right")
-        n_known[np.isnan(times)] = 0
-        index_type = np.min_scalar_type(len(times))  # A schedule lasts while all fields are fitted.
+        index_type = np.min_scalar_type(len(times))
+        n_known, gaps = np.empty(len(times), index_type), np.empty(len(times), np.float32)
+        for start in range(0, len(times), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            found = np.searchsorted(outcome_times[1:], known_until(rows), side="right")
+            n_known[rows] = np.where(np.isnan(times[rows]), 0, found)
+            gaps[rows] = self.gaps(times[rows], outcome_times[n_known[rows]])
+        del outcome_times
         asked = np.argsort(n_known, kind="stable").astype(index_type)
-        gaps = self.gaps(times, outcome_times[n_known]).astype(np.float32)
-        return Schedule(taken, asked, n_known[asked].astype(index_type), gaps[asked])
+        return Schedule(taken, asked, n_known[asked], gaps[asked])
 
 
 @dataclass(frozen=True)
@@ -198,7 +214,7 @@ class TimedParts:
         shown = rows.times_shown
         events = Events.of(times, rows.labels, shown)
         train, *held_out = (events[start:end] for start, end in pairwise(np.cumsum([0, *sizes])))
-        units = np.arange(len(train)) if rows.units is None else rows.units[: len(train)]
+        units = np.arange(len(train), dtype=np.uint32) if rows.units is None else rows.units[: len(train)]
         schedules = [timeline.training(train, units)]
         latest = train.times[schedules[0].taken].max(initial=-np.inf)
         for part in held_out:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from torch import Tensor
 from autoctr.models.spec import NetworkSpec
 from autoctr.rows import Ragged, Rows
 from autoctr.tasks.task import Array
+
+if TYPE_CHECKING:
+    from autoctr.packed import Stored
 
 PADDING = -1
 HIDDEN = 1 << 30
@@ -68,9 +71,8 @@ class Feed:
     def __init__(self, rows: Rows, spec: NetworkSpec, device: torch.device = CPU) -> None:
         fields = rows.fields[: len(spec.fields)]
         self.device = device
-        self._used_signals = list(spec.signals)
-        self._ids = [field.ids for field in fields]
-        self._signals = [field.signals for field in fields] if spec.signals else []
+        self._ids = [field.stored("ids") for field in fields]
+        self._signals = [field.stored("signals")[:, signal] for field in fields for signal in spec.signals]
         self._past = spec.past.signals_of(rows) if spec.past else []
         self._arrays = {name: array for name, array in rows.arrays.items() if name in _OPTIONAL}
         self._arrays["labels"] = rows.labels if rows.all_labels is None else rows.all_labels
@@ -114,17 +116,18 @@ class Feed:
     def _stacked(self, rows: Array | slice) -> dict[str, Tensor]:
         """The host only copies. The device turns fields into columns, which takes a host far longer."""
 
-        def by_field(arrays: list[Array]) -> Tensor:
-            parts = [array[rows] if isinstance(rows, slice) else array.take(rows, 0) for array in arrays]
-            return torch.from_numpy(np.array(parts)).to(self.device)
+        def cut(array: "Stored") -> Array:
+            if isinstance(array, np.ndarray) and array.ndim > 1 and not isinstance(rows, slice):
+                return array.take(rows, 0)  # Quicker for whole lines, but it would copy all of a column.
+            return np.asarray(array[rows])
+
+        def by_field(arrays: "list[Stored]") -> Tensor:
+            return torch.from_numpy(np.array(list(map(cut, arrays)))).to(self.device)
 
         tensors = {name: by_field([array])[0] for name, array in self._arrays.items()}
         tensors["ids"] = ids = by_field(self._ids).T.contiguous()
-        tensors["signals"] = ids.new_empty((*ids.shape, len(self._used_signals)), dtype=torch.float16)
-        if self._signals:
-            signals = by_field(self._signals)
-            for place, signal in enumerate(self._used_signals):
-                tensors["signals"][:, :, place] = signals[:, :, signal].T
+        signals = by_field(self._signals).T if self._signals else ids.new_empty(0, dtype=torch.float16)
+        tensors["signals"] = signals.contiguous().view(*ids.shape, len(self._signals) // len(self._ids))
         if self._past:
             tensors["past"] = by_field(self._past).transpose(0, 1).flatten(1)
         return tensors

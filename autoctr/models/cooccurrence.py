@@ -90,7 +90,7 @@ class Cooccurrence(nn.Module):
 
 def _vectors_by_field(rows: Rows, spec: NetworkSpec) -> dict[int, Tensor]:
     places = sampled_rows(rows, _MAX_ROWS)
-    ids = {field: rows.fields[field].ids[places] for field in spec.cooccurring}
+    ids = {field: np.asarray(rows.fields[field].stored("ids")[places]) for field in spec.cooccurring}
     sizes = {
         field: min(spec.fields[field].ids, 1 + _n_described(np.bincount(column)[1:]))
         for field, column in ids.items()

@@ -1,7 +1,7 @@
 """A network as data, which is saved with its weights, and the notation `linear + flat & inner > mlp`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
@@ -21,7 +21,9 @@ from autoctr.rows import (
     Rows,
     rate_signals,
 )
-from autoctr.tasks.task import Array
+
+if TYPE_CHECKING:
+    from autoctr.packed import Stored
 
 MODELS = {
     "lr": "linear",
@@ -164,8 +166,8 @@ class CounterSpec(Config):
     def keeps(self, field: int, signal: int) -> bool:
         return field not in self.short_lived and not (signal == RATE and field in self.followed)
 
-    def signals_of(self, rows: Rows) -> list[Array]:
-        signals = [field.past for field in rows.fields if field.past is not None]
+    def signals_of(self, rows: Rows) -> "list[Stored]":
+        signals = [field.stored("past") for field in rows.fields if field.has_past]
         return signals[: len(self.followed)]
 
 

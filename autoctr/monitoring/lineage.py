@@ -37,7 +37,8 @@ def row_hashes(rows: Rows, fields: Sequence[int], keys_of: Callable[[int], Array
     """32 bits for each row, from these fields' keys and its numbers' ranks."""
     hashes = np.zeros(len(rows), np.uint64)
     for field in fields:
-        for part in (keys_of(field), rows.fields[field].signals[:, VALUE].view(np.uint16)):
+        ranks = np.asarray(rows.fields[field].stored("signals")[:, VALUE])
+        for part in (keys_of(field), ranks.view(np.uint16)):
             hashes *= _MULTIPLIER
             hashes += part
     return (scramble(hashes) >> np.uint64(32)).astype(np.uint32)
@@ -224,7 +225,7 @@ def lineage_of(
     if encoder.catalogue:
         return Lineage(metric=metric)
     learned = learned or slice(prepared.facts.n_train + prepared.facts.n_valid)
-    bare = tuple(FieldRows(field.ids, field.signals) for field in prepared.rows.fields)
+    bare = tuple(FieldRows(field.stored("ids"), field.stored("signals")) for field in prepared.rows.fields)
     rows = replace(prepared.rows, fields=bare)[learned]
     earlier = {sketch.fields: sketch for sketch in map(Sketch.of_table, parent.sketches if parent else ())}
     sketches = []
@@ -287,7 +288,7 @@ def _known_keys(encoder: Encoder, rows: Rows, field: int) -> Array:
 
 def _lasting_fields(encoder: Encoder) -> list[int]:
     """The fields that a row has whenever it is read: not its history, nor what a newer side table changes."""
-    joined = [name for side in encoder.sides for name in side.names]
+    joined = list(encoder.side_columns)
     columns = {
         index: fitted.field.column
         for index, fitted in enumerate(encoder.fields)

@@ -135,7 +135,7 @@ def scoring_description(example: Record, outputs: Outputs, *, observes: bool) ->
 
 def own_columns(example: Record, encoder: Encoder) -> Record:
     """A stored example has its side tables' columns, in place of their keys."""
-    joined = {name for side in encoder.sides for name in side.names}
+    joined = encoder.side_columns
     example |= {name: "exampleA" for join in encoder.schema.joins_of_rows for name in join.columns}
     return {name: cell for name, cell in example.items() if name not in joined}
 

@@ -65,7 +65,7 @@ def winner_alone(folder: Path) -> AbstractContextManager[Path]:
 
 def _request_names(plan: Plan, names: Sequence[str]) -> list[str]:
     """A request has the keys of side tables, and not their columns. Spark passes a UDF just these."""
-    joined = {name for side in plan.encoder.sides for name in side.names}
+    joined = plan.encoder.side_columns
     keys = [name for join in plan.encoder.schema.joins_of_rows for name in join.columns]
     return [name for name in dict.fromkeys([*names, *keys]) if name not in joined]
 

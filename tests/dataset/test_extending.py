@@ -1,17 +1,27 @@
 """Held-out rows that become training rows are encoded as if they had been such from the start."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from autoctr.dataset.prepared import extended
+from autoctr.dataset.prepared import extended, load_dataset
+from autoctr.features.counters import Events
 from autoctr.features.target_encoding import N_FOLDS, row_folds, split_off_fold
 from autoctr.rows import COUNT, RATE
 from autoctr.schema import Schema
 from autoctr.values.table import as_table
-from tests.support import assert_same_rows, click_log, prepare_data, request_log, shop_log, write_splits
+from tests.support import (
+    assert_same_rows,
+    click_log,
+    prepare_data,
+    request_log,
+    shop_log,
+    timed_log,
+    write_splits,
+)
 
 
 def with_rare_values(frame):
@@ -69,6 +79,42 @@ def test_in_a_log_no_rate_holds_a_later_click(tmp_path):
         rates.append(new.dataset.train.fields[2].signals[:, RATE])
     np.testing.assert_equal(rates[0][:1701], rates[1][:1701])
     assert (rates[0][1750:] != rates[1][1750:]).any()
+
+
+@pytest.fixture(scope="module", params=[None, "2h"])
+def counted(request, tmp_path_factory):
+    frame, folder = timed_log(30_000), tmp_path_factory.mktemp("counted")
+    old = prepare_data(frame, folder, given=Schema(feedback_delay=request.param)).with_crosses([(1, 2)])
+    return frame, old, extended(old, 27_000, folder / "new")
+
+
+def test_counters_go_on_over_the_added_rows_and_serve_the_test_rows_as_they_are_stored(counted):
+    frame, old, new = counted
+    assert len(new.encoder.counters) == 3
+    for index, counters in new.encoder.counters.items():
+        at_once = counters.with_arrays({})
+        events = Events.of(old.times[:27_000], old.rows.labels[:27_000])
+        at_once.add(old.keys(index)[:27_000], events)
+        np.testing.assert_equal(counters.arrays, at_once.arrays)
+    [served] = new.encoder.encode(as_table(frame[27_000:27_100]), labelled=True)
+    for ours, theirs in zip(served.fields, new.test[:100].fields, strict=True):
+        np.testing.assert_equal(ours.past, theirs.past)
+    assert_same_rows(served, new.test[:100])
+
+
+def test_the_training_rows_are_not_written_again(counted):
+    _, old, new = counted
+    arrays = (np.load(path) for path in new.extension.folder.glob("*.npy"))
+    assert max(map(len, arrays)) == 6000
+    for before, after in zip(old.dataset.train.fields, new.rows[:24_000].fields, strict=True):
+        np.testing.assert_equal(before.past, after.past)
+
+
+def test_workers_read_the_same_rows_with_or_without_the_folder(counted):
+    _, old, new = counted
+    on_another_node = load_dataset(old.folder, new.encoder.crosses, new.facts)
+    for data in (pickle.loads(pickle.dumps(new.reference)), on_another_node):
+        assert_same_rows(data.train, new.dataset.train)
 
 
 def test_a_folds_labels_reach_no_input_of_its_model(data):

@@ -69,7 +69,7 @@ def applied(kind, feature, rows):
 def at(output, rows):
     """These rows of an output, as plain arrays."""
     parts = [part[rows] for part in (output if isinstance(output, Ids) else [output]) if part is not None]
-    return [(part.offsets, part.values) if isinstance(part, Ragged) else part for part in parts]
+    return [(part.offsets, part.values) if isinstance(part, Ragged) else np.asarray(part) for part in parts]
 
 
 def test_serving_gives_held_out_rows_what_training_did(kind):

@@ -177,3 +177,18 @@ def test_a_full_past_forgets_the_oldest_values_however_rows_arrive(monkeypatch, 
     assert 8 <= len(whole) <= 16
     assert whole.apply(keys[events.order[-4:]])[:, 0].all()
     assert np.count_nonzero(whole.apply(np.arange(60, dtype=np.uint64))[:, -1]) == len(whole)
+
+
+@pytest.mark.parametrize("settings", [{}, {"delay": 3}, {"delay": 3, "max_gap": 20}])
+def test_rows_that_share_their_signals_get_those_that_each_would_alone(monkeypatch, settings):
+    keys, times, labels = log_of(0, n_rows=3000, n_values=200)
+    times = np.where(np.arange(3000) % 500 == 7, np.nan, np.sort(times))
+    monkeypatch.setattr("autoctr.features.counters.MAX_VALUES", 64)
+    found = []
+    for n_rows in (1, 3000):
+        monkeypatch.setattr("autoctr.features.past._MIN_ROWS_A_TURN", n_rows)
+        found.append(fitted(timeline(**{"delay": None} | settings), keys, times, labels, [2400, 300, 300]))
+    (counters, coded), (expected_counters, expected) = found
+    np.testing.assert_equal(np.asarray(coded), expected)
+    np.testing.assert_equal(counters.arrays, expected_counters.arrays)
+    assert len(coded.table) < len(keys)

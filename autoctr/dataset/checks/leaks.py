@@ -127,7 +127,7 @@ class _Judge:
         labels = self._rows.clicks
         values = values[self._places]
         is_number = not isinstance(values, Ragged) and values.dtype == np.float64
-        predictions = [field.signals[self._places, self._signal] for field in fields]
+        predictions = [field[self._places].signals[:, self._signal] for field in fields]
         areas = [auc(labels, rates, self._rows.weights) for rates in predictions]
         if not isinstance(values, Ragged) and is_number:
             areas.append(0.5 + abs(auc(labels, np.nan_to_num(values), self._rows.weights) - 0.5))

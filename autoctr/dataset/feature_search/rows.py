@@ -48,8 +48,8 @@ class LogRows:
             column.name: self.read(column)[rows] for column in self.log.schema.columns if column.name in names
         }
         for fitted, field in zip(self.encoder.fields, self._fields, strict=True):
-            if field.past is not None and fitted.field.counters_name in names:
-                found[fitted.field.counters_name] = field.past[self._places][rows]
+            if field.has_past and fitted.field.counters_name in names:
+                found[fitted.field.counters_name] = np.asarray(field.stored("past")[self._places][rows])
         return found
 
     def fields(self, rows: Array) -> tuple[FieldRows, ...]:

@@ -166,7 +166,7 @@ class Layout:
 
     def own_values_in(self, table: Table) -> bool:
         """Whether the rows have a side table's column themselves, which may differ from the graph's copy."""
-        carried = {name_key(name) for side in self.encoder.sides for name in side.names}
+        carried = set(map(name_key, self.encoder.side_columns))
         events = with_fields(table.events if isinstance(table, JoinedTable) else table, self.encoder.schema)
         return not carried.isdisjoint(map(name_key, events.names))
 

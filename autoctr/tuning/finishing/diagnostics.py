@@ -62,7 +62,7 @@ def drift(prepared: Prepared, importances: Mapping[str, float]) -> list[ColumnDr
         return []
     rows = last_part(prepared)
     stability = Stability(prepared.encoder)
-    stability.add(prepared.rows[rows], lambda field: prepared.keys(field)[rows])
+    stability.add(prepared.rows[rows], lambda field: prepared.keys(field, rows.start))
     return stability.columns(importances)
 
 

@@ -61,5 +61,5 @@ def as_served(rows: Rows, encoder: Encoder, served: Dataset) -> Rows:
 
 
 def _is_beyond(later: FieldRows, before: FieldRows) -> bool:
-    sizes = before.signals[:, VALUE]
+    sizes = np.asarray(before.stored("signals")[:, VALUE])
     return bool(np.ptp(later.ids) == 0 and later.signals[:, VALUE].min() >= sizes.max() > sizes.min())

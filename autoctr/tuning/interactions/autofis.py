@@ -79,7 +79,7 @@ def _fields_by_strength(rows: Rows, n_fields: int) -> list[int]:
     """Order the fields by what their click rates say about the label. It matters where fields are many."""
     clicks = rows.clicks[:200_000]
     centred = clicks - clicks.mean()
-    strengths = [field.signals[: len(centred), RATE] @ centred for field in rows.fields[:n_fields]]
+    strengths = [field[: len(centred)].signals[:, RATE] @ centred for field in rows.fields[:n_fields]]
     return np.argsort(np.negative(strengths), kind="stable").tolist()
 
 

@@ -123,7 +123,7 @@ class Footprints:
     def _records_for(self, model: ScoringPlan) -> list[dict[str, Any]]:
         """The examples as a service has them: with side tables' keys alone, and after the latest event."""
         examples, layout = self._prepared.examples.content, model.layout
-        joined = {name for side in model.encoder.sides for name in side.names}
+        joined = model.encoder.side_columns
         n_rows = len(examples)
         columns = {str(one.column): list(range(n_rows)) for one in layout.only_for_joins}
         columns |= {name: examples[name].to_pylist() for name in examples.column_names if name not in joined}
