@@ -2,10 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo docs lint test test-slow check-gpu bench-quality bench-ablation bench-histories bench-serving
-.PHONY: bench-honesty bench-wide bench-speed bench-interactions bench-kills bench-scale bench-gpu bench-bars
-.PHONY: bench-portfolio bench-freshness bench-labels bench-retrieval bench-cluster
-.PHONY: bench-search-time bench-commands bench-features
+.PHONY: install demo docs lint test test-slow check-gpu
+.PHONY: bench-quality bench-scale bench-features bench-interactions bench-freshness bench-labels bench-retrieval
+.PHONY: bench-speed bench-gpu bench-cluster bench-serving bench-commands bench-bars bench-portfolio bench-ablation
 
 install: .venv/installed
 
@@ -47,7 +46,7 @@ install: .venv/installed
 	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $@ azurite@3.33.0
 	touch $@
 
-# The release that `bench-search-time` and `bench-serving` run beside this code.
+# The release that some benchmarks run beside this code.
 .venv/8b1e31f: | .venv/installed
 	$(PIP) --no-deps --target $@ git+file://$(CURDIR)@$(@F)
 
@@ -81,8 +80,8 @@ bench-quality: .venv/peers .venv/autogluon
 bench-labels: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.labels $(ARGS)
 
-bench-search-time: .venv/8b1e31f
-	@$(BIN)/python -m benchmarks.search_time $(ARGS)
+bench-scale: .venv/8b1e31f
+	@$(BIN)/python -m benchmarks.scale $(ARGS)
 
 bench-features: .venv/featuretools .venv/dev-installed
 	@$(BIN)/python -m benchmarks.features $(ARGS)
@@ -93,6 +92,6 @@ bench-serving: .venv/8b1e31f .venv/peers
 bench-speed: .venv/peers
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.speed
 
-bench-honesty bench-wide bench-ablation bench-histories bench-interactions bench-kills bench-scale \
+bench-ablation bench-interactions \
 bench-gpu bench-bars bench-portfolio bench-freshness bench-retrieval bench-cluster bench-commands: install
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)

@@ -1,4 +1,4 @@
-"""Writes a generated log with the columns, cell widths and long tails of Avazu's, or a side table."""
+"""Generates a log with the columns, cell widths and long tails of Avazu's, and with known true logits."""
 
 import sys
 from collections.abc import Iterator
@@ -78,18 +78,6 @@ def write_log(path: Path, n_rows: int) -> None:
             pyarrow.csv.write_csv(pa.table(columns), file, options)
 
 
-def write_side_table(path: Path) -> None:
-    """Two categories and a number for each value of the column that the file is named after."""
-    ranks = np.arange(1, HEXADECIMAL[path.stem] + 1)
-    columns = {
-        path.stem: _hexadecimal(ranks),
-        f"{path.stem}_kind": _hexadecimal(ranks % 50),
-        f"{path.stem}_owner": _hexadecimal(ranks // 7),
-        f"{path.stem}_score": _effect(1, ranks).round(3),
-    }
-    pyarrow.csv.write_csv(pa.table(columns), path)
-
-
 def _effect(salt: int, *values: Array) -> Array:
     """A fixed number for each combination of values, with mean 0 and variance 1."""
     return (cross_keys([values[0] + (salt << 32), *values[1:]]) >> np.uint64(40)) / 2**24 * 12**0.5 - 3**0.5
@@ -102,7 +90,4 @@ def _hexadecimal(ranks: Array) -> pa.Array:
 
 
 if __name__ == "__main__":
-    if sys.argv[2:]:
-        write_log(Path(sys.argv[1]), int(sys.argv[2]))
-    else:
-        write_side_table(Path(sys.argv[1]))
+    write_log(Path(sys.argv[1]), int(sys.argv[2]))

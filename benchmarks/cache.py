@@ -12,6 +12,9 @@ from autoctr.storage import Store
 
 ROOT = Path(__file__).parents[1]
 OUT = ROOT / "benchmarks" / "out"
+RELEASE = "8b1e31f"
+"""The Makefile installs it beside this code."""
+RELEASED_CODE = ROOT / ".venv" / RELEASE
 ALL_CODE = (
     "autoctr/**/*.py",
     "search_spaces/*.yaml",

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +27,6 @@ from benchmarks.feature_costs import (
     stage_cost,
 )
 from benchmarks.real_logs import CLICKED, SHOWN, grocery_table, sample
-from benchmarks.scale import AUTOCTR, cost
 from benchmarks.tables import LABELS, place_of
 
 BUDGET = 12
@@ -35,6 +35,16 @@ N_EVENTS = (1_500_000, 15_000_000)
 FEATURETOOLS_SECONDS = 60
 FLAT_TABLES = ("avazu", "criteo", "movielens", "census", "kuairand-clicks")
 HOME = OUT / "features-home"
+
+
+def command_cost(*arguments: object) -> dict[str, float]:
+    """The wall time and the peak resident memory of one command's process, start-up included."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "autoctr", *map(str, arguments)], stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{arguments} failed")
+    return {"seconds": time.perf_counter() - started, "gigabytes": usage.ru_maxrss * 1024 / 1e9}
 
 
 @dataclass(frozen=True)
@@ -79,9 +89,9 @@ class Log:
     def search(self) -> dict[str, Any]:
         """Through the commands, with nothing cached."""
         home = fresh_home(self.name)
-        searched = cost(*AUTOCTR, "search", self.folder, "--name", self.name, "--budget", BUDGET, *self.flags)
+        searched = command_cost("search", self.folder, "--name", self.name, "--budget", BUDGET, *self.flags)
         output = home / "predictions.parquet"
-        cost(*AUTOCTR, "predict", self.name, self.folder / "test.parquet", "-o", output, *self.predict_flags)
+        command_cost("predict", self.name, self.folder / "test.parquet", "-o", output, *self.predict_flags)
         return {
             "seconds": searched["seconds"],
             "score": self.score(pd.read_parquet(output)["probability"].to_numpy()),
@@ -117,7 +127,7 @@ def building() -> Iterator[Figure]:
         for with_events in (True, True, False):  # The first compiles the kernels.
             fresh_home("building")
             flags = groceries_flags(with_events=with_events)
-            costs.append(cost(*AUTOCTR, "inspect", sample("groceries"), *flags))
+            costs.append(command_cost("inspect", sample("groceries"), *flags))
         return costs[1:]
 
     whole, plain = measured("features-building", inspections)
@@ -217,9 +227,9 @@ def flat() -> Iterator[Figure]:
     for table in FLAT_TABLES:
         run = timed(f"flat-{table}", partial(flat_cost, table))
         beside = f"{run['n_kept']} of {run['n_built']} kept"
-        if searches := sorted(OUT.glob(f"search-{table}-*.json"), key=lambda path: path.stat().st_mtime):
+        if searches := sorted(OUT.glob(f"quality-{table}-50-*.json"), key=lambda path: path.stat().st_mtime):
             whole = json.loads(searches[-1].read_text())["seconds"]
-            beside += f"; {run['seconds']:.1f} s beside {whole:.0f} s for `bench-search-time`'s latest search"
+            beside += f"; {run['seconds']:.1f} s beside {whole:.0f} s for `bench-quality`'s latest search"
             yield Figure(f"{table}: share of a search", run["seconds"] / whole, beside, most=0.1, form=".1%")
         else:
             yield Figure(f"{table}: seconds", run["seconds"], f"{beside}; no search was timed", form=".1f")

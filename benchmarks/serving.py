@@ -18,10 +18,9 @@ import pandas as pd
 from autoctr.runtime.folder import ModelFolder
 from autoctr.tuning.record.record import Record
 from benchmarks import http_load
-from benchmarks.cache import ROOT, measured, print_table
+from benchmarks.cache import RELEASE, RELEASED_CODE, ROOT, measured, print_table
 from benchmarks.features import Figure
 from benchmarks.run_scorer import CALLS_OF_SIZE, N_ROWS
-from benchmarks.search_time import RELEASE
 from benchmarks.serving_logs import (
     BUDGET,
     FOLDER,
@@ -29,7 +28,6 @@ from benchmarks.serving_logs import (
     LOGS,
     MAX_TREES,
     NEWS,
-    RELEASED_CODE,
     SAMPLE_ROWS,
     Log,
     run_python,

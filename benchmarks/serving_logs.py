@@ -16,13 +16,11 @@ import pandas as pd
 
 from autoctr.storage import staged
 from benchmarks import features
-from benchmarks.cache import OUT, ROOT, measured
+from benchmarks.cache import OUT, RELEASE, RELEASED_CODE, ROOT, measured
 from benchmarks.http_load import Load, rows_in
 from benchmarks.real_logs import news_folder, sample, showings
-from benchmarks.search_time import RELEASE
 
 FOLDER = OUT / "serving"
-RELEASED_CODE = ROOT / ".venv" / RELEASE
 BUDGET = 5
 SAMPLE_ROWS = 20_000
 """The earlier release and CatBoost learn from so many. More would hardly change their time to score."""

@@ -183,13 +183,16 @@ class Record:
         if result and baseline and result.is_up_to_date(manifest.budget, trials):
             unless_damaged(check_model, self.folder / MODEL)
             if not damage:
-                return self._finished(summary, baseline, result)
+                return self._finished(summary, baseline, result, manifest.is_budget_open)
         return summary.replace(state="damaged", damage=tuple(damage)) if damage else summary
 
-    def _finished(self, summary: Summary, baseline: Baseline, result: Result) -> Summary:
+    def _finished(
+        self, summary: Summary, baseline: Baseline, result: Result, is_budget_open: bool
+    ) -> Summary:
         winner = result.choices["winner"]
         return summary.replace(
             state="finished",
+            budget=result.n_trials if is_budget_open else summary.budget,
             baseline=baseline.replace(
                 valid=result.baseline_valid or baseline.valid, test=result.baseline_test
             ),

@@ -26,7 +26,7 @@ _STRAGGLERS = 0.25
 """The share of a rung's trials that a promotion need not wait for."""
 _OVERTIME = 0.1
 """The share of all the time by which a trial may outlast its rung."""
-_OVERBOOKING = 1.3
+_OVERBOOKING = 3
 """A run that hurries still anneals, so it is better planned too long than too short."""
 _SHRINKING = 0.8
 
