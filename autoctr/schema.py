@@ -24,7 +24,7 @@ from autoctr.tasks.binary import BINARY
 from autoctr.tasks.outputs import Outputs
 from autoctr.tasks.task import MAX_CLASSES, Kind, Task
 
-FORMAT = 3
+FORMAT = 4
 BUILT_LENGTH = 64
 """How many events a history that is built from the log keeps, unless its column says otherwise."""
 NO_DELAY = "0s"

@@ -18,6 +18,7 @@ from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.features.timeline import TimedParts, Timeline
 from autoctr.packed import Coded, Narrowed
 from autoctr.rows import N_PAST_SIGNALS, UNKNOWN_ID, FieldRows, FieldTuple, cross_keys, save_array
+from autoctr.schema import Schema
 from autoctr.tasks.task import Array
 
 _MAX_CANDIDATES = 32
@@ -39,6 +40,15 @@ _MIN_TURNOVER = 0.2
 _MIN_VALID_ROWS = 100
 
 
+def _max_counted(schema: Schema, n_rows: int) -> int:
+    """A search of an earlier format keeps its fields, and gave a large log fewer counters or none."""
+    if schema.format > 3:
+        return _MAX_COUNTED
+    if n_rows > 10_000_000 and not schema.feedback_delay:
+        return 0
+    return int(np.clip(50_000_000 // n_rows, 2, _MAX_COUNTED))
+
+
 def fit_timeline(log: Log) -> Timeline | None:
     """The log's timeline, if it has the time of each event and later rows are held out."""
     if log.rows.task.kind != "binary":
@@ -53,7 +63,7 @@ def fit_timeline(log: Log) -> Timeline | None:
     else:
         delay = parse_duration(text, "the feedback delay") if text else None
         train, valid, _ = np.split(clock.times, [n_train, n_train + n_valid])
-        return Timeline.fit(clock.column, train, valid, delay, _MAX_COUNTED // 2)
+        return Timeline.fit(clock.column, train, valid, delay, _max_counted(log.schema, len(log.rows)) // 2)
     if text:
         raise InputError(f"--feedback-delay needs {problem}")
     return None
@@ -69,6 +79,8 @@ def with_counters(
     turnover = {} if old else _turnover(encoder, fields, slice(n_train, n_train + n_valid))
     if turnover and not timeline.delay:
         hold_out.notes.append(_suggest_feedback(encoder, turnover))
+    if not (old or _max_counted(log.schema, len(log.rows))):
+        return encoder
     times = np.asarray(hold_out.read(timeline.column))
     save_array(writer.folder, "times", times)
     timed = TimedParts.of(timeline.with_gaps(), times, log.rows, log.sizes)
@@ -118,10 +130,11 @@ def _best(
         raise InputError("--feedback-delay follows the values of categories, and the data has none")
     needed = short_lived[:1] or (categories[:1] if timeline.delay else [])
     candidates = categories[:_MAX_CANDIDATES]
-    selection = _ForwardSelection(timed, fields)
-    chosen = selection.extend([(n,) for n in needed], [(n,) for n in candidates], _MAX_COUNTED)
+    limit = _max_counted(encoder.schema, sum(map(len, timed.parts)))
+    selection = _ForwardSelection(timed, fields, _N_PERIODS if encoder.schema.format > 3 else 0)
+    chosen = selection.extend([(n,) for n in needed], [(n,) for n in candidates], limit)
     if timeline.delay:
-        chosen = selection.extend(chosen, _likely_pairs(categories), len(chosen) + _MAX_COUNTED // 2)
+        chosen = selection.extend(chosen, _likely_pairs(categories), len(chosen) + limit // 2)
     return chosen
 
 
@@ -152,12 +165,12 @@ def _describe_feedback(encoder: Encoder) -> str:
 class _ForwardSelection:
     """Judges counters by least squares, on a sample of the recent training rows."""
 
-    def __init__(self, timed: TimedParts, fields: Sequence[FieldRows]) -> None:
+    def __init__(self, timed: TimedParts, fields: Sequence[FieldRows], n_periods: int) -> None:
         self._timeline = timed.timeline
         self._events = timed.parts[0]
         self._fields = fields
         taken = timed.schedules[0].taken
-        start = timed.span[1] - _N_PERIODS * self._timeline.period
+        start = timed.span[1] - n_periods * self._timeline.period
         self._rows = taken[-max(_MIN_RECENT_ROWS, int(np.count_nonzero(self._events.times > start))) :]
         n_rows = len(self._rows)
         # The first rows know too little to judge by.

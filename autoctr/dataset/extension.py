@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from autoctr.dataset.field_files import load_ids, load_past, load_signals, save_field, save_past
+from autoctr.dataset.field_files import load_encoder, load_ids, load_past, load_signals, save_field, save_past
 from autoctr.features.categories import Vocabulary
 from autoctr.features.counters import Counters, Events, Ledger, Schedule, newest_rows
 from autoctr.features.encoder import Encoder, FieldEncoder
@@ -36,7 +36,7 @@ def write_extension(old: "Prepared", n_train: int, folder: Path) -> None:
 
 def load_extension(old: "Prepared", folder: Path) -> tuple[Encoder, tuple[FieldRows, ...]]:
     """The encoder, which has the built features of `old`, and all rows of each field."""
-    stored = Encoder.load(folder)
+    stored = load_encoder(folder)
     pairs = zip(stored.fields, old.encoder.fields, strict=True)
     fields = tuple(replace(new, derived=before.derived) for new, before in pairs)
     rows = tuple(_load_field(old, folder, index, new) for index, new in enumerate(fields))

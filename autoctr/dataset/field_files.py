@@ -1,4 +1,4 @@
-"""The files of one field's rows. Their names begin with the field's index, which they do not hold.
+"""The files of prepared fields. The names of a field's files begin with its index, which they do not hold.
 
 Ids take the fewest bytes that hold them. Of the signals, only those that do not follow from the id are stored
 for each row. Earlier releases stored int32 ids and all signals, and their files are read as they are.
@@ -9,9 +9,28 @@ from pathlib import Path
 
 import numpy as np
 
-from autoctr.features.encoder import FieldEncoder
+from autoctr.features.encoder import Encoder, FieldEncoder
+from autoctr.features.feature import Arrays
+from autoctr.host import IS_WINDOWS
 from autoctr.packed import Coded, Narrowed, Spliced, Stored
 from autoctr.rows import FieldRows, Ragged, map_array, map_if_saved, save_array
+
+
+def load_encoder(folder: Path) -> Encoder:
+    """Its arrays are mapped, so that a search's processes share them. Windows could not then move them."""
+    return Encoder.load(folder) if IS_WINDOWS else Encoder.load(folder, read=_mapped_tensors)
+
+
+def _mapped_tensors(path: Path) -> Arrays:
+    """A safetensors file's arrays, which its own reader would copy. A page is copied only when written."""
+    content = np.asarray(np.memmap(path, np.uint8, mode="c"))
+    start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+    arrays = {}
+    for name, entry in json.loads(content[8:start].tobytes()).items():
+        kind, n_bits = entry["dtype"][0].lower(), entry["dtype"][1:]
+        dtype = np.dtype(bool if entry["dtype"] == "BOOL" else f"{kind}{int(n_bits) // 8}")
+        arrays[name] = content[start:][slice(*entry["data_offsets"])].view(dtype).reshape(entry["shape"])
+    return arrays
 
 
 def save_field(folder: Path, index: int, rows: FieldRows) -> None:

@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from autoctr.config import check_format
 from autoctr.dataset.extension import load_extension, write_extension
 from autoctr.dataset.facts import FORMAT, DataFacts
-from autoctr.dataset.field_files import load_field, save_field, save_past
+from autoctr.dataset.field_files import load_encoder, load_field, save_field, save_past
 from autoctr.errors import InputError
 from autoctr.features.catalogue import Catalogue
 from autoctr.features.categories import Categorical, Field, Ids, Pair, Vocabulary
@@ -78,7 +78,7 @@ class Prepared:
     def load(cls, folder: Path) -> Self:
         facts = json.loads((folder / FACTS_FILE).read_text(encoding="utf-8"))
         check_format(facts, FORMAT, f"the prepared data in {folder}")
-        encoder = Encoder.load(folder)
+        encoder = load_encoder(folder)
         if encoder.catalogue:
             return cls(folder, DataFacts.model_validate(facts), encoder, _events(folder, encoder.catalogue))
         arrays = {name: map_if_saved(folder, name) for name in _ROW_ARRAYS}
@@ -167,7 +167,7 @@ class Prepared:
     @cached_property
     def earlier(self) -> Encoder | None:
         """For a warm refit: the encoder whose counts and clicks this one adds to."""
-        return Encoder.load(self.folder / EARLIER) if (self.folder / EARLIER).exists() else None
+        return load_encoder(self.folder / EARLIER) if (self.folder / EARLIER).exists() else None
 
     def keys(self, index: int, first_row: int = 0) -> Array:
         """Each row's key in a field, from this row on. Unlike its id, that tells unseen values apart."""
@@ -201,7 +201,7 @@ class Prepared:
             if not _has_whole_fields(folder):
                 with staged(folder) as draft:
                     self._write_crosses(crosses, draft)
-        added = Encoder.load(folder)
+        added = load_encoder(folder)
         return replace(
             self,
             encoder=replace(self.encoder, fields=self.encoder.fields + added.fields),
@@ -365,7 +365,7 @@ def is_intact(folder: Path) -> bool:
 
 def _has_whole_fields(folder: Path) -> bool:
     def read() -> None:
-        load_fields(folder, Encoder.load(folder))
+        load_fields(folder, load_encoder(folder))
         if (folder / _SIZES_FILE).exists():  # Format 1 has none.
             _check_sizes(folder)
 

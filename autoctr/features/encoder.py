@@ -9,7 +9,7 @@ import copy
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -468,12 +468,18 @@ class Encoder:
         (folder / "encoder.json").write_text(json.dumps(description, indent=1), encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path, *, only_to_observe: bool = False) -> Self:
+    def load(
+        cls,
+        folder: Path,
+        *,
+        only_to_observe: bool = False,
+        read: Callable[[Path], Arrays] = safetensors.numpy.load_file,
+    ) -> Self:
         """One that is `only_to_observe` has no side tables, and links alone of all that is computed."""
         description = json.loads((folder / "encoder.json").read_text(encoding="utf-8"))
         check_format(description, FORMAT, f"the encoder in {folder}")
         schema = Schema.model_validate(with_stored_format(description["schema"]))
-        arrays = _by_prefix(safetensors.numpy.load_file(folder / "encoder.safetensors"))
+        arrays = _by_prefix(read(folder / "encoder.safetensors"))
         derived = {entry.name: entry for entry in schema.derived}
         features: list[Categorical] = []
         fields = []
