@@ -128,7 +128,7 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
     is_timed, may_fold, is_large, expected, tmp_path, monkeypatch
 ):
     if is_large:
-        monkeypatch.setattr(sizing, "FIRST_RUNG_ROWS", 2000)
+        monkeypatch.setattr(sizing, "FIRST_RUNG_ROWS", 1000)
     search = Search(log_with_news(is_timed), tmp_path)
     summary = search.finish(trials_per_finalist=1 if may_fold else 10)
     assert summary.relearning == expected
