@@ -4,15 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from autoctr.dataset.costs import cost_of_preparing, crosses_cost, extension_cost
 from autoctr.rows import Dataset
 from autoctr.training.learners import NetworkLearner
 from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.duration import closing_seconds
+from autoctr.tuning.finishing.duration import USUAL_CROSSES, closing_seconds
 from autoctr.tuning.record.summary import TREES, TrialSummary
 from autoctr.tuning.sizing import MAX_MEMBERS, scale_of, table_bytes, trial_bytes
 from autoctr.tuning.space.growth import grown
 from autoctr.tuning.space.settings import TrialSettings
+from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.schedule import Rung, rungs_of
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.workers import Workers
@@ -53,16 +55,24 @@ def forecast(
 ) -> Forecast:
     prepared, data = setup.prepared, setup.data
     rungs = rungs_of(len(data.train), setup.manifest.budget)
-    stored = sum(path.stat().st_size for path in prepared.folder.iterdir() if path.is_file())
-    more = _TABLES_ON_DISK * table_bytes(data)
+    n_crosses = _n_crosses(setup)
+    preparing, extension = cost_of_preparing(prepared), extension_cost(prepared, n_crosses)
+    more = crosses_cost(prepared, n_crosses).disk_bytes + extension.disk_bytes
+    more += _TABLES_ON_DISK * table_bytes(data)
+    in_trials = workers.n_trainers * trial_bytes(data)
     is_limited = math.isfinite(options.deadline)
     return Forecast(
         seconds=math.inf if is_limited else _seconds(setup, rungs, trials, workers, options),
-        memory_bytes=_DRIVER_BYTES + 2 * prepared.encoder.n_bytes + workers.n_trainers * trial_bytes(data),
-        disk_bytes=stored + more,
+        memory_bytes=max(preparing.memory_bytes, _DRIVER_BYTES + extension.memory_bytes + in_trials),
+        disk_bytes=preparing.disk_bytes + more,
         more_disk_bytes=more,
         rungs=tuple(rungs),
     )
+
+
+def _n_crosses(setup: SearchSetup) -> int:
+    """They are yet to be found."""
+    return min(USUAL_CROSSES, Space.model_validate(setup.manifest.problem.space).max_crosses)
 
 
 def _seconds(
@@ -81,6 +91,7 @@ def _seconds(
     tasks = [(learner, options) for learner in learners]
     paces = workers.map(_seconds_per_row, workers.share_rows(setup.prepared), tasks, trains=True)
     total = _OPENING_SECONDS + closing_seconds(setup.prepared)
+    total += crosses_cost(setup.prepared, _n_crosses(setup)).seconds
     total += _BASELINE_PASSES * paces[0] * len(data.train) / n_trainers
     n_done = sum(trial.state != "running" for trial in trials)
     for rung, settings, pace in zip(rungs, typical, paces, strict=True):

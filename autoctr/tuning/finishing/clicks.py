@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autoctr.dataset.costs import extension_cost
 from autoctr.dataset.prepared import Prepared, can_extend, extended
 from autoctr.errors import DamagedFileError
 from autoctr.host import torch_threads
@@ -58,7 +59,6 @@ _RELEARNING_NOTES: dict[Relearning | None, str] = {
 _USUAL_FOLDS = CrossValidation()
 _WORKER_START_SECONDS = 8
 _SLOWDOWN = 1.5
-_ENCODED_CELLS_PER_SECOND = 4e6
 _HEAVY_WEIGHT = 0.2
 """A member's noise counts by the square of its weight, so only the heavy ones are worth a second seed."""
 
@@ -238,8 +238,7 @@ class _Shipper:
     def _how(self, mixes: dict[str, Mix]) -> Relearning | None:
         """The best way that suits the data, and for which there is time."""
         prepared = self.prepared
-        n_cells = len(prepared.rows) * len(prepared.rows.fields)
-        seconds_left = self.run_options.deadline - time.time() - n_cells / _ENCODED_CELLS_PER_SECOND
+        seconds_left = self.run_options.deadline - time.time() - extension_cost(prepared, 0).seconds
         if not can_extend(prepared) or seconds_left < 0:
             return None
 

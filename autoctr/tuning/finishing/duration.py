@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
+from autoctr.dataset.costs import extension_cost
 from autoctr.dataset.prepared import Prepared
 from autoctr.tuning.finishing.cross_validation import CrossValidation
 from autoctr.tuning.record.summary import TREES, TrialSummary, blended
 from autoctr.tuning.sizing import scale_of
 
+USUAL_CROSSES = 10
 _CLOSING_SECONDS = 18
 """Choosing, distilling, compiling and the report, whose work is bounded."""
-_ENCODED_CELLS_PER_SECOND = 20e6
 _SCORED_CELLS_PER_SECOND = 1.5e6
 """By the winner, the single model, the distilled net and the baseline together."""
 _WORKER_START_SECONDS = 3
@@ -17,9 +18,8 @@ _WORKER_START_SECONDS = 3
 
 def closing_seconds(prepared: Prepared) -> float:
     """All but the members' training on the validation rows."""
-    n_fields = len(prepared.rows.fields)
-    encoding = len(prepared.rows) * n_fields / _ENCODED_CELLS_PER_SECOND
-    return _CLOSING_SECONDS + encoding + prepared.facts.n_test * n_fields / _SCORED_CELLS_PER_SECOND
+    scoring = prepared.facts.n_test * len(prepared.rows.fields) / _SCORED_CELLS_PER_SECOND
+    return _CLOSING_SECONDS + extension_cost(prepared, USUAL_CROSSES).seconds + scoring
 
 
 def relearning_seconds(prepared: Prepared, trials: Sequence[TrialSummary], n_trainers: int) -> float:
