@@ -1,10 +1,8 @@
 function compareCells(first, second, direction) {
+  const [one, other] = [first.dataset.value, second.dataset.value];
   // Empty cells go last, whichever way the rest run.
-  if (!first.textContent) return second.textContent ? 1 : 0;
-  if (!second.textContent) return -1;
-  const order = first.dataset.value
-    ? Number(first.dataset.value) - Number(second.dataset.value)
-    : first.textContent.localeCompare(second.textContent);
+  if (!one || !other) return !one - !other;
+  const order = first.matches(".text") ? one.localeCompare(other) : one - other;
   return direction === "ascending" ? order : -order;
 }
 
@@ -13,7 +11,7 @@ for (const table of document.querySelectorAll("table.sortable")) {
   const body = table.tBodies[0];
   headings.forEach((heading, column) => {
     heading.addEventListener("click", () => {
-      const direction = heading.ariaSort === "ascending" ? "descending" : "ascending";
+      const direction = { ascending: "descending", descending: "ascending" }[heading.ariaSort] ?? heading.dataset.first;
       for (const other of headings) other.ariaSort = null;
       heading.ariaSort = direction;
       body.append(...[...body.rows].sort((a, b) => compareCells(a.cells[column], b.cells[column], direction)));

@@ -15,6 +15,13 @@ def stored_search(tmp_path):
     return Record(tmp_path / "home" / "searches" / "finished")
 
 
+def stored_kinds(tmp_path):
+    """Unpack searches such as `several`, `amount`, `class` and `retrieval`, and return their folder."""
+    with zipfile.ZipFile(Path(__file__).parent / "compatibility" / "kinds-3.zip") as archive:
+        archive.extractall(tmp_path)
+    return tmp_path / "home" / "searches"
+
+
 def with_trial(summary, number, **changes):
     trials = [trial.replace(**changes) if trial.number == number else trial for trial in summary.trials]
     return summary.replace(trials=tuple(trials))

@@ -1,12 +1,10 @@
 """What searches and refits run on and report to: Ray and MLflow, unless a block of code says otherwise."""
 
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from autoctr.api.home import home
 from autoctr.cluster.executor import RayExecutor
@@ -15,7 +13,6 @@ from autoctr.tracking.tracker import Tracker, log_refit
 from autoctr.tuning.baseline import BaselineGrid
 from autoctr.tuning.executor import Executor
 from autoctr.tuning.observer import Observer
-from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import Refit
@@ -31,15 +28,7 @@ class Tracking:
     @contextmanager
     def of_search(self, record: Record, manifest: Manifest, observer: Observer) -> Iterator[SearchTracker]:
         """Keep the search's runs up to date, whether the block ends well or not."""
-
-        def draw(findings: Findings, folder: Path) -> None:
-            from autoctr.reporting.charts import draw_interactions
-            from autoctr.reporting.page import REPORT_FILE
-
-            draw_interactions(findings, folder)
-            shutil.copy(record.folder / REPORT_FILE, folder)
-
-        tracker = Tracker(home(), manifest, draw, observer.warn)
+        tracker = Tracker(home(), manifest, record.folder, observer.warn)
         try:
             yield tracker
         except BaseException:

@@ -1,11 +1,9 @@
-"""The report's charts and MLflow's heat map. Each is drawn as wide as it is shown, so text keeps its size."""
+"""The report's charts and MLflow's picture. Each is drawn as wide as it is shown, so text keeps its size."""
 
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 import matplotlib
 import numpy as np
@@ -14,9 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from autoctr.reporting.bars import Bar
+from autoctr.reporting.calibration import CalibrationBin
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES, FinalScores, Metric, Scores
-from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import Summary, TrialSummary
 
 NARROW = 350
@@ -29,11 +28,15 @@ _PIXELS_PER_INCH = 72
 _INK = "#334155"
 _GREY = "#94a3b8"
 _BLUE = "#2563eb"
+_SURE = "#60a5fa"
+_DOUBTFUL = "#dbeafe"
 _ORANGE = "#ea580c"
 _CHOICE_MARKERS = {"winner": ("*", 150), "single": ("D", 36), "light": ("s", 36)}
-_MAX_FIELDS = 20
-_MAX_NAME_CHARACTERS = 28
-_LINE_CHARACTERS = 64
+_SKEW = 8
+_MAX_BARS = 12
+_LINE_CHARACTERS = 60
+_MAX_LINES = 5
+_LINE_INCHES = 0.17
 
 
 def as_svg(figure: Figure) -> Markup:
@@ -78,7 +81,8 @@ def progress(summary: Summary, width: int = WIDE) -> Figure:
 def frontier(summary: Summary) -> Figure:
     """Draw each complete trial's score against its latency, with the models that the search hands over."""
     metric = summary.metric
-    figure, axes = _chart("ms for 100 raw rows, on one core", f"validation {METRIC_TITLES[metric]}")
+    unit = "users" if summary.is_retrieval else "raw rows"
+    figure, axes = _chart(f"ms for 100 {unit}, on one core", f"validation {METRIC_TITLES[metric]}")
     complete = [trial for trial in summary.trials if trial.state == "complete"]
     latencies = np.array([trial.metrics["latency_ms"] for trial in complete])
     values = np.array([_value(trial.scores, metric) for trial in complete])
@@ -100,13 +104,61 @@ def frontier(summary: Summary) -> Figure:
     return figure
 
 
-def calibration(bins: Sequence[tuple[float, float, float]], kind: str = "binary") -> Figure:
+def calibration(bins: Sequence[CalibrationBin], kind: str) -> Figure:
     what = {"binary": "click rate", "amount": "mean", "class": "accuracy"}[kind]
     figure, axes = _chart(f"predicted {what}", f"observed {what}")
-    predicted, observed, errors = np.array(bins).T
-    axes.axline((predicted[0], predicted[0]), slope=1, color=_GREY, linestyle="--", lw=1.2)
-    axes.errorbar(predicted, observed, 1.96 * errors, fmt="o", color=_BLUE, markersize=4.5, lw=1.2)
+    predicted, observed, _, lows, highs = np.array(bins).T
+    ends = (min(predicted.min(), lows.min()), max(predicted.max(), highs.max()))
+    axes.plot(ends, ends, color=_GREY, linestyle="--", lw=1.2)
+    if predicted.max() > _SKEW * np.median(predicted):  # Rare clicks would crowd into a corner.
+        ticks = [float(f"{share**2 * ends[1]:.1g}") for share in (0, 0.2, 0.45, 0.8)]
+        roots = (lambda value: np.sign(value) * np.sqrt(np.abs(value)), lambda root: root * np.abs(root))
+        axes.set_xscale("function", functions=roots)
+        axes.set_yscale("function", functions=roots)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_ticks(ticks, [f"{tick:,g}" for tick in ticks])
+    axes.vlines(predicted, lows, highs, color=_BLUE, lw=1.2)
+    axes.scatter(predicted, observed, 22, _BLUE, lw=0)
     return figure
+
+
+def savings(panels: Mapping[str, Sequence[Bar]]) -> Figure:
+    """Draw the longest bars of each list under its title, with their intervals."""
+    heights = [1.1 + _LINE_INCHES * sum(map(_height, bars[:_MAX_BARS])) for bars in panels.values()]
+    figure = Figure(figsize=(10, sum(heights)))
+    figure.set_layout_engine("constrained", w_pad=0.15, h_pad=0.15)
+    column = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (title, bars) in zip(column, panels.items(), strict=True):
+        _draw_bars(axes, bars[:_MAX_BARS])
+        more = f", the strongest {_MAX_BARS} of {len(bars)}" if bars[_MAX_BARS:] else ""
+        axes.set_title(title + more, loc="left", fontweight="bold")
+    return figure
+
+
+def _draw_bars(axes: Axes, bars: Sequence[Bar]) -> None:
+    heights = np.array(list(map(_height, bars)))
+    places = np.cumsum(heights) - heights / 2
+    values = [bar.value for bar in bars]
+    colours = [_SURE if bar.is_sure else _DOUBTFUL for bar in bars]
+    axes.barh(places, values, 1.3, xerr=[bar.margin for bar in bars], color=colours, ecolor=_INK)
+    axes.set_yticks(places, ["\n".join(_lines(bar)) for bar in bars], parse_math=False)
+    for place, bar in zip(places, bars, strict=True):
+        axes.text(max(0, bar.reach), place, f"  {bar.remark}", color=_INK, fontsize=8.5, va="center")
+    axes.set_xlabel("loss saved on held-out training rows, with its 95% interval", color=_INK)
+    axes.set_xlim(left=0)
+    axes.set_ylim(heights.sum(), 0)
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.tick_params("y", length=0)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _lines(bar: Bar) -> list[str]:
+    return textwrap.wrap(" \N{MULTIPLICATION SIGN} ".join(bar.names), _LINE_CHARACTERS, max_lines=_MAX_LINES)
+
+
+def _height(bar: Bar) -> int:
+    """In lines of text."""
+    return len(_lines(bar)) + 1
 
 
 def _chart(x_label: str, y_label: str, width: int = NARROW) -> tuple[Figure, Axes]:
@@ -172,62 +224,3 @@ def _value(scores: Scores, metric: Metric) -> float:
     if isinstance(scores, FinalScores) and scores.with_position:
         scores = scores.with_position
     return getattr(scores, metric)
-
-
-@dataclass(frozen=True)
-class PairSavings:
-    """The log loss that pairs of fields surely save. A larger interaction says nothing about its pairs."""
-
-    names: list[str]
-    savings: Array
-    """A symmetric matrix over `names`, with 0 where no saving is sure."""
-    n_left_out: int
-    """How many more fields are in some pair that helps."""
-
-    @classmethod
-    def of(cls, findings: Findings, max_fields: int) -> "PairSavings":
-        """Keep the fields of the strongest pairs."""
-        pairs = [found for found in findings.interactions if len(found.fields) == 2]
-        fields = list(dict.fromkeys(name for pair in pairs for name in pair.fields))
-        savings = np.zeros((len(fields), len(fields)))
-        for pair in pairs:
-            first, second = map(fields.index, pair.fields)
-            savings[first, second] = pair.loss_saved
-        savings = savings + savings.T
-        return cls(fields[:max_fields], savings[:max_fields, :max_fields], len(fields[max_fields:]))
-
-    @property
-    def has_long_names(self) -> bool:
-        """Such names are numbered and written out once. Built features' begin alike, and so cannot be cut."""
-        return any(len(name) > _MAX_NAME_CHARACTERS for name in self.names)
-
-
-def draw_interactions(findings: Findings, folder: Path) -> None:
-    if findings.autofis.n_pairs_searched or findings.crosses.n_evaluations:
-        with warnings.catch_warnings(action="ignore"):  # A name may have letters that the font lacks.
-            _heat_map(PairSavings.of(findings, _MAX_FIELDS)).savefig(folder / "interactions.png", dpi=120)
-
-
-def _heat_map(pairs: PairSavings) -> Figure:
-    side = 3.5 + 0.2 * len(pairs.names)
-    are_long = pairs.has_long_names
-    figure = Figure(figsize=(side + (5.5 if are_long else 1.5), side), layout="constrained")
-    if not pairs.names:
-        figure.text(0.5, 0.5, "No pair of fields surely helps", horizontalalignment="center")
-        return figure
-    axes = figure.subplots()
-    cells = axes.pcolormesh(np.ma.masked_equal(pairs.savings, 0), cmap="Blues", vmin=0, edgecolors="#e2e8f0")
-    across = down = pairs.names
-    if are_long:
-        across = [str(number) for number in range(1, len(pairs.names) + 1)]
-        lines = (textwrap.fill(name, _LINE_CHARACTERS, max_lines=2) for name in pairs.names)
-        down = [f"{text}  {number}" for text, number in zip(lines, across, strict=True)]
-    centres = np.arange(len(pairs.names)) + 0.5
-    axes.set_xticks(centres, across, rotation=0 if are_long else 90, parse_math=False)
-    axes.set_yticks(centres, down, fontsize=9 if are_long else None, parse_math=False)
-    axes.tick_params(length=0)
-    axes.invert_yaxis()
-    axes.set_aspect("equal")
-    axes.spines[:].set_visible(False)
-    figure.colorbar(cells, label="log loss saved by the pair", shrink=0.7)
-    return figure

@@ -1,5 +1,6 @@
 """A search as a notebook shows it: a few lines of text, a block of HTML, and pandas frames."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.errors import InputError
 from autoctr.reporting import tables
-from autoctr.reporting.outcomes import best_first, describe_progress
+from autoctr.reporting.calibration import bins_of
+from autoctr.reporting.outcomes import best_first, describe_progress, training_rows
 from autoctr.reporting.tables import METRICS, TextTable
 from autoctr.training.metrics import Scores
 from autoctr.tuning.record.summary import Diagnostics, Summary, model_name, ranked
@@ -26,12 +28,14 @@ def as_text(summary: Summary) -> str:
         rows = "test" if summary.test else "validation"
         lines.append(f"On {rows} rows: {scores.text}.")
     lines += _verdict(summary)
+    if summary.comparison:
+        lines.append(tables.describe_gain(summary))
     if summary.features:
         lines.append(
             f'Built features: {len(summary.features)}, in `.frame("features")`. These save most log loss:'
         )
         lines += [
-            f"  {saved}  {name}" for name, saved in tables.feature_table(summary.features[:_N_FEATURES]).rows
+            f"  {saved}  {name}" for name, saved in tables.feature_table(summary.features).rows[:_N_FEATURES]
         ]
     if n_warnings := len(_warnings(summary)):
         lines.append(f"Warnings: {n_warnings}, in `.rows.warnings`.")
@@ -42,7 +46,8 @@ def as_html(summary: Summary) -> str:
     parts = [f"<p><b>{escape(describe_progress(summary))}.</b> {escape(' '.join(_verdict(summary)))}</p>"]
     notes = tables.result_notes(summary) if summary.comparison else []
     if summary.comparison:
-        parts += [_table(tables.shipped_table(summary)), _table(tables.gain_table(summary))]
+        shown = (tables.shipped_table, tables.gain_table, tables.member_table)
+        parts += [_table(table_of(summary)) for table_of in shown]
     if (winner := summary.test or summary.valid) and winner.labels:
         parts.append(_table(tables.label_table(winner, summary.comparison)))
     if summary.refit and summary.refit.comparison:
@@ -84,7 +89,8 @@ def _table(content: TextTable) -> str:
 
     head = line("th", [heading.removeprefix(">") for heading in content.headings])
     body = "".join(line("td", row) for row in content.rows)
-    return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+    table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+    return f'<div style="overflow-x: auto">{table}</div>'
 
 
 def frame_of(rows: Iterable[Any], columns: Sequence[str] | None = None) -> "pd.DataFrame":
@@ -104,11 +110,13 @@ def leaderboard(summary: Summary) -> "pd.DataFrame":
         shipped.append({"model": summary.name, **_scores(summary.valid, summary.test)})
     weights = {member.trial: member.weight for member in summary.winner}
     trials = best_first(summary)
+    n_rows = training_rows(summary)
     rows = [
         {
             "model": model_name(trial),
             "trial": trial.number,
             "state": trial.state,
+            "rows": n_rows.get(trial.number),
             **_scores(trial.scores if trial.curve else None, None),
             **{name: trial.metrics[name] for name in ("latency_ms", "size_mb") if name in trial.metrics},
             "weight_in_winner": weights.get(trial.number),
@@ -125,26 +133,34 @@ def leaderboard(summary: Summary) -> "pd.DataFrame":
         rows.insert(place, {"model": "baseline", **scores, "weight_in_winner": weights.get(None)})
     scored = [f"{part}_{name}" for part in ("valid", "test") for name in METRICS]
     scored = [name for name in scored if any(name in row for row in (*shipped, *rows))]
-    columns = ["model", "trial", "state", *scored, "latency_ms", "size_mb", "weight_in_winner", "params"]
-    return frame_of([*shipped, *rows], columns).astype({"trial": "Int64", "weight_in_winner": float})
+    costs = ["latency_ms", "size_mb"]
+    columns = ["model", "trial", "state", "rows", *scored, *costs, "weight_in_winner", "params"]
+    types = {"trial": "Int64", "rows": "Int64", "weight_in_winner": "float64"}
+    return frame_of([*shipped, *rows], columns).astype(types).drop(columns=[] if n_rows else ["rows"])
 
 
 def features(summary: Summary) -> "pd.DataFrame":
-    rows = ((found.name, found.loss_saved, found.standard_error) for found in summary.features)
-    return frame_of(rows, ["feature", "logloss_saved", "standard_error"])
+    rows = [(found.name, found.loss_saved, found.standard_error) for found in summary.features]
+    return frame_of(sorted(rows, key=lambda row: -row[1]), ["feature", "logloss_saved", "standard_error"])
 
 
 def importances(summary: Summary) -> "pd.DataFrame":
-    return frame_of(_diagnostics(summary).importances.items(), ["column", "logloss_rise"])
+    diagnostics = _diagnostics(summary)
+    errors = diagnostics.importance_errors
+    rows = ((name, rise, errors.get(name, math.nan)) for name, rise in diagnostics.importances.items())
+    return frame_of(rows, ["column", "logloss_rise", "standard_error"])
 
 
 def interactions(summary: Summary) -> "pd.DataFrame":
-    rows = ((found.fields, found.loss_saved, found.found_by) for found in summary.interactions)
-    return frame_of(rows, ["fields", "logloss_saved", "found_by"])
+    rows = ((one.fields, one.loss_saved, one.found_by, one.standard_error) for one in summary.interactions)
+    return frame_of(rows, ["fields", "logloss_saved", "found_by", "standard_error"])
 
 
 def calibration(summary: Summary) -> "pd.DataFrame":
-    return frame_of(_diagnostics(summary).calibration, ["predicted", "click_rate", "standard_error"])
+    diagnostics = _diagnostics(summary)
+    assert summary.rows is not None
+    columns = ["predicted", "click_rate", "standard_error", "low", "high"]
+    return frame_of(bins_of(diagnostics, summary.rows), columns)
 
 
 def drift(summary: Summary) -> "pd.DataFrame":

@@ -25,6 +25,21 @@ def best_first(summary: Summary) -> list[TrialSummary]:
     return ranked(summary.trials, summary.metric) + others
 
 
+def roles_of(trial: TrialSummary, summary: Summary) -> list[str]:
+    roles = {
+        "best trial": summary.best is not None and summary.best.number == trial.number,
+        "in the winner": any(member.trial == trial.number for member in summary.winner),
+    }
+    return [role for role, has_it in roles.items() if has_it]
+
+
+def training_rows(summary: Summary) -> dict[int, int]:
+    """Return how many rows each trial had, by its number, or nothing if every trial had them all."""
+    if summary.rows is None or not any(trial.sample_rows for trial in summary.trials):
+        return {}
+    return {trial.number: trial.sample_rows or summary.rows.n_train for trial in summary.trials}
+
+
 def failures(summary: Summary) -> dict[str, str]:
     """Return each distinct traceback, under a title such as `Trials 3, 7 failed`."""
     numbers: dict[str, list[str]] = defaultdict(list)

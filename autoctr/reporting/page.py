@@ -4,14 +4,17 @@ import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
+import numpy as np
 import optuna
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 import autoctr
-from autoctr.reporting import charts, outcomes, tables
-from autoctr.reporting.charts import PairSavings
+from autoctr.reporting import bars, charts, outcomes, tables
+from autoctr.reporting.calibration import bins_of
+from autoctr.tasks.task import Array
 from autoctr.training.metrics import LOWER_IS_BETTER, METRIC_TITLES, N_VALIDATIONS
 from autoctr.tuning.record import summary as names
 from autoctr.tuning.record.findings import Findings
@@ -24,6 +27,7 @@ from autoctr.tuning.trials.pruning import MIN_AGREEMENT, agreement
 REPORT_FILE = "report.html"
 _MIN_TRIALS_TO_COMPARE = 8
 _MAX_HEAT_MAP_FIELDS = 10
+_MAX_NAME_CHARACTERS = 28
 MEANINGS = {
     "auc": "How often a clicked row scores above an unclicked one. Guessing gives 0.5, and 1 is perfect.",
     "accuracy": "How often the likeliest class is the right one.",
@@ -43,8 +47,8 @@ def render_report(record: Record, summary: Summary) -> str:
         search=summary,
         manifest=record.read(Manifest),
         result=result,
-        charts=_charts(summary, result),
-        interactions=listed_interactions(findings, summary),
+        charts=_charts(summary),
+        findings=findings,
         pairs=PairSavings.of(findings, _MAX_HEAT_MAP_FIELDS),
         settings=_setting_importances(record, summary),
         halfway_agreement=agreement(summary.trials, N_VALIDATIONS // 2, summary.metric),
@@ -67,6 +71,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.globals.update(
+        bars=bars,
         names=names,
         outcomes=outcomes,
         tables=tables,
@@ -77,15 +82,16 @@ def _templates() -> Environment:
     return templates
 
 
-def _charts(summary: Summary, result: Result | None) -> dict[str, Markup]:
+def _charts(summary: Summary) -> dict[str, Markup]:
     figures = {}
     if summary.best:
         figures["wide_progress"] = charts.progress(summary, charts.WIDE)
         figures["narrow_progress"] = charts.progress(summary, charts.NARROW)
         figures["frontier"] = charts.frontier(summary)
-    if result and result.diagnostics:
-        kind = summary.rows.task if summary.rows else "binary"
-        figures["calibration"] = charts.calibration(result.diagnostics.calibration, kind)
+    if summary.diagnostics and summary.rows:
+        figures["calibration"] = charts.calibration(
+            bins_of(summary.diagnostics, summary.rows), summary.rows.task
+        )
     return {name: charts.as_svg(figure) for name, figure in figures.items()}
 
 
@@ -100,36 +106,28 @@ def _setting_importances(record: Record, summary: Summary) -> Mapping[str, float
 
 
 @dataclass(frozen=True)
-class ListedInteraction:
-    fields: tuple[str, ...]
-    loss_saved: float | None
-    """None where it was never measured."""
-    is_sure: bool
-    is_shipped_cross: bool
+class PairSavings:
+    """The log loss that pairs of fields surely save. A larger interaction says nothing about its pairs."""
 
+    names: list[str]
+    savings: Array
+    """A symmetric matrix over `names`, with 0 where no saving is sure."""
+    n_left_out: int
+    """How many more fields are in some pair that helps."""
 
-def listed_interactions(findings: Findings, summary: Summary) -> list[ListedInteraction]:
-    """Return those that surely help, strongest first, and then the winner's other crosses."""
-    shipped = _crosses_in_winner(findings, summary)
-    listed = [
-        ListedInteraction(
-            found.fields, found.loss_saved, is_sure=True, is_shipped_cross=found.fields in shipped
-        )
-        for found in findings.interactions
-    ]
-    sure = {found.fields for found in findings.interactions}
-    for fields, loss_saved in shipped.items():
-        if fields not in sure:
-            listed.append(ListedInteraction(fields, loss_saved, is_sure=False, is_shipped_cross=True))
-    return listed
+    @classmethod
+    def of(cls, findings: Findings, max_fields: int) -> Self:
+        """Keep the fields of the strongest pairs."""
+        pairs = [found for found in findings.interactions if len(found.fields) == 2]
+        fields = list(dict.fromkeys(name for pair in pairs for name in pair.fields))
+        savings = np.zeros((len(fields), len(fields)))
+        for pair in pairs:
+            first, second = map(fields.index, pair.fields)
+            savings[first, second] = pair.loss_saved
+        savings = savings + savings.T
+        return cls(fields[:max_fields], savings[:max_fields, :max_fields], len(fields[max_fields:]))
 
-
-def _crosses_in_winner(findings: Findings, summary: Summary) -> dict[tuple[str, ...], float | None]:
-    """Return the fields and the saving of each cross that some member reads. A trial takes the first few."""
-    members = [summary.trials[member.trial] for member in summary.winner if member.trial is not None]
-    n_crosses = max((int(trial.params.get("n_crosses", 0)) for trial in members), default=0)
-    savings = {cross.fields: cross.saving.loss_saved for cross in findings.crosses.crosses}
-    return {
-        tuple(findings.field_names[field] for field in cross): savings.get(cross)
-        for cross in findings.crosses.offered[:n_crosses]
-    }
+    @property
+    def has_long_names(self) -> bool:
+        """Such names are numbered and written out once. Built features' begin alike, and so cannot be cut."""
+        return any(len(name) > _MAX_NAME_CHARACTERS for name in self.names)

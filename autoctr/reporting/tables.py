@@ -7,11 +7,19 @@ from typing import NamedTuple
 from autoctr.config import Value
 from autoctr.dataset.facts import ColumnDrift, DataFacts, FoundFeature, PartFacts
 from autoctr.training.metrics import METRIC_TITLES, FinalScores, Metric, Scores
-from autoctr.tuning.record.comparison import Comparison, HeadToHead
-from autoctr.tuning.record.summary import Refit, Summary, TrialSummary, describe_state, model_name, ranked
+from autoctr.tuning.record.comparison import Comparison, HeadToHead, Interval
+from autoctr.tuning.record.summary import (
+    Refit,
+    Summary,
+    TrialSummary,
+    describe_state,
+    member_name,
+    model_name,
+    ranked,
+)
 
 METRICS = tuple(METRIC_TITLES)
-_SCORE_TITLES = METRIC_TITLES | {
+SCORE_TITLES = METRIC_TITLES | {
     "coverage": "coverage",
     "gini": "Gini",
     "macro_f1": "macro F1",
@@ -28,18 +36,12 @@ class TextTable(NamedTuple):
     headings: list[str]
     rows: list[list[str]]
 
-    def transposed(self) -> "TextTable":
-        """Return the table with a column for each row, which is narrower if the rows are few."""
-        titles = [heading.removeprefix(">") for heading in self.headings]
-        first, *others = (list(column) for column in zip(titles, *self.rows, strict=True))
-        return TextTable([first[0], *(f">{cell}" for cell in first[1:])], others)
-
 
 def score_table(heading: str, models: Mapping[str, Scores | None]) -> TextTable:
     """Return a row for each model, with a column for each score that any of them has."""
-    names = [name for name in _SCORE_TITLES if any(score_text(scores, name) for scores in models.values())]
+    names = [name for name in SCORE_TITLES if any(score_text(scores, name) for scores in models.values())]
     rows = [[model, *(score_text(scores, name) for name in names)] for model, scores in models.items()]
-    titles = _SCORE_TITLES | ({"normalised_entropy": "norm. deviance"} if "deviance" in names else {})
+    titles = SCORE_TITLES | ({"normalised_entropy": "norm. deviance"} if "deviance" in names else {})
     return TextTable([heading, *(f">{titles[name]}" for name in names)], rows)
 
 
@@ -99,8 +101,34 @@ def gain_table(summary: Summary) -> TextTable:
         gain = getattr(summary.comparison, name)
         if gain is not None:
             rows.append([METRIC_TITLES[name], score_with_interval(winner, name), str(gain)])
-    rival = summary.baseline.model if summary.is_retrieval and summary.baseline else "the tuned LR"
-    return TextTable(["with 95% intervals", ">winner", f">better than {rival} by"], rows)
+    return TextTable(["with 95% intervals", ">winner", f">better than {_rival(summary)} by"], rows)
+
+
+def deciding_metric(summary: Summary) -> str:
+    """Return the score that a finished search's verdict is by. These rows may not allow its own metric."""
+    assert summary.comparison is not None
+    return (
+        summary.metric if summary.metric in summary.comparison.gains else next(iter(summary.comparison.gains))
+    )
+
+
+def describe_gain(summary: Summary) -> str:
+    name = deciding_metric(summary)
+    gain = gain_text(getattr(summary.comparison, name))
+    return f"Its gain in {METRIC_TITLES[name]} over {_rival(summary)} is {gain}."
+
+
+def gain_text(gain: Interval) -> str:
+    return f"{gain.gain:+.4f} (95% interval: {gain.low:+.4f} to {gain.high:+.4f})"
+
+
+def _rival(summary: Summary) -> str:
+    return summary.baseline.model if summary.is_retrieval and summary.baseline else "the tuned LR"
+
+
+def member_table(summary: Summary) -> TextTable:
+    rows = [[member_name(member, summary.trials), f"{member.weight:.2f}"] for member in summary.winner]
+    return TextTable(["in the winner", ">weight"], rows)
 
 
 def family_table(summary: Summary) -> TextTable:
@@ -125,7 +153,8 @@ def head_to_head_table(comparison: HeadToHead) -> TextTable:
 
 
 def feature_table(features: Sequence[FoundFeature]) -> TextTable:
-    rows = [[feature.name, _saving_text(feature.loss_saved)] for feature in features]
+    by_saving = sorted(features, key=lambda feature: -feature.loss_saved)
+    rows = [[feature.name, _saving_text(feature.loss_saved)] for feature in by_saving]
     return TextTable(["built feature", ">log loss saved"], rows)
 
 

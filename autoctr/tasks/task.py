@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 Kind = Literal["binary", "amount", "class"]
 MAX_CLASSES = 100
-_ERRORS_95 = 1.96
+ERRORS_95 = 1.96
 
 
 class Labelled(Protocol):
@@ -75,7 +75,7 @@ class Measurement:
 
     @property
     def interval(self) -> tuple[float, float]:
-        margin = _ERRORS_95 * self.standard_error
+        margin = ERRORS_95 * self.standard_error
         return self.value - margin, self.value + margin
 
 

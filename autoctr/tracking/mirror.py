@@ -3,9 +3,10 @@
 import hashlib
 import math
 import re
+import shutil
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,20 @@ import yaml
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from autoctr.reporting import markdown
+from autoctr.reporting.outcomes import roles_of, training_rows
 from autoctr.tracking.client import mlflow_settings
 from autoctr.tracking.experiments import SEARCH_TAG, open_experiment, runs_of, save_view
 from autoctr.training.metrics import FinalScores, Scores
+from autoctr.tuning.record.comparison import Comparison, Interval
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Refit, Summary, TrialSummary, model_name
 
-Figures = Callable[[Findings, Path], None]
-"""Writes a finished search's figures and its report into a folder."""
-
 _TRIAL_TAG = "autoctr.trial"
 _SCORES = "logged"
 _FILES = "uploaded"
+_DESCRIPTION = "mlflow.note.content"
 _MAX_TAG_CHARACTERS = 1000
 
 
@@ -50,7 +52,11 @@ class TrackedRun:
 
     def log(self, params: Mapping[str, Any], tags: Mapping[str, Any], metrics: Sequence[Metric]) -> None:
         """Send these in one batch. A tag whose value is None is removed."""
-        texts = {name: str(value)[:_MAX_TAG_CHARACTERS] for name, value in tags.items() if value is not None}
+        texts = {
+            name: value if name == _DESCRIPTION else str(value)[:_MAX_TAG_CHARACTERS]
+            for name, value in tags.items()
+            if value is not None
+        }
         self._client.log_batch(
             self.id,
             metrics,
@@ -95,8 +101,9 @@ class Mirror:
 
     def log_scores(self, summary: Summary, findings: Findings) -> None:
         """Log the parameters, tags, metrics and status of every run."""
+        n_rows = training_rows(summary)
         for trial in summary.trials:
-            self._log_trial(trial, summary)
+            self._log_trial(trial, summary, n_rows.get(trial.number))
         self._log_search(summary, findings)
 
     def upload_trials(self, summary: Summary) -> None:
@@ -109,11 +116,21 @@ class Mirror:
                     self._client.log_text(run.id, trial.traceback, "traceback.txt")
                 run.mark(_FILES, trial.state)
 
-    def upload_result(self, summary: Summary, findings: Findings, draw: Figures) -> None:
+    def upload_result(self, summary: Summary, findings: Findings, search_folder: Path) -> None:
         """Upload a finished search's documents and its winner. Call `log_scores` first."""
-        result = (summary.budget, len(summary.trials), summary.choices, summary.baseline)
+        result = (
+            summary.budget,
+            len(summary.trials),
+            summary.choices,
+            summary.baseline,
+            summary.interactions,
+        )
         if summary.model is None or self._parent.holds(_FILES, result):
             return
+        # These import Matplotlib, which a search's first runs do not wait for.
+        from autoctr.reporting.exhibits import write_exhibits
+        from autoctr.reporting.page import REPORT_FILE
+
         problem = self._manifest.problem
         with tempfile.TemporaryDirectory() as scratch, mlflow_settings.for_upload():
             folder = Path(scratch)
@@ -124,13 +141,14 @@ class Mirror:
             }
             for name, text in texts.items():
                 (folder / name).write_text(text, encoding="utf-8")
-            draw(findings, folder)
+            write_exhibits(summary, findings, folder)
+            shutil.copy(search_folder / REPORT_FILE, folder)
             self._client.log_artifacts(self._parent.id, scratch)
             self._upload_winner(Path(summary.model), summary)
         self._parent.mark(_FILES, result)
 
-    def _log_trial(self, trial: TrialSummary, summary: Summary) -> None:
-        name = _trial_name(trial)
+    def _log_trial(self, trial: TrialSummary, summary: Summary, n_rows: int | None) -> None:
+        name = _trial_name(trial, summary, n_rows)
         identity = {"mlflow.parentRunId": self._parent.id, _TRIAL_TAG: str(trial.number)}
         earlier = self._trial_runs.get(trial.number)
         if earlier and trial.earlier_curve and earlier.started_at < trial.started_at - 1:
@@ -149,16 +167,16 @@ class Mirror:
 
     def _log_search(self, summary: Summary, findings: Findings) -> None:
         tags = _search_tags(summary)
-        scores = _winner_scores(summary) | _baseline_scores(summary)
-        curves = _interaction_metrics(findings, self._manifest.created_at)
-        curves += _feature_metrics(summary, self._manifest.created_at)
+        # The run's page lists them in this order.
+        scores = _winner_scores(summary) | _gains(summary.comparison) | _baseline_scores(summary)
+        curves = _range_test_metrics(findings, self._manifest.created_at)
         content = (tags, scores, len(curves))
         if self._parent.holds(_SCORES, content):
             return
         # A resumed search can change its result with no new trial. The later time then makes the last point.
         known = self._client.get_run(self._parent.id).data.metrics
         changed = [
-            _metric_point(name, value, time.time(), len(summary.trials))
+            _metric_point(name, value, time.time(), self._last_step(name) if name in known else 0)
             for name, value in scores.items()
             if known.get(name) != value
         ]
@@ -168,6 +186,10 @@ class Mirror:
         ended_at = max((trial.finished_at or 0 for trial in summary.trials), default=None)
         self._parent.set_status(_search_status(summary), ended_at)
         self._parent.mark(_SCORES, content)
+
+    def _last_step(self, name: str) -> int:
+        """MLflow draws a score as a bar only at step 0, but shows the point with the highest step."""
+        return max(point.step for point in self._client.get_metric_history(self._parent.id, name))
 
     def _upload_winner(self, model_folder: Path, summary: Summary) -> None:
         # These import torch, which `autoctr ui` does not need.
@@ -209,6 +231,7 @@ def mirror_refit(client: MlflowClient, home: Path, refit: Refit) -> None:
         "warm": refit.warm,
     }
     tags = {
+        _DESCRIPTION: markdown.of_refit(refit),
         "role": "a refit",
         "verdict": refit.comparison and refit.comparison.sentence,
         "dropped": "; ".join(refit.dropped) or None,
@@ -249,20 +272,32 @@ def _search_status(summary: Summary) -> str:
     return {"running": "RUNNING", "finished": "FINISHED"}.get(summary.state, "KILLED")
 
 
-def _trial_name(trial: TrialSummary) -> str:
-    return f"trial {trial.number}: {model_name(trial)}"
+def _trial_name(trial: TrialSummary, summary: Summary, n_rows: int | None) -> str:
+    """The run list may show nothing else, and only the start of this, so what became of a trial leads."""
+    roles = roles_of(trial, summary)
+    if "best trial" in roles:
+        outcome = "best"
+    elif roles:
+        outcome = "member"
+    else:
+        outcome = "trial" if trial.state in ("running", "complete") else trial.state
+    rows = f", {_rounded(n_rows)} rows" if n_rows else ""
+    return f"{outcome} {trial.number}{rows}: {model_name(trial)}"
+
+
+def _rounded(count: int) -> str:
+    """Return a text such as `250k` or `1.25M`."""
+    rounded = float(f"{count:.3g}")
+    unit, letter = (1e6, "M") if rounded >= 1e6 else (1e3, "k") if rounded >= 1e3 else (1, "")
+    return f"{rounded / unit:g}{letter}"
 
 
 def _trial_tags(trial: TrialSummary, summary: Summary) -> dict[str, Any]:
     """Return the trial's tags. None stands for a tag that the run must not have."""
     weights = {member.trial: member.weight for member in summary.winner}
-    roles = []
-    if summary.best and summary.best.number == trial.number:
-        roles.append("best trial")
-    if trial.number in weights:
-        roles.append("in the winner")
     return trial.model_dump(include={"state", "reason", "sample_rows", "promoted_from"}) | {
-        "role": ", ".join(roles) or None,
+        _DESCRIPTION: markdown.of_trial(trial, summary),
+        "role": ", ".join(roles_of(trial, summary)) or None,
         "weight_in_winner": f"{weights[trial.number]:.3g}" if trial.number in weights else None,
     }
 
@@ -271,6 +306,7 @@ def _search_tags(summary: Summary) -> dict[str, Any]:
     """Return what can change when a search is resumed, and so cannot be a parameter."""
     warnings = summary.rows.warnings if summary.rows else ()
     return {
+        _DESCRIPTION: markdown.of_search(summary),
         "budget": summary.budget,
         "state": summary.state,
         "role": "the search's winner",
@@ -281,7 +317,7 @@ def _search_tags(summary: Summary) -> dict[str, Any]:
 
 
 def _trial_metrics(trial: TrialSummary) -> list[Metric]:
-    """Return the learning curves by rows seen and, once the trial has ended, its results."""
+    """Return the learning curves by rows seen and, once the trial has ended, its costs."""
     metrics = []
     for progress in trial.curve:
         values = {"train_logloss": progress.train_logloss} | _prefixed("valid", progress.scores)
@@ -289,7 +325,8 @@ def _trial_metrics(trial: TrialSummary) -> list[Metric]:
         metrics += [_metric_point(name, value, when, progress.rows_seen) for name, value in values.items()]
     if trial.finished_at is None or not trial.curve:
         return metrics
-    metrics += [_metric_point(name, value, trial.finished_at) for name, value in trial.metrics.items()]
+    costs = {name: value for name, value in trial.metrics.items() if name not in Scores.model_fields}
+    metrics += [_metric_point(name, value, trial.finished_at) for name, value in costs.items()]
 
     # MLflow shows and sorts by a metric's last point, so each curve ends on the checkpoint that was kept.
     # A failed trial keeps none, and NaN sorts last.
@@ -307,52 +344,59 @@ def _winner_scores(summary: Summary) -> dict[str, float]:
         return {}
     winner = summary.choices["winner"]
     costs = {"latency_ms": winner.latency_ms, "size_mb": winner.size_mb}
-    return _prefixed("valid", winner.valid) | _prefixed("test", winner.test) | costs
+    return _prefixed("test", winner.test) | _prefixed("valid", winner.valid) | costs
 
 
 def _baseline_scores(summary: Summary) -> dict[str, float]:
     if summary.state != "finished" or summary.baseline is None:
         return {}
-    baseline = summary.baseline
-    return _prefixed("baseline_valid", baseline.valid) | _prefixed("baseline_test", baseline.test)
+    parts = {"test": summary.baseline.test, "valid": summary.baseline.valid}
+    return {
+        f"baseline_{part}_{name}": value
+        for part, scores in parts.items()
+        if scores
+        for name, value in scores.by_metric.items()
+    }
 
 
 def _refit_metrics(refit: Refit) -> list[Metric]:
-    scores = _prefixed("valid", refit.valid) | _prefixed("test", refit.test)
+    scores = _prefixed("test", refit.test) | _prefixed("valid", refit.valid)
     if refit.comparison:
         scores |= {f"parent_{name}": value for name, value in refit.comparison.old_scores.items()}
-        scores |= {f"gain_{name}": gain.gain for name, gain in refit.comparison.gains.items()}
+        scores |= _with_intervals("gain", refit.comparison.gains)
     return [_metric_point(name, value, refit.created_at) for name, value in scores.items()]
 
 
-def _feature_metrics(summary: Summary, when: float) -> list[Metric]:
-    """Return the loss that each built feature saves. The rank tells apart names that are cut alike."""
-    names = (_allowed(re.sub("[,']", "", feature.name)) for feature in summary.features)
-    return [
-        _metric_point(f"features/{rank:02} {name}".strip(), feature.loss_saved, when)
-        for rank, (name, feature) in enumerate(zip(names, summary.features, strict=True), start=1)
-    ]
+def _gains(comparison: Comparison | None) -> dict[str, float]:
+    """Return by how much each of the winner's scores is better than the baseline's."""
+    if comparison is None:
+        return {}
+    values = _with_intervals("gain", comparison.gains)
+    for label, of_label in comparison.labels.items():
+        values |= _with_intervals(_for_label(label, "gain"), of_label.gains)
+    return values
 
 
-def _interaction_metrics(findings: Findings, when: float) -> list[Metric]:
-    """Return the curves of the AutoFIS gates, of the search for crosses and of the range test."""
+def _with_intervals(prefix: str, gains: Mapping[str, Interval]) -> dict[str, float]:
+    return {
+        f"{prefix}_{name}{end}": value
+        for name, gain in gains.items()
+        for end, value in (("", gain.gain), ("_low", gain.low), ("_high", gain.high))
+    }
+
+
+def _range_test_metrics(findings: Findings, when: float) -> list[Metric]:
     metrics = []
-    for rank, curve in enumerate(findings.autofis.curves, start=1):
-        names = " x ".join(findings.field_names[field] for field in curve.fields)
-        key = f"gates/{rank:02} {_allowed(names)}"
-        metrics += [_metric_point(key, gate, when, step) for step, gate in enumerate(curve.gates, start=1)]
-    for n_evaluations, mean, total in findings.crosses.rewards:
-        metrics.append(_metric_point("crosses/mean_reward", mean, when, n_evaluations))
-        metrics.append(_metric_point("crosses/loss_saved", total, when, n_evaluations))
     for step, (rate, loss) in enumerate(findings.range_test.curve if findings.range_test else (), start=1):
         metrics.append(_metric_point("range_test/learning_rate", rate, when, step))
         metrics.append(_metric_point("range_test/loss", loss, when, step))
     return metrics
 
 
-def _allowed(name: str) -> str:
+def _for_label(label: str, prefix: str) -> str:
     """MLflow takes few characters in a metric's name."""
-    return re.sub(r"[^\w -]", "_", name)[:150].strip()
+    allowed = re.sub(r"[^\w -]", "_", label)[:150].strip()
+    return f"{allowed or 'label'}/{prefix}"
 
 
 def _prefixed(prefix: str, scores: Scores | None) -> dict[str, float]:
@@ -360,7 +404,7 @@ def _prefixed(prefix: str, scores: Scores | None) -> dict[str, float]:
         return {}
     values = {f"{prefix}_{name}": value for name, value in scores if isinstance(value, float)}
     for label, label_scores in scores.labels.items():
-        values |= _prefixed(f"{_allowed(label) or 'label'}/{prefix}", label_scores)
+        values |= _prefixed(_for_label(label, prefix), label_scores)
     if isinstance(scores, FinalScores):
         values |= _prefixed(f"{prefix}_with_position", scores.with_position)
     return values

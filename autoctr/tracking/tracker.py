@@ -13,7 +13,7 @@ from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import Refit, Summary, TrialSummary, ranked
 
 if TYPE_CHECKING:
-    from autoctr.tracking.mirror import Figures, Mirror
+    from autoctr.tracking.mirror import Mirror
 
 
 class Tracker:
@@ -23,13 +23,13 @@ class Tracker:
         self,
         home: Path,
         manifest: Manifest,
-        draw: "Figures",
+        folder: Path,
         warn: Callable[[str], None],
         pause_seconds: float = 5,
     ) -> None:
         self._home = home
         self._manifest = manifest
-        self._draw = draw
+        self._folder = folder
         self._warn = warn
         self._pause_seconds = pause_seconds
         self._latest: tuple[Summary, Findings] | None = None
@@ -101,7 +101,7 @@ class Tracker:
             mirror.upload_trials(summary)
             if is_last:
                 self._is_uploading_result = True
-                mirror.upload_result(summary, findings, self._draw)
+                mirror.upload_result(summary, findings, self._folder)
         except Exception as error:
             if not self._has_upload_failure:
                 self._warn(

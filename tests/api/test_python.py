@@ -126,7 +126,7 @@ def test_the_result_is_short_safe_in_a_notebook_and_gives_frames(result, tmp_pat
     assert board["valid_logloss"][3:].is_monotonic_increasing
     assert set(result.frame("importances")["column"]) == {"user", "ad", "price", "lift", "<b>", "side"}
     assert len(result.frame("calibration")) == 10
-    assert list(result.frame("interactions")) == ["fields", "logloss_saved", "found_by"]
+    assert list(result.frame("interactions")) == ["fields", "logloss_saved", "found_by", "standard_error"]
     assert autoctr.evaluate("shop", TEST, by="side").frame()["rows"].sum() == len(TEST)
 
     [listed] = autoctr.list_searches()

@@ -96,11 +96,10 @@ def test_mlflow_has_one_parent_with_the_results_and_a_child_for_each_trial(ads, 
     fill_in_mlflow("ads")
     client, (parent,), children = mlflow_runs(finished[0] / "home", "ads")
     assert (parent.info.status, parent.data.metrics["test_auc"]) == ("FINISHED", ads.test.auc)
-    assert "crosses/mean_reward" in parent.data.metrics
-    assert any(name.startswith("gates/01 user x a") for name in parent.data.metrics)
-    assert {"model", "interactions.png", "report.html"} <= {
+    assert {"model", "interactions.png", "report.html", "gates.csv", "cross_search.csv"} <= {
         file.path for file in client.list_artifacts(parent.info.run_id)
     }
+    assert parent.data.metrics["gain_auc_low"] == ads.comparison.auc.low
     for child, trial in zip(children, ads.trials, strict=True):
         assert child.data.params == {name: str(value) for name, value in trial.params.items()}
         curve = client.get_metric_history(child.info.run_id, "valid_auc")

@@ -165,6 +165,8 @@ def test_mlflow_has_a_refit_s_scores_and_model(ads, searched, with_mlflow):
     refit = autoctr.refit("ads", NEW_ROWS, choice="single")
     _, [run], _ = mlflow_runs(searched[0] / "home", refit.name)
     assert run.data.metrics["test_auc"] == refit.test.auc
+    assert run.data.metrics["gain_auc_high"] == refit.comparison.gains["auc"].high
+    assert refit.comparison.sentence in run.data.tags["mlflow.note.content"]
     assert len(run.outputs.model_outputs) == 1
 
 

@@ -79,7 +79,7 @@ def test_the_report_needs_no_network_sorts_and_keeps_names_as_text(walked):
 
         page.click("#leaderboard >> text=Trial")
         assert column(1) == list(range(6))
-        page.dblclick("#leaderboard >> text=AUC")
+        page.click("#leaderboard >> text=AUC")
         assert column(3) == sorted(column(3), reverse=True)
         page.set_viewport_size({"width": 390, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 390

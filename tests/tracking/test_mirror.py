@@ -9,15 +9,19 @@ import pytest
 
 from autoctr.dataset.facts import FoundFeature
 from autoctr.errors import AutoCTRError, InputError
+from autoctr.reporting import markdown
 from autoctr.tracking.client import connect, mlflow_settings
 from autoctr.tracking.experiments import delete_runs, experiment_name, open_experiment
 from autoctr.tracking.registry import checked_registry_name
 from autoctr.tracking.tracker import Tracker
 from autoctr.tracking.ui import serve_ui
 from autoctr.tuning.record.manifest import Manifest
+from autoctr.tuning.record.summary import Member
 from tests.processes import wait_until
 from tests.stored import overfitted, stored_search, with_trial
 from tests.support import mlflow_runs
+
+DESCRIPTION = "mlflow.note.content"
 
 
 @pytest.fixture(scope="session")
@@ -50,7 +54,7 @@ def track(client, record, home):
 
     def track(summary, meanwhile=lambda tracker: None):
         warnings = []
-        tracker = Tracker(home, record.read(Manifest), pytest.fail, warnings.append, pause_seconds=0.01)
+        tracker = Tracker(home, record.read(Manifest), record.folder, warnings.append, pause_seconds=0.01)
         tracker.show_search(summary, record.findings())
         meanwhile(tracker)
         assert tracker.close(patience=120)
@@ -87,16 +91,47 @@ def test_runs_sort_by_the_kept_checkpoint_and_say_what_became_of_them(summary, t
     assert [number for number, role in enumerate(roles) if "best trial" in role] == [best]
     members = {member.trial for member in summary.winner} - {None}
     assert {number for number, role in enumerate(roles) if "in the winner" in role} == members
+    assert not {"auc", "logloss"} & children[best].data.metrics.keys()
+    assert "failed: ValueError: x" in children[failed].data.tags[DESCRIPTION]
 
 
-def test_each_built_feature_s_saving_is_a_metric_whatever_its_name(summary, track, home):
-    names = ["purchases of this coupon's products, last day", "../<b>%" * 40, "../<b>%" * 41, "点击"]
-    features = [FoundFeature(name=name, loss_saved=rank, standard_error=0) for rank, name in enumerate(names)]
-    assert track(summary.replace(rows=summary.rows.replace(features=tuple(features)))) == []
-    _, (parent,), _ = mlflow_runs(home, "finished")
-    saved = {key: value for key, value in parent.data.metrics.items() if key.startswith("features/")}
-    assert [saved[key] for key in sorted(saved)] == [0, 1, 2, 3]
-    assert min(saved) == "features/01 purchases of this coupons products last day"
+def test_a_run_s_name_tells_what_became_of_its_trial_and_how_many_rows_it_had(summary, track, home):
+    trials = [trial.replace(params={"model": "fm"}, sample_rows=200) for trial in summary.trials]
+    summary = summary.replace(
+        trials=trials, winner=(), best=trials[0], rows=summary.rows.replace(n_train=999_999)
+    )
+    track(summary)
+    assert mlflow_runs(home, "finished")[2][0].info.run_name == "best 0, 200 rows: fm"
+
+    summary = with_trial(with_trial(summary, 1, state="pruned"), 2, state="failed")
+    summary = with_trial(summary, 4, sample_rows=62_500, promoted_from=0)
+    summary = with_trial(summary, 5, sample_rows=None, promoted_from=4)
+    track(summary.replace(best=trials[5], winner=[Member(trial=n, model="fm", weight=0.5) for n in (5, 4)]))
+    assert [run.info.run_name for run in mlflow_runs(home, "finished")[2]] == [
+        "trial 0, 200 rows: fm",
+        "pruned 1, 200 rows: fm",
+        "failed 2, 200 rows: fm",
+        "trial 3, 200 rows: fm",
+        "member 4, 62.5k rows: fm",
+        "best 5, 1M rows: fm",
+    ]
+
+
+def test_the_parent_has_the_scores_and_gains_alone_as_metrics_and_a_description(summary, track, home):
+    comparison = summary.comparison
+    summary = summary.replace(
+        rows=summary.rows.replace(features=(FoundFeature(name="age", loss_saved=1, standard_error=0),)),
+        comparison=comparison.replace(labels={"a/b": comparison}),
+    )
+    assert track(summary) == []
+    client, (parent,), _ = mlflow_runs(home, "finished")
+    metrics = parent.data.metrics
+    kinds = {name.partition("_")[0] for name in metrics}
+    assert kinds == {"test", "valid", "baseline", "gain", "latency", "size", "a"}
+    for name, gain in (("gain_auc", comparison.auc), ("a_b/gain_logloss", comparison.logloss)):
+        assert [metrics[name + end] for end in ("", "_low", "_high")] == [gain.gain, gain.low, gain.high]
+    assert [point.step for point in client.get_metric_history(parent.info.run_id, "test_auc")] == [0]
+    assert parent.data.tags[DESCRIPTION] == markdown.of_search(summary)
 
 
 def test_a_later_result_replaces_the_marks_and_the_scores(summary, track, home):
@@ -120,6 +155,7 @@ def test_runs_that_format_1_logged_are_brought_up_to_date(summary, track, client
     tags = {"autoctr.search": record.read(Manifest).id, "autoctr.logged": "FINISHED 6 6"}
     parent = client.create_run(experiment, tags=tags).info.run_id
     client.log_metric(parent, "valid_auc", summary.valid.auc, step=6)
+    client.log_metric(parent, "test_auc", 0.1, 0, step=6)
     tags |= {"mlflow.parentRunId": parent, "autoctr.trial": "0", "autoctr.logged": "pruned KILLED 9"}
     child = client.create_run(experiment, tags=tags).info.run_id
     for point in trial.curve:
@@ -134,6 +170,7 @@ def test_runs_that_format_1_logged_are_brought_up_to_date(summary, track, client
     history = [point.value for point in client.get_metric_history(child, "valid_auc")]
     assert history == [*(point.scores.auc for point in trial.curve), trial.scores.auc]
     assert len(client.get_metric_history(parent, "valid_auc")) == 1
+    assert parents[0].data.metrics["test_auc"] == summary.test.auc
 
 
 @pytest.mark.parametrize("call", ["create_run", "log_batch"])

@@ -51,11 +51,10 @@ def test_the_winner_is_logged_once_and_its_version_leads_back_to_the_search(
 
     record = stored_search(tmp_path)
     summary = record.summary()
+    autoctr.report("finished")
     warnings = []
     for _ in range(2):
-        tracker = Tracker(
-            home, record.read(Manifest), draw=lambda findings, folder: None, warn=warnings.append
-        )
+        tracker = Tracker(home, record.read(Manifest), record.folder, warnings.append)
         tracker.show_search(summary, record.findings())
         assert tracker.close(patience=400)
     assert not [warning for warning in warnings if "not the files" in warning]

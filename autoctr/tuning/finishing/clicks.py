@@ -92,7 +92,8 @@ def finish(
     shipper = _Shipper(prepared, chooser, cross_validation, to_cross_validate, workers, run_options, observer)
     single = chooser.model(mixes["single"])
     with torch_threads(1):  # The workers are starting on the other cores.
-        needs = importances(single, data.valid)
+        rises = importances(single, data.valid)
+    needs = {column: rise.value for column, rise in rises.items()}
     with scratch_in(record.folder) as scratch:
         shipment = shipper.ship(mixes, scratch)
         observer.stage("Saving and scoring the models")
@@ -124,7 +125,11 @@ def finish(
     )
     result = board.result(manifest.budget, len(trials), _BASELINE, comparison, shipment.relearning)
     diagnostics = Diagnostics(
-        importances=needs, calibration=bins, diagram=diagram(single, data), drift=drift(prepared, needs)
+        importances=needs,
+        importance_errors={column: rise.standard_error for column, rise in rises.items()},
+        calibration=bins,
+        diagram=diagram(single, data),
+        drift=drift(prepared, needs),
     )
     choices = {name: result.choices[name] for name in models}
     record.save(result.replace(choices=choices, diagnostics=diagnostics))

@@ -11,8 +11,8 @@ from autoctr.features.sources import sources_by_field
 from autoctr.monitoring.stability import Stability
 from autoctr.rows import Dataset, Rows, sample_of
 from autoctr.runtime.plan import ScoringPlan
-from autoctr.tasks.task import Array
-from autoctr.training.metrics import first_label, loss
+from autoctr.tasks.task import Array, Measurement, clusterings_of
+from autoctr.training.metrics import first_label
 from autoctr.tuning.finishing.retrain import learner_of
 from autoctr.tuning.record.summary import Diagram
 from autoctr.tuning.space.settings import TrialSettings
@@ -21,7 +21,7 @@ _IMPORTANCE_CELLS = 200_000
 _N_BINS = 10
 
 
-def importances(model: ScoringPlan, rows: Rows) -> dict[str, float]:
+def importances(model: ScoringPlan, rows: Rows) -> dict[str, Measurement]:
     """The rise in log loss when a column is shuffled with the features that are built from it.
 
     The crosses that hold any of those are made anew.
@@ -35,7 +35,7 @@ def importances(model: ScoringPlan, rows: Rows) -> dict[str, float]:
     columns = [name for name in names if any(name in sources for sources in shuffled_by)]
     rows = sample_of(rows, _IMPORTANCE_CELLS // len(columns))
     order = np.random.default_rng(0).permutation(len(rows))
-    intact = loss(rows, model.logits(rows), "logloss")
+    intact = _loss(rows, model.logits(rows))
     rises = {}
     for column in columns:
         fields = list(rows.fields)
@@ -47,8 +47,13 @@ def importances(model: ScoringPlan, rows: Rows) -> dict[str, float]:
             ):
                 crossed = field.encode(encoder.cross_keys(field.field, fields))
                 fields[index] = replace(crossed, past=fields[index][order].past)
-        rises[column] = loss(rows, model.logits(replace(rows, fields=tuple(fields))), "logloss") - intact
-    return dict(sorted(rises.items(), key=lambda entry: -entry[1]))
+        rises[column] = _loss(rows, model.logits(replace(rows, fields=tuple(fields)))) - intact
+    return dict(sorted(rises.items(), key=lambda entry: -entry[1].value))
+
+
+def _loss(rows: Rows, logits: Array) -> Measurement:
+    rows, logits = first_label(rows, logits)
+    return rows.task.measurements(rows, rows.with_position(logits))[rows.task.loss_name]
 
 
 def last_part(prepared: Prepared) -> slice:
@@ -69,14 +74,15 @@ def drift(prepared: Prepared, importances: Mapping[str, float]) -> list[ColumnDr
 def calibration_bins(rows: Rows, logits: Array) -> list[tuple[float, float, float]]:
     rows, logits = first_label(rows, logits)
     predicted, outcomes = rows.task.reliability(rows.labels, logits)
+    clusterings = clusterings_of(rows)
     bins = []
     for part in np.array_split(np.argsort(predicted), _N_BINS):
-        weights = np.ones(len(part)) if rows.weights is None else rows.weights[part]
+        weights = np.ones(len(part)) if rows.weights is None else rows.weights[part].astype(float)
         if weights.sum():
-            shares = weights / weights.sum()
-            observed = np.average(outcomes[part], weights=weights.astype(float))
-            error = np.sqrt((shares @ (outcomes[part] - observed) ** 2) * (shares @ shares))
-            bins.append((shares @ predicted[part], observed, error))
+            observed = Measurement.of_mean(outcomes[part], weights, tuple(keys[part] for keys in clusterings))
+            bins.append(
+                (np.average(predicted[part], weights=weights), observed.value, observed.standard_error)
+            )
     return bins
 
 
@@ -89,5 +95,7 @@ def diagram(model: ScoringPlan, data: Dataset) -> Diagram:
         "crosses": len(model.encoder.crosses),
     }
     fields = [f"{count} {sort}" for sort, count in counts.items() if count]
-    outline = learner_of(part, data).outline(part.predictor, fields)
-    return Diagram(inputs=outline.inputs, towers=outline.towers)
+    learner = learner_of(part, data)
+    outline = learner.outline(part.predictor, fields)
+    tuples = [[model.encoder.fields[place].field.name for place in places] for places in learner.tuples]
+    return Diagram(inputs=outline.inputs, towers=outline.towers, tuples=tuples)

@@ -191,6 +191,8 @@ class Diagram(Config):
     inputs: tuple[str, ...]
     towers: tuple[tuple[tuple[tuple[str, str], ...], ...], ...]
     """Each block's kind and settings, by tower and stage."""
+    tuples: tuple[tuple[str, ...], ...] = ()
+    """The fields of each pair and triple that it reads."""
 
 
 class Diagnostics(Config):
@@ -203,6 +205,8 @@ class Diagnostics(Config):
     """Of the best single model."""
     drift: tuple[ColumnDrift, ...] = ()
     """The last held-out part beside the training rows."""
+    importance_errors: dict[str, float] = {}  # noqa: RUF012
+    """The standard error of each of the `importances`."""
 
 
 class Result(Config):
