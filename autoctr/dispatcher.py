@@ -221,11 +221,9 @@ class Dispatcher:
         return self._by_encoder(table)
 
     def _by_encoder(self, table: "Table") -> Iterator[tuple["pa.RecordBatch", Array]]:
-        from autoctr.runtime.graph_batches import read_ahead
+        from autoctr.runtime.graph_batches import scored_by_plan
 
-        encoded = self._monitor.encode(table)
-        encoded = encoded if table.is_in_memory else read_ahead(encoded)
-        return ((raw, self.plan.predictions(rows)) for raw, rows in encoded)
+        return scored_by_plan(self.plan, self._monitor.encode(table), table)
 
     def _joined(self, batches: Iterator[tuple["pa.RecordBatch", Array]]) -> Array:
         return np.concatenate([self.outputs.blank(0), *(predictions for _, predictions in batches)])

@@ -8,6 +8,7 @@ from autoctr.api.services import Services
 from autoctr.dataset.prepared import Prepared
 from autoctr.errors import InputError
 from autoctr.io.sources.source import Source
+from autoctr.tuning.executor import Executor
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.problem import Problem
 from autoctr.tuning.record.manifest import Manifest
@@ -38,7 +39,7 @@ def drive(
     observer.stage("Preparing the data")
     manifest = migrate(record, manifest, source, observer.note)
     with holding(manifest.data_key):
-        prepared = _prepare(record, manifest, source, observer)
+        prepared = _prepare(record, manifest, source, executor, observer)
         manifest = _with_budget_for_its_trials(record, manifest, observer)
         with services.tracking.of_search(record, manifest, observer) as tracker:
             Search(
@@ -58,9 +59,11 @@ def drive(
     return record.summary()
 
 
-def _prepare(record: Record, manifest: Manifest, source: Source | None, observer: Observer) -> Prepared:
+def _prepare(
+    record: Record, manifest: Manifest, source: Source | None, executor: Executor, observer: Observer
+) -> Prepared:
     try:
-        prepared = prepared_data(record, manifest, source, observer.warn)
+        prepared = prepared_data(record, manifest, source, executor, observer.warn)
     except InputError:
         if not record.has_begun:
             record.forget(Manifest)

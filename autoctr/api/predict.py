@@ -3,8 +3,7 @@
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -14,12 +13,13 @@ import pyarrow as pa
 from autoctr.api.load import ModelName, load, plan_of
 from autoctr.api.model import Model
 from autoctr.api.reading import opened_for
+from autoctr.cluster.spreading import mapper_for
 from autoctr.config import describe_time, is_path
 from autoctr.dispatcher import Dispatcher
 from autoctr.errors import InputError
 from autoctr.io.prediction_files import as_type, column_types, output_format
 from autoctr.io.readers.compression import compressing
-from autoctr.runtime.graph_batches import read_ahead
+from autoctr.runtime.graph_batches import scored_by_plan
 from autoctr.schema import ParseOptions, find_column, split_at_commas
 from autoctr.storage import staged
 from autoctr.tasks.task import Array
@@ -45,6 +45,7 @@ def predict_file(
     replays: bool = False,
     explains: bool = False,
     note: Callable[[str], None] = lambda text: None,
+    address: str | None = None,
 ) -> int:
     """Writes the kept columns and a probability for each row, and returns the number of rows."""
     model = load(model) if is_path(model) else model
@@ -56,21 +57,31 @@ def predict_file(
     rows = table.events if isinstance(table, JoinedTable) else table
     require_other_file(output, file)
     explainer = _explainer_of(dispatcher.plan) if explains else None
-    predicted = partial(
-        _predictions, dispatcher, table, typed=written_as.is_typed, replays=replays, explainer=explainer
-    )
     if not for_kaggle:
-        batches = predicted([*(rows.identifying_names if isinstance(rows, ShownTable) else ()), *keep])
+        keep = [*(rows.identifying_names if isinstance(rows, ShownTable) else ()), *keep]
     elif not dispatcher.outputs.is_click:
         raise InputError("--kaggle needs a model of a single, binary label")
     elif len(keep) > 1:
         raise InputError("a Kaggle submission has one column of ids; name only that one with --keep")
     else:
-        batches = predicted(keep or ["id"])
-        batches = (batch.rename_columns(["id", "click"]) for batch in batches)
+        keep = keep or ["id"]
     n_numbers = len(dispatcher.outputs.columns(dispatcher.outputs.blank(0)))
     n_numbers += len(explainer.names) if explainer else 0
-    with open_output(output) as stream:
+    with (
+        open_output(output) as stream,
+        redirect_stdout(sys.stderr),  # Or Ray's notices of dead workers would get among the rows.
+        mapper_for(table.n_bytes, address, note) as mapper,
+    ):
+        batches = _predictions(
+            dispatcher,
+            table.with_mapper(mapper),
+            keep,
+            typed=written_as.is_typed,
+            replays=replays,
+            explainer=explainer,
+        )
+        if for_kaggle:
+            batches = (batch.rename_columns(["id", "click"]) for batch in batches)
         n_rows = written_as.write(batches, stream, n_numbers)
     for side, share in unmatched_shares(table).items():
         if share:
@@ -161,5 +172,5 @@ def _replayed(plan: "ScoringPlan", table: Table) -> Iterator[tuple[pa.RecordBatc
             f"outcome, of {describe_time(encoder.latest_outcome)}, so a replay would know how they ended. "
             "Replay only later rows, or score these as the model stands, without --replay"
         )
-    for raw, rows in read_ahead(DriftMonitor(plan).encode(table, known=feedback.replay(encoder, table))):
-        yield raw, plan.predictions(rows)
+    encoded = DriftMonitor(plan).encode(table, known=feedback.replay(encoder, table))
+    yield from scored_by_plan(plan, encoded, table)

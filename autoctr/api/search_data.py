@@ -15,12 +15,13 @@ from autoctr.io.sources.source import Source, find_source
 from autoctr.schema import ParseOptions
 from autoctr.storage import Store, staged
 from autoctr.training.metrics import require_measurable
+from autoctr.tuning.executor import Executor
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.record import DATA, DataRecord, Record
 
 
 def prepared_data(
-    record: Record, manifest: Manifest, source: Source | None, warn: Callable[[str], None]
+    record: Record, manifest: Manifest, source: Source | None, executor: Executor, warn: Callable[[str], None]
 ) -> Prepared:
     folder = prepared_folder(cache_folder(), manifest.data_key)
     stored = record.remote / DATA if record.remote else None
@@ -34,7 +35,10 @@ def prepared_data(
             raise InputError(f"the search {manifest.name!r} needs its data, but {manifest.data} is gone")
         earlier = record.read(DataRecord)
         found = earlier.facts.features if earlier else None
-        prepare(source, manifest.problem.columns, manifest.problem.seed, folder, found=found)
+        with executor.mapper(source.n_bytes, warn) as mapper:
+            prepare(
+                source, manifest.problem.columns, manifest.problem.seed, folder, found=found, mapper=mapper
+            )
     prepared = Prepared.load(folder)
     if not record.has_begun:
         prepared.facts.require_settled()

@@ -111,6 +111,7 @@ def predict(
     encoding: options.Encoding = None,
     date_order: options.DateOrder = None,
     decimal: options.Decimal = None,
+    address: options.Address = None,
 ) -> None:
     """Write the predictions for each row of a file, in order."""
     from autoctr.api.load import plan_of, with_newer_tables
@@ -125,7 +126,9 @@ def predict(
         )
     note = partial(print, file=sys.stderr)
     with _output_file(output, file) as path:
-        n_rows = predict_file(loaded, file, parse_options, path, keep or [], kaggle, replay, explain, note)
+        n_rows = predict_file(
+            loaded, file, parse_options, path, keep or [], kaggle, replay, explain, note, address
+        )
     if output:
         kind = "probabilities" if loaded.dispatcher.outputs.is_click else "predictions"
         note(f"Wrote {n_rows:,} {kind} to {output}")

@@ -1,11 +1,13 @@
 """Runs a search on Ray. Ray takes seconds to import, so that waits until there is work for it."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
+from autoctr.cluster.spreading import mapper_for
 from autoctr.dataset.prepared import Prepared
+from autoctr.mapper import Mapper
 from autoctr.tuning.executor import Executor, TrialWorkers
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.manifest import Manifest, Trainer
@@ -24,6 +26,9 @@ class RayExecutor(Executor):
 
             with ray_session(self.address):
                 refuse_if_hopeless(trainer)
+
+    def mapper(self, n_bytes: int, warn: Callable[[str], None]) -> AbstractContextManager[Mapper]:
+        return mapper_for(n_bytes, self.address, warn)
 
     @contextmanager
     def start(

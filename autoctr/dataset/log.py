@@ -1,7 +1,6 @@
 """All of a source's rows: its labels in memory, and its other columns in a spool on disk."""
 
-import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +11,15 @@ import pandas as pd
 import pyarrow as pa
 
 from autoctr.dataset.roles.samples import GuessCheck, checked, without_wrong_guess
+from autoctr.dataset.spool import Spool
 from autoctr.errors import InputError
 from autoctr.features.encoder import label_arrays, parse_labelled
-from autoctr.rows import MISSING_KEY, Ragged, Rows, cross_keys, expand, row_keys
+from autoctr.mapper import Mapper
+from autoctr.rows import MISSING_KEY, Rows, expand
 from autoctr.schema import Column, Role, Schema
 from autoctr.tasks.task import Array
-from autoctr.values.parsing import MisfitError, Values, column_positions, with_fields
+from autoctr.values.parsing import MisfitError, column_positions, with_fields
 from autoctr.values.table import Table
-from autoctr.values.texts import Texts
 
 if TYPE_CHECKING:
     from autoctr.dataset.split.time_column import Clock
@@ -35,82 +35,6 @@ _MIN_AGREEMENT = 0.98
 
 _MAX_DROPPED_READ = 64
 _MIN_SHARES = 20_000
-
-
-class Spool:
-    """Typed columns on disk: appended to as batches are read, and then loaded one at a time."""
-
-    def __init__(self, folder: Path) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        self.folder = folder
-        self.n_rows = 0
-        self.order: Array | None = None
-        """The order in which rows are loaded, if not that in which they were read."""
-        self._files: dict[tuple[str, str], tuple[Path, np.dtype[np.generic]]] = {}
-        self._distinct_texts: dict[str, dict[str, int]] = {}
-
-    def __len__(self) -> int:
-        return self.n_rows if self.order is None else len(self.order)
-
-    def append(self, batch: dict[str, Values]) -> None:
-        for name, values in batch.items():
-            if isinstance(values, Texts):
-                self._append(name, "codes", values.codes_in(self._distinct_texts.setdefault(name, {})))
-            if isinstance(values, Ragged):
-                self._append(name, "values", values.values)
-                values = values.lengths
-            self._append(name, "rows", values)
-        self.n_rows += len(values)
-
-    def reorder(self, rows: Array) -> None:
-        """From now on, load these of the present rows, in this order."""
-        order = rows if self.order is None else self.order[rows]
-        is_as_read = len(order) == self.n_rows and (np.diff(order) == 1).all()
-        self.order = None if is_as_read else order.astype(np.min_scalar_type(self.n_rows))
-
-    def load(self, column: Column) -> Values:
-        if column.role == "text":
-            return self._texts(column)
-        if not column.holds_lists:
-            return self.array(column)
-        lists = Ragged.from_lengths(
-            *(np.fromfile(*self._files[column.name, part]) for part in ("rows", "values"))
-        )
-        return lists if self.order is None else lists[self.order]
-
-    def array(self, column: Column, part: str = "rows") -> Array:
-        values = np.fromfile(*self._files[column.name, part])
-        return values if self.order is None else values[self.order]
-
-    def keys(self, column: Column) -> Array:
-        return row_keys(self.load(column))
-
-    def joint_keys(self, columns: Iterable[Column]) -> Array:
-        """One key for each row, which rows share if they agree in all of these columns."""
-        keys = np.zeros(len(self), np.uint64)
-        for column in columns:
-            keys = cross_keys([keys, self.keys(column)])
-        return keys
-
-    def sampled_rows(self, size: int) -> Array:
-        """Up to this many rows, drawn at random, in their order."""
-        return np.sort(np.random.default_rng(0).choice(len(self), min(size, len(self)), replace=False))
-
-    def take(self, column: Column, rows: Array) -> Array:
-        """Some rows of a column, without loading the others. A list gives one key for all its values."""
-        if column.holds_lists:
-            return row_keys(self.load(column)[rows])
-        values = np.memmap(*self._files[column.name, "rows"], mode="r")
-        return np.asarray(values[rows if self.order is None else self.order[rows]])
-
-    def _texts(self, column: Column) -> Texts:
-        return Texts.of(self.array(column), self.array(column, "codes"), [*self._distinct_texts[column.name]])
-
-    def _append(self, name: str, part: str, array: Array) -> None:
-        path, _ = self._files.setdefault((name, part), (self.folder / str(len(self._files)), array.dtype))
-        with path.open("ab") as file:
-            file.write(np.ascontiguousarray(array).data)
 
 
 class Determinants:
@@ -172,6 +96,8 @@ class Log:
     """The labels and what comes with them, without fields."""
     parts: Array
     """Each row's place in `PARTS`."""
+    mapper: Mapper
+    """What all work on its rows is spread over."""
     clock: "Clock | None" = None
 
     def reorder(self, order: Array) -> None:
@@ -224,23 +150,27 @@ class Log:
         return np.bincount(self.parts, minlength=len(PARTS)).tolist()
 
 
-def read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_guesses: bool) -> Log:
+def read_log(
+    tables: dict[str, Table], schema: Schema, folder: Path, mapper: Mapper, *, checks_guesses: bool
+) -> Log:
     """Read every table into a spool in `folder`: once, unless a guess proves wrong."""
     try:
-        return _read_log(tables, schema, folder, checks_guesses=checks_guesses)
+        return _read_log(tables, schema, folder, mapper, checks_guesses=checks_guesses)
     except MisfitError as misfit:
         if not checks_guesses:
             raise
-        return read_log(tables, without_wrong_guess(schema, misfit), folder, checks_guesses=True)
+        return read_log(tables, without_wrong_guess(schema, misfit), folder, mapper, checks_guesses=True)
 
 
-def _read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_guesses: bool) -> Log:
+def _read_log(
+    tables: dict[str, Table], schema: Schema, folder: Path, mapper: Mapper, *, checks_guesses: bool
+) -> Log:
     spool = Spool(folder)
     columns = _columns_to_read(tables, schema)
     check = GuessCheck(tables["train"], schema) if checks_guesses else None
     sizes = dict.fromkeys(PARTS, 0)
     for part, table in tables.items():
-        for raw, parsed in parse_labelled(table, schema, columns):
+        for raw, parsed in parse_labelled(table.with_mapper(mapper), schema, columns):
             if check and part == "train":
                 check.add(raw)
             spool.append(parsed)
@@ -248,10 +178,10 @@ def _read_log(tables: dict[str, Table], schema: Schema, folder: Path, *, checks_
         if not sizes[part]:
             raise InputError(f"{table.title} is empty: it has no rows")
         if check and part == "train" and (revised := check.revised_schema()) is not None:
-            return _read_log(tables, revised, folder, checks_guesses=False)
+            return _read_log(tables, revised, folder, mapper, checks_guesses=False)
 
     parts = np.repeat(np.arange(len(PARTS), dtype=np.int8), list(sizes.values()))
-    log = Log(schema, spool, columns, _labelled_rows(schema, spool), parts)
+    log = Log(schema, spool, columns, _labelled_rows(schema, spool), parts, mapper)
     log.with_arrays(weights=log.read("weight"), impressions=log.read("impressions"))
     return log
 

@@ -269,8 +269,11 @@ class FieldWriter:
         self._earlier = earlier.by_name_and_kind if earlier else {}
         self._newest_keys: dict[int, Array] = {}
 
+    def earlier(self, field: Field) -> FieldEncoder | None:
+        return self._earlier.get((field.name, field.kind))
+
     def fit(self, field: Field, values: Values, also: Sequence[Vocabulary] = ()) -> tuple[Categorical, Ids]:
-        earlier = self._earlier.get((field.name, field.kind))
+        earlier = self.earlier(field)
         feature = self.linked(earlier.feature if earlier else field.unfitted)
         return feature.fit(self.outcomes, values, also)
 
@@ -280,7 +283,7 @@ class FieldWriter:
     def add(
         self, feature: Categorical, ids: Ids, vectors: Array | None = None, derived: Derivation | None = None
     ) -> FieldRows:
-        earlier = self._earlier.get((feature.field.name, feature.field.kind))
+        earlier = self.earlier(feature.field)
         encoder, rows = FieldEncoder.fit(feature, ids, self.outcomes, earlier)
         self.append(replace(encoder, vectors=vectors, derived=derived), rows)
         return rows
@@ -289,15 +292,15 @@ class FieldWriter:
         save_field(self.folder, len(self.encoders), rows)
         self.encoders.append(encoder)
 
-    def keep_unseen(self, keys: Array, values: Values | None = None, tokens: Ragged | None = None) -> None:
+    def keep_unseen(self, keys: Array, tokens: Array | None = None) -> None:
         """Keep the last field's keys that have no id. With the vocabulary's, they give back every row's."""
         self._save("unseen", keys)
-        if isinstance(values, Ragged) and tokens is not None:
-            self._save("unseen_tokens", values.values[tokens.values == UNKNOWN_ID])
+        if tokens is not None:
+            self._save("unseen_tokens", tokens)
 
     def add_counters(self, index: int, keys: Array, timed: TimedParts) -> None:
         encoder = self.encoders[index]
-        earlier = self._earlier.get((encoder.field.name, encoder.field.kind))
+        earlier = self.earlier(encoder.field)
         start = (earlier.counters if earlier else None) or Counters(timed.timeline.half_lives)
         counters, signals = start.fit(replace(self.outcomes, timed=timed), keys)
         save_past(self.folder, index, signals)

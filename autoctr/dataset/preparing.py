@@ -1,4 +1,4 @@
-"""Reads, splits and encodes a source once. Memory holds one batch, and then one column, at a time."""
+"""Reads, splits and encodes a source once. Memory holds a few batches, and then a few columns, at a time."""
 
 import hashlib
 import inspect
@@ -47,7 +47,9 @@ from autoctr.errors import InputError
 from autoctr.features.derived import checked_class
 from autoctr.features.encoder import Encoder
 from autoctr.features.target_encoding import Outcomes, periods_of
+from autoctr.host import return_freed_memory
 from autoctr.io.sources.source import Source
+from autoctr.mapper import IN_PROCESS, Mapper
 from autoctr.rows import FieldRows, save_array
 from autoctr.schema import Schema
 from autoctr.storage import remove_drafts, staged
@@ -100,6 +102,7 @@ def prepare(
     folder: Path,
     predecessor: Predecessor | None = None,
     found: Sequence[FoundFeature] | None = None,
+    mapper: Mapper = IN_PROCESS,
 ) -> Prepared:
     """The prepared data in `folder`, which is written first if it is absent or damaged.
 
@@ -115,7 +118,8 @@ def prepare(
                 if schema.retrieval:
                     write_events(source, schema, seed, draft)
                 else:
-                    _write(source, schema, seed, draft, predecessor, found)
+                    _write(source, schema, seed, draft, predecessor, found, mapper)
+            return_freed_memory()  # The mapper's threads have each kept some.
     return Prepared.load(folder)
 
 
@@ -135,6 +139,7 @@ def _write(
     folder: Path,
     predecessor: Predecessor | None,
     found: Sequence[FoundFeature] | None,
+    mapper: Mapper,
 ) -> None:
     if predecessor:
         schema = schema.replace(split=schema.split.replace(at=()))  # Those dates were the old rows'.
@@ -142,7 +147,7 @@ def _write(
     notes = [source.note] if source.note else []
     if tables.keys() != source.splits.keys():
         notes.append(f"{Path(source.splits['test'].title).name} has no label, so it is not used.")
-    log = read_log(tables, schema, folder / "spool", checks_guesses=predecessor is None)
+    log = read_log(tables, schema, folder / "spool", mapper, checks_guesses=predecessor is None)
     pa.default_memory_pool().release_unused()  # Fitting needs the most memory, and none of it is Arrow's.
     notes += notes_on_joins(tables, log.sizes)
     if predecessor is None:
@@ -180,11 +185,14 @@ def _write(
     fields = load_fields(folder, encoder)
     if timeline:
         encoder = with_counters(encoder, writer, timeline, hold_out, old)
+    leaks = _report_leaks([*label_means, *fitter.leaks], hold_out, is_refit=predecessor is not None)
     features: Sequence[FoundFeature] = ()
     if predecessor:
         encoder = with_features_of(predecessor, encoder, writer, hold_out)
     elif schema.format > 2:  # The searches of earlier formats keep their fields.
-        encoder, features = with_found_features(encoder, writer, hold_out, source, found)
+        encoder, features = with_found_features(
+            encoder, writer, hold_out, source, found, has_leak=bool(leaks)
+        )
     encoder = replace(encoder, sides=carried(source.sides, encoder))
     encoder.save(folder)
     if predecessor:
@@ -198,9 +206,8 @@ def _write(
 
     parts = _describe_parts(log, encoder.first(len(fields)), fields)
     ranked_within = log.schema.single("group") or log.schema.single("request")
-    leaks = _report_leaks([*label_means, *fitter.leaks.found], hold_out, is_refit=predecessor is not None)
     if method.kind == "random" and log.rows.units is None:
-        _report_sessions(encoder, fitter.leaks.column_aucs, hold_out, is_refit=predecessor is not None)
+        _report_sessions(encoder, fitter.column_aucs, hold_out, is_refit=predecessor is not None)
     facts = DataFacts(
         n_train=n_train,
         n_valid=n_valid,
@@ -212,7 +219,7 @@ def _write(
         seed=seed,
         parts=parts,
         ranked_within=ranked_within.name if ranked_within and log.rows.groups is not None else None,
-        column_aucs=fitter.leaks.column_aucs,
+        column_aucs=fitter.column_aucs,
         features=features,
         notes=notes,
         warnings=hold_out.warnings,

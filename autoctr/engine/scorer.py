@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -96,21 +96,31 @@ class Scorer:
         """Many rows go in chunks, which `spread` may hand to threads. No request is cut."""
         if n_rows <= _CHUNK_ROWS:
             return dict(zip(outputs, self.session.run(inputs, outputs)))  # noqa: B905
-        starts, order = np.arange(0, n_rows, _CHUNK_ROWS), None
+
+        def run_span(rows: Array | slice) -> Found:
+            chunk = {pack: matrix[rows] for pack, matrix in inputs.items()}
+            return dict(zip(outputs, self.session.run(chunk, outputs), strict=True))
+
+        return self.in_parts(inputs, n_rows, _CHUNK_ROWS, partial(spread, run_span))
+
+    def in_parts(
+        self,
+        inputs: Mapping[str, Array],
+        n_rows: int,
+        size: int,
+        run_each: Callable[[list[Any]], Iterable[Found]],
+    ) -> Found:
+        """The outputs for all rows, from those that `run_each` gives for parts of about this size."""
+        starts, order = np.arange(0, n_rows, size), None
         if self.unit and self.compares_rows:
             units = self._column(inputs, self.unit)
             order = np.argsort(units, kind="stable")
             units = units[order]
             starts = np.unique(np.where(units[starts] == 0, starts, units.searchsorted(units[starts])))
-
-        def run_span(span: tuple[int, int]) -> list[Array]:
-            rows = slice(*span) if order is None else order[slice(*span)]
-            return self.session.run({pack: matrix[rows] for pack, matrix in inputs.items()}, outputs)
-
-        chunks = spread(run_span, pairwise([*starts.tolist(), n_rows]))
+        spans = [slice(*span) for span in pairwise([*starts.tolist(), n_rows])]
+        parts = list(run_each(spans if order is None else [order[span] for span in spans]))
         back = slice(None) if order is None else np.argsort(order)
-        whole = (np.concatenate(parts)[back] for parts in zip(*chunks, strict=True))
-        return dict(zip(outputs, whole, strict=True))
+        return {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
 
     def require_in_time(self, request: Request) -> None:
         for feed in self.feeds:

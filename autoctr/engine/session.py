@@ -4,6 +4,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,6 +32,9 @@ class Session:
         self._session = _inside_runtime(
             onnxruntime.InferenceSession, graph, options, ["CPUExecutionProvider"]
         )
+        self._graph = graph
+        self._stamp = _stamp_of(graph)
+        self.n_bytes = graph.stat().st_size if isinstance(graph, Path) else len(graph)
         self.has_few_shapes = has_few_shapes
         self._stateful = [one.name for one in self._session.get_overridable_initializers()]
         self._state: dict[str, Array] = {}
@@ -37,6 +42,15 @@ class Session:
     @property
     def has_state(self) -> bool:
         return bool(self._stateful)
+
+    @property
+    def can_be_copied(self) -> bool:
+        """The runtime gives no graph back, so a file must still be as it was."""
+        return _stamp_of(self._graph) == self._stamp
+
+    def __reduce__(self) -> tuple[object, ...]:
+        graph = self._graph.read_bytes() if isinstance(self._graph, Path) else self._graph
+        return partial(Session, has_few_shapes=self.has_few_shapes), (graph,), {"_state": self._state}
 
     def with_state(self, arrays: Mapping[str, Array]) -> Self:
         """The same graph, which reads these counters and links in place of its own. They are not copied."""
@@ -47,6 +61,13 @@ class Session:
 
     def run(self, inputs: Mapping[str, Array], outputs: list[str] | None = None) -> list[Array]:
         return _inside_runtime(self._session.run, outputs, {**inputs, **self._state})
+
+
+def _stamp_of(graph: bytes | Path) -> tuple[int, int] | None:
+    if isinstance(graph, Path):
+        with suppress(OSError):
+            return (facts := graph.stat()).st_size, facts.st_mtime_ns
+    return None
 
 
 def _inside_runtime(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,9 +1,10 @@
-"""A table of any size through a model's graph. The next batch is parsed while all cores score this one."""
+"""A table of any size through a graph. The next batch is parsed while all cores, or nodes, score this one."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +16,20 @@ from autoctr.engine.requests import Request, packed
 from autoctr.engine.scorer import LOGITS, Scorer
 from autoctr.engine.watch import DriftCheck, Found
 from autoctr.errors import DriftWarning, StaleWarning, warn
+from autoctr.mapper import IN_PROCESS
 from autoctr.runtime.compiler.layout import Layout
 from autoctr.tasks.task import Array
 from autoctr.values.examined import examined
 from autoctr.values.joins import JoinedTable
 from autoctr.values.parsing import column_positions, parse_table, with_fields
-from autoctr.values.table import Table
+from autoctr.values.table import BATCH_ROWS, Table
+
+if TYPE_CHECKING:
+    from autoctr.runtime.plan import Batches, ScoringPlan
 
 Item = TypeVar("Item")
+
+_BYTES_TO_SCORE = 64 << 20
 
 
 class _Batch(Request):
@@ -48,6 +55,7 @@ class GraphBatches:
         self._scorer = scorer
         self._layout = layout
         self._table = table
+        self._mapper = table.mapper if table.mapper and scorer.session.can_be_copied else IN_PROCESS
 
     def are_right(self) -> bool:
         """Whether the graph gives what the encoder would. To tell, it may read the rows' times."""
@@ -80,8 +88,8 @@ class GraphBatches:
             yield _Batch(self, raw, packed(inputs, self._scorer.packs))
 
     def _in_turn(self) -> Iterator[tuple[_Batch, Found]]:
-        for batch in self._parsed() if self._table.is_one_batch else read_ahead(self._parsed()):
-            yield batch, self._run(batch.inputs, batch.n_rows)
+        batches = self._parsed() if self._table.is_one_batch else read_ahead(self._parsed())
+        return self._scored((batch, batch.inputs) for batch in batches)
 
     def _by_request(self) -> Iterator[tuple[_Batch, Found]]:
         """A request may lie anywhere among the rows, so all inputs are held, and the cells are read twice."""
@@ -89,18 +97,43 @@ class GraphBatches:
             return
         inputs = {pack: _stacked([some[pack] for some in held]) for pack in self._scorer.packs}
         del held
-        found, start = self._run(inputs, len(next(iter(inputs.values())))), 0
+
+        def run_each(parts: list[Array]) -> Iterator[Found]:
+            taken = ((None, {pack: matrix[rows] for pack, matrix in inputs.items()}) for rows in parts)
+            return (found for _, found in self._scored(taken))
+
+        found, start = self._scorer.in_parts(inputs, _n_rows(inputs), BATCH_ROWS, run_each), 0
         for raw in filter(len, with_fields(self._table, self.schema).batches()):
             rows = slice(start, start := start + len(raw))
             batch = _Batch(self, raw, {pack: matrix[rows] for pack, matrix in inputs.items()})
             yield batch, {name: array[rows] for name, array in found.items()}
 
-    def _run(self, inputs: dict[str, Array], n_rows: int) -> Found:
-        outputs = [LOGITS, *self._scorer.watch.outputs_of_many]
-        if n_rows <= MAX_ROWS:
-            return self._scorer.run(inputs, n_rows, outputs)
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            return self._scorer.run(inputs, n_rows, outputs, pool.map)
+    def _scored(self, tagged: Iterable[tuple[Item, dict[str, Array]]]) -> Iterator[tuple[Item, Found]]:
+        n_bytes = _BYTES_TO_SCORE + 3 * self._scorer.session.n_bytes
+        scorer = replace(self._scorer, reader=None)
+        return self._mapper.map_tagged(_score, scorer, tagged, n_bytes=n_bytes, is_threaded=True)
+
+
+def _score(scorer: Scorer, inputs: dict[str, Array]) -> Found:
+    outputs, n_rows = [LOGITS, *scorer.watch.outputs_of_many], _n_rows(inputs)
+    if n_rows <= MAX_ROWS:
+        return scorer.run(inputs, n_rows, outputs)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return scorer.run(inputs, n_rows, outputs, pool.map)
+
+
+def _n_rows(inputs: dict[str, Array]) -> int:
+    return len(next(iter(inputs.values())))
+
+
+def scored_by_plan(
+    plan: "ScoringPlan", encoded: "Batches", table: Table
+) -> Iterator[tuple[pa.RecordBatch, Array]]:
+    """Each of the table's `encoded` batches with its predictions, where the graph cannot give those."""
+    encoded = encoded if table.is_in_memory else read_ahead(encoded)
+    n_bytes = _BYTES_TO_SCORE + 2 * plan.n_bytes if table.mapper else 0
+    mapper = table.mapper or IN_PROCESS
+    return mapper.map_tagged(type(plan).predictions, plan, encoded, n_bytes=n_bytes, is_threaded=True)
 
 
 def read_ahead(items: Iterator[Item]) -> Iterator[Item]:

@@ -1,11 +1,13 @@
 """Where a search's work runs. `autoctr.cluster` has the executor that runs it on Ray."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 from autoctr.dataset.prepared import Prepared
 from autoctr.host import surfacing_stop_signals, torch_threads
+from autoctr.mapper import IN_PROCESS, Mapper
 from autoctr.rows import Dataset
 from autoctr.training.run import RunOptions
 from autoctr.tuning.observer import Observer
@@ -46,6 +48,10 @@ class TrialWorkers(Workers):
 class Executor(ABC):
     def require_room(self, trainer: Trainer) -> None:  # noqa: B027
         """Refuse a trainer whose trials could never run, if that can be told before the data is prepared."""
+
+    def mapper(self, n_bytes: int, warn: Callable[[str], None]) -> AbstractContextManager[Mapper]:
+        """What files of this size are prepared on, for the length of a block."""
+        return nullcontext(IN_PROCESS)
 
     @abstractmethod
     def start(

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +42,7 @@ _PARSERS: dict[str, Parser] = {
 _NO_VALUE = ("unknown", "undefined", "missing", "nil", "not set", "(not set)", "\\\\n")
 _INFINITE = r"^[+-]?inf(inity)?$"
 _MANY_WORDS = 10
+_BYTES_TO_PARSE = 32 << 20
 
 
 def parse_cells(cells: pa.Array, column: Column, schema_format: int = FORMAT) -> Values:
@@ -158,7 +159,7 @@ class TableParser:
             table = with_fields(table, self._schema)
         settled = list(self._columns)
         n_rows_before = 0
-        for batch in filter(len, table.batches()):
+        for batch, ahead in self._with_values_ahead(table, settled):
             cells_by_name = {name: batch.column(position) for name, position in self.positions.items()}
             parsed = {}
             for index, column in enumerate(settled):
@@ -166,11 +167,43 @@ class TableParser:
                 with locating_errors(table, column.name, n_rows_before, cells_by_name):
                     if self._proves_notation:
                         settled[index] = with_notation(table, column, cells)
-                    parsed[column.name] = parse_cells(cells, settled[index], self._schema.format)
+                    read_as, values = ahead.get(column.name, (None, None))
+                    if values is None or read_as != settled[index]:
+                        values = parse_cells(cells, settled[index], self._schema.format)
+                    parsed[column.name] = values
                 if column.role in ("number", "time"):
                     _refuse_misfit(table, column, cells, np.asarray(parsed[column.name]), n_rows_before)
             yield batch, parsed
             n_rows_before += len(batch)
+
+    def _with_values_ahead(
+        self, table: Table, settled: Sequence[Column]
+    ) -> Iterator[tuple[pa.RecordBatch, dict[str, tuple[Column, Values]]]]:
+        """Each batch, and what the table's mapper made of it with the notations `settled` by then."""
+        batches = filter(len, table.batches())
+        if table.mapper is None:
+            yield from ((batch, {}) for batch in batches)
+            return
+
+        def with_cells(batch: pa.RecordBatch) -> list[tuple[Column, pa.Array]]:
+            present = (column for column in settled if column.name in self.positions)
+            return [(column, batch.column(self.positions[column.name])) for column in present]
+
+        tagged = ((batch, with_cells(batch)) for batch in batches)
+        yield from table.mapper.map_tagged(
+            _parse_columns, self._schema.format, tagged, n_bytes=_BYTES_TO_PARSE
+        )
+
+
+def _parse_columns(
+    schema_format: int, columns: Sequence[tuple[Column, pa.Array]]
+) -> dict[str, tuple[Column, Values]]:
+    """One that fails is left to the table's parser, which knows its notation and where its bad cell is."""
+    parsed = {}
+    for column, cells in columns:
+        with suppress(CellError, InputError):
+            parsed[column.name] = (column, parse_cells(cells, column, schema_format))
+    return parsed
 
 
 def with_notation(table: Table, column: Column, cells: pa.Array) -> Column:

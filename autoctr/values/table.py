@@ -3,10 +3,11 @@
 Text stays text; a column's role types it.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,9 @@ import pyarrow as pa
 from autoctr.errors import InputError
 from autoctr.schema import PLAIN, Column, Role, Schema, name_key
 from autoctr.values.cells import cells_of, cells_of_series, concatenated, json_cells, plain_cells
+
+if TYPE_CHECKING:
+    from autoctr.mapper import Mapper
 
 MAX_COLUMNS = 5000
 BATCH_ROWS = 1 << 16
@@ -36,6 +40,8 @@ class Table(ABC):
     """Set for text with semicolons, whose numbers mostly have a decimal comma."""
     requests: "Table | None" = None
     """Where a row is a shown item: the table that has a row for each request."""
+    mapper: "Mapper | None" = None
+    """What its batches are parsed on, a few ahead. Without one, each is parsed when it is asked for."""
 
     @property
     @abstractmethod
@@ -44,6 +50,17 @@ class Table(ABC):
     @abstractmethod
     def batches(self) -> Iterator[pa.RecordBatch]:
         """All rows in order, with the columns in the order of `names`."""
+
+    def with_mapper(self, mapper: "Mapper") -> Self:
+        """The same table, for a pass over all of its rows."""
+        twin = copy.copy(self)
+        twin.mapper = mapper
+        return twin
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of its files."""
+        return 0
 
     @property
     def digest(self) -> str:
@@ -117,6 +134,16 @@ class TableView(Table):
         self.omits_empty_columns = table.omits_empty_columns
         self.likely_decimal = table.likely_decimal
         self.requests = table.requests
+        self.mapper = table.mapper
+
+    def with_mapper(self, mapper: "Mapper") -> Self:
+        twin = super().with_mapper(mapper)
+        twin._table = self._table.with_mapper(mapper)
+        return twin
+
+    @property
+    def n_bytes(self) -> int:
+        return self._table.n_bytes
 
     @property
     def made_request(self) -> str | None:

@@ -4,7 +4,7 @@ Saved models hold the keys of words: a change to how text is cut is a change of 
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self, SupportsIndex, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -60,6 +60,12 @@ class Texts(np.ndarray[Any, Any]):
         if self._memo is None or np.ndim(keys) != 1:
             return keys
         return self.of(keys, self.codes[rows], self.distinct, self._memo)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """NumPy's own pickle would drop the cells."""
+        if self._memo is None:
+            return np.asarray(self).__reduce_ex__(protocol)
+        return self.of, (np.asarray(self), self.codes, self.distinct)
 
     def once(self, key: Hashable, work_out: Callable[[Sequence[str]], Known]) -> Known:
         """Something of each distinct text, which all parts of these rows then share."""

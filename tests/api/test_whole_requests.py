@@ -10,6 +10,7 @@ import autoctr
 from autoctr.errors import InputError
 from autoctr.values import table
 from tests.grocer import SPACE
+from tests.mappers import Nodes
 from tests.offers import WHOLE_REQUESTS, offers
 from tests.support import command
 
@@ -47,6 +48,15 @@ def test_a_price_is_ranked_in_its_request_and_showings_count_before_their_outcom
 def test_a_replay_gives_the_searchs_test_score(searched, model, test_rows):
     evaluation = autoctr.evaluate("offers", test_rows, replay=True)
     assert evaluation.replayed.logloss == pytest.approx(searched[1].test.logloss, abs=1e-6)
+
+
+def test_no_request_is_cut_between_a_clusters_tasks(model, test_rows, monkeypatch):
+    expected = pd.Series(model.predict(test_rows), test_rows.index)
+    scattered, nodes = test_rows.sample(frac=1, random_state=0), Nodes()
+    monkeypatch.setattr("autoctr.runtime.graph_batches.BATCH_ROWS", 50)
+    [(_, found)] = model.dispatcher.batches(table.as_table(scattered).with_mapper(nodes))
+    np.testing.assert_allclose(found, expected[scattered.index], atol=1e-6)
+    assert nodes.names.count("_score") > 10
 
 
 def test_a_request_is_scored_whole_however_its_rows_lie_among_batches(

@@ -11,10 +11,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from autoctr.api.predict import predict_file
 from autoctr.api.show import show
+from autoctr.schema import PLAIN
 from autoctr.storage import Store
+from tests.grocer import grocer, prepared_from
+from tests.mappers import files_in
 from tests.processes import Command, free_port, run, wait_until
 from tests.support import click_log, is_mid_trial, mlflow_runs, trials_of
+from tests.trained import NET, stored_model
 
 pytestmark = [pytest.mark.slow, pytest.mark.starts_ray]
 
@@ -131,3 +136,21 @@ def test_a_cluster_grows_from_no_workers_takes_large_rows_from_storage_and_shrin
         assert max(copies) > 20e6
         wait_until(lambda: n_nodes() == 1, "the idle workers to go")
     shutil.rmtree(settings["RAY_TMPDIR"], ignore_errors=True)
+
+
+def test_nodes_prepare_and_predict_as_one_machine_does_and_the_driver_stands_in_for_a_dead_worker(
+    cluster, log_file, tmp_path
+):
+    log, options = grocer(1500, 3000).write(tmp_path / "data")
+    model = stored_model(click_log(500), tmp_path / "model", NET)
+    (driver := tmp_path / "driver").mkdir()
+    script = Path(__file__).with_name("spread_driver.py")
+    arguments = [cluster.address, log, json.dumps(options), model, log_file]
+    predicted = run(*arguments, program=[sys.executable, script], cwd=driver).stdout
+    found = json.loads((driver / "found.json").read_text())
+    assert {"parse", "_parse_columns", "_fit_column", "_read", "fit_field", "_score"} <= set(found["tasks"])
+    assert (found["n_nodes"], found["warnings"], found["doubled"]) == (2, [], [0, 2])
+    assert "the driver does such tasks itself: The worker died" in found["last_warning"]
+    assert files_in(driver / "prepared") == files_in(prepared_from(log, tmp_path / "alone", **options).folder)
+    predict_file(model, str(log_file), PLAIN, tmp_path / "predicted.csv", [], for_kaggle=False)
+    assert predicted == (tmp_path / "predicted.csv").read_text()

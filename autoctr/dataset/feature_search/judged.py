@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from autoctr.dataset.feature_search.building import build
 from autoctr.dataset.feature_search.proposals import Proposals
 from autoctr.dataset.feature_search.selection import Selection
 from autoctr.features.many_table import Sweep
@@ -87,7 +88,8 @@ class Judged:
         outcomes = Outcomes(
             self._outcomes.rows[earlier], self._outcomes.seed, None if periods is None else periods[earlier]
         )
-        values = graph.fit(outcomes, {**log.inputs(graph.inputs, self._places), **sweeps, **known})[1]
+        inputs = {**log.inputs(graph.inputs, self._places), **sweeps, **known}
+        values = build(graph, outcomes, inputs, log.log.mapper)[1]
         self._categories |= {name for name, one in values.items() if one.dtype.kind != "f"}
         return {name: self._rates(one) if name in self._categories else one for name, one in values.items()}
 

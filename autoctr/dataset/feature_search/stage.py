@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from autoctr.dataset.checks.leaks import Leaks
 from autoctr.dataset.facts import FoundFeature
+from autoctr.dataset.feature_search.building import build
 from autoctr.dataset.feature_search.events import propose_events, propose_showings
 from autoctr.dataset.feature_search.judged import Judged
 from autoctr.dataset.feature_search.proposals import Proposals
@@ -22,6 +24,7 @@ from autoctr.dataset.feature_search.selection import survivors
 from autoctr.dataset.feature_search.sets import Key, propose_sets
 from autoctr.dataset.feature_search.text import propose_from_text
 from autoctr.dataset.feature_search.times import propose_differences
+from autoctr.dataset.fitted_fields import BYTES_PER_ROW, UnfittedField, fit_field
 from autoctr.dataset.fitting import Predecessor
 from autoctr.dataset.many_tables import Describer, cadence_of, read_rows
 from autoctr.dataset.prepared import FieldWriter
@@ -30,15 +33,14 @@ from autoctr.features.categories import Field
 from autoctr.features.encoder import Encoder, as_parsed
 from autoctr.features.graph import Graph
 from autoctr.features.many_table import Sweep, TableRows
+from autoctr.features.target_encoding import Outcomes
 from autoctr.io.sources.source import Source
-from autoctr.rows import UNKNOWN_ID
 from autoctr.tasks.task import Array
 from autoctr.values.joins import as_option
 
 _N_TRAITS = 4
 _MAX_CELLS = 300_000_000
-_MIN_KEPT = 4
-"""A large log keeps fewer features, since all their values are in memory at once."""
+"""A large log's features are built in groups, each of which has at most this many values in memory."""
 
 
 def with_found_features(
@@ -47,6 +49,8 @@ def with_found_features(
     hold_out: HoldOut,
     source: Source,
     found: Sequence[FoundFeature] | None,
+    *,
+    has_leak: bool,
 ) -> tuple[Encoder, Sequence[FoundFeature]]:
     """The encoder with the features that help, or with those that were `found` for these rows before."""
     rows = LogRows(encoder, writer, hold_out)
@@ -60,8 +64,11 @@ def with_found_features(
     propose_from_text(proposals)
     if request := request_column(proposals):
         propose_size(proposals, request)
+    if found is None and has_leak and proposals.candidates:  # Beside it, nothing would seem to help.
+        hold_out.notes.append("Built features are judged once the leak is settled.")
+        return encoder, ()
     if found is None:
-        found = _chosen(proposals, request, n_lookups)[: max(_MIN_KEPT, _MAX_CELLS // rows.n_rows)]
+        found = _chosen(proposals, request, n_lookups)
     elif request:
         numbers = [column.name for column in encoder.schema.with_role("number")]
         propose_standings(
@@ -80,14 +87,14 @@ def with_found_features(
     everyone = np.arange(rows.n_rows)
     events = {name: proposals.tables[name] for name, table in graph.tables.items() if table.time}
     sweeps = {name: Sweep.of(one, everyone, rows.limits(one)) for name, one in events.items()}
-    graph, values = graph.fit(rows.outcomes, {**rows.inputs(graph.inputs), **sweeps})
+    inputs = {**rows.inputs(graph.inputs), **sweeps}
+    graph = _write_fields(graph, rows.outcomes, inputs, rows, writer, _LeakCheck(rows, hold_out))
     for name, table in graph.tables.items():
         if table.time:
             graph.add_unlisted(
                 TableRows(table, events[name].values) if table.join else rows.training_showings(table)
             )
-    _report_leaks(graph, values, rows, hold_out)
-    return _with_fields(encoder, graph, values, rows, writer), found
+    return replace(encoder, fields=tuple(writer.encoders), graph=graph), found
 
 
 def with_features_of(
@@ -110,10 +117,12 @@ def with_features_of(
         sweeps[table.name] = Sweep.of(
             events, np.arange(rows.n_rows), rows.limits(events), graph.links_of(table)
         )
-    graph, values = graph.fit(None if predecessor.is_warm else rows.outcomes, {**inputs, **sweeps})
+    graph = _write_fields(
+        graph, None if predecessor.is_warm else rows.outcomes, {**inputs, **sweeps}, rows, writer
+    )
     if table:
         graph.add_unlisted(rows.training_showings(table))
-    return _with_fields(encoder, graph, values, rows, writer)
+    return replace(encoder, fields=tuple(writer.encoders), graph=graph)
 
 
 def _propose_from_tables(proposals: Proposals, source: Source) -> float:
@@ -127,7 +136,7 @@ def _propose_from_tables(proposals: Proposals, source: Source) -> float:
     sets: list[Key] = []
     n_lookups = 0.0
     for one in described:
-        read = read_rows(one.table, one.opened.table, source.sides)
+        read = read_rows(one.table, one.opened.table.with_mapper(rows.log.mapper), source.sides)
         if one.table.time is None:
             proposals.tables[one.table.name] = read
             sets += propose_sets(proposals, one, read, describer.row_keys, sets)
@@ -180,38 +189,65 @@ def _describe_choice(n_candidates: int, n_kept: int) -> str:
     return f"Of {n_candidates:,} built features, none surely helps on later training rows."
 
 
-def _report_leaks(graph: Graph, values: Mapping[str, Array], rows: LogRows, hold_out: HoldOut) -> None:
+class _LeakCheck:
     """A table may hold the outcomes themselves: with no time, or with one that is too early."""
-    leaks = Leaks(hold_out.log.rows[: hold_out.log.sizes[0]])
-    doubted = {table.name for table in graph.tables.values() if table.join and not table.join.delay}
-    for name in graph.outputs:
-        tables = [table for table in graph.only([name]).tables.values() if table.name in doubted]
+
+    def __init__(self, rows: LogRows, hold_out: HoldOut) -> None:
+        self._leaks = Leaks(hold_out.log.rows[: hold_out.log.sizes[0]])
+        self._expanded = rows.expanded
+        self._objections = hold_out.objections
+        self._blamed: set[str] = set()
+
+    def add(self, graph: Graph, name: str, values: Array) -> None:
+        tables = [
+            table
+            for table in graph.only([name]).tables.values()
+            if table.join and not table.join.delay and table.name not in self._blamed
+        ]
         if not tables:
-            continue
-        n_before = len(leaks.found)
-        leaks.add_column("feature", as_parsed(values[name])[rows.expanded], [])
-        if any(leak.is_certain for leak in leaks.found[n_before:]):
+            return
+        n_before = len(self._leaks.found)
+        self._leaks.add_column("feature", as_parsed(values)[self._expanded], [])
+        if any(leak.is_certain for leak in self._leaks.found[n_before:]):
             table = max(tables, key=lambda table: table.time is not None)
             assert table.join is not None
-            doubted.remove(table.name)
+            self._blamed.add(table.name)
             remedy = (
                 f"If its times are too early, give it a delay: {as_option(table.join)}@1d"
                 if table.time
                 else ("Give its rows the time at which each was known, or leave it out.")
             )
-            hold_out.objections.append(
+            self._objections.append(
                 f"Leak: {name!r} alone predicts the label almost perfectly, so {table.title} may hold the "
                 f"outcomes.\n  {remedy}\n  If it is known when you predict, pass: {as_option(table.join)}@0"
             )
 
 
-def _with_fields(
-    encoder: Encoder, graph: Graph, values: dict[str, Array], rows: LogRows, writer: FieldWriter
-) -> Encoder:
-    for name in graph.outputs:
-        parsed = as_parsed(values.pop(name))[rows.expanded]
+def _write_fields(
+    graph: Graph,
+    outcomes: Outcomes | None,
+    inputs: Mapping[str, Any],
+    rows: LogRows,
+    writer: FieldWriter,
+    leaks: _LeakCheck | None = None,
+) -> Graph:
+    """Build the graph's outputs and write a field for each. Returns the graph as it has learned."""
+    mapper, size = rows.log.mapper, max(1, _MAX_CELLS // rows.n_rows)
+    features = dict(graph.features)
+
+    def with_field(name: str, values: Array) -> tuple[UnfittedField, Array]:
+        if leaks:
+            leaks.add(graph, name, values)
+        parsed = as_parsed(values)[rows.expanded]
         field = Field(name=name, kind="number" if parsed.dtype.kind == "f" else "category", is_built=True)
-        feature, ids = writer.fit(field, parsed)
-        writer.add(feature, ids)
-        writer.keep_unseen(feature.keys(parsed[ids.ids == UNKNOWN_ID]))
-    return replace(encoder, fields=tuple(writer.encoders), graph=graph)
+        return UnfittedField.of(field, writer), parsed
+
+    for start in range(0, len(graph.outputs), size):
+        group, values = build(graph.only(graph.outputs[start : start + size]), outcomes, inputs, mapper)
+        features |= group.features
+        fields = (with_field(name, values.pop(name)) for name in group.outputs)
+        for fitted in mapper.map(
+            fit_field, writer.outcomes, fields, n_bytes=BYTES_PER_ROW * len(rows.log.rows)
+        ):
+            fitted.write(writer)
+    return replace(graph, features=features)

@@ -9,10 +9,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from autoctr.dataset.log import Log, Spool
+from autoctr.dataset.log import Log
 from autoctr.dataset.roles.names import has_word
 from autoctr.dataset.split.duplicates import Repeats
 from autoctr.dataset.split.time_column import ONE_MOMENT, Clock
+from autoctr.dataset.spool import Spool
 from autoctr.errors import InputError
 from autoctr.rows import MISSING_KEY, Rows, cross_keys, row_keys, scramble
 from autoctr.schema import Column, name_key

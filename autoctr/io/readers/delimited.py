@@ -1,9 +1,12 @@
 """CSV, TSV and their kin. Arrow parses well-formed text, and the rest is read a record at a time."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -21,6 +24,43 @@ _RECBOLE_ROLES: dict[str, Role] = {
     "token_seq": "list",
     "float_seq": "ignored",
 }
+_BYTES_TO_PARSE = 8 * MAX_RECORD_BYTES
+
+
+class _Block(NamedTuple):
+    """Whole records. They are plain text, or else rows already, since only parsing told where they end."""
+
+    line: int
+    text: bytes = b""
+    rows: pa.RecordBatch | None = None
+
+
+class _PlainParser(NamedTuple):
+    names: list[str]
+    separator: str
+
+    def parse(self, text: bytes) -> pa.RecordBatch | None:
+        """The rows, or None if there are none or the text needs a closer look."""
+        separator = self.separator
+        if len(separator) > 1:  # Arrow takes one character.
+            text = text.replace(separator.encode(), STAND_IN.encode())
+            separator = STAND_IN
+        try:
+            rows = pyarrow.csv.read_csv(
+                pa.BufferReader(text),
+                pyarrow.csv.ReadOptions(column_names=self.names, block_size=len(text) + 1, use_threads=False),
+                # In a table of one column, an empty line is a row whose value is missing.
+                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=len(self.names) > 1),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(self.names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return next(iter(rows.combine_chunks().to_batches()), None)
 
 
 class DelimitedTable(FileTable):
@@ -36,7 +76,7 @@ class DelimitedTable(FileTable):
 
         layout = find_layout(text, use.schema)
         self._syntax = syntax_of(layout.separator)
-        self._above_rows = text[: layout.start].decode()
+        self._above_rows = text[: layout.start]
         self.has_header = layout.header is not None
         self.likely_decimal = "," if layout.separator == ";" else None
         header = layout.header or [""] * layout.width
@@ -57,18 +97,40 @@ class DelimitedTable(FileTable):
         return set(self.names)
 
     def _read_batches(self) -> Iterator[pa.RecordBatch]:
+        parser = _PlainParser(self.names, self._syntax.separator)
+        blocks = ((block, block.text) for block in self._blocks(parser))
+        if self.mapper:
+            parsed = self.mapper.map_tagged(_PlainParser.parse, parser, blocks, n_bytes=_BYTES_TO_PARSE)
+        else:
+            parsed = ((block, parser.parse(text)) for block, text in blocks)
+        for block, batch in parsed:
+            batch = batch if block.rows is None else block.rows
+            if batch is None:
+                batch, _ = self._parse_by_record(block.text, len(block.text), block.line)
+            yield batch if self.use.keeps_every_row else _without_blank_rows(batch)
+
+    def _blocks(self, parser: _PlainParser) -> Iterator[_Block]:
         with open_text(self.path, self.parse_options.encoding) as file:
-            line = 1 + _count_lines(file.read(len(self._above_rows)).encode())
-            text = b""
-            # The second half is there for a record that starts in the first and has line breaks in a cell.
-            while text := text + file.read(max(0, 2 * MAX_RECORD_BYTES - len(text))).encode():
+            read = file.buffer.read  # Decoding all of it, only to encode it again, would take far longer.
+            n_above = len(self._above_rows)
+            text = read(len(BOM_UTF8) + n_above).removeprefix(BOM_UTF8)[n_above:]
+            line = 1 + _count_lines(self._above_rows)
+            while text := text + read(max(0, MAX_RECORD_BYTES + 1 - len(text))):
                 end = self._block_end(text, line)
-                batch = self._parse_plain(text[:end])
-                if batch is None:
-                    batch, end = self._parse_by_record(text, end, line)
-                line += _count_lines(text[:end])
+                lines = _require_utf8(text[:end])
+                is_plain = self._syntax.is_plain(lines)
+                # Only after an escaped quote can a record of plain lines go on in the next block.
+                if is_plain and not (b"\\" in lines and b'\\"' in lines):
+                    yield _Block(line, lines)
+                else:
+                    rows = parser.parse(lines) if is_plain else None
+                    if rows is None:
+                        # The last record may have line breaks in a cell.
+                        text += read(max(0, 2 * MAX_RECORD_BYTES - len(text)))
+                        rows, end = self._parse_by_record(text, end, line)
+                    yield _Block(line, rows=rows)
+                line += _count_lines(memoryview(text)[:end])
                 text = text[end:]
-                yield batch if self.use.keeps_every_row else _without_blank_rows(batch)
 
     def _block_end(self, text: bytes, line: int) -> int:
         """Where the last whole line ends, within the limit of a record."""
@@ -78,32 +140,6 @@ class DelimitedTable(FileTable):
         if end == 0:
             raise InputError(f"{self.title}, line {line}: the record is over the limit of 4 MB")
         return end + 1 if text[end - 1 : end + 1] == b"\r\n" else end
-
-    def _parse_plain(self, block: bytes) -> pa.RecordBatch | None:
-        """The rows, or None if the block needs a closer look."""
-        if not self._syntax.is_plain(block):
-            return None
-        separator = self._syntax.separator
-        if len(separator) > 1:  # Arrow takes one character.
-            block = block.replace(separator.encode(), STAND_IN.encode())
-            separator = STAND_IN
-        try:
-            rows = pyarrow.csv.read_csv(
-                pa.BufferReader(block),
-                pyarrow.csv.ReadOptions(
-                    column_names=self.names, block_size=len(block) + 1, use_threads=False
-                ),
-                # In a table of one column, an empty line is a row whose value is missing.
-                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=len(self.names) > 1),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(self.names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-        return next(iter(rows.combine_chunks().to_batches()), None)
 
     def _parse_by_record(self, text: bytes, end: int, line: int) -> tuple[pa.RecordBatch, int]:
         """The rows that start before `end`, and where the last of them ends."""
@@ -117,12 +153,20 @@ class DelimitedTable(FileTable):
                 raise InputError(f"{self.title}, line {line + _count_lines(text[:start])}: {error}") from None
             cells += record.cells
             start = record.end
+        _require_utf8(text[end:start])
         columns = [pa.array([c or None for c in cells[place::width]], pa.string()) for place in range(width)]
         return pa.record_batch(columns, names=self.names), start
 
 
-def _count_lines(text: bytes) -> int:
-    return text.count(b"\n") or text.count(b"\r")
+def _count_lines(text: bytes | memoryview) -> int:
+    characters = np.frombuffer(text, np.uint8)
+    return int(np.count_nonzero(characters == ord("\n")) or np.count_nonzero(characters == ord("\r")))
+
+
+def _require_utf8(text: bytes) -> bytes:
+    if not text.isascii():
+        text.decode()
+    return text
 
 
 def _recbole_roles(header: list[str]) -> dict[str, Role]:

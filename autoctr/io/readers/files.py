@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from autoctr.config import file_checksum
 from autoctr.errors import InputError
 from autoctr.io.readers.totals import without_totals
+from autoctr.mapper import Mapper
 from autoctr.schema import PLAIN, ParseOptions, Role, Schema, name_key
 from autoctr.values.table import ArrowTable, Table, TableView
 
@@ -71,6 +72,10 @@ class FileTable(Table):
     def digest(self) -> str:
         return file_checksum(self.path)
 
+    @property
+    def n_bytes(self) -> int:
+        return self.path.stat().st_size
+
     def partition_values(self, root: Path) -> dict[str, str | None]:
         """The values that all its rows have: a folder named `day=3` below `root` gives that column."""
         pairs = (unquote(folder).partition("=") for folder in self.path.relative_to(root).parts[:-1])
@@ -109,6 +114,15 @@ class PartsTable(TableView):
         self._root = root
         for part in parts:
             part.is_one_of_many = len(parts) > _FEW_PARTS
+
+    def with_mapper(self, mapper: Mapper) -> Self:
+        twin = super().with_mapper(mapper)
+        twin._parts = [part.with_mapper(mapper) for part in self._parts]
+        return twin
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(part.n_bytes for part in self._parts)
 
     @cached_property
     def names(self) -> list[str]:

@@ -51,6 +51,11 @@ class Source:
         many = {f"table of many rows {n}": table for n, (_, table) in enumerate(self.many, start=1)}
         return {name: table.digest for name, table in (self.splits | sides | many).items()}
 
+    @property
+    def n_bytes(self) -> int:
+        """The size of the files that hold its rows and events."""
+        return sum(table.n_bytes for table in (*self.splits.values(), *(many.table for many in self.many)))
+
     def with_shown(self, schema: Schema) -> "Source":
         """With a row for each shown item, if the schema says that a row of the files is a request."""
         splits = {
