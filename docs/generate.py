@@ -124,10 +124,12 @@ def _yaml_keys(config: type[Config], prefix: str = "", defaults: Config | None =
             meaning = "As on the command line."
         required = "Required." if field.is_required() else ""
         nested = [inner for inner in _configs_in(field.annotation) if inner is not Parameter]
-        if meaning or not nested or typing.get_origin(field.annotation) is tuple:
+        origin = typing.get_origin(field.annotation)
+        if meaning or not nested or origin is tuple:
             yield _yaml_key(prefix + name, field.annotation, default, _sentences(required, meaning))
+        within = f"{prefix}{name}.NAME." if origin is dict else f"{prefix}{name}."
         for inner in nested:
-            yield from _yaml_keys(inner, f"{prefix}{name}.", default if isinstance(default, inner) else None)
+            yield from _yaml_keys(inner, within, default if isinstance(default, inner) else None)
 
 
 def _once(entries: Iterable[Entry], first: dict[str, str]) -> Iterator[Entry]:

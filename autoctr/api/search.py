@@ -66,6 +66,7 @@ def search(
     `join` is a frame or a file, a list of them, or a dict from each key column to its table.
     `space`, `schema` and `trainer` may be dicts, `label` and `task` lists, and `time` seconds.
     `roles` maps columns to roles, and `split_at` is one time or two.
+    The search ends at its `budget` or its `time`, whichever comes first; with neither, after 50 trials.
     """
     require_training_platform()
     time_limit = None if time is None else parse_duration(time, "the time limit")

@@ -76,7 +76,10 @@ Encoding = Annotated[str | None, _data_option("encoding")]
 DateOrder = Annotated[str | None, _data_option("date_order")]
 Decimal = Annotated[str | None, _data_option("decimal")]
 
-Budget = Annotated[int | None, _option("--budget", "N", "Trials in all, pruned ones too: 50, or as before.")]
+Budget = Annotated[
+    int | None,
+    _option("--budget", "N", "Trials in all, pruned ones too. A new search has 50, or fills its --time."),
+]
 Time = Annotated[str | None, _option("--time", "LIMIT", "A limit for the whole command, such as 90m or 2h.")]
 NewName = Annotated[str | None, _option("--name", "NAME", "The search's name; the default is the data's.")]
 Space = Annotated[str, _option("--space", "SPACE", "default, autofis, crosses, or a YAML file.")]

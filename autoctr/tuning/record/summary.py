@@ -104,7 +104,7 @@ class TrialSummary(Config):
     """In seconds since 1970."""
     finished_at: float | None
     sample_rows: int | None = None
-    """If it has fewer rows than all: it does the work of a table of this many."""
+    """The rows of its rung, if that is not the last."""
     promoted_from: int | None = None
     """The trial that this one goes on from."""
     traceback: str | None = None
