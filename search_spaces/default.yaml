@@ -56,7 +56,7 @@ with_history:
 
 # A promoted trial is wider and has more ids. Its passes are fewer, though they see more rows in all.
 growth:
-  epochs: {power: -0.5, limit: 1}
+  epochs: {power: -0.6, limit: 1}
   batch_size: {power: 0.3, limit: 8192}
   min_count: {power: 0.5, limit: 100}
   mlp.width: {power: 0.25, limit: 1024}
@@ -66,7 +66,7 @@ growth:
 
 # The penalties that suit a small table would keep a large one from learning.
 data_growth:
-  l2: {power: -3, limit: 0.00001}
+  l2: {power: -2.5, limit: 0.00001}
   weight_decay: {power: -0.5, limit: 0.1}
   batch_size: {power: 0.5, limit: 2048}
 

@@ -37,6 +37,7 @@ from autoctr.values.parsing import TableParser, Values
 from autoctr.values.table import ArrowTable, Table
 
 if TYPE_CHECKING:
+    from autoctr.packed import Stored
     from autoctr.runtime.compiler.layout import Layout
 
 Weight: TypeAlias = float | Array
@@ -209,15 +210,15 @@ class ScoringPlan(Plan):
         """All that the members read of these rows, stacked once."""
         fields = rows.fields[: len(self.encoder.fields)]
 
-        def stacked(arrays: list[Array], dtype: torch.dtype) -> Tensor:
-            by_field = torch.from_numpy(np.array([array[span] for array in arrays]))
+        def stacked(arrays: "list[Stored]", dtype: torch.dtype) -> Tensor:
+            by_field = torch.from_numpy(np.array([np.asarray(array[span]) for array in arrays]))
             return by_field.to(dtype).transpose(0, 1).contiguous()
 
         inputs = {
-            "ids": stacked([field.ids for field in fields], torch.int32),
-            "signals": stacked([field.signals for field in fields], torch.float32),
+            "ids": stacked([field.stored("ids") for field in fields], torch.int32),
+            "signals": stacked([field.stored("signals") for field in fields], torch.float32),
         }
-        if past := [field.past for field in fields if field.past is not None]:
+        if past := [field.stored("past") for field in fields if field.has_past]:
             inputs["past"] = stacked(past, torch.float32)
         for field, length in dict.fromkeys(
             pair for member in self.predictors for pair in member.lists.items()

@@ -53,6 +53,8 @@ class TreeRecipe(Config):
     """As in extremely randomised trees."""
     max_trees: PositiveInt = 1000
     """Growing stops sooner once the validation score no longer improves."""
+    max_rows: PositiveInt | None = None
+    """They grow on a sample of this many rows, and of at most 60 million cells."""
 
 
 class TreeLearner(Learner):
@@ -138,7 +140,7 @@ class Boosting(Run):
         super().__init__(run_options)
         self._inputs = inputs
         self._recipe = recipe
-        self._train = sample_of(train, _MAX_CELLS // inputs.n_columns)
+        self._train = sample_of(train, min(recipe.max_rows or len(train), _MAX_CELLS // inputs.n_columns))
         self._sample = sample_of(self._train, _SAMPLE_ROWS)
         self._listwise = listwise
         self._groups = self._train.group_numbers if listwise else None

@@ -27,6 +27,7 @@ from autoctr.tuning.record.manifest import Manifest, Trainer
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.record.summary import TREES, Baseline, Result, Summary, describe_plateau
 from autoctr.tuning.record.trials import TrialFiles, Trials
+from autoctr.tuning.sizing import scale_of
 from autoctr.tuning.space.space import Space
 from autoctr.tuning.timing import Timing
 from autoctr.tuning.trials.range_test import find_rate
@@ -159,10 +160,9 @@ class Search:
             self._observer,
             self._timing.seconds_allowed,
         ) as autofis:
-            # AutoFIS keeps only one worker busy.
-            while (
-                trainer.workers == 1 and autofis.leave_core_idle() and self._next_opening_trial() is not None
-            ):
+            # AutoFIS keeps only one worker busy, but a longer trial would hold up the search for crosses.
+            fits_beside = trainer.workers == 1 and scale_of(self._prepared.facts.n_train) == 1
+            while fits_beside and autofis.leave_core_idle() and self._next_opening_trial() is not None:
                 with torch_threads(trainer.cpus):
                     self._run_opening_trial()
 

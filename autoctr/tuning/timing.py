@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 _BASELINE_SHARE = 0.1
-_INTERACTIONS_SHARE = 0.2
+_INTERACTIONS_SHARE = 0.25
 """Each stage may take this share of the time that is left when it starts."""
 _RELEARNING_SHARE = 0.25
 """At most this share of the time is kept for learning from the validation rows."""

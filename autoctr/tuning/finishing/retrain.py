@@ -51,6 +51,8 @@ class Retraining:
     first_row: int = 0
     fold: int | None = None
     """The fold that is held out."""
+    stand_by: bytes | None = None
+    """The predictor to take if the run is late."""
 
     @property
     def uses_card(self) -> bool:
@@ -101,9 +103,9 @@ class Retrainer:
         learner = learner_of(part, self.new.dataset)
         n_learned = self._old.facts.n_train
         topping_up = learner.going_on(_TOP_UP_RATE_SHARE).topping_up(self.new.facts.n_train - n_learned)
-        if topping_up is None and not self._old.earlier:
-            return self.afresh(part)
         start = _start_of(part, learner, self._old.encoder, self.new.encoder)
+        if topping_up is None and not self._old.earlier:
+            return replace(self.afresh(part), stand_by=start)
         return Retraining(topping_up, N_VALIDATIONS, start, first_row=n_learned)
 
     def run(
@@ -260,8 +262,8 @@ def _outcome(data: Dataset, seeded: tuple[Retraining, RunOptions]) -> Retrained 
         run = _finished_run(task, data, run_options)
     except TrainingError:
         return None
-    if run.was_cut_short:
-        return None
+    if run.was_cut_short and not task.start:  # A model that goes on is whole wherever it stops.
+        return Retrained(task.stand_by) if task.stand_by else None
     if held_out is not None:
         return Retrained(held_out_logits=run.predictor.logits(held_out))
     return Retrained(run.predictor.to_bytes())

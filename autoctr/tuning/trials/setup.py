@@ -66,7 +66,6 @@ class SearchSetup:
             seed=self.seed_of(trial.number),
             learner=self.learner_of(settings),
             gate_search=settings.gates if settings.searches_gates else None,
-            sample_rows=trial.sample_rows if trial.architecture == TREES else None,
             parent=trial.promoted_from,
         )
 
@@ -76,8 +75,10 @@ def parameters_of(trial: TrialSummary, data: Dataset) -> dict[str, Value]:
 
     Counts are of all rows too, and a value needs its minimum count within a sample.
     """
-    if trial.sample_rows is None or trial.architecture == TREES:
+    if trial.sample_rows is None:
         return trial.params
+    if trial.architecture == TREES:
+        return {"trees.max_rows": trial.sample_rows} | trial.params
     settings = TrialSettings.from_parameters(trial.params)
     return trial.params | {
         "epochs": settings.epochs * trial.sample_rows / len(data.train),

@@ -12,7 +12,7 @@ from autoctr.config import Config
 from autoctr.errors import AutoCTRError, DamagedFileError, StorageError, TrainingError
 from autoctr.models.predictor import Predictor
 from autoctr.models.spec import NetworkSpec
-from autoctr.rows import Dataset, FieldTuple, sample_of
+from autoctr.rows import Dataset, FieldTuple
 from autoctr.storage import Store
 from autoctr.training.learners import Learner
 from autoctr.training.metrics import Progress
@@ -32,7 +32,6 @@ class TrialPlan(Config):
     seed: int
     learner: Learner
     gate_search: AutoFisSettings | None = None
-    sample_rows: int | None = None
     parent: int | None = None
     """The trial whose weights it goes on from."""
     deadline: float = math.inf
@@ -75,9 +74,6 @@ def run_trial(plan: TrialPlan, data: Dataset, trials: Store, run_options: RunOpt
     files = TrialFiles(trials, plan.number)
     deadline = min(run_options.deadline, plan.deadline)
     run_options = replace(run_options, seed=plan.seed, checkpoints=files.checkpoints, deadline=deadline)
-    if plan.sample_rows:
-        # The same rows for every trial, so that their scores can be compared.
-        data = replace(data, train=sample_of(data.train, plan.sample_rows))
     try:
         if parent := _parent_of(plan, trials):
             learner, start = plan.learner.grown_from(parent, data, plan.seed)
