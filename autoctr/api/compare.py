@@ -7,7 +7,9 @@ from os import PathLike
 from typing import get_args
 
 import numpy as np
+import pyarrow as pa
 
+from autoctr.api.candidates import CandidateOptions, Candidates, read_columns
 from autoctr.api.home import known_names
 from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
 from autoctr.api.load import ModelName, is_model, model_folder, open_plan, plan_of, with_lineage
@@ -21,14 +23,14 @@ from autoctr.monitoring.lineage import NEGLIGIBLE_SHARE
 from autoctr.rows import Rows
 from autoctr.runtime.observed import with_observed
 from autoctr.runtime.plan import ScoringPlan
-from autoctr.schema import Column, name_key
+from autoctr.schema import Column, Schema, name_key
 from autoctr.tasks.classes import Classes
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, require_measurable
 from autoctr.tuning.record.comparison import Contender, HeadToHead
 from autoctr.values.cells import CellError
 from autoctr.values.numbers import to_numbers
-from autoctr.values.parsing import column_names, locating_errors, with_notation
+from autoctr.values.parsing import column_names
 from autoctr.values.table import Table
 
 _SMALLEST_PROBABILITY = 1e-15
@@ -40,6 +42,9 @@ def compare(
     data: RawRows,
     *,
     metric: str | None = None,
+    request: str | None = None,
+    propensity: str | None = None,
+    was_shown: str | None = None,
     negative_rate: float | None = None,
     encoding: str | None = None,
     date_order: str | None = None,
@@ -70,10 +75,18 @@ def compare(
     for side, title in zip(sides, titles, strict=True):
         _require_one_meaning(side, title, columns)
 
-    timed = (times_in(tables[n], side[0]) for n, side in states.items() if side[0].encoder.counters)
+    options = CandidateOptions(request, propensity, was_shown)
+    # A model that knows the requests reads them for both.
+    guide = max(states, key=lambda n: (states[n][0].encoder.schema.single("request") is not None, n))
+    candidates = Candidates(tables[guide], states[guide][0], options, kept)
+    for n, side in states.items():
+        candidates.require_blind(side[0], titles[n])
+    shown = {n: candidates.shown_of(table) for n, table in tables.items()}
+
+    timed = (times_in(shown[n], side[0]) for n, side in states.items() if side[0].encoder.counters)
     models = _on_equal_terms(list(states.values()), titles, next(timed, np.zeros(0)))
     scored = {
-        n: Scored.of(model, [tables[n]], replays=True, negative_rate=kept)
+        n: candidates.in_requests(Scored.of(model, [shown[n]], replays=True, negative_rate=kept))
         for n, model in zip(states, models, strict=True)
     }
     for n in reversed(scored):
@@ -83,13 +96,20 @@ def compare(
     if negative_rate is None:
         require_unsampled(rows, models)
     require_measurable(deciding, rows)
-    contenders = [
-        Contender(title, logits[n])
-        if n in logits
-        else _from_column(tables[lead], columns, title, scored[lead])
+    scores = {n: _scores_in(tables[lead], schema, titles[n]) for n in (0, 1) if n not in scored}
+    places = candidates.places_of(scored[lead])
+    first, second = (
+        Contender(title, logits[n]) if n in logits else _from_scores(title, scores[n][places], rows)
         for n, title in enumerate(titles)
-    ]
-    return HeadToHead.of(unsampled(rows, kept), n_impressions(rows), contenders[0], contenders[1], deciding)
+    )
+    comparison = HeadToHead.of(unsampled(rows, kept), n_impressions(rows), first, second, deciding)
+    if not candidates.has_requests:
+        return comparison
+    scores |= {n: candidates.logits(side, tables[n], replays=True) for n, side in scored.items()}
+    found = candidates.top_choices(scored[lead], scores[lead], [(titles[n], scores[n]) for n in (0, 1)])
+    return comparison.replace(
+        old_top_choice=found.each[0], new_top_choice=found.each[1], top_choice_gains=found.gains
+    )
 
 
 def _states_of(side: ModelName) -> list[ScoringPlan]:
@@ -147,23 +167,23 @@ def _on_shared_rows(scored: Mapping[int, Scored]) -> tuple[Rows, dict[int, Array
     return shared, logits
 
 
-def _from_column(table: Table, columns: Sequence[str], name: str, scored: Scored) -> Contender:
-    kind = scored.rows.task.kind
-    if kind == "class":
+def _scores_in(table: Table, schema: Schema, name: str) -> Array:
+    if schema.label.task == "class":
         raise InputError(
             f"a class has a score for each value, so the column {name!r} cannot stand for a model"
         )
-    position = list(map(name_key, columns)).index(name_key(name))
-    column = Column(name=name, role="number")
-    parts: list[Array] = []
-    for batch in filter(len, table.batches()):
-        with locating_errors(table, name, sum(map(len, parts))):
-            column = with_notation(table, column, batch.column(position))
-            parts.append(to_numbers(batch.column(position), column))
-            if not np.isfinite(parts[-1]).all():
-                raise CellError(int(np.argmin(np.isfinite(parts[-1]))), "every row needs a score")
-    scores = np.concatenate(parts)[scored.places]
-    if kind == "amount":
+    return read_columns(table, schema, {name: (Column(name=name, role="number"), _to_scores)})[name]
+
+
+def _to_scores(cells: pa.Array, column: Column) -> Array:
+    scores = to_numbers(cells, column)
+    if np.isnan(scores).any():
+        raise CellError(int(np.argmax(np.isnan(scores))), "every row needs a score")
+    return scores
+
+
+def _from_scores(name: str, scores: Array, rows: Rows) -> Contender:
+    if rows.task.kind == "amount":
         return Contender(name, np.log(scores.clip(_SMALLEST_PROBABILITY)))
     if scores.min() < 0 or scores.max() > 1:
         return Contender(name, scores, has_probabilities=False)

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import Field
 
+from autoctr.api.candidates import CandidateOptions, Candidates
 from autoctr.api.levels import checked_negative_rate, require_unsampled, unsampled
 from autoctr.api.load import ModelName, plan_of, with_lineage
 from autoctr.api.model import RawRows
@@ -24,6 +25,7 @@ from autoctr.rows import MISSING_KEY, Rows
 from autoctr.schema import Schema, find_column, name_key
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import FinalScores, final_scores, first_label, loss
+from autoctr.tuning.record.comparison import TopChoice
 from autoctr.values.cells import to_text
 from autoctr.values.parsing import column_names, parse_table, with_fields
 from autoctr.values.table import Table
@@ -65,6 +67,8 @@ class Evaluation(FinalScores):
     """The seconds from then to the newest row."""
     replayed: FinalScores | None = Field(None, repr=False)
     """A live model's scores if it were given each row's outcome after the feedback delay."""
+    top_choice: TopChoice | None = Field(None, repr=False)
+    """Set for clicks in requests."""
     drift: tuple[ColumnDrift, ...] = Field(repr=False)
     segments: tuple[Segment, ...] = Field((), repr=False)
 
@@ -87,6 +91,9 @@ def evaluate(
     *,
     by: str | None = None,
     replay: bool = False,
+    request: str | None = None,
+    propensity: str | None = None,
+    was_shown: str | None = None,
     negative_rate: float | None = None,
     encoding: str | None = None,
     date_order: str | None = None,
@@ -95,6 +102,7 @@ def evaluate(
     """Score a model, or a name that `load` finds, on labelled rows that it has not learned from.
 
     The result's `frame("segments")` has the scores for each value of `by`, and `frame("drift")` the drift.
+    For rows in requests, its `top_choice` has the click rate of the row that the model puts first.
     """
     parse_options = parse_options_of(encoding, date_order, decimal)
     loaded = with_lineage(plan_of(model).require_scorer(), model)
@@ -102,10 +110,14 @@ def evaluate(
     if replay:
         require_live(encoder)
     kept = checked_negative_rate(1 if negative_rate is None else negative_rate, encoder.schema)
-    table = opened_for(encoder, data, parse_options, labelled=True)
+    all_rows = opened_for(encoder, data, parse_options, labelled=True)
+    candidates = Candidates(all_rows, loaded, CandidateOptions(request, propensity, was_shown), kept)
+    candidates.require_blind(loaded, "the model")
+    table = candidates.shown_of(all_rows)
     with warnings.catch_warnings(action="ignore", category=StaleWarning):  # The result has the age.
-        whole = Scored.of(loaded, [table], replays=replay, negative_rate=kept)
-    scored = whole[whole.known.is_new]
+        whole = candidates.in_requests(Scored.of(loaded, [table], replays=replay, negative_rate=kept))
+    is_new = whole.known.is_new
+    scored = whole[is_new]
     n_scored, n_rows = n_impressions(scored.rows), n_impressions(whole.rows)
     if n_scored < min(n_rows, MIN_NEW_ROWS) or not has_both_classes(scored.rows):
         raise InputError(whole.describe_known("the model"))
@@ -120,6 +132,10 @@ def evaluate(
         drift=scored.drift,
         segments=() if by is None else _segments(scored, table, str(by), kept),
     )
+    if candidates.has_requests:
+        logits = candidates.logits(whole, all_rows, replays=replay)
+        [top_choice] = candidates.top_choices(whole, logits, [("the model", logits)], is_new).each
+        evaluation = evaluation.replace(top_choice=top_choice)
     if not encoder.is_live:
         return evaluation
     fed = whole

@@ -1,7 +1,7 @@
 """Prints an evaluation, a comparison or a refit."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -12,13 +12,14 @@ from autoctr.config import describe_age
 from autoctr.dataset.facts import ColumnDrift
 from autoctr.reporting import tables
 from autoctr.training.metrics import METRIC_TITLES
-from autoctr.tuning.record.comparison import HeadToHead
+from autoctr.tuning.record.comparison import Estimator, HeadToHead, Interval, TopChoice
 from autoctr.tuning.record.summary import Refit
 
 if TYPE_CHECKING:
     from autoctr.api.evaluate import Evaluation
 
 _N_COLUMNS = 6
+_ESTIMATORS = {"replay": "replay", "self_normalised": "self-normalised", "doubly_robust": "doubly robust"}
 
 
 def print_evaluation(name: str, evaluation: "Evaluation", by: str | None, is_replay: bool) -> None:
@@ -35,6 +36,8 @@ def print_evaluation(name: str, evaluation: "Evaluation", by: str | None, is_rep
             f"Its latest outcome is from {evaluation.latest_outcome}, {describe_age(evaluation.age)} "
             "before the newest row. Replayed, it is given each outcome as that falls due.",
         )
+    if choice := evaluation.top_choice:
+        _print_top_choices(console, {name: choice}, choice.gains, "above the log by")
     if by is not None:
         lead, loss = evaluation.main
         metrics = [lead] if evaluation.group_auc is None else [lead, "group_auc"]
@@ -68,6 +71,9 @@ def print_comparison(comparison: HeadToHead) -> None:
     print_line(console, comparison.sentence, "bold")
     for note in comparison.notes:
         print_line(console, note)
+    if (old := comparison.old_top_choice) and (new := comparison.new_top_choice):
+        choices = {f"old: {comparison.old}": old, f"new: {comparison.new}": new}
+        _print_top_choices(console, choices, comparison.top_choice_gains, "better by")
 
 
 def print_refit(refit: Refit, show_all: bool = False) -> None:
@@ -88,6 +94,25 @@ def print_refit(refit: Refit, show_all: bool = False) -> None:
     if refit.rows:
         commands.append([f"autoctr refit {refit.name}", "learn from the held-out rows too"])
     print_section(console, table(["next", ""], commands))
+
+
+def _print_top_choices(
+    console: Console, choices: Mapping[str, TopChoice], gains: Mapping[Estimator, Interval], gain_heading: str
+) -> None:
+    """The sides share their requests and their notes."""
+    *_, last = sides = list(choices.values())
+    console.print()
+    if last.logged:
+        rows = [
+            [_ESTIMATORS[name], *(str(side.rates.get(name, "")) for side in sides), str(gains.get(name, ""))]
+            for name in dict.fromkeys(name for side in sides for name in side.rates)
+        ]
+        rows.append(["effective sample size", *(f"{side.effective_sample_size:,.0f}" for side in sides), ""])
+        headings = [f">{heading}" for heading in (*choices, gain_heading)]
+        console.print(table(["top choice's click rate", *headings], rows))
+        print_line(console, f"The log's click rate in these {last.requests:,} requests is {last.logged}.")
+    for note in last.notes:
+        print_line(console, note)
 
 
 def _print_drift(console: Console, columns: Sequence[ColumnDrift], limit: int | None, rest: str) -> None:

@@ -120,6 +120,15 @@ On = Annotated[str, _option("--on", "FILE", "Labelled rows that neither has lear
 Verdict = Annotated[
     str | None, _option("--metric", "METRIC", "What decides; by default, the metric that chose NEW.")
 ]
+Request = Annotated[
+    str | None, _option("--request", "COLUMN", "Marks a request's candidates; by default, as in training.")
+]
+Propensity = Annotated[
+    str | None, _option("--propensity", "COLUMN", "The logged chance that the row was shown, from 0 to 1.")
+]
+WasShown = Annotated[
+    str | None, _option("--was-shown", "COLUMN", "Whether the row was shown, in a log of all candidates.")
+]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="On 127.0.0.1.")]
 Host = Annotated[
     str, _option("--host", "ADDRESS", "Where to listen. Off loopback, observing needs AUTOCTR_TOKEN.")

@@ -1,18 +1,21 @@
 """Feeds a table's outcomes, showings and events to an encoder: all at once, or in order of time."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from autoctr.dataset.many_tables import read_rows
-from autoctr.dataset.observing import Intake, Outcomes, showings_in, take_in
+from autoctr.dataset.observing import Intake, KeyedOutcomes, showings_in, take_in
 from autoctr.errors import InputError
 from autoctr.features.delivery import Delivery
 from autoctr.features.encoder import Encoder, Known, parse_labelled, timeline_of
 from autoctr.features.many_table import ManyTable, Sweep, TableRows
 from autoctr.schema import Column
+from autoctr.tasks.task import Array
 from autoctr.values.event_lists import unnested
+from autoctr.values.filtered import FilteredTable
 from autoctr.values.parsing import Values, column_positions, parse_table
 from autoctr.values.table import Table
 
@@ -42,14 +45,18 @@ class TableDelivery(Delivery):
         return read_rows(table, unnested(self._table), self._encoder.sides)
 
 
-class Feedback(Outcomes):
+class Feedback(KeyedOutcomes):
     @classmethod
     def read(cls, encoder: Encoder, table: Table) -> Self:
         return cls.of(encoder, TableDelivery(encoder, table))
 
-    def replay(self, encoder: Encoder, table: Table) -> Known:
-        """`table` is the one that was read."""
+    def replay(self, encoder: Encoder, table: Table, is_shown: Array | None = None) -> Known:
+        """`table` is the one that was read. Rows that were not shown read what is known, and add nothing."""
         schedule = timeline_of(encoder).serving(self.events, encoder.latest_outcome)
+        if is_shown is not None:
+            is_taken = is_shown[schedule.taken]
+            n_known = np.append(0, np.cumsum(is_taken))[schedule.n_known].astype(schedule.n_known.dtype)
+            schedule = replace(schedule, taken=schedule.taken[is_taken], n_known=n_known)
         past = {
             n: counters.replay(self.keys[n], self.events, schedule)
             for n, counters in encoder.counters.items()
@@ -60,6 +67,7 @@ class Feedback(Outcomes):
         inputs: dict[str, Any] = encoder.read_inputs(table)
         if graph.showings is None:
             return Known(past, {}, encoder.built_values(inputs, past, is_backtest=True))
+        table = table if is_shown is None else FilteredTable(table, is_shown)
         shown = showings_in(TableDelivery(encoder, table), graph.showings)
         shown = shown[np.searchsorted(shown.times, graph.latest_of(shown.table), "right") :]
         shown = shown[shown.table.cadence.in_step(shown.times)]
@@ -84,6 +92,13 @@ def replay(encoder: Encoder, table: Table) -> Known:
     """
     require_live(encoder)
     return Feedback.read(encoder, table).replay(encoder, table)
+
+
+def replay_candidates(encoder: Encoder, table: Table, is_shown: Array) -> Known:
+    """As `replay`, for a table that also has rows which were not shown, and so need no label."""
+    columns = tuple(one.replace(may_be_missing=one.role == "label") for one in encoder.schema.columns)
+    lenient = replace(encoder, schema=encoder.schema.replace(columns=columns))
+    return Feedback.read(lenient, table).replay(encoder, table, is_shown)
 
 
 def observe(encoder: Encoder, table: Table) -> Intake:

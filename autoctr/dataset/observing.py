@@ -30,7 +30,7 @@ _MIN_REDELIVERED = 30
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class KeyedOutcomes:
     events: Events
     keys: dict[int, Array]
     """The rows' keys, for each field that has counters."""
@@ -139,7 +139,7 @@ def _observe_outcomes(encoder: Encoder, rows: Delivery) -> Intake:
     ledger = encoder.ledger
     assert ledger is not None
     layout, details = _details_in(rows, encoder)
-    feedback = Outcomes.of(encoder, rows, details)
+    feedback = KeyedOutcomes.of(encoder, rows, details)
     times = feedback.events.times
     _require_times(times, encoder, rows)
     # Crosses are left out, since the models of one search count different ones.

@@ -18,6 +18,8 @@ from autoctr.training.metrics import (
     scored_labels,
 )
 
+Estimator = Literal["replay", "self_normalised", "doubly_robust"]
+
 _ERRORS_TO_LEARN = {"test": 2.5, "validation": 4.0}
 """Validation rows chose the winner from many, so there it beats chance by more through luck alone."""
 _SMALLEST_GAIN = 5e-5
@@ -151,6 +153,33 @@ class Comparison(Config):
         return _VERDICTS[self.verdict]
 
 
+class ClickRate(Config):
+    """An estimate, with its 95% interval."""
+
+    rate: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.rate:.4f} ({self.low:.4f} to {self.high:.4f})"
+
+
+class TopChoice(Config):
+    """How often the row that a model puts first in its request is clicked."""
+
+    requests: int = 0
+    """Those that have several rows to choose from."""
+    logged: ClickRate | None = None
+    """The click rate of the rows that those requests showed."""
+    rates: dict[Estimator, ClickRate] = {}  # noqa: RUF012
+    """Without propensities, only the `replay`, which is no forecast. If there is none, a note says why."""
+    gains: dict[Estimator, Interval] = {}  # noqa: RUF012
+    """By how much each rate is above the logged one."""
+    effective_sample_size: float = 0
+    """How many requests of equal weight would tell as much."""
+    notes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Contender:
     name: str
@@ -172,6 +201,11 @@ class HeadToHead(Config):
     new_scores: dict[str, float]
     gains: dict[str, Interval]
     """By how much each of the new model's scores is better."""
+    old_top_choice: TopChoice | None = None
+    new_top_choice: TopChoice | None = None
+    """These two are from `compare`, on rows in requests. The verdict does not rest on them."""
+    top_choice_gains: dict[Estimator, Interval] = {}  # noqa: RUF012
+    """By how much the new model's top choice is clicked more often."""
     notes: tuple[str, ...] = ()
 
     @classmethod
