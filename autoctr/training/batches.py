@@ -2,14 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import torch
 
-from autoctr.models.batch import HIDDEN, Batch, Feed
+from autoctr.models.batch import HIDDEN, Batch, Feed, lists_read
 from autoctr.models.spec import NetworkSpec
 from autoctr.rows import Rows
 from autoctr.tasks.task import Array
@@ -49,9 +49,9 @@ class ShuffledRows(BatchSource):
     """
 
     chunk_rows = 1 << 13
-    """About this many rows are gathered at once; batches are slices of them."""
-    card_chunk_rows = 1 << 18
-    """A GPU waits while the host draws a chunk, so its chunks are few."""
+    """About this many rows are gathered at once, and have their hidden ids drawn together."""
+    chunks_on_card = 32
+    """A GPU waits while the host gathers rows, so it takes this many chunks at once."""
     max_cached_rows = 2_000_000
     """Beyond the CPU's cache, short runs of rows stay together: one memory read then serves them all."""
 
@@ -62,26 +62,30 @@ class ShuffledRows(BatchSource):
         self._recipe = recipe
         self._seed = seed
         self._groups = rows.group_numbers if recipe.listwise else None
+        # Lists are padded to the longest that is gathered with them, which would change the batches.
+        self._n_chunks = self.chunks_on_card if device.type == "cuda" and not lists_read(spec) else 1
         self.steps_per_epoch = max(1, round(len(rows) / recipe.batch_size))
         self.most_rows = math.ceil(len(rows) / self.steps_per_epoch)
 
     def batches(self, first_step: int, n_steps: int) -> Iterator[Batch]:
         per_epoch = self.steps_per_epoch
-        chunk_rows = self.card_chunk_rows if self._feed.device.type == "cuda" else self.chunk_rows
-        per_chunk = max(1, chunk_rows // self._recipe.batch_size)
+        per_chunk = max(1, self.chunk_rows // self._recipe.batch_size)
+        per_gather = per_chunk * self._n_chunks
         bounds = np.arange(per_epoch + 1) * len(self._feed) // per_epoch
         for epoch in range(first_step // per_epoch, math.ceil(n_steps / per_epoch)):
             order = self._order(np.random.default_rng([self._seed, epoch]))
-            for start in range(0, per_epoch, per_chunk):
-                cuts = bounds[start : start + per_chunk + 1]
+            for start in range(0, per_epoch, per_gather):
+                cuts = bounds[start : start + per_gather + 1]
                 steps = epoch * per_epoch + start + np.arange(len(cuts) - 1)
                 if steps[-1] < first_step or steps[0] >= n_steps:
                     continue
-                chunk = self._take(order[cuts[0] : cuts[-1]])
-                self._hide_ids(chunk, np.random.default_rng([self._seed, epoch, start + 1]))
+                gathered = self._take(order[cuts[0] : cuts[-1]])
+                firsts = range(0, len(steps), per_chunk)
+                randoms = [np.random.default_rng([self._seed, epoch, start + first + 1]) for first in firsts]
+                self._hide_ids(gathered, cuts[[*firsts, -1]] - cuts[0], randoms)
                 for step, (low, high) in zip(steps, pairwise(cuts - cuts[0]), strict=True):
                     if first_step <= step < n_steps:
-                        yield chunk[low:high]
+                        yield gathered[low:high]
 
     def sample(self, n_rows: int) -> Batch:
         last = len(self._feed) - 1
@@ -103,13 +107,18 @@ class ShuffledRows(BatchSource):
             return batch
         return replace(batch, groups=torch.from_numpy(self._groups[rows]).to(self._feed.device))
 
-    def _hide_ids(self, chunk: Batch, random: np.random.Generator) -> None:
-        def places(ids: torch.Tensor) -> torch.Tensor:
-            n_hidden = random.binomial(ids.numel(), self._recipe.unknown_rate)
-            return torch.from_numpy(random.integers(ids.numel(), size=n_hidden)).to(ids.device)
+    def _hide_ids(self, rows: Batch, bounds: Array, randoms: Sequence[np.random.Generator]) -> None:
+        """Each chunk, between two of the `bounds`, has a generator of its own."""
 
-        hidden = places(chunk.ids)
-        chunk.ids.view(-1)[hidden] |= HIDDEN
-        chunk.signals.flatten(0, 1)[hidden] = 0
-        for tokens in chunk.tokens.values():
+        def places(ids: torch.Tensor) -> torch.Tensor:
+            drawn = [
+                random.integers(low, high, random.binomial(high - low, self._recipe.unknown_rate))
+                for random, (low, high) in zip(randoms, pairwise(bounds * ids.shape[1]), strict=True)
+            ]
+            return torch.from_numpy(np.concatenate(drawn)).to(ids.device)
+
+        hidden = places(rows.ids)
+        rows.ids.view(-1)[hidden] |= HIDDEN
+        rows.signals.flatten(0, 1)[hidden] = 0
+        for tokens in rows.tokens.values():
             tokens.view(-1)[places(tokens)] |= HIDDEN  # Padding has all its bits set already.

@@ -76,19 +76,13 @@ class RowWise:
 
     def settle(self, rows: Tensor | slice) -> list[Tensor]:
         if self._decay:
-            self._table[rows] *= self.collect_decay(rows)
+            due, paid = self.state["decay_due"], self.state["decay_paid"]
+            self._table[rows] *= (paid[rows] - due).exp().float().unsqueeze(1)
+            paid[rows] = due
         return [self._table, self.state["moments"]]
 
     def accrue_decay(self, rate: float | Tensor) -> None:
         self.state["decay_due"].add_(rate * self._decay)
-
-    def collect_decay(self, rows: Tensor | slice) -> Tensor:
-        """Count these rows as up to date, and return the factors by which the caller must shrink them."""
-        due = self.state["decay_due"]
-        paid = self.state["decay_paid"]
-        factors = (paid[rows] - due).exp().float().unsqueeze(1)
-        paid[rows] = due
-        return factors
 
 
 def merge_rows(rows: Tensor, gradients: Tensor, slots: Callable[[], Array]) -> tuple[Tensor, Tensor]:

@@ -71,6 +71,19 @@ class _SmallChunks(ShuffledRows):
     chunk_rows = 1000
 
 
+def test_a_batch_is_the_same_however_many_chunks_a_device_gathers(data):
+    spec, recipe = spec_and_recipe(data, "deepfm", batch_size=128)
+    single, several = (
+        _SmallChunks(data.train, spec, recipe.replace(unknown_rate=0.1), 0, torch.device("cpu")) for _ in "ab"
+    )
+    several._n_chunks = 3
+    n_steps = 2 * single.steps_per_epoch
+    for one, other in zip(single.batches(9, n_steps), several.batches(9, n_steps), strict=True):
+        assert (one.ids < 0).any()
+        assert torch.equal(one.ids, other.ids)
+        assert torch.equal(one.signals, other.signals)
+
+
 class _DyingStore(Store):
     n_writes_left = 2
 

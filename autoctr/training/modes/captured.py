@@ -30,7 +30,8 @@ class CapturedStepper(Stepper):
         super().__init__(network, context)
         self._lookups = Lookups()
         self._rate, self._step, self._step_size = (self._table.new_zeros(()) for _ in range(3))
-        self._slots = self._table.new_empty(len(self._table), dtype=torch.int32)
+        n_slots = len(self._table) if isinstance(self._table_optimiser, RowWise) else 0
+        self._slots = self._table.new_empty(n_slots, dtype=torch.int32)
         self._graphs = CudaGraphs() if self._table.is_cuda else None
 
     def step(self, batch: Batch, rate: float, step: int) -> Tensor:
