@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from autoctr.engine.cells import READERS, Rule
 from autoctr.engine.requests import Form, Packs, packed, slots_in
 from autoctr.engine.scorer import Scorer, checked_session
 from autoctr.engine.watch import Watch, Watched, WatchedTable, salt
+from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.features.feature import LOCK
 from autoctr.host import leaving_host_alone
@@ -22,6 +24,7 @@ from autoctr.runtime.compiler.layout import Layout
 from autoctr.runtime.compiler.sides import Side
 from autoctr.runtime.live_state import feeds_of, live_state
 from autoctr.runtime.onnx_graph import made_up_inputs
+from autoctr.runtime.plain_rows import rule_for
 from autoctr.runtime.plan import ScoringPlan
 from autoctr.runtime.stored_graph import reader_of
 from autoctr.schema import name_key
@@ -29,6 +32,7 @@ from autoctr.tasks.task import Array
 from autoctr.values.joins import describe_unmatched
 
 _N_PROBES = 100
+_FAULT = "warning: a fault in autoctr left the model without a graph. It scores the same, but more slowly."
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +44,10 @@ class Compiled(NamedTuple):
 
 
 def compiled(plan: ScoringPlan) -> Compiled | None:
-    """None if no graph gives the plan's scores, as with over 2 GB, or a block that has no ONNX form."""
+    """None if no graph gives the plan's scores, as with over 2 GB, or a block that has no ONNX form.
+
+    Any other failure is a fault of ours. The members still score rightly, but slowly, so it is reported.
+    """
     plan = plan.copy()  # Another thread may be observing.
     layout, counters = plan.layout, watched_columns(plan)
     keyed = [
@@ -59,8 +66,12 @@ def compiled(plan: ScoringPlan) -> Compiled | None:
                 plan.corrected_logits(plan.encode_values(parsed, _N_PROBES)),
             )
             session = checked_session(content, probes, logits, has_few_shapes=graph.has_few_shapes)
-        except Exception:  # The exporter and the runtime have many kinds, and a user's block may raise any.
-            _log.info("the model has no graph, so its encoder and members score", exc_info=True)
+        except Exception as error:
+            # The compiler refuses what has no form, and a user's block may fail in any way.
+            if isinstance(error, InputError) or any(member.plugins for member in plan.predictors):
+                _log.info("the model has no graph, so its encoder and members score", exc_info=True)
+            else:
+                _log.warning(_FAULT, exc_info=True)
             return None
     form = _form(layout, graph.packs)
     reader = reader_of(plan.encoder.schema, form) if form else None
@@ -84,17 +95,9 @@ def _form(layout: Layout, packs: Packs) -> Form | None:
         column = next((column for column in layout.columns if layout.input_of(column) == one), None)
         if column and column.duration_unit:
             return None
-        rule = Rule(
-            one.holds,
-            bool(one.exact),
-            one.value_type,
-            any(one == source for side in layout.sides for _, source in layout.keys_of(side)),
-            one.separator or "|",
-            one.max_length or 0,
-            column.time_format if column and one.holds == "seconds" else None,
-            bool(column and column.thousands),
-        )
-        inputs[one.name] = (one.column, rule)
+        rule = rule_for(column, schema.format) if column else Rule(one.holds, bool(one.exact))
+        is_join_key = any(one == source for side in layout.sides for _, source in layout.keys_of(side))
+        inputs[one.name] = (one.column, replace(rule, is_join_key=is_join_key))
     return Form(
         inputs,
         packs,

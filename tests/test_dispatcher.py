@@ -208,7 +208,7 @@ def test_rare_outcomes_keep_their_digits(model, visits):
     np.testing.assert_allclose(Model(plan).predict(visits(9)), by_encoder(plan, visits(9)), rtol=1e-5)
 
 
-def test_a_model_whose_graph_is_wrong_or_fails_is_scored_by_its_members(model, visits, monkeypatch):
+def test_a_model_whose_graph_is_wrong_or_fails_is_scored_by_its_members(model, visits, monkeypatch, caplog):
     from autoctr import compiling
 
     other = ScoringPlan(model.plan.encoder, [part.weighted(2) for part in model.plan.parts])
@@ -216,6 +216,14 @@ def test_a_model_whose_graph_is_wrong_or_fails_is_scored_by_its_members(model, v
     for compile_logits in (lambda *arguments: graph, None):
         monkeypatch.setattr(compiling, "compile_logits", compile_logits)
         np.testing.assert_array_equal(Model(model.plan).predict(visits(9)), by_encoder(model.plan, visits(9)))
+    assert [record.levelname for record in caplog.records if record.exc_info] == ["WARNING"] * 2
+
+
+def test_a_model_that_is_too_large_for_a_graph_passes_quietly(model, monkeypatch, caplog):
+    from autoctr.compiling import compiled
+
+    monkeypatch.setattr("autoctr.runtime.compiler.builder._MAX_BYTES", 1)
+    assert (compiled(model.plan), caplog.records) == (None, [])
 
 
 def test_what_is_observed_counts_at_once_and_soon_reaches_the_graph(stored_live, monkeypatch):

@@ -62,14 +62,24 @@ class KeyedOutcomes:
 class Intake:
     """What became of a batch's rows."""
 
-    n_new: int
-    n_repeated: int
-    n_too_old: int
+    n_new: int = 0
+    n_repeated: int = 0
+    n_too_old: int = 0
     """They are older than the rows that the ledger lists, and so pass for repeats."""
-    n_ahead: int
+    n_ahead: int = 0
     """These of the new rows are dated far ahead of all others, and count as of the latest outcome."""
     events: ManyTable | None = None
     """What the rows were, if not outcomes."""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """As a server answers them."""
+        return {
+            "new": self.n_new,
+            "repeated": self.n_repeated,
+            "too_old": self.n_too_old,
+            "ahead": self.n_ahead,
+        }
 
 
 def showings_in(rows: Delivery, showings: ManyTable) -> TableRows:

@@ -1,7 +1,7 @@
 """Side tables as a small install joins them to the rows that it observes: parsed when it was exported."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -79,3 +79,9 @@ def carried_bytes(encoder: Encoder, read: Sequence[tuple[Schema, Sequence[Column
 def _title_of(column: Column) -> str:
     """A table of events may read a column in another way than the model."""
     return column.model_dump_json(exclude_defaults=True)
+
+
+def request_names(names: Iterable[str], encoder: Encoder) -> list[str]:
+    """A stored example has its side tables' columns, where a request has only their keys."""
+    keys = [name for join in encoder.schema.joins_of_rows for name in join.columns]
+    return [name for name in dict.fromkeys([*names, *keys]) if name not in encoder.side_columns]

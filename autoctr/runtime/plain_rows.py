@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -22,14 +23,28 @@ from autoctr.tasks.task import Array
 
 Cells = dict[str, Sequence[Any]]
 
+SOME_TIME = datetime(2026, 1, 1, tzinfo=UTC)
+"""It stands in examples, and tries out a format."""
 _HOLDS = {"number": "number", "impressions": "number", "time": "seconds", "list": "keys", "history": "keys"}
 _MAX_COUNT = 2**24
 _LABEL = re.compile(r"(0|-?[1-9]\d{0,9})(\.\d*[1-9])?|(?!nat$|inf$|infinity$)[^\W\d_][\w -]*")
 _ITEM = re.compile(r"[\w.-]+")
 _LIST_AS_TEXT = re.compile(r"^\s*[\[{(]|\w\|\w")
 _FLAGS = {"true": "1", "false": "0"}
-_SOME_TIME = datetime(2026, 1, 1, tzinfo=UTC)
 _WORDS = Keys(Rule("key"))
+
+
+def rule_for(column: Column, schema_format: int) -> Rule:
+    """It leaves out what does not bear on the column, so that more columns share a reader."""
+    holds = _HOLDS.get(column.role, "key")
+    if holds == "seconds":
+        return Rule(holds, time_format=column.time_format)
+    if holds == "number":
+        return Rule(holds, groups_thousands=bool(column.thousands))
+    rule = Rule(holds, column.exact or schema_format < 3, column.value_type)
+    if holds == "key":
+        return rule
+    return replace(rule, separator=column.separator, max_length=column.max_length or LIST_LENGTH)
 
 
 def can_read(column: Column, cells: Sequence[Any] = ()) -> bool:
@@ -37,7 +52,7 @@ def can_read(column: Column, cells: Sequence[Any] = ()) -> bool:
     if column.role == "label":
         return column.task == "binary" and all(_positive_words(column))
     if column.role == "time" and column.time_format and column.time_format != "%s":
-        cells = [_SOME_TIME.strftime(column.time_format), *cells]
+        cells = [SOME_TIME.strftime(column.time_format), *cells]
     try:
         _parsed(cells, column, FORMAT)
     except Unsure:
@@ -199,15 +214,7 @@ def _for_items(name: str, cells: Sequence[Any], shown: Sequence[list[Any]], *, i
 def _parsed(cells: Sequence[Any], column: Column, schema_format: int) -> Array | Ragged:
     if column.role == "label":
         return _labels(cells, column)
-    rule = Rule(
-        _HOLDS.get(column.role, "key"),
-        column.exact or schema_format < 3,
-        column.value_type,
-        separator=column.separator,
-        max_length=column.max_length or LIST_LENGTH,
-        time_format=column.time_format,
-        groups_thousands=bool(column.thousands),
-    )
+    rule = rule_for(column, schema_format)
     values = _array(rule.reader(), column.name, cells)
     if column.role == "impressions" and (values != np.floor(values).clip(0, _MAX_COUNT)).any():
         raise Unsure(f"a cell of {column.name!r} that is no count")

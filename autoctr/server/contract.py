@@ -8,6 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from autoctr.dataset import observing
+
+Intake: TypeAlias = observing.Intake
 Record: TypeAlias = dict[str, Any]
 Columns: TypeAlias = dict[str, list[Any]]
 Rows: TypeAlias = list[Record] | Columns
@@ -20,15 +23,6 @@ class Position(NamedTuple):
 
     segment: int = 0
     offset: int = 0
-
-
-class Intake(NamedTuple):
-    """What became of the rows that a model was given to observe."""
-
-    new: int = 0
-    repeated: int = 0
-    too_old: int = 0
-    ahead: int = 0
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from autoctr.dataset import observing
 from autoctr.features.categories import Field
 from autoctr.features.encoder import Encoder
+from autoctr.runtime.carried import request_names
 from autoctr.runtime.folder import model_version, naming_damage, observed_path
 from autoctr.runtime.observed import LOCK_FILE, Observed
 from autoctr.schema import Schema
@@ -18,7 +18,6 @@ from autoctr.server.contract import (
     ColumnInfo,
     Columns,
     Description,
-    Intake,
     Position,
     Record,
     Rows,
@@ -114,10 +113,6 @@ def written(seconds: float, time_format: str | None) -> str:
     return time.isoformat() if time_format in (None, "%s") else time.strftime(str(time_format))
 
 
-def counts_of(intake: observing.Intake) -> Intake:
-    return Intake(intake.n_new, intake.n_repeated, intake.n_too_old, intake.n_ahead)
-
-
 def retrieval_description(event: Record, schema: Schema) -> Description:
     assert schema.retrieval is not None
     example = {name: event[name] for name in (schema.retrieval.user, schema.retrieval.item)}
@@ -134,10 +129,9 @@ def scoring_description(example: Record, outputs: Outputs, *, observes: bool) ->
 
 
 def own_columns(example: Record, encoder: Encoder) -> Record:
-    """A stored example has its side tables' columns, in place of their keys."""
-    joined = encoder.side_columns
-    example |= {name: "exampleA" for join in encoder.schema.joins_of_rows for name in join.columns}
-    return {name: cell for name, cell in example.items() if name not in joined}
+    """The example as a request would hold it."""
+    keys = {name: "exampleA" for join in encoder.schema.joins_of_rows for name in join.columns}
+    return {name: (example | keys)[name] for name in request_names(example, encoder)}
 
 
 def _require_few_items(n_items: int) -> None:

@@ -1,16 +1,15 @@
 """An export's graphs alone, behind the server's contract. They serve where torch is not installed."""
 
 import json
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 
 from autoctr.runtime.folder import ModelFolder
+from autoctr.runtime.plain_rows import SOME_TIME
 from autoctr.server.contract import Columns, Intake, Record, Rows, State
 from autoctr.server.folder_model import (
     FolderModel,
-    counts_of,
     latest_of,
     own_columns,
     retrieval_description,
@@ -21,7 +20,6 @@ from autoctr.server.limits import MAX_RECOMMENDATIONS, require_at_most
 from autoctr.serving import RequestScorer
 from autoctr.standalone import ParsingScorer, StandaloneRecommender, StandaloneScorer, load_standalone
 
-_SOME_TIME = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 _LATEST = "latest"
 
 
@@ -50,7 +48,7 @@ class GraphModel(FolderModel):
 
     def observe(self, rows: Rows) -> Intake:
         given = self._scorer.checked_table(rows) if isinstance(self._dispatcher, ParsingScorer) else rows
-        return counts_of(self._dispatcher.observe(self._observed.encoder, given))
+        return self._dispatcher.observe(self._observed.encoder, given)
 
     def state(self) -> State:
         latest = json.dumps(latest_of(self._observed.encoder)).encode()
@@ -73,6 +71,6 @@ def _example_of(model: StandaloneScorer, folder: Path) -> Record:
         return own_columns(examples.as_json_frame().iloc[0].to_dict(), model.encoder)
     example: Record = {}
     for column, rule in model.form.inputs.values():
-        cells = {"seconds": written(_SOME_TIME, rule.time_format), "number": 0.0}
+        cells = {"seconds": written(SOME_TIME.timestamp(), rule.time_format), "number": 0.0}
         example.setdefault(column, cells.get(rule.holds, "exampleA"))
     return example

@@ -107,7 +107,7 @@ def _model_paths(description: Description) -> Record:
         ),
     }
     if description.observes:
-        counts = _object({name: {"type": "integer"} for name in Intake._fields})
+        counts = _object({name: {"type": "integer"} for name in Intake().counts})
         summary = "Take in outcomes, which have the label, or showings, or a table's events."
         paths["/observe"] = _post(summary, _object({"rows": _rows(_OBJECT)}), {"rows": []}, counts)
         paths["/observe"]["post"]["security"] = [{"token": []}, {}]

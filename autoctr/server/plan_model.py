@@ -27,7 +27,6 @@ from autoctr.server.contract import (
 )
 from autoctr.server.folder_model import (
     FolderModel,
-    counts_of,
     latest_of,
     own_columns,
     retrieval_description,
@@ -69,7 +68,7 @@ class PlanModel(FolderModel):
     def observe(self, rows: Rows) -> Intake:
         encoder = self._observed.encoder
         table = with_shown(self._scorer.checked_table(rows), encoder.schema, labelled=True)
-        return counts_of(observe(encoder, table))
+        return observe(encoder, table)
 
     def state(self) -> State:
         written = dict(_tallies_of(self._observed.encoder))

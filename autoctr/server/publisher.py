@@ -65,8 +65,8 @@ class Publisher:
     def save(self) -> None:
         if self._writer:
             self._writer.catch_up()
-            self._writer.save()
-            return_freed_memory()  # Or the writer would stay as large as its largest batch made it.
+            if self._writer.save():
+                return_freed_memory()  # Or the writer would stay as large as its largest batch made it.
 
     def close(self) -> None:
         if self.snapshot:

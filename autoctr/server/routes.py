@@ -88,7 +88,7 @@ class Routes:
         require_observer(self.served.model)
         rows = _rows_of(request, read_object(await _content(request), ["rows"]), "rows")
         intake = await self.send_to_writer(as_records(rows)) if count_of(rows) else Intake()
-        return _json(intake._asdict())
+        return _json(intake.counts)
 
     async def infer(self, request: Request) -> Response:
         self._require_own_name(request)

@@ -32,7 +32,7 @@ class Writer:
                 intake = self._model.observe(rows)
                 self.n_changes += 1
                 # Even repeats are listed: they may be the retry of a batch that could not be written.
-                is_all_new = not (intake.repeated or intake.too_old)
+                is_all_new = not (intake.n_repeated or intake.n_too_old)
                 self._position = self._journal.append(rows, is_all_new, self._position)
         except OSError as error:
             raise StorageError(f"cannot write to {self._journal.folder}: {error.strerror}") from error
@@ -49,11 +49,13 @@ class Writer:
             self._position = entries[-1].end
             self.n_changes += 1
 
-    def save(self) -> None:
-        """Bring the folder up to date, for those that load it."""
-        if self._position != self._saved and self._model.save(self._position):
-            self._saved = self._position
-            self._journal.trim(self._saved)
+    def save(self) -> bool:
+        """Bring the folder up to date, for those that load it. Returns whether anything was written."""
+        if self._position == self._saved or not self._model.save(self._position):
+            return False
+        self._saved = self._position
+        self._journal.trim(self._saved)
+        return True
 
     def _restore(self) -> None:
         self._position = self._saved = self._model.restore()

@@ -3,11 +3,12 @@
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import autoctr
+from autoctr.runtime.carried import request_names
 from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.runtime.requirements import packages_of, pinned
 from autoctr.tracking.client import mlflow_settings
@@ -27,7 +28,8 @@ def save_mlflow_model(folder: Path, target: Path) -> None:
         from mlflow.types.schema import AnyType, ColSpec, Schema
 
         # A value may come as a number, text or a list, and a column's role decides how it is read.
-        inputs = Schema([ColSpec(AnyType(), name) for name in _request_names(plan, examples.names)])
+        names = request_names(examples.names, plan.encoder)  # Spark passes a UDF just these.
+        inputs = Schema([ColSpec(AnyType(), name) for name in names])
         if not isinstance(plan, ScoringPlan):
             outputs = Schema([ColSpec(AnyType(), name) for name in ("user", "rank", "item", "score")])
         elif (blank := plan.outputs.blank(0)).ndim == 1:
@@ -61,13 +63,6 @@ def as_mlflow_model(folder: Path) -> Iterator[Path]:
 def winner_alone(folder: Path) -> AbstractContextManager[Path]:
     """A temporary model folder that holds a search's winner and not its other models."""
     return stored_alone(load_plan(folder), "winner")
-
-
-def _request_names(plan: Plan, names: Sequence[str]) -> list[str]:
-    """A request has the keys of side tables, and not their columns. Spark passes a UDF just these."""
-    joined = plan.encoder.side_columns
-    keys = [name for join in plan.encoder.schema.joins_of_rows for name in join.columns]
-    return [name for name in dict.fromkeys([*names, *keys]) if name not in joined]
 
 
 def _code_paths(plan: Plan) -> list[str]:
