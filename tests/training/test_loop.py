@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from autoctr.errors import TrainingError
+from autoctr.models.batch import HIDDEN
 from autoctr.models.network import Network
 from autoctr.models.spec import MODELS, HistorySpec
 from autoctr.rows import UNKNOWN_ID
@@ -79,7 +80,7 @@ def test_a_batch_is_the_same_however_many_chunks_a_device_gathers(data):
     several._n_chunks = 3
     n_steps = 2 * single.steps_per_epoch
     for one, other in zip(single.batches(9, n_steps), several.batches(9, n_steps), strict=True):
-        assert (one.ids < 0).any()
+        assert (one.ids & HIDDEN).any()
         assert torch.equal(one.ids, other.ids)
         assert torch.equal(one.signals, other.signals)
 
