@@ -135,28 +135,34 @@ class Distiller:
         with torch_threads(1):  # More threads gain little on steps this small, and stall on a busy machine.
             rows = sample_of(self._data.train, _MAX_ROWS)
             self._rows = transfer_rows(rows, self._encoder, self._served.dataset, teacher)
+        self._traffic = replace(self._rows, weights=rows.weights)
 
     def distilled(self, parameters: dict[str, Value], baseline: Predictor) -> Part:
         """The quickest net that stays close to the teacher or, failing that, the closest."""
         with torch_threads(1):
             part = min(self._tries(parameters, baseline), key=lambda tried: tried.price).part
-            self._level(part.predictor)
+            self._level(part.predictor, self._data.valid)
         return part
 
     def relearned(self, part: Part) -> Part:
-        """A net that was distilled on the `served` rows, gone on to follow this teacher of more rows."""
+        """A net that was distilled on the `served` rows, gone on to follow this teacher of more rows.
+
+        No rows are held out by then, so it gets the teacher's level on the transfer rows.
+        """
         learner = learner_of(part, self._data)
         assert isinstance(learner, NetworkLearner)
         learner = _without(learner, learner.spec.unread)
         start = learner.carried_over(part.predictor, self._served.encoder, self._encoder, 0)
         recipe = learner.recipe.replace(learning_rate=_GOING_ON_RATE_SHARE * learner.recipe.learning_rate)
         with torch_threads(1):
-            return replace(part, predictor=self._predictor(learner.replace(recipe=recipe), start))
+            net = self._predictor(learner.replace(recipe=recipe), start)
+            self._level(net, self._traffic)
+        return replace(part, predictor=net)
 
-    def _level(self, net: Predictor) -> None:
+    def _level(self, net: Predictor, rows: Rows) -> None:
         """Make it expect what the teacher does. The labels are too noisy for calibration to see the gap."""
         assert isinstance(net, NetworkPredictor)
-        rows, bias = sample_of(self._data.valid, _JUDGING_ROWS), net.network.bias.data
+        rows, bias = sample_of(rows, _JUDGING_ROWS), net.network.bias.data
         targets = rows.outputs.predictions(self._teacher.logits(rows))
         for _ in rows.by_label:  # Moving one step of a funnel moves the later ones too.
             bias += bias.new_tensor(with_mean_of(targets, Calibration(), rows, net.logits(rows)).shift)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from autoctr.dataset.prepared import extended
 from autoctr.models.network import NetworkPredictor
 from autoctr.rows import COUNT, UNKNOWN_ID, VALUE
 from autoctr.runtime.plan import Part, ScoringPlan
@@ -16,6 +17,8 @@ from autoctr.tuning.finishing.distilled import Distiller, distilled_parameters
 from autoctr.tuning.finishing.field_costs import COUNTERS, FieldCosts, Step
 from autoctr.tuning.finishing.pruning import pruned
 from autoctr.tuning.finishing.transfer import as_served, weights_of
+from benchmarks.generated_logs import news_log
+from tests.brief_model import brief_model
 from tests.grocer import prepared_from
 from tests.offers import WHOLE_REQUESTS, offers
 from tests.support import click_log, outcome_log, prepare_data, shop_log, spec_and_recipe
@@ -171,6 +174,23 @@ def test_transfer_rows_have_the_time_the_unseen_values_and_the_counts_of_served_
     for index in (places["price"], places["flag"]):
         np.testing.assert_equal(fields[index].ids, data.train.fields[index].ids)
         np.testing.assert_equal(fields[index].signals[:, VALUE], data.train.fields[index].signals[:, VALUE])
+
+
+def test_a_net_that_goes_on_to_more_rows_expects_the_clicks_that_its_teacher_does(tmp_path):
+    old = prepared_from(news_log(n_requests=2000, n_days=12, seed=0).frame, tmp_path)
+    new = extended(old, old.facts.n_train + old.facts.n_valid, tmp_path / "more")
+    time = places_in(old.dataset)["time"]
+    served = as_served(new.dataset.train, new.encoder, old.dataset)
+    assert set(served.fields[time].ids) == set(new.test.fields[time].ids)
+
+    _, net, _ = distilled(old)
+    teacher = brief_model(
+        SimpleNamespace(dataset=replace(new.dataset, valid=served[:200]), encoder=new.encoder)
+    ).plan
+    part = Part(1, net, distilled_parameters(old.dataset, {}, []))
+    light = ScoringPlan(new.encoder, [Distiller(new, teacher, RunOptions(), old).relearned(part)])
+    found, expected = (model.predictions(new.test).mean() for model in (light, teacher))
+    assert found == pytest.approx(expected, rel=0.03)
 
 
 def test_a_row_weighs_more_where_the_teacher_is_less_sure(data):
