@@ -8,6 +8,7 @@ import numpy as np
 from autoctr.config import Config
 from autoctr.errors import InputError
 from autoctr.rows import ITEM, Rows
+from autoctr.tasks.intervals import wilson_intervals
 from autoctr.tasks.task import Array, Measurement
 
 RankingMetric = Literal["group_auc", "mrr", "ndcg"]
@@ -164,7 +165,7 @@ def final_scores(rows: Rows, logits: Array) -> FinalScores:
         return FinalScores(
             **scores(rows, logits).by_metric,
             coverage=_coverage(logits, len(rows.items)),
-            intervals={name: found.interval for name, found in list_measurements(rows, logits).items()},
+            intervals=_intervals(list_measurements(rows, logits)),
         )
     others = {name: final_scores(*label) for name, label in scored_labels(rows, logits).items()}
     rows, logits = first_label(rows, logits)
@@ -179,11 +180,20 @@ def final_scores(rows: Rows, logits: Array) -> FinalScores:
         **task.final_scores(rows, logits),
         normalised_entropy=found[task.loss_name].value / constant_loss,
         predicted_over_observed=predicted / max(observed, 1e-30),
-        intervals={name: measurement.interval for name, measurement in found.items()},
+        intervals=_intervals(found),
         n_groups=len(found["group_auc"].influences) if "group_auc" in found else None,
         with_position=None if rows.offsets is None else scores(rows, logits),
         labels=others,
     )
+
+
+def _intervals(found: Mapping[str, Measurement]) -> dict[str, tuple[float, float]]:
+    """Every score but the losses is a share."""
+    intervals = {}
+    for name, one in found.items():
+        estimate, is_share = (one.value, one.standard_error), name not in LOWER_IS_BETTER
+        [intervals[name]] = wilson_intervals([estimate], len(one.influences), is_share)
+    return intervals
 
 
 class Progress(Config):
