@@ -48,8 +48,7 @@ def as_served(rows: Rows, encoder: Encoder, served: Dataset) -> Rows:
     ):
         is_number = fitted.feature.is_number
         if is_number and _is_beyond(later, before):
-            last = field[np.full(len(rows), np.argmax(field.signals[:, VALUE]))]
-            fields.append(replace(last, past=field.past))
+            fields.append(replace(fitted.encode(np.full(len(rows), np.inf)), past=field.past))
             continue
         is_unseen = draws < np.mean(later.ids == UNKNOWN_ID)
         is_unseen |= random.random(len(rows)) < (0 if is_number else _LEAST_UNSEEN)

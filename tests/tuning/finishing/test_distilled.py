@@ -184,9 +184,8 @@ def test_a_net_that_goes_on_to_more_rows_expects_the_clicks_that_its_teacher_doe
     assert set(served.fields[time].ids) == set(new.test.fields[time].ids)
 
     _, net, _ = distilled(old)
-    teacher = brief_model(
-        SimpleNamespace(dataset=replace(new.dataset, valid=served[:200]), encoder=new.encoder)
-    ).plan
+    data = replace(new.dataset, valid=served[:200])
+    teacher = brief_model(SimpleNamespace(dataset=data, encoder=new.encoder)).plan
     part = Part(1, net, distilled_parameters(old.dataset, {}, []))
     light = ScoringPlan(new.encoder, [Distiller(new, teacher, RunOptions(), old).relearned(part)])
     found, expected = (model.predictions(new.test).mean() for model in (light, teacher))
