@@ -137,7 +137,7 @@ class Candidates:
             notes.append(f"{n_single:,} requests have one row, and so no choice. They are left out.")
         is_kept = (is_counted & ~is_single)[whole.requests]
         log = whole[is_kept]
-        if cause := self._describe_obstacle(log):
+        if cause := self._describe_obstacle(log, is_counted):
             if log.propensities is not None:
                 raise InputError(f"no click rate can be estimated, since {cause}")
             nothing = TopChoice(notes=(f"There is no click rate of the top choice, since {cause}.",))
@@ -174,7 +174,8 @@ class Candidates:
         if readings.keys() & {"propensity", "flag"}:
             self._require_impressions("--propensity" if "propensity" in readings else "--was-shown", readings)
             readings["label"] = (schema.label.replace(may_be_missing=True), to_labels)
-        return readings if "request" in readings else {}
+        is_needed = schema.label.task == "binary" or options.request is not None
+        return readings if is_needed and "request" in readings else {}
 
     def _require_impressions(self, flag: str, readings: Mapping[str, _Reading]) -> None:
         schema = self._schema
@@ -233,9 +234,11 @@ class Candidates:
             return log, []
         return replace(log, weights=None), ["Weights differ within requests, so each request counts once."]
 
-    def _describe_obstacle(self, log: RequestLog) -> str | None:
+    def _describe_obstacle(self, log: RequestLog, is_counted: Array) -> str | None:
         if self._is_thinned:
             return "the requests lack some of their non-clicks"
+        if not is_counted.any():
+            return "every request has rows that the model may have learned from"
         if not log.is_shown.any():
             advice = "" if log.propensities is None else f". {_HOW_TO_LOG}"
             return f"no request has several rows to choose from{advice}"

@@ -191,6 +191,15 @@ def test_a_replay_says_what_would_mislead_it(ranker):
     assert dict(first) == pytest.approx(dict(top_choice(SLATES[:4000]).rates["replay"]))
 
 
+def test_a_request_counts_only_if_it_is_new_as_a_whole(tmp_path):
+    log = SLATES.assign(time=pd.Timestamp("2024-03-01") + pd.to_timedelta(SLATES.index // 4, unit="min"))
+    log["price"] = np.random.default_rng(0).random(len(log))
+    folder = stored_model(log[:4000], tmp_path / "model", request="request_id")
+    found = autoctr.evaluate(folder, log)
+    assert found.rows_left_out > 3000
+    assert found.top_choice == autoctr.evaluate(folder, log[found.rows_left_out :]).top_choice
+
+
 def test_counted_rows_give_the_rate_of_the_top_variant(tmp_path):
     def counted(log, seed):
         views = np.random.default_rng(seed).integers(5, 15, len(log))

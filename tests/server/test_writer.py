@@ -70,6 +70,16 @@ def test_a_server_that_never_saved_starts_with_all_that_it_acknowledged(live, st
     assert_knows(InProcess(live).scores(), stored_live, NEXT)
 
 
+def test_freed_memory_is_returned_only_after_something_was_saved(live, monkeypatch):
+    calls = []
+    monkeypatch.setattr("autoctr.server.publisher.return_freed_memory", lambda: calls.append(1))
+    client = InProcess(live)
+    client.observe(FIRST)
+    for _ in range(3):
+        client.publisher.save()
+    assert len(calls) == 1
+
+
 def test_servers_and_the_command_share_a_folder(live, stored_live):
     one, other = InProcess(live), InProcess(live)
     one.observe(FIRST)
