@@ -27,7 +27,7 @@ _STRAGGLERS = 0.25
 _OVERTIME = 0.1
 """The share of all the time by which a trial may outlast its rung."""
 _OVERBOOKING = 3
-"""A run that hurries still anneals, so it is better planned too long than too short."""
+"""Work tells time only roughly, and a run that hurries still anneals. So it is better planned too long."""
 _SHRINKING = 0.8
 
 

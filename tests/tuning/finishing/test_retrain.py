@@ -15,7 +15,9 @@ from autoctr.dataset.fitting import Predecessor
 from autoctr.dataset.prepared import extended
 from autoctr.dataset.preparing import prepare
 from autoctr.io.sources.source import find_source
+from autoctr.models.network import Network, NetworkPredictor
 from autoctr.models.trees import TreeInputs, TreesPredictor
+from autoctr.packed import Packed
 from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.tasks.task import Calibration
@@ -329,3 +331,28 @@ def test_a_repeat_keeps_its_level_where_ids_turn_over_and_the_rate_has_fallen(ho
     [outcome] = retrainer.run([getattr(retrainer, how)(part)])
     second = retrainer.model([outcome.as_part(part)], like=first)
     assert Model(second).predict(parts["test"]).mean() == pytest.approx(0.15, abs=0.012)
+
+
+def test_members_that_go_on_too_late_still_read_the_added_rows(tmp_path):
+    search = Search(log_with_news(is_timed=True), tmp_path)
+    search.finish(deadline=0)
+    old = search.prepared
+    new = extended(old, 2500, tmp_path / "extended")
+    trials = search.record.summary().trials
+    parts = [Candidate.of_trial(trial, search.record.trials, "logloss", old).part for trial in trials]
+    retrainer = Retrainer(old, new, Workers(), RunOptions(deadline=0))
+    assert retrainer.run([retrainer.afresh(part) for part in parts]) == [None, None]
+    for part in retrainer.retrained(parts, is_warm=True):
+        logits, sites = ScoringPlan(new.encoder, [part]).logits(new.test), search.test["site"]
+        assert logits[sites == "hot"].mean() - logits[sites == "cold"].mean() > 0.3
+
+
+def test_scoring_unpacks_each_prepared_row_once(tmp_path, monkeypatch):
+    search = Search(log_with_news(), tmp_path)
+    spec, _ = spec_and_recipe(search.prepared.dataset, "deepfm")
+    plan = ScoringPlan(search.prepared.encoder, [Part(1, NetworkPredictor(Network(spec).eval()), {})])
+    sizes, unpack = [], Packed.__array__
+    monkeypatch.setattr("autoctr.runtime.plan.SCORING_ROWS", 100)
+    monkeypatch.setattr(Packed, "__array__", lambda self, *_, **__: sizes.append(len(self)) or unpack(self))
+    plan.logits(search.prepared.test)
+    assert max(sizes) == 100

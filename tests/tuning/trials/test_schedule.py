@@ -132,7 +132,7 @@ def test_the_clock_ends_a_rung_and_a_trial_is_sized_for_the_time_that_is_left(cl
     for clock.return_value in (100, 250, 400, 500, 990):
         steps.append(schedule.next_step(trials, deadline=1000))
     assert [step.n_rows for step in steps[:4]] == [250_000, 2_000_000, 8_000_000, N_ROWS]
-    assert 10 * 250_000 < steps[4].n_rows <= 13 * 250_000
+    assert 20 * 250_000 < steps[4].n_rows <= 30 * 250_000
     assert 100 < steps[0].deadline < steps[1].deadline < steps[2].deadline < steps[3].deadline == 1000
 
 
