@@ -79,8 +79,8 @@ def compare(
     # A model that knows the requests reads them for both.
     guide = max(states, key=lambda n: (states[n][0].encoder.schema.single("request") is not None, n))
     candidates = Candidates(tables[guide], states[guide][0], options, kept)
-    for n, side in states.items():
-        candidates.require_blind(side[0], titles[n])
+    for n in states:
+        candidates.require_blind(states[n][0], titles[n])
     shown = {n: candidates.shown_of(table) for n, table in tables.items()}
 
     timed = (times_in(shown[n], side[0]) for n, side in states.items() if side[0].encoder.counters)

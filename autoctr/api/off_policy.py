@@ -119,11 +119,11 @@ class Policy:
         log = self.log
         if log.propensities is not None:
             self._require_support(title)
-        n_logged = np.count_nonzero(log.sums(log.is_shown))
-        as_logged = log.is_shown / np.maximum(log.sums(log.is_shown), 1)[log.requests]
+        n_shown = log.sums(log.is_shown)
+        as_logged = log.is_shown / np.maximum(n_shown, 1)[log.requests]
         return TopChoice(
             requests=len(self.weights),
-            logged=_with_interval(log.logged, n_logged, is_weighted=False),
+            logged=_with_interval(log.logged, int(np.count_nonzero(n_shown)), is_weighted=False),
             rates={
                 name: _with_interval(rate, self.effective_size, is_weighted=name != "replay")
                 for name, rate in self.rates.items()
