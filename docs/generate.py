@@ -145,14 +145,14 @@ def yaml_page() -> Iterator[str]:
     first: dict[str, str] = {}
     yield "# YAML keys"
     yield (
-        "Each key is shown with its default or, if it has none, its type. "
+        "For `--schema`, `--trainer` and `--space`. Each key is shown with its default, or else its type. "
         "A dot stands for nesting: `split.by` is written `split: {by: user_id}`."
     )
-    yield "## Schema\n\nFor `--schema`."
+    yield "## Schema"
     yield _listed(_once(_yaml_keys(Schema), first))
-    yield "## Trainer\n\nFor `--trainer`."
+    yield "## Trainer"
     yield _listed(_yaml_keys(Trainer))
-    yield "## Space\n\nFor `--space`."
+    yield "## Space"
     yield _listed(_once([*_SPACE_FILE_KEYS, *_yaml_keys(Space)], first))
     yield "An entry of `parameters` is a value, a list of choices, or these keys:"
     yield _listed(_yaml_keys(Parameter))

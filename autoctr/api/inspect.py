@@ -90,7 +90,7 @@ class Inspection:
 
 @leaving_host_alone()
 def inspect(data: Frame | PathName, *, seed: int = 0, **options: Unpack[DataOptions]) -> Inspection:
-    """Find each column's role, the split and any leaks. `options` are those of `search` about the data."""
+    """Find each column's role, the split and any leaks. `options` are `search`'s data options."""
     for name in options.keys() - DEFAULTS.keys():
         raise InputError(f"unknown option {name!r}; {suggest(name, DEFAULTS)}")
     with observing(None) as observer:

@@ -96,7 +96,7 @@ class Model:
         self.dispatcher.note_change()
 
     def onnx_inputs(self, frame: "Frame") -> dict[str, Array]:
-        """Turn raw rows into the inputs of the graph that `export` writes with the format `onnx`."""
+        """Turn raw rows into the inputs of an `onnx` export."""
         plan = self.plan
         from autoctr.runtime.candidates import as_items
         from autoctr.values.table import as_table
@@ -124,11 +124,11 @@ class Recommender:
         return self.plan.recommend(checked_users(self.plan, _opened(events, self.plan), keep_seen), k)
 
     def item_vectors(self) -> "pd.DataFrame":
-        """Each `item` with its `vector`, from the heaviest network. It scores by a user's vector."""
+        """Each `item` with its `vector`, from the heaviest network."""
         return self.plan.item_vectors()
 
     def user_vectors(self, events: RawRows) -> "pd.DataFrame":
-        """Each `user` of `events` with a `vector`, by which to query an index of `item_vectors`."""
+        """Each `user` of `events` with a `vector`, to query `item_vectors` by."""
         from autoctr.monitoring.drift import checked_users
 
         return self.plan.user_vectors(checked_users(self.plan, _opened(events, self.plan)))

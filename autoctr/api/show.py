@@ -24,7 +24,7 @@ class Summary(stored.Summary):
         return cls.model_construct(**dict(summary))
 
     def predict(self, rows: "RawRows") -> Any:
-        """The winner's predictions. `autoctr.load(result.name)` gives the model itself."""
+        """The winner's predictions."""
         return self._winner.predict(rows)
 
     def frame(self, table: str = "leaderboard") -> "pd.DataFrame":

@@ -168,13 +168,13 @@ class TopChoice(Config):
     """How often the row that a model puts first in its request is clicked."""
 
     requests: int = 0
-    """Those that have several rows to choose from."""
+    """Those with several candidates."""
     logged: ClickRate | None = None
-    """The click rate of the rows that those requests showed."""
+    """Of the rows that they showed."""
     rates: dict[Estimator, ClickRate] = {}  # noqa: RUF012
-    """Without propensities, only the `replay`, which is no forecast. If there is none, a note says why."""
+    """Without propensities, only the `replay`."""
     gains: dict[Estimator, Interval] = {}  # noqa: RUF012
-    """By how much each rate is above the logged one."""
+    """Over the `logged` rate."""
     effective_sample_size: float = 0
     """How many requests of equal weight would tell as much."""
     notes: tuple[str, ...] = ()
@@ -200,12 +200,11 @@ class HeadToHead(Config):
     old_scores: dict[str, float]
     new_scores: dict[str, float]
     gains: dict[str, Interval]
-    """By how much each of the new model's scores is better."""
+    """Positive where the new model is better."""
     old_top_choice: TopChoice | None = None
     new_top_choice: TopChoice | None = None
-    """These two are from `compare`, on rows in requests. The verdict does not rest on them."""
     top_choice_gains: dict[Estimator, Interval] = {}  # noqa: RUF012
-    """By how much the new model's top choice is clicked more often."""
+    """The new model's over the old one's."""
     notes: tuple[str, ...] = ()
 
     @classmethod
