@@ -15,7 +15,8 @@ import numpy as np
 from safetensors import safe_open
 
 from autoctr.config import has_parser, lacking_install
-from autoctr.dataset.observing import Intake, take_in
+from autoctr.dataset.intake import Intake
+from autoctr.dataset.observing import take_in
 from autoctr.dispatcher import Dispatcher, opened
 from autoctr.engine.requests import Form
 from autoctr.engine.scorer import Scorer

@@ -11,7 +11,7 @@ from autoctr.api.load import finished_folder
 from autoctr.api.reading import opened_for
 from autoctr.config import describe_age, describe_time
 from autoctr.dataset.feedback import observe
-from autoctr.dataset.observing import Intake
+from autoctr.dataset.intake import Intake
 from autoctr.features.encoder import Encoder, timeline_of
 from autoctr.rows import FieldTuple
 from autoctr.runtime.observed import LOCK_FILE, Observed, unfollowed

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from autoctr.dataset.intake import Intake
 from autoctr.dataset.many_tables import read_rows
-from autoctr.dataset.observing import Intake, KeyedOutcomes, showings_in, take_in
+from autoctr.dataset.observing import KeyedOutcomes, showings_in, take_in
 from autoctr.errors import InputError
 from autoctr.features.delivery import Delivery
 from autoctr.features.encoder import Encoder, Known, parse_labelled, timeline_of

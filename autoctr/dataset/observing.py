@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from autoctr.dataset.intake import Intake
 from autoctr.errors import InputError
 from autoctr.features.counters import Events, fingerprints
 from autoctr.features.delivery import Delivery
@@ -56,30 +57,6 @@ class KeyedOutcomes:
             batches.append([np.asarray(parsed[clock.name]), np.nan_to_num(clicks), others, hashes, *keys])
         times, clicks, others, hashes, *keys = map(np.concatenate, zip(*batches, strict=True))
         return cls(Events(times, clicks, others), dict(zip(encoder.counters, keys, strict=True)), hashes)
-
-
-@dataclass(frozen=True)
-class Intake:
-    """What became of a batch's rows."""
-
-    n_new: int = 0
-    n_repeated: int = 0
-    n_too_old: int = 0
-    """They are older than the rows that the ledger lists, and so pass for repeats."""
-    n_ahead: int = 0
-    """These of the new rows are dated far ahead of all others, and count as of the latest outcome."""
-    events: ManyTable | None = None
-    """What the rows were, if not outcomes."""
-
-    @property
-    def counts(self) -> dict[str, int]:
-        """As a server answers them."""
-        return {
-            "new": self.n_new,
-            "repeated": self.n_repeated,
-            "too_old": self.n_too_old,
-            "ahead": self.n_ahead,
-        }
 
 
 def showings_in(rows: Delivery, showings: ManyTable) -> TableRows:

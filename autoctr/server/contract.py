@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from autoctr.dataset import observing
+from autoctr.dataset.intake import Intake
 
-Intake: TypeAlias = observing.Intake
 Record: TypeAlias = dict[str, Any]
 Columns: TypeAlias = dict[str, list[Any]]
 Rows: TypeAlias = list[Record] | Columns

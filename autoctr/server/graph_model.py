@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from autoctr.dataset.intake import Intake
 from autoctr.runtime.folder import ModelFolder
 from autoctr.runtime.plain_rows import SOME_TIME
-from autoctr.server.contract import Columns, Intake, Record, Rows, State
+from autoctr.server.contract import Columns, Record, Rows, State
 from autoctr.server.folder_model import (
     FolderModel,
     latest_of,

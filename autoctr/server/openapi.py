@@ -6,8 +6,9 @@ from html import escape
 from string import Template
 from urllib.parse import quote
 
+from autoctr.dataset.intake import Intake
 from autoctr.server.bodies import DEFAULT_K
-from autoctr.server.contract import ColumnInfo, Description, Intake, Record
+from autoctr.server.contract import ColumnInfo, Description, Record
 from autoctr.server.limits import MAX_BODY_BYTES, MAX_ROWS
 from autoctr.server.tensors import tensor_metadata
 

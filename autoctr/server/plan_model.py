@@ -8,6 +8,7 @@ import torch
 
 from autoctr.compiling import state_of
 from autoctr.dataset.feedback import observe
+from autoctr.dataset.intake import Intake
 from autoctr.dispatcher import Dispatcher
 from autoctr.features.encoder import Encoder
 from autoctr.features.tallies import Tallies
@@ -18,13 +19,7 @@ from autoctr.runtime.observed import unfollowed
 from autoctr.runtime.plan import Plan, ScoringPlan, load_encoder, load_plan
 from autoctr.runtime.retrieval import RetrievalPlan
 from autoctr.runtime.stored_graph import stored_scorer
-from autoctr.server.contract import (
-    Columns,
-    Description,
-    Intake,
-    Rows,
-    State,
-)
+from autoctr.server.contract import Columns, Description, Rows, State
 from autoctr.server.folder_model import (
     FolderModel,
     latest_of,

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from autoctr.dataset.intake import Intake
 from autoctr.errors import InputError
 from autoctr.host import return_freed_memory
-from autoctr.server.contract import Intake, Load, Record
+from autoctr.server.contract import Load, Record
 from autoctr.server.journal import Journal
 from autoctr.server.routes import Served, require_observer
 from autoctr.server.snapshot import map_snapshot, write_snapshot

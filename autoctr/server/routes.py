@@ -16,12 +16,13 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 import autoctr
+from autoctr.dataset.intake import Intake
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.server import openapi
 from autoctr.server.access import Access
 from autoctr.server.board import ROUTES, Board
 from autoctr.server.bodies import as_records, checked_rows, count_of, read_object, recommending_options, typed
-from autoctr.server.contract import Columns, Intake, Record, Rows, ServedModel
+from autoctr.server.contract import Columns, Record, Rows, ServedModel
 from autoctr.server.limits import MAX_BODY_BYTES, TooLargeError
 from autoctr.server.tensors import LENGTH_HEADER, Inference, tensor_metadata
 

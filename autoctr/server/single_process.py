@@ -6,7 +6,8 @@ import time
 
 from starlette.types import Receive, Scope, Send
 
-from autoctr.server.contract import Intake, Record
+from autoctr.dataset.intake import Intake
+from autoctr.server.contract import Record
 from autoctr.server.publisher import Source
 from autoctr.server.routes import Routes
 from autoctr.server.server import WATCHING_SECONDS, Server

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
+from autoctr.dataset.intake import Intake
 from autoctr.errors import AutoCTRError, InputError
 from autoctr.host import IS_WINDOWS, return_freed_memory
-from autoctr.server.contract import Intake, Record
+from autoctr.server.contract import Record
 from autoctr.server.publisher import Source
 from autoctr.server.server import WATCHING_SECONDS, Server
 from autoctr.server.worker import Worker

@@ -18,11 +18,12 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from autoctr.dataset.intake import Intake
 from autoctr.errors import AutoCTRError
 from autoctr.host import STOP_SIGNALS
 from autoctr.server.access import Access
 from autoctr.server.board import Board
-from autoctr.server.contract import Intake, Record
+from autoctr.server.contract import Record
 from autoctr.server.routes import Routes, Served
 from autoctr.server.snapshot import map_snapshot
 

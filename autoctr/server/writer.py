@@ -4,8 +4,9 @@ import logging
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+from autoctr.dataset.intake import Intake
 from autoctr.errors import InputError, StorageError
-from autoctr.server.contract import Intake, Position, Record, ServedModel
+from autoctr.server.contract import Position, Record, ServedModel
 from autoctr.server.journal import Entry, Journal
 from autoctr.server.limits import MAX_ROWS
 

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from autoctr.api.observe import observe_in_folder
 from autoctr.dataset.feedback import observe, replay
-from autoctr.dataset.observing import Intake
+from autoctr.dataset.intake import Intake
 from autoctr.errors import InputError
 from autoctr.features.encoder import Encoder
 from autoctr.io.readers.formats import open_rows
