@@ -24,9 +24,9 @@ def of_search(summary: Summary) -> str:
     blocks = [
         f"**{summary.comparison.sentence}** {_text(scores)}",
         *warnings,
+        _text(" ".join(tables.result_notes(summary))),
         _table(tables.gain_table(summary)),
         *([_table(tables.label_table(winner, summary.comparison))] if winner.labels else []),
-        _text(" ".join(tables.result_notes(summary))),
         _list("The winner", (f"{name} at {weight}" for name, weight in tables.member_table(summary).rows)),
         _list("Strongest interactions", (" x ".join(one.fields) for one in summary.interactions[:_N_FOUND])),
         _list("Strongest features", (name for name, _ in features[:_N_FOUND])),

@@ -86,7 +86,7 @@ def save_view(client: "MlflowClient", experiment_id: str, manifest: Manifest) ->
         "orderByAsc": metric in LOWER_IS_BETTER,
         "selectedColumns": columns,
         "columnOrder": columns,
-        "columnWidths": {"tags.`mlflow.runName`": 280, "tags.`role`": 180},
+        "columnWidths": {"tags.`role`": 180},
     }
     client.set_experiment_tag(experiment_id, _view_tag(manifest.id), json.dumps(view))
 
