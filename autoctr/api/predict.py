@@ -2,8 +2,8 @@
 
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -80,9 +80,9 @@ def predict_file(
             replays=replays,
             explainer=explainer,
         )
-        if for_kaggle:
-            batches = (batch.rename_columns(["id", "click"]) for batch in batches)
-        n_rows = written_as.write(batches, stream, n_numbers)
+        renamed = (batch.rename_columns(["id", "click"]) for batch in batches)
+        with closing(batches):  # No thread may go on reading ahead while Ray shuts down.
+            n_rows = written_as.write(renamed if for_kaggle else batches, stream, n_numbers)
     for side, share in unmatched_shares(table).items():
         if share:
             note(describe_unmatched(side.join, share))
@@ -122,7 +122,7 @@ def _predictions(
     typed: bool = False,
     replays: bool = False,
     explainer: "Explainer | None" = None,
-) -> Iterator[pa.RecordBatch]:
+) -> Generator[pa.RecordBatch, None, None]:
     """Gives the kept columns the probabilities and any parts of the logit, in at least one batch.
 
     With `typed`, each kept column has one type in all batches, which may take another pass over the table.

@@ -8,6 +8,7 @@ import numpy as np
 
 from autoctr.dataset.prepared import FieldWriter
 from autoctr.features.categories import Categorical, Field, Ids, Vocabulary
+from autoctr.features.derived import Derivation
 from autoctr.features.encoder import FieldEncoder
 from autoctr.features.target_encoding import Outcomes
 from autoctr.rows import UNKNOWN_ID, FieldRows
@@ -26,9 +27,10 @@ class FittedField:
     """The keys of the rows that have no id."""
     unseen_tokens: Array | None
 
-    def write(self, writer: FieldWriter, **parts: object) -> None:
-        """`parts` are further ones of its encoder."""
-        writer.append(replace(self.encoder, **parts), self.rows)  # type: ignore[arg-type]
+    def write(
+        self, writer: FieldWriter, vectors: Array | None = None, derived: Derivation | None = None
+    ) -> None:
+        writer.append(replace(self.encoder, vectors=vectors, derived=derived), self.rows)
         writer.keep_unseen(self.unseen, self.unseen_tokens)
 
 

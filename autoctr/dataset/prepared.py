@@ -22,7 +22,6 @@ from autoctr.errors import InputError
 from autoctr.features.catalogue import Catalogue
 from autoctr.features.categories import Categorical, Field, Ids, Pair, Vocabulary
 from autoctr.features.counters import Counters, Ledger
-from autoctr.features.derived import Derivation
 from autoctr.features.encoder import Encoder, FieldEncoder
 from autoctr.features.graph import Graph
 from autoctr.features.many_table import TableRows
@@ -272,21 +271,16 @@ class FieldWriter:
     def earlier(self, field: Field) -> FieldEncoder | None:
         return self._earlier.get((field.name, field.kind))
 
-    def fit(self, field: Field, values: Values, also: Sequence[Vocabulary] = ()) -> tuple[Categorical, Ids]:
+    def fit(self, field: Field, values: Values) -> tuple[Categorical, Ids]:
         earlier = self.earlier(field)
         feature = self.linked(earlier.feature if earlier else field.unfitted)
-        return feature.fit(self.outcomes, values, also)
+        return feature.fit(self.outcomes, values)
 
     def linked(self, feature: Categorical) -> Categorical:
         return feature.linked([encoder.feature for encoder in self.encoders])
 
-    def add(
-        self, feature: Categorical, ids: Ids, vectors: Array | None = None, derived: Derivation | None = None
-    ) -> FieldRows:
-        earlier = self.earlier(feature.field)
-        encoder, rows = FieldEncoder.fit(feature, ids, self.outcomes, earlier)
-        self.append(replace(encoder, vectors=vectors, derived=derived), rows)
-        return rows
+    def add(self, feature: Categorical, ids: Ids) -> None:
+        self.append(*FieldEncoder.fit(feature, ids, self.outcomes, self.earlier(feature.field)))
 
     def append(self, encoder: FieldEncoder, rows: FieldRows) -> None:
         save_field(self.folder, len(self.encoders), rows)

@@ -62,6 +62,14 @@ def test_noise_keeps_no_feature_even_if_events_record_each_outcome_at_its_rows_t
     assert not names_in(prepared_grocer(tables, tmp_path))
 
 
+def test_no_feature_is_chosen_beside_a_column_that_leaks(tmp_path):
+    tables = grocer(1500, 3000)
+    tables.log["used"] = tables.log["redeemed"]
+    facts = prepared_grocer(tables, tmp_path).facts
+    assert (facts.leaks, facts.features) == (("used",), ())
+    assert "Built features are judged once the leak is settled." in facts.notes
+
+
 def test_later_events_change_no_earlier_rows_features(tmp_path, clean):
     tables, others, cut = grocer(), grocer(seed=1).purchases, at(185)
     tables.purchases = pd.concat(
