@@ -9,7 +9,7 @@ import numpy as np
 from autoctr.dataset.prepared import Prepared
 from autoctr.features.categories import Vocabulary
 from autoctr.features.encoder import FieldEncoder
-from autoctr.rows import UNKNOWN_ID, FieldRows, Ragged, Rows, folds_of, sample_of
+from autoctr.rows import COUNT, UNKNOWN_ID, FieldRows, Ragged, Rows, folds_of, sample_of
 from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.tasks.task import Array, Calibration
 from autoctr.tuning.record.findings import Saving
@@ -84,7 +84,11 @@ def _renumbered(rows: FieldRows, old: FieldEncoder, new: FieldEncoder) -> FieldR
     if tokens is not None and old.tokens is not None and new.tokens is not None:
         tokens = Ragged(tokens.offsets, _new_ids(tokens.values, old.tokens, new.tokens))
     ids = _new_ids(rows.ids, old.vocabulary, new.vocabulary)
-    return replace(rows, ids=ids, tokens=tokens, vectors=new.vectors)
+    signals = rows.signals.copy()
+    if new.feature.is_number:
+        # All later rows fall in a clock's last bucket, whose count from before the model has never seen.
+        signals[:, COUNT] = new.target_encoding.apply(ids)[:, COUNT]
+    return replace(rows, ids=ids, signals=signals, tokens=tokens, vectors=new.vectors)
 
 
 def _new_ids(ids: Array, old: Vocabulary, new: Vocabulary) -> Array:

@@ -89,7 +89,10 @@ def finish(
     # The baseline gets the winner's rows and calibration, so that neither passes for a gain.
     mixes[_BASELINE] = {baseline: 1.0}
     to_cross_validate = cross_validation.finalists(prepared, chooser, candidates, len(trials))
-    shipper = _Shipper(prepared, chooser, cross_validation, to_cross_validate, workers, run_options, observer)
+    has_twins = cross_validation.buys_reruns(len(trials)) and not chooser.footprints.has_limits
+    shipper = _Shipper(
+        prepared, chooser, cross_validation, to_cross_validate, has_twins, workers, run_options, observer
+    )
     single = chooser.model(mixes["single"])
     with torch_threads(1):  # The workers are starting on the other cores.
         rises = importances(single, data.valid)
@@ -216,6 +219,8 @@ class _Shipper:
     chooser: Chooser
     cross_validation: CrossValidation
     to_cross_validate: Sequence[Candidate]
+    has_twins: bool
+    """Whether the winner's heavy members get a second seed."""
     workers: Workers
     run_options: RunOptions
     observer: Observer
@@ -248,9 +253,7 @@ class _Shipper:
             return None
 
         def fits(runs: Sequence[Candidate]) -> bool:
-            seconds = [run.seconds for run in (*runs, *mixes["single"])]
-            longest = max(sum(seconds) / self.workers.n_trainers, *seconds)
-            return _WORKER_START_SECONDS + _SLOWDOWN * longest < seconds_left
+            return self._seconds_for([*runs, *mixes["single"]]) < seconds_left
 
         # A promoted trial holds all that its forerunners learned, which no single run repeats.
         if scale_of(prepared.facts.n_train) > 1 or not fits(list(mixes["winner"])):
@@ -258,6 +261,17 @@ class _Shipper:
         n_folds = self.cross_validation.n_folds(prepared.facts.n_train + prepared.facts.n_valid)
         runs = (n_folds + 2) * list(self.to_cross_validate)  # Up to two seeds follow, on all rows.
         return "folds" if runs and fits(runs) else "afresh"
+
+    def _seconds_for(self, runs: Sequence[Candidate]) -> float:
+        seconds = [run.seconds for run in runs]
+        return _WORKER_START_SECONDS + _SLOWDOWN * max(sum(seconds) / self.workers.n_trainers, *seconds)
+
+    def _twins(self, mixes: dict[str, Mix], how: Relearning) -> list[Candidate]:
+        """The members that are trained twice, if there is time for it."""
+        winner = mixes["winner"]
+        heavy = [member for member in winner if first_weight(winner[member]) >= _HEAVY_WEIGHT]
+        ends_at = time.time() + self._seconds_for([*winner, *heavy, *mixes["single"]])
+        return heavy if self.has_twins and how != "warm" and ends_at < self.run_options.deadline else []
 
     def _retrainer(self, mixes: dict[str, Mix], how: Relearning, scratch: Path) -> Retrainer:
         old = self.prepared
@@ -275,18 +289,15 @@ class _Shipper:
     ) -> _Shipment | None:
         mixes = {name: shipped.mix for name, shipped in chosen.items()}
         calibration = None
-        heavy = []
         if how == "folds":
             self.observer.stage("Weighing the finalists on folds")
             found = self.cross_validation.ensemble(self.to_cross_validate, retrainer, self.run_options.metric)
             if found is None:
                 return None
             mixes["winner"], calibration = found
-            winner = mixes["winner"]
-            heavy = [member for member in winner if first_weight(winner[member]) >= _HEAVY_WEIGHT]
         self.observer.stage("Training the winner on the validation rows too")
         [light] = mixes.pop(_DISTILLED)
-        if not (trained := _trained(mixes, heavy, how, retrainer)):
+        if not (trained := _trained(mixes, self._twins(mixes, how), how, retrainer)):
             return None
         models = {}
         for name, mix in mixes.items():

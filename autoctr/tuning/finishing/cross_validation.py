@@ -40,7 +40,11 @@ class CrossValidation(Config):
         is_small = prepared.facts.n_train + prepared.facts.n_valid <= self.max_rows
         # Folds would mix earlier rows with later ones, and a history holds other rows' labels.
         is_ordered = prepared.is_split_by_time or prepared.dataset.has_history
-        return size if size > 1 and is_small and not is_ordered else 0
+        return size if self.buys_reruns(budget) and is_small and not is_ordered else 0
+
+    def buys_reruns(self, budget: int) -> bool:
+        """Whether this many trials are worth folds, and second seeds for the winner's members."""
+        return min(self.max_finalists, budget // self.trials_per_finalist) > 1
 
     def n_folds(self, n_rows: int) -> int:
         """At least two, since a recipe's runs differ by chance."""

@@ -16,8 +16,9 @@ from autoctr.dataset.prepared import extended
 from autoctr.dataset.preparing import prepare
 from autoctr.io.sources.source import find_source
 from autoctr.models.network import Network, NetworkPredictor
-from autoctr.models.trees import TreeInputs, TreesPredictor
+from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
 from autoctr.packed import Packed
+from autoctr.rows import COUNT
 from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.tasks.task import Calibration
@@ -27,7 +28,7 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.executor import TrialWorkers
-from autoctr.tuning.finishing.calibration import calibration_for
+from autoctr.tuning.finishing.calibration import calibration_for, centred
 from autoctr.tuning.finishing.clicks import finish
 from autoctr.tuning.finishing.cross_validation import CrossValidation
 from autoctr.tuning.finishing.ensemble import Candidate
@@ -139,7 +140,7 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
         assert search.loss_of(model) == pytest.approx(choice.test.logloss, abs=1e-6)
         assert gap_between_new_sites(model, search.test) > 0.2
     parts = autoctr.load("clicks").plan.parts
-    n_twins = sum(member.weight >= 0.2 for member in summary.winner) if expected == "folds" else 0
+    n_twins = sum(member.weight >= 0.2 for member in summary.winner) if may_fold and not is_large else 0
     assert len({part.predictor.to_bytes() for part in parts}) == len(summary.winner) + n_twins
     assert [part.weight for part in without_copies(parts)] == [member.weight for member in summary.winner]
     assert summary.baseline.test.logloss < summary.baseline.valid.logloss
@@ -356,3 +357,26 @@ def test_scoring_unpacks_each_prepared_row_once(tmp_path, monkeypatch):
     monkeypatch.setattr(Packed, "__array__", lambda self, *_, **__: sizes.append(len(self)) or unpack(self))
     plan.logits(search.prepared.test)
     assert max(sizes) == 100
+
+
+def test_a_repeat_keeps_its_level_though_the_last_bucket_of_its_clock_has_filled(tmp_path):
+    search = Search(
+        click_log(3000).assign(time=pd.date_range("2026-01-01", periods=3000, freq="h")), tmp_path
+    )
+    old = search.prepared
+    new = extended(old, 2500, tmp_path / "new")
+    clock = [counts.name for counts in old.dataset.counts].index("time")
+    [before], [after] = (set(one.test.fields[clock].signals[:, COUNT]) for one in (old, new))
+    assert after > before + 1
+    inputs = TreeInputs(n_fields=clock + 1, signals=[(clock, COUNT)])
+    by_count = Forest(
+        columns=[0, 0, 0],
+        thresholds=[before + 0.5, np.inf, np.inf],
+        lefts=[1, 1, 2],
+        values=[0, 2, -1],
+        roots=[0],
+        depths=[1],
+    )
+    first = ScoringPlan(old.encoder, [Part(1, TreesPredictor(inputs, Forest.constant(-1)), {})])
+    second = centred([Part(1, TreesPredictor(inputs, by_count), {})], first, old, new)
+    assert second.logits(new.test) == pytest.approx(-1, abs=1e-3)
