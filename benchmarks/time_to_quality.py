@@ -6,7 +6,13 @@ from typing import Any
 Curve = list[dict[str, Any]]
 """Each point has `seconds` and `test` scores. Validation rows decide which model is the best so far."""
 
-_COLOURS = ("#1f5fbf", "#d9822b", "#6b7280", "#2f9e62")
+_COLOURS = {
+    "autoctr": "#1f5fbf",
+    "CatBoost": "#d9822b",
+    "LightGBM": "#6b7280",
+    "AutoGluon": "#2f9e62",
+    "DeepFM": "#8e44ad",
+}
 
 
 def seconds_to_reach(curve: Curve, peer: Curve) -> float | None:
@@ -23,11 +29,14 @@ def seconds_to_reach(curve: Curve, peer: Curve) -> float | None:
 def draw(tables: dict[str, dict[str, Curve]], path: Path) -> None:
     from matplotlib.figure import Figure  # A timed search imports this module.
 
-    figure = Figure(figsize=(13, 6), layout="constrained")
-    for axes, (table, curves) in zip(figure.subplots(2, 4).flat, tables.items(), strict=False):
-        for colour, (name, curve) in zip(_COLOURS, curves.items(), strict=True):
+    figure = Figure(figsize=(12, 8), layout="constrained")
+    lines = {}
+    for axes, (table, curves) in zip(figure.subplots(3, 3).flat, tables.items(), strict=False):
+        for name, curve in curves.items():
             seconds, losses = zip(*((p["seconds"], p["test"]["logloss"]) for p in curve), strict=True)
-            axes.step(seconds, losses, where="post", color=colour, label=name, marker="o", markevery=[-1])
+            [lines[name]] = axes.step(
+                seconds, losses, where="post", color=_COLOURS[name], marker="o", markevery=[-1]
+            )
         finals = [curve[-1]["test"]["logloss"] for curve in curves.values()]
         span = max(max(finals) - min(finals), 0.02 * min(finals))
         axes.set(title=table, xlim=(0, None), ylim=(min(finals) - 0.1 * span, max(finals) + 0.5 * span))
@@ -35,9 +44,7 @@ def draw(tables: dict[str, dict[str, Curve]], path: Path) -> None:
         axes.grid(alpha=0.2)
     for axes in figure.axes[len(tables) :]:
         axes.remove()
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(_COLOURS)
-    )
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines))
     figure.supxlabel("seconds")
     figure.supylabel("test log loss of the best model so far")
     figure.savefig(path, dpi=100)
