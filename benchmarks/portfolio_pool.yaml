@@ -49,7 +49,7 @@ start:
   - &decayed {<<: *plain, signal_scale: 0.2, weight_decay: 1, learning_rate: 0.006, batch_size: 1024, epochs: 6, l2: 0.02}
   - &wide {<<: *decayed, model: mlp, embedding_size: 16, epochs: 8, l2: 0.01}
   - {<<: *wide, beside: fm, min_count: 2, signal_scale: 1, weight_decay: 0, l2: 0.006}
-  - &gated {<<: *wide, beside: autofm, n_crosses: 13, n_pairs: 8, n_triples: 4, epochs: 12}
+  - &gated {<<: *wide, beside: autofm, n_crosses: 24, n_pairs: 8, n_triples: 4, epochs: 12}
   - {<<: *gated, signal_scale: 1}
   - {<<: *gated, weight_decay: 0}
   - {<<: *gated, learning_rate: 0.003, batch_size: 512, signal_scale: 0.1, l2: 0.005, n_crosses: 4}
@@ -78,7 +78,7 @@ start:
   - {<<: *wide, beside: fm, embedding_size: 16, min_count: 1, epochs: 12}
   - {<<: *wide, beside: fm, rates: false, embedding_size: 8, n_pairs: 32, n_triples: 4, mlp.depth: 1, signal_scale: 1, weight_decay: 0, schedule: constant, epochs: 5}
   - {<<: *wide, cooccurrence: true, epochs: 6}
-  - {<<: *decayed, cooccurrence: true, beside: autofm, n_crosses: 13, n_pairs: 8, n_triples: 4}
+  - {<<: *decayed, cooccurrence: true, beside: autofm, signal_scale: 0.5, n_crosses: 24, n_pairs: 8, n_triples: 4}
   - &averaged {<<: *decayed, model: finalmlp, beside: autofm, n_crosses: 13, n_pairs: 32, signal_scale: 1, weight_decay: 0, schedule: constant, averaging: 0.5, epochs: 7, l2: 0.01}
   - {<<: *averaged, cooccurrence: true, embedding_size: 16, signal_scale: 0.4, weight_decay: 0.3}
   - &unrated {<<: *wide, beside: autofm, rates: false, min_count: 1, n_crosses: 13, n_pairs: 32, signal_scale: 1, weight_decay: 0, epochs: 5, l2: 0.003}

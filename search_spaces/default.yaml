@@ -1,7 +1,7 @@
 # Finds interactions first; trials then choose how many to use, with the architecture and the recipe.
 interactions:
   autofis: {}
-  crosses: {}
+  crosses: {tree_pairs: 12}
 
 strategy:
   max_cost: 2.5
@@ -22,7 +22,7 @@ parameters:
   signal_scale: {low: 0.05, high: 1, log: true}
   input_dropout: [0, 0.2]
   n_features: [32, 16, 8]
-  n_crosses: {low: 0, high: 13}
+  n_crosses: {low: 0, high: 24}
   n_pairs: [0, 8, 32]
   n_triples: [0, 4, 16]
   learning_rate: {low: 0.001, high: 0.02, log: true}
@@ -70,7 +70,7 @@ data_growth:
   weight_decay: {power: -0.5, limit: 0.1}
   batch_size: {power: 0.5, limit: 2048}
 
-# `make bench-portfolio` chose these, in this order. The first three need not wait for the interactions.
+# `make bench-portfolio` gave this order. The first three need not wait for the interactions.
 start:
   - &quick_trees
     model: trees
@@ -130,7 +130,8 @@ start:
     beside: autofm
     embedding_size: 8
     cooccurrence: true
-    n_crosses: 13
+    signal_scale: 0.5
+    n_crosses: 24
     n_pairs: 8
     n_triples: 4
     epochs: 6
@@ -159,7 +160,7 @@ start:
     schedule: constant
     epochs: 5
     weight_decay: 0
-  - &gated {<<: *plain, beside: autofm, signal_scale: 1, n_crosses: 13, n_pairs: 8, n_triples: 4, epochs: 12, sharing: ple}
+  - &gated {<<: *plain, beside: autofm, signal_scale: 1, n_crosses: 24, n_pairs: 8, n_triples: 4, epochs: 12, sharing: ple}
   - &unrated
     <<: *plain
     beside: autofm
@@ -173,7 +174,7 @@ start:
     l2: 0.003
   - {<<: *quick_trees, past: true, listwise: 1, n_crosses: 13, trees.learning_rate: 0.06}
   - {<<: *unrated, min_count: 1, cooccurrence: false, epochs: 5, weight_decay: 0}
-  - {<<: *quick_trees, n_crosses: 13, trees.leaves: 32, trees.learning_rate: 0.1, trees.column_share: 0.7, trees.random_splits: true}
+  - {<<: *quick_trees, n_crosses: 24, trees.leaves: 32, trees.learning_rate: 0.1, trees.column_share: 0.7, trees.random_splits: true}
   - {<<: *plain, model: dcnv2, embedding_size: 8, past: true, epochs: 6, l2: 0.02}
   - {<<: *quick_trees, n_crosses: 13, trees.leaves: 48, trees.learning_rate: 0.04, trees.column_share: 0.15, trees.l2: 100}
   - {<<: *gated, model: lr, learning_rate: 0.01, batch_size: 512, embedding_size: 8, epochs: 5, l2: 0.0003, weight_decay: 0, sharing: bottom}

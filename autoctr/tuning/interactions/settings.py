@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 import autoctr.tuning.interactions.policy  # noqa: F401
 from autoctr.config import Config, key_of
@@ -25,6 +25,8 @@ class CrossSettings(Config):
     max_fields: int = Field(4, ge=2, le=4)
     evaluations: PositiveInt | None = None
     """How many candidates are scored; by default, as the data's size allows."""
+    tree_pairs: NonNegativeInt = 0
+    """The most pairs that trees add, judged by their counts too. Above a million rows, they are fewer."""
 
 
 class InteractionSettings(Config):

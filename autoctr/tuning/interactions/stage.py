@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from autoctr.host import torch_threads
+from autoctr.host import idle_cores, torch_threads
 from autoctr.rows import Dataset
 from autoctr.tasks.task import Array
 from autoctr.training.run import RunOptions
@@ -18,6 +18,7 @@ from autoctr.tuning.interactions.crosses import CrossSearch
 from autoctr.tuning.interactions.lr_evaluator import Residuals
 from autoctr.tuning.interactions.sample import N_FOLDS, Sample, base_logits, draw_sample
 from autoctr.tuning.interactions.settings import InteractionSettings
+from autoctr.tuning.interactions.tree_pairs import tree_pairs
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import AutoFisFindings, CrossFindings, is_due
 from autoctr.tuning.record.record import Record
@@ -26,6 +27,8 @@ from autoctr.tuning.workers import EndedTasks, Tasks, Workers
 
 _CHECKPOINTS = "autofis"
 _MIN_CLICKS = 5 * N_FOLDS
+_ROWS_FOR_ALL_PAIRS = 1_000_000
+"""A pair is a field of every row on disk, and of more rows a network learns more pairs by itself."""
 
 
 @contextmanager
@@ -88,6 +91,7 @@ def finding_interactions(
         search = CrossSearch(Residuals.of_sample(sample, logits), crosses, workers, run_options.seed)
         with torch_threads(1):  # The policy is tiny, and its threads would wait for the workers' cores.
             found = search.run(record.findings().autofis.tuples, run_options.deadline, observer.progress)
+        found = _with_tree_pairs(found, crosses.tree_pairs, data, sample, run_options)
         pinned = earlier.crosses.offered[: _n_used(record, "n_crosses")]
         record.save(found.replace(pinned=tuple(pinned)).made_within(seconds_allowed))
 
@@ -99,6 +103,19 @@ def fit_base_models(
     recipe = baseline_recipe(baseline, len(sample.rows))
     tasks = [(fold, recipe, replace(run_options, metric="logloss")) for fold in range(N_FOLDS)]
     return np.stack(workers.map(base_logits, shared, tasks, trains=True), axis=1)
+
+
+def _with_tree_pairs(
+    found: CrossFindings, most: int, data: Dataset, sample: Sample, run_options: RunOptions
+) -> CrossFindings:
+    n_pairs = int(most * min(1, _ROWS_FOR_ALL_PAIRS / len(data.train)))
+    if not n_pairs or found.was_cut_short:
+        return found
+    # The sample's folds mix early rows with late ones, so these would seem to help.
+    short_lived = [field for field, counts in enumerate(data.counts) if counts.is_short_lived]
+    with torch_threads(idle_cores()):
+        pairs = tree_pairs(sample, found.offered, short_lived, run_options)
+    return found.replace(pairs=tuple(pairs[:n_pairs]), was_cut_short=time.time() > run_options.deadline)
 
 
 def _n_used(record: Record, parameter: str) -> int:

@@ -68,6 +68,8 @@ class AutoFisFindings(StageOutcome):
 class CrossFindings(StageOutcome):
     crosses: tuple[FoundTuple, ...] = ()
     """The crosses in the order in which they were chosen. Each one's saving is on top of those before it."""
+    pairs: tuple[FieldTuple, ...] = ()
+    """The pairs that trees chose beside those, strongest first."""
     context: FieldTuple | None = None
     """Only searches of format 1 have this cross, and they offer it second."""
     pinned: tuple[FieldTuple, ...] = ()
@@ -82,7 +84,7 @@ class CrossFindings(StageOutcome):
         found = [cross.fields for cross in self.crosses]
         if self.context:
             found.insert(1, self.context)
-        return _after(self.pinned, found)
+        return _after(self.pinned, [*found, *self.pairs])
 
 
 class RangeTest(Config):
