@@ -18,6 +18,8 @@ from autoctr.values.parsing import Values
 
 _MAX_ROWS = 200_000
 _MAX_CELLS = 8_000_000
+_THIN_SHARE = 0.1
+"""So thin a sample shows few repeats of any column."""
 _MIN_SHARE = 0.001
 _MIN_SHARE_ASIDE = 0.01
 _RARE_SHARE = 0.25
@@ -60,7 +62,18 @@ def find_repeats(log: Log) -> Repeats | None:
         return None
     keys = log.spool.joint_keys(column for column in inputs if column not in aside)
     are_copies = pairs.disagree_at_most(0.5) and pairs.n_disagreeing_by_chance >= 2
-    return Repeats(first_rows(keys), aside, sample.ids(aside), are_copies)
+    originals = first_rows(keys)
+    ids = sample.ids(aside)
+    if sample.share < _THIN_SHARE:
+        is_event = originals == np.arange(len(originals))
+        ids = [one for one in ids if one.role == "id" or _hardly_repeat(log.spool.keys(one)[is_event])]
+    return Repeats(originals, aside, ids, are_copies)
+
+
+def _hardly_repeat(keys: Array) -> bool:
+    """Judged on a sample of the values, each with all its rows."""
+    sampled = keys[scramble(keys) % np.uint64(max(1, len(keys) // _MAX_ROWS)) == 0]
+    return len(pd.unique(sampled)) >= ID_SHARE * max(1, len(sampled))
 
 
 def _columns_aside(sample: "_Sample", inputs: list[Column], clock: Column | None) -> frozenset[Column]:
@@ -159,8 +172,6 @@ class _Sample:
         return bool(len(self.pairs(aside)) > 1.1 * n_by_chance + margin)
 
     def ids(self, aside: frozenset[Column]) -> list[Column]:
-        if self.share < 0.1:  # So thin a sample shows few repeats of any column.
-            return list(self._row_ids)
         events = np.unique(first_rows(self._without(aside)))
         columns = self._cells | self._row_ids
         return [

@@ -46,6 +46,14 @@ def test_repeated_rows_stay_in_one_part_and_tell_nothing_of_each_other(frame, tm
     assert facts.column_aucs["user"] < 0.56
 
 
+def test_a_thin_sample_tells_an_id_from_a_category_that_it_seldom_sees_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr("autoctr.dataset.split.duplicates._MAX_ROWS", 1000)
+    rows = range(15_000)
+    frame = events(n_rows=len(rows)).assign(tag=[f"t{n}" for n in rows], owner=[f"o{n % 9000}" for n in rows])
+    schema = prepare_data(pd.concat([frame] * 3), tmp_path).encoder.schema
+    assert (schema.named("tag").role, schema.named("owner").role) == ("id", "category")
+
+
 def test_a_copy_under_a_later_time_is_left_out(tmp_path):
     facts = prepare_data(TWICE.assign(when=LOADED), tmp_path).facts
     assert (facts.split, facts.sizes) == ("by time (when)", (1200, 150, 150))
