@@ -19,12 +19,12 @@ _N_COUNTED = 8
 _CROSS_VALUES = 65_535
 """Crosses are chosen on a sample, where only those with few combinations can show their worth."""
 
-# Measured on two cores, with a CSV file.
-_SECONDS = 8
-_CELL_SECONDS = 130e-9
-_COUNTED_ROW_SECONDS = 70e-9
-_CROSS_ROW_SECONDS = 120e-9
-_EXTENDED_CELL_SECONDS = 50e-9
+# Measured on two cores, with CSV files of 3 and 40 million rows.
+_SECONDS = 5
+_CELL_SECONDS = 170e-9
+_COUNTED_ROW_SECONDS = 150e-9
+_CROSS_ROW_SECONDS = 220e-9
+_EXTENDED_CELL_SECONDS = 60e-9
 _MEMORY_BYTES = 5e8
 _ROW_MEMORY_BYTES = 80
 _CROSS_ROW_MEMORY_BYTES = 60
