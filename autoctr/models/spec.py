@@ -128,7 +128,7 @@ class HistorySpec(Config):
     encoder: Literal["sum", "mean", "recent", "din", "dien", "transformer"] = "mean"
     """What turns the events into one vector."""
     length: int = Field(16, ge=1, le=MAX_LIST_LENGTH)
-    """How many of the latest events are read."""
+    """How many events are read."""
     contrast: NonNegativeFloat = 0
     """The weight of a loss under which a clicked row's history picks its candidate out of the batch's."""
     softmax: bool = False
@@ -136,9 +136,9 @@ class HistorySpec(Config):
     auxiliary: NonNegativeFloat = 1
     """DIEN: the weight of the loss for predicting each next event."""
     heads: PositiveInt = 2
-    """The Transformer's attention heads."""
+    """The Transformer's."""
     depth: PositiveInt = 1
-    """The Transformer's layers."""
+    """The Transformer's."""
     segment: PositiveInt = 32
     """How many events the Transformer reads at a time."""
     memory: NonNegativeInt = 32
@@ -193,7 +193,7 @@ class HeadsSpec(Config):
 
 class RetrievalSettings(Config):
     negatives: NonNegativeInt = 1024
-    """How many items are drawn for each step's softmax. With 0, it is over all items."""
+    """The items drawn for each step's softmax; 0 takes all."""
     temperature: NonNegativeFloat = 0.1
     """Vectors have length 1, and their product is divided by this. With 0, they keep their lengths."""
     dropout: float = Field(0.3, ge=0, lt=1)
@@ -203,7 +203,7 @@ class RetrievalSettings(Config):
     reclusterings: NonNegativeInt = 1
     """How often that tree is built again from its own leaves."""
     beam: PositiveInt = 128
-    """How many nodes of each level TDM keeps when it looks for a user's items."""
+    """The nodes that TDM's search keeps on each level."""
     level_negatives: PositiveInt = 8
     """How many nodes TDM draws on each level. The leaves get sixteen times as many."""
 

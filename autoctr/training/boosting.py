@@ -44,7 +44,7 @@ class TreeRecipe(Config):
     """The leaves of one tree, which is at most 10 deep."""
     learning_rate: PositiveFloat = 0.06
     min_rows: PositiveInt = 50
-    """The fewest rows in a leaf. Small data lowers it to a fiftieth of its rows."""
+    """The fewest rows in a leaf, at most a fiftieth of all."""
     column_share: float = Field(0.4, gt=0, le=1)
     """For each tree."""
     l2: NonNegativeFloat = 20
@@ -54,7 +54,7 @@ class TreeRecipe(Config):
     max_trees: PositiveInt = 1000
     """Growing stops sooner once the validation score no longer improves."""
     max_rows: PositiveInt | None = None
-    """They grow on a sample of this many rows, and of at most 60 million cells."""
+    """The largest sample, which never exceeds 60 million cells."""
 
 
 class TreeLearner(Learner):

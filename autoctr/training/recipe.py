@@ -21,7 +21,7 @@ class Recipe(Config):
     learning_rate: PositiveFloat = 3e-3
     """Adam's, reached after a twentieth of the steps. Other optimisers scale it."""
     batch_size: int = Field(512, ge=2)
-    """The rows of one step, over all workers."""
+    """Over all workers."""
     epochs: PositiveFloat = 4
     """It may be a fraction, but a run has at least 48 steps."""
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
@@ -36,11 +36,11 @@ class Recipe(Config):
     weight_decay: NonNegativeFloat = 0
     """As AdamW's, on the dense layers' matrices."""
     l1: NonNegativeFloat = 0
-    """Under FTRL, a weight is exactly zero until its gradients add up to more than this."""
+    """FTRL's L1 penalty, which sets weights to zero."""
     unknown_rate: float = Field(0.01, gt=0, lt=1)
     """The share of ids hidden at random, to train the embedding of unseen values."""
     listwise: NonNegativeFloat = 0
-    """The weight of a loss for the order within each request or group, beside the log loss."""
+    """The weight of a ranking loss within requests or groups."""
     amount_loss: Literal["tweedie", "ziln", "squared"] = "tweedie"
     """`ziln` is a zero-inflated log-normal."""
     side_weight: PositiveFloat = 0.5

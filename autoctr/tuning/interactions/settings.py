@@ -26,7 +26,7 @@ class CrossSettings(Config):
     evaluations: PositiveInt | None = None
     """How many candidates are scored; by default, as the data's size allows."""
     tree_pairs: NonNegativeInt = 0
-    """The most pairs that trees add, judged by their counts too. Above a million rows, they are fewer."""
+    """The most pairs of fields that boosted trees add to the crosses."""
 
 
 class InteractionSettings(Config):

@@ -20,7 +20,7 @@ class Trainer(Runtime):
     """A trainer profile: how each trial runs. Unlike the space, it may change between runs of a search."""
 
     workers: PositiveInt = 1
-    """The processes of one trial."""
+    """For one trial."""
     cpus: PositiveInt = 1
     """The cores of each worker."""
     gpus: float | None = Field(None, gt=0, le=1)

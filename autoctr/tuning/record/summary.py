@@ -197,8 +197,7 @@ class Diagram(Config):
 
 class Diagnostics(Config):
     importances: dict[str, float]
-    """How much the best single model's validation log loss rises when a column is shuffled, with the features
-    that are built from it."""
+    """The rise in the best trial's validation loss when a column is shuffled."""
     calibration: tuple[tuple[float, float, float], ...]
     """For each tenth of the winner's predictions: their mean, the click rate, and its standard error."""
     diagram: Diagram

@@ -91,21 +91,20 @@ class TrialSettings(Recipe):
     n_features: NonNegativeInt | None = None
     """How many built features are read, strongest first; by default all."""
     n_crosses: NonNegativeInt = 0
-    """How many of the found crosses become fields."""
+    """How many found crosses become fields."""
     n_pairs: NonNegativeInt | None = None
-    """How many of the found pairs are used. Without it, an Auto model searches its own gates."""
+    """How many found pairs are used; unset, an Auto model searches `gates`."""
     n_triples: NonNegativeInt = 0
-    """How many of the found triples are used."""
+    """How many found triples are used."""
     sharing: Literal["bottom", "mmoe", "ple"] = "bottom"
     """How several labels share the towers."""
     experts: int = Field(2, ge=1, le=16)
-    """MMoE's experts for each tower. PLE has one that is shared, and one for each label."""
+    """For each tower, under `mmoe`."""
     expert_width: int = Field(32, ge=0, le=1024)
-    """An expert is a layer this wide on top of its tower. With 0, it is a copy of the whole tower."""
+    """With 0, an expert is a copy of the whole tower."""
     esmm: bool = True
-    """Whether a step of a funnel is learned as a factor on the step before."""
+    """Whether a funnel's step is learned given the step before."""
     gates: AutoFisSettings = AutoFisSettings(order=2)
-    """The gate search that an Auto model runs for itself when `n_pairs` is not set."""
     history: HistorySpec = HistorySpec()
     trees: TreeRecipe = TreeRecipe()
     retrieval: RetrievalSettings = RetrievalSettings()
