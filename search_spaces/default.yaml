@@ -9,9 +9,9 @@ strategy:
 block_spaces: true
 
 parameters:
-  model: [mlp, dcnv2, cross > mlp, masknet, finalmlp, ipnn, kpnn, pin, fibinet, autoint, ccpm, lr, trees]
+  model: [mlp, dcnv2, cross > mlp, masknet, finalmlp, ipnn, kpnn, pin, fibinet, lr, trees]
   beside: [none, linear, autofm, fm, fwfm, ffm, kfm, nifm, afm, cin]
-  optimiser: [adam, adagrad, ftrl, sgd, rmsprop, lamb]
+  optimiser: [adam, adagrad, ftrl, sgd, rmsprop]
   embedding_size: [4, 8, 16]
   min_count: [1, 2, 5, 20]
   rates: [true, false]
