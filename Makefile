@@ -74,7 +74,7 @@ check-gpu: .venv/dev-installed
 	@$(BIN)/pytest -m card --numprocesses auto --maxprocesses 8 --quiet --tb=short; status=$$?; \
 	echo "To report on this card, send all of the above, from the line with autoctr's version on."; exit $$status
 
-bench-quality: .venv/peers .venv/autogluon
+bench-quality: .venv/peers $(if $(findstring --rerun-peers,$(ARGS)),.venv/autogluon)
 	@PYTHONPATH=.venv/peers $(BIN)/python -m benchmarks.quality $(ARGS)
 
 bench-labels: .venv/peers

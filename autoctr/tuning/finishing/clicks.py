@@ -312,7 +312,9 @@ class _Shipper:
             models[name] = _Shipped(mix, model)
         new = retrainer.new
         part = Distiller(new, models["winner"].model, self.run_options, self.prepared).relearned(light.part)
-        models[_DISTILLED] = _Shipped({light: 1.0}, retrainer.model([part], like=chosen[_DISTILLED].model))
+        # It has the winner's level, and a calibration of its own would only move it away.
+        distilled = ScoringPlan(new.encoder, [part], None, self.chooser.expected)
+        models[_DISTILLED] = _Shipped({light: 1.0}, distilled)
         return self._shipment(models, new.test, how)
 
 
