@@ -13,6 +13,9 @@ parameters:
   n_pairs: null
   n_triples: null
 
+data_growth:
+  l2: {power: -2.5, limit: 0.00001}
+
 start:
   - {model: autofm, gates.order: 3, gates.threshold: 1, rates: true, learning_rate: 0.01, l2: 0.001}
   - {model: autodeepfm, gates.order: 2, gates.threshold: 1, rates: true, learning_rate: 0.003, l2: 0.01}

@@ -61,7 +61,6 @@ growth:
   min_count: {power: 0.5, limit: 100}
   mlp.width: {power: 0.25, limit: 1024}
   mask.width: {power: 0.25, limit: 512}
-  streams.width: {power: 0.25, limit: 512}
   trees.leaves: {power: 0.25, limit: 512}
 
 # The penalties that suit a small table would keep a large one from learning.

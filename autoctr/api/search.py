@@ -149,8 +149,10 @@ def resume(
         earlier = record.read(Manifest)
         if earlier is None:
             raise InputError(f"no search named {name!r} in {storage}")
+        # More time for a search that has no budget of the user's is for more trials.
+        n_least = len(record.summary().trials) + 1 if time_limit and earlier.is_budget_open else 0
         manifest = earlier.replace(
-            budget=options.budget or earlier.budget,
+            budget=options.budget or max(earlier.budget, n_least),
             is_budget_open=earlier.is_budget_open and options.budget is None,
             time_limit=time_limit or earlier.time_limit,
             trainer=profile or earlier.trainer,

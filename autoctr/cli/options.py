@@ -98,7 +98,9 @@ Register = Annotated[str | None, _option("--register", "NAME", "Add the model to
 Trainer = Annotated[
     str | None, _option("--trainer", "PROFILE", "auto, cpu, gpu, multi-gpu, cpu-tables, or a YAML file.")
 ]
-Address = Annotated[str | None, _option("--address", "HOST:PORT", "Join this Ray cluster, or RAY_ADDRESS.")]
+Address = Annotated[
+    str | None, _option("--address", "HOST:PORT", "Join this Ray cluster. A search also reads RAY_ADDRESS.")
+]
 Storage = Annotated[
     str | None, _option("--storage", "URI", "A shared folder, or a bucket's address, for the search.")
 ]

@@ -62,6 +62,11 @@ class TrialDeaths:
         self._outlived.update(self._died)
         self._fail_suspects()
 
+    def on_waiting(self) -> None:
+        """A promotion may be waiting for trials that were given up, and no other will end meanwhile."""
+        if all(trial.number in self._suspects for trial in self._study.trials if trial.state == "running"):
+            self.on_last_trial()
+
     def on_last_trial(self) -> None:
         self._stop_at(1)
         self._fail_suspects()

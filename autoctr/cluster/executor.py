@@ -28,7 +28,7 @@ class RayExecutor(Executor):
                 refuse_if_hopeless(trainer)
 
     def mapper(self, n_bytes: int, warn: Callable[[str], None]) -> AbstractContextManager[Mapper]:
-        return mapper_for(n_bytes, self.address, warn)
+        return mapper_for(n_bytes, self.address or os.environ.get("RAY_ADDRESS"), warn)
 
     @contextmanager
     def start(

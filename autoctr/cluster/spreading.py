@@ -1,6 +1,5 @@
 """Chooses where a pass over some files runs. Ray takes seconds to import, so small files never load it."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +15,6 @@ MIN_BYTES = 64 << 20
 @contextmanager
 def mapper_for(n_bytes: int, address: str | None, warn: Callable[[str], None]) -> Iterator[Mapper]:
     """That of the cluster, if one is given and has more free cores than this machine has in all."""
-    address = address or os.environ.get("RAY_ADDRESS")
     is_joined = (ray := sys.modules.get("ray")) is not None and ray.is_initialized()
     if n_bytes < MIN_BYTES or not (is_joined or address not in (None, "", "local")):
         yield IN_PROCESS

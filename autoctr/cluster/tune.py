@@ -149,8 +149,9 @@ class _Seats:
 
 
 class _Searcher(_DriverOnly, tune.search.Searcher):
-    def __init__(self, study: Study, job: Job, concurrency: int, seats: _Seats) -> None:
+    def __init__(self, study: Study, job: Job, concurrency: int, deaths: TrialDeaths, seats: _Seats) -> None:
         super().__init__()
+        self._deaths = deaths
         self._study = study
         self._job = job
         self._concurrency = concurrency
@@ -159,7 +160,10 @@ class _Searcher(_DriverOnly, tune.search.Searcher):
     def suggest(self, trial_id: str) -> Any:
         if not self._study.has_work or _concurrency(self._study, self._job) != self._concurrency:
             return self.FINISHED
-        return self._seats.next_config(trial_id, self._study)
+        config = self._seats.next_config(trial_id, self._study)
+        if config is None:
+            self._deaths.on_waiting()
+        return config
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The scheduler has told the study already."""
@@ -241,7 +245,7 @@ def _run_tuner(
     tuner = tune.Tuner(
         tune.with_resources(type(name, (_TrialActor,), {"job": job}), tune.PlacementGroupFactory([needs])),
         tune_config=tune.TuneConfig(
-            search_alg=_Searcher(study, job, concurrency, seats),
+            search_alg=_Searcher(study, job, concurrency, deaths, seats),
             scheduler=_Scheduler(study, deaths, seats),
             num_samples=-1,
             max_concurrent_trials=concurrency,

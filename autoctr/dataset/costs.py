@@ -1,6 +1,5 @@
 """The time, memory and disk that preparing takes, and that crosses and an extension add."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,15 +12,10 @@ _VALUE_BYTES = 42
 """A value's key, count, tallies and rate, and its signals for training rows and for others."""
 _EXTENSION_VALUE_BYTES = 16
 """A value's new id and its signals, beside what the encoder holds."""
-_TIME_BYTES = 10
-_CODE_BYTES = 2
-_N_COUNTED = 8
 _CROSS_VALUES = 65_535
 """Crosses are chosen on a sample, where only those with few combinations can show their worth."""
 
 # Measured on two cores, with CSV files of 3 and 40 million rows.
-_SECONDS = 5
-_CELL_SECONDS = 170e-9
 _COUNTED_ROW_SECONDS = 150e-9
 _CROSS_ROW_SECONDS = 220e-9
 _EXTENDED_CELL_SECONDS = 60e-9
@@ -40,23 +34,9 @@ class Cost:
     """At the peak, above an idle process, and without the pages of mapped files."""
 
 
-def preparing_cost(n_rows: int, n_values: Sequence[int], has_time: bool, train_share: float = 0.8) -> Cost:
-    """For a log whose fields have these numbers of values. One with a time gets frozen counters."""
-    n_counted = min(_N_COUNTED, len(n_values)) * has_time
-    row_bytes = sum(_id_bytes(size) + _RATE_BYTES * train_share for size in n_values)
-    row_bytes += 1 + _TIME_BYTES * has_time + _CODE_BYTES * n_counted
-    return Cost(
-        seconds=_SECONDS + n_rows * (_CELL_SECONDS * len(n_values) + _COUNTED_ROW_SECONDS * n_counted),
-        disk_bytes=n_rows * row_bytes + _VALUE_BYTES * sum(n_values),
-        memory_bytes=_MEMORY_BYTES + _ROW_MEMORY_BYTES * n_rows,
-    )
-
-
-def cost_of_preparing(prepared: Prepared) -> Cost:
-    """What it would take to prepare these rows again."""
-    n_values = [len(fitted.vocabulary) for fitted in prepared.encoder.fields]
-    cost = preparing_cost(len(prepared.rows), n_values, prepared.encoder.timeline is not None)
-    return Cost(cost.seconds, stored_bytes(prepared), cost.memory_bytes)
+def preparing_bytes(n_rows: int) -> float:
+    """The peak memory."""
+    return _MEMORY_BYTES + _ROW_MEMORY_BYTES * n_rows
 
 
 def stored_bytes(prepared: Prepared, pattern: str = "*") -> int:

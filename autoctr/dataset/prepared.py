@@ -210,6 +210,7 @@ class Prepared:
     def with_training_rows(self, n_train: int, folder: Path | None = None) -> Self:
         """The same rows, with this many for training and the rest for tests. See `extended`."""
         assert self.extension is None
+        assert n_train > self.facts.n_train
         folder = folder or self._folder_for("extension", [n_train, self.encoder.crosses])
         with FileLock(f"{folder}.lock"):
             if not _succeeds(lambda: _check_sizes(folder)):

@@ -131,6 +131,8 @@ def scored_by_plan(
 ) -> Iterator[tuple[pa.RecordBatch, Array]]:
     """Each of the table's `encoded` batches with its predictions, where the graph cannot give those."""
     encoded = encoded if table.is_in_memory else read_ahead(encoded)
+    # Encoded rows need neither, and a node could not be sent the way back to the graph's tables.
+    plan = plan.with_encoder(replace(plan.encoder, graph=None, sides=()))
     n_bytes = _BYTES_TO_SCORE + 2 * plan.n_bytes if table.mapper else 0
     mapper = table.mapper or IN_PROCESS
     return mapper.map_tagged(type(plan).predictions, plan, encoded, n_bytes=n_bytes, is_threaded=True)

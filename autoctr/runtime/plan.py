@@ -166,6 +166,7 @@ class ScoringPlan(Plan):
     def with_encoder(self, encoder: Encoder) -> Self:
         twin = super().with_encoder(encoder)
         twin._parsers = {}
+        twin._layout = None
         return twin
 
     def predict_table(self, table: Table) -> Array:

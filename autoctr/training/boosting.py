@@ -53,8 +53,6 @@ class TreeRecipe(Config):
     """As in extremely randomised trees."""
     max_trees: PositiveInt = 1000
     """Growing stops sooner once the validation score no longer improves."""
-    max_rows: PositiveInt | None = None
-    """The largest sample, which never exceeds 60 million cells."""
 
 
 class TreeLearner(Learner):
@@ -62,6 +60,7 @@ class TreeLearner(Learner):
     inputs: TreeInputs
     recipe: TreeRecipe
     listwise: float = 0
+    max_rows: int | None = None
     n_trees: tuple[int, ...] = ()
     """To repeat a run: how many trees each forest had."""
 
@@ -75,6 +74,7 @@ class TreeLearner(Learner):
 
     def run_on(self, train: Rows, valid: Rows, options: RunOptions, start: Predictor | None = None) -> Run:
         inputs, forests = (_trees(start).inputs, _trees(start).forests) if start else (self.inputs, ())
+        train = sample_of(train, int(min(self.max_rows or len(train), self.most_rows)))
         return Boosting(inputs, self.recipe, train, valid, options, forests, self.listwise, self.n_trees)
 
     def shaped_like(self, trained: Predictor, data: Dataset) -> Self:
@@ -140,7 +140,7 @@ class Boosting(Run):
         super().__init__(run_options)
         self._inputs = inputs
         self._recipe = recipe
-        self._train = sample_of(train, min(recipe.max_rows or len(train), _MAX_CELLS // inputs.n_columns))
+        self._train = sample_of(train, _MAX_CELLS // inputs.n_columns)
         self._sample = sample_of(self._train, _SAMPLE_ROWS)
         self._listwise = listwise
         self._groups = self._train.group_numbers if listwise else None

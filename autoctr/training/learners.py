@@ -161,7 +161,13 @@ class NetworkLearner(Learner):
         old = _network_of(smaller)
         spec = self.spec.with_tuples(list(old.spec.tuples)).replace(cooccurring=())
         torch.manual_seed(seed)
-        return self.replace(spec=spec), NetworkPredictor(widened(old, Network(spec)))
+        new = Network(spec)
+        if (len(spec.fields), len(new.embedding.spreads)) != (
+            len(old.spec.fields),
+            len(old.embedding.spreads),
+        ):
+            return self.replace(spec=spec), None
+        return self.replace(spec=spec), NetworkPredictor(widened(old, new))
 
     def shaped_like(self, trained: Predictor, data: Dataset) -> Self:
         spec = _network_of(trained).spec
@@ -201,8 +207,7 @@ class NetworkLearner(Learner):
         The table already holds what co-occurrence taught.
         """
         rate = rate_share * self.recipe.learning_rate
-        epochs = min(1, self.recipe.epochs)
-        recipe = self.recipe.replace(l2=0, row_decay=0, learning_rate=rate, epochs=epochs)
+        recipe = self.recipe.replace(l2=0, row_decay=0, learning_rate=rate, epochs=1)
         return self.replace(spec=self.spec.replace(cooccurring=()), recipe=recipe)
 
     @torch.no_grad()

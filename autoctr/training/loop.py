@@ -113,7 +113,9 @@ class Training(Run):
         self._saved_at = time.monotonic()
         self._saving_seconds = 0.0
         self._checkpoints = self._open_checkpoints()
-        if self._checkpoints and (state := self._checkpoints.load(len(self.network.embedding.table))):
+        state = self._checkpoints and self._checkpoints.load(len(self.network.embedding.table))
+        # A run whose network has changed, as when its parent's weights are lost, starts again.
+        if state and _shapes(state["network"]) == _shapes(self.network.state_dict()):
             self._restore(state)
         self._stepper.begin()
 
@@ -295,6 +297,10 @@ class Training(Run):
         self.history = [Progress.model_validate(progress) for progress in state["history"]]
         self._recent_losses = list(state["recent_losses"].to(self._device))
         self.step, self._rows_seen, self._seconds = state["counters"]
+
+
+def _shapes(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in weights.items()}
 
 
 def _shard_of(options: RunOptions) -> Shard:

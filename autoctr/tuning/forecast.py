@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from autoctr.dataset.costs import cost_of_preparing, crosses_cost, extension_cost
-from autoctr.rows import Dataset
+from autoctr.dataset.costs import crosses_cost, extension_cost, preparing_bytes, stored_bytes
+from autoctr.rows import Dataset, sample_of
 from autoctr.training.learners import NetworkLearner
 from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.run import RunOptions
@@ -22,6 +22,7 @@ from autoctr.tuning.workers import Workers
 MIN_FORECAST_ROWS = 1_000_000
 """Of fewer rows, the display's own forecast comes soon enough."""
 _REHEARSED_VALID_ROWS = 1000
+_HARMLESS_RATE = 1e-6
 _WARM_UP_VALIDATIONS = 2
 _SCORING_SHARE = 0.27
 """Scoring a row takes this share of the time of training on it."""
@@ -56,15 +57,17 @@ def forecast(
     prepared, data = setup.prepared, setup.data
     rungs = rungs_of(len(data.train), setup.manifest.budget)
     n_crosses = _n_crosses(setup)
-    preparing, extension = cost_of_preparing(prepared), extension_cost(prepared, n_crosses)
+    extension = extension_cost(prepared, n_crosses)
     more = crosses_cost(prepared, n_crosses).disk_bytes + extension.disk_bytes
     more += _TABLES_ON_DISK * table_bytes(data)
     in_trials = workers.n_trainers * trial_bytes(data)
     is_limited = math.isfinite(options.deadline)
     return Forecast(
         seconds=math.inf if is_limited else _seconds(setup, rungs, trials, workers, options),
-        memory_bytes=max(preparing.memory_bytes, _DRIVER_BYTES + extension.memory_bytes + in_trials),
-        disk_bytes=preparing.disk_bytes + more,
+        memory_bytes=max(
+            preparing_bytes(len(prepared.rows)), _DRIVER_BYTES + extension.memory_bytes + in_trials
+        ),
+        disk_bytes=stored_bytes(prepared) + more,
         more_disk_bytes=more,
         rungs=tuple(rungs),
     )
@@ -121,8 +124,12 @@ def _typical_settings(setup: SearchSetup, n_rows: int) -> TrialSettings:
 def _seconds_per_row(data: Dataset, task: tuple[NetworkLearner, RunOptions]) -> float:
     """Of the fewest steps that a run takes, less the first, which are slow."""
     learner, options = task
-    brief = learner.replace(recipe=learner.recipe.replace(epochs=1 / len(data.train)))
-    run = brief.run_on(data.train, data.valid[:_REHEARSED_VALID_ROWS], replace(options, checkpoints=None))
+    brief = learner.replace(
+        recipe=learner.recipe.replace(epochs=1 / len(data.train), learning_rate=_HARMLESS_RATE)
+    )
+    run = brief.run_on(
+        data.train, sample_of(data.valid, _REHEARSED_VALID_ROWS), replace(options, metric="logloss")
+    )
     run.finish()
     first, last = run.history[_WARM_UP_VALIDATIONS - 1], run.history[-1]
     return (last.seconds - first.seconds) / (last.rows_seen - first.rows_seen)

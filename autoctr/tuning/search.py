@@ -179,8 +179,8 @@ class Search:
         options = self._run_options(workers, self._timing.trials_end_at)
 
         def kept_seconds(trials: Trials) -> float:
-            needed = relearning_seconds(setup.prepared, trials, workers.n_trainers)
-            return min(needed, self._timing.most_relearning_seconds)
+            most = self._timing.most_relearning_seconds
+            return relearning_seconds(setup.prepared, trials, setup.metric, workers.n_trainers, most)
 
         study = Study(self._record, setup, options.deadline, self._show_trials, kept_seconds)
         shared = workers.share_rows(setup.prepared)

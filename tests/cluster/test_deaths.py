@@ -12,6 +12,7 @@ from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.record import Record
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
+from autoctr.tuning.trials.trial import Failed
 from tests.support import QUICK_SPACE, manifest_for
 
 
@@ -63,6 +64,16 @@ def test_a_last_trial_that_keeps_dying_stops_the_search_only_once(prepared, tmp_
     resumed.keep_killing(2)
     resumed.deaths.on_last_trial()
     assert resumed.failed == [2]
+
+
+def test_a_promotion_does_not_wait_for_ever_for_a_trial_that_was_given_up(prepared, tmp_path):
+    driver = Driver(prepared, tmp_path)
+    driver.study.on_trial_event(0, Failed(reason="one"))
+    driver.keep_killing(2)
+    driver.deaths.on_waiting()
+    driver.study.on_trial_event(1, Failed(reason="another"))
+    with pytest.raises(WorkerError):
+        driver.deaths.on_waiting()
 
 
 def test_workers_that_die_as_they_start_give_a_warning_and_then_an_error(monkeypatch):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autoctr.dataset.costs import crosses_cost, extension_cost, preparing_cost, stored_bytes
+from autoctr.dataset.costs import crosses_cost, extension_cost
 from autoctr.dataset.prepared import extended
 from tests.support import prepare_data, timed_log
 
@@ -13,7 +13,7 @@ def bytes_in(folder):
 
 
 @pytest.mark.parametrize("has_time", [False, True])
-def test_the_disk_of_prepared_data_its_crosses_and_its_extension(tmp_path, monkeypatch, has_time):
+def test_the_disk_of_crosses_and_of_an_extension(tmp_path, monkeypatch, has_time):
     monkeypatch.setattr("autoctr.dataset.costs._CROSS_VALUES", 10_000)
     monkeypatch.setattr("autoctr.features.counters.MAX_TRAINING_ROWS", 500)
     frame = timed_log(100_000)
@@ -22,10 +22,6 @@ def test_the_disk_of_prepared_data_its_crosses_and_its_extension(tmp_path, monke
     for number in range(8):
         frame[f"c{number}"] = np.char.add("v", random.integers(3, 300, size=len(frame)).astype(str))
     prepared = prepare_data(frame if has_time else frame.drop(columns="time"), tmp_path)
-    n_values = [len(fitted.vocabulary) for fitted in prepared.encoder.fields]
-    assert preparing_cost(len(frame), n_values, has_time).disk_bytes == pytest.approx(
-        stored_bytes(prepared), rel=0.3
-    )
     extended(prepared, 90_000, tmp_path / "new")
     assert extension_cost(prepared, 0).disk_bytes == pytest.approx(bytes_in(tmp_path / "new"), rel=0.3)
     if not has_time:

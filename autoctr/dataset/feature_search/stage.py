@@ -87,8 +87,7 @@ def with_found_features(
     everyone = np.arange(rows.n_rows)
     events = {name: proposals.tables[name] for name, table in graph.tables.items() if table.time}
     sweeps = {name: Sweep.of(one, everyone, rows.limits(one)) for name, one in events.items()}
-    inputs = {**rows.inputs(graph.inputs), **sweeps}
-    graph = _write_fields(graph, rows.outcomes, inputs, rows, writer, _LeakCheck(rows, hold_out))
+    graph = _write_fields(graph, rows.outcomes, sweeps, rows, writer, _LeakCheck(rows, hold_out))
     for name, table in graph.tables.items():
         if table.time:
             graph.add_unlisted(
@@ -105,8 +104,7 @@ def with_features_of(
     if graph is None:
         return encoder
     rows = LogRows(encoder, writer, hold_out)
-    inputs = rows.inputs(graph.inputs)
-    sweeps = graph.sweeps_for(inputs, is_backtest=True)
+    sweeps = graph.sweeps_for(rows.inputs(graph.inputs), is_backtest=True)
     if graph.event_tables and (staleness := graph.describe_staleness(rows.times(graph.event_tables[0]))):
         hold_out.warnings.append(staleness)
     if table := graph.showings:
@@ -117,9 +115,7 @@ def with_features_of(
         sweeps[table.name] = Sweep.of(
             events, np.arange(rows.n_rows), rows.limits(events), graph.links_of(table)
         )
-    graph = _write_fields(
-        graph, None if predecessor.is_warm else rows.outcomes, {**inputs, **sweeps}, rows, writer
-    )
+    graph = _write_fields(graph, None if predecessor.is_warm else rows.outcomes, sweeps, rows, writer)
     if table:
         graph.add_unlisted(rows.training_showings(table))
     return replace(encoder, fields=tuple(writer.encoders), graph=graph)
@@ -226,7 +222,7 @@ class _LeakCheck:
 def _write_fields(
     graph: Graph,
     outcomes: Outcomes | None,
-    inputs: Mapping[str, Any],
+    sweeps: Mapping[str, Any],
     rows: LogRows,
     writer: FieldWriter,
     leaks: _LeakCheck | None = None,
@@ -243,7 +239,8 @@ def _write_fields(
         return UnfittedField.of(field, writer), parsed
 
     for start in range(0, len(graph.outputs), size):
-        group, values = build(graph.only(graph.outputs[start : start + size]), outcomes, inputs, mapper)
+        part = graph.only(graph.outputs[start : start + size])
+        group, values = build(part, outcomes, {**rows.inputs(part.inputs), **sweeps}, mapper)
         features |= group.features
         fields = (with_field(name, values.pop(name)) for name in group.outputs)
         for fitted in mapper.map(

@@ -11,7 +11,7 @@ from autoctr.dataset.facts import PART_TITLES, Remarks
 from autoctr.dataset.log import Log, first_rows
 from autoctr.dataset.roles.guessing import ID_SHARE
 from autoctr.dataset.split.time_column import ONE_MOMENT, is_named_bookkeeping
-from autoctr.rows import row_keys, scramble
+from autoctr.rows import MISSING_KEY, row_keys, scramble
 from autoctr.schema import Column
 from autoctr.tasks.task import Array
 from autoctr.values.parsing import Values
@@ -64,7 +64,9 @@ def find_repeats(log: Log) -> Repeats | None:
     are_copies = pairs.disagree_at_most(0.5) and pairs.n_disagreeing_by_chance >= 2
     originals = first_rows(keys)
     ids = sample.ids(aside)
-    if sample.share < _THIN_SHARE:
+    if sample.share < _THIN_SHARE and log.schema.format <= 3:  # Stored searches must get the same fields.
+        ids = [one for one in ids if one.role == "id"]
+    elif sample.share < _THIN_SHARE:
         is_event = originals == np.arange(len(originals))
         ids = [one for one in ids if one.role == "id" or _hardly_repeat(log.spool.keys(one)[is_event])]
     return Repeats(originals, aside, ids, are_copies)
@@ -72,6 +74,7 @@ def find_repeats(log: Log) -> Repeats | None:
 
 def _hardly_repeat(keys: Array) -> bool:
     """Judged on a sample of the values, each with all its rows."""
+    keys = keys[keys != MISSING_KEY]
     sampled = keys[scramble(keys) % np.uint64(max(1, len(keys) // _MAX_ROWS)) == 0]
     return len(pd.unique(sampled)) >= ID_SHARE * max(1, len(sampled))
 

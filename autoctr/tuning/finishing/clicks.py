@@ -21,6 +21,7 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.cross_validation import CrossValidation
 from autoctr.tuning.finishing.diagnostics import calibration_bins, diagram, drift, importances
 from autoctr.tuning.finishing.distilled import Distiller, distilled_parameters
+from autoctr.tuning.finishing.duration import seconds_for
 from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix, valid_logits_of
 from autoctr.tuning.finishing.retrain import Retrainer
 from autoctr.tuning.finishing.scoreboard import Scoreboard
@@ -40,7 +41,7 @@ from autoctr.tuning.record.summary import (
     describe_plateau,
 )
 from autoctr.tuning.sizing import scale_of
-from autoctr.tuning.trials.finalists import finalists
+from autoctr.tuning.trials.finalists import finalists, not_cleared
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.workers import Workers
 
@@ -58,7 +59,6 @@ _RELEARNING_NOTES: dict[Relearning | None, str] = {
 }
 _USUAL_FOLDS = CrossValidation()
 _WORKER_START_SECONDS = 8
-_SLOWDOWN = 1.5
 _HEAVY_WEIGHT = 0.2
 """A member's noise counts by the square of its weight, so only the heavy ones are worth a second seed."""
 
@@ -77,8 +77,8 @@ def finish(
     data = prepared.dataset
     tuned = record.read(Baseline)
     assert tuned is not None
-    best = finalists(trials, metric)
-    candidates = [Candidate.of_trial(trial, record.trials, metric, prepared) for trial in best]
+    best = not_cleared(record.trials, finalists(trials, metric), trials)
+    candidates = [Candidate.of_trial(trial, record.trials, metric) for trial in best]
     baseline = Candidate.of_baseline(tuned, record.trials, prepared)
     candidates.append(baseline)
 
@@ -149,7 +149,7 @@ def models_so_far(
     candidates = []
     for trial in finalists(summary.trials, problem.metric):
         with suppress(DamagedFileError):  # The driver deletes a trial's files once better ones have ended.
-            candidates.append(Candidate.of_trial(trial, record.trials, problem.metric, prepared))
+            candidates.append(Candidate.of_trial(trial, record.trials, problem.metric))
     if summary.baseline:
         with suppress(DamagedFileError):
             candidates.append(Candidate.of_baseline(summary.baseline, record.trials, prepared))
@@ -258,13 +258,12 @@ class _Shipper:
         # A promoted trial holds all that its forerunners learned, which no single run repeats.
         if scale_of(prepared.facts.n_train) > 1 or not fits(list(mixes["winner"])):
             return "warm"
-        n_folds = self.cross_validation.n_folds(prepared.facts.n_train + prepared.facts.n_valid)
-        runs = (n_folds + 2) * list(self.to_cross_validate)  # Up to two seeds follow, on all rows.
+        n_runs = self.cross_validation.n_runs(prepared.facts.n_train + prepared.facts.n_valid)
+        runs = n_runs * list(self.to_cross_validate)
         return "folds" if runs and fits(runs) else "afresh"
 
     def _seconds_for(self, runs: Sequence[Candidate]) -> float:
-        seconds = [run.seconds for run in runs]
-        return _WORKER_START_SECONDS + _SLOWDOWN * max(sum(seconds) / self.workers.n_trainers, *seconds)
+        return seconds_for([run.seconds for run in runs], self.workers.n_trainers)
 
     def _twins(self, mixes: dict[str, Mix], how: Relearning) -> list[Candidate]:
         """The members that are trained twice, if there is time for it."""

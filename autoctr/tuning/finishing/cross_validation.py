@@ -50,6 +50,10 @@ class CrossValidation(Config):
         """At least two, since a recipe's runs differ by chance."""
         return min(N_FOLDS, max(2, math.ceil(N_FOLDS * self.enough_rows / n_rows)))
 
+    def n_runs(self, n_rows: int) -> int:
+        """Of one finalist: its folds, and then up to two seeds on all rows."""
+        return self.n_folds(n_rows) + 2
+
     def ensemble(
         self, finalists: Sequence[Candidate], retrainer: Retrainer, metric: Metric
     ) -> tuple[Mix, Calibration] | None:

@@ -1,11 +1,13 @@
 """How long finishing takes, which is what a time limit must keep for it."""
 
 from collections.abc import Sequence
+from statistics import mean
 
 from autoctr.dataset.costs import extension_cost
 from autoctr.dataset.prepared import Prepared
+from autoctr.training.metrics import Metric
 from autoctr.tuning.finishing.cross_validation import CrossValidation
-from autoctr.tuning.record.summary import TREES, TrialSummary, blended
+from autoctr.tuning.record.summary import TREES, TrialSummary, blended, ranked
 from autoctr.tuning.sizing import scale_of
 
 USUAL_CROSSES = 10
@@ -13,7 +15,11 @@ _CLOSING_SECONDS = 18
 """Choosing, distilling, compiling and the report, whose work is bounded."""
 _SCORED_CELLS_PER_SECOND = 1.5e6
 """By the winner, the single model, the distilled net and the baseline together."""
-_WORKER_START_SECONDS = 3
+_WORKER_START_SECONDS = 4
+_SLOWDOWN = 1.3
+RETRIEVAL_SLOWDOWN = 2
+_N_FUSED = 3
+"""Retrieval has no running ensemble. This many of the best stand for its members."""
 
 
 def closing_seconds(prepared: Prepared) -> float:
@@ -22,25 +28,36 @@ def closing_seconds(prepared: Prepared) -> float:
     return _CLOSING_SECONDS + extension_cost(prepared, USUAL_CROSSES).seconds + scoring
 
 
-def relearning_seconds(prepared: Prepared, trials: Sequence[TrialSummary], n_trainers: int) -> float:
-    """For the members of the running ensemble, at the pace that their trials had."""
-    facts = prepared.facts
-    n_rows = facts.n_train + facts.n_valid
+def wall_seconds(trial: TrialSummary) -> float:
+    """A retrieval trial may make several runs, and its curve has only the last."""
+    return (trial.finished_at or 0) - trial.started_at
 
-    def seconds_of(trial: TrialSummary) -> float:
-        last = trial.curve[-1]
-        if (
-            scale_of(prepared.facts.n_train) == 1
-            or trial.architecture == TREES
-            or prepared.dataset.train.items
-        ):
-            return last.seconds * n_rows / facts.n_train
-        return last.seconds * min(1, facts.n_valid / last.rows_seen)
 
-    seconds = list(map(seconds_of, blended(trials)))
-    if not seconds:
+def seconds_for(runs: Sequence[float], n_trainers: int) -> float:
+    """To repeat runs that took these seconds, on the validation rows too."""
+    return _WORKER_START_SECONDS + _SLOWDOWN * max(sum(runs) / n_trainers, *runs)
+
+
+def relearning_seconds(
+    prepared: Prepared, trials: Sequence[TrialSummary], metric: Metric, n_trainers: int, most: float
+) -> float:
+    """For the best way that takes at most `most`, at the pace that the likely members had as trials."""
+    best = ranked(trials, metric)
+    if not best:
         return 0
+    members = list(
+        {trial.number: trial for trial in (best[0], *(blended(trials) or best[:_N_FUSED]))}.values()
+    )
+    facts = prepared.facts
+    if prepared.dataset.train.items:
+        return min(most, RETRIEVAL_SLOWDOWN * max(map(wall_seconds, members)))
+    afresh = [trial.curve[-1].seconds for trial in members]
+    warm = [
+        seconds * (1 if trial.architecture == TREES else facts.n_valid / trial.curve[-1].rows_seen)
+        for trial, seconds in zip(members, afresh, strict=True)
+    ]
     folds = CrossValidation()
-    if n_finalists := folds.n_finalists(prepared, len(trials)):
-        seconds = [sum(seconds) / len(seconds)] * n_finalists * (folds.n_folds(n_rows) + 1)
-    return _WORKER_START_SECONDS + max(sum(seconds) / n_trainers, *seconds)
+    n_runs = folds.n_finalists(prepared, len(trials)) * folds.n_runs(facts.n_train + facts.n_valid)
+    in_folds = [mean(afresh)] * (n_runs + 1) if n_runs else afresh
+    ways = [in_folds, afresh, warm] if scale_of(facts.n_train) == 1 else [warm]
+    return next((needed for runs in ways if (needed := seconds_for(runs, n_trainers)) <= most), most)

@@ -50,10 +50,12 @@ class Candidate:
         return self.part.parameters
 
     @classmethod
-    def of_trial(cls, trial: TrialSummary, store: Store, metric: Metric, prepared: Prepared) -> Self:
+    def of_trial(cls, trial: TrialSummary, store: Store, metric: Metric) -> Self:
         files = TrialFiles(store, trial.number)
         kept = min(trial.curve, key=lambda progress: progress.scores.loss(metric))
-        part = Part(1, files.predictor(), parameters_of(trial, prepared.dataset), kept.validation)
+        # A promoted trial started ahead, so a run from nothing needs its whole length.
+        validation = kept.validation if trial.promoted_from is None else None
+        part = Part(1, files.predictor(), parameters_of(trial), validation)
         return cls(trial.number, trial.architecture, part, files.valid_logits(), kept.seconds)
 
     @classmethod

@@ -19,6 +19,7 @@ from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.baseline import BASELINE_FILES, CO_OCCURRENCE, POPULARITY
+from autoctr.tuning.finishing.duration import RETRIEVAL_SLOWDOWN, wall_seconds
 from autoctr.tuning.finishing.ensemble import Candidate, Mix, Picks, greedy_picks, mix_of
 from autoctr.tuning.finishing.retrain import Retrainer
 from autoctr.tuning.finishing.scoreboard import Scoreboard
@@ -35,7 +36,7 @@ from autoctr.tuning.record.summary import (
     TrialSummary,
 )
 from autoctr.tuning.record.trials import TrialFiles
-from autoctr.tuning.trials.finalists import contenders
+from autoctr.tuning.trials.finalists import contenders, not_cleared
 from autoctr.tuning.trials.footprints import milliseconds
 from autoctr.tuning.workers import Workers
 
@@ -43,7 +44,6 @@ _N_BEST = 3
 _ROUNDS = 6
 _MAX_NETWORKS = 2
 _JUDGED_USERS = 30_000
-_SLOWDOWN = 2
 
 
 def finish_retrieval(
@@ -114,15 +114,14 @@ def _networks(
     record: Record, trials: Sequence[TrialSummary], metric: Metric, prepared: Prepared, valid: Rows
 ) -> list[Candidate]:
     """The best trials, and the best of each family."""
-    kept = contenders(trials, metric)
+    kept = not_cleared(record.trials, contenders(trials, metric), trials)
     firsts = {trial.architecture: trial for trial in reversed(kept)}.values()
     candidates = []
     for place, trial in enumerate(kept):
         if place < _N_BEST or trial in firsts:
-            candidate = Candidate.of_trial(trial, record.trials, metric, prepared)
+            candidate = Candidate.of_trial(trial, record.trials, metric)
             lists = _lists_to_fuse(candidate.part.predictor, valid)
-            seconds = (trial.finished_at or 0) - trial.started_at
-            candidates.append(replace(candidate, valid_logits=lists, seconds=seconds))
+            candidates.append(replace(candidate, valid_logits=lists, seconds=wall_seconds(trial)))
     return candidates
 
 
@@ -158,7 +157,7 @@ def _retrained(
     options: RunOptions,
 ) -> dict[Candidate, Part] | None:
     """The members as trained on the validation events too, if there is time for all of them."""
-    if time.time() + _SLOWDOWN * max(member.seconds for member in members) > options.deadline:
+    if time.time() + RETRIEVAL_SLOWDOWN * max(member.seconds for member in members) > options.deadline:
         return None
     facts = prepared.facts
     longer = replace(prepared, facts=facts.replace(n_train=facts.n_train + facts.n_valid, n_valid=0))

@@ -72,6 +72,8 @@ class TrialSettings(Recipe):
     embedding_size: int = Field(8, ge=1, le=1024)
     min_count: PositiveInt = 2
     """A value seen fewer times shares the embedding of unseen values."""
+    max_rows: PositiveInt | None = None
+    """On a larger table, it does the work of one this size. The schedule sets it."""
     rates: bool = True
     """Whether each value's target encoding is an input."""
     counts: bool = True
@@ -162,12 +164,19 @@ class TrialSettings(Recipe):
         return "gates" in kinds_of(self.architecture) and self.n_pairs is None
 
     def learner(self, data: Dataset, findings: Findings) -> Learner:
+        if self.max_rows and self.max_rows < len(data.train) and self.model != TREES:
+            # It draws from all rows, since new ones teach more than repeats. Counts are of all rows too.
+            epochs = self.epochs * self.max_rows / len(data.train)
+            min_count = self.min_count * len(data.train) // self.max_rows
+            return self.replace(max_rows=None, epochs=epochs, min_count=min_count).learner(data, findings)
         if self.model in RETRIEVAL_MODELS:
             return self._retrieval_learner(data)
         if self.model == TREES:
             fields = data.counts[: data.n_plain_fields + self.n_crosses]
             inputs = TreeInputs.of(fields, self._past(data), data.n_signals, self._unread(data))
-            return TreeLearner(inputs=inputs, recipe=self.trees, listwise=self.listwise)
+            return TreeLearner(
+                inputs=inputs, recipe=self.trees, listwise=self.listwise, max_rows=self.max_rows
+            )
         return NetworkLearner(spec=self.network(data, findings), recipe=self.recipe)
 
     def _retrieval_learner(self, data: Dataset) -> RetrievalLearner:
@@ -241,7 +250,7 @@ def applies(parameter: str, drawn: Mapping[str, Value]) -> bool:
     architecture = architecture_of({"model": TrialSettings.model_fields["model"].default, **drawn})
     group = parameter.partition(".")[0]
     if architecture == TREES:
-        return group in ("model", TREES, "n_features", "n_crosses", "past", "listwise")
+        return group in ("model", TREES, "max_rows", "n_features", "n_crosses", "past", "listwise")
     if architecture in RETRIEVAL_MODELS:
         return architecture in _OF_RETRIEVERS.get(parameter, [architecture])
     if parameter in _NEEDS_CHOICE:

@@ -351,7 +351,6 @@ def _read_with_parents(
     merged["strategy"] = parent.get("strategy", {}) | content.get("strategy", {})
     if "start" in content:
         merged["start_with_history"] = content.get("start_with_history", [])
-        parent.pop("data_growth", None)
     for section in (*_SECTIONS, *_GROWTHS):
         # A child that leaves a stage out leaves out the parameters that choose from its findings.
         inherited = {name: entry for name, entry in parent.get(section, {}).items() if name not in unfed}
@@ -360,6 +359,8 @@ def _read_with_parents(
             of_child += [
                 name for other in _SECTIONS if section in _GROWTHS for name in content.get(other, {})
             ]
+            if section == "data_growth" and isinstance(content.get("start"), list):
+                of_child += [name for trial in content["start"] if isinstance(trial, dict) for name in trial]
             inherited = {name: entry for name, entry in inherited.items() if name not in of_child}
         merged[section] = inherited | content.get(section, {})
     return merged

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from autoctr.rows import Rows
+from autoctr.storage import Store
 from autoctr.tasks.task import Array
 from autoctr.training.metrics import Metric, loss
 from autoctr.tuning.record.summary import Blend, TrialSummary, blended, latest_blend, ranked
@@ -37,6 +38,15 @@ def contenders(trials: Sequence[TrialSummary], metric: Metric) -> list[TrialSumm
         if is_small and (place < N_BEST or trial.number in firsts):
             kept.add(trial.number)
     return [trial for trial in best if trial.number in kept]
+
+
+def not_cleared(
+    store: Store, best: Sequence[TrialSummary], trials: Sequence[TrialSummary]
+) -> list[TrialSummary]:
+    """Those of `best` that still have files. One that is always kept stays too, and is trained again."""
+    folders = {name.partition("/")[0] for name in store.names()}
+    essential = [*best[:_N_ALWAYS_KEPT], *blended(trials)]
+    return [trial for trial in best if str(trial.number) in folders or trial in essential]
 
 
 class RunningEnsemble:

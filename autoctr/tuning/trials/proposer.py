@@ -87,8 +87,8 @@ class TrialProposer:
     def _given(self, study: optuna.Study, trials: Sequence[TrialSummary], sampler: Sampler) -> Draw:
         """The parameters that are settled before the trial is asked for. Optuna draws the rest."""
         space = self._space
-        if len(trials) < len(space.start):
-            given = space.start[len(trials)]
+        if (n_drawn := n_unpromoted(trials)) < len(space.start):
+            given = space.start[n_drawn]
         else:
             given = self._within_space(sampler.kept(space.parameters, trials, self._setup.metric))
             if space.strategy.max_cost:
@@ -115,6 +115,10 @@ class TrialProposer:
 
     def _learner_of(self, parameters: Draw) -> Learner:
         return self._setup.learner_of(TrialSettings.from_parameters(parameters))
+
+
+def n_unpromoted(trials: Sequence[TrialSummary]) -> int:
+    return sum(trial.promoted_from is None for trial in trials)
 
 
 def _draw_affordable(space: Space, study: optuna.Study, kept: Draw, expense: Callable[[Draw], float]) -> Draw:

@@ -87,8 +87,10 @@ class Schedule:
             return Step(n_rows, None, deadline)
         below = [trial for trial in trials if self._place_of(trial) == place - 1]
         n_running = sum(trial.state == "running" for trial in below)
+        if place > by_clock and n_running > _STRAGGLERS * len(below):
+            return None
         parent = self._most_promising(trials, place)
-        if n_running and (parent is None or (place > by_clock and n_running > _STRAGGLERS * len(below))):
+        if n_running and parent is None:
             return None
         if parent and math.isfinite(deadline):
             n_rows = self._affordable_rows(parent, n_rows, _OVERBOOKING * (deadline - now))
@@ -105,11 +107,11 @@ class Schedule:
         return sorted(waiting, key=lambda trial: self._heading(trial, trials))[:_N_WAITING]
 
     def _place_by_count(self, trials: Sequence[TrialSummary]) -> int:
-        """The budget's last trials are kept for the upper rungs."""
+        """The budget's last trials are kept for the upper rungs, and its very last has all rows."""
         n_left = self._budget - len(trials) if self._budget else math.inf
-        n_taken = Counter(map(self._place_of, trials))
+        n_taken = Counter(self._place_of(trial) for trial in trials if trial.promoted_from is not None)
         for place, rung in reversed(list(enumerate(self._rungs))):
-            n_left -= max(0, rung.n_trials - n_taken[place])
+            n_left -= max(rung is self._rungs[-1], rung.n_trials - n_taken[place])
             if n_left <= 0:
                 return place
         return 0

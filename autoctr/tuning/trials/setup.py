@@ -13,7 +13,7 @@ from autoctr.training.learners import Learner
 from autoctr.training.metrics import Metric
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
-from autoctr.tuning.record.summary import TREES, TrialSummary
+from autoctr.tuning.record.summary import TrialSummary
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.footprints import Footprints
@@ -60,7 +60,7 @@ class SearchSetup:
 
     def plan_of(self, trial: TrialSummary) -> TrialPlan:
         """What a worker needs to run this trial. It is the same whenever it is made."""
-        settings = TrialSettings.from_parameters(parameters_of(trial, self.data))
+        settings = TrialSettings.from_parameters(parameters_of(trial))
         return TrialPlan(
             number=trial.number,
             seed=self.seed_of(trial.number),
@@ -70,17 +70,5 @@ class SearchSetup:
         )
 
 
-def parameters_of(trial: TrialSummary, data: Dataset) -> dict[str, Value]:
-    """A network does the work of its sample, but draws from all rows: new ones teach more than repeats.
-
-    Counts are of all rows too, and a value needs its minimum count within a sample.
-    """
-    if trial.sample_rows is None:
-        return trial.params
-    if trial.architecture == TREES:
-        return {"trees.max_rows": trial.sample_rows} | trial.params
-    settings = TrialSettings.from_parameters(trial.params)
-    return trial.params | {
-        "epochs": settings.epochs * trial.sample_rows / len(data.train),
-        "min_count": settings.min_count * len(data.train) // trial.sample_rows,
-    }
+def parameters_of(trial: TrialSummary) -> dict[str, Value]:
+    return ({"max_rows": trial.sample_rows} if trial.sample_rows else {}) | trial.params

@@ -12,7 +12,7 @@ from autoctr.tuning.record.summary import TREES, TrialSummary
 from autoctr.tuning.record.trials import TrialFiles, TrialLog, Trials
 from autoctr.tuning.sizing import MAX_MEMBERS
 from autoctr.tuning.trials.finalists import RunningEnsemble
-from autoctr.tuning.trials.proposer import TrialProposer
+from autoctr.tuning.trials.proposer import TrialProposer, n_unpromoted
 from autoctr.tuning.trials.pruning import is_comparable, is_hopeless
 from autoctr.tuning.trials.schedule import Schedule, Step
 from autoctr.tuning.trials.setup import SearchSetup
@@ -128,7 +128,8 @@ class Study:
             return  # A trial that goes on from a checkpoint reports its earlier validations again.
         space = self.setup.space
         # A first trial may be there for what it adds to the others, however it scores alone.
-        may_prune = space.strategy.prune and is_comparable(trial) and number >= len(space.start)
+        is_first = n_unpromoted(self.trials[:number]) < len(space.start)
+        may_prune = space.strategy.prune and is_comparable(trial) and not is_first
         peers = [other for other in self.trials if other.sample_rows == trial.sample_rows]
         is_pruned = may_prune and is_hopeless((*trial.curve, progress), peers, self.setup.metric)
         self._log.report(number, progress, is_pruned)

@@ -12,7 +12,7 @@ from autoctr.training.metrics import Metric
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.summary import TrialSummary
 from autoctr.tuning.record.trials import CHECKPOINTS, TrialFiles
-from autoctr.tuning.trials.finalists import contenders, finalists
+from autoctr.tuning.trials.finalists import contenders, finalists, not_cleared
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.trial import Failed, TrialPlan, run_trial
 
@@ -61,7 +61,7 @@ def plans_of_damaged_finalists(
     store: Store, trials: Sequence[TrialSummary], setup: SearchSetup, warn: Callable[[str], None]
 ) -> list[TrialPlan]:
     plans = []
-    for trial in finalists(trials, setup.metric):
+    for trial in not_cleared(store, finalists(trials, setup.metric), trials):
         try:
             TrialFiles(store, trial.number).check()
         except DamagedFileError as error:

@@ -340,7 +340,7 @@ def test_members_that_go_on_too_late_still_read_the_added_rows(tmp_path):
     old = search.prepared
     new = extended(old, 2500, tmp_path / "extended")
     trials = search.record.summary().trials
-    parts = [Candidate.of_trial(trial, search.record.trials, "logloss", old).part for trial in trials]
+    parts = [Candidate.of_trial(trial, search.record.trials, "logloss").part for trial in trials]
     retrainer = Retrainer(old, new, Workers(), RunOptions(deadline=0))
     assert retrainer.run([retrainer.afresh(part) for part in parts]) == [None, None]
     for part in retrainer.retrained(parts, is_warm=True):

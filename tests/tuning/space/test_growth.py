@@ -45,7 +45,7 @@ def test_what_a_users_space_sets_does_not_grow():
     space = Space.read({"extends": "default", "parameters": {"epochs": 3}, "large_data": {"batch_size": 64}})
     assert not {"epochs", "batch_size"} & {*space.growth, *space.data_growth}
     assert "mlp.width" in space.growth
-    assert not Space.read({"extends": "default", "start": [{"l2": 0.01}]}).data_growth
+    assert "l2" not in Space.read({"extends": "default", "start": [{"l2": 0.01}]}).data_growth
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,11 @@ def test_each_rung_gets_its_trials_from_the_best_below_and_a_higher_budget_adds_
     assert max(Counter(trial.promoted_from for trial in trials if trial.promoted_from).values()) == 1
 
 
+def test_any_extension_ends_with_a_trial_on_all_rows():
+    for earlier in (played(schedule_of(50), [], 50), [ended(n, (0.4, 0.4), N_ROWS) for n in range(50)]):
+        assert played(schedule_of(52), earlier, 52)[-1].sample_rows is None
+
+
 def test_a_slow_starter_that_is_still_improving_goes_before_a_trial_that_has_levelled_off():
     trials = [ended(0, (0.400, 0.400)), ended(1, (0.450, 0.401))]
     assert schedule_of(3).waiting(trials) == trials[::-1]
