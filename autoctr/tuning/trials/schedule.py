@@ -18,7 +18,8 @@ from autoctr.tuning.trials.pruning import heading
 _UPPER_RUNGS = ((16, 0.2, 0.1), (4, 0.12, 0.17), (1, 0.08, 0.55))
 """What each divides the rows by, its share of the trials, and at most its share of a limited time."""
 _N_ALIKE = 3
-"""This many of the best count as equally promising."""
+_ALIKE_GAP = 0.005
+"""This many of the best count as equally promising, if their losses are within this share."""
 _N_WAITING = 40
 _GAIN_TO_COME = 0.5
 """Of what a trial gained by its last promotion."""
@@ -131,7 +132,9 @@ class Schedule:
             if self._rows_of(trial) < n_rows and math.isfinite(self._cost(trial, n_rows))
         )
         n_there = Counter(trial.architecture for trial in trials if self._place_of(trial) == place)
-        return min(islice(able, _N_ALIKE), key=lambda trial: n_there[trial.architecture], default=None)
+        best = [(self._heading(trial, trials), trial) for trial in islice(able, _N_ALIKE)]
+        alike = [trial for loss, trial in best if loss - best[0][0] <= _ALIKE_GAP * abs(loss)]
+        return min(alike, key=lambda trial: n_there[trial.architecture], default=None)
 
     def _heading(self, trial: TrialSummary, trials: Sequence[TrialSummary]) -> float:
         """The loss that more rows are likely to bring, so that a slow starter is not passed over."""

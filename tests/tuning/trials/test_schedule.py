@@ -123,6 +123,8 @@ def test_among_the_best_an_architecture_that_the_rung_lacks_goes_first():
     trials = [ended(n, (0.4 + n / 1000,) * 2, model=model) for n, model in enumerate(models)]
     trials.append(ended(30, (0.3, 0.3), 2_000_000, parent=0))
     assert schedule_of(50).next_step(trials, math.inf).parent.number == 2
+    trials[1] = ended(1, (0.39, 0.39))
+    assert schedule_of(50).next_step(trials, math.inf).parent.number == 1
 
 
 def test_a_promotion_waits_for_most_of_the_rung_below():
