@@ -36,6 +36,10 @@ _DRIVER_BYTES = 1.5e9
 """With Ray's own processes."""
 _TABLES_ON_DISK = 12
 """The finalists' weights, the checkpoints of running trials, and the winner."""
+_ENCODERS_ON_DISK = 4
+"""The model's own, and one in each of three graphs."""
+_IDS_OF_CROSS = 0.3
+"""As a share of the ids of all plain fields."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,9 @@ def forecast(
     n_crosses = _n_crosses(setup)
     extension = extension_cost(prepared, n_crosses)
     more = crosses_cost(prepared, n_crosses).disk_bytes + extension.disk_bytes
-    more += _TABLES_ON_DISK * table_bytes(data)
-    in_trials = workers.n_trainers * trial_bytes(data)
+    with_crosses = 1 + _IDS_OF_CROSS * n_crosses
+    more += _TABLES_ON_DISK * with_crosses * table_bytes(data) + _ENCODERS_ON_DISK * prepared.encoder.n_bytes
+    in_trials = workers.n_trainers * trial_bytes(data, with_crosses)
     is_limited = math.isfinite(options.deadline)
     return Forecast(
         seconds=math.inf if is_limited else _seconds(setup, rungs, trials, workers, options),

@@ -49,9 +49,9 @@ def table_bytes(data: Dataset) -> int:
     return _ROW_BYTES * n_ids(data, round(scale_of(len(data.train)) ** 0.5))
 
 
-def trial_bytes(data: Dataset) -> float:
+def trial_bytes(data: Dataset, table_factor: float = 1) -> float:
     """About how much memory a worker needs. The rows are mapped from files, and so are shared."""
-    return _PROCESS_BYTES + _TABLE_COPIES * table_bytes(data)
+    return _PROCESS_BYTES + _TABLE_COPIES * table_factor * table_bytes(data)
 
 
 def card_bytes(data: Dataset, holds_table: bool) -> float:

@@ -28,7 +28,7 @@ class Timing:
         return cls(
             seconds_allowed=max(_NEGLIGIBLE_SECONDS, deadline - closing_seconds - time.time()),
             trials_end_at=deadline - closing_seconds,
-            training_ends_at=deadline - closing_seconds / 3,
+            training_ends_at=deadline - closing_seconds / 2,
         )
 
     @property

@@ -12,7 +12,9 @@ from autoctr.tuning.sizing import scale_of
 
 USUAL_CROSSES = 10
 _CLOSING_SECONDS = 18
-"""Choosing, distilling, compiling and the report, whose work is bounded."""
+"""Choosing, distilling and the report, whose work is bounded."""
+_SAVED_BYTES_PER_SECOND = 3e6
+"""Each of three models has the encoder compiled into its graph."""
 _SCORED_CELLS_PER_SECOND = 1.5e6
 """By the winner, the single model, the distilled net and the baseline together."""
 _WORKER_START_SECONDS = 4
@@ -25,7 +27,8 @@ _N_FUSED = 3
 def closing_seconds(prepared: Prepared) -> float:
     """All but the members' training on the validation rows."""
     scoring = prepared.facts.n_test * len(prepared.rows.fields) / _SCORED_CELLS_PER_SECOND
-    return _CLOSING_SECONDS + extension_cost(prepared, USUAL_CROSSES).seconds + scoring
+    saving = prepared.encoder.n_bytes / _SAVED_BYTES_PER_SECOND
+    return _CLOSING_SECONDS + saving + extension_cost(prepared, USUAL_CROSSES).seconds + scoring
 
 
 def wall_seconds(trial: TrialSummary) -> float:
