@@ -105,13 +105,13 @@ def test_the_mlflow_ui_shows_the_search_and_its_trials(demo):
         page.goto(ui.stdout.split()[-1])
         trials = json.loads(run("show", "demo", "--json", **at_demo).stdout)["trials"]
         trials.sort(key=lambda trial: trial["metrics"]["logloss"])
-        links = page.get_by_role("link", name=re.compile(r"^trial \d"))
-        expected = [re.compile(f"^trial {trial['number']}:") for trial in trials]
+        links = page.get_by_role("link", name=re.compile(r"^(best|member|trial) \d"))
+        expected = [re.compile(rf"^\w+ {trial['number']}\b") for trial in trials]
         expect(links).to_have_text(expected, timeout=120_000)
         expect(page.get_by_role("columnheader", name="valid_logloss").first).to_be_visible()
         page.get_by_role("link", name="demo", exact=True).click()
         expect(page.get_by_text("test_auc", exact=True).first).to_be_visible(timeout=120_000)
-        expect(page.get_by_text("trial 0: trees").first).to_be_visible(timeout=120_000)
+        expect(page.get_by_text(re.compile(r"^\w+ 0\b.*: trees")).first).to_be_visible(timeout=120_000)
         server = ui.descendants()
         ui.process.send_signal(signal.SIGINT)
         assert ui.wait() == 130
