@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,14 +40,14 @@ _log = logging.getLogger(__name__)
 
 class Compiled(NamedTuple):
     scorer: Scorer
-    graph: bytes
     settings: bytes
 
 
-def compiled(plan: ScoringPlan) -> Compiled | None:
+def compiled(plan: ScoringPlan, file: Path | None = None) -> Compiled | None:
     """None if no graph gives the plan's scores, as with over 2 GB, or a block that has no ONNX form.
 
     Any other failure is a fault of ours. The members still score rightly, but slowly, so it is reported.
+    The graph is written to the `file`, if there is one.
     """
     plan = plan.copy()  # Another thread may be observing.
     layout, counters = plan.layout, watched_columns(plan)
@@ -59,13 +60,19 @@ def compiled(plan: ScoringPlan) -> Compiled | None:
         try:
             with LOCK:  # torch's exporter keeps global state.
                 graph = compile_logits(plan, keyed)
-            content = graph.model.SerializeToString()
+            if file:
+                file.write_bytes(graph.content)
+                graph = graph._replace(content=b"")
             inputs, parsed = made_up_inputs(layout, typical_values(plan, _N_PROBES))
             probes, logits = (
                 packed(inputs, graph.packs),
                 plan.corrected_logits(plan.encode_values(parsed, _N_PROBES)),
             )
-            session = checked_session(content, probes, logits, has_few_shapes=graph.has_few_shapes)
+            session = checked_session(
+                file or graph.content, probes, logits, has_few_shapes=graph.has_few_shapes
+            )
+        except OSError:  # A full disk must stop what is being written.
+            raise
         except Exception as error:
             # The compiler refuses what has no form, and a user's block may fail in any way.
             if isinstance(error, InputError) or any(member.plugins for member in plan.predictors):
@@ -78,7 +85,7 @@ def compiled(plan: ScoringPlan) -> Compiled | None:
     feeds = feeds_of(plan.encoder, layout.input_names)
     unit = next((layout.input_of(column).name for column in layout.columns if column.role == "request"), None)
     scorer = Scorer(session, graph.packs, reader, _watch(plan, counters, graph), feeds, unit)
-    return Compiled(scorer, content, scorer.to_bytes(probes, logits))
+    return Compiled(scorer, scorer.to_bytes(probes, logits))
 
 
 def state_of(encoder: Encoder) -> dict[str, Array]:

@@ -94,7 +94,7 @@ def search(seed: int, table: str, variant: str) -> dict[str, Any]:
                 study.on_trial_event(plan.number, event)
                 for event in run_trial(plan, data, record.trials, RunOptions())
             )
-        best = finalists(study.trials, "logloss", is_large=False)
+        best = finalists(study.trials, "logloss")
         logits = np.stack([TrialFiles(record.trials, trial.number).valid_logits() for trial in best])
     return {
         "ensemble": dict(scores(data.valid, ensemble_weights(logits, data.valid, "logloss") @ logits)),

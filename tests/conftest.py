@@ -49,7 +49,7 @@ def _in_process():
 def _light_is_offered():
     """Models this small take about equally long, so chance would decide."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("autoctr.tuning.finishing.clicks._LIGHT_TIME_SHARE", float("inf"))
+        patch.setattr("autoctr.tuning.finishing.shipper._LIGHT_TIME_SHARE", float("inf"))
         yield
 
 

@@ -10,7 +10,7 @@ from autoctr.cluster.resources import fit_trainer, live_nodes
 from autoctr.rows import Dataset
 from autoctr.training.card import on_cores_instead
 from autoctr.tuning.record.manifest import Manifest, Trainer
-from autoctr.tuning.sizing import card_bytes, trial_bytes
+from autoctr.tuning.sizing import card_bytes, table_bytes, trial_bytes
 from autoctr.tuning.workers import MOST_TASKS
 
 _WAITING_SHARE = 0.25
@@ -52,7 +52,7 @@ def _pool_if_usable(
         warn(on_cores_instead(found, is_required))
         yield None
         return
-    host_bytes = trial_bytes(data) + _HOST_BYTES
+    host_bytes = trial_bytes(table_bytes(data)) + _HOST_BYTES
     n_fitting = int(found // card_bytes(data, holds_table=trainer.tables != "cpu"))
     sharing = sharing_cards(trainer, live_nodes(), n_fitting, max(manifest.budget, MOST_TASKS), host_bytes)
     with closing(CardPool(sharing, host_bytes, CardWait(trainer.wait, deadline, warn), warn)) as pool:

@@ -38,7 +38,7 @@ from autoctr.tuning.executor import TrialWorkers
 from autoctr.tuning.record.manifest import Trainer
 from autoctr.tuning.record.record import DATA, Record
 from autoctr.tuning.record.tracebacks import describe_error
-from autoctr.tuning.sizing import trial_bytes
+from autoctr.tuning.sizing import table_bytes, trial_bytes
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.workers import MOST_TASKS, Item, OnProgress, Result, Tasks, always, no_progress
 
@@ -83,7 +83,7 @@ class RayWorkers(TrialWorkers):
         # Ray would make S3 clients of its own, and a path under the driver's home may not be on other nodes.
         self._scratch = Store(tempfile.gettempdir()) / f"autoctr-ray-{search_id}"
         self.size = max(1, int(sum(node.get("CPU", 0) for node in live_nodes())))
-        self._n_on_cores = fair_concurrency(self.on_cores, trial_bytes(prepared.dataset))
+        self._n_on_cores = fair_concurrency(self.on_cores, trial_bytes(table_bytes(prepared.dataset)))
         self.n_trainers = pool.size if pool else self._n_on_cores
 
     def warm_up(self) -> None:
@@ -127,7 +127,9 @@ class RayWorkers(TrialWorkers):
             pool.close()  # Train reserves whole cards for its own workers.
             pool = None
         trainer = self.on_cores if pool else self.trainer
-        job = Job(shared, study.files, self._scratch, trainer, run_options, trial_bytes(study.setup.data))
+        job = Job(
+            shared, study.files, self._scratch, trainer, run_options, trial_bytes(study.setup.table_bytes)
+        )
         run_trials(study, job, self.watch, pool)
 
 

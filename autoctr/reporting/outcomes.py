@@ -37,7 +37,7 @@ def training_rows(summary: Summary) -> dict[int, int]:
     """Return how many rows each trial had, by its number, or nothing if every trial had them all."""
     if summary.rows is None or not any(trial.sample_rows for trial in summary.trials):
         return {}
-    return {trial.number: trial.sample_rows or summary.rows.n_train for trial in summary.trials}
+    return {trial.number: trial.n_rows(summary.rows.n_train) for trial in summary.trials}
 
 
 def failures(summary: Summary) -> dict[str, str]:

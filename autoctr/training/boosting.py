@@ -140,7 +140,7 @@ class Boosting(Run):
         super().__init__(run_options)
         self._inputs = inputs
         self._recipe = recipe
-        self._train = sample_of(train, _MAX_CELLS // inputs.n_columns)
+        self._train = train
         self._sample = sample_of(self._train, _SAMPLE_ROWS)
         self._listwise = listwise
         self._groups = self._train.group_numbers if listwise else None

@@ -10,8 +10,8 @@ from autoctr.training.learners import NetworkLearner
 from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.duration import USUAL_CROSSES, closing_seconds
-from autoctr.tuning.record.summary import TREES, TrialSummary
-from autoctr.tuning.sizing import MAX_MEMBERS, scale_of, table_bytes, trial_bytes
+from autoctr.tuning.record.summary import TrialSummary
+from autoctr.tuning.sizing import MAX_MEMBERS, scale_of, trial_bytes
 from autoctr.tuning.space.growth import grown
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.space.space import Space
@@ -60,15 +60,18 @@ def forecast(
 ) -> Forecast:
     prepared, data = setup.prepared, setup.data
     rungs = rungs_of(len(data.train), setup.manifest.budget)
-    n_crosses = _n_crosses(setup)
-    extension = extension_cost(prepared, n_crosses)
-    more = crosses_cost(prepared, n_crosses).disk_bytes + extension.disk_bytes
-    with_crosses = 1 + _IDS_OF_CROSS * n_crosses
-    more += _TABLES_ON_DISK * with_crosses * table_bytes(data) + _ENCODERS_ON_DISK * prepared.encoder.n_bytes
-    in_trials = workers.n_trainers * trial_bytes(data, with_crosses)
+    # The crosses are yet to be found.
+    n_crosses = min(USUAL_CROSSES, Space.model_validate(setup.manifest.problem.space).max_crosses)
+    crosses, extension = crosses_cost(prepared, n_crosses), extension_cost(prepared, n_crosses)
+    more = crosses.disk_bytes + extension.disk_bytes
+    table = (1 + _IDS_OF_CROSS * n_crosses) * setup.table_bytes
+    more += _TABLES_ON_DISK * table + _ENCODERS_ON_DISK * prepared.encoder.n_bytes
+    in_trials = workers.n_trainers * trial_bytes(table)
     is_limited = math.isfinite(options.deadline)
     return Forecast(
-        seconds=math.inf if is_limited else _seconds(setup, rungs, trials, workers, options),
+        seconds=math.inf
+        if is_limited
+        else crosses.seconds + _seconds(setup, rungs, trials, workers, options),
         memory_bytes=max(
             preparing_bytes(len(prepared.rows)), _DRIVER_BYTES + extension.memory_bytes + in_trials
         ),
@@ -76,11 +79,6 @@ def forecast(
         more_disk_bytes=more,
         rungs=tuple(rungs),
     )
-
-
-def _n_crosses(setup: SearchSetup) -> int:
-    """They are yet to be found."""
-    return min(USUAL_CROSSES, Space.model_validate(setup.manifest.problem.space).max_crosses)
 
 
 def _seconds(
@@ -91,39 +89,31 @@ def _seconds(
     options: RunOptions,
 ) -> float:
     data, n_trainers = setup.data, workers.n_trainers
-    typical = [_typical_settings(setup, rung.n_rows) for rung in rungs]
-    learners = [
-        NetworkLearner(spec=settings.network(data, setup.findings), recipe=settings.recipe)
-        for settings in typical
-    ]
+    learners = [_typical_learner(setup, rung.n_rows) for rung in rungs]
     tasks = [(learner, options) for learner in learners]
     paces = workers.map(_seconds_per_row, workers.share_rows(setup.prepared), tasks, trains=True)
     total = _OPENING_SECONDS + closing_seconds(setup.prepared)
-    total += crosses_cost(setup.prepared, _n_crosses(setup)).seconds
     total += _BASELINE_PASSES * paces[0] * len(data.train) / n_trainers
     n_done = sum(trial.state != "running" for trial in trials)
-    for rung, settings, pace in zip(rungs, typical, paces, strict=True):
+    for rung, learner, pace in zip(rungs, learners, paces, strict=True):
         n_left, n_done = max(0, rung.n_trials - n_done), max(0, n_done - rung.n_trials)
-        n_rows = settings.epochs * rung.n_rows + _SCORING_SHARE * N_VALIDATIONS * len(data.valid)
+        n_rows = learner.recipe.epochs * len(data.train) + _SCORING_SHARE * N_VALIDATIONS * len(data.valid)
         total += _WITH_CROSSES * pace * n_rows * math.ceil(n_left / n_trainers)
     n_members = min(MAX_MEMBERS, sum(rung.n_trials for rung in rungs[-2:]))
     return total + paces[-1] * setup.prepared.facts.n_valid * math.ceil(n_members / n_trainers)
 
 
-def _typical_settings(setup: SearchSetup, n_rows: int) -> TrialSettings:
-    """The starting network of median work, as it would be on a rung of this many rows."""
-    usual = {
-        name: parameter.choices[0]
-        for name, parameter in setup.space.parameters.items()
-        if parameter.choices and parameter.choices[0] != TREES
-    }
-    starts = [usual | trial for trial in setup.space.start if trial.get("model") != TREES] or [usual]
-    settings = [
-        TrialSettings.from_parameters(grown(trial, setup.space.growth, scale_of(n_rows))) for trial in starts
-    ]
-    settings.sort(key=lambda one: setup.learner_of(one).work())
-    median = settings[len(settings) // 2]
-    return median.replace(min_count=median.min_count * len(setup.data.train) // n_rows)
+def _typical_learner(setup: SearchSetup, n_rows: int) -> NetworkLearner:
+    """The first network of median work, as it would be on a rung of this many rows."""
+    space = setup.space
+    on_rung = (
+        grown(trial, space.growth, scale_of(n_rows)) | {"max_rows": n_rows}
+        for trial in space.first_networks()
+    )
+    learners = [setup.learner_of(TrialSettings.from_parameters(trial)) for trial in on_rung]
+    median = sorted(learners, key=lambda learner: learner.work())[len(learners) // 2]
+    assert isinstance(median, NetworkLearner)
+    return median
 
 
 def _seconds_per_row(data: Dataset, task: tuple[NetworkLearner, RunOptions]) -> float:

@@ -26,12 +26,12 @@ from autoctr.runtime.folder import (
     Contents,
     StoredModel,
     StoredPart,
-    scorer_names,
 )
 from autoctr.runtime.plan import Plan, ScoringPlan
 from autoctr.schema import Column
-from autoctr.storage import staged
+from autoctr.storage import scratch_in, staged
 from autoctr.tasks.task import Calibration
+from autoctr.tuning.graph_files import GraphFiles
 from autoctr.values.nested import source_name, sparse_pair
 from autoctr.values.parsing import Values
 from autoctr.values.table import ArrowTable
@@ -41,15 +41,17 @@ _ROWS = range(12)
 _FIRST_TIME = np.datetime64("2000-01-03T12:00:00")
 
 
-def save_models(folder: Path, plans: Mapping[str, Plan], examples: ArrowTable) -> None:
+def save_models(
+    folder: Path, plans: Mapping[str, Plan], examples: ArrowTable, graphs: GraphFiles | None = None
+) -> None:
     with staged(folder) as draft:
-        write_models(draft, plans, examples)
+        write_models(draft, plans, examples, graphs)
 
 
 def write_alone(folder: Path, plan: Plan, choice: str) -> None:
     """Write a model that has been loaded, without the others of its folder."""
     assert plan.examples is not None
-    write_models(folder, {choice: plan}, plan.examples)
+    write_models(folder, {choice: plan.copy()}, plan.examples)  # Another thread may be observing.
 
 
 @contextmanager
@@ -60,14 +62,14 @@ def stored_alone(plan: Plan, choice: str) -> Iterator[Path]:
         yield Path(scratch) / "model"
 
 
-def write_models(folder: Path, plans: Mapping[str, Plan], examples: ArrowTable) -> None:
+def write_models(
+    folder: Path, plans: Mapping[str, Plan], examples: ArrowTable, graphs: GraphFiles | None = None
+) -> None:
     """Write models to a new folder. They share the encoder, the first's lineage, and common predictors.
 
     Of the raw `examples` only the column names are kept. Those of retrieval are made up already.
     """
     folder.mkdir()
-    copies = {plan: plan.copy() for plan in plans.values()}  # Another thread may be observing.
-    plans = {name: copies[plan] for name, plan in plans.items()}
     encoders = sorted((plan.encoder for plan in plans.values()), key=lambda encoder: len(encoder.fields))
     counted = max(encoders, key=lambda encoder: len(encoder.counters))
     replace(encoders[-1], timeline=counted.timeline).with_counters(counted.counters).save(folder)
@@ -86,22 +88,19 @@ def write_models(folder: Path, plans: Mapping[str, Plan], examples: ArrowTable) 
     for predictor, name in files.items():
         (folder / name).write_bytes(predictor.to_bytes())
     models = {name: _stored(plan, files, examples, probes) for name, plan in plans.items()}
-    for plan in copies.values():
-        _save_scorer(plan, [name for name in plans if plans[name] is plan], folder)
+    with scratch_in(folder) as scratch:
+        _save_scorers(plans, graphs or GraphFiles(scratch), folder)
     checksums = {path.name: file_checksum(path) for path in sorted(folder.iterdir())}
     (folder / MODEL_FILE).write_text(
         Contents(models=models, lineage=lineage, checksums=checksums).to_json(), encoding="utf-8"
     )
 
 
-def _save_scorer(plan: Plan, choices: Sequence[str], folder: Path) -> None:
+def _save_scorers(plans: Mapping[str, Plan], graphs: GraphFiles, folder: Path) -> None:
     """A model with plug-ins gets none, since loading it is to import those, and so torch."""
-    from autoctr.compiling import compiled
-
-    if isinstance(plan, ScoringPlan) and not plan.plugins and (found := compiled(plan)):
-        for graph, settings in map(scorer_names, choices):
-            (folder / graph).write_bytes(found.graph)
-            (folder / settings).write_bytes(found.settings)
+    for plan in dict.fromkeys(plans.values()):
+        if isinstance(plan, ScoringPlan) and not plan.plugins:
+            graphs.move(plan, folder, [name for name in plans if plans[name] is plan])
 
 
 def _stored(

@@ -40,24 +40,24 @@ def scale_of(n_rows: int) -> float:
     return max(1, n_rows / FIRST_RUNG_ROWS)
 
 
-def n_ids(data: Dataset, min_count: int) -> int:
-    return sum(field.ids + field.tokens for field in field_sizes(data, min_count))
+def n_ids(data: Dataset, min_count: int, n_crosses: int = 0) -> int:
+    return sum(field.ids + field.tokens for field in field_sizes(data, min_count, n_crosses))
 
 
-def table_bytes(data: Dataset) -> int:
-    """About the largest embedding table of the default space, whose minimum counts grow with the rows."""
-    return _ROW_BYTES * n_ids(data, round(scale_of(len(data.train)) ** 0.5))
+def table_bytes(data: Dataset, min_count: int | None = None) -> int:
+    """About the largest embedding table, with all crosses. By default, it is that of the default space."""
+    return _ROW_BYTES * n_ids(data, min_count or round(scale_of(len(data.train)) ** 0.5), len(data.counts))
 
 
-def trial_bytes(data: Dataset, table_factor: float = 1) -> float:
-    """About how much memory a worker needs. The rows are mapped from files, and so are shared."""
-    return _PROCESS_BYTES + _TABLE_COPIES * table_factor * table_bytes(data)
+def trial_bytes(table: float) -> float:
+    """About how much memory a worker needs for a table of this size. The rows are mapped, and so shared."""
+    return _PROCESS_BYTES + _TABLE_COPIES * table
 
 
 def card_bytes(data: Dataset, holds_table: bool) -> float:
     """About how much of a card a network needs. CUDA's own part is as large as a process is on the host."""
     n_cells = min(len(data.train) + len(data.valid), _MAX_ROWS_ON_CARD) * len(data.counts)
-    return (trial_bytes(data) if holds_table else _PROCESS_BYTES) + _CELL_BYTES * n_cells
+    return trial_bytes(holds_table * table_bytes(data)) + _CELL_BYTES * n_cells
 
 
 def heads_for(outputs: Outputs, amount_loss: str = "tweedie") -> HeadsSpec | None:

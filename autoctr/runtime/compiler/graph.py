@@ -30,7 +30,7 @@ METADATA_KEY = "autoctr.inputs"
 
 
 class LogitsGraph(NamedTuple):
-    model: onnx.ModelProto
+    content: bytes
     packs: dict[str, list[str]]
     places: dict[int, int]
     """Where each watched field is among the output `IDS`."""
@@ -73,7 +73,7 @@ def compile_logits(plan: ScoringPlan, watched: Sequence[int] = ()) -> LogitsGrap
     has_lists = any(one.holds in ("keys", "words") for one in needs.inputs)
     request = plan.encoder.schema.single("request")
     varies = has_lists or len(model.graph.input) > len(packs) or bool(request and request.name in needs.names)
-    return LogitsGraph(model, packs, places, lines, has_few_shapes=not varies)
+    return LogitsGraph(model.SerializeToString(), packs, places, lines, has_few_shapes=not varies)
 
 
 def _fields_read(plan: ScoringPlan) -> set[int]:

@@ -67,16 +67,23 @@ def _cross_validated(rows: Rows, logits: Array) -> Calibration:
 def centred(parts: list[Part], like: ScoringPlan, old: Prepared, new: Prepared) -> ScoringPlan:
     """A model of parts that were trained on `new`, which expects as many clicks as `like` did on `old`.
 
-    Each run has an offset of its own by chance, so the old calibration's shift would not suit it. The two
-    are compared on the added rows as they looked while they were held out: their new values unseen, and
-    their rates and past as of then. That is how tomorrow's rows will look.
+    Each run has an offset of its own by chance, so the old calibration's shift would not suit it.
     """
-    held_out = sample_of(old.rows[old.facts.n_train : new.facts.n_train], _CENTRING_ROWS)
+    held_out, rows = added_rows(old, new)
     targets = like.outputs.predictions(like.logits(held_out))
-    fields = map(_renumbered, held_out.fields, old.encoder.fields, new.encoder.fields)
-    rows = replace(held_out, fields=tuple(fields))
     calibration = with_mean_of(targets, like.calibration, rows, ScoringPlan(new.encoder, parts).logits(rows))
     return ScoringPlan(new.encoder, parts, calibration, like.expected, like.importances)
+
+
+def added_rows(old: Prepared, new: Prepared) -> tuple[Rows, Rows]:
+    """Some of the rows that only `new` trains on, in the ids of each.
+
+    They are as they looked while they were held out: their new values unseen, and their rates and past as of
+    then. That is how tomorrow's rows will look.
+    """
+    held_out = sample_of(old.rows[old.facts.n_train : new.facts.n_train], _CENTRING_ROWS)
+    fields = map(_renumbered, held_out.fields, old.encoder.fields, new.encoder.fields)
+    return held_out, replace(held_out, fields=tuple(fields))
 
 
 def _renumbered(rows: FieldRows, old: FieldEncoder, new: FieldEncoder) -> FieldRows:

@@ -23,7 +23,7 @@ from autoctr.training.learners import NetworkLearner
 from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
-from autoctr.tuning.finishing.calibration import with_mean_of
+from autoctr.tuning.finishing.calibration import added_rows, with_mean_of
 from autoctr.tuning.finishing.field_costs import COUNTERS, FieldCosts
 from autoctr.tuning.finishing.pruning import Pruned, pruned
 from autoctr.tuning.finishing.retrain import learner_of
@@ -124,6 +124,7 @@ class Distiller:
         run_options: RunOptions,
         served: Prepared | None = None,
     ) -> None:
+        self._prepared = prepared
         self._encoder = prepared.encoder
         self._data = prepared.dataset
         self._served = served or prepared
@@ -135,7 +136,6 @@ class Distiller:
         with torch_threads(1):  # More threads gain little on steps this small, and stall on a busy machine.
             rows = sample_of(self._data.train, _MAX_ROWS)
             self._rows = transfer_rows(rows, self._encoder, self._served.dataset, teacher)
-        self._traffic = replace(self._rows, weights=rows.weights)
 
     def distilled(self, parameters: dict[str, Value], baseline: Predictor) -> Part:
         """The quickest net that stays close to the teacher or, failing that, the closest."""
@@ -145,10 +145,7 @@ class Distiller:
         return part
 
     def relearned(self, part: Part) -> Part:
-        """A net that was distilled on the `served` rows, gone on to follow this teacher of more rows.
-
-        No rows are held out by then, so it gets the teacher's level on the transfer rows.
-        """
+        """A net that was distilled on the `served` rows, gone on to follow this teacher of more rows."""
         learner = learner_of(part, self._data)
         assert isinstance(learner, NetworkLearner)
         learner = _without(learner, learner.spec.unread)
@@ -156,7 +153,7 @@ class Distiller:
         recipe = learner.recipe.replace(learning_rate=_GOING_ON_RATE_SHARE * learner.recipe.learning_rate)
         with torch_threads(1):
             net = self._predictor(learner.replace(recipe=recipe), start)
-            self._level(net, self._traffic)
+            self._level(net, added_rows(self._served, self._prepared)[1])
         return replace(part, predictor=net)
 
     def _level(self, net: Predictor, rows: Rows) -> None:

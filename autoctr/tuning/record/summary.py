@@ -139,6 +139,9 @@ class TrialSummary(Config):
             earlier_curve=notes.get("earlier_curve", ()),
         )
 
+    def n_rows(self, n_train: int) -> int:
+        return self.sample_rows or n_train
+
     @property
     def architecture(self) -> str:
         return architecture_of(self.params)

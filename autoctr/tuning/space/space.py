@@ -233,6 +233,15 @@ class Space(Config):
         rates = list(map(float, parameter.choices or (parameter.low or 0, parameter.high or 0)))
         return math.sqrt(min(rates) * max(rates))
 
+    def first_networks(self) -> list[dict[str, Value]]:
+        """The first trials that are not trees, or at least one. What they leave open has its first choice."""
+        usual = {
+            name: next(choice for choice in (*parameter.choices, TrialSettings().model) if choice != TREES)
+            for name, parameter in self.parameters.items()
+            if parameter.choices
+        }
+        return [usual | trial for trial in self.start if trial.get("model") != TREES] or [usual]
+
     def n_opening_trials(self, data: Dataset) -> int:
         """How many of the first trials name their model and ask for no interaction, and so need not wait."""
         parameters, first_trials = self._suited(data)

@@ -8,6 +8,7 @@ from typing import Any
 
 from autoctr.dataset.prepared import N_EXAMPLES, Prepared
 from autoctr.dispatcher import Dispatcher
+from autoctr.engine.scorer import Scorer
 from autoctr.errors import InputError
 from autoctr.host import torch_threads
 from autoctr.models.predictor import Predictor
@@ -15,6 +16,7 @@ from autoctr.rows import Rows
 from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.training.learners import Learner, NetworkLearner
 from autoctr.training.recipe import Recipe
+from autoctr.tuning.graph_files import GraphFiles
 from autoctr.tuning.record.manifest import Limits
 from autoctr.tuning.record.summary import Footprint
 from autoctr.tuning.sizing import baseline_network
@@ -22,6 +24,7 @@ from autoctr.tuning.sizing import baseline_network
 _N_TIMINGS = 7
 _N_TURNS = 3
 _MOST_GAIN_OF_COMPILING = 10
+_MARGIN = 1.1
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -50,11 +53,12 @@ class Footprints:
         self._limits = limits
         self.has_limits = limits != Limits()
 
-    def of_models(self, models: Sequence[ScoringPlan]) -> list[Footprint]:
+    def of_models(self, models: Sequence[ScoringPlan], graphs: GraphFiles | None = None) -> list[Footprint]:
         """They take turns, since a machine's speed drifts."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of drift and age, in rows that are only examples.
-            calls = list(map(self._call_of, models))
+            scorers = graphs.scorers(models) if graphs else [None] * len(models)
+            calls = list(map(self._call_of, models, scorers))
             turns = [list(map(milliseconds, calls)) for _ in range(_N_TURNS)]
         return [
             Footprint(latency_ms=round(min(times), 3), size_mb=round(model.n_bytes / 1e6, 3))
@@ -88,6 +92,10 @@ class Footprints:
         pairs = ((footprint.latency_ms, self._limits.max_latency), (footprint.size_mb, self._limits.max_size))
         return all(limit is None or value <= limit for value, limit in pairs)
 
+    def surely_allows(self, footprint: Footprint) -> bool:
+        """A trained model must still be within the limits when it is timed again."""
+        return self.allows(footprint.replace(latency_ms=_MARGIN * footprint.latency_ms))
+
     def describe_miss(self, seen: Sequence[Footprint]) -> str:
         limits = " and ".join(
             f"--{name.replace('_', '-')} {limit:g}" for name, limit in self._limits if limit
@@ -111,9 +119,9 @@ class Footprints:
     def _milliseconds_with(self, predictor: Predictor) -> float:
         return self.of_models([ScoringPlan(self._prepared.encoder, [Part(1, predictor, {})])])[0].latency_ms
 
-    def _call_of(self, model: ScoringPlan) -> Callable[[], object]:
+    def _call_of(self, model: ScoringPlan, scorer: Scorer | None) -> Callable[[], object]:
         """It has run once, and so is compiled."""
-        call = partial(Dispatcher(model).predict, self._records_for(model))
+        call = partial(Dispatcher(model, scorer).predict, self._records_for(model))
         try:
             call()
         except InputError:  # Some of Arrow's cells read otherwise as Python's values.

@@ -28,8 +28,6 @@ _N_GUIDED_DRAWS = 10
 _N_DRAWS = 300
 _LEAST_GROWTH = 1.5
 """In rows, for a promotion to be worth a trial where a learner can take only so many."""
-_MARGIN = 1.1
-"""A trained model must still be within the limits when it is timed again."""
 
 
 class TrialProposer:
@@ -58,20 +56,17 @@ class TrialProposer:
             trial = study.ask()
             drawn = self._space.draw(trial)
         if parent:
-            return trial, self._grown(parent.params, n_rows / self._rows_of(parent))
+            return trial, self._grown(parent.params, n_rows / parent.n_rows(len(self._setup.data.train)))
         return trial, self._grown(drawn, scale_of(n_rows))
 
     def cost(self, trial: TrialSummary, n_rows: int) -> float:
         """The trial's work, were it promoted to this many rows."""
-        had = self._rows_of(trial)
+        had = trial.n_rows(len(self._setup.data.train))
         settings = TrialSettings.from_parameters(grown(trial.params, self._space.growth, n_rows / had))
         learner = self._setup.learner_of(settings)
         if n_rows > had > learner.most_rows / _LEAST_GROWTH:
             return math.inf
         return min(n_rows, learner.most_rows) * (learner.work() or settings.epochs)
-
-    def _rows_of(self, trial: TrialSummary) -> int:
-        return trial.sample_rows or len(self._setup.data.train)
 
     def _grown(self, parameters: Draw, ratio: float) -> Draw:
         """A model that would outgrow the limits keeps its size."""
@@ -79,8 +74,7 @@ class TrialProposer:
         footprints = self._setup.footprints
         if larger == parameters or not footprints.has_limits:
             return larger
-        footprint = self._footprint_of(larger)
-        if footprints.allows(footprint.replace(latency_ms=_MARGIN * footprint.latency_ms)):
+        if footprints.surely_allows(self._footprint_of(larger)):
             return larger
         return parameters | {name: value for name, value in larger.items() if name in Recipe.model_fields}
 
@@ -142,7 +136,7 @@ def _draw_within_limits(
     seen = []
     for drawn in islice(_draws(space, study, [first]), _N_DRAWS):
         seen.append(measure(drawn))
-        if footprints.allows(seen[-1].replace(latency_ms=_MARGIN * seen[-1].latency_ms)):
+        if footprints.surely_allows(seen[-1]):
             return drawn
     raise InputError(footprints.describe_miss(seen))
 

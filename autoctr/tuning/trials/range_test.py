@@ -8,7 +8,6 @@ from autoctr.rows import Dataset
 from autoctr.training.loop import Training
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings, RangeTest
-from autoctr.tuning.record.summary import TREES
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.space.space import Space
 
@@ -23,14 +22,7 @@ _FIRST_JUDGED = 20
 def find_rate(data: Dataset, task: tuple[Space, RunOptions]) -> RangeTest:
     """Run the test on the first network that the space would try."""
     space, run_options = task
-    fitted = space.fitted(data, Findings())
-    usual = {
-        name: next(choice for choice in (*parameter.choices, "deepfm") if choice != TREES)
-        for name, parameter in fitted.parameters.items()
-        if parameter.choices
-    }
-    first = next((trial for trial in fitted.start if trial.get("model") != TREES), {})
-    settings = TrialSettings.from_parameters(usual | first)
+    settings = TrialSettings.from_parameters(space.fitted(data, Findings()).first_networks()[0])
     training = Training(
         settings.network(data, Findings()), settings.recipe, data.train, data.valid, run_options
     )

@@ -118,10 +118,7 @@ class Schedule:
         return 0
 
     def _place_of(self, trial: TrialSummary) -> int:
-        return sum(rung.n_rows < self._rows_of(trial) for rung in self._rungs[:-1])
-
-    def _rows_of(self, trial: TrialSummary) -> int:
-        return trial.sample_rows or self._n_rows
+        return sum(rung.n_rows < trial.n_rows(self._n_rows) for rung in self._rungs[:-1])
 
     def _most_promising(self, trials: Sequence[TrialSummary], place: int) -> TrialSummary | None:
         """Among the best, an architecture that the rung lacks goes first: it adds more to an ensemble."""
@@ -129,7 +126,7 @@ class Schedule:
         able = (
             trial
             for trial in self.waiting(trials)
-            if self._rows_of(trial) < n_rows and math.isfinite(self._cost(trial, n_rows))
+            if trial.n_rows(self._n_rows) < n_rows and math.isfinite(self._cost(trial, n_rows))
         )
         n_there = Counter(trial.architecture for trial in trials if self._place_of(trial) == place)
         best = [(self._heading(trial, trials), trial) for trial in islice(able, _N_ALIKE)]
@@ -146,7 +143,7 @@ class Schedule:
 
     def _affordable_rows(self, parent: TrialSummary, n_rows: int, seconds: float) -> int:
         """A network is sized for the rows that there is time for."""
-        had = self._rows_of(parent)
+        had = parent.n_rows(self._n_rows)
         most = self._cost(parent, had) * seconds / parent.curve[-1].busy_seconds
         while n_rows > had and self._cost(parent, n_rows) > most:
             n_rows = max(had, round(_SHRINKING * n_rows))

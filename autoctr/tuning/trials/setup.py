@@ -14,6 +14,8 @@ from autoctr.training.metrics import Metric
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.manifest import Manifest
 from autoctr.tuning.record.summary import TrialSummary
+from autoctr.tuning.sizing import scale_of, table_bytes
+from autoctr.tuning.space.growth import grown
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.footprints import Footprints
@@ -51,6 +53,14 @@ class SearchSetup:
     @property
     def metric(self) -> Metric:
         return self.manifest.problem.metric
+
+    @property
+    def table_bytes(self) -> int:
+        """About the largest embedding table that a trial on all rows may have."""
+        counts = self.space.parameters.get("min_count")
+        least = min(counts.choices or [counts.low or 1]) if counts else TrialSettings().min_count
+        on_all_rows = grown({"min_count": least}, self.space.growth, scale_of(len(self.data.train)))
+        return table_bytes(self.data, int(on_all_rows["min_count"]))
 
     def seed_of(self, number: int) -> int:
         return int(np.random.SeedSequence([self.manifest.problem.seed, number]).generate_state(1)[0])

@@ -148,7 +148,7 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
 
 
 def test_light_is_the_single_model_where_the_distilled_net_is_no_faster(tmp_path, monkeypatch):
-    monkeypatch.setattr("autoctr.tuning.finishing.clicks._LIGHT_TIME_SHARE", 0)
+    monkeypatch.setattr("autoctr.tuning.finishing.shipper._LIGHT_TIME_SHARE", 0)
     search = Search(log_with_news(), tmp_path)
     summary = search.finish()
     assert summary.choices["light"] == summary.choices["single"]
