@@ -15,7 +15,7 @@ from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.runtime.requirements import write_runtime
 from autoctr.runtime.retrieval import RetrievalPlan
 from autoctr.runtime.stored_graph import stored_scorer
-from autoctr.storage import staged
+from autoctr.storage import scratch_in, staged
 from autoctr.tracking.registry import checked_registry_name, register
 from autoctr.tuning.model_writer import stored_alone, write_alone
 
@@ -54,11 +54,9 @@ def export(
 
 
 def register_model(model: str | PathLike[str], name: str, choice: str | None = None) -> str:
-    with model_folder(model, choice) as source, leaving_host_alone():
-        # As it is stored, so that the registry finds the model that its search has logged.
-        stored = load_plan(source, choice)
-        with stored_alone(stored, choice or choices_in(source)[0]) as alone:
-            return register(alone, checked_registry_name(name), home())
+    # As it is stored, so that the registry finds the model that its search has logged.
+    with model_folder(model, choice) as source, leaving_host_alone(), stored_alone(source, choice) as alone:
+        return register(alone, checked_registry_name(name), home())
 
 
 def _write_checked(plan: Plan, choice: str, format: str, target: Path) -> None:
@@ -68,8 +66,9 @@ def _write_checked(plan: Plan, choice: str, format: str, target: Path) -> None:
         if format == "mlflow":
             from autoctr.tracking.packaging import save_mlflow_model
 
-            with stored_alone(plan, choice) as alone:
-                save_mlflow_model(alone, draft)
+            with scratch_in(target.parent) as scratch:
+                write_alone(scratch / "model", plan, choice)
+                save_mlflow_model(scratch / "model", draft)
             written = draft / "artifacts" / "model"
         else:
             write_alone(draft, plan, choice)

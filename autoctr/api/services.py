@@ -20,6 +20,8 @@ from autoctr.tuning.search import SearchTracker
 
 _PATIENCE_SECONDS = 120.0
 _PATIENCE_WHEN_STOPPED = 2.0
+_OVERTIME = 1.04
+"""A search may pass its time limit by this little, if MLflow would otherwise lack its winner."""
 
 
 class Tracking:
@@ -39,7 +41,7 @@ class Tracking:
             raise
         observer.stage("Logging to MLflow")
         tracker.show_search(record.summary(), record.findings())
-        deadline = observer.deadline(manifest.time_limit) - 1
+        deadline = observer.deadline(manifest.time_limit and _OVERTIME * manifest.time_limit) - 1
         if not tracker.close(min(_PATIENCE_SECONDS, max(1.0, deadline - time.time())), deadline):
             observer.warn(f"MLflow is not up to date; `autoctr resume {manifest.name}` fills in the rest.")
 

@@ -5,6 +5,7 @@ Reading and checking it needs neither torch nor Arrow.
 
 import hashlib
 import json
+import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -126,6 +127,16 @@ class ModelFolder:
         others = members - {part.file for part in self.model(choice).parts}
         others.update(name for model in self.contents.models for name in scorer_names(model))
         return [MODEL_FILE, *(name for name in self.contents.checksums if name not in others)]
+
+    def copy_model(self, choice: str, target: Path) -> None:
+        """To a new folder, without the others."""
+        names = {*self.plan_files(choice), *scorer_names(choice)}
+        checksums = {name: checksum for name, checksum in self.contents.checksums.items() if name in names}
+        target.mkdir()
+        for name in checksums:
+            shutil.copyfile(self.path / name, target / name)
+        alone = self.contents.replace(models={choice: self.model(choice)}, checksums=checksums)
+        (target / MODEL_FILE).write_text(alone.to_json(), "utf-8")
 
     def keep_only(self, names: Collection[str]) -> None:
         """For a copy that has just these of the files."""

@@ -193,10 +193,11 @@ class Mirror:
 
     def _upload_winner(self, model_folder: Path, summary: Summary) -> None:
         # These import torch, which `autoctr ui` does not need.
-        from autoctr.tracking.packaging import as_mlflow_model, winner_alone
+        from autoctr.tracking.packaging import as_mlflow_model
         from autoctr.tracking.registry import log_model
+        from autoctr.tuning.model_writer import stored_alone
 
-        with winner_alone(model_folder) as winner, as_mlflow_model(winner) as saved:
+        with stored_alone(model_folder) as winner, as_mlflow_model(winner) as saved:
             # Programs that download the run's artifact `model` do not look among the logged models.
             self._client.log_artifacts(self._parent.id, str(saved), "model")
             model = log_model(self._client, self._parent.id, saved)
@@ -217,8 +218,9 @@ class Mirror:
 def mirror_refit(client: MlflowClient, home: Path, refit: Refit) -> None:
     """Log a refit as a run with its scores, its verdict and its model."""
     # These import torch, which `autoctr ui` does not need.
-    from autoctr.tracking.packaging import as_mlflow_model, winner_alone
+    from autoctr.tracking.packaging import as_mlflow_model
     from autoctr.tracking.registry import log_model
+    from autoctr.tuning.model_writer import stored_alone
 
     experiment_id = open_experiment(client, home, refit.name, refit.id)
     run = TrackedRun(
@@ -241,7 +243,7 @@ def mirror_refit(client: MlflowClient, home: Path, refit: Refit) -> None:
     client.log_dict(run.id, refit.model_dump(mode="json"), "refit.json")
     with (
         mlflow_settings.for_upload(),
-        winner_alone(Path(refit.model)) as folder,
+        stored_alone(Path(refit.model)) as folder,
         as_mlflow_model(folder) as saved,
     ):
         log_model(client, run.id, saved)

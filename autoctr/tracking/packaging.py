@@ -4,7 +4,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import autoctr
@@ -12,7 +12,6 @@ from autoctr.runtime.carried import request_names
 from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.runtime.requirements import packages_of, pinned
 from autoctr.tracking.client import mlflow_settings
-from autoctr.tuning.model_writer import stored_alone
 
 _N_EXAMPLES = 3
 _TYPES = {"f": "double", "i": "long", "b": "boolean"}
@@ -58,11 +57,6 @@ def as_mlflow_model(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         save_mlflow_model(folder, Path(scratch) / "model")
         yield Path(scratch) / "model"
-
-
-def winner_alone(folder: Path) -> AbstractContextManager[Path]:
-    """A temporary model folder that holds a search's winner and not its other models."""
-    return stored_alone(load_plan(folder), "winner")
 
 
 def _code_paths(plan: Plan) -> list[str]:

@@ -1,14 +1,18 @@
 """Compiled models in files, so that each is compiled once for timing and saving, and memory holds none."""
 
+import gc
 import shutil
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from autoctr.engine.scorer import Scorer
+from autoctr.host import return_freed_memory
 from autoctr.runtime.folder import scorer_names
 from autoctr.runtime.plan import ScoringPlan
 from autoctr.runtime.stored_graph import reader_of
+
+_LARGE_BYTES = 50e6
 
 
 class GraphFiles:
@@ -36,11 +40,18 @@ class GraphFiles:
                 shutil.copyfile(folder / first, folder / name)
 
     def _files_of(self, plan: ScoringPlan) -> tuple[Path, Path] | None:
-        from autoctr.compiling import compiled
-
         if plan not in self._files:
             graph, settings = (self._scratch / name for name in scorer_names(str(len(self._files))))
-            if found := compiled(plan, graph):
-                settings.write_bytes(found.settings)
-            self._files[plan] = (graph, settings) if found else None
+            self._files[plan] = (graph, settings) if _write(plan, graph, settings) else None
+            if plan.n_bytes > _LARGE_BYTES:
+                gc.collect()  # A graph's symbols and their builder refer to each other.
+                return_freed_memory()
         return self._files[plan]
+
+
+def _write(plan: ScoringPlan, graph: Path, settings: Path) -> bool:
+    from autoctr.compiling import compiled
+
+    if found := compiled(plan, graph):
+        settings.write_bytes(found.settings)
+    return found is not None

@@ -21,13 +21,17 @@ from autoctr.monitoring.stability import expected_of
 from autoctr.rows import Ragged
 from autoctr.runtime.folder import (
     EXAMPLES_FILE,
+    FORMAT,
     MODEL_FILE,
     PROBES_FILE,
     Contents,
+    ModelFolder,
     StoredModel,
     StoredPart,
+    naming_damage,
+    observed_path,
 )
-from autoctr.runtime.plan import Plan, ScoringPlan
+from autoctr.runtime.plan import Plan, ScoringPlan, load_plan
 from autoctr.schema import Column
 from autoctr.storage import scratch_in, staged
 from autoctr.tasks.task import Calibration
@@ -49,17 +53,25 @@ def save_models(
 
 
 def write_alone(folder: Path, plan: Plan, choice: str) -> None:
-    """Write a model that has been loaded, without the others of its folder."""
+    """Write a model that has been loaded, without the others of its folder. It must not be observing."""
     assert plan.examples is not None
-    write_models(folder, {choice: plan.copy()}, plan.examples)  # Another thread may be observing.
+    write_models(folder, {choice: plan}, plan.examples)
 
 
 @contextmanager
-def stored_alone(plan: Plan, choice: str) -> Iterator[Path]:
-    """Yield a temporary folder that holds this model and no other."""
+def stored_alone(source: Path, choice: str | None = None) -> Iterator[Path]:
+    """Yield a temporary folder with this model alone. Current files are copied, which saves compiling."""
+    with naming_damage(source):
+        folder = ModelFolder(source)
+        folder.require_intact()
+        choice = choice or next(iter(folder.contents.models))
     with tempfile.TemporaryDirectory() as scratch:
-        write_alone(Path(scratch) / "model", plan, choice)
-        yield Path(scratch) / "model"
+        target = Path(scratch) / "model"
+        if folder.contents.format == FORMAT and not observed_path(source).exists():
+            folder.copy_model(choice, target)
+        else:
+            write_alone(target, load_plan(source, choice), choice)
+        yield target
 
 
 def write_models(

@@ -11,8 +11,8 @@ from autoctr.tuning.record.summary import TREES, TrialSummary, blended, ranked
 from autoctr.tuning.sizing import scale_of
 
 USUAL_CROSSES = 10
-_CLOSING_SECONDS = 18
-"""Choosing, distilling and the report, whose work is bounded."""
+_CLOSING_SECONDS = 20
+"""Choosing, distilling, the report and MLflow, whose work is bounded."""
 _SAVED_BYTES_PER_SECOND = 3e6
 """Each of three models has the encoder compiled into its graph."""
 _SCORED_CELLS_PER_SECOND = 1.5e6

@@ -144,9 +144,7 @@ class Shipper:
         calibration = None
         if how == "folds":
             self.observer.stage("Weighing the finalists on folds")
-            found = self.cross_validation.ensemble(
-                self._finalists, retrainer, self.run_options.metric
-            )
+            found = self.cross_validation.ensemble(self._finalists, retrainer, self.run_options.metric)
             if found is None:
                 return None
             mixes["winner"], calibration = found
