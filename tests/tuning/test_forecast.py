@@ -5,6 +5,7 @@ import pytest
 from autoctr.training.run import RunOptions
 from autoctr.tuning.forecast import forecast
 from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.sizing import table_bytes
 from autoctr.tuning.space.space import Space
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.workers import Workers
@@ -36,3 +37,13 @@ def test_the_time_follows_the_budget_and_the_workers(forecast_for, monkeypatch):
 
 def test_a_rehearsal_gives_a_time_unless_a_limit_does(forecast_for):
     assert 0 < forecast_for().seconds < forecast_for(deadline=2e9).seconds == math.inf
+
+
+def test_a_space_that_keeps_rare_values_at_any_size_needs_more_memory(prepared, monkeypatch):
+    monkeypatch.setattr("autoctr.tuning.sizing.FIRST_RUNG_ROWS", 1)
+    growing, fixed = (
+        SearchSetup.of(manifest_for(prepared, space, 50), prepared, Findings())
+        for space in (SPACE, {"parameters": {"model": "fm", "min_count": 1}})
+    )
+    assert growing.table_bytes == table_bytes(prepared.dataset)
+    assert fixed.table_bytes == table_bytes(prepared.dataset, min_count=1) > growing.table_bytes

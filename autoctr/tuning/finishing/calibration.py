@@ -9,7 +9,7 @@ import numpy as np
 from autoctr.dataset.prepared import Prepared
 from autoctr.features.categories import Vocabulary
 from autoctr.features.encoder import FieldEncoder
-from autoctr.rows import COUNT, UNKNOWN_ID, FieldRows, Ragged, Rows, folds_of, sample_of
+from autoctr.rows import COUNT, UNKNOWN_ID, FieldRows, Ragged, Rows, folds_of, sampled_rows
 from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.tasks.task import Array, Calibration
 from autoctr.tuning.record.findings import Saving
@@ -81,9 +81,31 @@ def added_rows(old: Prepared, new: Prepared) -> tuple[Rows, Rows]:
     They are as they looked while they were held out: their new values unseen, and their rates and past as of
     then. That is how tomorrow's rows will look.
     """
-    held_out = sample_of(old.rows[old.facts.n_train : new.facts.n_train], _CENTRING_ROWS)
-    fields = map(_renumbered, held_out.fields, old.encoder.fields, new.encoder.fields)
+    added = slice(old.facts.n_train, new.facts.n_train)
+    places = sampled_rows(old.rows[added], _CENTRING_ROWS)
+    held_out = old.rows[added][places]
+    fields = list(map(_renumbered, held_out.fields, old.encoder.fields, new.encoder.fields))
+    clocks = {
+        index
+        for index, fitted in enumerate(new.encoder.fields)
+        if fitted.feature.is_number and np.ptp(fields[index].ids) == 0
+    }
+    for index, fitted in enumerate(new.encoder.fields):
+        if new.periods is not None and fitted.feature.is_cross and not clocks.isdisjoint(fitted.field.parts):
+            ids = _ids_that_recur(new.rows.fields[index][added].ids, new.periods[added])[places]
+            ids = np.where(fields[index].ids == UNKNOWN_ID, ids, fields[index].ids)
+            fields[index] = replace(fields[index], ids=ids, signals=fitted.target_encoding.apply(ids))
     return held_out, replace(held_out, fields=tuple(fields))
+
+
+def _ids_that_recur(ids: Array, periods: Array) -> Array:
+    """Those that another quarter of the rows' time has too, and so not just one visit. The others are unseen.
+
+    The added rows fill a clock's last bucket, and so tomorrow's rows will find many of its crosses known.
+    """
+    quarters = np.array_split(ids[np.argsort(periods, kind="stable")], 4)
+    n_quarters = np.bincount(np.concatenate(list(map(np.unique, quarters))))
+    return np.where(n_quarters[ids] > 1, ids, UNKNOWN_ID)
 
 
 def _renumbered(rows: FieldRows, old: FieldEncoder, new: FieldEncoder) -> FieldRows:

@@ -102,9 +102,8 @@ def finish(
 
         board = Scoreboard(data.valid, shipment.test)
         for name, shipped in shipment.models.items():
-            calibration = shipped.model.calibration
-            valid_logits = calibration(valid_logits_of(shipped.mix))
-            is_calibrated = calibration != Calibration()
+            valid_logits = shipped.calibration(valid_logits_of(shipped.mix))
+            is_calibrated = shipped.calibration != Calibration()
             footprint = shipment.footprints[name]
             board.add(name, shipped.mix, footprint, valid_logits, shipped.model.logits, is_calibrated)
         logits = board.logits["winner"]

@@ -11,6 +11,7 @@ from autoctr.dataset.costs import extension_cost
 from autoctr.dataset.prepared import Prepared, can_extend, extended
 from autoctr.rows import Rows
 from autoctr.runtime.plan import Part, ScoringPlan, first_weight
+from autoctr.tasks.task import Calibration
 from autoctr.training.recipe import Runtime
 from autoctr.training.run import RunOptions
 from autoctr.tuning.finishing.cross_validation import CrossValidation
@@ -39,10 +40,13 @@ class Shipped:
     mix: Mix
     """The candidates that the model was made from. Their logits give its validation scores."""
     model: ScoringPlan
+    calibration: Calibration
+    """For those logits. A model that is trained again has a shift of its own."""
 
     @classmethod
     def of(cls, chooser: Chooser, mix: Mix) -> Self:
-        return cls(mix, chooser.model(mix))
+        model = chooser.model(mix)
+        return cls(mix, model, model.calibration)
 
 
 @dataclass(frozen=True)
@@ -160,14 +164,14 @@ class Shipper:
                 parts += [part.weighted(mix[member] / len(seeds)) for part in seeds]
             if name == "winner" and calibration is not None:
                 model = ScoringPlan(retrainer.new.encoder, parts, calibration, self.chooser.expected)
+                models[name] = Shipped(mix, model, calibration)
             else:
-                model = retrainer.model(parts, like=chosen[name].model)
-            models[name] = Shipped(mix, model)
+                models[name] = replace(chosen[name], model=retrainer.model(parts, like=chosen[name].model))
         new = retrainer.new
         part = Distiller(new, models["winner"].model, self.run_options, self.prepared).relearned(light.part)
         # It has the winner's level, and a calibration of its own would only move it away.
         distilled = ScoringPlan(new.encoder, [part], None, self.chooser.expected)
-        models[DISTILLED] = Shipped({light: 1.0}, distilled)
+        models[DISTILLED] = Shipped({light: 1.0}, distilled, Calibration())
         return self._shipment(models, new.test, how)
 
 

@@ -13,6 +13,7 @@ from autoctr.training.loop import Training
 from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.objective import LabelObjective
 from autoctr.training.run import RunOptions
+from autoctr.tuning.finishing.calibration import added_rows
 from autoctr.tuning.finishing.distilled import Distiller, distilled_parameters
 from autoctr.tuning.finishing.field_costs import COUNTERS, FieldCosts, Step
 from autoctr.tuning.finishing.pruning import pruned
@@ -190,6 +191,8 @@ def test_a_net_that_goes_on_to_more_rows_expects_the_clicks_that_its_teacher_doe
     light = ScoringPlan(new.encoder, [Distiller(new, teacher, RunOptions(), old).relearned(part)])
     found, expected = (model.predictions(new.test).mean() for model in (light, teacher))
     assert found == pytest.approx(expected, rel=0.03)
+    found, expected = (model.predictions(added_rows(old, new)[1]).mean() for model in (light, teacher))
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_row_weighs_more_where_the_teacher_is_less_sure(data):

@@ -1,6 +1,7 @@
 """Finishing and the best model so far, with the trials run in this process."""
 
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 import yaml
 
 import autoctr
+from autoctr import compiling
 from autoctr.api.home import home, search_folder
 from autoctr.api.model import Model
 from autoctr.api.report import report as write_report
@@ -18,7 +20,8 @@ from autoctr.io.sources.source import find_source
 from autoctr.models.network import Network, NetworkPredictor
 from autoctr.models.trees import Forest, TreeInputs, TreesPredictor
 from autoctr.packed import Packed
-from autoctr.rows import COUNT
+from autoctr.rows import COUNT, UNKNOWN_ID
+from autoctr.runtime.folder import choices_in
 from autoctr.runtime.onnx_graph import run_onnx
 from autoctr.runtime.plan import Part, ScoringPlan
 from autoctr.tasks.task import Calibration
@@ -28,11 +31,12 @@ from autoctr.training.run import RunOptions
 from autoctr.tuning import sizing
 from autoctr.tuning.baseline import tune_baseline
 from autoctr.tuning.executor import TrialWorkers
-from autoctr.tuning.finishing.calibration import calibration_for, centred
+from autoctr.tuning.finishing.calibration import added_rows, calibration_for, centred
 from autoctr.tuning.finishing.clicks import finish
 from autoctr.tuning.finishing.cross_validation import CrossValidation
 from autoctr.tuning.finishing.ensemble import Candidate
 from autoctr.tuning.finishing.retrain import Retrainer, without_copies
+from autoctr.tuning.model_writer import stored_alone
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.record import DataRecord, Record
@@ -144,6 +148,11 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
     assert len({part.predictor.to_bytes() for part in parts}) == len(summary.winner) + n_twins
     assert [part.weight for part in without_copies(parts)] == [member.weight for member in summary.winner]
     assert summary.baseline.test.logloss < summary.baseline.valid.logloss
+    single = summary.choices["single"]
+    if single.is_calibrated:
+        assert single.valid.predicted_over_observed == pytest.approx(1, abs=1e-3)
+    else:
+        assert single.valid.logloss == pytest.approx(summary.best.scores.logloss, abs=1e-6)
     assert not list(search.record.folder.glob("*scratch"))
 
 
@@ -155,6 +164,21 @@ def test_light_is_the_single_model_where_the_distilled_net_is_no_faster(tmp_path
     assert "so `light` is the single model" in " ".join(summary.comparison.notes)
     light, single = (autoctr.load("clicks", name).predict(search.test) for name in ("light", "single"))
     np.testing.assert_equal(light, single)
+
+
+def test_each_model_is_compiled_once_for_its_timing_its_folder_and_a_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiling, "compile_logits", compiler := Mock(wraps=compiling.compile_logits))
+    search = Search(log_with_news(), tmp_path)
+    summary = search.finish()
+    for name in summary.choices:
+        with stored_alone(search.record.folder / "model", name) as alone:
+            assert choices_in(alone) == [name]
+            assert [path.name for path in alone.glob("*.onnx")] == [f"scorer-{name}.onnx"]
+            copy, original = autoctr.load(alone), autoctr.load("clicks", name)
+            np.testing.assert_equal(copy.predict(search.test), original.predict(search.test))
+            assert len(list(alone.glob("[nt]*.safetensors"))) == len(copy.plan.parts)
+    # One more is the linear model whose time stands for that of reading.
+    assert compiler.call_count == len(summary.choices) + 1
 
 
 @pytest.mark.parametrize(("n_rows", "n_folds"), [(100, 4), (26_000, 4), (30_000, 3), (40_000, 2), (10**6, 2)])
@@ -357,6 +381,19 @@ def test_scoring_unpacks_each_prepared_row_once(tmp_path, monkeypatch):
     monkeypatch.setattr(Packed, "__array__", lambda self, *_, **__: sizes.append(len(self)) or unpack(self))
     plan.logits(search.prepared.test)
     assert max(sizes) == 100
+
+
+def test_the_added_rows_find_a_clocks_crosses_known_as_later_rows_will(tmp_path):
+    frame = click_log(3000).assign(time=pd.date_range("2026-01-01", periods=3000, freq="h"))
+    frame["visitor"] = [f"v{number}" for number in np.random.default_rng(0).integers(400, size=3000)]
+    old = Search(frame, tmp_path).prepared
+    names = [counts.name for counts in old.dataset.counts]
+    old = old.with_crosses([tuple(sorted(map(names.index, ["time", "visitor"])))])
+    new = extended(old, 2500, tmp_path / "new")
+    parts = (*added_rows(old, new), new.test)
+    before, added, later = (np.mean(rows.fields[-1].ids == UNKNOWN_ID) for rows in parts)
+    assert before > later + 0.3
+    assert added == pytest.approx(later, abs=0.12)
 
 
 def test_a_repeat_keeps_its_level_though_the_last_bucket_of_its_clock_has_filled(tmp_path):
