@@ -184,12 +184,13 @@ def manifest_for(prepared, space, budget):
 
 
 LONG_SPACE = """
+plugins: [tests.paced_block]
 parameters:
-  model: [deepfm]
+  model: [deepfm + paced]
   mlp.width: 16
   mlp.dropout: 0.1
-  batch_size: 32
-  epochs: 14
+  batch_size: 128
+  epochs: 8
   learning_rate: {low: 0.001, high: 0.003}
   l2: 0.001
 """

@@ -28,7 +28,7 @@ def unbroken_curve(home, name, trial, tmp_path):
     record, fresh = Record(home / "searches" / name), Record(tmp_path / f"unbroken-{trial.number}")
     manifest = record.read(Manifest)
     prepared = Prepared.load(home / "cache" / manifest.data_key / "data")
-    fixed = manifest.problem.replace(space={"parameters": trial.params})
+    fixed = manifest.problem.replace(space={"plugins": ["tests.paced_block"], "parameters": trial.params})
     study = Study(fresh, SearchSetup.of(manifest.replace(problem=fixed), prepared, record.findings()))
     plan = [study.next_plan() for _ in range(trial.number + 1)][-1]
     events = run_trial(plan, prepared.dataset, Store(fresh.folder), RunOptions())

@@ -30,14 +30,18 @@ def quiet(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(16))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # Or the head probes cloud metadata addresses.
-    return {"HOME": tmp_path, "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
+    no_stats = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off"}
+    # A job joins the latest cluster of its head's folder, which must not be another test's.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        yield no_stats | {"HOME": tmp_path, "RAY_TMPDIR": folder}
 
 
 @pytest.fixture
 def cluster(tmp_path, quiet):
     """Its nodes do not share the driver's working directory."""
     script = Path(__file__).with_name("hosting.py")
-    with Command(port := free_port(), program=[sys.executable, script], env=quiet, cwd=tmp_path) as host:
+    env = quiet | {"PYTHONPATH": Path(__file__).parents[2]}  # For the plug-in that paces trials.
+    with Command(port := free_port(), program=[sys.executable, script], env=env, cwd=tmp_path) as host:
         host.address = host.wait_until(lambda: host.stdout.strip(), "the cluster's address")
         host.job_server = f"http://127.0.0.1:{port}"
         host.descendants()
@@ -110,11 +114,7 @@ def test_a_cluster_grows_from_no_workers_takes_large_rows_from_storage_and_shrin
     (tmp_path / "lr.yaml").write_text("parameters: {model: lr, epochs: 0.2, batch_size: 4096, rates: false}")
     (tmp_path / "card.yaml").write_text("{device: gpu, wait: 3s}")
     script = Path(__file__).with_name("autoscaling.py")
-    settings = quiet | {
-        "RAY_AUTH_MODE": "token",
-        "RAY_TMPDIR": tempfile.mkdtemp(dir="/tmp"),
-        "TMPDIR": tmp_path,
-    }
+    settings = quiet | {"RAY_AUTH_MODE": "token", "TMPDIR": tmp_path}
     with Command(port := free_port(), tmp_path, program=[sys.executable, script], env=settings) as head:
         head.wait_for_text("Ray runtime started")
 
