@@ -37,7 +37,9 @@ _DRIVER_BYTES = 1.5e9
 _TABLES_ON_DISK = 12
 """The finalists' weights, the checkpoints of running trials, and the winner."""
 _ENCODERS_ON_DISK = 4
-"""The model's own, and one in each of three graphs."""
+"""The model's own, and one in each of three graphs. MLflow's copies of the winner are as large again."""
+_ENCODER_OF_CROSS = 0.1
+"""As a share of the encoder of all plain fields."""
 _IDS_OF_CROSS = 0.3
 """As a share of the ids of all plain fields."""
 
@@ -63,18 +65,20 @@ def forecast(
     # The crosses are yet to be found.
     n_crosses = min(USUAL_CROSSES, Space.model_validate(setup.manifest.problem.space).max_crosses)
     crosses, extension = crosses_cost(prepared, n_crosses), extension_cost(prepared, n_crosses)
-    more = crosses.disk_bytes + extension.disk_bytes
     table = (1 + _IDS_OF_CROSS * n_crosses) * setup.table_bytes
-    more += _TABLES_ON_DISK * table + _ENCODERS_ON_DISK * prepared.encoder.n_bytes
+    encoder = (1 + _ENCODER_OF_CROSS * n_crosses) * prepared.encoder.n_bytes
+    model = _ENCODERS_ON_DISK * encoder
+    # The extended rows are deleted before MLflow gets its copies.
+    more = crosses.disk_bytes + encoder + _TABLES_ON_DISK * table + model + max(extension.disk_bytes, model)
     in_trials = workers.n_trainers * trial_bytes(table)
+    # Workers hold no table while the rows are extended.
+    in_extending = extension.memory_bytes + workers.n_trainers * trial_bytes(0)
     is_limited = math.isfinite(options.deadline)
     return Forecast(
         seconds=math.inf
         if is_limited
         else crosses.seconds + _seconds(setup, rungs, trials, workers, options),
-        memory_bytes=max(
-            preparing_bytes(len(prepared.rows)), _DRIVER_BYTES + extension.memory_bytes + in_trials
-        ),
+        memory_bytes=max(preparing_bytes(len(prepared.rows)), _DRIVER_BYTES + max(in_trials, in_extending)),
         disk_bytes=stored_bytes(prepared) + more,
         more_disk_bytes=more,
         rungs=tuple(rungs),

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from autoctr.dataset.costs import Cost
 from autoctr.training.run import RunOptions
 from autoctr.tuning.forecast import forecast
 from autoctr.tuning.record.findings import Findings
@@ -37,6 +38,16 @@ def test_the_time_follows_the_budget_and_the_workers(forecast_for, monkeypatch):
 
 def test_a_rehearsal_gives_a_time_unless_a_limit_does(forecast_for):
     assert 0 < forecast_for().seconds < forecast_for(deadline=2e9).seconds == math.inf
+
+
+@pytest.mark.parametrize("peak", ["memory_bytes", "disk_bytes"])
+def test_stages_that_follow_each_other_count_by_the_larger(forecast_for, monkeypatch, peak):
+    def with_extension(n_bytes):
+        monkeypatch.setattr("autoctr.tuning.forecast.extension_cost", lambda *_: Cost(0, n_bytes, n_bytes))
+        return getattr(forecast_for(deadline=2e9), peak)
+
+    assert with_extension(100) == with_extension(0)
+    assert with_extension(2e12) - with_extension(1e12) == pytest.approx(1e12)
 
 
 def test_a_space_that_keeps_rare_values_at_any_size_needs_more_memory(prepared, monkeypatch):
