@@ -54,7 +54,10 @@ class Log:
         for place, name in enumerate(names):
             codes[place] = table[name].combine_chunks().dictionary_encode().indices
         codes[-1] = hours % 100
-        return cls(codes, hours, table["click"].to_numpy().astype(np.float32), n_train, n_train + n_valid)
+        labels = table["click"].to_numpy().astype(np.float32)
+        del table
+        pa.default_memory_pool().release_unused()  # It would keep gigabytes that LightGBM needs.
+        return cls(codes, hours, labels, n_train, n_train + n_valid)
 
     @property
     def tuning(self) -> slice:
