@@ -29,7 +29,7 @@ parameters:
   batch_size: [512, 1024]
   schedule: [cosine, linear, constant]
   averaging: [0, 0.5]
-  epochs: {low: 2, high: 12, log: true}
+  epochs: {low: 2, high: 24, log: true}
   l2: {low: 0, high: 0.1, log: true}
   weight_decay: [0, 0.3, 1, 2]
   listwise: [0, 1, 4]

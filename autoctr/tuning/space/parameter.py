@@ -1,5 +1,6 @@
 """One entry of a search space: a fixed value, choices or a range, perhaps under a condition."""
 
+from collections.abc import Mapping
 from typing import Any, Self, cast
 
 from optuna import Trial
@@ -79,6 +80,11 @@ class Parameter(Config):
         if len(self.choices) == 1:
             return self.choices[0]
         return cast(Value, trial.suggest_categorical(name, self.choices))
+
+
+def allowed(values: Mapping[str, Value], parameters: Mapping[str, Parameter]) -> dict[str, Value]:
+    """An earlier trial's `n_pairs`, for one, is no longer a choice once more pairs have been found."""
+    return {name: v for name, v in values.items() if name in parameters and parameters[name].allows(v)}
 
 
 def _as_list(value: Any) -> Any:

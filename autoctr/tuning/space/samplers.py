@@ -2,21 +2,22 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import optuna
 
 from autoctr.config import Value
 from autoctr.training.metrics import Metric
-from autoctr.tuning.record.summary import TrialSummary, blended, ranked
-from autoctr.tuning.space.parameter import Parameter
+from autoctr.tuning.record.summary import TrialSummary, blended, latest_blend, ranked
+from autoctr.tuning.space.parameter import Parameter, allowed
 
 SAMPLERS: dict[str, type["Sampler"]] = {}
 
 _N_RANDOM_TRIALS = 10
 _N_BEST_PARENTS = 3
 _N_REDRAWN = (3, 6)
+_WEIGHT_WORTH_LENGTHENING = 0.15
 
 
 class Sampler(ABC):
@@ -64,7 +65,28 @@ class Local(Tpe, name="local"):
         random = np.random.default_rng(self.seed)
         if len(trials) < _N_RANDOM_TRIALS or not parents:
             return {}
+        for longer in _lengthened_members(parameters, trials):
+            if not any(longer.items() <= trial.params.items() for trial in trials):
+                return longer
         parent = parents[random.integers(len(parents))].params
         varied = [name for name in parent if name in parameters and len(parameters[name].choices) != 1]
         redrawn = random.permutation(varied)[: random.integers(*_N_REDRAWN, endpoint=True)]
         return {name: parent[name] for name in varied if name not in redrawn}
+
+
+def _lengthened_members(
+    parameters: dict[str, Parameter], trials: Sequence[TrialSummary]
+) -> Iterator[dict[str, Value]]:
+    """The running ensemble's heavy networks with twice their epochs, heaviest first.
+
+    Such a run is seldom better alone, so TPE would not go there. But it errs more by chance and less by
+    design, and an ensemble averages chance away. A trial on a sample gets longer by promotion instead.
+    """
+    blend = latest_blend(trials)
+    weights = blend.weights if blend else {}
+    for member in sorted(blended(trials), key=lambda trial: -weights[trial.number]):
+        is_heavy = weights[member.number] >= _WEIGHT_WORTH_LENGTHENING
+        if is_heavy and "epochs" in member.params and not member.sample_rows and member.promoted_from is None:
+            longer = allowed(member.params | {"epochs": 2 * member.params["epochs"]}, parameters)
+            if "epochs" in longer:
+                yield longer

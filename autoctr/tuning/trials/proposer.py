@@ -16,6 +16,7 @@ from autoctr.tuning.record.journal import quiet_optuna
 from autoctr.tuning.record.summary import Footprint, TrialSummary
 from autoctr.tuning.sizing import scale_of
 from autoctr.tuning.space.growth import grown
+from autoctr.tuning.space.parameter import allowed
 from autoctr.tuning.space.samplers import SAMPLERS, Sampler
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.space.space import Space, expense_of
@@ -50,7 +51,11 @@ class TrialProposer:
         sampler = SAMPLERS[self._space.strategy.sampler](self._setup.seed_of(len(trials)))
         study.sampler = sampler.for_optuna()
         with quiet_optuna():
-            given = self._within_space(parent.params) if parent else self._given(study, trials, sampler)
+            given = (
+                allowed(parent.params, self._space.parameters)
+                if parent
+                else self._given(study, trials, sampler)
+            )
             if given:
                 study.enqueue_trial(self._space.as_drawn(given))
             trial = study.ask()
@@ -84,21 +89,12 @@ class TrialProposer:
         if (n_drawn := n_unpromoted(trials)) < len(space.start):
             given = space.start[n_drawn]
         else:
-            given = self._within_space(sampler.kept(space.parameters, trials, self._setup.metric))
+            given = allowed(sampler.kept(space.parameters, trials, self._setup.metric), space.parameters)
             if space.strategy.max_cost:
                 given = _draw_affordable(space, study, given, self._expense_of)
         if self._setup.footprints.has_limits:
             given = _draw_within_limits(space, study, given, self._footprint_of, self._setup.footprints)
         return given
-
-    def _within_space(self, given: Draw) -> Draw:
-        """An earlier trial's `n_pairs`, for one, is no longer a choice once more pairs have been found."""
-        parameters = self._space.parameters
-        return {
-            name: value
-            for name, value in given.items()
-            if name in parameters and parameters[name].allows(value)
-        }
 
     def _expense_of(self, parameters: Draw) -> float:
         max_cost = self._space.strategy.max_cost or math.inf

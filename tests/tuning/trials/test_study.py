@@ -9,8 +9,8 @@ from autoctr.training.metrics import N_VALIDATIONS, Progress, Scores
 from autoctr.training.run import RunOptions
 from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.record import Record
-from autoctr.tuning.record.summary import Footprint
-from autoctr.tuning.trials.finalists import N_BEST
+from autoctr.tuning.record.summary import Blend, Footprint
+from autoctr.tuning.trials.finalists import N_BEST, RunningEnsemble
 from autoctr.tuning.trials.setup import SearchSetup
 from autoctr.tuning.trials.study import Study
 from autoctr.tuning.trials.trial import Completed, Failed, run_trial
@@ -69,6 +69,19 @@ def test_later_trials_keep_most_of_a_good_trials_parameters(open_study):
     trials = [play(study, [0.4 + number / 100]) for number in range(14)]
     for child in trials[10:]:
         assert 3 <= max(len(child.params.items() & parent.params.items()) for parent in trials[:5]) - 1 <= 6
+
+
+def test_a_heavy_member_is_tried_once_with_twice_its_epochs(open_study, monkeypatch):
+    """Of the members, the second is light, and the third would leave the range."""
+    blend = Blend(weights={0: 0.2, 1: 0.1, 2: 0.3, 3: 0.4}, loss=0.4)
+    monkeypatch.setattr(RunningEnsemble, "after", lambda _, number, trials: blend)
+    ranges = {name: {"low": 0.1, "high": 0.9} for name in ("epochs", "l2", "clip")}
+    start = [{"epochs": epochs} for epochs in (0.2, 0.25, 0.5, 0.3)]
+    study, _ = open_study(space=yaml.safe_dump({"parameters": ranges, "start": start}))
+    params = [play(study, [0.4 + number / 100]).params for number in range(14)]
+    twins = [params[member] | {"epochs": 2 * params[member]["epochs"]} for member in (3, 0, 1, 2)]
+    assert params[10:12] == twins[:2]
+    assert [params.count(twin) for twin in twins] == [1, 1, 0, 0]
 
 
 def test_a_costly_trial_is_drawn_again_unless_it_is_a_starting_point(open_study):
