@@ -14,7 +14,7 @@ from autoctr.runtime.plan import blend
 from autoctr.tasks.task import Calibration
 from autoctr.training.metrics import Metric
 from autoctr.tuning.finishing.calibration import calibration_for
-from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix, ensemble_weights, mix_of
+from autoctr.tuning.finishing.ensemble import Candidate, Mix, ensemble_weights, mix_of
 from autoctr.tuning.finishing.retrain import Retrainer
 
 
@@ -22,21 +22,20 @@ class CrossValidation(Config):
     max_rows: int = 200_000
     enough_rows: int = 20_000
     """Fitting k weights to n rows costs about k / 2n of log loss, so more rows are not worth their folds."""
-    max_finalists: int = 5
-    trials_per_finalist: int = 10
-    """A finalist's folds cost as much as several trials, so a small budget buys few."""
+    min_trials: int = 20
+    """A finalist's folds cost as much as several trials, so a smaller budget buys none."""
+    min_finalists: int = 5
+    """Few validation rows may have chosen a lone member by chance."""
 
     def finalists(
-        self, prepared: Prepared, chooser: Chooser, candidates: Sequence[Candidate], budget: int
+        self, prepared: Prepared, winner: Mix, candidates: Sequence[Candidate], budget: int
     ) -> list[Candidate]:
-        """The best small ensemble, filled up with the first other candidates; none, if no folds suit."""
-        size = self.n_finalists(prepared, budget)
-        if not size or chooser.footprints.has_limits:
-            return []
-        return list(dict.fromkeys([*chooser.ensemble(candidates, size), *candidates]))[:size]
+        """All the winner's members, filled up with the first other candidates; none, if no folds suit."""
+        size = self.n_finalists(prepared, budget, len(winner))
+        return list(dict.fromkeys([*winner, *candidates]))[:size]
 
-    def n_finalists(self, prepared: Prepared, budget: int) -> int:
-        size = min(self.max_finalists, budget // self.trials_per_finalist)
+    def n_finalists(self, prepared: Prepared, budget: int, n_members: int) -> int:
+        size = max(self.min_finalists, n_members)
         is_small = prepared.facts.n_train + prepared.facts.n_valid <= self.max_rows
         # Folds would mix earlier rows with later ones, and a history holds other rows' labels.
         is_ordered = prepared.is_split_by_time or prepared.dataset.has_history
@@ -44,7 +43,7 @@ class CrossValidation(Config):
 
     def buys_reruns(self, budget: int) -> bool:
         """Whether this many trials are worth folds, and second seeds for the winner's members."""
-        return min(self.max_finalists, budget // self.trials_per_finalist) > 1
+        return budget >= self.min_trials
 
     def n_folds(self, n_rows: int) -> int:
         """At least two, since a recipe's runs differ by chance."""

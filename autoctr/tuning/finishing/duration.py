@@ -7,8 +7,8 @@ from autoctr.dataset.costs import extension_cost
 from autoctr.dataset.prepared import Prepared
 from autoctr.training.metrics import Metric
 from autoctr.tuning.finishing.cross_validation import CrossValidation
+from autoctr.tuning.finishing.retrain import afresh_share
 from autoctr.tuning.record.summary import TREES, TrialSummary, blended, ranked
-from autoctr.tuning.sizing import scale_of
 
 USUAL_CROSSES = 10
 _CLOSING_SECONDS = 20
@@ -54,13 +54,16 @@ def relearning_seconds(
     facts = prepared.facts
     if prepared.dataset.train.items:
         return min(most, RETRIEVAL_SLOWDOWN * max(map(wall_seconds, members)))
-    afresh = [trial.curve[-1].seconds for trial in members]
+    whole = [trial.curve[-1].seconds for trial in members]
     warm = [
         seconds * (1 if trial.architecture == TREES else facts.n_valid / trial.curve[-1].rows_seen)
-        for trial, seconds in zip(members, afresh, strict=True)
+        for trial, seconds in zip(members, whole, strict=True)
     ]
+    n_afresh = round(afresh_share(prepared) * len(members))
+    afresh = whole[:n_afresh] + warm[n_afresh:]
     folds = CrossValidation()
-    n_runs = folds.n_finalists(prepared, len(trials)) * folds.n_runs(facts.n_train + facts.n_valid)
-    in_folds = [mean(afresh)] * (n_runs + 1) if n_runs else afresh
-    ways = [in_folds, afresh, warm] if scale_of(facts.n_train) == 1 else [warm]
+    n_finalists = folds.n_finalists(prepared, len(trials), len(members))
+    n_runs = n_finalists * folds.n_runs(facts.n_train + facts.n_valid)
+    in_folds = [mean(whole)] * (n_runs + 1) if n_runs else afresh
+    ways = [in_folds, afresh, warm] if n_afresh else [warm]
     return next((needed for runs in ways if (needed := seconds_for(runs, n_trainers)) <= most), most)

@@ -100,13 +100,13 @@ class Chooser:
         allowed = self._allowed(candidates)
         return {min(allowed, key=lambda member: loss(self._valid, member.valid_logits, self._metric)): 1.0}
 
-    def ensemble(self, candidates: Sequence[Candidate], size: int = MAX_MEMBERS) -> Mix:
+    def ensemble(self, candidates: Sequence[Candidate]) -> Mix:
         allowed = self._allowed(candidates)
         weights = ensemble_weights(
             [candidate.valid_logits for candidate in allowed],
             self._valid,
             self._metric,
-            lambda members: len(members) <= size and self._allows([allowed[n] for n in members]),
+            lambda members: self._allows([allowed[n] for n in members]),
         )
         return mix_of(allowed, weights)
 

@@ -27,6 +27,7 @@ from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.run import Run, RunOptions
 from autoctr.tuning.finishing.calibration import calibration_for, centred
 from autoctr.tuning.record.findings import Findings
+from autoctr.tuning.sizing import scale_of
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.workers import OnProgress, Workers, no_progress
 
@@ -139,6 +140,18 @@ class Retrainer:
 
     def model(self, parts: list[Part], like: ScoringPlan) -> ScoringPlan:
         return centred(parts, like, self._old, self.new)
+
+
+def afresh_share(prepared: Prepared) -> float:
+    """The share of a winner's members that learn the validation rows from scratch. The others go on warm.
+
+    A promoted trial holds all that its forerunners learned, which no single run repeats. Where the added rows
+    are the newest, going on is nearly as good already, so the share falls to zero with no step in the time.
+    """
+    n_train = prepared.facts.n_train
+    if scale_of(n_train) > 1:
+        return 0
+    return 2 - scale_of(2 * n_train) if prepared.is_split_by_time else 1
 
 
 def on_all_rows(

@@ -18,10 +18,10 @@ from autoctr.tuning.finishing.cross_validation import CrossValidation
 from autoctr.tuning.finishing.distilled import Distiller
 from autoctr.tuning.finishing.duration import seconds_for
 from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix
-from autoctr.tuning.finishing.retrain import Retrainer
+from autoctr.tuning.finishing.retrain import Retrainer, afresh_share
 from autoctr.tuning.graph_files import GraphFiles
 from autoctr.tuning.observer import Observer
-from autoctr.tuning.record.summary import Footprint, Relearning
+from autoctr.tuning.record.summary import TREES, Footprint, Relearning
 from autoctr.tuning.sizing import scale_of
 from autoctr.tuning.workers import Workers
 
@@ -77,9 +77,10 @@ class Shipper:
     def graphs(self) -> GraphFiles:
         return GraphFiles(self.scratch)
 
-    @cached_property
-    def _finalists(self) -> Sequence[Candidate]:
-        return self.cross_validation.finalists(self.prepared, self.chooser, self.candidates, self.n_trials)
+    def _finalists(self, winner: Mix) -> Sequence[Candidate]:
+        if self.chooser.footprints.has_limits:
+            return []
+        return self.cross_validation.finalists(self.prepared, winner, self.candidates, self.n_trials)
 
     def ship(self, chosen: dict[str, Shipped]) -> Shipment:
         mixes = {name: shipped.mix for name, shipped in chosen.items()}
@@ -110,25 +111,33 @@ class Shipper:
         def fits(runs: Sequence[Candidate]) -> bool:
             return self._seconds_for([*runs, *mixes["single"]]) < seconds_left
 
-        # A promoted trial holds all that its forerunners learned, which no single run repeats.
-        if scale_of(prepared.facts.n_train) > 1 or not fits(list(mixes["winner"])):
+        warm = self._warm_members(mixes, "afresh")
+        whole_runs = [member for member in mixes["winner"] if member not in warm or member.name == TREES]
+        if warm.issuperset(mixes["winner"]) or not fits(whole_runs):
             return "warm"
         n_runs = self.cross_validation.n_runs(prepared.facts.n_train + prepared.facts.n_valid)
-        runs = n_runs * list(self._finalists)
+        runs = n_runs * list(self._finalists(mixes["winner"]))
         return "folds" if runs and fits(runs) else "afresh"
+
+    def _warm_members(self, mixes: dict[str, Mix], how: Relearning) -> set[Candidate]:
+        """Those that go on from their weights. The winner's lightest are the first to."""
+        winner = list(mixes["winner"])
+        n_afresh = 0 if how == "warm" else round(afresh_share(self.prepared) * len(winner))
+        return set(winner[n_afresh:]) if n_afresh else {member for mix in mixes.values() for member in mix}
 
     def _seconds_for(self, runs: Sequence[Candidate]) -> float:
         return seconds_for([run.seconds for run in runs], self.workers.n_trainers)
 
-    def _twins(self, mixes: dict[str, Mix], how: Relearning) -> list[Candidate]:
+    def _twins(self, mixes: dict[str, Mix], warm: set[Candidate]) -> list[Candidate]:
         """The members that are trained twice, if there is time for it."""
         winner = mixes["winner"]
-        heavy = [member for member in winner if first_weight(winner[member]) >= _HEAVY_WEIGHT]
+        afresh = [member for member in winner if member not in warm]
+        heavy = [member for member in afresh if first_weight(winner[member]) >= _HEAVY_WEIGHT]
         ends_at = time.time() + self._seconds_for([*winner, *heavy, *mixes["single"]])
         is_bought = (
             self.cross_validation.buys_reruns(self.n_trials) and not self.chooser.footprints.has_limits
         )
-        return heavy if is_bought and how != "warm" and ends_at < self.run_options.deadline else []
+        return heavy if is_bought and ends_at < self.run_options.deadline else []
 
     def _retrainer(self, mixes: dict[str, Mix], how: Relearning) -> Retrainer:
         old = self.prepared
@@ -148,13 +157,15 @@ class Shipper:
         calibration = None
         if how == "folds":
             self.observer.stage("Weighing the finalists on folds")
-            found = self.cross_validation.ensemble(self._finalists, retrainer, self.run_options.metric)
+            finalists = self._finalists(mixes["winner"])
+            found = self.cross_validation.ensemble(finalists, retrainer, self.run_options.metric)
             if found is None:
                 return None
             mixes["winner"], calibration = found
         self.observer.stage("Training the winner on the validation rows too")
         [light] = mixes.pop(DISTILLED)
-        if not (trained := _trained(mixes, self._twins(mixes, how), how, retrainer)):
+        warm = self._warm_members(mixes, how)
+        if not (trained := _trained(mixes, self._twins(mixes, warm), warm, retrainer)):
             return None
         models = {}
         for name, mix in mixes.items():
@@ -176,11 +187,14 @@ class Shipper:
 
 
 def _trained(
-    mixes: dict[str, Mix], twice: Sequence[Candidate], how: Relearning, retrainer: Retrainer
+    mixes: dict[str, Mix], twice: Sequence[Candidate], warm: set[Candidate], retrainer: Retrainer
 ) -> dict[Candidate, list[Part]] | None:
     """Each member's new runs, or None if any member has none."""
-    task_of = retrainer.warm if how == "warm" else retrainer.afresh
-    tasks = {member: task_of(member.part) for mix in mixes.values() for member in mix}
+    tasks = {
+        member: retrainer.warm(member.part) if member in warm else retrainer.afresh(member.part)
+        for mix in mixes.values()
+        for member in mix
+    }
     members = [*tasks, *twice]
     trained: dict[Candidate, list[Part]] = {member: [] for member in tasks}
     outcomes = retrainer.run([tasks[member] for member in members], [member.seconds for member in members])

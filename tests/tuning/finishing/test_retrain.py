@@ -34,7 +34,7 @@ from autoctr.tuning.executor import TrialWorkers
 from autoctr.tuning.finishing.calibration import added_rows, calibration_for, centred
 from autoctr.tuning.finishing.clicks import finish
 from autoctr.tuning.finishing.cross_validation import CrossValidation
-from autoctr.tuning.finishing.ensemble import Candidate
+from autoctr.tuning.finishing.ensemble import Candidate, Chooser
 from autoctr.tuning.finishing.retrain import Retrainer, without_copies
 from autoctr.tuning.model_writer import stored_alone
 from autoctr.tuning.observer import Observer
@@ -123,28 +123,28 @@ def gap_between_new_sites(model, frame):
 
 
 @pytest.mark.parametrize(
-    ("is_timed", "may_fold", "is_large", "expected"),
+    ("is_timed", "may_fold", "first_rung_rows", "expected"),
     [
-        (False, True, False, "folds"),
-        (True, True, False, "afresh"),
-        (False, False, False, "afresh"),
-        (True, True, True, "warm"),
+        (False, True, 2000, "folds"),
+        (True, True, 4000, "afresh"),
+        (False, False, 2000, "afresh"),
+        (True, True, 2000, "warm"),
+        (False, False, 1000, "warm"),
     ],
 )
 def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
-    is_timed, may_fold, is_large, expected, tmp_path, monkeypatch
+    is_timed, may_fold, first_rung_rows, expected, tmp_path, monkeypatch
 ):
-    if is_large:
-        monkeypatch.setattr(sizing, "FIRST_RUNG_ROWS", 1000)
+    monkeypatch.setattr(sizing, "FIRST_RUNG_ROWS", first_rung_rows)
     search = Search(log_with_news(is_timed), tmp_path)
-    summary = search.finish(trials_per_finalist=1 if may_fold else 10)
+    summary = search.finish(min_trials=2 if may_fold else 20)
     assert summary.relearning == expected
     for name, choice in summary.choices.items():
         model = autoctr.load("clicks", name)
         assert search.loss_of(model) == pytest.approx(choice.test.logloss, abs=1e-6)
         assert gap_between_new_sites(model, search.test) > 0.2
     parts = autoctr.load("clicks").plan.parts
-    n_twins = sum(member.weight >= 0.2 for member in summary.winner) if may_fold and not is_large else 0
+    n_twins = sum(member.weight >= 0.2 for member in summary.winner) if may_fold and expected != "warm" else 0
     assert len({part.predictor.to_bytes() for part in parts}) == len(summary.winner) + n_twins
     assert [part.weight for part in without_copies(parts)] == [member.weight for member in summary.winner]
     assert summary.baseline.test.logloss < summary.baseline.valid.logloss
@@ -154,6 +154,19 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
     else:
         assert single.valid.logloss == pytest.approx(summary.best.scores.logloss, abs=1e-6)
     assert not list(search.record.folder.glob("*scratch"))
+
+
+def test_as_a_log_nears_the_first_rungs_size_its_lightest_members_go_on_warm(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizing, "FIRST_RUNG_ROWS", 2700)
+    monkeypatch.setattr(Chooser, "ensemble", lambda _, found: {found[0]: 0.6, found[1]: 0.4})
+    warm = Mock(side_effect=Retrainer.warm)
+    monkeypatch.setattr(Retrainer, "warm", lambda self, part: warm(self, part))
+    search = Search(log_with_news(is_timed=True), tmp_path)
+    assert search.finish(min_trials=2).relearning == "afresh"
+    model = autoctr.load("clicks")
+    assert [part.weight for part in model.plan.parts] == [0.3, 0.3, 0.4]
+    assert [call.args[1].parameters for call in warm.mock_calls] == [model.plan.parts[2].parameters]
+    assert gap_between_new_sites(model, search.test) > 0.2
 
 
 def test_light_is_the_single_model_where_the_distilled_net_is_no_faster(tmp_path, monkeypatch):
@@ -186,6 +199,16 @@ def test_folds_are_trained_until_enough_rows_have_been_held_out(n_rows, n_folds)
     assert CrossValidation().n_folds(n_rows) == n_folds
 
 
+@pytest.mark.parametrize(
+    ("budget", "n_members", "n_finalists"), [(19, 8, 0), (20, 8, 8), (50, 8, 8), (20, 1, 5)]
+)
+def test_folds_cost_the_winner_none_of_its_members(prepared, budget, n_members, n_finalists):
+    candidates = list(range(20))
+    winner = dict.fromkeys(candidates[-n_members:], 1 / n_members)
+    finalists = CrossValidation().finalists(prepared, winner, candidates, budget)
+    assert finalists == [*winner, *candidates][:n_finalists]
+
+
 def test_the_weights_from_folds_do_not_depend_on_how_long_the_trials_took(prepared, tmp_path):
     data = prepared.dataset
     longer = extended(prepared, 3600, tmp_path / "new")
@@ -206,14 +229,16 @@ def test_the_weights_from_folds_do_not_depend_on_how_long_the_trials_took(prepar
 
 @pytest.mark.parametrize("enough_rows", [1, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_folds_weigh_and_calibrate_each_kind_of_label(enough_rows, tmp_path):
-    summary = Search(
-        outcome_log(3000), tmp_path, label="click", other_labels=("bought", "spend", "shelf")
-    ).finish(enough_rows=enough_rows, trials_per_finalist=1)
-    later = autoctr.evaluate("clicks", outcome_log(20_000, seed=1))
+    log, later_log = outcome_log(3000), outcome_log(20_000, seed=1)
+    search = Search(log, tmp_path, label="click", other_labels=("bought", "spend", "shelf"))
+    summary = search.finish(enough_rows=enough_rows, min_trials=2, min_finalists=2)
+    later = autoctr.evaluate("clicks", later_log)
     assert summary.relearning == "folds"
     assert max(scores.normalised_entropy for scores in (later, *later.labels.values())) < 0.95
-    for scores in (later, later.labels["bought"], later.labels["spend"]):
-        assert scores.predicted_over_observed == pytest.approx(1, abs=0.1)
+    for label in ("click", "bought", "spend"):
+        # The learned rows' own mean is off by chance, for the amount by 8%.
+        level = log[label][:2500].mean() / later_log[label].mean()
+        assert later.labels.get(label, later).predicted_over_observed == pytest.approx(level, abs=0.1)
 
 
 def test_with_no_time_left_the_trials_ship_as_they_are_and_the_result_says_so(tmp_path):
