@@ -25,9 +25,9 @@ from autoctr.tasks.task import Array
 from autoctr.training.learners import Learner
 from autoctr.training.metrics import N_VALIDATIONS
 from autoctr.training.run import Run, RunOptions
+from autoctr.tuning import sizing
 from autoctr.tuning.finishing.calibration import calibration_for, centred
 from autoctr.tuning.record.findings import Findings
-from autoctr.tuning.sizing import scale_of
 from autoctr.tuning.space.settings import TrialSettings
 from autoctr.tuning.workers import OnProgress, Workers, no_progress
 
@@ -35,6 +35,8 @@ _TOP_UP_RATE_SHARE = 0.1
 """Of the learning rate, to go on over a few held-out rows with nothing to tell when that harms."""
 _NEW_DATA_RATE_SHARE = 0.3
 """Of the learning rate, to go on over new data, whose validation rows say where to stop."""
+_TAPER = 1 / 3
+"""Of the first rung's rows. Training from scratch takes up to this share of a search's time."""
 _WATCHED_ROWS = 1000
 """A run that no rows judge scores this many of its own, only to notice if it diverges."""
 
@@ -149,9 +151,9 @@ def afresh_share(prepared: Prepared) -> float:
     are the newest, going on is nearly as good already, so the share falls to zero with no step in the time.
     """
     n_train = prepared.facts.n_train
-    if scale_of(n_train) > 1:
+    if n_train > sizing.FIRST_RUNG_ROWS:
         return 0
-    return 2 - scale_of(2 * n_train) if prepared.is_split_by_time else 1
+    return min(1, (1 - n_train / sizing.FIRST_RUNG_ROWS) / _TAPER) if prepared.is_split_by_time else 1
 
 
 def on_all_rows(

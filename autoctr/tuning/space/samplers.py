@@ -18,6 +18,8 @@ _N_RANDOM_TRIALS = 10
 _N_BEST_PARENTS = 3
 _N_REDRAWN = (3, 6)
 _WEIGHT_WORTH_LENGTHENING = 0.15
+_ROWS_WORTH_LENGTHENING = 100_000
+"""Of more rows, a run has steps enough, and twice as many add next to nothing."""
 
 
 class Sampler(ABC):
@@ -80,13 +82,14 @@ def _lengthened_members(
     """The running ensemble's heavy networks with twice their epochs, heaviest first.
 
     Such a run is seldom better alone, so TPE would not go there. But it errs more by chance and less by
-    design, and an ensemble averages chance away. A trial on a sample gets longer by promotion instead.
+    design, and an ensemble averages chance away.
     """
     blend = latest_blend(trials)
     weights = blend.weights if blend else {}
     for member in sorted(blended(trials), key=lambda trial: -weights[trial.number]):
-        is_heavy = weights[member.number] >= _WEIGHT_WORTH_LENGTHENING
-        if is_heavy and "epochs" in member.params and not member.sample_rows and member.promoted_from is None:
-            longer = allowed(member.params | {"epochs": 2 * member.params["epochs"]}, parameters)
-            if "epochs" in longer:
-                yield longer
+        if weights[member.number] < _WEIGHT_WORTH_LENGTHENING or "epochs" not in member.params:
+            continue
+        epochs = float(member.params["epochs"])
+        longer = allowed(member.params | {"epochs": 2 * epochs}, parameters)
+        if "epochs" in longer and member.curve[-1].rows_seen / epochs <= _ROWS_WORTH_LENGTHENING:
+            yield longer

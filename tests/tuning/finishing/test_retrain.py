@@ -157,7 +157,7 @@ def test_what_ships_knows_the_validation_rows_and_is_what_the_test_rows_scored(
 
 
 def test_as_a_log_nears_the_first_rungs_size_its_lightest_members_go_on_warm(tmp_path, monkeypatch):
-    monkeypatch.setattr(sizing, "FIRST_RUNG_ROWS", 2700)
+    monkeypatch.setattr(sizing, "FIRST_RUNG_ROWS", 2400)
     monkeypatch.setattr(Chooser, "ensemble", lambda _, found: {found[0]: 0.6, found[1]: 0.4})
     warm = Mock(side_effect=Retrainer.warm)
     monkeypatch.setattr(Retrainer, "warm", lambda self, part: warm(self, part))

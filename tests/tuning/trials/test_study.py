@@ -71,8 +71,10 @@ def test_later_trials_keep_most_of_a_good_trials_parameters(open_study):
         assert 3 <= max(len(child.params.items() & parent.params.items()) for parent in trials[:5]) - 1 <= 6
 
 
-def test_a_heavy_member_is_tried_once_with_twice_its_epochs(open_study, monkeypatch):
+@pytest.mark.parametrize("is_small", [True, False])
+def test_a_small_tables_heavy_member_is_tried_once_with_twice_its_epochs(is_small, open_study, monkeypatch):
     """Of the members, the second is light, and the third would leave the range."""
+    monkeypatch.setattr("autoctr.tuning.space.samplers._ROWS_WORTH_LENGTHENING", 100 if is_small else 1)
     blend = Blend(weights={0: 0.2, 1: 0.1, 2: 0.3, 3: 0.4}, loss=0.4)
     monkeypatch.setattr(RunningEnsemble, "after", lambda _, number, trials: blend)
     ranges = {name: {"low": 0.1, "high": 0.9} for name in ("epochs", "l2", "clip")}
@@ -80,8 +82,8 @@ def test_a_heavy_member_is_tried_once_with_twice_its_epochs(open_study, monkeypa
     study, _ = open_study(space=yaml.safe_dump({"parameters": ranges, "start": start}))
     params = [play(study, [0.4 + number / 100]).params for number in range(14)]
     twins = [params[member] | {"epochs": 2 * params[member]["epochs"]} for member in (3, 0, 1, 2)]
-    assert params[10:12] == twins[:2]
-    assert [params.count(twin) for twin in twins] == [1, 1, 0, 0]
+    assert (params[10:12] == twins[:2]) == is_small
+    assert [params.count(twin) for twin in twins] == [is_small, is_small, 0, 0]
 
 
 def test_a_costly_trial_is_drawn_again_unless_it_is_a_starting_point(open_study):
