@@ -7,7 +7,7 @@ from autoctr.dataset.costs import extension_cost
 from autoctr.dataset.prepared import Prepared
 from autoctr.training.metrics import Metric
 from autoctr.tuning.finishing.cross_validation import CrossValidation
-from autoctr.tuning.finishing.retrain import afresh_share
+from autoctr.tuning.finishing.retrain import n_afresh_members
 from autoctr.tuning.record.summary import TREES, TrialSummary, blended, ranked
 
 USUAL_CROSSES = 10
@@ -59,7 +59,7 @@ def relearning_seconds(
         seconds * (1 if trial.architecture == TREES else facts.n_valid / trial.curve[-1].rows_seen)
         for trial, seconds in zip(members, whole, strict=True)
     ]
-    n_afresh = round(afresh_share(prepared) * len(members))
+    n_afresh = n_afresh_members(prepared, len(members))
     afresh = whole[:n_afresh] + warm[n_afresh:]
     folds = CrossValidation()
     n_finalists = folds.n_finalists(prepared, len(trials), len(members))

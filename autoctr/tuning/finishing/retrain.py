@@ -144,8 +144,8 @@ class Retrainer:
         return centred(parts, like, self._old, self.new)
 
 
-def afresh_share(prepared: Prepared) -> float:
-    """The share of a winner's members that learn the validation rows from scratch. The others go on warm.
+def n_afresh_members(prepared: Prepared, n_members: int) -> int:
+    """How many of a winner's members learn the validation rows from scratch. The others go on warm.
 
     A promoted trial holds all that its forerunners learned, which no single run repeats. Where the added rows
     are the newest, going on is nearly as good already, so the share falls to zero with no step in the time.
@@ -153,7 +153,8 @@ def afresh_share(prepared: Prepared) -> float:
     n_train = prepared.facts.n_train
     if n_train > sizing.FIRST_RUNG_ROWS:
         return 0
-    return min(1, (1 - n_train / sizing.FIRST_RUNG_ROWS) / _TAPER) if prepared.is_split_by_time else 1
+    share = min(1, (1 - n_train / sizing.FIRST_RUNG_ROWS) / _TAPER) if prepared.is_split_by_time else 1
+    return round(share * n_members)
 
 
 def on_all_rows(

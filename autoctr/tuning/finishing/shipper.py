@@ -18,7 +18,7 @@ from autoctr.tuning.finishing.cross_validation import CrossValidation
 from autoctr.tuning.finishing.distilled import Distiller
 from autoctr.tuning.finishing.duration import seconds_for
 from autoctr.tuning.finishing.ensemble import Candidate, Chooser, Mix
-from autoctr.tuning.finishing.retrain import Retrainer, afresh_share
+from autoctr.tuning.finishing.retrain import Retrainer, n_afresh_members
 from autoctr.tuning.graph_files import GraphFiles
 from autoctr.tuning.observer import Observer
 from autoctr.tuning.record.summary import TREES, Footprint, Relearning
@@ -122,7 +122,7 @@ class Shipper:
     def _warm_members(self, mixes: dict[str, Mix], how: Relearning) -> set[Candidate]:
         """Those that go on from their weights. The winner's lightest are the first to."""
         winner = list(mixes["winner"])
-        n_afresh = 0 if how == "warm" else round(afresh_share(self.prepared) * len(winner))
+        n_afresh = 0 if how == "warm" else n_afresh_members(self.prepared, len(winner))
         return set(winner[n_afresh:]) if n_afresh else {member for mix in mixes.values() for member in mix}
 
     def _seconds_for(self, runs: Sequence[Candidate]) -> float:

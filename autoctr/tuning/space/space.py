@@ -34,7 +34,7 @@ from autoctr.tuning.record.findings import Findings
 from autoctr.tuning.record.summary import NOTHING, RETRIEVAL_MODELS, TREES
 from autoctr.tuning.sizing import n_ids, scale_of
 from autoctr.tuning.space.growth import Growth, grown
-from autoctr.tuning.space.parameter import Parameter
+from autoctr.tuning.space.parameter import Parameter, allowed
 from autoctr.tuning.space.samplers import SAMPLERS
 from autoctr.tuning.space.settings import TrialSettings, applies, kinds_of, parameter_names, suits
 
@@ -208,11 +208,7 @@ class Space(Config):
             name: parameter.convert(partial(capped, name)) for name, parameter in parameters.items()
         }
         start = [
-            {
-                name: capped(name, value)
-                for name, value in trial.items()
-                if name in parameters and parameters[name].allows(capped(name, value))
-            }
+            allowed({name: capped(name, value) for name, value in trial.items()}, parameters)
             for trial in first_trials
         ]
         if findings.range_test and (centre := self.usual_rate(data)):
